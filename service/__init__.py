@@ -1,0 +1,1 @@
+"""The Votary service: HTTP, the store, experiments and the command line."""

@@ -1,0 +1,27 @@
+"""What tests may need from outside the project: by name, whether it is here and how to get it."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+
+def installed(module):
+    return importlib.util.find_spec(module) is not None
+
+
+def given(variable):
+    return variable in os.environ, f"{variable}, which .ci/run sets"
+
+
+NEEDS = {
+    "shared": ((SHARED / "workloads.py").exists(), "the reference workloads beside the checkout"),
+    "postgres": given("TEST_POSTGRES_URL"),
+    "s3": given("TEST_S3_ENDPOINT"),
+    "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
+    "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
+    "ray": (installed("ray"), "the ray extra"),
+}
