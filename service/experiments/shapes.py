@@ -1,0 +1,189 @@
+"""The JSON that the experiment routes take and give."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+CONTROL = "control"
+MOST_ARMS = 100
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Label = bool | int | float | str
+Mode = Literal["shadow", "split"]
+MetricName = Literal["accuracy", "balanced_accuracy", "brier", "log_loss", "mae", "mse", "reward"]
+Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
+Status = Literal["running", "stopped", "promoted", "rolled_back"]
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*", value.lower())):
+        raise ValueError(f'"{value}" is not a duration. Write a number and s, m, h, d or w, such as "90d"')
+    return float(found[1]) * SECONDS[found[2]]
+
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+Number = Annotated[float, Field(ge=-1e100, le=1e100)]
+Amount = Annotated[float, Field(ge=0, le=1e12)]
+Duration = Annotated[Amount, BeforeValidator(_seconds, json_schema_input_type=str | float)]
+
+
+class Cost(BaseModel):
+    """The cost of missing each class."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    cost: dict[str, Amount]
+
+
+class Arm(BaseModel):
+    """A kept version, or keys that replace the live definition's. `members` is merged, and null removes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    combiner: dict[str, Any] | None = None
+    members: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if self.version is not None and self.model_fields_set != {"version"}:
+            raise ValueError("An arm is either a `version` or a change to the live definition, not both")
+        return self
+
+
+class Start(BaseModel):
+    """A request to start an experiment."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name
+    mode: Mode = "shadow"
+    metric: MetricName | Cost
+    arms: dict[Name, Arm] = Field(min_length=1, max_length=MOST_ARMS)
+    shares: dict[str, Amount] | None = Field(None, description="Split mode only. Equal by default.")
+    label_delay: Duration | None = Field(None, description='Only older predictions count: "90d".')
+    default_label: Label | None = Field(None, description="For rows still unlabelled after `label_delay`.")
+    alpha: float = Field(0.05, ge=1e-6, le=0.5, description="The chance of any false verdict.")
+    margin: Amount | None = Field(None, description="A difference within this is `equivalent`.")
+    range: tuple[Number, Number] | None = Field(None, description="What an unbounded metric is clipped to.")
+    unit_window: int = Field(10, ge=1, le=10_000, description="How many of a unit's first rows count.")
+    max_rows: int | None = Field(None, ge=1, description="Rows past this are dropped, and counted.")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if CONTROL in self.arms:
+            raise ValueError('"control" is always the live version. Give this arm another name')
+        if self.mode == "shadow" and self.shares is not None:
+            raise ValueError('In shadow mode every arm answers every row. Set "mode": "split" to use shares')
+        if self.mode == "shadow" and self.metric == "reward":
+            raise ValueError('A reward follows only from an answer that was served. Set "mode": "split"')
+        if self.default_label is not None and self.label_delay is None:
+            raise ValueError(
+                '`default_label` needs `label_delay`, the time to wait for a label, such as "30d"'
+            )
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("`range` is [lowest, highest], and the first must be below the second")
+        if self.shares is not None:
+            if set(self.shares) != {CONTROL, *self.arms}:
+                raise ValueError(f"`shares` needs exactly these names: {', '.join([CONTROL, *self.arms])}")
+            if abs(sum(self.shares.values()) - 1) > 0.011:  # three times 0.33 is near enough
+                raise ValueError(f"`shares` must add up to 1, not {sum(self.shares.values()):g}")
+        return self
+
+
+class Promote(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    arm: str
+
+
+class Experiment(BaseModel):
+    """What was set when an experiment began, and how it ended."""
+
+    name: str
+    ensemble: str
+    status: Status
+    mode: Mode
+    metric: MetricName | Cost
+    higher_is_better: bool
+    versions: dict[str, int] = Field(description="Each arm's version, control first.")
+    shares: dict[str, float] | None
+    label_delay: float | None = Field(description="In seconds.")
+    default_label: Label | None
+    alpha: float
+    margin: float
+    range: tuple[float, float]
+    unit_window: int
+    max_rows: int
+    started_at: datetime
+    ended_at: datetime | None
+    promoted: str | None
+
+
+class Listing(BaseModel):
+    experiments: list[Experiment] = Field(description="Newest first.")
+
+
+class Look(BaseModel):
+    """The interval over the labelled predictions made up to a time."""
+
+    at: datetime
+    observations: int
+    difference: float
+    interval: tuple[float, float]
+
+
+class ArmReport(BaseModel):
+    """One arm. From `disagreement` on, the fields compare it with control, and are null for control."""
+
+    version: int
+    rows: int
+    labelled: int
+    errors: int
+    score: float | None
+    latency_ms: float | None = Field(description="Per row. For a shadow arm, what it adds to control.")
+    recall: dict[str, float | None] | None = Field(None, description="By class.")
+    positive_rate: float | None = Field(None, description="Of two classes, how often the second is answered.")
+    clipped: int = 0
+    disagreement: float | None = Field(None, description="Shadow mode only.")
+    observations: int | None = Field(None, description="One per unit, and one per row that has no unit.")
+    difference: float | None = Field(None, description="This arm minus control, in the metric's units.")
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    reason: str | None = Field(None, description="Why the verdict is withheld.")
+    labels_needed: int | None = Field(None, description="Roughly how many more a verdict will take.")
+    history: list[Look] = []
+
+
+class Report(Experiment):
+    summary: str = Field(description="One sentence that says what to do.")
+    winner: str | None = Field(description="The arm to promote, if any is `better`.")
+    arms: dict[str, ArmReport]
+    members: dict[str, float | None] = Field(description="Each member's score on the rows it ran for.")
+    rows: int
+    labelled: int
+    waiting: int = Field(description="Rows younger than `label_delay`.")
+    defaulted: int = Field(description="Labelled rows that got `default_label`.")
+    without_unit: int
+    repeated: int = Field(description="Rows left out because their id had been recorded already.")
+    dropped: int = Field(description="Rows that were answered but not recorded.")
+    unmatched_feedback: int
+
+
+class Refusal(BaseModel):
+    item: int = Field(description="Its place in the request, from 0.")
+    id: str | None
+    error: str
+    code: str
+
+
+class Receipt(BaseModel):
+    """What became of a request's feedback. Whatever is accepted has been stored."""
+
+    accepted: int
+    rejected: int
+    refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
