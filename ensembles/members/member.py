@@ -1,0 +1,74 @@
+"""What an ensemble needs of a member, however it was saved and whether or not it is compiled."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.files import Files, is_digest
+from ensembles.schema import Label, Schema
+from ensembles.table import Floats, Table
+
+Gives = Literal["probabilities", "scores", "labels", "numbers"]
+
+
+class Output(NamedTuple):
+    """A member's answer for some rows.
+
+    `values` is a C-ordered float64 matrix. By `Member.gives` it holds: a probability for each class; the
+    decision function (one column for two classes); no columns; or one column with the predicted number.
+    `votes` is the index in `Member.classes` of each row's label. None means the first largest probability,
+    and is all that a regressor gives.
+    """
+
+    values: Floats
+    votes: NDArray[np.intp] | None = None
+
+
+@dataclass(frozen=True)
+class Loading:
+    """Where files are, and what the operator allows them to do."""
+
+    files: Files | None = None
+    pickle: bool = True
+    imports: tuple[str, ...] = ()
+    trusted: tuple[str, ...] = ()
+
+    def path(self, reference: str) -> Path:
+        """With `files`, only digests are honoured, so that a definition cannot name a path on the server."""
+        return self.files.path(reference) if self.files else Path(reference)
+
+    def shown(self, reference: str) -> str:
+        """A file as a message names it."""
+        return reference[:19] if is_digest(reference) else Path(reference).name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Member(ABC):
+    """A member has no name of its own: versions and arms share it under any name.
+
+    Subclasses are `@stored`.
+    """
+
+    key: str  # a hash of the file, the part within it and the member's keys: equal keys, equal outputs
+    digest: str  # of its file
+    type: str  # the model, as its library calls it
+    schema: Schema
+    classes: tuple[Label, ...] | None  # None for a regressor
+    gives: Gives
+    why: str | None  # why it is not compiled
+    cost: float  # counted, never timed: roughly nanoseconds a row in a large batch
+
+    @abstractmethod
+    def run(self, table: Table, shared: dict[Any, Any]) -> Output:
+        """Answer for rows in this member's schema, or raise InputError with the row and column.
+
+        `shared` is the same dict for all members that see these rows, to keep their common preprocessing.
+        """
+
+    @abstractmethod
+    def warm(self, loading: Loading) -> None:
+        """Do whatever the first request would otherwise wait for. May be called more than once."""

@@ -1,0 +1,47 @@
+"""The process's share of the cores, and how one large batch is spread over it.
+
+Kernels are single-threaded and release the GIL, so this is the only place where scoring goes parallel.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_budget: int | None = None
+_inside = threading.local()
+
+
+@cache
+def cores() -> int:
+    """How many cores this process may use, by its affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def budget() -> int:
+    return _budget or cores()
+
+
+def set_budget(threads: int) -> None:
+    global _budget
+    _budget = max(1, threads)
+
+
+def spread(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`work` for each item, in order. Work that spreads again stays on its own thread."""
+    if len(items) < 2 or budget() == 1 or getattr(_inside, "pool", False):
+        return [work(item) for item in items]
+    return list(_pool(budget(), os.getpid()).map(work, items))
+
+
+@cache
+def _pool(threads: int, pid: int) -> ThreadPoolExecutor:
+    """Keyed by process, since a fork inherits the pool but not its threads."""
+    return ThreadPoolExecutor(threads, "votary-score", initializer=lambda: setattr(_inside, "pool", True))
