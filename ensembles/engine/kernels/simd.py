@@ -1,0 +1,206 @@
+"""Explicit vectors for kernels, as portable LLVM IR.
+
+A vector holds `size` bytes of an array's element type, and LLVM spreads it over as many registers as this
+processor needs. `REGISTER` is the size of one register. `WIDE` is the size at which `ROWS` running sums
+still stay in registers, which is what a matrix product needs to be limited by arithmetic and not by loads.
+Indices count elements from the start of a C-ordered array of any rank, and nothing checks them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER, WIDE = (64, 256) if "+avx512f" in _FEATURES else (32, 64) if "+avx" in _FEATURES else (16, 64)
+ROWS = 6
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, size: int) -> None:
+        self.dtype, self.lanes = dtype, 8 * size // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    first = builder.insert_element(empty, value, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), vectors
+    )
+
+
+def _full(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, index: Any, size: Any) -> Any:
+    vector = Vector(array.dtype, size.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], context.get_value_type(vector))
+        return builder.load(address, align=4)
+
+    return vector(array, types.intp, size), emit
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """One element of `array` in every lane."""
+    vector = Vector(array.dtype, size.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
+        return _spread(builder, builder.load(address), vector.lanes)
+
+    return vector(array, types.intp, size), emit
+
+
+@intrinsic
+def like(_: Any, vector: Any, number: Any) -> Any:
+    """`number` in every lane of a vector like the one given."""
+    return vector(vector, vector.dtype), lambda _, builder, __, args: _spread(builder, args[1], vector.lanes)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type), align=4)
+
+    return types.none(array, types.intp, vector), emit
+
+
+def _binary(operation: Callable[[Any, Any, Any], Any]) -> Any:
+    def typed(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda _, builder, __, args: operation(builder, *args)
+
+    return intrinsic(typed)
+
+
+add = _binary(ir.IRBuilder.fadd)
+subtract = _binary(ir.IRBuilder.fsub)
+multiply = _binary(ir.IRBuilder.fmul)
+divide = _binary(ir.IRBuilder.fdiv)
+# As a comparison, NaN in `a` stays NaN, and x86 needs one instruction.
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+
+
+def _summand(operation: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    def typed(_: Any, a: Any, b: Any, total: Any) -> Any:
+        return a(a, a, a), lambda _, builder, __, args: operation(builder, *args)
+
+    return intrinsic(typed)
+
+
+def _fma(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    return _call(builder, "fmuladd", a, b, total)
+
+
+def _add_square(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    gap = builder.fsub(a, b)
+    return _fma(builder, gap, gap, total)
+
+
+add_product = _summand(_fma)  # total + a * b
+add_square = _summand(_add_square)  # total + (a - b) ** 2
+add_gap = _summand(  # total + |a - b|
+    lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
+)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while (half := value.type.count // 2) > 0:
+            picks = [ir.Constant(ir.VectorType(_I32, half), list(range(i, i + half))) for i in (0, half)]
+            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+        return builder.extract_element(value, _I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def within(_: Any, vector: Any, limits: Any) -> Any:
+    """One bit for each lane that is not above its limit."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("<=", *args), ir.IntType(vector.lanes))
+        return builder.zext(bits, _I64)
+
+    return types.int64(vector, vector), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """exp of float64 lanes, within 1e-14, with the same overflow, underflow and NaN as NumPy's.
+
+    With x = n ln 2 + r and |r| <= ln 2 / 2, a Taylor series gives exp(r), and n goes into the exponent in two
+    halves, so that results too small for a normal number still round properly.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, kind = args[0], args[0].type
+        whole = ir.VectorType(_I64, kind.count)
+        # Arithmetic that underflows is slow on some processors, so lanes that end as 0 take no part.
+        vanishes = builder.fcmp_ordered("<", x, _full(kind, -745.14))
+        x = builder.select(vanishes, _full(kind, 0.0), x)
+        x = builder.select(builder.fcmp_ordered(">", x, _full(kind, 710.0)), _full(kind, 710.0), x)
+        # Adding 1.5 * 2**52 rounds to a whole number and leaves it, with twice the bias, in the low bits.
+        magic = _full(kind, 1.5 * 2.0**52 + 2046)
+        shifted = _fma(builder, x, _full(kind, 1 / math.log(2)), magic)
+        n = builder.fsub(shifted, magic)
+        r = _fma(builder, n, _full(kind, -0.6931471803691238), x)
+        r = _fma(builder, n, _full(kind, -1.9082149292705877e-10), r)
+        result = _full(kind, 1 / math.factorial(11))
+        for power in reversed(range(11)):
+            result = _fma(builder, result, r, _full(kind, 1 / math.factorial(power)))
+        both = builder.bitcast(shifted, whole)
+        half = builder.lshr(both, _full(whole, 1))
+        for exponent in (half, builder.sub(both, half)):
+            result = builder.fmul(result, builder.bitcast(builder.shl(exponent, _full(whole, 52)), kind))
+        return builder.select(vanishes, _full(kind, 0.0), result)
+
+    return vector(vector), emit
