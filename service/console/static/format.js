@@ -1,0 +1,59 @@
+// Numbers, times and the API's words, as people read them.
+
+const NONE = "–";
+const formatter = (options) => new Intl.NumberFormat("en", options).format;
+const significant = formatter({ maximumSignificantDigits: 4 });
+const rough = formatter({ maximumSignificantDigits: 3 });
+const whole = formatter({ maximumFractionDigits: 0 });
+const tenths = formatter({ style: "percent", maximumFractionDigits: 1 });
+const orNone = (format) => (value) => (value === null || value === undefined ? NONE : format(value));
+
+export const number = orNone((value) => {
+  if (value !== 0 && Math.abs(value) < 1e-4) return value.toExponential(1);
+  return Math.abs(value) >= 1000 ? whole(value) : significant(value);
+});
+export const count = orNone(whole);
+export const percent = orNone(tenths);
+export const milliseconds = orNone((value) => `${rough(value)} ms`);
+export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const signed = (value, format = number) => (value < 0 ? "−" : "+") + format(Math.abs(value));
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export function when(time) {
+  const date = new Date(typeof time === "number" ? time * 1000 : time);
+  return date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+const fixed = orNone((value) => value.toFixed(3));
+
+/** Each score's name, format, and whether more is better (1), worse (-1) or neither (0). */
+export const SCORES = {
+  accuracy: { name: "Accuracy", format: percent, sense: 1 },
+  auc: { name: "AUC", format: fixed, sense: 1 },
+  log_loss: { name: "Log loss", format: fixed, sense: -1 },
+  precision: { name: "Precision", format: percent, sense: 1 },
+  recall: { name: "Recall", format: percent, sense: 1 },
+  positive_rate: { name: "Positive rate", format: percent, sense: 0 },
+  rmse: { name: "RMSE", format: number, sense: -1 },
+  mae: { name: "MAE", format: number, sense: -1 },
+  r2: { name: "R²", format: fixed, sense: 1 },
+};
+
+/** The entries of SCORES that `scores` has, in order, each with its key. */
+export function scoresIn(scores) {
+  const known = Object.entries(SCORES).map(([key, score]) => ({ key, ...score }));
+  return known.filter(({ key }) => typeof scores?.[key] === "number");
+}
+
+/** A prediction or a vote: a class as it is, a number rounded. */
+export function answer(ensemble, value) {
+  if (value === null) return "abstains";
+  return ensemble.classes ? String(value) : number(value);
+}
+
+/** One colour for a class wherever it appears. */
+export function colour(ensemble, label) {
+  const index = ensemble.classes?.map(String).indexOf(String(label));
+  if (index === undefined) return "var(--accent)";
+  return index < 0 ? "var(--faint)" : `var(--series-${index % 10})`;
+}
