@@ -138,7 +138,7 @@ class _Conversion:
     """Picks and recodes columns. Known categories go through one array look-up for all columns at once."""
 
     def __init__(self, source: Schema, target: Schema) -> None:
-        self.columns = np.array(source.locate(target.names), dtype=np.intp)
+        self.columns = np.array(target.locate(source.names), dtype=np.intp)
         given = [source.inputs[j] for j in self.columns]
         self.schema = Schema(
             tuple(
