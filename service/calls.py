@@ -1,0 +1,59 @@
+"""What travels along the scoring path: rows on their way in, and scored batches on their way out.
+
+Nothing here changes once it is made, so the hooks may keep it and read it from any thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ensembles.outputs import Outputs
+    from ensembles.result import Result
+
+    from ensembles.table import Table
+    from service.registry import Running, Version
+
+
+@dataclass(slots=True)
+class Rows:
+    """Some rows of one request: all of a small one, a slice of a large one, or one arm's share."""
+
+    table: Table
+    positions: Sequence[int]  # within the request
+    id: str
+    unit: str | None
+    ids: Sequence[str] | None  # from `id_column`
+    units: Sequence[str | None] | None  # from `unit_column`
+
+    def keys(self) -> list[tuple[str, int]]:
+        """For each row, the `id` and `row` by which feedback names it."""
+        if self.ids is None:
+            return [(self.id, position) for position in self.positions]
+        return [(row_id, 0) for row_id in self.ids]
+
+    def each_unit(self) -> Sequence[str | None]:
+        return [self.unit] * len(self.positions) if self.units is None else self.units
+
+
+@dataclass(slots=True)
+class Scored:
+    """One batch that one version answered. Its rows are those of `requests`, in order."""
+
+    version: Version
+    running: Running | None  # the experiment that it counts for; None for explain and `?version=`
+    arm: str | None  # None outside a split
+    requests: Sequence[Rows]
+    table: Table
+    outputs: Outputs
+    result: Result
+    seconds: float
+    explanations: list[dict[str, Any]] | None = None
+
+    def keys(self) -> list[tuple[str, int]]:
+        return [key for rows in self.requests for key in rows.keys()]  # noqa: SIM118
+
+    def units(self) -> list[str | None]:
+        return [unit for rows in self.requests for unit in rows.each_unit()]
