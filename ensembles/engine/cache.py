@@ -1,0 +1,132 @@
+"""A private folder for what can be derived again: machine code, and arrays laid out for a kernel.
+
+Entries are named by a hash of all that went into them and appear by rename, so processes need no lock. The
+cache is never needed: where it cannot be read or written, the work is done again in memory.
+"""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import mmap
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_BYTES = {"kernels": 256 << 20, "layouts": 2 << 30}
+SMALLEST_LAYOUT = 1 << 20
+_ALIGN = 64
+
+
+def _folder(kind: str) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    folder = Path(os.environ.get("VOTARY_CACHE") or Path(home, "votary"), kind)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    # Entries are code, so nobody else may have written them.
+    if os.name == "posix" and (status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022):
+        raise PermissionError(f"{folder} is not private")
+    return folder
+
+
+def read(kind: str, key: str) -> Any:
+    """The entry, with its arrays mapped read-only; None if it is absent or damaged."""
+    try:
+        path = _folder(kind) / key
+        with path.open("rb") as file:
+            view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            checksum, spans, body = pickle.loads(view[int.from_bytes(view[:8], "little") :])
+        if hashlib.sha256(body).digest() != checksum:
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return pickle.loads(body, buffers=[view[start:end] for start, end in spans])
+    except Exception:
+        return None
+
+
+def write(kind: str, key: str, body: bytes, buffers: Iterable[pickle.PickleBuffer] = ()) -> None:
+    """Keep a pickle and its out-of-band arrays, then drop the entries least lately used beyond the bound."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = _folder(kind)
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file:
+            spans, end = [], 8
+            for buffer in buffers:
+                start = file.seek(end + -end % _ALIGN)
+                end = start + file.write(buffer.raw())
+                spans.append((start, end))
+            # The index comes last, so a file that was cut short has none.
+            file.seek(end)
+            file.write(pickle.dumps((hashlib.sha256(body).digest(), spans, body)))
+            file.seek(0)
+            file.write(end.to_bytes(8, "little"))
+            file.flush()
+            os.fchmod(file.fileno(), 0o644)
+            os.fsync(file.fileno())
+            (folder / key).unlink(missing_ok=True)
+            os.link(file.name, folder / key)
+        total = 0
+        for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
+            total += entry.stat().st_size
+            if total > MAX_BYTES[kind]:
+                Path(entry).unlink()
+
+
+@functools.cache
+def _source(module: str) -> tuple[bytes, frozenset[str]]:
+    """A module's text, and the kernel modules that it imports."""
+    loaded = sys.modules[module]
+    text = Path(loaded.__file__ or "").read_bytes()
+    names = set()
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), loaded.__package__)
+            names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    return text, frozenset(name for name in names if "kernels" in name and name in sys.modules)
+
+
+@functools.cache
+def source_digest(module: str) -> str:
+    """A hash of a module's source and of the kernel modules that it imports, however indirectly."""
+    found = {module}
+    while more := {name for known in found for name in _source(known)[1]} - found:
+        found |= more
+    return hashlib.sha256(b"".join(_source(name)[0] for name in sorted(found))).hexdigest()
+
+
+def layout(derive: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """`derive(*args)`, written once and mapped if it is large, so that all workers share its arrays.
+
+    `derive` is a module-level function of arrays and scalars alone. It returns arrays in any picklable
+    container, and they may come back read-only.
+    """
+    given = [*args, *kwargs.values()]
+    if sum(value.nbytes for value in given if isinstance(value, np.ndarray)) < SMALLEST_LAYOUT:
+        return derive(*args, **kwargs)
+    digest = hashlib.sha256(f"{source_digest(derive.__module__)} {derive.__name__} {list(kwargs)}".encode())
+    for value in given:
+        if isinstance(value, np.ndarray):
+            digest.update(f"{value.dtype} {value.shape}".encode())
+            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(pickle.dumps(value))
+    key = digest.hexdigest()
+    found = read("layouts", key)
+    if found is None:
+        derived = derive(*args, **kwargs)
+        buffers: list[pickle.PickleBuffer] = []
+        write("layouts", key, pickle.dumps(derived, protocol=5, buffer_callback=buffers.append), buffers)
+        found = read("layouts", key)
+        if found is None:
+            return derived
+    return cast(T, found)

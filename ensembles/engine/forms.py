@@ -1,0 +1,98 @@
+"""Changes of form that change no value: codes to one-hot columns, and to and from CSR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.engine.flow import Column, Csr, Flow, Matrix, Unsupported
+from ensembles.engine.kernels.columns import expand_codes
+from ensembles.engine.kernels.sparse import append_rows, compress, scatter
+from ensembles.engine.step import Step
+from ensembles.stored import stored
+
+# A wider matrix stays sparse, or is left to the original: 1,000 dense rows of this width take 160 MB.
+MAX_DENSE_WIDTH = 20_000
+
+
+@stored("engine.expand")
+@dataclass(frozen=True, eq=False)
+class Expand(Step):
+    """Writes out the one-hot columns that codes stand for."""
+
+    starts: NDArray[np.int64]
+    coded: NDArray[np.bool_]
+    csr: bool
+
+    @classmethod
+    def of(cls, flow: Flow, *, csr: bool = False) -> "Expand":
+        return cls(flow.starts, np.array([c.kind == "code" for c in flow.columns], dtype=bool), csr)
+
+    def run(self, x: Matrix) -> Matrix | Csr:
+        width = int(self.starts[-1])
+        if self.csr:
+            starts = np.empty(len(x) + 1, dtype=np.int64)
+            columns, values = np.empty(x.size, dtype=np.int32), np.empty(x.size)
+            count = compress(x, self.starts, self.coded, starts, columns, values)
+            return Csr(starts, columns[:count], values[:count], width)
+        out = np.zeros((len(x), width))
+        expand_codes(x, self.starts, self.coded, out)
+        return out
+
+    @property
+    def cost(self) -> float:
+        return float(len(self.coded))
+
+
+@stored("engine.densify")
+@dataclass(frozen=True, eq=False)
+class Densify(Step):
+    def run(self, x: Csr) -> Matrix:
+        out = np.zeros(x.shape)
+        scatter(x.starts, x.columns, x.values, out)
+        return out
+
+
+def _written_out(flow: Flow) -> tuple[Column, ...]:
+    return tuple(
+        each
+        for column in flow.columns
+        for each in ([Column(origin=column.origin)] * column.width if column.kind == "code" else [column])
+    )
+
+
+def require_numbers(flow: Flow) -> None:
+    for column in flow.columns:
+        if column.raw:
+            raise Unsupported(f'it is given the {column.kind} column "{column.origin}" as it is')
+
+
+def as_dense(flow: Flow) -> tuple[tuple[Step, ...], Flow]:
+    """The steps, if any, after which each of the original's columns is one column of a matrix."""
+    if not flow.csr and not flow.has("code"):
+        return (), flow
+    if flow.sparse and flow.width > MAX_DENSE_WIDTH:
+        raise Unsupported(f"it is given {flow.width:,} sparse columns, and is compiled only for dense ones")
+    if flow.has("text"):
+        raise Unsupported("it is given text beside one-hot columns")
+    return (Densify() if flow.csr else Expand.of(flow),), flow.but(columns=_written_out(flow), csr=False)
+
+
+def as_csr(flow: Flow) -> tuple[tuple[Step, ...], Flow]:
+    """The steps, if any, after which the rows are a `Csr`."""
+    if flow.csr:
+        return (), flow
+    require_numbers(flow)
+    return (Expand.of(flow, csr=True),), flow.but(columns=_written_out(flow), csr=True)
+
+
+def join_csr(parts: Sequence[Csr]) -> Csr:
+    """These matrices side by side."""
+    starts = sum((part.starts for part in parts[1:]), parts[0].starts)
+    columns, values = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1])
+    ends, width = starts[:-1].copy(), 0
+    for part in parts:
+        append_rows(part.starts, part.columns, part.values, width, ends, columns, values)
+        width += part.width
+    return Csr(starts, columns, values, width)

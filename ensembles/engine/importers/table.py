@@ -1,0 +1,21 @@
+"""Which function imports which class.
+
+A key is `module:function` within this package. Its classes are written as top-level package and class name,
+and match by exact type, since a subclass may predict differently. No module is imported until it is needed.
+"""
+
+TRANSFORMERS: dict[str, tuple[str, ...]] = {
+    # Composition
+    # Columns
+    # Text
+}
+
+MODELS: dict[str, tuple[str, ...]] = {
+    # Trees
+    # ---
+    # Linear models, networks, kernels and neighbours
+    # ---
+    # Wrappers
+    # ---
+    # Pipelines
+}

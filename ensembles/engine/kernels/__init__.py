@@ -1,0 +1,1 @@
+"""Numba kernels: single-threaded loops over plain arrays, which release the GIL."""

@@ -1,0 +1,146 @@
+"""Kernels that work on each column by itself."""
+
+import numpy as np
+
+from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
+
+# These numbers are stored in versions: add to them, and change none.
+ADD, MULTIPLY, DIVIDE, FLOAT32, FILL, EQUALS, CLIP, ABOVE, REFUSE, RECODE, LOOKUP, BIN, RANK = range(13)
+BLOCK = 256
+
+
+@helper
+def _not_above(table: In1[np.float64], start: int, count: int, value: float) -> int:
+    """How many of `count` ascending entries from `start` are at most `value`."""
+    low = 0
+    while count > 1:
+        half = count >> 1
+        low += half if table[start + low + half - 1] <= value else 0
+        count -= half
+    return low + (1 if count and table[start + low] <= value else 0)
+
+
+@helper
+def _rank(table: In1[np.float64], start: int, count: int, value: float) -> float:
+    """Interpolate from quantiles to ranks upwards and downwards, whose mean is fair to repeated quantiles."""
+    j = start + _not_above(table, start, count, value) - 1
+    slope = (table[j + count + 1] - table[j + count]) / (table[j + 1] - table[j])
+    up: float = slope * (value - table[j]) + table[j + count]
+    if table[j] != value:
+        down: float = slope * (table[j + 1] - value) - table[j + count + 1]
+        return 0.5 * (up - down)
+    while table[j - 1] == value:
+        j -= 1
+    return 0.5 * (up + float(table[j + count]))
+
+
+@kernel
+def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], out: Out2[np.float64]) -> int:
+    """Make each column of `out` from one of `x` by a short list of operations.
+
+    `plan` holds, lane after lane, the source column and the number of operations, then for each its code and
+    the start and length of its arguments in `table`. Lanes beyond the width of `out` run only to refuse.
+    A block of one column stays in a small buffer, so each operation is decoded once and its loop vectorises.
+    Returns -1, or `row * len(plan) + place` for an operation that refused a row.
+    """
+    rows = x.shape[0]
+    v = np.empty(min(rows, BLOCK))
+    for first in range(0, rows, BLOCK):
+        n = min(BLOCK, rows - first)
+        block, target = x[first : first + n], out[first : first + n]
+        at = lane = 0
+        while at < len(plan):
+            source, operations = np.uint64(plan[at]), plan[at + 1]
+            at += 2
+            for i in range(n):
+                v[i] = block[i, source]
+            for _ in range(operations):
+                code, start, length = plan[at], plan[at + 1], plan[at + 2]
+                a, b = table[start], table[start + 1]
+                if code == ADD:
+                    for i in range(n):
+                        v[i] += a
+                elif code == MULTIPLY:
+                    for i in range(n):
+                        v[i] *= a
+                elif code == DIVIDE:
+                    for i in range(n):
+                        v[i] /= a
+                elif code == FLOAT32:
+                    for i in range(n):
+                        v[i] = np.float32(v[i])
+                elif code == FILL:  # a, which may be NaN, becomes b
+                    for i in range(n):
+                        v[i] = b if v[i] == a or (a != a and v[i] != v[i]) else v[i]
+                elif code == EQUALS:
+                    for i in range(n):
+                        v[i] = 1.0 if v[i] == a or (a != a and v[i] != v[i]) else 0.0
+                elif code == CLIP:
+                    for i in range(n):
+                        v[i] = a if v[i] < a else b if v[i] > b else v[i]
+                elif code == ABOVE:
+                    for i in range(n):
+                        v[i] = 1.0 if v[i] > a else 0.0
+                elif code == REFUSE:  # what is below a or above b, and NaN if the third argument says so
+                    missing = table[start + 2] != 0
+                    bad = False
+                    for i in range(n):
+                        bad |= (v[i] < a) | (v[i] > b) | (missing & (v[i] != v[i]))
+                    if bad:
+                        for i in range(n):
+                            if v[i] < a or v[i] > b or (missing and v[i] != v[i]):
+                                return int((first + i) * len(plan) + at)
+                elif code == RECODE:  # what NaN becomes, what a negative code becomes, then each code
+                    for i in range(n):
+                        entry = min(max(v[i], -1.0), length - 3.0) if v[i] == v[i] else -2.0
+                        v[i] = table[np.uint64(start + 2 + int(entry))]
+                elif code == LOOKUP:  # what NaN becomes, what others become, ascending keys, their values
+                    keys = (length - 2) >> 1
+                    for i in range(n):
+                        j = start + 1 + _not_above(table, start + 2, keys, v[i])
+                        found = j > start + 1 and table[j] == v[i]
+                        v[i] = table[j + keys] if found else b if v[i] == v[i] else a
+                elif code == BIN:  # ascending edges
+                    for i in range(n):
+                        v[i] = _not_above(table, start, length, v[i])
+                elif code == RANK:  # a margin, ascending quantiles, their ranks
+                    count = length >> 1
+                    last = table[start + count]
+                    for i in range(n):
+                        if v[i] <= b or v[i] - a < b:
+                            v[i] = 0.0
+                        elif v[i] >= last or v[i] + a > last:
+                            v[i] = 1.0
+                        elif v[i] == v[i]:
+                            v[i] = _rank(table, start + 1, count, v[i])
+                at += 3
+            if lane < out.shape[1]:
+                for i in range(n):
+                    target[i, np.uint64(lane)] = v[i]
+            lane += 1
+    return -1
+
+
+@kernel
+def first_outside(x: In2[np.float64], low: float, high: float, missing: bool) -> int:
+    """The flat index of the first value outside the bounds, or NaN if `missing`; -1 if there is none."""
+    flat = x.reshape(-1)
+    bad = False
+    for i in range(len(flat)):  # no early exit, so that the usual case vectorises
+        bad |= (flat[i] < low) | (flat[i] > high) | (missing & (flat[i] != flat[i]))
+    if bad:
+        for i in range(len(flat)):
+            if flat[i] < low or flat[i] > high or (missing and flat[i] != flat[i]):
+                return i
+    return -1
+
+
+@kernel
+def expand_codes(x: In2[np.float64], starts: In1[np.int64], coded: In1[np.bool_], out: Out2[np.float64]) -> None:
+    """Write the original's columns into zeros: a number as it is, a code as a 1 in its place."""
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            if not coded[j]:
+                out[i, starts[j]] = x[i, j]
+            elif x[i, j] >= 0:
+                out[i, starts[j] + int(x[i, j])] = 1.0

@@ -1,0 +1,65 @@
+"""Refusing the rows that the original refuses, with an error that names the row and the column."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensembles.engine.flow import Csr, Flow, Matrix
+from ensembles.engine.kernels.columns import first_outside
+from ensembles.engine.step import Step
+from ensembles.errors import InputError
+from ensembles.stored import stored
+
+# The largest float64 that is still finite once it is cast.
+LARGEST = {"float64": float(np.finfo(np.float64).max), "float32": math.nextafter(2.0**128 - 2.0**103, 0)}
+
+
+def refusal(value: float, row: int, column: str | None, *, category: bool = False) -> InputError:
+    subject = f'Row {row}: "{column}"' if column else f"Row {row}: a column"
+    if math.isnan(value):
+        code, cause = "missing_value", "has no value, and the model takes no missing values. Send a value."
+    elif category:
+        code, cause = "unknown_category", "holds a category that the model refuses. Send one that it knows."
+    else:
+        code, cause = "out_of_range", "holds a number outside the range that the model takes. Check its unit."
+    return InputError(f"{subject} {cause}", code=code, row=row, column=column)
+
+
+@stored("engine.check")
+@dataclass(frozen=True, eq=False)
+class Check(Step):
+    """Hands its rows on unchanged, unless one holds infinity, a negative number or NaN that is not allowed."""
+
+    dtype: str
+    allow_infinity: bool
+    allow_negative: bool
+    allow_nan: bool
+    origins: tuple[str | None, ...]
+
+    @classmethod
+    def of(
+        cls,
+        flow: Flow,
+        *,
+        dtype: str | None = None,
+        allow_nan: bool = False,
+        allow_infinity: bool = False,
+        allow_negative: bool = True,
+    ) -> "Check":
+        """`dtype` is what the original casts to before it looks. Codes may be -1, so expand them first to
+        refuse negative numbers."""
+        origins = () if flow.csr else tuple(column.origin for column in flow.columns)
+        dtype = "float32" if "float32" in (dtype, flow.dtype) else "float64"
+        return cls(dtype, allow_infinity, allow_negative, allow_nan, origins)
+
+    def run(self, x: Matrix | Csr) -> Matrix | Csr:
+        high = math.inf if self.allow_infinity else LARGEST[self.dtype]
+        values = x.values.reshape(1, -1) if isinstance(x, Csr) else x
+        at = first_outside(values, -high if self.allow_negative else 0.0, high, not self.allow_nan)
+        if at < 0:
+            return x
+        if isinstance(x, Csr):
+            raise refusal(x.values[at], int(np.searchsorted(x.starts, at, side="right")) - 1, None)
+        row, j = divmod(at, x.shape[1])
+        raise refusal(x[row, j], row, self.origins[j])
