@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ensembles.engine.columns import Columns
 from ensembles.engine.flow import Csr, Flow, Matrix, Unsupported, Votes
@@ -47,6 +48,9 @@ class Piped(Model):
         for step in self.steps:
             x = step.run(x)
         return self.model.run(x)
+
+    def unsettled(self, x: Any) -> NDArray[np.bool_]:
+        return self.model.unsettled(Chain(self.steps).run(x))
 
     def thresholds(self) -> dict[int, Matrix]:
         return self.model.thresholds() if all(isinstance(step, Check) for step in self.steps) else {}

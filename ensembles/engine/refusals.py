@@ -16,14 +16,16 @@ LARGEST = {"float64": float(np.finfo(np.float64).max), "float32": math.nextafter
 
 
 def refusal(value: float, row: int, column: str | None, *, category: bool = False) -> InputError:
-    subject = f'Row {row}: "{column}"' if column else f"Row {row}: a column"
     if math.isnan(value):
-        code, cause = "missing_value", "has no value, and the model takes no missing values. Send a value."
+        code, text = "missing_value", "the value is missing, and the model takes no missing values. Send one."
     elif category:
-        code, cause = "unknown_category", "holds a category that the model refuses. Send one that it knows."
+        code, text = (
+            "unknown_category",
+            "the model refuses a category it was not trained on. Send a known one.",
+        )
     else:
-        code, cause = "out_of_range", "holds a number outside the range that the model takes. Check its unit."
-    return InputError(f"{subject} {cause}", code=code, row=row, column=column)
+        code, text = "out_of_range", "the number is outside the range that the model takes. Check its unit."
+    return InputError(text, code=code, row=row, column=column)
 
 
 @stored("engine.check")

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ensembles.engine.flow import Matrix, Votes
 
 Method: TypeAlias = Literal["predict_proba", "decision_function", "predict"]
@@ -25,7 +28,7 @@ class Part:
 
     @property
     def cost(self) -> float:
-        """The work for one row, counted in nodes visited and multiply-adds."""
+        """Counted, never timed: roughly nanoseconds for a row in a large batch."""
         return sum(part.cost for part in self.parts())
 
     def warm(self) -> None:
@@ -59,3 +62,14 @@ class Model(Part, ABC):
     def tolerance(self) -> float:
         """How far values may be from the original's: 1e-5 where that adds in float32."""
         return max((part.tolerance for part in self.parts() if isinstance(part, Model)), default=1e-6)
+
+    def unsettled(self, x: Any) -> NDArray[np.bool_]:
+        """The rows whose answer the original leaves to chance, as among equally distant neighbours.
+
+        A model that hands its inner models anything but `x` itself overrides this.
+        """
+        rows = np.zeros(x.shape[0], dtype=bool)
+        for part in self.parts():
+            if isinstance(part, Model):
+                rows |= part.unsettled(x)
+        return rows

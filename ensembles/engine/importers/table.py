@@ -6,6 +6,7 @@ and match by exact type, since a subclass may predict differently. No module is 
 
 TRANSFORMERS: dict[str, tuple[str, ...]] = {
     # Composition
+    "pipelines:transformer": ("sklearn.Pipeline",),
     # Columns
     # Text
 }
@@ -18,4 +19,5 @@ MODELS: dict[str, tuple[str, ...]] = {
     # Wrappers
     # ---
     # Pipelines
+    "pipelines:model": ("sklearn.Pipeline",),
 }

@@ -136,7 +136,9 @@ def first_outside(x: In2[np.float64], low: float, high: float, missing: bool) ->
 
 
 @kernel
-def expand_codes(x: In2[np.float64], starts: In1[np.int64], coded: In1[np.bool_], out: Out2[np.float64]) -> None:
+def expand_codes(
+    x: In2[np.float64], starts: In1[np.int64], coded: In1[np.bool_], out: Out2[np.float64]
+) -> None:
     """Write the original's columns into zeros: a number as it is, a code as a 1 in its place."""
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):

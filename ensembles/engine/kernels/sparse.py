@@ -27,7 +27,9 @@ def compress(
 
 
 @kernel
-def scatter(starts: In1[np.int64], columns: In1[np.int32], values: In1[np.float64], out: Out2[np.float64]) -> None:
+def scatter(
+    starts: In1[np.int64], columns: In1[np.int32], values: In1[np.float64], out: Out2[np.float64]
+) -> None:
     for i in range(out.shape[0]):
         for at in range(starts[i], starts[i + 1]):
             out[i, columns[at]] = values[at]
