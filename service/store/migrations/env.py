@@ -1,0 +1,7 @@
+"""Alembic's entry point: migrate on the connection that the store has opened and locked."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+with context.begin_transaction():
+    context.run_migrations()

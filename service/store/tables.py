@@ -1,0 +1,108 @@
+"""The store's tables. Times are seconds since the epoch. A change here needs a file in migrations/versions."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Boolean, Column, Dialect, Double, Index, Integer, MetaData, Table, Text, TypeDecorator
+
+
+class Document(TypeDecorator[Any]):
+    """JSON kept as text, because PostgreSQL's own types refuse a NaN and reorder keys."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+metadata = MetaData()
+
+# What workers follow. Every write about an ensemble first locks its row.
+ensembles = Table(
+    "ensembles",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("live", Integer),  # null once retired
+    Column("experiment", Integer),  # the id of the running one
+    Column("revision", Integer, nullable=False),  # rises whenever either of those changes
+    Column("newest", Integer, nullable=False),  # so that a number is never used twice
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("ensemble", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("base", Integer),  # the version that was live when this one was built
+    Column("files", Document, nullable=False),
+    Column("manifest", Document, nullable=False),
+)
+
+# Outlives the versions that it speaks of.
+history = Table(
+    "history",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("route", Text, nullable=False),
+    Column("version", Integer),
+    Column("previous", Integer),
+    Column("went_live", Boolean, nullable=False),
+    Column("report", Document, nullable=False),
+    Index("history_by_ensemble", "ensemble", "id"),
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("plan", Document, nullable=False),
+    Column("arms", Document, nullable=False),  # version numbers by arm; clean-up keeps them
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("outcome", Text),
+    Column("promoted", Text),
+    Index("experiments_by_name", "ensemble", "name", unique=True),
+)
+
+# Every definition that a models folder has applied, so that no replica applies it again.
+applications = Table(
+    "applications",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("definition", Document, nullable=False),
+    Index("applications_by_ensemble", "ensemble", "id"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
+    Column("followed", Document, nullable=False),  # by ensemble: [revision, why it is not served or null]
+)
+
+# A lease lasts as long as its holder is among the living workers.
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+)
+
+# Files that no version needs, and since when.
+orphans = Table(
+    "orphans",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("since", Double, nullable=False),
+)
