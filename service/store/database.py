@@ -4,7 +4,6 @@ Nothing connects until a connection is asked for, so a worker can start during a
 UnavailableError and a full disk StorageFullError; the next call simply tries again.
 """
 
-import errno
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -16,31 +15,14 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ensembles.errors import VotaryError
-from service.errors import BadRequestError, StorageFullError, UnavailableError
+from service.errors import BadRequestError, UnavailableError
+from service.room import disk_full
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 MIGRATION_LOCK = int.from_bytes(b"votary")
 # SQLite reports a file that cannot grow under one of these names, and PostgreSQL under this state.
 NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100"}
-NO_ROOM_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-
-
-def disk_full() -> StorageFullError:
-    return StorageFullError(
-        "The server's disk is full, so nothing was changed. Free some space and try again.", code="disk_full"
-    )
-
-
-@contextmanager
-def needing_room() -> Iterator[None]:
-    """Turn a write that finds no room into StorageFullError."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in NO_ROOM_ERRNOS:
-            raise disk_full() from error
-        raise
 
 
 class Database:

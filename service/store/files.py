@@ -12,7 +12,7 @@ from pathlib import Path
 from ensembles.errors import BuildError, VotaryError
 from ensembles.files import Files, is_digest
 from service.errors import UnavailableError
-from service.store.database import needing_room
+from service.room import needing_room
 
 # botocore's own patience would hold a change for minutes during an outage.
 S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 20, "retries": {"max_attempts": 0}}}

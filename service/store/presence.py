@@ -17,7 +17,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ensembles.errors import VotaryError
-from service.store.database import Database, needing_room
+from service.room import needing_room
+from service.store.database import Database
 from service.store.tables import leases, workers
 
 BEAT = 1.0
