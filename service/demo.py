@@ -21,6 +21,8 @@ class Example:
     target: str
     models: tuple[str, ...]
     credit: str
+    train_share: float = 0.5
+    fit_share: float = 0.6  # of the rest
 
     @property
     def files(self) -> list[str]:
@@ -60,6 +62,8 @@ EXAMPLES = (
         ("linear", "network", "forest"),
         "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak, "
         "from the UCI Machine Learning Repository",
+        train_share=0.3,  # leaves test rows enough for an experiment to reach a verdict
+        fit_share=0.3,
     ),
     Example(
         "diabetes",
@@ -115,7 +119,7 @@ def _train(example: Example, home: Path, missing: list[str]) -> None:
     train, fit, test = _split(example)
     texts = {
         CREDIT_FILE: f"{example.credit}, as bundled with scikit-learn.\n"
-        "The members were trained on half of the rows. fit.csv and test.csv hold the others.\n",
+        "No member was trained on the rows of fit.csv or test.csv.\n",
         "fit.csv": fit.to_csv(index=False),
         "test.csv": test.to_csv(index=False),
     }
@@ -130,7 +134,7 @@ def _train(example: Example, home: Path, missing: list[str]) -> None:
 
 
 def _split(example: Example) -> tuple[Any, Any, Any]:
-    """Rows to train the members on (half), to fit and score the ensemble on (30%), and to try it with."""
+    """Rows to train the members on, to fit and score the ensemble on, and to try it with."""
     from sklearn import datasets
     from sklearn.model_selection import train_test_split
 
@@ -144,8 +148,8 @@ def _split(example: Example) -> tuple[Any, Any, Any]:
         strata = None if regression else rows[example.target]
         return train_test_split(rows, train_size=share, stratify=strata, random_state=SEED)
 
-    train, rest = cut(frame, 0.5)
-    fit, test = cut(rest, 0.6)
+    train, rest = cut(frame, example.train_share)
+    fit, test = cut(rest, example.fit_share)
     return train, fit, test
 
 

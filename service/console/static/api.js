@@ -77,3 +77,11 @@ export async function poll(signal, step, onError) {
     await new Promise((resolve) => setTimeout(resolve, 2000));
   }
 }
+
+/** The same POST as a shell command. It names a token's variable, and never holds the token. */
+export function curl(url, json) {
+  const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+  const token = hasToken() ? ['-H "Authorization: Bearer $VOTARY_ADMIN_TOKEN"'] : [];
+  const parts = [`curl ${quote(url.href)}`, ...token, "-H 'Content-Type: application/json'"];
+  return [...parts, `-d ${quote(JSON.stringify(json))}`].join(" \\\n  ");
+}
