@@ -1,0 +1,105 @@
+"""ONNX files, run by ONNX Runtime behind scikit-learn's method names."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.errors import listed, quoted
+from ensembles.members.formats.saved import Saved, need, unusable
+from ensembles.members.member import Loading
+from ensembles.schema import Label, spelled
+
+_TYPES = {
+    f"tensor({name})": np.dtype(dtype)
+    for name, dtype in {"float": "f4", "double": "f8", "float16": "f2", "string": "O", "bool": "?"}.items()
+} | {f"tensor({name})": np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64")}
+
+
+def read(content: bytes, loading: Loading) -> Saved:
+    runtime, onnx = need("onnxruntime"), need("onnx")
+    graph = onnx.load_model_from_string(content)
+    if any(tensor.external_data for tensor in onnx.external_data_helper._get_all_tensors(graph)):
+        raise unusable("keeps its weights in other files. Save it with `save_as_external_data=False`.")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return Saved(OnnxModel(session, _classes(onnx, graph.graph), len(content)))
+
+
+def _classes(onnx: Any, graph: Any) -> list[Label] | None:
+    """The labels, from the last operator that lists them or from the constant that skl2onnx looks them up in."""
+    found = [onnx.numpy_helper.to_array(t).ravel().tolist() for t in graph.initializer if t.name == "classes"]
+    for node in graph.node:
+        found += [list(a.strings or a.ints) for a in node.attribute if a.name.startswith("classlabels_")]
+    found = found[:1] if any(t.name == "classes" for t in graph.initializer) else found
+    return [c.decode() if isinstance(c, bytes) else c for c in found[-1]] if found else None
+
+
+class OnnxModel:
+    """A graph with one matrix as its input, or one input for each column."""
+
+    def __init__(self, session: Any, classes: list[Label] | None, size: int) -> None:
+        self.session, self.size = session, size
+        self.inputs = session.get_inputs()
+        self.widths = [1 if len(tensor.shape) == 1 else tensor.shape[-1] for tensor in self.inputs]
+        for tensor, width in zip(self.inputs, self.widths, strict=True):
+            if tensor.type not in _TYPES or len(tensor.shape) > 2 or not isinstance(width, int):
+                raise unusable(
+                    f"has the input {quoted(tensor.name)}, a {tensor.type} of shape [{listed(tensor.shape)}]. "
+                    "Export the model with inputs of shape [rows, columns] and a fixed number of columns."
+                )
+        self.types = [_TYPES[t.type] for t, w in zip(self.inputs, self.widths, strict=True) for _ in range(w)]
+        self.n_features_in_ = len(self.types)
+        if set(self.widths) == {1}:
+            self.feature_names_in_ = [tensor.name for tensor in self.inputs]
+        rows = self.inputs[0].shape[0]
+        self.batch = rows if isinstance(rows, int) and rows > 0 else None
+        labels, values = self._run(np.array([["a" if t.kind == "O" else 0 for t in self.types]], object))
+        width = 0 if values is None else values.shape[1]
+        if labels is not None or width > 1:
+            self.classes_ = np.array(classes or range(max(width, 2)))
+        if width > 1 and values is not None:
+            sums_to_one = (values >= -1e-6).all() and abs(values.sum() - 1) < 1e-4
+            setattr(self, "predict_proba" if sums_to_one else "decision_function", self._values)
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        labels, values = self._run(rows)
+        if labels is None and hasattr(self, "classes_"):
+            return np.asarray(self.classes_[values.argmax(axis=1)])
+        return np.asarray(values if labels is None else labels)
+
+    def _values(self, rows: Any) -> NDArray[Any]:
+        values = self._run(rows)[1]
+        margin = hasattr(self, "decision_function") and values.shape[1] == 2
+        return np.asarray((values[:, 1:] - values[:, :1]) / 2 if margin else values)
+
+    def _run(self, rows: Any) -> tuple[Any, Any]:
+        """The first output that holds labels and the first that holds numbers, or None for either."""
+        cells = np.asarray(rows)
+        size = self.batch or len(cells)
+        # A graph that was exported for a fixed number of rows gets its last batch filled up.
+        batches = [cells[np.arange(start, start + size) % len(cells)] for start in range(0, len(cells), size)]
+        labels = values = None
+        for pieces in zip(*(self.session.run(None, self._feed(batch)) for batch in batches), strict=True):
+            if isinstance(pieces[0], list):  # a ZipMap, whose keys come back sorted
+                order = getattr(self, "classes_", np.array(list(pieces[0][0]))).tolist()
+                pieces = tuple(np.array([[row[c] for c in order] for row in piece]) for piece in pieces)
+            output = np.concatenate([piece.reshape(size, -1) for piece in pieces])[: len(cells)]
+            if output.dtype.kind == "f":
+                values = output if values is None else values
+            else:
+                labels = output[:, 0] if labels is None else labels
+        return labels, values
+
+    def _feed(self, cells: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        feed = {}
+        for tensor, block in zip(self.inputs, np.hsplit(cells, np.cumsum(self.widths)[:-1]), strict=True):
+            dtype = _TYPES[tensor.type]
+            if dtype.kind == "O":
+                block = np.array([[spelled(c) if c == c else "" for c in row] for row in block], object)
+            elif dtype.kind != "f" and (block.astype(np.float64) % 1 != 0).any():
+                raise ValueError(f"the input {tensor.name} takes whole numbers only")
+            feed[tensor.name] = block.astype(dtype).reshape(-1, *block.shape[1 : len(tensor.shape)])
+        return feed
