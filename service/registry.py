@@ -70,7 +70,7 @@ class Registry:
         self.serving: dict[str, Serving] = {}  # replaced, never changed, so it is safe to iterate
         self.broken: dict[str, str] = {}  # the models folder's problems, by ensemble
         self.starting = False  # set while the models folder is applied for the first time
-        self.loading = Loading(
+        self._loading = Loading(
             files=store.files.readable,
             pickle=not settings.no_pickle,
             imports=settings.imports,
@@ -116,6 +116,8 @@ class Registry:
 
     def version(self, name: str, number: int) -> Version:
         """Any kept version, loaded if need be."""
+        from ensembles.manifest import open_manifest
+
         if serving := self.serving.get(name):
             arms = serving.experiment.arms.values() if serving.experiment else ()
             for version in (serving.live, *arms):
@@ -127,14 +129,9 @@ class Registry:
             found = self._recent.get(name, {}).get(number)
             if found is None:
                 manifest = self._store.manifest(name, number)
-                found = Version(name, number, self.open(manifest), manifest)
+                found = Version(name, number, open_manifest(manifest, self._loading), manifest)
             self._remember(found)
             return found
-
-    def open(self, manifest: dict[str, Any]) -> "Ensemble":
-        from ensembles.manifest import open_manifest
-
-        return open_manifest(manifest, self.loading)
 
     def wake(self) -> None:
         """Look at the store now."""

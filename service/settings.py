@@ -64,6 +64,8 @@ class Settings(BaseSettings):
     member_threads: PositiveInt = 4
     client_timeout: PositiveFloat = 30
     drain_timeout: PositiveInt = 25
+    keep_versions: PositiveInt = 20
+    build_nice: Annotated[int, Field(ge=0, le=19)] = 10
     build_timeout: PositiveFloat = 600
     build_memory: Size = ByteSize(8192 * MIB)
 
