@@ -48,8 +48,9 @@ def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, An
     gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
     from ensembles.build import build_manifest
     from ensembles.definition import parse_definition
-    from ensembles.files import Files
     from ensembles.manifest import open_manifest
+
+    from ensembles.files import Files
     from ensembles.members.member import Loading
 
     loading = Loading(Files(Path(job["files"])), job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))

@@ -22,9 +22,9 @@ import psutil
 from ensembles import errors
 from ensembles.errors import BuildError
 from service.errors import UnavailableError
+from service.room import disk_full
 from service.settings import Settings
 from service.store import Store
-from service.room import disk_full
 
 Json = dict[str, Any]
 Progress = Callable[[str], None]

@@ -6,25 +6,25 @@ that its base is still live; otherwise the edit is applied again to the new base
 return once every living worker serves the result.
 """
 
-import json
 import logging
 import time
 from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
 from ensembles.errors import BuildError, VotaryError, quoted
 from service.builder import Builder, Progress
-from service.edits import Edit, Json, check_name, describe, files_of, normal
+from service.edits import Edit, Json, check_name, describe, files_of, normal, same
 from service.errors import ConflictError, PreconditionError, UnavailableError
 from service.registry import Registry, unknown_ensemble
+from service.repeat import Repeat
 from service.settings import Settings
 from service.store import State, Store
 from service.store.catalog import Catalog
-from service.store.cleanup import drop_old_versions
+from service.store.cleanup import drop_old_versions, drop_unneeded_files
 from service.store.history import ROLLBACK, read_kept, read_trail
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,15 @@ class Changes:
         self.builder = Builder(store, settings)
         self.on_failure: Callable[[str], None] = _ignore  # told the name of each ensemble that fails to build
         self._store, self._registry, self._keep = store, registry, settings.keep_versions
+        self._cleaner = Repeat("Cleaning up", lambda: drop_unneeded_files(store), 3600, delay=60)
+
+    def __enter__(self) -> Self:
+        self._cleaner.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.builder.close()
+        self._cleaner.__exit__()
 
     def change(self, name: str, edit: Edit, ask: Ask, *, create: bool = False) -> Outcome:
         """Apply `edit` to the live definition. With `create`, an ensemble with none is edited from {}."""
@@ -150,7 +159,9 @@ class Changes:
 
         ask = Ask("promote")
         outcome = self._move(name, choose, ask)
-        log.info("Ended an experiment", extra={"ensemble": name, "experiment": experiment, "promoted": promote})
+        log.info(
+            "Ended an experiment", extra={"ensemble": name, "experiment": experiment, "promoted": promote}
+        )
         return outcome
 
     def _apply(self, name: str, edit: Edit, ask: Ask, *, create: bool, go_live: bool) -> Outcome:
@@ -184,7 +195,7 @@ class Changes:
         before = normal(live["definition"]) if live else {}
         try:
             definition = normal(edit(deepcopy(before)))
-            if json.dumps(definition) == json.dumps(before):  # the order of members counts
+            if same(definition, before):
                 return None
             self._store.files.fetch({*files_of(definition), *(live["files"] if live else ())})
             return self.builder.build(definition, live, ask.allow, ask.progress)
@@ -192,12 +203,12 @@ class Changes:
             if not ask.dry_run:
                 self.on_failure(name)
                 # The message may quote a row of `data`.
-                log.warning("Refused a change", extra={"ensemble": name, "route": ask.route, "code": error.code})
+                log.warning(
+                    "Refused a change", extra={"ensemble": name, "route": ask.route, "code": error.code}
+                )
             raise
 
-    def _commit(
-        self, base: State, manifest: Json | None, outcome: Outcome, ask: Ask, go_live: bool
-    ) -> bool:
+    def _commit(self, base: State, manifest: Json | None, outcome: Outcome, ask: Ask, go_live: bool) -> bool:
         """False if the ensemble has moved on since `base`."""
         with self._store.editing(base.name) as catalog:
             if catalog.state.revision != base.revision:

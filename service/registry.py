@@ -61,7 +61,9 @@ class Serving:
 
 
 def unknown_ensemble(name: str, names: list[str]) -> NotFoundError:
-    hint = suggestion(name, names) if names else "Add a definition to the models folder, or use `votary apply`."
+    hint = (
+        suggestion(name, names) if names else "Add a definition to the models folder, or use `votary apply`."
+    )
     return NotFoundError(f"There is no ensemble {quoted(name)}. {hint}", code="unknown_ensemble")
 
 

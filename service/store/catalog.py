@@ -49,7 +49,9 @@ class Catalog:
     def __init__(self, database: Database, db: sa.Connection, name: str) -> None:
         self.db, self.name, self._now = db, name, database.now
         ensembles = tables.ensembles
-        db.execute(database.insert(ensembles).values(name=name, revision=0, newest=0).on_conflict_do_nothing())
+        db.execute(
+            database.insert(ensembles).values(name=name, revision=0, newest=0).on_conflict_do_nothing()
+        )
         row = db.execute(ensembles.select().where(ensembles.c.name == name).with_for_update()).one()
         self.state = State(*row)
 

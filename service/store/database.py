@@ -147,7 +147,8 @@ def _faults() -> Iterator[None]:
         raise
     except sa.exc.DataError as error:
         raise BadRequestError(
-            "The database cannot hold this value. Leave out NUL characters and huge numbers.", code="bad_value"
+            "The database cannot hold this value. Leave out NUL characters and huge numbers.",
+            code="bad_value",
         ) from error
     except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
         cause = getattr(error, "orig", error)

@@ -55,6 +55,11 @@ def read_history(db: sa.Connection, name: str, limit: int) -> list[dict[str, Any
     entries = [row._asdict() for row in rows]
     kept, left = read_kept(db, name), read_trail(db, name).rolled_back - {None}
     return [
-        {**entry, **entry["report"], "kept": entry["version"] in kept, "rolled_back": entry["version"] in left}
+        {
+            **entry,
+            **entry["report"],
+            "kept": entry["version"] in kept,
+            "rolled_back": entry["version"] in left,
+        }
         for entry in entries
     ]
