@@ -1,0 +1,92 @@
+"""The inner loop of every dense model: some rows against one panel of columns.
+
+A panel holds `WIDE` bytes of columns for each of `depth` inputs, contiguously. `ROWS` rows at a time keep
+their sums in registers, so each panel line is loaded once for all of them. Every sum runs over the inputs
+in order, in a full tile as in a last, single row: a row's result never depends on the rows beside it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.jit import helper
+from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector, _add_square, _call, _fma, _spread
+
+
+def panels(matrix: NDArray[Any]) -> NDArray[Any]:
+    """A matrix of inputs by columns as panels, the last one filled up with zeros."""
+    depth, width = matrix.shape
+    lanes = WIDE // matrix.itemsize
+    padded = np.pad(matrix, ((0, 0), (0, -width % lanes)))
+    return padded.reshape(depth, padded.shape[1] // lanes, lanes).transpose(1, 0, 2).ravel()
+
+
+@helper
+def lined(rows: int, stride: int) -> Any:
+    """A float64 matrix of zeros that starts on a cache line."""
+    memory = np.zeros(rows * stride + 8)
+    start = -np.int64(memory.ctypes.data) % 64 // 8
+    return memory[start : start + rows * stride].reshape((rows, stride))
+
+
+@helper
+def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
+    """The dot product of two runs of float64 that fill whole registers."""
+    total = simd.like(simd.load(a, at, REGISTER), 0.0)
+    for k in range(0, length, REGISTER // 8):
+        total = simd.add_product(simd.load(a, at + k, REGISTER), simd.load(b, bt + k, REGISTER), total)
+    return simd.total(total)
+
+
+def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """For i < count, `out[i, column:]` = the sum of term(x[rows[i], k], the panel at `start`, line k)."""
+
+    def typed(
+        _: Any, x: Any, rows: Any, count: Any, depth: Any, panel: Any, start: Any, out: Any, column: Any
+    ) -> Any:
+        whole = types.intp
+        return types.none(x, rows, whole, whole, panel, whole, out, whole), emit
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        x, rows, panel, out = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 4, 6))
+        count, depth, start, column = (args[i] for i in (2, 3, 5, 7))
+        vector = context.get_value_type(Vector(signature.args[0].dtype, WIDE))
+        lines = builder.bitcast(builder.gep(panel.data, [start]), vector.as_pointer())
+        number = count.type
+
+        def row_of(matrix: Any, i: Any) -> Any:
+            return builder.gep(matrix.data, [builder.mul(i, builder.extract_value(matrix.shape, 1))])
+
+        def tile(first: Any, height: int) -> None:
+            places = [builder.add(first, number(i)) for i in range(height)]
+            inputs = [row_of(x, builder.load(builder.gep(rows.data, [i]))) for i in places]
+            sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in places]
+            with cgutils.for_range(builder, depth) as loop:
+                line = builder.load(builder.gep(lines, [loop.index]), align=4)
+                for values, total in zip(inputs, sums, strict=True):
+                    value = _spread(builder, builder.load(builder.gep(values, [loop.index])), vector.count)
+                    builder.store(term(builder, value, line, builder.load(total)), total)
+            for i, total in zip(places, sums, strict=True):
+                target = builder.bitcast(builder.gep(row_of(out, i), [column]), vector.as_pointer())
+                builder.store(builder.load(total), target, align=4)
+
+        done = number(0)
+        for height in (ROWS, 2, 1):
+            stop = builder.sub(count, builder.srem(count, number(height)))
+            with cgutils.for_range_slice(builder, done, stop, number(height)) as (first, _):
+                tile(first, height)
+            done = stop
+
+    return intrinsic(typed)
+
+
+sum_products = _sweep(_fma)
+sum_squares = _sweep(_add_square)
+sum_gaps = _sweep(lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b))))

@@ -1,0 +1,62 @@
+"""`Link`: the last part of most models, which turns raw scores into what the model gives, and its votes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ensembles.engine.flow import Matrix, Votes
+from ensembles.engine.kernels import links
+from ensembles.engine.step import Model
+from ensembles.stored import stored
+
+Kind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber"]
+
+_CUTS = {">": 0.0, ">=": -5e-324}
+_NO_VOTES = np.empty(0, dtype=np.int64)
+
+
+@stored("engine.link")
+@dataclass(frozen=True, eq=False)
+class Link(Model):
+    """`kind` is applied to `scores * scale + shift`.
+
+    - identity, exp, sigmoid: each column by itself.
+    - softmax: across the columns.
+    - share: a single column p becomes (1 - p, p); several are divided by their sum, or equal if that is 0.
+    - logistic, huber: the share of each column's sigmoid, or of (clip(score, -1, 1) + 1) / 2.
+
+    With a `rule`, votes come from the scores as given: the first largest, or for a single column whether it
+    is > or >= 0. `dtype` is what the original computes in.
+    """
+
+    kind: Kind = "identity"
+    rule: Literal[">", ">="] | None = None
+    scale: Matrix | None = None
+    shift: Matrix | None = None
+    dtype: str = "float64"
+
+    @cached_property
+    def _arguments(self) -> tuple[int, Matrix, float]:
+        scale = np.empty(0) if self.scale is None else self.scale
+        affine = np.array([scale, np.zeros_like(scale) if self.shift is None else self.shift], dtype=np.float64)
+        return getattr(links, self.kind.upper()), affine, _CUTS[self.rule or ">"]
+
+    def run(self, x: Matrix) -> tuple[Matrix, Votes | None]:
+        kind, affine, cut = self._arguments
+        if kind == links.IDENTITY and self.rule is None and self.scale is None:
+            return x, None
+        rows, width = x.shape
+        out = np.empty((rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width))
+        votes = np.empty(rows, dtype=np.int64) if self.rule else _NO_VOTES
+        links.link(x, kind, affine, cut, out, votes)
+        return out, votes if self.rule else None
+
+    @property
+    def cost(self) -> float:
+        return 5.0
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-5 if self.dtype == "float32" else 1e-6
