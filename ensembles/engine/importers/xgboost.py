@@ -1,0 +1,116 @@
+"""XGBoost, read from its JSON form. It compares and adds in float32."""
+
+import json
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ensembles.engine.compose import after, chain
+from ensembles.engine.flow import Flow, Unsupported
+from ensembles.engine.importers import takes
+from ensembles.engine.importers.nodes import (
+    Nodes,
+    at_most_float32,
+    below_float32,
+    encoded,
+    joined,
+    runs,
+    trees_of,
+)
+from ensembles.engine.link import Kind, Link
+from ensembles.engine.step import Method, Model, Step
+from ensembles.engine.tree_layout import Array, starts_of
+
+_OBJECTIVES: dict[Kind, tuple[str, ...]] = {
+    "identity": (
+        *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
+        *("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map"),
+    ),
+    "exp": ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"),
+    "sigmoid": ("reg:logistic", "binary:logistic"),
+    "softmax": ("multi:softprob", "multi:softmax"),
+}
+
+
+@takes("codes", "csr", "raw")
+def model(fitted: Any, flow: Flow, method: Method) -> Model:
+    learner = json.loads(fitted.get_booster().save_raw("json"))["learner"]
+    objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+    kind = next((kind for kind, names in _OBJECTIVES.items() if objective in names), None)
+    classifies = hasattr(fitted, "classes_")
+    if kind is None or (kind not in ("sigmoid", "softmax") if classifies else kind == "softmax"):
+        raise Unsupported(f'its objective is "{objective}"')
+    if int(sizes.get("num_target", 1)) > 1:
+        raise Unsupported("it has several outputs")
+    base = np.array(json.loads(sizes["base_score"]), np.float32)
+    base = -np.log(1 / base - 1) if kind == "sigmoid" else np.log(base) if kind == "exp" else base
+    base = np.resize(base, max(int(sizes["num_class"]), 1))
+    if learner["gradient_booster"]["name"] == "gblinear":
+        raise Unsupported("its booster is linear")
+    step = _trees(fitted, learner, base, flow)
+    return after(step, Link("logistic" if classifies and kind == "sigmoid" else kind, dtype="float32"))
+
+
+def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Step:
+    booster = learner["gradient_booster"]
+    forest = booster.get("gbtree", booster)["model"]
+    trees = forest["trees"]
+    if "best_iteration" in learner["attributes"]:
+        trees = trees[: forest["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]]
+    if not trees:
+        raise Unsupported("it has no trees")
+    encode, flow = encoded(flow, _categories(forest) if flow.names else {})
+    nodes = _nodes(trees)
+    for value in {0.0 if flow.sparse else math.nan, math.nan if fitted.missing is None else fitted.missing}:
+        if not math.isnan(value):
+            limit = np.array([value], np.float32)
+            nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
+    weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
+    values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))
+    outputs = np.array(forest["tree_info"][: len(trees)])
+    return chain(encode, trees_of(nodes, values, flow, outputs=outputs, base=base))
+
+
+def _categories(forest: dict[str, Any]) -> dict[int, list[Any]]:
+    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1."""
+    found = {}
+    for j, column in enumerate(forest.get("cats", {}).get("enc", ())):
+        values = column["values"]
+        if "offsets" in column:
+            text = bytes(value & 255 for value in values)
+            values = [text[start:end].decode() for start, end in pairwise(column["offsets"])]
+        if values:
+            found[j] = values
+    return found
+
+
+def _leaves(tree: dict[str, Any]) -> Array:
+    leaf, width = np.array(tree["left_children"]) < 0, int(tree["tree_param"]["size_leaf_vector"])
+    if width <= 1:
+        return np.array(tree["split_conditions"], np.float32)[leaf, None]
+    if "leaf_weights" in tree:  # since XGBoost 3.2; a leaf's right child is then its row here
+        rows = np.array(tree["right_children"])[leaf]
+        return np.array(tree["leaf_weights"], np.float32).reshape(-1, width)[rows]
+    return np.array(tree["base_weights"], np.float32).reshape(-1, width)[leaf]
+
+
+def _nodes(trees: list[dict[str, Any]]) -> Nodes:
+    def column(key: str, dtype: Any = np.int64) -> Array:
+        return joined((tree[key] for tree in trees), dtype)
+
+    left = column("left_children")
+    nodes = Nodes(
+        np.array([len(tree["left_children"]) for tree in trees]),
+        np.where(left < 0, -1, column("split_indices")),
+        left,
+        column("right_children"),
+        below_float32(column("split_conditions", np.float32)),
+        column("default_left") == 0,
+    )
+    for first, tree in zip(starts_of(nodes.sizes).tolist(), trees, strict=False):
+        sets = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
+        for node, start, size in zip(*sets, strict=True):
+            nodes.send_right(first + node, below_float32(runs(np.array(tree["categories"][start : start + size]))))
+    return nodes
