@@ -1,4 +1,4 @@
-"""A compiled model, ready for Tables."""
+"""A compiled model, ready for Tables; and the two halves of one, for a Pipeline whose other half is native."""
 
 import hashlib
 import io
@@ -9,54 +9,109 @@ from typing import Any
 import numpy as np
 
 from ensembles import stored as neutral
-from ensembles.engine.flow import Matrix, Texts, Votes
-from ensembles.engine.step import Model, Step
+from ensembles.engine.compose import Piped
+from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
+from ensembles.engine.handover import from_original, to_original
+from ensembles.engine.step import Model, Part, Step
 from ensembles.stored import stored
 from ensembles.table import Table
 
+WARM_SIZES = (1, 256)
 
-@stored("engine.program")
+
 @dataclass(frozen=True, eq=False)
-class Program:
-    """`keys[i]` is a hash of the schema and of `steps[: i + 1]`: equal keys give equal rows."""
+class _Shared(Part):
+    """Steps whose results members share. `keys[i]` is a hash of the schema and of `steps[: i + 1]`."""
 
     steps: tuple[Step, ...]
     keys: tuple[str, ...]
-    model: Model
-    text: bool
-    example: Table  # rows that it answers
+    example: Table  # a row that they take
 
-    @classmethod
-    def of(cls, steps: tuple[Step, ...], model: Model, example: Table) -> "Program":
+    @staticmethod
+    def _keys(steps: tuple[Step, ...], example: Table) -> tuple[str, ...]:
         digest, keys = hashlib.sha256(example.schema.key.encode()), []
         for step in steps:
             neutral.write(step, written := io.BytesIO())
             digest.update(written.getbuffer())
             keys.append(digest.hexdigest()[:32])
-        text = any(column.kind == "text" for column in example.schema.inputs)
-        return cls(steps, tuple(keys), model, text, example)
+        return tuple(keys)
 
     @cached_property
-    def _keyed(self) -> tuple[tuple[str, Step], ...]:
-        return tuple(zip(self.keys, self.steps, strict=True))
+    def _plan(self) -> tuple[bool, tuple[tuple[str, Any], ...]]:
+        text = any(column.kind == "text" for column in self.example.schema.inputs)
+        return text, tuple((key, step.run) for key, step in zip(self.keys, self.steps, strict=True))
 
-    def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
-        """Values and votes, as `Model.run` gives them. Programs that see the same rows pass the same `shared`."""
-        x: Any = Texts(table.values, table.words) if self.text else table.values
-        for key, step in self._keyed:
+    def _prepared(self, table: Table, shared: dict[Any, Any]) -> Any:
+        text, steps = self._plan
+        x: Any = Texts(table.values, table.words) if text else table.values
+        for key, run in steps:
             done = shared.get(key)
             if done is None:
-                done = shared[key] = step.run(x)
+                done = shared[key] = run(x)
             x = done
-        return self.model.run(x)
+        return x
 
-    @property
-    def cost(self) -> float:
-        return self.model.cost + sum(step.cost for step in self.steps)
+    def run(self, table: Table, shared: dict[Any, Any]) -> Any:
+        raise NotImplementedError
 
     def warm(self) -> None:
         """Load the kernels and layouts for one row and for many."""
-        for part in (*self.steps, self.model):
-            part.warm()
-        for count in (1, 256):
+        super().warm()
+        for count in WARM_SIZES:
             self.run(self.example[np.zeros(count, dtype=np.intp)], {})
+
+
+@stored("engine.program")
+@dataclass(frozen=True, eq=False)
+class Program(_Shared):
+    model: Model
+
+    @classmethod
+    def of(cls, steps: tuple[Step, ...], model: Model, example: Table) -> "Program":
+        if isinstance(model, Piped):
+            # Not fused with the steps before: those are what other kinds of model have in common with this.
+            steps, model = steps + model.steps, model.model
+        return cls(steps, cls._keys(steps, example), example, model)
+
+    def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
+        """Values and votes, as `Model.run` gives them. Members that see the same rows pass the same `shared`."""
+        return self.model.run(self._prepared(table, shared))
+
+
+@stored("engine.front")
+@dataclass(frozen=True, eq=False)
+class Front(_Shared):
+    """Compiled steps ahead of native ones."""
+
+    flow: Flow
+
+    @classmethod
+    def of(cls, steps: tuple[Step, ...], flow: Flow, example: Table) -> "Front":
+        return cls(steps, cls._keys(steps, example), example, flow)
+
+    def run(self, table: Table, shared: dict[Any, Any]) -> Any:
+        """What the first native step takes."""
+        return to_original(self._prepared(table, shared), self.flow)
+
+
+@stored("engine.back")
+@dataclass(frozen=True, eq=False)
+class Back(Part):
+    """A compiled model behind native steps."""
+
+    model: Model
+    flow: Flow
+    example: Matrix  # a row that it takes
+
+    @classmethod
+    def of(cls, model: Model, flow: Flow, example: Matrix | Csr) -> "Back":
+        return cls(model, flow, np.zeros(example.shape) if isinstance(example, Csr) else example)
+
+    def run(self, given: Any) -> tuple[Matrix, Votes | None]:
+        """Values and votes for what the last native step gave."""
+        return self.model.run(from_original(given, self.flow))
+
+    def warm(self) -> None:
+        super().warm()
+        for count in WARM_SIZES:
+            self.run(to_original(self.example.repeat(count, axis=0), self.flow))

@@ -1,0 +1,64 @@
+"""The original's steps, run by their own libraries: the oracle of a build."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ensembles.engine.flow import Matrix, Unsupported, Votes
+from ensembles.engine.step import Method
+from ensembles.table import Table
+
+
+@dataclass(frozen=True)
+class Original:
+    steps: list[Any]
+    method: Method
+
+    def __getitem__(self, part: slice) -> "Original":
+        return Original(self.steps[part], self.method)
+
+    @property
+    def name(self) -> str:
+        return " and ".join(type(step).__name__ for step in self.steps)
+
+    def transform(self, given: Any) -> Any:
+        for step in self.steps:
+            given = step.transform(given)
+        return given
+
+    def transform_some(self, feed: Callable[[Table], Any], table: Table) -> Any:
+        """As many of the leading rows as it takes. Real rows come first, and made-up ones may be refused."""
+        while len(table) > 1:
+            try:
+                return self.transform(feed(table))
+            except Exception:
+                table = table[: len(table) // 4 + 1 if len(table) > 4 else 1]
+        return self.transform(feed(table))
+
+    def answer(self, given: Any) -> tuple[Matrix | None, Votes | None]:
+        """The method's values, if they are numbers, and a classifier's votes."""
+        given, model = self[:-1].transform(given), self.steps[-1]
+        classes = getattr(model, "classes_", None)
+        values = votes = None
+        if classes is None or self.method != "predict":
+            values = np.asarray(getattr(model, self.method)(given), dtype=np.float64)
+            values = values.reshape(len(values), -1)
+        if classes is not None:
+            places = {label: index for index, label in enumerate(np.asarray(classes).tolist())}
+            labels = np.asarray(model.predict(given)).ravel().tolist()
+            # CatBoost may give a label as text.
+            places |= {str(label): index for label, index in places.items() if str(label) not in places}
+            votes = np.array([places.get(label, -1) for label in labels], dtype=np.int64)
+        return values, votes
+
+    def require_alike(self, ours: Any, theirs: Any) -> None:
+        """These steps must answer the same whichever side prepared their rows, if they answer at all."""
+        try:
+            expected = self.answer(theirs)
+        except Exception:
+            return
+        for got, wanted in zip(self.answer(ours), expected, strict=True):
+            if got is not None and wanted is not None and not np.allclose(got, wanted, 1e-6, 1e-9, True):
+                raise Unsupported(f"{self.name} answers differently behind compiled steps")

@@ -1,0 +1,110 @@
+"""Rows that find differences: real ones, made-up ones, values on thresholds, gaps and unknown categories.
+
+Every draw is seeded, so that a model always builds the same.
+"""
+
+import numpy as np
+
+from ensembles.engine.flow import Flow, Matrix
+from ensembles.schema import Input, Schema
+from ensembles.table import Table
+
+MANY = 256  # rows of each kind, which is enough to reach every batch kernel
+FEW = 16
+MAX_CELLS = 1 << 20
+BEYOND_FLOAT32 = 1e39
+UNKNOWN_WORD = "a category nobody has seen"
+TEXTS = (
+    "",
+    "Free entry! Call now to win a prize, or text STOP: 0800 123 456.",
+    "the of and to a in is it you that he was for on are with as I his they be at one have this",
+    "Déjà vu: naïve CAFÉ, Straße, İstanbul, ΣΟΦΟΣ, 東京 ﬁn ①",
+    "it's  snake_case,\te-mail\nx y 3.14 good good good bad",
+)
+
+
+def table_rows(schema: Schema, rows: Table | None) -> Table:
+    """A sample of the real rows, the schema's example, then made-up rows. `words[0]` is an unknown category."""
+    rng = np.random.default_rng(0)
+    count = _count(len(schema))
+    made = np.column_stack([_made_up(column, count, rng) for column in schema.inputs])
+    words = [UNKNOWN_WORD, *TEXTS]
+    if rows is None or not len(rows):
+        return Table(schema, made, words)
+    sample = rows[np.sort(rng.permutation(len(rows))[: 2 * count])]
+    real = Table.concat([sample, sample[:0]])  # which keeps only the words in use
+    values, coded = real.values, list(schema.coded)
+    values[:, coded] -= len(words) * (values[:, coded] < 0)
+    return Table(schema, np.concatenate([values, made[: count // 2]]), [*words, *real.words])
+
+
+def _count(width: int) -> int:
+    return max(FEW, min(MANY, MAX_CELLS // max(width, 1)))
+
+
+def _made_up(column: Input, count: int, rng: np.random.Generator) -> Matrix:
+    if column.kind == "text":
+        return -2.0 - rng.integers(len(TEXTS), size=count)
+    if column.kind != "number":
+        codes = rng.permutation(max(count, len(column.categories)))[:count]
+        return codes % len(column.categories) * 1.0 if column.categories else np.full(count, -1.0)
+    if column.categories:
+        values: Matrix = rng.choice(np.array(column.categories, dtype=np.float64), count)
+    else:
+        typical = float(column.example)
+        values = typical + (abs(typical) or 1.0) * rng.normal(size=count) * rng.choice([0.1, 1, 3], count)
+        # Some models take only positive numbers, or only whole ones.
+        values[: count // 2] = np.abs(values[: count // 2])
+        values[: count // 4] = np.ceil(values[: count // 4])
+    values[0] = float(column.example)
+    return values
+
+
+def on_thresholds(x: Matrix, flow: Flow, thresholds: dict[int, Matrix]) -> Matrix:
+    """Rows of `x` with numbers moved onto thresholds, or one step of either precision beside them."""
+    rng = np.random.default_rng(1)
+    count = _count(flow.width)
+    rows = x[rng.integers(len(x), size=count)]
+    for j, values in thresholds.items():
+        values = values[np.abs(values) < 1e38]
+        if flow.columns[j].kind != "number" or not len(values):
+            continue
+        wide = rng.choice(values, count).astype(np.float64)
+        narrow = wide.astype(np.float32)
+        beside = [np.nextafter(on, on.dtype.type(to)) for on in (wide, narrow) for to in (-np.inf, np.inf)]
+        moved = np.choose(rng.integers(6, size=count), [wide, narrow, *beside]).astype(flow.dtype)
+        rows[:, j] = np.where(rng.random(count) < np.linspace(0.1, 1, count), moved, rows[:, j])
+    return rows
+
+
+def with_one_odd_value(x: Matrix, flow: Flow) -> Matrix:
+    """Rows of `x` with one column missing, unknown, zero or negative."""
+    odd = {"number": (np.nan, 0.0, -1.5), "category": (np.nan, -1.0), "code": (), "text": ()}
+    return _changed(x, flow, [(j, v) for j, column in enumerate(flow.columns) for v in odd[column.kind]])
+
+
+def with_one_huge_value(x: Matrix, flow: Flow) -> Matrix:
+    numbers = [j for j, column in enumerate(flow.columns) if column.kind == "number"]
+    value = BEYOND_FLOAT32 if flow.dtype == "float64" else np.inf
+    return _changed(x, flow, [(j, value) for j in numbers[:1] + numbers[1:][-1:]])
+
+
+def _changed(x: Matrix, flow: Flow, changes: list[tuple[int, float]]) -> Matrix:
+    rng = np.random.default_rng(2)
+    picked = rng.permutation(len(changes))[: _count(flow.width)]
+    rows = x[rng.integers(len(x), size=len(picked))]
+    for row, index in zip(rows, picked, strict=True):
+        j, value = changes[index]
+        row[j] = value
+    return rows
+
+
+def scattered(flow: Flow, thresholds: dict[int, Matrix]) -> Matrix:
+    """Mostly empty rows for a sparse flow, which reach the columns that no sample does."""
+    rng = np.random.default_rng(3)
+    rows = np.zeros((_count(flow.width // 4), flow.width))
+    for row in rows:
+        columns = rng.choice(list(thresholds) if thresholds else flow.width, 12)
+        row[columns] = [rng.choice(thresholds.get(j, rng.random(1))) for j in columns.tolist()]
+    rows[~(np.abs(rows) < 1e38)] = 0
+    return rows.astype(flow.dtype).astype(np.float64)
