@@ -16,7 +16,9 @@ def flow_of(given: Any) -> Flow:
     dtype = "float32" if np.result_type(*types) == np.float32 else "float64"
     names = tuple(given.columns) if hasattr(given, "columns") else None
     named = names is not None and all(isinstance(name, str) for name in names)
-    return Flow.numbers(given.shape[1], dtype, csr=hasattr(given, "tocsr")).but(names=names if named else None)
+    return Flow.numbers(given.shape[1], dtype, csr=hasattr(given, "tocsr")).but(
+        names=names if named else None
+    )
 
 
 def from_original(given: Any, flow: Flow) -> Matrix | Csr:

@@ -165,10 +165,14 @@ def _scale(values: Any) -> float:
 
 def _require_close(got: Any, expected: Any, scale: float, tolerance: float, name: str) -> None:
     if got.shape != expected.shape:
-        raise Unsupported(f"{name} gives {expected.shape[1:]} values a row, its compiled form {got.shape[1:]}")
+        raise Unsupported(
+            f"{name} gives {expected.shape[1:]} values a row, its compiled form {got.shape[1:]}"
+        )
     if sparse.issparse(expected):
         places = (abs(got) + abs(expected)).nonzero()
-        got, expected = (np.asarray(m[places]).ravel() if len(places[0]) else np.zeros(0) for m in (got, expected))
+        got, expected = (
+            np.asarray(m[places]).ravel() if len(places[0]) else np.zeros(0) for m in (got, expected)
+        )
     gaps = np.abs(got - expected) / np.maximum(np.abs(expected), scale)
     gaps[(got == expected) | (np.isnan(got) & np.isnan(expected))] = 0
     if not (gaps <= tolerance).all():
