@@ -61,7 +61,9 @@ class _Splits(NamedTuple):
 
 def require(condition: Any, rule: str) -> None:
     if not condition:
-        raise BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
+        raise BuildError(
+            f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file"
+        )
 
 
 def within(indices: Array, low: int, high: int) -> bool:
@@ -132,7 +134,9 @@ def lay_out(
     edges, distinct, ranks = _rank_cuts(np.repeat(features[node], cut_counts), cuts, feature_count)
     zero_ranks = np.diff(starts_of(distinct < 0)[edges])
     bounds = low[node], low[left + 1], low[node] + size[node]
-    splits = _Splits(node, features[node], missing_right != 0, starts_of(cut_counts), ranks, tree[node], *bounds)
+    splits = _Splits(
+        node, features[node], missing_right != 0, starts_of(cut_counts), ranks, tree[node], *bounds
+    )
     fillers = np.setdiff1d(np.arange(len(sizes)), tree[:count])
     roots, walk = _walk(splits, tree, leaf, numbers, fillers, first_leaves, edges, zero_ranks)
     trees = np.column_stack([roots, first_leaves[:-1], sizes - 1, spread(filled)[0]]).astype(np.int32)
@@ -192,13 +196,21 @@ def _walk(
     def test(split: Array, cut: Array, child: Array) -> Array:
         # NaN must end beside the first cut, on the side that the split names.
         channel = 2 * splits.feature[split].astype(np.int64) + (splits.missing_right[split] & (cut == 0))
-        return np.asarray(channel << shift | splits.ranks[splits.cut_starts[split] + cut] << child_bits | child)
+        return np.asarray(
+            channel << shift | splits.ranks[splits.cut_starts[split] + cut] << child_bits | child
+        )
 
     nodes = np.empty(total, np.int64)
     nodes[moved[leaf]] = channels - 1 << shift | numbers << child_bits | moved[leaf]
     nodes[moved[splits.node]] = test(np.arange(len(left)), np.zeros_like(left), left)
     split = np.flatnonzero(counts > 1)
-    at, low, high, used, copies = moved[splits.node[split]], np.zeros_like(split), counts[split], len(tree), []
+    at, low, high, used, copies = (
+        moved[splits.node[split]],
+        np.zeros_like(split),
+        counts[split],
+        len(tree),
+        [],
+    )
     while len(split):
         middle, child = (low + high) // 2, used + 2 * np.arange(len(split))
         nodes[at], used = test(split, middle, child), used + 2 * len(split)

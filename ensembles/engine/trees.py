@@ -65,7 +65,10 @@ class Trees(Step):
         ranks = np.diff(starts_of(layout.cuts < 1)[layout.edges])
         hot = np.tile(np.array([spare, 0], np.int32), (starts[-1], 1))
         hot[starts[group] + 1 + self.codes[coded]] = np.column_stack([coded, ranks[coded]])
-        reads = np.column_stack([self.columns[plain], plain, 0 * plain]), np.column_stack([columns, 2 * starts[:-1], counts])
+        reads = (
+            np.column_stack([self.columns[plain], plain, 0 * plain]),
+            np.column_stack([columns, 2 * starts[:-1], counts]),
+        )
         return np.concatenate(reads).astype(np.int32), hot.ravel(), layout.edges, layout.cuts
 
     @cached_property

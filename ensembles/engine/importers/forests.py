@@ -89,7 +89,9 @@ def _encoded(fitted: Any, flow: Flow, encoder: str) -> tuple[Step, Flow]:
         raise Unsupported("its categories were encoded by the forest that it came from")
     categories = fitted._preprocessor.named_transformers_[encoder].categories_
     columns = np.flatnonzero(fitted.is_categorical_).tolist()
-    return encoded(flow, {j: known.tolist() for j, known in zip(columns, categories, strict=True)}, finite=True)
+    return encoded(
+        flow, {j: known.tolist() for j, known in zip(columns, categories, strict=True)}, finite=True
+    )
 
 
 @takes("codes", "csr", "raw")
@@ -133,7 +135,9 @@ def boosting(fitted: Any, flow: Flow, method: Method) -> Model:
     trees = fitted.estimators_.ravel()
     values = [fitted.learning_rate * leaf_values(tree) for tree in trees]
     allow_nan = fitted.__sklearn_tags__().input_tags.allow_nan
-    step = summed(trees, values, flow, allow_nan=allow_nan, outputs=np.tile(np.arange(width), rounds), base=base)
+    step = summed(
+        trees, values, flow, allow_nan=allow_nan, outputs=np.tile(np.arange(width), rounds), base=base
+    )
     return after(step, _link(fitted, method, ">="))
 
 
@@ -158,5 +162,7 @@ def histogram(fitted: Any, flow: Flow, method: Method) -> Model:
         bitset = trees[owners[node]].raw_left_cat_bitsets[records["bitset_idx"][node]]
         nodes.send_left(node, runs(set_bits(bitset)) - 0.5)
     base = fitted._baseline_prediction.ravel()
-    step = trees_of(nodes, records["value"][leaf, None], flow, outputs=np.arange(len(trees)) % len(base), base=base)
+    step = trees_of(
+        nodes, records["value"][leaf, None], flow, outputs=np.arange(len(trees)) % len(base), base=base
+    )
     return after(chain(encode, step), _link(fitted, method, ">"))

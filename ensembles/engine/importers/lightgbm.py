@@ -20,7 +20,16 @@ _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
 _NONE, _ZERO = 0, 1  # the next two: what counts as missing, if not NaN alone
 
 _OBJECTIVES: dict[Kind, tuple[str, ...]] = {
-    "identity": ("regression", "regression_l1", "huber", "fair", "quantile", "mape", "lambdarank", "rank_xendcg"),
+    "identity": (
+        "regression",
+        "regression_l1",
+        "huber",
+        "fair",
+        "quantile",
+        "mape",
+        "lambdarank",
+        "rank_xendcg",
+    ),
     "exp": ("poisson", "gamma", "tweedie"),
     "sigmoid": ("binary", "cross_entropy", "multiclassova"),
     "softmax": ("multiclass",),

@@ -169,7 +169,9 @@ def joined(parts: Iterable[Any], dtype: Any = None) -> Array:
     return np.concatenate([np.asarray(part, dtype) for part in parts])
 
 
-def encoded(flow: Flow, categories: Mapping[int, Sequence[Any]], *, finite: bool = False) -> tuple[Step, Flow]:
+def encoded(
+    flow: Flow, categories: Mapping[int, Sequence[Any]], *, finite: bool = False
+) -> tuple[Step, Flow]:
     """The step that replaces these columns' categories by their positions, and unknown ones by NaN."""
     if not categories:
         return chain(), flow

@@ -13,6 +13,26 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
 
 MODELS: dict[str, tuple[str, ...]] = {
     # Trees
+    "forests:forest": (
+        "sklearn.DecisionTreeClassifier",
+        "sklearn.DecisionTreeRegressor",
+        "sklearn.ExtraTreeClassifier",
+        "sklearn.ExtraTreeRegressor",
+        "sklearn.RandomForestClassifier",
+        "sklearn.RandomForestRegressor",
+        "sklearn.ExtraTreesClassifier",
+        "sklearn.ExtraTreesRegressor",
+    ),
+    "forests:boosting": ("sklearn.GradientBoostingClassifier", "sklearn.GradientBoostingRegressor"),
+    "forests:histogram": ("sklearn.HistGradientBoostingClassifier", "sklearn.HistGradientBoostingRegressor"),
+    "lightgbm:model": ("lightgbm.LGBMClassifier", "lightgbm.LGBMRegressor", "lightgbm.LGBMRanker"),
+    "xgboost:model": (
+        "xgboost.XGBClassifier",
+        "xgboost.XGBRegressor",
+        "xgboost.XGBRFClassifier",
+        "xgboost.XGBRFRegressor",
+        "xgboost.XGBRanker",
+    ),
     # ---
     # Linear models, networks, kernels and neighbours
     # ---

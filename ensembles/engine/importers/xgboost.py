@@ -61,7 +61,8 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
         trees = trees[: forest["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]]
     if not trees:
         raise Unsupported("it has no trees")
-    encode, flow = encoded(flow, _categories(forest) if flow.names else {})
+    given = {j: column.categories for j, column in enumerate(flow.columns) if column.kind == "category"}
+    encode, flow = encoded(flow, given | _categories(forest) if flow.names else {})
     nodes = _nodes(trees)
     for value in {0.0 if flow.sparse else math.nan, math.nan if fitted.missing is None else fitted.missing}:
         if not math.isnan(value):
@@ -112,5 +113,7 @@ def _nodes(trees: list[dict[str, Any]]) -> Nodes:
     for first, tree in zip(starts_of(nodes.sizes).tolist(), trees, strict=False):
         sets = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
         for node, start, size in zip(*sets, strict=True):
-            nodes.send_right(first + node, below_float32(runs(np.array(tree["categories"][start : start + size]))))
+            nodes.send_right(
+                first + node, below_float32(runs(np.array(tree["categories"][start : start + size])))
+            )
     return nodes

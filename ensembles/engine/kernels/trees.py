@@ -48,7 +48,9 @@ def _begin(sums: Any, rows: int, base: Any, lanes: int) -> None:
 
 
 @helper
-def _add(sums: Any, at: int, rows: int, leaves: Any, start: int, gap: int, values: Any, lanes: int, row_of: Any) -> None:
+def _add(
+    sums: Any, at: int, rows: int, leaves: Any, start: int, gap: int, values: Any, lanes: int, row_of: Any
+) -> None:
     """Add the leaves that each row reached in a group of trees. Leaves of many values share equal rows."""
     for r in range(rows):
         i = start + r
@@ -139,7 +141,17 @@ def walk(
                 active = kept
             for t in range(low, high, GROUP):
                 at = tree[4 * t + OUTPUT] * rows * lanes
-                _add(sums, at, rows, leaves, (t - low) * rows, rows, pointer(values), lanes, pointer(value_rows))
+                _add(
+                    sums,
+                    at,
+                    rows,
+                    leaves,
+                    (t - low) * rows,
+                    rows,
+                    pointer(values),
+                    lanes,
+                    pointer(value_rows),
+                )
         _finish(sums, rows, lanes, divisor, pointer(out), first, width)
 
 
@@ -175,7 +187,9 @@ def sort_rows(
         table[2 * word] = 0
     for f in range(features):
         table[2 * (place[2 * f + 1] >> 5)] |= 1 << (place[2 * f + 1] & 31)
-    start, stop = (starts[first], starts[first + rows]) if len(starts) else (first * share, (first + rows) * share)
+    start, stop = (
+        (starts[first], starts[first + rows]) if len(starts) else (first * share, (first + rows) * share)
+    )
     for e in range(start, stop):
         p = place[2 * entry[2 * e]] + 1 + entry[2 * e + 1]
         table[2 * (p >> 5)] |= 1 << (p & 31)
