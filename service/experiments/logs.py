@@ -5,8 +5,8 @@ An experiment's records are in a log of its own; an ensemble's labels and reward
 """
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +21,14 @@ from service.experiments.tables import log_chunks, tallies
 from service.store.database import Database
 
 FEEDBACK = np.dtype([("key", "<u8"), ("time", "<f8"), ("value", "<f8")])
+FEEDBACK_KINDS = ("label", "reward")
 EARLIEST_FEEDBACK = 86_400  # how long before an experiment's start a label may have come
 CHUNK_BYTES = 2**20
 SLAB_BYTES = 2**26
 SMALL_ROWS, MOST_SMALL = 2048, 100
 ROW_STEP = np.uint64(0x9E3779B97F4A7C15)  # odd, so the rows of one id never share a key
 
-Tally = tuple[str, str]  # an arm, or "" for the whole experiment, and what is summed
+Sums = defaultdict[tuple[str, str], float]  # by arm, or "" for the whole experiment, and what is summed
 
 _chunk = log_chunks.c
 _IN_LOG = sa.and_(_chunk.ensemble == sa.bindparam("of"), _chunk.log == sa.bindparam("named"))
@@ -43,7 +44,7 @@ _READ = sa.select(_chunk.data).where(_IN_LOG, _chunk.newest >= sa.bindparam("sin
 
 def row_keys(ids: Sequence[str], rows: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint64]:
     """What joins a label to its prediction."""
-    return digests(ids) + np.asarray(rows, np.uint64) * ROW_STEP
+    return digests(map(str.strip, ids)) + np.asarray(rows, np.uint64) * ROW_STEP
 
 
 def class_values(classes: Sequence[Label]) -> Floats:
@@ -110,7 +111,7 @@ def _fetch_binary(_: sa.Connection, cursor: Any, *statement: object) -> None:
     cursor.format = Format.BINARY
 
 
-def add_tallies(store: Database, db: sa.Connection, experiment: int, sums: Mapping[Tally, float]) -> None:
+def add_tallies(store: Database, db: sa.Connection, experiment: int, sums: Sums) -> None:
     insert = store.insert(tallies)
     insert = insert.on_conflict_do_update(
         index_elements=list(tallies.primary_key), set_={"value": tallies.c.value + insert.excluded.value}
@@ -120,6 +121,6 @@ def add_tallies(store: Database, db: sa.Connection, experiment: int, sums: Mappi
     db.execute(insert, rows)
 
 
-def read_tallies(db: sa.Connection, experiment: int) -> Counter[Tally]:
+def read_tallies(db: sa.Connection, experiment: int) -> Sums:
     rows = db.execute(tallies.select().where(tallies.c.experiment == experiment))
-    return Counter({(row.arm, row.name): row.value for row in rows})
+    return defaultdict(float, {(row.arm, row.name): row.value for row in rows})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from service.experiments.plan import ABSENT, Plan, Records
+from service.experiments.plan import Plan, Records
 from service.experiments.shapes import Cost
 from service.experiments.statistics import Floats
 
@@ -42,7 +42,7 @@ class Labelled:
         """How one column of answers did on each row, or NaN where it has none."""
         answers = np.ascontiguousarray(self.records["answers"][:, column])
         scores = self._scores(column, answers).astype(np.float64, copy=False)
-        answered = answers > ABSENT if self.plan.classes else np.isfinite(answers)
+        answered = self.plan.answered(answers)
         return scores if answered.all() else np.where(answered, scores, np.nan)
 
     def mean(self, scores: Floats) -> float | None:

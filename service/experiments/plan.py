@@ -1,13 +1,17 @@
 """Everything that is fixed when an experiment starts, and the layout of its records. Stored as JSON."""
 
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from ensembles.schema import Labels
 from service.experiments.shapes import Cost, Label, MetricName, Mode
+from service.registry import Running
 
 Records = NDArray[np.void]
 
@@ -36,9 +40,11 @@ class Plan(BaseModel):
     unit_window: int = 10
     max_rows: int
 
-    @property
-    def metric_name(self) -> str:
-        return "cost" if isinstance(self.metric, Cost) else self.metric
+    @cached_property
+    def cumulative_shares(self) -> list[float]:
+        sums = list(accumulate(self.shares or ()))
+        # Dividing makes the last exactly 1, so rounding never leaves room for an arm of share 0.
+        return [partial / sums[-1] for partial in sums]
 
     @property
     def higher_is_better(self) -> bool:
@@ -52,6 +58,15 @@ class Plan(BaseModel):
     def first_member(self) -> int:
         """Answers are those of all arms (or of the one arm served), then those of the members."""
         return len(self.arms) if self.mode == "shadow" else 1
+
+    @cached_property
+    def member_columns(self) -> dict[str, int]:
+        """By each member's key."""
+        return {key: column for column, key in enumerate(self.members.values(), self.first_member)}
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.classes or ())
 
     @property
     def absent(self) -> float:
@@ -73,9 +88,19 @@ class Plan(BaseModel):
             fields.append(("probabilities", "<f4", (width, classes)))
         return np.dtype(fields)
 
+    def answered(self, answers: NDArray[Any]) -> NDArray[np.bool_]:
+        return answers > ABSENT if self.classes else np.isfinite(answers)
+
     def blank(self, rows: int) -> Records:
         records = np.zeros(rows, self.layout)
         records["answers"] = self.absent
         if self.needs_probabilities:
             records["probabilities"] = np.nan
         return records
+
+
+_plans: WeakKeyDictionary[Running, Plan] = WeakKeyDictionary()
+
+
+def plan_of(running: Running) -> Plan:
+    return _plans.get(running) or _plans.setdefault(running, Plan.model_validate(running.plan))

@@ -1,6 +1,5 @@
 """An experiment's report, from its records, its sums and the ensemble's feedback. Touches no database."""
 
-from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -10,8 +9,8 @@ from ensembles.schema import spelled
 from service.experiments import doubts
 from service.experiments.comparison import compare
 from service.experiments.evidence import Evidence, join
-from service.experiments.logs import Tally
-from service.experiments.plan import ABSENT, Plan, Records
+from service.experiments.logs import Sums
+from service.experiments.plan import Plan, Records
 from service.experiments.shapes import CONTROL, ArmReport, Experiment, Report
 from service.experiments.statistics import Floats
 from service.experiments.summary import summarise
@@ -38,7 +37,7 @@ def describe(stored: catalog.Experiment, plan: Plan) -> Experiment:
 
 
 def make_report(
-    stored: catalog.Experiment, records: Records, feedback: Iterable[Records], sums: Counter[Tally], now: float
+    stored: catalog.Experiment, records: Records, feedback: Iterable[Records], sums: Sums, now: float
 ) -> Report:
     plan = Plan.model_validate(stored.plan)
     evidence = join(plan, records, feedback, (stored.started_at, stored.ended_at or np.inf), now)
@@ -81,7 +80,7 @@ def make_report(
 
 
 def _measure(
-    plan: Plan, evidence: Evidence, index: int, version: int, sums: Counter[Tally]
+    plan: Plan, evidence: Evidence, index: int, version: int, sums: Sums
 ) -> tuple[ArmReport, Floats]:
     """An arm by itself, and its score for each labelled row, clipped."""
     name, records, labelled = plan.arms[index], evidence.records, evidence.labelled
@@ -90,7 +89,7 @@ def _measure(
     if plan.mode == "split":
         answers = answers[records["arm"] == index]
         scores = np.where(labelled.records["arm"] == index, scores, np.nan)
-    answered, scored = answers > ABSENT if plan.classes else np.isfinite(answers), ~np.isnan(scores)
+    answered, scored = plan.answered(answers), ~np.isnan(scores)
     served, refused = int(answered.sum()), int(sums[name, "errors"])
     low, high = plan.range
     arm = ArmReport(

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,16 +23,15 @@ def digests(texts: Iterable[str], salt: str = "") -> NDArray[np.uint64]:
     return np.frombuffer(joined, ">u8")[::4].astype(np.uint64)
 
 
-def draws(units: Iterable[str], salt: str) -> Floats:
-    """A number in [0, 1) for each unit, the same on every machine."""
-    return (digests(units, salt) >> np.uint64(11)) / 2.0**53
+def draw(unit: str, salt: str) -> float:
+    """A number in [0, 1), the same on every machine. Its bits are the first of the unit's digest."""
+    digest = hashlib.sha256(f"{salt}\0{unit}".encode(errors="surrogatepass")).digest()
+    return (int.from_bytes(digest[:8]) >> 11) / 2.0**53
 
 
-def pick(shares: Sequence[float], drawn: Floats) -> NDArray[np.intp]:
-    """For each draw, the first arm whose cumulative share exceeds it."""
-    cumulative = np.cumsum(shares)
-    # Dividing makes the last exactly 1, so rounding never leaves room for an arm of share 0.
-    return (cumulative / cumulative[-1]).searchsorted(drawn, side="right")
+def pick(cumulative_shares: Sequence[float], drawn: float) -> int:
+    """The first arm whose cumulative share exceeds the draw."""
+    return bisect_right(cumulative_shares, drawn)
 
 
 def radius(n: ArrayLike, squares: ArrayLike, bound: float, alpha: float) -> Floats:
