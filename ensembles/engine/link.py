@@ -40,7 +40,9 @@ class Link(Model):
     @cached_property
     def _arguments(self) -> tuple[int, Matrix, float]:
         scale = np.empty(0) if self.scale is None else self.scale
-        affine = np.array([scale, np.zeros_like(scale) if self.shift is None else self.shift], dtype=np.float64)
+        affine = np.array(
+            [scale, np.zeros_like(scale) if self.shift is None else self.shift], dtype=np.float64
+        )
         return getattr(links, self.kind.upper()), affine, _CUTS[self.rule or ">"]
 
     def run(self, x: Matrix) -> tuple[Matrix, Votes | None]:
@@ -48,7 +50,9 @@ class Link(Model):
         if kind == links.IDENTITY and self.rule is None and self.scale is None:
             return x, None
         rows, width = x.shape
-        out = np.empty((rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width))
+        out = np.empty(
+            (rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width)
+        )
         votes = np.empty(rows, dtype=np.int64) if self.rule else _NO_VOTES
         links.link(x, kind, affine, cut, out, votes)
         return out, votes if self.rule else None

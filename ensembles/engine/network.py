@@ -48,10 +48,14 @@ class Network(Step):
         """The kernel's arguments before and after the CSR arrays."""
         codes = np.array(self.codes or (), dtype=np.int64)
         first = self.weights[0]
-        looked_up = np.full(len(first), True) if self.codes is None else np.repeat(codes > 0, np.maximum(codes, 1))
+        looked_up = (
+            np.full(len(first), True) if self.codes is None else np.repeat(codes > 0, np.maximum(codes, 1))
+        )
         coded = np.column_stack([np.arange(len(codes)), codes.cumsum() - codes])[codes > 0]
         layers = zip((first[~looked_up], *self.weights[1:]), self.biases, strict=True)
-        laid = cache.layout(lay_out, self.activations, first[looked_up], *(a for pair in layers for a in pair))
+        laid = cache.layout(
+            lay_out, self.activations, first[looked_up], *(a for pair in layers for a in pair)
+        )
         return (np.flatnonzero(codes == 0), coded), tuple(laid)
 
     def run(self, x: Matrix | Csr) -> Matrix:

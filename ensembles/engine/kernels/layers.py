@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
-from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
-from ensembles.engine.kernels.tiles import dot, lined, panels, sum_products
+from ensembles.engine.kernels.simd import REGISTER, ROWS
+from ensembles.engine.kernels.tiles import LANES, PANEL, dot, lined, panels, sum_products
 
 ACTIVATIONS = ("identity", "relu", "logistic", "tanh")
 IDENTITY, RELU, LOGISTIC, TANH = range(4)
-LANES, PANEL = REGISTER // 8, WIDE // 8
 # A row of the plan: a layer's shape, its activation, whether it goes by dot products, and where it starts.
 DEPTH, WIDTH, ACTIVATION, DOTS, WEIGHTS, BIAS = range(6)
 
@@ -38,7 +37,11 @@ def lay_out(activations: tuple[str, ...], table: NDArray[np.float64], *arrays: N
         at += len(packed) + len(parts[-1])
     # A vector may be loaded from the table's last row.
     parts += [table.ravel(), np.zeros(LANES)]
-    return Layers(np.array(plan, dtype=np.int64), np.concatenate(parts, out=simd.aligned((at + table.size + LANES,))), at)
+    return Layers(
+        np.array(plan, dtype=np.int64),
+        np.concatenate(parts, out=simd.aligned((at + table.size + LANES,))),
+        at,
+    )
 
 
 @helper
@@ -79,9 +82,7 @@ def run_layers(
     # Weights that the cache cannot hold are read once for each block, so their blocks are longer.
     block = min(len(out), ROWS * (16 if table > 50_000 else 2))
     source, target = lined(block, stride), lined(block, stride)
-    rows, picked = np.empty(block, np.int64), np.empty(len(coded), np.int64)
-    for i in range(block):
-        rows[i] = i
+    picked = np.empty(len(coded), np.int64)
     # Without their signs, the bits of floats are in order, with NaN last.
     largest, magnitude = 0, 2**63 - 1
     contiguous = len(plain) == x.shape[1]
@@ -102,7 +103,7 @@ def run_layers(
                         target[i, j] = dot(source, i * stride, numbers, weights + j * padded, padded)
             else:
                 for j in range(0, width, PANEL):
-                    sum_products(source, rows, count, depth, numbers, weights + j * depth, target, j)
+                    sum_products(source, 0, count, depth, numbers, weights + j * depth, target, j)
             activation, bias = plan[layer, ACTIVATION], plan[layer, BIAS]
             for i in range(count):
                 row, picks = first + i, 0
@@ -112,7 +113,9 @@ def run_layers(
                     picks += code >= 0
                 begin, end = (starts[row], starts[row + 1]) if layer == 0 and len(starts) else (0, 0)
                 for j in range(0, width, LANES):
-                    total = simd.add(simd.load(target, i * stride + j, REGISTER), simd.load(numbers, bias + j, REGISTER))
+                    total = simd.add(
+                        simd.load(target, i * stride + j, REGISTER), simd.load(numbers, bias + j, REGISTER)
+                    )
                     for c in range(picks):
                         total = simd.add(total, simd.load(numbers, picked[c] + j, REGISTER))
                     for at in range(begin, end):

@@ -5,9 +5,9 @@ import numpy as np
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
 from ensembles.engine.kernels.simd import REGISTER
+from ensembles.engine.kernels.tiles import LANES
 
 IDENTITY, EXP, SIGMOID, LOGISTIC, SOFTMAX, SHARE, HUBER = range(7)
-LANES = REGISTER // 8
 
 
 @helper

@@ -19,6 +19,8 @@ from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import helper
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector, _add_square, _call, _fma, _spread
 
+LANES, PANEL = REGISTER // 8, WIDE // 8  # in float64
+
 
 def panels(matrix: NDArray[Any]) -> NDArray[Any]:
     """A matrix of inputs by columns as panels, the last one filled up with zeros."""
@@ -46,17 +48,17 @@ def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
 
 
 def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
-    """For i < count, `out[i, column:]` = the sum of term(x[rows[i], k], the panel at `start`, line k)."""
+    """For i < count, `out[i, column:]` = the sum of term(x[first + i, k], the panel at `start`, line k)."""
 
     def typed(
-        _: Any, x: Any, rows: Any, count: Any, depth: Any, panel: Any, start: Any, out: Any, column: Any
+        _: Any, x: Any, first: Any, count: Any, depth: Any, panel: Any, start: Any, out: Any, column: Any
     ) -> Any:
         whole = types.intp
-        return types.none(x, rows, whole, whole, panel, whole, out, whole), emit
+        return types.none(x, whole, whole, whole, panel, whole, out, whole), emit
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        x, rows, panel, out = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 4, 6))
-        count, depth, start, column = (args[i] for i in (2, 3, 5, 7))
+        x, panel, out = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 4, 6))
+        offset, count, depth, start, column = (args[i] for i in (1, 2, 3, 5, 7))
         vector = context.get_value_type(Vector(signature.args[0].dtype, WIDE))
         lines = builder.bitcast(builder.gep(panel.data, [start]), vector.as_pointer())
         number = count.type
@@ -66,7 +68,7 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
 
         def tile(first: Any, height: int) -> None:
             places = [builder.add(first, number(i)) for i in range(height)]
-            inputs = [row_of(x, builder.load(builder.gep(rows.data, [i]))) for i in places]
+            inputs = [row_of(x, builder.add(offset, i)) for i in places]
             sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in places]
             with cgutils.for_range(builder, depth) as loop:
                 line = builder.load(builder.gep(lines, [loop.index]), align=4)
@@ -89,4 +91,6 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
 
 sum_products = _sweep(_fma)
 sum_squares = _sweep(_add_square)
-sum_gaps = _sweep(lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b))))
+sum_gaps = _sweep(
+    lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
+)

@@ -1,0 +1,45 @@
+"""`Gaussians`: each class's log-likelihood under a normal distribution of its own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ensembles.engine import cache
+from ensembles.engine.flow import Matrix
+from ensembles.engine.kernels.gaussians import correlated, independent
+from ensembles.engine.kernels.tiles import LANES, panels
+from ensembles.engine.step import Step
+from ensembles.stored import stored
+
+
+def _lay_out(means: Matrix, whiteners: Matrix) -> Matrix:
+    if whiteners.ndim == 3:
+        return np.array([panels(matrix) for matrix in whiteners])
+    return np.pad(np.stack([means, whiteners], axis=1), ((0, 0), (0, 0), (0, -means.shape[1] % LANES)))
+
+
+@stored("engine.gaussians")
+@dataclass(frozen=True, eq=False)
+class Gaussians(Step):
+    """Column k is `bias[k] - |(x - means[k]) @ whiteners[k]|² / 2`. A diagonal whitener is given as a vector."""
+
+    means: Matrix
+    whiteners: Matrix
+    bias: Matrix
+
+    @cached_property
+    def _layout(self) -> Matrix:
+        return cache.layout(_lay_out, self.means, self.whiteners)
+
+    def run(self, x: Matrix) -> Matrix:
+        out = np.empty((len(x), len(self.bias)))
+        if self.whiteners.ndim == 3:
+            correlated(x, self.means, self._layout, self.bias, out)
+        else:
+            independent(x, self._layout, self.bias, out)
+        return out
+
+    @property
+    def cost(self) -> float:
+        return 3 * len(self.bias) + self.means.size / 8 + self.whiteners.size / 30
