@@ -27,3 +27,35 @@ def admin_token(settings: "Settings") -> str:
             os.fsync(draft.fileno())
             os.link(draft.name, path)
     return path.read_text().strip()
+
+
+@contextmanager
+def advertised(settings: "Settings", port: int) -> Iterator[None]:
+    """Let this user's commands find the token of the server on `port`, from whatever folder they run in."""
+    with ExitStack() as stack:
+        if not settings.admin_token:
+            with suppress(OSError, RuntimeError):  # no home, or a read-only one
+                pointer = _pointer(port)
+                pointer.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                pointer.write_text(f"{os.getpid()} {token_file(settings.state).absolute()}")
+                stack.callback(pointer.unlink, missing_ok=True)
+        yield
+
+
+def local_token(port: int | None) -> str | None:
+    """The token of this user's server on `port` or, failing that, of the state folder that it would have."""
+    with suppress(OSError, RuntimeError, ValueError):
+        pid, _, path = _pointer(port).read_text().partition(" ")
+        os.kill(int(pid), 0)  # a server that was killed has left its pointer, and another may have its port
+        return Path(path).read_text().strip()
+    from service.settings import read_settings
+
+    with suppress(OSError, VotaryError):
+        settings = read_settings()
+        if settings.port == port:
+            return token_file(settings.state).read_text().strip()
+    return None
+
+
+def _pointer(port: int | None) -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "votary" / f"port-{port}"
