@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -18,6 +18,13 @@ DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 def is_digest(reference: str) -> bool:
     return DIGEST.fullmatch(reference) is not None
+
+
+def with_names(message: str, names: Mapping[str, str]) -> str:
+    """A build's message, with the names that users know their files by in place of digests."""
+    for digest, name in names.items():
+        message = message.replace(digest, name).replace(digest[:19], name)
+    return message
 
 
 def digest_of(path: Path) -> str:

@@ -88,8 +88,8 @@ class Builder:
                 )
             if _memory(child) > self._settings.build_memory:
                 raise BuildError(
-                    f"The build took more than {self._settings.build_memory.human_readable()} of memory, at this "
-                    f"step: {step}. If the model is sound and only large, raise VOTARY_BUILD_MEMORY.",
+                    f"The build took more than {self._settings.build_memory.human_readable()} of memory, "
+                    f"at this step: {step}. If the model is only large, raise VOTARY_BUILD_MEMORY.",
                     code="build_memory",
                 )
         raise BuildError(

@@ -8,14 +8,15 @@ return once every living worker serves the result.
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from ensembles.errors import BuildError, VotaryError, quoted
+from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
+from ensembles.files import with_names
 from service.builder import Builder, Progress
 from service.edits import Edit, Json, check_name, describe, files_of, normal, same
 from service.errors import ConflictError, PreconditionError, UnavailableError
@@ -43,7 +44,8 @@ class Ask:
     route: str  # for the history: swap, remove, combiner, apply, folder, arm, promote, rollback, retire
     allow: Collection[str] = ()
     dry_run: bool = False
-    if_match: Collection[int] | None = None  # one of these must be live
+    if_match: Container[int] | None = None  # one of these must be live
+    file_names: Mapping[str, str] = field(default_factory=dict)  # by digest, for messages
     progress: Progress = _ignore
     also: Callable[[Catalog], None] = _ignore  # more to write in the same transaction
 
@@ -93,14 +95,8 @@ class Changes:
         assert number
         return number
 
-    def make_live(self, name: str, number: int | None, ask: Ask) -> Outcome:
-        """Make a kept version live, or with None retire the ensemble."""
-
-        def choose(catalog: Catalog) -> int | None:
-            self._check(catalog.state, ask)
-            return number
-
-        return self._move(name, choose, ask)
+    def retire(self, name: str, ask: Ask) -> Outcome:
+        return self._move(name, lambda catalog: self._check(catalog.state, ask), ask)
 
     def rollback(self, name: str, number: int | None, ask: Ask) -> Outcome:
         """Return to a version, by default one step further back. Ends a running experiment."""
@@ -113,8 +109,8 @@ class Changes:
                 catalog.end_experiment("rolled_back")
             elif target is None:
                 raise ConflictError(
-                    f"{quoted(name)} has no earlier version to go back to. Name one: `votary versions {name}` "
-                    "lists them.",
+                    f"{quoted(name)} has no earlier version to go back to. "
+                    f"Name one: `votary versions {name}` lists them.",
                     code="nothing_earlier",
                 )
             return target or state.live
@@ -151,8 +147,8 @@ class Changes:
                 self._check(catalog.state, ask)
                 if catalog.state.live not in (found.arms["control"], found.arms[promote]):
                     raise ConflictError(
-                        f"{quoted(name)} has changed since this experiment ended, and promoting would undo that. "
-                        f"To do so all the same, roll back to version {found.arms[promote]}.",
+                        f"{quoted(name)} has changed since this experiment ended, and promoting would undo "
+                        f"that. To do so all the same, roll back to version {found.arms[promote]}.",
                         code="concurrent_change",
                     )
             return found.arms[promote] if promote else catalog.state.live
@@ -199,7 +195,8 @@ class Changes:
                 return None
             self._store.files.fetch({*files_of(definition), *(live["files"] if live else ())})
             return self.builder.build(definition, live, ask.allow, ask.progress)
-        except BuildError as error:
+        except (BuildError, DefinitionError) as error:
+            error.args = (with_names(str(error), ask.file_names),)
             if not ask.dry_run:
                 self.on_failure(name)
                 # The message may quote a row of `data`.
@@ -312,10 +309,11 @@ class Changes:
 
 
 def _check_match(state: State, ask: Ask) -> None:
-    if ask.if_match is not None and state.live not in ask.if_match:
+    if ask.if_match is not None and (state.live or 0) not in ask.if_match:
         now = f"version {state.live} is" if state.live else "no version is"
         raise PreconditionError(
-            f"If-Match does not hold: {now} live for {quoted(state.name)}. Look at what changed, then try again."
+            f"If-Match does not hold: {now} live for {quoted(state.name)}. "
+            "Look at what changed, then try again."
         )
 
 

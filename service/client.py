@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import httpx
 
-from ensembles.errors import VotaryError, quoted, with_names
-from ensembles.files import digest_of, write_archive
+from ensembles.errors import VotaryError, quoted
+from ensembles.files import digest_of, with_names, write_archive
 from service.tokens import local_token
 
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ An edit may be applied more than once, each time to a fresh copy of whatever is 
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ensembles.definition import parse_definition
@@ -54,13 +54,6 @@ def same(one: object, other: object) -> bool:
 
 def files_of(definition: Json) -> list[str]:
     return parse_definition(definition).files()
-
-
-def with_names(message: str, names: Mapping[str, str]) -> str:
-    """A build's message, with the names that users know their files by in place of digests."""
-    for digest, name in names.items():
-        message = message.replace(digest, name).replace(digest[:19], name)
-    return message
 
 
 def swap_member(
@@ -136,7 +129,7 @@ def _set_weight(definition: Json, name: str, weight: float) -> None:
     weights = combiner.get("weights", dict.fromkeys(definition["members"], 1.0))
     if combiner.get("kind", "vote") != "vote" or not isinstance(weights, dict):
         raise DefinitionError(
-            "This ensemble's combiner finds its own weights. Leave out `weight`, or change the combiner first."
+            "The combiner finds its own weights. Leave out `weight`, or change the combiner first."
         )
     combiner["weights"] = weights | {name: weight}
 

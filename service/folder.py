@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of
 from service.changes import Ask, Changes
-from service.edits import Json, check_name, merge, normal, with_names
+from service.edits import Json, check_name, merge, normal
 from service.errors import ConflictError, StorageFullError, UnavailableError
 from service.registry import Registry
 from service.repeat import Repeat
@@ -140,8 +140,7 @@ class Folder:
                 raise
             except VotaryError as error:
                 self._check_unchanged(watch)
-                names = {digest: Path(path).name for path, digest in (watch.digests or {}).items()}
-                memo.problem = with_names(str(error), names)
+                memo.problem = str(error)
                 log.error("%s was not applied. %s", watch.source.paths[0].name, memo.problem)
             memo.signature, memo.at = watch.signature, time.time()
             with needing_room():
@@ -179,7 +178,8 @@ class Folder:
 
         if not self._store.state(name).live:
             log.info("Building %s", watch.source.paths[0].name)
-        self._changes.change(name, edit, Ask("folder", also=record), create=True)
+        file_names = {digest: Path(path).name for path, digest in (watch.digests or {}).items()}
+        self._changes.change(name, edit, Ask("folder", file_names=file_names, also=record), create=True)
         applied = self._latest(name, fingerprint)
         assert applied
         return applied

@@ -3,9 +3,12 @@
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ensembles.errors import VotaryError
 
 if TYPE_CHECKING:
     from service.settings import Settings

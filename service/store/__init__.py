@@ -1,4 +1,4 @@
-"""The store is the truth: versions, which one is live, and their files, shared by every worker and replica."""
+"""The store is the truth: versions, which one is live, and their files, shared by all replicas."""
 
 from service.store.catalog import Experiment, State
 from service.store.store import Store

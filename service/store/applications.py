@@ -1,4 +1,4 @@
-"""The definitions that models folders have applied, in order. They keep an old folder from reverting a change."""
+"""The definitions that models folders have applied, in order, so that an old folder reverts nothing."""
 
 import hashlib
 import json

@@ -69,6 +69,7 @@ class RemoteFiles(StoredFiles):
                 with suppress(FileNotFoundError):
                     self._remote.info(self._key(digest))
                     continue
+                self.fetch([digest])
                 self._remote.put_file(str(self.local.path(digest)), self._key(digest))
 
     def download(self, digest: str) -> None:

@@ -52,14 +52,11 @@ def read_history(db: sa.Connection, name: str, limit: int) -> list[dict[str, Any
     """The latest entries, newest first."""
     table = tables.history
     rows = db.execute(table.select().where(table.c.ensemble == name).order_by(table.c.id.desc()).limit(limit))
-    entries = [row._asdict() for row in rows]
+    entries = [row._asdict() | row.report for row in rows]
     kept, left = read_kept(db, name), read_trail(db, name).rolled_back - {None}
-    return [
-        {
-            **entry,
-            **entry["report"],
-            "kept": entry["version"] in kept,
-            "rolled_back": entry["version"] in left,
-        }
-        for entry in entries
-    ]
+    latest = next((entry for entry in entries if entry["went_live"]), None)
+    for entry in entries:
+        version = entry["version"]
+        entry["scores"], entry["live"] = entry["scores_after"], entry is latest and version is not None
+        entry["kept"], entry["rolled_back"] = version in kept, version in left
+    return entries

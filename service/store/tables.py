@@ -1,4 +1,4 @@
-"""The store's tables. Times are seconds since the epoch. A change here needs a file in migrations/versions."""
+"""The store's tables. Times are seconds since the epoch. A change here needs a migration."""
 
 import json
 from typing import Any
