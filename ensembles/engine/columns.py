@@ -21,6 +21,7 @@ from ensembles.stored import stored
 
 Operation = tuple[int, tuple[float, ...]]
 UNKNOWN = math.inf  # what `recode` is given for a value that is to be refused
+_UNDO = {op.ADD: np.subtract, op.MULTIPLY: np.divide, op.DIVIDE: np.multiply}
 
 
 class Lane(NamedTuple):
@@ -130,6 +131,22 @@ class Columns(Step):
             for code, arguments in lane.operations:
                 if code in (op.ABOVE, op.BIN):
                     found[lane.source] = np.array(arguments)
+                elif code in (op.LOOKUP, op.RANK):
+                    found[lane.source] = np.array(
+                        arguments[2 * (code == op.LOOKUP) : len(arguments) // 2 + 1]
+                    )
+        return found
+
+    def before(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
+        found = self.thresholds()
+        for j, values in thresholds.items():
+            for code, arguments in reversed(self.lanes[j].operations):
+                if code in _UNDO:
+                    values = _UNDO[code](values, arguments[0])
+                elif code not in (op.FLOAT32, op.FILL, op.CLIP, op.REFUSE):
+                    break
+            else:
+                found[self.lanes[j].source] = values
         return found
 
 

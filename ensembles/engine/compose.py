@@ -25,6 +25,14 @@ class Chain(Step):
             x = step.run(x)
         return x
 
+    def thresholds(self) -> dict[int, Matrix]:
+        return self.before({})
+
+    def before(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
+        for step in reversed(self.steps):
+            thresholds = step.before(thresholds)
+        return thresholds
+
 
 @stored("engine.union")
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,9 @@ class Union(Step):
     def run(self, x: Any) -> Matrix | Csr:
         parts = [branch.run(x) for branch in self.branches]
         return join_csr(parts) if isinstance(parts[0], Csr) else np.concatenate(parts, axis=1)
+
+    def thresholds(self) -> dict[int, Matrix]:
+        return {j: values for branch in self.branches for j, values in branch.thresholds().items()}
 
 
 @stored("engine.piped")
@@ -53,7 +64,7 @@ class Piped(Model):
         return self.model.unsettled(Chain(self.steps).run(x))
 
     def thresholds(self) -> dict[int, Matrix]:
-        return self.model.thresholds() if all(isinstance(step, Check) for step in self.steps) else {}
+        return Chain(self.steps).before(self.model.thresholds())
 
 
 def flatten(*steps: Step) -> tuple[Step, ...]:

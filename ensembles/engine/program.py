@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from ensembles import stored as neutral
-from ensembles.engine.compose import Piped
+from ensembles.engine.columns import Columns
+from ensembles.engine.compose import Chain, Piped, after
 from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
+from ensembles.engine.forms import Densify, Expand
 from ensembles.engine.handover import from_original, to_original
+from ensembles.engine.refusals import Check
 from ensembles.engine.step import Model, Part, Step
 from ensembles.stored import stored
 from ensembles.table import Table
@@ -68,9 +71,9 @@ class Program(_Shared):
 
     @classmethod
     def of(cls, steps: tuple[Step, ...], model: Model, example: Table) -> "Program":
-        if isinstance(model, Piped):
-            # Not fused with the steps before: those are what other kinds of model have in common with this.
-            steps, model = steps + model.steps, model.model
+        # What a model does first is often what others do too. It is not fused, so that all share the steps before.
+        while isinstance(model, Piped) and isinstance(model.steps[0], Check | Columns | Densify | Expand):
+            steps, model = (*steps, model.steps[0]), after(Chain(model.steps[1:]), model.model)
         return cls(steps, cls._keys(steps, example), example, model)
 
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:

@@ -55,6 +55,9 @@ class Check(Step):
         dtype = "float32" if "float32" in (dtype, flow.dtype) else "float64"
         return cls(dtype, allow_infinity, allow_negative, allow_nan, origins)
 
+    def before(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
+        return thresholds
+
     def run(self, x: Matrix | Csr) -> Matrix | Csr:
         high = math.inf if self.allow_infinity else LARGEST[self.dtype]
         values = x.values.reshape(1, -1) if isinstance(x, Csr) else x

@@ -46,6 +46,10 @@ class Step(Part, ABC):
     def run(self, x: Any) -> Any:
         """The next step's rows. Each is a matrix, `Csr` or `Texts`, as its Flow says."""
 
+    def before(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
+        """Its own thresholds, and those of the next step as far as they can be traced back to its input."""
+        return self.thresholds()
+
 
 class Model(Part, ABC):
     @abstractmethod

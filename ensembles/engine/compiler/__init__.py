@@ -140,5 +140,5 @@ class _Build:
         accepted = verify_model(after(pending, model), self.original[checked:], rows)
         done = chain(done, pending)
         if checked > start:
-            accepted = verify_model(after(done, model), self.original[start:], given, thresholds=False)
+            accepted = verify_model(after(done, model), self.original[start:], given)
         return done, model, accepted

@@ -60,10 +60,11 @@ class Rows:
 
 def verify_step(step: Step, flow: Flow, original: Original, rows: Rows) -> tuple[Rows, Rows]:
     """Raise `Unsupported` unless they agree. Returns the rows that both take, and what they become."""
-    accepted, probed, given = _agree_on_refusals(step, original.transform, original.name, rows, True)
+    accepted, probed, given = _agree_on_refusals(step, original.transform, original.name, rows)
     tolerance = STEP_TOLERANCE[flow.dtype if rows.flow.dtype == "float64" else "float32"]
     expected = sparse.csr_matrix(given) if sparse.issparse(given) else np.asarray(given, dtype=np.float64)
-    if sparse.issparse(given) != flow.sparse:
+    narrow = np.asarray(given.data if sparse.issparse(given) else given).dtype == np.float32
+    if sparse.issparse(given) != flow.sparse or narrow != (flow.dtype == "float32"):
         raise Unsupported(f"{original.name} gives another kind of matrix than its compiled form")
     scale = _scale(expected)
     for index in _batches(len(probed)):
@@ -72,10 +73,10 @@ def verify_step(step: Step, flow: Flow, original: Original, rows: Rows) -> tuple
     return accepted, Rows(step.run(accepted.x), flow, lambda x: to_original(x, flow))
 
 
-def verify_model(model: Model, original: Original, rows: Rows, *, thresholds: bool = True) -> Rows:
+def verify_model(model: Model, original: Original, rows: Rows) -> Rows:
     """Raise `Unsupported` unless they agree. Returns the rows that both take."""
     name = original.name
-    accepted, probed, (values, votes) = _agree_on_refusals(model, original.answer, name, rows, thresholds)
+    accepted, probed, (values, votes) = _agree_on_refusals(model, original.answer, name, rows)
     settled = ~model.unsettled(probed.x)
     tolerance = max(model.tolerance, STEP_TOLERANCE[rows.flow.dtype])
     scale = 1.0 if values is None or original.method == "predict_proba" else _scale(values)
@@ -100,14 +101,14 @@ def _batches(count: int) -> list[slice]:
 
 
 def _agree_on_refusals(
-    part: Step | Model, native: Callable[[Any], T], name: str, rows: Rows, thresholds: bool
+    part: Step | Model, native: Callable[[Any], T], name: str, rows: Rows
 ) -> tuple[Rows, Rows, T]:
     """The given rows that `part` takes; those and the probes that it takes; the original's result for these."""
     taken = _taken(part, rows)
     if not taken.any():
         raise Unsupported(f"{name} refuses every row that it could be checked on; give the ensemble `data`")
     accepted = rows[taken]
-    odd, huge = _probes(part, accepted, thresholds)
+    odd, huge = _probes(part, accepted)
     odd_taken = _taken(part, odd)
     # So far out, rounding decides the answer, and only whether there is one can be compared.
     for index in range(len(huge)):
@@ -124,8 +125,8 @@ def _agree_on_refusals(
         raise Unsupported(f"{name} refuses a row that its compiled form answers ({cause})") from error
 
 
-def _probes(part: Part, rows: Rows, thresholds: bool) -> tuple[Rows, Rows]:
-    found = part.thresholds() if thresholds else {}
+def _probes(part: Part, rows: Rows) -> tuple[Rows, Rows]:
+    found = part.thresholds()
     if isinstance(rows.x, Csr):
         return rows.holding(probes.scattered(rows.flow, found)), rows[:0]
     odd = rows.holding(probes.with_one_odd_value(rows.matrix, rows.flow))

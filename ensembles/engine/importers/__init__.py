@@ -7,6 +7,7 @@ An importer is handed plain numbers, one column for each of the original's, unle
 do with less. A wrapper takes anything, and calls `import_model` or `import_step` for what it holds.
 """
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
@@ -34,6 +35,11 @@ def type_name(fitted: object) -> str:
     return f"{type(fitted).__module__.partition('.')[0]}.{type(fitted).__name__}"
 
 
+def gives_frames(fitted: object) -> bool:
+    """Whether `set_output` has made a transformer give data frames."""
+    return bool(getattr(fitted, "_sklearn_output_config", {}).get("transform", "default") != "default")
+
+
 def _call(table: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more: Any) -> tuple[Step, Any]:
     """The step that gives the importer the form that it takes, and what the importer returns."""
     name = type(fitted).__name__
@@ -57,6 +63,9 @@ def _call(table: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more: Any
 def import_step(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     """The step that does what `fitted.transform` does, and the flow after it."""
     first, (step, flow) = _call(TRANSFORMERS, fitted, flow)
+    if gives_frames(fitted) and hasattr(fitted, "get_feature_names_out"):
+        with contextlib.suppress(AttributeError):  # a Pipeline with a step that does not name its columns
+            flow = flow.but(names=tuple(fitted.get_feature_names_out()))
     return chain(first, step), flow
 
 

@@ -7,7 +7,42 @@ and match by exact type, since a subclass may predict differently. No module is 
 TRANSFORMERS: dict[str, tuple[str, ...]] = {
     # Composition
     "pipelines:transformer": ("sklearn.Pipeline",),
+    "unions:by_column": ("sklearn.ColumnTransformer",),
+    "unions:union": ("sklearn.FeatureUnion",),
     # Columns
+    "imputers:simple": ("sklearn.SimpleImputer",),
+    "imputers:indicator": ("sklearn.MissingIndicator",),
+    "scalers:standard": ("sklearn.StandardScaler",),
+    "scalers:robust": ("sklearn.RobustScaler",),
+    "scalers:max_abs": ("sklearn.MaxAbsScaler",),
+    "scalers:min_max": ("sklearn.MinMaxScaler",),
+    "scalers:normalizer": ("sklearn.Normalizer",),
+    "scalers:binarizer": ("sklearn.Binarizer",),
+    "scalers:power": ("sklearn.PowerTransformer",),
+    "scalers:quantile": ("sklearn.QuantileTransformer",),
+    "encoders:one_hot": ("sklearn.OneHotEncoder",),
+    "encoders:ordinal": ("sklearn.OrdinalEncoder",),
+    "encoders:target": ("sklearn.TargetEncoder",),
+    "encoders:bins": ("sklearn.KBinsDiscretizer",),
+    "features:selector": (
+        "sklearn.SelectKBest",
+        "sklearn.SelectPercentile",
+        "sklearn.SelectFpr",
+        "sklearn.SelectFdr",
+        "sklearn.SelectFwe",
+        "sklearn.GenericUnivariateSelect",
+        "sklearn.VarianceThreshold",
+        "sklearn.SelectFromModel",
+        "sklearn.RFE",
+        "sklearn.RFECV",
+        "sklearn.SequentialFeatureSelector",
+    ),
+    "features:principal": ("sklearn.PCA", "sklearn.IncrementalPCA"),
+    "features:projection": ("sklearn.TruncatedSVD", "sklearn.GaussianRandomProjection"),
+    "features:independent": ("sklearn.FastICA",),
+    "features:discriminant": ("sklearn.LinearDiscriminantAnalysis",),
+    "features:polynomial": ("sklearn.PolynomialFeatures",),
+    "features:function": ("sklearn.FunctionTransformer",),
     # Text
 }
 

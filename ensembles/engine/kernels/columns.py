@@ -24,14 +24,13 @@ def _not_above(table: In1[np.float64], start: int, count: int, value: float) -> 
 def _rank(table: In1[np.float64], start: int, count: int, value: float) -> float:
     """Interpolate from quantiles to ranks upwards and downwards, whose mean is fair to repeated quantiles."""
     j = start + _not_above(table, start, count, value) - 1
+    if table[j] == value:
+        first = start + _not_above(table, start, count, np.nextafter(value, -np.inf))
+        return float(0.5 * (table[j + count] + table[first + count]))
     slope = (table[j + count + 1] - table[j + count]) / (table[j + 1] - table[j])
-    up: float = slope * (value - table[j]) + table[j + count]
-    if table[j] != value:
-        down: float = slope * (table[j + 1] - value) - table[j + count + 1]
-        return 0.5 * (up - down)
-    while table[j - 1] == value:
-        j -= 1
-    return 0.5 * (up + float(table[j + count]))
+    up = slope * (value - table[j]) + table[j + count]
+    down = slope * (table[j + 1] - value) - table[j + count + 1]
+    return float(0.5 * (up - down))
 
 
 @kernel
@@ -103,16 +102,14 @@ def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], o
                 elif code == BIN:  # ascending edges
                     for i in range(n):
                         v[i] = _not_above(table, start, length, v[i])
-                elif code == RANK:  # a margin, ascending quantiles, their ranks
-                    count = length >> 1
-                    last = table[start + count]
+                elif code == RANK:  # 0 up to a and 1 from b on; ascending quantiles; their ranks
                     for i in range(n):
-                        if v[i] <= b or v[i] - a < b:
+                        if v[i] <= a:
                             v[i] = 0.0
-                        elif v[i] >= last or v[i] + a > last:
+                        elif v[i] >= b:
                             v[i] = 1.0
                         elif v[i] == v[i]:
-                            v[i] = _rank(table, start + 1, count, v[i])
+                            v[i] = _rank(table, start + 2, (length - 2) >> 1, v[i])
                 at += 3
             if lane < out.shape[1]:
                 for i in range(n):
@@ -146,3 +143,18 @@ def expand_codes(
                 out[i, starts[j]] = x[i, j]
             elif x[i, j] >= 0:
                 out[i, starts[j] + int(x[i, j])] = 1.0
+
+
+@kernel
+def multiply_terms(x: In2[np.float64], terms: In2[np.int64], narrow: bool, out: Out2[np.float64]) -> None:
+    """Each row of `terms` lists the columns to multiply, padded with -1. `narrow` rounds as float32 does."""
+    for i in range(x.shape[0]):
+        for k in range(terms.shape[0]):
+            product = 1.0
+            for d in range(terms.shape[1]):
+                if terms[k, d] < 0:
+                    break
+                product *= x[i, np.uint64(terms[k, d])]
+                if narrow:
+                    product = np.float64(np.float32(product))
+            out[i, k] = product

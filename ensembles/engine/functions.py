@@ -1,0 +1,171 @@
+"""Steps that compute more than a lane can: functions, powers, products and norms.
+
+Functions are NumPy's and SciPy's own, as in the original, since another logarithm would differ in the last
+bit and so, now and then, in the leaf that a row reaches.
+"""
+
+import importlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.kernels.columns import multiply_terms
+from ensembles.engine.step import Step
+from ensembles.stored import stored
+
+_NUMPY = (
+    "absolute arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh deg2rad degrees exp exp2 expm1 fabs "
+    "floor log log10 log1p log2 nan_to_num negative rad2deg radians reciprocal rint sign sin sinh sqrt square tan "
+    "tanh trunc"
+)
+# By name, the module of each function that a stored version may call.
+FUNCTIONS = dict.fromkeys(_NUMPY.split(), "numpy") | dict.fromkeys(
+    ("expit", "logit", "ndtri"), "scipy.special"
+)
+
+
+def function_named(name: str) -> Any:
+    return getattr(importlib.import_module(FUNCTIONS[name]), name)
+
+
+@stored("engine.function")
+@dataclass(frozen=True, eq=False)
+class Function(Step):
+    """One of `FUNCTIONS` of each value, computed in `dtype`. For a `Csr` it must keep zero."""
+
+    name: str
+    dtype: str
+    width: int
+
+    @cached_property
+    def _function(self) -> Any:
+        return function_named(self.name)
+
+    @np.errstate(all="ignore")
+    def run(self, x: Matrix | Csr) -> Matrix | Csr:
+        values = (x.values if isinstance(x, Csr) else x).astype(self.dtype, copy=False)
+        out: Matrix = self._function(values).astype(np.float64, copy=False)
+        return x._replace(values=out) if isinstance(x, Csr) else out
+
+    @property
+    def cost(self) -> float:
+        return 3.0 * self.width
+
+
+@stored("engine.power")
+@dataclass(frozen=True, eq=False)
+class Power(Step):
+    """Box-Cox's or else Yeo-Johnson's transform, with an exponent for each column, in the exponents' type."""
+
+    exponents: NDArray[np.floating[Any]]
+    box_cox: bool
+
+    @np.errstate(all="ignore")
+    def run(self, x: Matrix) -> Matrix:
+        values = x.astype(self.exponents.dtype, copy=False)
+        if self.box_cox:
+            from scipy.special import boxcox
+
+            return np.asarray(boxcox(values, self.exponents), dtype=np.float64)
+        exponents = np.where(values >= 0, self.exponents, 2 - self.exponents)
+        logs = np.log1p(np.abs(values))
+        out = np.expm1(exponents * logs) / exponents
+        np.copyto(out, logs, where=np.abs(exponents) < np.finfo(values.dtype).eps)
+        return np.asarray(np.copysign(out, values), dtype=np.float64)
+
+    @property
+    def cost(self) -> float:
+        return 12.0 * len(self.exponents)
+
+
+@stored("engine.products")
+@dataclass(frozen=True, eq=False)
+class Products(Step):
+    """Column k is the product of the columns `terms[k]`, in that order. -1 pads a shorter term."""
+
+    terms: NDArray[np.int64]
+    dtype: str
+
+    def run(self, x: Matrix) -> Matrix:
+        out = np.empty((len(x), len(self.terms)))
+        multiply_terms(x, self.terms, self.dtype == "float32", out)
+        return out
+
+    @property
+    def cost(self) -> float:
+        return float(self.terms.size)
+
+
+@stored("engine.normalize")
+@dataclass(frozen=True, eq=False)
+class Normalize(Step):
+    """Divides each row by its "l1", "l2" or "max" norm, unless that is below `least`."""
+
+    norm: str
+    least: float
+    dtype: str
+
+    @np.errstate(all="ignore")
+    def run(self, x: Matrix | Csr) -> Matrix | Csr:
+        if isinstance(x, Csr):
+            rows = np.repeat(np.arange(x.shape[0]), x.starts[1:] - x.starts[:-1])
+            norms = np.zeros(x.shape[0])
+            sizes = np.square(x.values.astype(self.dtype)) if self.norm == "l2" else np.abs(x.values)
+            (np.maximum if self.norm == "max" else np.add).at(norms, rows, sizes.astype(np.float64))
+            return x._replace(values=self._divided(x.values, norms[rows]))
+        values = x.astype(self.dtype, copy=False)
+        if self.norm == "l2":
+            norms = np.einsum("ij,ij->i", values, values)
+        else:
+            norms = (np.maximum if self.norm == "max" else np.add).reduce(np.abs(values), axis=1)
+        return self._divided(values, norms[:, None])
+
+    def _divided(self, values: NDArray[Any], norms: NDArray[Any]) -> Matrix:
+        norms = np.sqrt(norms) if self.norm == "l2" else norms
+        norms[norms < self.least] = 1
+        return (values / norms).astype(self.dtype, copy=False).astype(np.float64, copy=False)
+
+    @property
+    def cost(self) -> float:
+        return 30.0
+
+
+@stored("engine.sparse_scale")
+@dataclass(frozen=True, eq=False)
+class SparseScale(Step):
+    """Multiplies each column of a `Csr` by its factor, and keeps the result within plus and minus `limit`."""
+
+    factors: Matrix
+    limit: float
+    dtype: str
+
+    @np.errstate(all="ignore")
+    def run(self, x: Csr) -> Csr:
+        values = (x.values * self.factors.take(x.columns)).astype(self.dtype, copy=False)
+        return x._replace(values=values.astype(np.float64, copy=False).clip(-self.limit, self.limit))
+
+    @property
+    def cost(self) -> float:
+        return 30.0
+
+
+@stored("engine.sparse_select")
+@dataclass(frozen=True, eq=False)
+class SparseSelect(Step):
+    """Keeps some columns of a `Csr`, in their order. `places` holds where each goes, or -1."""
+
+    places: NDArray[np.int32]
+    width: int
+
+    def run(self, x: Csr) -> Csr:
+        places = self.places.take(x.columns)
+        (kept,) = (places >= 0).nonzero()
+        return Csr(kept.searchsorted(x.starts), places.take(kept), x.values.take(kept), self.width)
+
+    @property
+    def cost(self) -> float:
+        return 30.0
