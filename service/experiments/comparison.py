@@ -31,7 +31,9 @@ def compare(plan: Plan, evidence: Evidence, arm: int, scores: Floats, control: F
         bound = plan.range[1] - plan.range[0]
     elif plan.shares[arm] and plan.shares[0]:
         share = plan.shares[arm] / (plan.shares[arm] + plan.shares[0])
-        x, bound = _split(plan, evidence, np.fmax(scores, control), evidence.labelled.records["arm"] == arm, share)
+        x, bound = _split(
+            plan, evidence, np.fmax(scores, control), evidence.labelled.records["arm"] == arm, share
+        )
     else:
         return None
     times = evidence.labelled.records["time"][evidence.observations.first]

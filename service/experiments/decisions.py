@@ -151,5 +151,9 @@ def _keys(ensemble: str, ids: list[str]) -> list[int]:
 
 def _insert_keys(db: sa.Connection) -> sa.TextClause:
     """One statement for all of a chunk's keys: binding each by itself takes several times as long."""
-    each = "json_each(:keys)" if db.dialect.name == "sqlite" else "json_array_elements_text(CAST(:keys AS json))"
-    return sa.text(f'INSERT INTO decision_keys (chunk, "key") SELECT :chunk, CAST(value AS BIGINT) FROM {each}')
+    each = (
+        "json_each(:keys)" if db.dialect.name == "sqlite" else "json_array_elements_text(CAST(:keys AS json))"
+    )
+    return sa.text(
+        f'INSERT INTO decision_keys (chunk, "key") SELECT :chunk, CAST(value AS BIGINT) FROM {each}'
+    )

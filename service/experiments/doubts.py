@@ -6,12 +6,13 @@ from ensembles.errors import quoted
 from service.experiments.evidence import Evidence
 from service.experiments.plan import Plan
 from service.experiments.shapes import ArmReport
-from service.experiments.statistics import BROKEN_SPLIT, split_evidence
+from service.experiments.statistics import BROKEN_SPLIT, Floats, split_evidence
 
 MANY_UNLABELLED = 0.2
 FAR_MIX = 0.2  # of the share of a class, or of the other classes if that is less
 MANY_ERRORS = 0.01
 MANY_CLIPPED = 0.05
+MOST_CLASSES = 300  # for solving a system of that size
 
 
 def about_experiment(plan: Plan, evidence: Evidence) -> str | None:
@@ -28,6 +29,45 @@ def about_arm(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
         low, high = plan.range
         return f"{clipped:,} values lie outside [{low:.4g}, {high:.4g}], so start again with a wider `range`"
     return None
+
+
+def about_verdict(
+    plan: Plan, evidence: Evidence, arm: ArmReport, scores: Floats, control: Floats
+) -> str | None:
+    """Would the rows that still lack a label take this verdict back?
+
+    The labelled rows show what each class gets for an answer. So the answers to the others show their class
+    mix, and each class's difference between the arms shows what they will do to the whole.
+    """
+    labelled, classes = evidence.labelled, len(plan.classes or ())
+    unlabelled = 1 - len(labelled) / max(evidence.due, 1)
+    if not (
+        arm.verdict in ("better", "worse") and arm.interval and unlabelled and 0 < classes <= MOST_CLASSES
+    ):
+        return None
+    if plan.metric in ("reward", "balanced_accuracy"):  # one has no classes, and the other minds no mix
+        return None
+    answers = evidence.records["answers"][: evidence.due, 0].astype(np.intp) % (
+        classes + 1
+    )  # abstaining is last
+    pairs = np.bincount(
+        answers[evidence.has_label] * classes + labelled.labels, minlength=(classes + 1) * classes
+    )
+    confusion = pairs.reshape(-1, classes) / np.maximum(labelled.class_counts, 1)
+    others = np.bincount(answers[~evidence.has_label], minlength=classes + 1)
+    mix = labelled.class_counts / len(labelled)
+    awaited = (mix + np.linalg.lstsq(confusion, others / others.sum() - confusion @ mix, rcond=0.05)[0]).clip(
+        0
+    )
+    gaps = np.nan_to_num(labelled.by_class(scores) - labelled.by_class(control))
+    shift = unlabelled * (awaited / max(awaited.sum(), 1e-9) - mix) @ gaps
+    low, high = arm.interval
+    if (low + shift > 0) if low > 0 else (high + shift < 0):
+        return None
+    return (
+        f"the {unlabelled:.0%} of rows that have no label seem to have another mix of classes, and could "
+        "undo this verdict; wait for them, or set `label_delay`"
+    )
 
 
 def _broken_split(plan: Plan, evidence: Evidence) -> str | None:
@@ -79,7 +119,10 @@ def _skewed_labels(plan: Plan, evidence: Evidence) -> str | None:
         answers, classes = evidence.records["answers"][: evidence.due, 0], len(plan.classes)
         answered = answers >= 0
         counts = np.bincount(answers[answered & evidence.has_label], minlength=classes)
-        usual, sample = np.bincount(answers[answered], minlength=classes) / max(answered.sum(), 1), len(answers)
+        usual, sample = (
+            np.bincount(answers[answered], minlength=classes) / max(answered.sum(), 1),
+            len(answers),
+        )
         among, against = "of the answers to labelled rows", "overall"
     total = max(int(counts.sum()), 1)
     gap = counts / total - usual

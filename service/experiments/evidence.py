@@ -78,7 +78,15 @@ def join(
     if not first_of_unit.all():
         observations = _observations(first[chosen], counts[chosen], len(records))
     return Evidence(
-        records, due, has_label, labelled, observations, first_of_unit, recorded - len(keys), defaulted, unmatched
+        records,
+        due,
+        has_label,
+        labelled,
+        observations,
+        first_of_unit,
+        recorded - len(keys),
+        defaulted,
+        unmatched,
     )
 
 

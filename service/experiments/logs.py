@@ -73,18 +73,19 @@ class Log:
             taken = sorted(db.execute(_TAKE_SMALL, self._where).all())
             self._insert(db, self._joined([data for _, data in taken]))
 
-    def read(self, db: sa.Connection, since: float = 0) -> Iterator[Records]:
+    def read(self, db: sa.Connection, since: float) -> Iterator[Records]:
         """The records, in slabs of bounded size. Some may be older than `since`."""
-        if db.dialect.name == "postgresql":
-            sa.event.listen(db, "before_cursor_execute", _fetch_binary, once=True)
         chunks: list[bytes] = []
         size = 0
-        for data in db.scalars(_READ.execution_options(yield_per=32), self._where | {"since": since}):
+        for data in self._chunks(db, since):
             chunks.append(data)
             if (size := size + len(data)) >= SLAB_BYTES:
                 yield self._joined(chunks)
                 chunks, size = [], 0
         yield self._joined(chunks)
+
+    def read_whole(self, db: sa.Connection) -> Records:
+        return self._joined(list(self._chunks(db, 0)))
 
     def delete(self, db: sa.Connection) -> None:
         db.execute(log_chunks.delete().where(_IN_LOG), self._where)
@@ -92,6 +93,11 @@ class Log:
     @property
     def _where(self) -> dict[str, Any]:
         return {"of": self.ensemble, "named": self.name}
+
+    def _chunks(self, db: sa.Connection, since: float) -> Iterator[bytes]:
+        if db.dialect.name == "postgresql":
+            sa.event.listen(db, "before_cursor_execute", _fetch_binary, once=True)
+        return iter(db.scalars(_READ.execution_options(yield_per=32), self._where | {"since": since}))
 
     def _joined(self, chunks: list[bytes]) -> Records:
         return np.frombuffer(b"".join(chunks), self.layout)

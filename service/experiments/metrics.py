@@ -51,14 +51,15 @@ class Labelled:
         if not scored.any():
             return None
         if self.plan.metric == "balanced_accuracy":
-            return float(np.nanmean(self.recalls(scores == 1, scored)))
+            return float(np.nanmean(self.by_class(scores)))
         return float((scores if scored.all() else scores[scored]).mean())
 
-    def recalls(self, right: Mask, among: Mask) -> Floats:
-        """For each class the share of its rows that are right, or NaN if it has none."""
-        classes = len(self.class_counts)
-        counts = self.class_counts if among.all() else np.bincount(self.labels, among, classes)
-        return np.bincount(self.labels, right & among, classes) / np.where(counts, counts, np.nan)
+    def by_class(self, scores: Floats) -> Floats:
+        """For each class the mean of its rows' scores, or NaN if none has one."""
+        counts, absent = self.class_counts, np.isnan(scores)
+        if absent.any():
+            counts, scores = np.bincount(self.labels, ~absent, len(counts)), np.where(absent, 0, scores)
+        return np.bincount(self.labels, scores, len(counts)) / np.where(counts, counts, np.nan)
 
     def _scores(self, column: int, answers: NDArray[Any]) -> NDArray[Any]:
         labels = self.labels

@@ -16,10 +16,21 @@ from service.experiments.statistics import Floats
 from service.experiments.summary import summarise
 from service.store import catalog
 
-SETTINGS = {"mode", "metric", "label_delay", "default_label", "alpha", "margin", "range", "unit_window", "max_rows"}
+SETTINGS = {
+    "mode",
+    "metric",
+    "label_delay",
+    "default_label",
+    "alpha",
+    "margin",
+    "range",
+    "unit_window",
+    "max_rows",
+}
 
 
-def describe(stored: catalog.Experiment, plan: Plan) -> Experiment:
+def describe(stored: catalog.Experiment) -> Experiment:
+    plan = Plan.model_validate(stored.plan)
     return Experiment.model_validate(
         plan.model_dump(include=SETTINGS)
         | {
@@ -54,11 +65,12 @@ def make_report(
             arm.history, arm.verdict = found.history, found.verdict
             if found.more:
                 arm.labels_needed = int(float(f"{found.more * len(labelled) / last.observations:.2g}"))
-        if reason := doubt or doubts.about_arm(plan, arm, control):
+        reason = doubt or doubts.about_arm(plan, arm, control)
+        if reason := reason or doubts.about_verdict(plan, evidence, arm, scores, control_scores):
             arm.verdict, arm.reason, arm.labels_needed = "withheld", reason, None
     gains = {name: abs(arm.difference or 0) for name, arm in arms.items() if arm.verdict == "better"}
     report = Report(
-        **dict(describe(stored, plan)),
+        **dict(describe(stored)),
         summary="",
         winner=max(gains, key=gains.__getitem__, default=None),
         arms=arms,
@@ -103,7 +115,8 @@ def _measure(
     if plan.metric in ("log_loss", "mae", "mse", "reward"):
         arm.clipped = int(((scores < low) | (scores > high)).sum())
     if plan.classes and plan.metric != "reward":
-        recalls = labelled.recalls(labelled.records["answers"][:, column] == labelled.labels, scored).tolist()
+        right = labelled.records["answers"][:, column] == labelled.labels
+        recalls = labelled.by_class(np.where(scored, right, np.nan)).tolist()
         arm.recall = {spelled(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)}
     if served and len(plan.classes or ()) == 2:
         arm.positive_rate = int((answers == 1).sum()) / served

@@ -73,5 +73,7 @@ class Shadows:
             self._reported.add(version)
             facts = {"ensemble": version.name, "version": version.number, "code": type(error).__name__}
             if isinstance(error, VotaryError):
-                facts |= {name: value for name, value in error.to_json().items() if name not in ("error", "row")}
+                facts |= {
+                    name: value for name, value in error.to_json().items() if name not in ("error", "row")
+                }
             log.warning("A shadow arm failed. Predict with ?version= to see how", extra=facts)

@@ -124,6 +124,10 @@ class Experiment(BaseModel):
     promoted: str | None
 
 
+class Started(Experiment):
+    warnings: list[str]
+
+
 class Listing(BaseModel):
     experiments: list[Experiment] = Field(description="Newest first.")
 
@@ -187,3 +191,25 @@ class Receipt(BaseModel):
     accepted: int
     rejected: int
     refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
+
+
+class Decision(BaseModel):
+    """One row as it was answered, with all that `explain` adds."""
+
+    model_config = ConfigDict(extra="allow")
+
+    row: int
+    at: datetime
+    version: int
+    unit: str | None
+    experiment: str | None
+    arm: str | None
+    inputs: dict[str, Any]
+    prediction: Label | None
+
+
+class Decisions(BaseModel):
+    id: str
+    ensemble: str
+    predictions: list[Decision] = Field(description="Oldest first. An id that was used again has several.")
+    more: bool = Field(description="Whether a larger `offset` would show more.")

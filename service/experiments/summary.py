@@ -16,7 +16,9 @@ def summarise(report: Report) -> str:
     running = report.status == "running"
     if report.promoted:
         arm = challengers.get(report.promoted)
-        return f'Nothing to do: "{report.promoted}" was promoted{f", and {_gap(report, arm)}" if arm else ""}.'
+        return (
+            f'Nothing to do: "{report.promoted}" was promoted{f", and {_gap(report, arm)}" if arm else ""}.'
+        )
     if report.winner:
         return f'Promote "{report.winner}": {_gap(report, challengers[report.winner])}.'
     for name, arm in challengers.items():
@@ -48,7 +50,8 @@ def _gap(report: Report, arm: ArmReport) -> str:
     sign = 1 if arm.difference >= 0 else -1
     scale, unit, style = (100, " points", ".2f") if metric.endswith("accuracy") else (1, "", ".4g")
     size, low, high = (
-        format(value * scale, style) for value in [abs(arm.difference), *sorted(sign * e for e in arm.interval)]
+        format(value * scale, style)
+        for value in [abs(arm.difference), *sorted(sign * e for e in arm.interval)]
     )
     return (
         f"its {metric} is {size}{unit} {'higher' if sign > 0 else 'lower'} than control's "
