@@ -9,9 +9,10 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from service.errors import ConflictError
 from service.store.catalog import Catalog
 from service.store.history import read_kept, read_trail
-from service.store.store import Store
+from service.store.store import MARK, Store
 from service.store.tables import experiments, orphans, versions, workers
 
 DAY = 24 * 3600
@@ -30,6 +31,11 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
 
 
 def drop_unneeded_files(store: Store, grace: float = DAY) -> None:
+    if others := {name for name in store.files.names() if name.startswith(MARK)} - {store.mark()}:
+        raise ConflictError(
+            "Another database keeps files in the same place, so none is deleted. Give each its own --files or, "
+            f"if the other is gone for good, delete the file {min(others)} there."
+        )
     present = store.files.digests()
     with store.writing() as db:
         needed = {digest for files in db.scalars(sa.select(versions.c.files)) for digest in files}

@@ -38,8 +38,17 @@ class StoredFiles:
     def publish(self, digests: Iterable[str]) -> None:
         self.fetch(digests)
 
+    def mark(self, name: str) -> None:
+        """Leave an empty file of this name beside the others."""
+        with needing_room():
+            self.local.root.mkdir(parents=True, exist_ok=True)
+            (self.local.root / name).touch()
+
+    def names(self) -> set[str]:
+        return {path.name for path in self.local.root.glob("*")}
+
     def digests(self) -> set[str]:
-        return _digests(self.local.root.glob("*"))
+        return _digests(self.names())
 
     def remove(self, digest: str) -> None:
         self.local.path(digest).unlink(missing_ok=True)
@@ -57,10 +66,11 @@ class RemoteFiles(StoredFiles):
         self.readable = _Fetching(self.local.root, self)
         options = S3_OPTIONS if url.startswith("s3://") else {}
         try:
-            self._remote, self._root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
+            self._remote, root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
         except (ImportError, ValueError) as error:
             fix = "Install it with: pip install 'votary[s3]'" if options else "Give a folder or an s3:// URL."
             raise VotaryError(f"--files cannot be used ({error}). {fix}", code="bad_setting") from None
+        self._root = root.rstrip("/")
 
     def publish(self, digests: Iterable[str]) -> None:
         for digest in digests:
@@ -80,9 +90,13 @@ class RemoteFiles(StoredFiles):
                     f"The stored file {digest} is damaged. Restore it from a backup.", code="damaged_file"
                 )
 
-    def digests(self) -> set[str]:
+    def mark(self, name: str) -> None:
+        with _reaching():
+            self._remote.pipe_file(f"{self._root}/{name}", b"")
+
+    def names(self) -> set[str]:
         with _reaching(), suppress(FileNotFoundError):
-            return _digests(map(Path, self._remote.ls(self._root, detail=False)))
+            return {Path(key).name for key in self._remote.ls(self._root, detail=False)}
         return set()
 
     def remove(self, digest: str) -> None:
@@ -90,10 +104,11 @@ class RemoteFiles(StoredFiles):
             self._remote.rm_file(self._key(digest))
 
     def leftovers(self, needed: set[str]) -> list[Path]:
-        return super().leftovers(needed) + [self.local.path(digest) for digest in super().digests() - needed]
+        cached = _digests(super().names())
+        return super().leftovers(needed) + [self.local.path(digest) for digest in cached - needed]
 
     def _key(self, digest: str) -> str:
-        return f"{self._root.rstrip('/')}/{self.local.path(digest).name}"
+        return f"{self._root}/{self.local.path(digest).name}"
 
 
 @dataclass(frozen=True)
@@ -114,8 +129,8 @@ def open_files(url: str, cache: Path) -> StoredFiles:
     return RemoteFiles(url, cache) if "://" in location else StoredFiles(Path(location))
 
 
-def _digests(paths: Iterable[Path]) -> set[str]:
-    return set(filter(is_digest, (f"sha256:{path.name}" for path in paths)))
+def _digests(names: Iterable[str]) -> set[str]:
+    return set(filter(is_digest, (f"sha256:{name}" for name in names)))
 
 
 @contextmanager

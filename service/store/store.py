@@ -16,6 +16,7 @@ from service.store.files import open_files
 from service.store.history import read_history
 from service.store.presence import Presence
 
+MARK = "used-by-database-"
 LARGEST_NUMBER = 2**31 - 1
 ALL_STATES = tables.ensembles.select()
 
@@ -78,7 +79,13 @@ class Store(Database):
         """Make local files every replica's, and safe from clean-up for a day."""
         with self.writing() as db:
             db.execute(tables.orphans.delete().where(tables.orphans.c.digest.in_(digests)))
+        self.files.mark(self.mark())
         self.files.publish(digests)
+
+    def mark(self) -> str:
+        """The name of the empty file that says that this database keeps files in a place."""
+        with self.reading() as db:
+            return f"{MARK}{db.scalar(tables.identity.select())}"
 
     def _version(self, wanted: sa.Column[Any], name: str, number: int) -> Any:
         column = tables.versions.c

@@ -21,6 +21,9 @@ class Document(TypeDecorator[Any]):
 
 metadata = MetaData()
 
+# One row, by which this database marks the place of its files.
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+
 # What workers follow. Every write about an ensemble first locks its row.
 ensembles = Table(
     "ensembles",

@@ -120,10 +120,12 @@ def test_clean_up_spares_the_files_of_another_database(store, tmp_path):
     add(store, digest)
     other = Store(Settings(state=tmp_path / "other"))
     other.files = store.files
-    for _ in range(2):
-        drop_unneeded_files(other, grace=0)
+    theirs = put(other, b"another model")
+    for each in (other, store) * 2:
+        with pytest.raises(VotaryError, match="Another database"):
+            drop_unneeded_files(each, grace=0)
     other.close()
-    assert store.files.digests() == {digest}
+    assert store.files.digests() == {digest, theirs}
 
 
 def test_a_lease_has_one_holder_and_ends_when_its_holder_falls_silent(store, open_store):

@@ -1,5 +1,7 @@
 """The first tables."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -8,6 +10,8 @@ down_revision = None
 
 
 def upgrade() -> None:
+    identity = op.create_table("identity", sa.Column("id", sa.Text, primary_key=True))
+    op.bulk_insert(identity, [{"id": secrets.token_hex(8)}])
     op.create_table(
         "ensembles",
         sa.Column("name", sa.Text, primary_key=True),
