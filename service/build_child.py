@@ -1,4 +1,4 @@
-"""The process that service/builder.py starts: one build, reported as lines of JSON on standard output."""
+"""The process that service/builder.py starts: jobs come in, and reports go out, as lines of JSON."""
 
 import ctypes
 import gc
@@ -7,45 +7,66 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
-from ensembles.errors import BuildError, VotaryError
+from ensembles.errors import BuildError, InputError, VotaryError
 from service.room import lacks_room
 
 PR_SET_PDEATHSIG = 1
 
 
-def main(job: dict[str, Any]) -> None:
-    _die_with_parent()
-    os.nice(job["nice"])
+def main(nice: int) -> None:
+    if sys.platform == "linux":  # die with the parent, even while a model's code holds the interpreter
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.nice(nice)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, lose the build, not a worker
-    # A model's code may print, so the reports get a descriptor of their own.
-    reports = os.fdopen(os.dup(1), "w")
+    gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
+    # A model's code may print or read, so the jobs and the reports get descriptors of their own.
+    jobs, reports = _read_jobs(os.fdopen(os.dup(0))), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
     def report(**event: Any) -> None:
         print(json.dumps(event), file=reports, flush=True)
 
-    try:
-        report(manifest=_build(job, lambda step: report(step=step)))
-    except Exception as error:
-        if lacks_room(error):
-            report(disk_full=True)
-            return
-        known = error
-        if not isinstance(known, VotaryError):
-            known = BuildError(f"The build failed with {type(error).__name__}: {error}")
-        fields = known.to_json()
-        kind = type(known).__name__ if type(known).__name__ != "InputError" else "BuildError"
-        report(kind=kind, message=fields.pop("error"), fields=fields)
+    while True:
+        try:
+            report(manifest=_build(jobs.get(), lambda step: report(step=step)))
+        except Exception as error:
+            report(**_failure(error))
+        gc.collect()
+
+
+def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
+    jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            for line in lines:
+                jobs.put(json.loads(line))
+        finally:
+            os._exit(1)  # the parent is gone
+
+    threading.Thread(target=read, daemon=True).start()
+    return jobs
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    if lacks_room(error):
+        return {"disk_full": True}
+    if not isinstance(error, VotaryError):
+        error = BuildError(f"The build failed with {type(error).__name__}: {error}")
+    fields = error.to_json()
+    kind = BuildError if isinstance(error, InputError) else type(error)
+    return {"kind": kind.__name__, "message": fields.pop("error"), "fields": fields}
 
 
 def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
-    gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
     from ensembles.build import build_manifest
     from ensembles.definition import parse_definition
     from ensembles.manifest import open_manifest
@@ -62,16 +83,5 @@ def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, An
     return manifest
 
 
-def _die_with_parent() -> None:
-    if sys.platform == "linux":  # works even while a model's code holds the interpreter
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    def watch() -> None:
-        os.read(0, 1)  # returns when the parent's end of the pipe closes
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 if __name__ == "__main__":
-    main(json.loads(Path(sys.argv[1]).read_text()))
+    main(int(sys.argv[1]))

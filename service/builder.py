@@ -1,7 +1,8 @@
 """Builds a version in a child process, so that no model file can hang, crash or bloat a worker.
 
 The child (service/build_child.py) is a fresh interpreter at low priority. It is killed, with whatever it
-started, once it passes the time or the memory limit, and it dies with this process.
+started, once it passes the time or the memory limit, and it dies with this process. Most of a small build
+is spent on imports, so a child that has done well waits a little for the next one.
 """
 
 import json
@@ -13,15 +14,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import Any, Self
 
 import psutil
 
 from ensembles import errors
-from ensembles.errors import BuildError
+from ensembles.errors import BuildError, GuardError
 from service.errors import UnavailableError
+from service.repeat import Repeat
 from service.room import disk_full
 from service.settings import Settings
 from service.store import Store
@@ -30,46 +32,149 @@ Json = dict[str, Any]
 Progress = Callable[[str], None]
 
 AT_ONCE = 2  # more than one, so that a build that hangs does not hold up other ensembles
+LINGER = 30  # seconds that a child waits for another build
+LEAN = 600 * 2**20  # a child that holds more memory than this does not wait
+
+
+class Child:
+    def __init__(self, store: Store, nice: int) -> None:
+        self.idle_since = 0.0
+        with ExitStack() as stack:
+            scratch = stack.enter_context(store.presence.scratch())
+            self._output = stack.enter_context((scratch / "output").open("w+b"))
+            # The child finds the modules that this process finds, and leaves its temporary files in `scratch`.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "service.build_child", str(nice)],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(scratch)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._output,
+                process_group=0,
+            )
+            stack.enter_context(self._process)
+            self._stack = stack.pop_all()
+
+    def run(self, job: Json) -> Iterator[Json | None]:
+        """What the child reports until it ends, and None for every moment of silence."""
+        process = self._process
+        assert process.stdin
+        assert process.stdout
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(job).encode() + b"\n")
+            process.stdin.flush()
+        poller = select.poll()
+        poller.register(process.stdout, select.POLLIN)
+        unread = b""
+        while True:
+            ended = process.poll() is not None
+            if poller.poll(50) and (chunk := os.read(process.stdout.fileno(), 1 << 20)):
+                *lines, unread = (unread + chunk).split(b"\n")
+                yield from map(json.loads, lines)
+            elif ended:
+                return
+            else:
+                time.sleep(0.005)  # a closed pipe polls ready at once
+                yield None
+
+    def memory(self) -> int:
+        with suppress(psutil.Error):
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        return 0
+
+    def cause_of_death(self) -> str:
+        status = self._process.wait()
+        if status == -signal.SIGKILL:
+            return "killed, most likely for want of memory"
+        if status < 0:
+            return signal.strsignal(-status) or f"signal {-status}"
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 300))
+        last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"exit status {status}: {last}" if last else f"exit status {status}"
+
+    def close(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(BrokenPipeError):
+            self._stack.close()
 
 
 class Builder:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
         self._places = threading.Semaphore(AT_ONCE)
+        self._idle: list[Child] = []
+        self._lock = threading.Lock()
         self._closed = False
+        # Linux kills a child when the thread that started it ends, and this one lasts.
+        self._parent = ThreadPoolExecutor(1, "Builder")
+        self._reaper = Repeat("Ending idle builds", lambda: self._end_idle(LINGER), 5)
+
+    def __enter__(self) -> Self:
+        self._reaper.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Give up the builds under way."""
+        self._closed = True
+        self._reaper.__exit__()
+        self._end_idle(0)
 
     def build(self, definition: Json, live: Json | None, allow: Collection[str], progress: Progress) -> Json:
         """The manifest of a definition whose files are in the local folder. New files are written there."""
-        settings = self._settings
         job = {
             "definition": definition,
             "live": live,
             "allow": sorted(allow),
             "files": str(self._store.files.local.root),
-            "pickle": not settings.no_pickle,
-            "imports": settings.imports,
-            "trusted": settings.trusted_types,
-            "nice": settings.build_nice,
+            "pickle": not self._settings.no_pickle,
+            "imports": self._settings.imports,
+            "trusted": self._settings.trusted_types,
         }
-        with self._places, self._store.presence.scratch() as scratch:
+        with self._places:
             self.check_open()
-            (scratch / "job.json").write_text(json.dumps(job))
-            with _child(scratch) as child:
-                return self._await(child, scratch, progress)
-
-    def close(self) -> None:
-        """Give up the builds under way."""
-        self._closed = True
+            with self._lock:
+                used = self._idle.pop() if self._idle else None
+            if used:
+                try:
+                    return self._use(used, job, progress)
+                except BuildError as error:
+                    # An earlier build may be to blame.
+                    if error.code not in ("build_crashed", "build_memory"):
+                        raise
+            child = self._parent.submit(Child, self._store, self._settings.build_nice).result()
+            return self._use(child, job, progress)
 
     def check_open(self) -> None:
         if self._closed:
             raise UnavailableError("The server is stopping, and nothing was changed.", code="stopping")
 
-    def _await(self, child: subprocess.Popen[bytes], scratch: Path, progress: Progress) -> Json:
-        step = "Starting the build"
+    def _use(self, child: Child, job: Json, progress: Progress) -> Json:
+        # After a failure the operator may install or edit a library, which only a new child would see.
+        sound = False
+        try:
+            manifest, sound = self._await(child, job, progress), True
+            return manifest
+        except GuardError:
+            sound = True
+            raise
+        finally:
+            with self._lock:
+                if lingers := sound and not self._closed and child.memory() < LEAN:
+                    child.idle_since = time.monotonic()
+                    self._idle.append(child)
+            if not lingers:
+                child.close()
+
+    def _end_idle(self, seconds: float) -> None:
+        with self._lock:
+            while self._idle and self._idle[0].idle_since <= time.monotonic() - seconds:
+                self._idle.pop(0).close()
+
+    def _await(self, child: Child, job: Json, progress: Progress) -> Json:
+        settings, step = self._settings, "Starting the build"
         progress(step)
-        deadline = time.monotonic() + self._settings.build_timeout
-        for event in _events(child):
+        deadline = time.monotonic() + settings.build_timeout
+        for event in child.run(job):
             match event:
                 case {"manifest": dict(manifest)}:
                     return manifest
@@ -82,74 +187,18 @@ class Builder:
             self.check_open()
             if time.monotonic() > deadline:
                 raise BuildError(
-                    f"The build was stopped after {self._settings.build_timeout:g} s, at this step: {step}. "
-                    "If the model is sound and only slow, raise VOTARY_BUILD_TIMEOUT.",
+                    f"The build was stopped after {settings.build_timeout:g} s, at this step: {step}. "
+                    "If the model is only slow, raise VOTARY_BUILD_TIMEOUT.",
                     code="build_timeout",
                 )
-            if _memory(child) > self._settings.build_memory:
+            if child.memory() > settings.build_memory:
                 raise BuildError(
-                    f"The build took more than {self._settings.build_memory.human_readable()} of memory, "
+                    f"The build took more than {settings.build_memory.human_readable()} of memory, "
                     f"at this step: {step}. If the model is only large, raise VOTARY_BUILD_MEMORY.",
                     code="build_memory",
                 )
         raise BuildError(
-            f"The build crashed ({_cause(child.wait(), scratch)}) at this step: {step}. "
+            f"The build crashed ({child.cause_of_death()}) at this step: {step}. "
             "Check that the file loads in a Python with the server's libraries.",
             code="build_crashed",
         )
-
-
-@contextmanager
-def _child(scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
-    # The child finds the modules that this process finds, and leaves its temporary files in `scratch`.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(scratch)}
-    command = [sys.executable, "-P", "-m", "service.build_child", str(scratch / "job.json")]
-    pipe = subprocess.PIPE
-    with (
-        (scratch / "output").open("wb") as output,
-        subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=output, env=environment, process_group=0
-        ) as child,
-    ):
-        try:
-            yield child
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-
-
-def _events(child: subprocess.Popen[bytes]) -> Iterator[Json | None]:
-    """What the child reports until it ends, and None for every moment of silence."""
-    assert child.stdout
-    pipe = child.stdout.fileno()
-    poller = select.poll()
-    poller.register(pipe, select.POLLIN)
-    unread = b""
-    while True:
-        ended = child.poll() is not None
-        if poller.poll(50) and (chunk := os.read(pipe, 1 << 20)):
-            *lines, unread = (unread + chunk).split(b"\n")
-            yield from map(json.loads, lines)
-        elif ended:
-            return
-        else:
-            time.sleep(0.005)  # a closed pipe polls ready at once
-            yield None
-
-
-def _memory(child: subprocess.Popen[bytes]) -> int:
-    try:
-        return int(psutil.Process(child.pid).memory_info().rss)
-    except psutil.Error:
-        return 0
-
-
-def _cause(status: int, scratch: Path) -> str:
-    if status == -signal.SIGKILL:
-        return "killed, most likely for want of memory"
-    if status < 0:
-        return signal.strsignal(-status) or f"signal {-status}"
-    with (scratch / "output").open("rb") as output:
-        output.seek(max(0, output.seek(0, os.SEEK_END) - 300))
-        last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return f"exit status {status}: {last}" if last else f"exit status {status}"

@@ -77,11 +77,12 @@ class Changes:
         self._cleaner = Repeat("Cleaning up", lambda: drop_unneeded_files(store), 3600, delay=60)
 
     def __enter__(self) -> Self:
+        self.builder.__enter__()
         self._cleaner.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.builder.close()
+        self.builder.__exit__()
         self._cleaner.__exit__()
 
     def change(self, name: str, edit: Edit, ask: Ask, *, create: bool = False) -> Outcome:
