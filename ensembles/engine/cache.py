@@ -12,8 +12,10 @@ import importlib.util
 import mmap
 import os
 import pickle
+import struct
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -26,6 +28,7 @@ T = TypeVar("T")
 MAX_BYTES = {"kernels": 256 << 20, "layouts": 2 << 30}
 SMALLEST_LAYOUT = 1 << 20
 _ALIGN = 64
+_FOOTER = struct.Struct("<IQ")  # a checksum of all before it, and where the arrays end
 
 
 def _folder(kind: str) -> Path:
@@ -45,40 +48,36 @@ def read(kind: str, key: str) -> Any:
         path = _folder(kind) / key
         with path.open("rb") as file:
             view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            checksum, spans, body = pickle.loads(view[int.from_bytes(view[:8], "little") :])
-        if hashlib.sha256(body).digest() != checksum:
+        checksum, end = _FOOTER.unpack(view[-_FOOTER.size :])
+        if zlib.crc32(view[: -_FOOTER.size]) != checksum:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        return pickle.loads(body, buffers=[view[start:end] for start, end in spans])
+        spans, body = pickle.loads(view[end:])
+        return pickle.loads(body, buffers=[view[start:stop] for start, stop in spans])
     except Exception:
         return None
 
 
 def write(kind: str, key: str, body: bytes, buffers: Iterable[pickle.PickleBuffer] = ()) -> None:
     """Keep a pickle and its out-of-band arrays, then drop the entries least lately used beyond the bound."""
+    pieces: list[bytes | memoryview] = []
+    spans, end = [], 0
+    for buffer in buffers:
+        pieces += bytes(padding := -end % _ALIGN), buffer.raw()
+        spans.append((end + padding, end := end + padding + buffer.raw().nbytes))
+    pieces.append(pickle.dumps((spans, body)))
+    checksum = functools.reduce(lambda so_far, piece: zlib.crc32(piece, so_far), pieces, 0)
     with contextlib.suppress(OSError, RuntimeError):
         folder = _folder(kind)
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file:
-            spans, end = [], 8
-            for buffer in buffers:
-                start = file.seek(end + -end % _ALIGN)
-                end = start + file.write(buffer.raw())
-                spans.append((start, end))
-            # The index comes last, so a file that was cut short has none.
-            file.seek(end)
-            file.write(pickle.dumps((hashlib.sha256(body).digest(), spans, body)))
-            file.seek(0)
-            file.write(end.to_bytes(8, "little"))
-            file.flush()
-            os.fchmod(file.fileno(), 0o644)
-            os.fsync(file.fileno())
-            (folder / key).unlink(missing_ok=True)
-            os.link(file.name, folder / key)
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            with Path(draft, key).open("wb") as file:
+                file.writelines([*pieces, _FOOTER.pack(checksum, end)])
+            Path(draft, key).replace(folder / key)
         total = 0
         for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
             total += entry.stat().st_size
-            if total > MAX_BYTES[kind]:
+            if total > MAX_BYTES[kind] and entry.is_file():
                 Path(entry).unlink()
 
 
