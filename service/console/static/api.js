@@ -23,9 +23,9 @@ export function route(...parts) {
 }
 
 /** Returns the reply's JSON, or throws an error with the API's sentence, `code` and `column`. */
-export async function call(url, { method = "GET", json, body, query = {}, version, signal, quiet } = {}) {
+export async function call(url, { method = "GET", json, body, query, version, signal, quiet } = {}) {
   const target = new URL(url);
-  target.search = new URLSearchParams(query);
+  if (query) target.search = new URLSearchParams(query);
   const headers = { Accept: "application/json" };
   if (json !== undefined) [headers["Content-Type"], body] = ["application/json", JSON.stringify(json)];
   if (version !== undefined) headers["If-Match"] = `"${version}"`;

@@ -15,7 +15,7 @@ export const number = orNone((value) => {
 export const count = orNone(whole);
 export const percent = orNone(tenths);
 export const milliseconds = orNone((value) => `${rough(value)} ms`);
-export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
 export const signed = (value, format = number) => (value < 0 ? "−" : "+") + format(Math.abs(value));
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
@@ -56,4 +56,18 @@ export function colour(ensemble, label) {
   const index = ensemble.classes?.map(String).indexOf(String(label));
   if (index === undefined) return "var(--accent)";
   return index < 0 ? "var(--faint)" : `var(--series-${index % 10})`;
+}
+
+/** A class's entry in an object. Python may spell the key "1.0" or "True" where JavaScript says 1 or true. */
+export function ofClass(object, label) {
+  if (Object.hasOwn(object, label)) return object[label];
+  const matches = (key) => key.toLowerCase() === String(label) || Number(key) === label;
+  return typeof label === "string" ? undefined : object[Object.keys(object).find(matches)];
+}
+
+export function combinerName({ combiner: { kind, voting }, classes }) {
+  if (kind === "gate") return "Mixture of experts";
+  if (kind !== "vote") return capital(kind);
+  if (!classes) return voting === "median" ? "Median" : "Mean";
+  return `${capital(voting ?? "soft")} vote`;
 }

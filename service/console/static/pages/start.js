@@ -64,7 +64,7 @@ const STRATEGIES = [
 ];
 
 export async function startForm({ ensemble, signal, go }) {
-  const { history } = await call(route(ensemble.name, "versions"), { signal });
+  const { versions: history } = await call(route(ensemble.name, "versions"), { signal });
   const task = ensemble.classes ? "classification" : "regression";
   const strategies = STRATEGIES.filter(({ only = task, needs }) => only === task && (!needs || ensemble.scores));
   const earlier = new Map(history.filter((entry) => entry.kept).toReversed().map((entry) => [entry.version, entry]));

@@ -1,0 +1,158 @@
+// "Try a row": a form made from the inputs, and the explanation of its answer.
+
+import { call, curl, route } from "../api.js";
+import { h } from "../dom.js";
+import { flow } from "../flow.js";
+import { answer, colour, count, number, ofClass, percent, signed } from "../format.js";
+import { attempt, badge, balance, bars, button, card, command, dot, field, meter, name, table } from "../widgets.js";
+
+const MOST_BARS = 10;
+
+export function trial({ ensemble, signal }) {
+  const controls = ensemble.inputs.map((input, i) => control(input, ensemble.example[input.name], i));
+  const result = h("div.stack", { "aria-live": "polite" });
+  const run = () =>
+    attempt(result, "Asking the members", async () => {
+      controls.forEach(({ element }) => element.removeAttribute("aria-invalid"));
+      const row = Object.fromEntries(controls.map(({ column, read }) => [column, read()]));
+      const [url, json] = [route(ensemble.name, "explain"), { rows: [row] }];
+      url.search = "features=true";
+      const reply = await call(url, { method: "POST", json, signal }).catch((error) => {
+        const wrong = controls.find(({ column }) => column === error.column)?.element;
+        wrong?.setAttribute("aria-invalid", "true");
+        wrong?.focus();
+        throw error;
+      });
+      return [explanation(ensemble, row, reply), card("The same call", null, command(curl(url, json)))];
+    });
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    await run();
+    result.firstChild?.scrollIntoView({ block: "nearest" }); // on a narrow screen it is below the form
+  };
+  const reset = () => {
+    form.reset();
+    run();
+  };
+  const form = h(
+    "form.stack",
+    { onsubmit },
+    h("div.fields.long", controls.map(({ content }) => content)),
+    h("div.actions", button("Reset", reset), h("button.primary", "Predict")),
+  );
+  run();
+  return h("div.split.aside", card("Row", "empty means missing", form), result);
+}
+
+/** Text boxes, so that an unknown category can be tried too, and the server's words explain a mistake. */
+function control({ name: column, type, categories = [] }, example, index) {
+  const list = categories.length > 0 && `categories-${index}`;
+  const element =
+    type === "text"
+      ? h("textarea", { rows: 4 }, String(example ?? ""))
+      : h("input", { value: String(example ?? ""), list, autocomplete: "off", spellcheck: "false" });
+  const read = () => {
+    const text = element.value;
+    if (type === "text") return text;
+    if (text.trim() === "") return null;
+    const known = categories.find((category) => String(category) === text);
+    return known ?? (type !== "category" && Number.isFinite(Number(text)) ? Number(text) : text);
+  };
+  if (list) {
+    // Browsers suggest only what matches the text so far; empty the box while the list is open.
+    element.addEventListener("pointerdown", () => {
+      if (element.value) [element.placeholder, element.value] = [element.value, ""];
+    });
+    element.addEventListener("input", () => (element.placeholder = ""));
+    for (const type of ["blur", "keydown"]) {
+      element.addEventListener(type, ({ key = "Enter" }) => {
+        if (key === "Enter") [element.value, element.placeholder] = [element.value || element.placeholder, ""];
+      });
+    }
+  }
+  const options = list && h("datalist", { id: list }, categories.map((value) => h("option", { value: String(value) })));
+  return { column, element, read, content: [field(column, element), options] };
+}
+
+function explanation(ensemble, row, { predictions: [prediction], warnings = [], version }) {
+  const members = Object.entries(prediction.members).map(([title, member]) => ({ ...member, title }));
+  const probabilities = (ensemble.classes ?? []).map((label) => [label, ofClass(prediction.probabilities, label)]);
+  const ranked = probabilities.toSorted(([, a], [, b]) => b - a);
+  const explained = prediction.prediction ?? ranked[0]?.[0];
+  const amount = (value) => (ensemble.classes ? signed(100 * value, (v) => `${v.toFixed(1)} pts`) : signed(value));
+  const target = ensemble.classes ? `on the probability of ${explained}` : "on the answer";
+  const chances = ranked.slice(0, 5).map(([label, p]) => [name(String(label)), meter(p, colour(ensemble, label))]);
+  const baseline = (ensemble.classes ? percent : number)(prediction.baseline);
+  return [
+    warnings.map((warning) => h("p.notice.warn", warning)),
+    card(
+      "Answer",
+      `version ${version}`,
+      h("p.lead", prediction.summary),
+      votes(ensemble, prediction, members),
+      chances.length > 0 && bars(chances),
+    ),
+    prediction.path && card("Path through the cascade", null, path(prediction.path)),
+    card("Votes", `effects ${target}, from a baseline of ${baseline}`, voteTable(ensemble, members, explained, amount)),
+    prediction.features && card("Features that mattered", `effects ${target}`, features(prediction.features, row, amount)),
+  ];
+}
+
+function votes(ensemble, prediction, members) {
+  const ran = new Map(members.map((member) => [member.title, member]));
+  const sources = Object.keys(ensemble.members).map((title) => {
+    if (!ran.has(title)) return { title, note: "not run", figure: "", caption: "", share: 0, side: "not run" };
+    const { vote, weight, probabilities } = ran.get(title);
+    const sure = probabilities && ofClass(probabilities, vote);
+    return {
+      title,
+      note: `weight ${percent(weight)}`,
+      figure: answer(ensemble, vote),
+      caption: sure ? `${percent(sure)} sure` : "",
+      share: weight,
+      colour: colour(ensemble, vote),
+      side: ensemble.classes ? `voted ${vote}` : undefined,
+    };
+  });
+  const { agreement, spread } = prediction;
+  const hub = {
+    title: answer(ensemble, prediction.prediction),
+    colour: colour(ensemble, prediction.prediction),
+    notes: [ensemble.classes ? `${percent(agreement)} of members agree` : `spread ${number(spread)}`],
+  };
+  return flow("Votes", sources, hub);
+}
+
+function voteTable(ensemble, members, explained, amount) {
+  const largest = Math.max(...members.map(({ contribution }) => Math.abs(contribution)));
+  const pivotal = badge.bind(null, "Pivotal", "warn", "Without this member the answer would differ");
+  const columns = [
+    ["Member", (m) => h("span.labelled.spaced", name(m.title), m.pivotal === true && pivotal())],
+    ["Vote", ({ vote }) => h("span.labelled", dot(colour(ensemble, vote)), name(answer(ensemble, vote)))],
+    ensemble.classes && ["Probability", (m) => percent(m.probabilities && ofClass(m.probabilities, explained)), "number"],
+    ["Weight", ({ weight }) => percent(weight), "number"],
+    ["Contribution", ({ contribution }) => balance(contribution, largest, amount(contribution))],
+  ];
+  const rows = members.length > MOST_BARS ? members.toSorted((a, b) => Math.abs(b.contribution) - Math.abs(a.contribution)) : members;
+  return table("Votes", columns.filter(Boolean), rows);
+}
+
+function path(stages) {
+  const columns = [
+    ["Stage", (stage) => name(`${stages.indexOf(stage) + 1}. ${stage.member}`)],
+    ["Confidence", ({ confidence }) => meter(confidence)],
+    ["Needed", ({ threshold }) => percent(threshold), "number"],
+    ["Then", (stage) => (stage === stages.at(-1) ? badge("Stopped here", "good") : badge("Went on"))],
+  ];
+  return table("Path", columns, stages);
+}
+
+function features(effects, row, amount) {
+  const ranked = Object.entries(effects).sort(([, a], [, b]) => Math.abs(b) - Math.abs(a));
+  const largest = Math.abs(ranked[0][1]);
+  const label = (column) => h("span.labelled.spaced", name(column), h("span.muted", name(String(row[column] ?? "missing"))));
+  const lines = ranked.slice(0, MOST_BARS).map(([column, value]) => [label(column), balance(value, largest, amount(value))]);
+  const rest = ranked.slice(MOST_BARS).reduce((sum, [, value]) => sum + value, 0);
+  const others = `The other ${count(ranked.length - MOST_BARS)} together: ${amount(rest)}`;
+  return [bars(lines), ranked.length > MOST_BARS && h("p.muted", others)];
+}
