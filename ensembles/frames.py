@@ -52,7 +52,7 @@ def as_table(schema: Schema, rows: Any) -> Table:
 def from_columns(schema: Schema, names: Sequence[object], column_at: Callable[[int], Any]) -> Table:
     """A Table from named columns, each a list or a NumPy, pandas or Arrow array."""
     words: list[Word] = []
-    pairs = zip(schema.inputs, _positions(schema, names), strict=True)
+    pairs = zip(schema.inputs, positions_of(schema, names), strict=True)
     columns = [_encode_column(column, column_at(position), words) for column, position in pairs]
     if len(lengths := {len(column) for column in columns}) > 1:
         raise InputError(
@@ -62,7 +62,7 @@ def from_columns(schema: Schema, names: Sequence[object], column_at: Callable[[i
     return Table(schema, np.ascontiguousarray(np.array(columns, dtype=np.float64).T), words)
 
 
-def _positions(schema: Schema, names: Sequence[object]) -> Sequence[int]:
+def positions_of(schema: Schema, names: Sequence[object]) -> Sequence[int]:
     if tuple(names) == schema.names:
         return range(len(schema))
     # Members trained on a bare array know no names, so order is all there is to go by.
@@ -95,7 +95,7 @@ def _from_pandas(schema: Schema, frame: Any) -> Table:
         series = [column for _, column in frame.items()] if len(names) <= 2 * len(schema) else None
         return from_columns(schema, names, series.__getitem__ if series else lambda j: frame.iloc[:, j])
     cells = frame.to_numpy()
-    if not isinstance(positions := _positions(schema, names), range):
+    if not isinstance(positions := positions_of(schema, names), range):
         cells = cells[:, positions]
     if cells.dtype.kind in "biuf" and not schema.coded:
         return _from_array(schema, cells)

@@ -4,13 +4,19 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
+from service import __version__
 from service.context import Service
-from service.routes import health
+from service.intake import Metered
+from service.routes import clients, documentation, health, metadata, scoring
 from service.routes.failures import FAILURES, handle_failures
 from service.settings import Settings, read_settings
 
 ROUTERS = [
+    metadata.router,
+    scoring.router,
     health.router,
+    clients.router,
+    documentation.router,
 ]
 
 
@@ -21,10 +27,12 @@ def create_app(settings: Settings | None = None, shared: Path | None = None) -> 
         summary="A prediction service for ensembles",
         lifespan=lambda _: service.running(),
         responses=FAILURES,
-        redoc_url=None,
+        version=__version__,
+        openapi_url=None,  # routes/documentation.py serves it
     )
     app.state.service = service
     for router in ROUTERS:
         app.include_router(router)
     handle_failures(app)
+    app.add_middleware(Metered, service.intake, service.monitor)
     return app

@@ -5,9 +5,12 @@ Nothing here changes once it is made, so the hooks may keep it and read it from 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from ensembles.outputs import Outputs
@@ -33,6 +36,26 @@ class Rows:
         if self.ids is None:
             return [(self.id, position) for position in self.positions]
         return [(row_id, 0) for row_id in self.ids]
+
+    def take(self, indices: Sequence[int]) -> Rows:
+        def pick(values: Any) -> Any:
+            return values and [values[index] for index in indices]
+
+        table = self.table[np.array(indices, dtype=np.intp)]
+        return Rows(table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units))
+
+    def slices(self, most: int) -> list[Rows]:
+        """These rows in even slices of at most this many."""
+        size = len(self.positions)
+        if size <= most:
+            return [self]
+        step = math.ceil(size / math.ceil(size / most))
+        cuts = [slice(start, start + step) for start in range(0, size, step)]
+        ids, units = self.ids, self.units
+        return [
+            Rows(self.table[c], self.positions[c], self.id, self.unit, ids and ids[c], units and units[c])
+            for c in cuts
+        ]
 
     def each_unit(self) -> Sequence[str | None]:
         return [self.unit] * len(self.positions) if self.units is None else self.units

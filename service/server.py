@@ -1,6 +1,12 @@
 """Runs the application under uvicorn, in this process or in several workers on one socket."""
 
+import gc
+import logging
+import multiprocessing
+import os
+import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,14 +18,20 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import uvicorn
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from ensembles import threads
 from ensembles.errors import VotaryError
 from service.monitoring.logs import configure_logging
-from service.settings import Settings
+from service.settings import KEEP_ALIVE, Settings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+
+POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
@@ -29,33 +41,67 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         if on_ready:
             threading.Thread(target=_announce, args=(listener, on_ready), daemon=True).start()
         if settings.workers == 1:
-            uvicorn.Server(_configure(settings, None)).run([listener])
+            server = uvicorn.Server(_configure(settings, partial(_worker, settings, None)))
+            for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has drained
+                signal.signal(stop, server.handle_exit)
+            server.run([listener])
             return
+        for pool in POOLS:  # those of native members' libraries
+            os.environ.setdefault(pool, str(_share(settings)))
         with TemporaryDirectory(prefix="votary-") as shared:
-            Multiprocess(_configure(settings, Path(shared)), sockets=[listener]).run()
+            supervisor = Multiprocess(_configure(settings, partial(_child, settings, Path(shared))), [listener])
+            supervisor.run()
+        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+            raise VotaryError("A worker could not start. The log above has the cause.")
 
 
-def _configure(settings: Settings, shared: Path | None) -> uvicorn.Config:
+def _configure(settings: Settings, make_app: Callable[[], "FastAPI"]) -> uvicorn.Config:
     return uvicorn.Config(
-        partial(_worker, settings, shared),
+        make_app,
         factory=True,
         workers=settings.workers,
+        http="service.connection:Connection",
         ws="none",
         lifespan="on",
         access_log=False,
         proxy_headers=False,
         server_header=False,
         log_config=None,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_lame_duck=settings.drain_delay,
         timeout_graceful_shutdown=settings.drain_timeout,
         timeout_worker_healthcheck=60,
     )
 
 
+def _share(settings: Settings) -> int:
+    return max(1, threads.cores() // settings.workers)
+
+
 def _worker(settings: Settings, shared: Path | None) -> "FastAPI":
     from service.app import create_app
 
-    configure_logging(settings.log_format, settings.log_level)
+    threads.set_budget(_share(settings))
+    sys.setswitchinterval(0.0005)  # how long a small request waits for the GIL behind a large one
+    gc.set_threshold(20_000)  # decoding makes many containers and no cycles
     return create_app(settings, shared)
+
+
+def _child(settings: Settings, shared: Path) -> "FastAPI":
+    configure_logging(settings.log_format, settings.log_level)
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    try:
+        return _worker(settings, shared)
+    except Exception as error:
+        log.error("%s", error, exc_info=not isinstance(error, VotaryError | OSError))
+        sys.exit(STARTUP_FAILURE)  # or the supervisor would start it again and again
+
+
+def _follow_parent() -> None:
+    """Workers must not outlive a supervisor that was killed, and keep its port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from ensembles.errors import VotaryError
 
 MIB = 2**20
+KEEP_ALIVE = 75  # seconds: longer than load balancers keep theirs, so they never write to one that closes
 
 
 def _split(value: Any) -> Any:
@@ -58,11 +59,14 @@ class Settings(BaseSettings):
     max_body: Size = ByteSize(128 * MIB)
     max_upload: Size = ByteSize(4096 * MIB)
     max_rows: PositiveInt = 1_000_000
+    max_explain_rows: PositiveInt = 10_000
+    max_wait: PositiveFloat = 5
     max_queue: PositiveInt = 1024
     max_queue_bytes: Size = ByteSize(256 * MIB)
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
     client_timeout: PositiveFloat = 30
+    drain_delay: Annotated[int, Field(ge=0)] = 1
     drain_timeout: PositiveInt = 25
     keep_versions: PositiveInt = 20
     build_nice: Annotated[int, Field(ge=0, le=19)] = 10

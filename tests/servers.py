@@ -98,7 +98,7 @@ class Server:
     def __init__(self, folder, *options, env=None, **settings):
         self.folder = Path(folder)
         self.command = [sys.executable, "-m", "service", "serve", str(folder), *map(str, options)]
-        settings = {"admin_token": TOKEN, "port": 0} | settings
+        settings = {"admin_token": TOKEN, "port": 0, "drain_delay": 0} | settings
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
         self.env |= {"PYTHONPATH": str(ROOT), **(env or {})}

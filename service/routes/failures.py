@@ -34,7 +34,7 @@ def failure_response(error: BaseException) -> JSONResponse:
 
 
 def handle_failures(app: FastAPI) -> None:
-    for kind in (VotaryError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
+    for kind in (VotaryError, OSError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer)
 
 

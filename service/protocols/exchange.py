@@ -1,0 +1,250 @@
+"""One scoring request, from its body to its reply. A protocol is a subclass that reads and writes."""
+
+import random
+from abc import ABC, abstractmethod
+from asyncio import TimerHandle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from time import perf_counter
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from ensembles.errors import InputError, LimitError, VotaryError, quoted
+from ensembles.frames import as_table, from_columns, positions_of
+from ensembles.rows import from_cells, from_rows
+from ensembles.schema import Schema, locate, spelled
+from ensembles.table import Table
+from service.answers import Answers, Way
+from service.calls import Rows
+from service.documents import Array, LongList
+from service.errors import describe_error
+from service.intake import SMALL
+from service.monitoring.logs import request_id
+from service.registry import Registry
+from service.settings import Settings
+
+JSON = "application/json"
+MAX_NAME = 256  # characters in an id or a unit
+FEW_CELLS = 512  # up to here, columns are quicker to read cell by cell
+
+encode = msgspec.json.Encoder().encode
+_random_bytes = random.Random().randbytes
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Part = Callable[[], Rows]  # decodes some of a request's rows
+
+
+class Query(BaseModel, frozen=True):
+    version: int | None = Field(None, ge=1, description="A kept version, in place of the live one.")
+    votes: bool | None = Field(None, description="`false` leaves out `votes` and `weights`.")
+    features: bool = Field(False, description="To explain: add each input's Shapley value.")
+    id: Name | None = Field(None, description="As in a JSON body.")
+    unit: Name | None = Field(None, description="As in a JSON body.")
+    id_column: Name | None = Field(None, description="As in a JSON body.")
+    unit_column: Name | None = Field(None, description="As in a JSON body.")
+
+
+class Reply(NamedTuple):
+    chunks: Sequence[bytes]
+    media_type: str = JSON
+    status: int = 200
+    headers: Mapping[str, str] | None = None
+
+
+class Exchange(ABC):
+    route: ClassVar[str]  # its name in metrics
+    explain: ClassVar[bool] = False
+
+    # What the scorer notes along the way.
+    way: Way
+    rows: Rows | None = None  # of a small request, once decoded
+    count = 0
+    ended = False
+    timer: TimerHandle | None = None
+
+    def __init__(
+        self,
+        name: str,
+        query: Query,
+        headers: Mapping[bytes, bytes],
+        body: bytes,
+        settings: Settings,
+        done: Callable[["Exchange", Reply], None],
+    ) -> None:
+        self.name, self.query, self.headers, self.body = name, query, headers, body
+        self.settings, self._done = settings, done
+        self.began = self.moved = perf_counter()
+        self.id: str | int = query.id or _random_bytes(12).hex()
+        self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
+        self.small = self.is_json() and len(body) <= SMALL and not self.explain
+
+    @classmethod
+    def default_name(cls, registry: Registry, settings: Settings) -> str:
+        """The ensemble that a path without a name means."""
+        raise NotImplementedError
+
+    def is_json(self) -> bool:
+        """Whether both body and reply are cheap enough to handle on the event loop."""
+        return True
+
+    @abstractmethod
+    def read(self, schema: Schema) -> list[Part]:
+        """Read the body as far as its rows, of which a small one has a single part."""
+
+    @abstractmethod
+    def write(self, answers: Answers, start: int, rows: Rows) -> Any:
+        """A piece of the reply, for `rows`, whose answers begin at `start`."""
+
+    @abstractmethod
+    def reply(self, pieces: list[Any], warnings: list[str]) -> Reply: ...
+
+    @classmethod
+    def refusal(cls, status: int, body: dict[str, Any]) -> Reply:
+        return Reply([encode(body)], status=status)
+
+    def failure(self, error: BaseException) -> Reply:
+        token = request_id.set(str(self.id))
+        try:
+            return self.refusal(*describe_error(error))
+        finally:
+            request_id.reset(token)
+
+    def end(self, reply: Reply) -> bool:
+        """Send the reply, unless the request has ended before."""
+        if self.ended:
+            return False
+        self.abandon()
+        self._done(self, reply)
+        return True
+
+    def abandon(self) -> None:
+        self.ended = True
+        if self.timer:
+            self.timer.cancel()
+
+    @property
+    def slice_rows(self) -> int:
+        return 2048 if not self.explain else 4 if self.query.features else 128
+
+    def read_fields(self, fields: Mapping[str, Any]) -> None:
+        """Take `id`, `unit`, `id_column` and `unit_column`, where they are given."""
+        for field in ("id", "unit", "id_column", "unit_column"):
+            if (value := fields.get(field)) is not None:
+                text = _name(value, f"`{field}`")
+                setattr(self, field, value if field == "id" and type(value) is int else text)
+
+    def by_rows(self, schema: Schema, rows: Array, prepare: Callable[[Any], Any] | None = None) -> list[Part]:
+        """Parts for rows that are objects or lists, or that `prepare` makes so."""
+        self.expect(len(rows))
+        if isinstance(rows, LongList):
+            return [partial(self._piece, schema, rows, n, prepare) for n in range(len(rows.starts))]
+        return [partial(self._decode, schema, prepare(rows) if prepare else rows, 0)]
+
+    def by_columns(self, schema: Schema, names: Sequence[Any], columns: Sequence[Any]) -> list[Part]:
+        """Parts for named columns, each a list or a NumPy array."""
+        if len(lengths := set(map(len, columns))) > 1:
+            raise InputError(
+                f"The columns have from {min(lengths)} to {max(lengths)} values. Send one for each row.",
+                code="wrong_length",
+            )
+        self.expect(count := max(lengths, default=0))
+        if count * len(schema) > FEW_CELLS:
+            table = from_columns(schema, names, columns.__getitem__)
+        else:
+            # Callers send the same names every time.
+            if (known := schema.memo.get("given", (None,)))[0] != names:
+                known = schema.memo["given"] = names, positions_of(schema, names)
+            cells = chain.from_iterable(zip(*[columns[position] for position in known[1]], strict=True))
+            table = from_cells(schema, list(cells))
+        return self.by_table(table, lambda name: columns[locate([name], names)[0]])
+
+    def by_table(self, table: Table, cells_of: Callable[[str], Iterable[Any]] | None = None) -> list[Part]:
+        """Parts for rows that are decoded already. `cells_of` gives any other column of theirs."""
+        self.expect(len(table))
+        rows = self._labelled(table, 0, cells_of)
+        return [partial(_itself, part) for part in ([rows] if self.small else rows.slices(self.slice_rows))]
+
+    def expect(self, count: int) -> None:
+        self.count = count
+        setting = "max_explain_rows" if self.explain else "max_rows"
+        if count > (most := getattr(self.settings, setting)):
+            raise LimitError(
+                f"There are {count:,} rows, over the limit of {most:,}. "
+                f"Send fewer at a time, or raise VOTARY_{setting.upper()}.",
+                code="too_many_rows",
+            )
+
+    def _piece(self, schema: Schema, rows: LongList, number: int, prepare: Any) -> Rows:
+        start = rows.starts[number]
+        try:
+            piece = rows.piece(number)
+            return self._decode(schema, prepare(piece) if prepare else piece, start)
+        except VotaryError as error:
+            raise error.shifted(start) from None
+
+    def _decode(self, schema: Schema, rows: list[Any], start: int) -> Rows:
+        table = from_rows(schema, rows) if len(schema.inputs) > 1 else as_table(schema, rows)
+        return self._labelled(table, start, partial(_cells_of, schema, rows))
+
+    def _labelled(self, table: Table, start: int, cells_of: Any) -> Rows:
+        ids: Any = self.id_column and _names(self.id_column, cells_of, required=True)
+        units: Any = self.unit_column and _names(self.unit_column, cells_of, required=False)
+        return Rows(table, range(start, start + len(table.values)), str(self.id), self.unit, ids, units)
+
+
+def bad_request(message: str) -> VotaryError:
+    return VotaryError(message, code="bad_request")
+
+
+def enclosed(head: dict[str, Any], key: str, pieces: list[Any], tail: dict[str, Any]) -> list[bytes]:
+    """A JSON object that has under `key` the elements of all pieces, which are lists or encoded lists."""
+    if len(pieces) == 1 and type(pieces[0]) is list:
+        head[key] = pieces[0]
+        return [encode(head | tail if tail else head)]
+    chunks = [encode(head | {key: []})[:-2]]
+    while pieces:  # emptied as it goes, so that a large reply is never held twice
+        piece = pieces.pop(0)
+        chunks.append((b"," if len(chunks) > 1 else b"") + (encode(piece) if type(piece) is list else piece)[1:-1])
+    return [*chunks, b"]," + encode(tail)[1:] if tail else b"]}"]
+
+
+def _itself(rows: Rows) -> Rows:
+    return rows
+
+
+def _cells_of(schema: Schema, rows: list[Any], name: str) -> list[Any]:
+    """One column of rows that `schema` has accepted."""
+    cells = []
+    for number, row in enumerate(rows):
+        if isinstance(row, dict) and name in row:
+            cells.append(row[name])
+            continue
+        if not isinstance(row, dict):
+            row = dict(zip(schema.names, row if isinstance(row, list) else [row], strict=True))
+        try:
+            cells.append(list(row.values())[locate([name], list(row))[0]])
+        except InputError as error:
+            error.row = number
+            raise
+    return cells
+
+
+def _names(column: str, cells_of: Callable[[str], Any], *, required: bool) -> list[str | None]:
+    names = []
+    cells = cells_of(column)
+    for row, cell in enumerate(cells.tolist() if hasattr(cells, "tolist") else cells):
+        try:
+            missing = cell is None or cell != cell or cell == ""
+            names.append(None if missing and not required else _name(None if missing else cell, "it"))
+        except VotaryError as error:
+            raise InputError(error.message, code="bad_value", row=row, column=column) from None
+    return names
+
+
+def _name(value: Any, what: str) -> str:
+    if type(value) not in (str, int, float) or not 0 < len(text := spelled(value)) <= MAX_NAME:
+        raise bad_request(f"{what} must be a number or 1 to {MAX_NAME} characters, not {quoted(value)}.")
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,47 @@
+"""What is being served."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from service.access import CALLER
+from service.context import Served
+from service.registry import Serving
+
+router = APIRouter(prefix="/v1/ensembles", tags=["ensembles"], dependencies=[CALLER])
+
+
+class Description(BaseModel, extra="allow"):
+    name: str
+    version: int = Field(description="The live version.")
+    experiment: str | None = Field(description="The experiment that is running.")
+    task: str
+    classes: list[Any] | None = None
+    inputs: list[dict[str, Any]] = Field(description="The columns, in the order that a list row has them.")
+    example: dict[str, Any] = Field(description="A made-up typical row.")
+    combiner: dict[str, Any]
+    members: dict[str, dict[str, Any]]
+    scores: dict[str, Any] | None = Field(None, description="On `data`.")
+
+
+class Ensembles(BaseModel):
+    ensembles: list[Description]
+    problems: dict[str, str] = Field(description="By name, why a definition or a version is not served.")
+
+
+@router.get("")
+async def list_ensembles(service: Served) -> Ensembles:
+    described = [_describe(serving) for serving in service.registry.serving.values()]
+    return Ensembles(ensembles=described, problems=service.registry.problems)
+
+
+@router.get("/{name}")
+async def describe_ensemble(name: str, service: Served) -> Description:
+    return _describe(service.registry.get(name))
+
+
+def _describe(serving: Serving) -> Description:
+    live, running = serving.live, serving.experiment
+    own = {"name": live.name, "version": live.number, "experiment": running and running.name}
+    return Description.model_validate(own | live.manifest["description"])
