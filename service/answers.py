@@ -75,7 +75,12 @@ def answer(way: Way, requests: list[Rows], split: Split, explain: bool, features
 
 
 def _score(
-    version: Version, running: Running | None, arm: str | None, requests: list[Rows], explain: bool, features: bool
+    version: Version,
+    running: Running | None,
+    arm: str | None,
+    requests: list[Rows],
+    explain: bool,
+    features: bool,
 ) -> Scored:
     began, ensemble = perf_counter(), version.ensemble
     table = requests[0].table if len(requests) == 1 else Table.concat([rows.table for rows in requests])

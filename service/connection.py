@@ -147,7 +147,11 @@ class Connection(HttpToolsProtocol):
             return None
         try:
             service.access.check_caller(headers)
-            return target, target.name or target.kind.default_name(service.registry, service.settings), headers
+            return (
+                target,
+                target.name or target.kind.default_name(service.registry, service.settings),
+                headers,
+            )
         except VotaryError:
             return None
 

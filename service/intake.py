@@ -57,7 +57,9 @@ class Intake:
 
 
 def _busy() -> UnavailableError:
-    return UnavailableError("The server is busy with large requests. Try again in a moment.", code="overloaded")
+    return UnavailableError(
+        "The server is busy with large requests. Try again in a moment.", code="overloaded"
+    )
 
 
 async def _inflate(request: Request, visit: "_Visit") -> bytes:

@@ -164,7 +164,9 @@ class Scorer:
             parts = exchange.read(exchange.way[0].ensemble.schema)
             work = partial(self._part, exchange)
             # A native member that hangs must not take the threads that all ensembles share.
-            done = [s for part in (threads.spread(work, parts) if compiled else map(work, parts)) for s in part]
+            done = [
+                s for part in (threads.spread(work, parts) if compiled else map(work, parts)) for s in part
+            ]
             if exchange.ended:
                 return [], []
             tables = [table for table, _, _ in done]

@@ -49,7 +49,9 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         for pool in POOLS:  # those of native members' libraries
             os.environ.setdefault(pool, str(_share(settings)))
         with TemporaryDirectory(prefix="votary-") as shared:
-            supervisor = Multiprocess(_configure(settings, partial(_child, settings, Path(shared))), [listener])
+            supervisor = Multiprocess(
+                _configure(settings, partial(_child, settings, Path(shared))), [listener]
+            )
             supervisor.run()
         if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
             raise VotaryError("A worker could not start. The log above has the cause.")

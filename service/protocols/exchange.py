@@ -207,7 +207,9 @@ def enclosed(head: dict[str, Any], key: str, pieces: list[Any], tail: dict[str, 
     chunks = [encode(head | {key: []})[:-2]]
     while pieces:  # emptied as it goes, so that a large reply is never held twice
         piece = pieces.pop(0)
-        chunks.append((b"," if len(chunks) > 1 else b"") + (encode(piece) if type(piece) is list else piece)[1:-1])
+        chunks.append(
+            (b"," if len(chunks) > 1 else b"") + (encode(piece) if type(piece) is list else piece)[1:-1]
+        )
     return [*chunks, b"]," + encode(tail)[1:] if tail else b"]}"]
 
 

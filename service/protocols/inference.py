@@ -83,7 +83,9 @@ class Infer(Exchange):
 
     def write(self, answers: Answers, start: int, rows: Rows) -> Any:
         predictions = answers.predictions(self._votes)[start : start + len(rows.positions)]
-        return [[value for row in predictions for value in output.values(row)] for _, output, _ in self._outputs]
+        return [
+            [value for row in predictions for value in output.values(row)] for _, output, _ in self._outputs
+        ]
 
     def reply(self, pieces: list[Any], warnings: list[str]) -> Reply:
         tensors, buffers = [], []
@@ -123,7 +125,9 @@ class Infer(Exchange):
         self._outputs, self._votes = [], False
         for wanted in {wanted.name: wanted for wanted in request.outputs or _PREDICT}.values():
             if (output := offered.get(wanted.name)) is None:
-                raise bad_request(f"There is no output {quoted(wanted.name)}. {suggestion(wanted.name, offered)}")
+                raise bad_request(
+                    f"There is no output {quoted(wanted.name)}. {suggestion(wanted.name, offered)}"
+                )
             options = wanted.parameters or {}
             if options.get("classification"):
                 raise bad_request("`classification` is not offered. Ask for `predict` and `predict_proba`.")
@@ -139,7 +143,7 @@ def outputs_of(version: "Version") -> dict[str, Output]:
         return known  # type: ignore[no-any-return]
     names, classes = list(ensemble.names), ensemble.classes
     datatype = datatype_of(classes or ())
-    typed: Callable[[Any], Any] = (lambda label: label if label is None else spelled(label))
+    typed: Callable[[Any], Any] = lambda label: label if label is None else spelled(label)
     if datatype != "BYTES":
         typed = lambda label: label  # noqa: E731
 
@@ -163,7 +167,9 @@ def outputs_of(version: "Version") -> dict[str, Output]:
     outputs["arm"] = Output("BYTES", (1,), lambda row: [row.get("arm")])
     outputs["output-0"] = outputs["predict"]._replace(shape=())
     for k, label in enumerate(classes or ()):
-        outputs[f"probability_{spelled(label)}"] = Output("FP64", (1,), partial(probabilities, slice(k, k + 1)))
+        outputs[f"probability_{spelled(label)}"] = Output(
+            "FP64", (1,), partial(probabilities, slice(k, k + 1))
+        )
     for name in names:
         outputs[f"vote_{name}"] = Output(datatype, (1,), partial(votes, [name]), True)
         outputs[f"weight_{name}"] = Output("FP64", (1,), partial(weights, [name]), True)
@@ -206,7 +212,9 @@ def _without_nulls(part: Part) -> Rows:
     """BYTES has no null, so tritonclient spells it as Python does. A known category keeps its meaning."""
     rows = part()
     table = rows.table
-    if table.words and (nulls := [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]):
+    if table.words and (
+        nulls := [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]
+    ):
         columns = [j for j, column in enumerate(table.schema.inputs) if column.kind in ("category", "any")]
         table.values = table.values.copy()
         codes = table.values[:, columns]

@@ -57,7 +57,9 @@ def _cells(name: str, column: Array) -> list[Any]:
     for number in range(len(column.starts)):
         piece = column.piece(number)
         if not {list, dict}.isdisjoint(map(type, piece)):
-            raise InputError("a cell must hold one value, not a list or an object.", code="bad_value", column=name)
+            raise InputError(
+                "a cell must hold one value, not a list or an object.", code="bad_value", column=name
+            )
         cells += piece
     return cells
 
@@ -67,7 +69,10 @@ def _in_order(schema: Schema, rows: list[Any]) -> list[Any]:
     unnamed = schema.positional
     return [
         list(row.values())
-        if isinstance(row, dict) and unnamed and len(row) == len(schema) and row.keys().isdisjoint(schema.names)
+        if isinstance(row, dict)
+        and unnamed
+        and len(row) == len(schema)
+        and row.keys().isdisjoint(schema.names)
         else row
         if isinstance(row, dict | list) or len(schema) > 1
         else [row]

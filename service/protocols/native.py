@@ -29,7 +29,11 @@ class Predict(Exchange):
             raise bad_request('The body must be an object with a list of rows: {"rows": [{…}, …]}.')
         if len(body) > 1:
             for field in body.keys() - FIELDS:
-                fix = "Put it in the query." if field in Query.model_fields else suggestion(field, sorted(FIELDS))
+                fix = (
+                    "Put it in the query."
+                    if field in Query.model_fields
+                    else suggestion(field, sorted(FIELDS))
+                )
                 raise bad_request(f"The body has no field {quoted(field)}. {fix}")
             self.read_fields(body)
         return self.by_rows(schema, rows)

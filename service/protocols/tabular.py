@@ -25,7 +25,9 @@ UNNAMED = ("", "text/plain", "application/x-www-form-urlencoded", "application/o
 def given_format(content_type: bytes | None) -> str | None:
     """A table's format, None for JSON, or else the media type as it came."""
     media_type = (content_type or b"").decode("latin-1").partition(";")[0].strip().lower()
-    return None if media_type in UNNAMED or media_type.endswith("json") else FORMATS.get(media_type, media_type)
+    return (
+        None if media_type in UNNAMED or media_type.endswith("json") else FORMATS.get(media_type, media_type)
+    )
 
 
 @lru_cache(maxsize=64)

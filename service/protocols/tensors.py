@@ -40,7 +40,9 @@ def values_of(tensor: Tensor, body: bytes, offset: int) -> tuple[Any, int]:
     count, parameters, values = math.prod(tensor.shape), tensor.parameters, tensor.data
     dtype = NUMBERS.get(tensor.datatype)
     if dtype is None and tensor.datatype != "BYTES":
-        raise _bad(tensor, f"has the datatype {quoted(tensor.datatype)}. Use {listed([*NUMBERS, 'BYTES'], 20)}")
+        raise _bad(
+            tensor, f"has the datatype {quoted(tensor.datatype)}. Use {listed([*NUMBERS, 'BYTES'], 20)}"
+        )
     if parameters and (size := parameters.binary_data_size) is not None:
         end = offset + size
         if end > len(body) or (dtype is not None and size != count * dtype.itemsize):

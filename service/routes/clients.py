@@ -22,7 +22,11 @@ V2: list[Any] = ["Open Inference Protocol"]
 
 @router.get("/v2", tags=V2)
 async def server_metadata() -> dict[str, Any]:
-    return {"name": "votary", "version": __version__, "extensions": ["binary_tensor_data", "model_repository"]}
+    return {
+        "name": "votary",
+        "version": __version__,
+        "extensions": ["binary_tensor_data", "model_repository"],
+    }
 
 
 @router.get("/v2/models/{name}", tags=V2)

@@ -62,7 +62,12 @@ class Explanations(Predictions):
 
 
 def _operation(
-    tag: str, summary: str, body: dict[str, Any], *, tables: bool = False, reply: type[BaseModel] | None = None
+    tag: str,
+    summary: str,
+    body: dict[str, Any],
+    *,
+    tables: bool = False,
+    reply: type[BaseModel] | None = None,
 ) -> dict[str, Any]:
     files = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in MEDIA_TYPES.values()}
     content = {JSON: {"schema": body}} | (files if tables else {})
@@ -85,7 +90,9 @@ _INFER["responses"][200] = {"content": {"application/octet-stream": {}}}
 
 OPERATIONS = {
     "/v1/ensembles/{name}/predict": _operation("ensembles", "Predict", _ROWS, tables=True, reply=Predictions),
-    "/v1/ensembles/{name}/explain": _operation("ensembles", "Explain", _ROWS, tables=True, reply=Explanations),
+    "/v1/ensembles/{name}/explain": _operation(
+        "ensembles", "Explain", _ROWS, tables=True, reply=Explanations
+    ),
     "/v2/models/{name}/infer": _INFER,
     "/v2/models/{name}/versions/{version}/infer": _INFER,
     "/v1/models/{name}:predict": _operation("KServe", "Predict", _having("instances")),
@@ -100,7 +107,9 @@ async def openapi(request: Request, service: Served) -> JSONResponse:
     document = deepcopy(request.app.openapi())
     try:
         service.access.check_caller(dict(request.headers.raw))
-        rows = {name: served.live.ensemble.schema.example for name, served in service.registry.serving.items()}
+        rows = {
+            name: served.live.ensemble.schema.example for name, served in service.registry.serving.items()
+        }
     except VotaryError:
         rows = {}
     for path, operations in document["paths"].items():
@@ -132,7 +141,10 @@ def _complete(path: str, operation: dict[str, Any], rows: dict[str, dict[str, La
     if path in OPERATIONS:
         in_path = [name for name in ("name", "version") if f"{{{name}}}" in path]
         operation["parameters"] = [
-            *({"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in in_path),
+            *(
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                for name in in_path
+            ),
             *(parameter for parameter in operation["parameters"] if parameter["name"] not in in_path),
         ]
         if rows:
@@ -148,7 +160,12 @@ def _example(path: str, row: dict[str, Label]) -> dict[str, Any]:
         return {"rows" if path.startswith("/v1/ensembles") else "instances": [row]}
     return {
         "inputs": [
-            {"name": name, "shape": [1, 1], "datatype": "BYTES" if type(cell) is str else "FP64", "data": [cell]}
+            {
+                "name": name,
+                "shape": [1, 1],
+                "datatype": "BYTES" if type(cell) is str else "FP64",
+                "data": [cell],
+            }
             for name, cell in row.items()
         ]
     }

@@ -36,7 +36,9 @@ class Sent(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         for chunk in self._chunks:
             for start in range(0, len(chunk), CHUNK):
-                await send({"type": "http.response.body", "body": chunk[start : start + CHUNK], "more_body": True})
+                await send(
+                    {"type": "http.response.body", "body": chunk[start : start + CHUNK], "more_body": True}
+                )
                 if len(chunk) > CHUNK // 16:
                     await asyncio.sleep(0)
         await send({"type": "http.response.body"})
@@ -51,7 +53,9 @@ def _endpoint(kind: type[Exchange]) -> Callable[..., Coroutine[Any, Any, Respons
             query = query.model_copy(update={"version": version_number(path["version"])})
         request.scope["ensemble"] = name
         body, headers = await service.intake.read(request), dict(request.headers.raw)
-        exchange = kind(name, query, headers, body, service.settings, lambda _, reply: answered.set_result(reply))
+        exchange = kind(
+            name, query, headers, body, service.settings, lambda _, reply: answered.set_result(reply)
+        )
         gone = asyncio.ensure_future(request.receive())
         try:
             service.scorer.submit(exchange)
@@ -68,7 +72,9 @@ def _endpoint(kind: type[Exchange]) -> Callable[..., Coroutine[Any, Any, Respons
 
 def version_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 12):
-        raise NotFoundError(f"There is no version {quoted(text)}: versions are numbers.", code="unknown_version")
+        raise NotFoundError(
+            f"There is no version {quoted(text)}: versions are numbers.", code="unknown_version"
+        )
     return int(text)
 
 
