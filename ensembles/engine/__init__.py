@@ -8,5 +8,5 @@ import importlib
 import pkgutil
 
 for _module in pkgutil.iter_modules(__path__):
-    if _module.name not in ("importers", "compiler"):
+    if _module.name not in ("importers", "compiler", "__main__"):
         importlib.import_module(f"{__name__}.{_module.name}")

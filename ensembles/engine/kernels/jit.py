@@ -25,6 +25,7 @@ from numba.core import compiler, serialize, types
 from numba.core.caching import NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 from ensembles.engine import cache
 
@@ -68,7 +69,8 @@ class _Cache(NullCache):  # type: ignore[misc]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Machine code needs only Numba's runtime. The rest of it, half a second of imports, is for compiling.
+        rtsys.initialize(context)
         try:
             entry = cache.read("kernels", self._key(signature, context.codegen()))
             return entry and compiler.CompileResult._rebuild(context, *entry)
