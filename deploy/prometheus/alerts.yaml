@@ -1,0 +1,70 @@
+# Alert rules for Votary. Name this file under `rule_files` in Prometheus, and scrape with the job name `votary`.
+groups:
+  - name: votary
+    rules:
+      - alert: VotaryDown
+        expr: up{job="votary"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: VotaryServerErrors
+        expr: |
+          sum by (ensemble) (rate(votary_requests_total{ensemble!="", status=~"5.."}[5m]))
+            / sum by (ensemble) (rate(votary_requests_total{ensemble!=""}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.ensemble }} fail or are shed."
+
+      - alert: VotarySlow
+        expr: |
+          histogram_quantile(0.99, sum by (ensemble, le) (
+            rate(votary_request_duration_seconds_bucket{ensemble!="", route=~".*(predict|infer|invocations)"}[5m])
+          )) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "1% of the predictions of {{ $labels.ensemble }} take over {{ $value | humanizeDuration }}."
+
+      - alert: VotaryStoreDown
+        expr: votary_store_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its database. It still predicts, but refuses changes."
+
+      - alert: VotaryNotServed
+        expr: max by (ensemble) (votary_problem) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest definition or version of {{ $labels.ensemble }} is not served. The console says why."
+
+      - alert: VotaryBuildFailed
+        expr: sum by (ensemble) (increase(votary_failed_builds_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "A change to {{ or $labels.ensemble \"a new ensemble\" }} could not be built."
+
+      - alert: VotaryRecordsDropped
+        expr: sum by (ensemble) (rate(votary_dropped_records_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Predictions of {{ $labels.ensemble }} are being answered but not recorded."
+
+      - alert: VotaryInputDrift
+        expr: max by (ensemble, column) (avg_over_time(votary_input_drift_moved[15m])) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The column {{ $labels.column }} of {{ $labels.ensemble }} no longer looks like its data."
+
+      - alert: VotaryAnswerDrift
+        expr: max by (ensemble) (avg_over_time(votary_answer_drift_moved[15m])) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The answers of {{ $labels.ensemble }} no longer look like those on its data."
