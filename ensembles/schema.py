@@ -22,6 +22,11 @@ def fold(text: str) -> str:
     return text.strip().casefold()
 
 
+def fold_name(name: str) -> str:
+    """LightGBM turns the spaces in a column's name into underscores."""
+    return fold(name).replace("_", " ")
+
+
 def spelled(value: object) -> str:
     """A cell as text, the same whether 7 came as an integer or a float."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
@@ -149,9 +154,10 @@ class Schema:
         merged: dict[str, Input] = {}
         for schema in dict.fromkeys(schemas):
             own = set(schema.names)
-            others = {fold(name): name for name in merged if name not in own}
+            others = {fold_name(name): name for name in merged if name not in own}
             for column in schema.inputs:
-                name = column.name if column.name in merged else others.get(fold(column.name), column.name)
+                name = column.name
+                name = name if name in merged else others.get(fold_name(name), name)
                 merged[name] = merged[name].joined(column) if name in merged else column
         return cls(tuple(merged.values()))
 
@@ -162,10 +168,12 @@ def locate(wanted: Sequence[str], given: Sequence[object]) -> list[int]:
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(map(str, given)):
-        (exact.setdefault(name, []) if name in claimed else loose.setdefault(fold(name), [])).append(position)
+        (exact.setdefault(name, []) if name in claimed else loose.setdefault(fold_name(name), [])).append(
+            position
+        )
     positions = []
     for name in wanted:
-        found = exact.get(name) or loose.get(fold(name), [])
+        found = exact.get(name) or loose.get(fold_name(name), [])
         if len(found) > 1:
             raise InputError(
                 f"it could be any of {listed(given[p] for p in found)}. Keep only one of them.",

@@ -67,9 +67,8 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 
 def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
-    from ensembles.build import build_manifest
     from ensembles.definition import parse_definition
-    from ensembles.manifest import open_manifest
+    from ensembles.manifest import build_manifest, open_manifest
 
     from ensembles.files import Files
     from ensembles.members.member import Loading

@@ -94,7 +94,7 @@ class Client:
 
     def upload_definition(self, path: Path) -> Json:
         """Upload the files of a definition, and return it with their digests."""
-        from ensembles.definition import read_definition
+        from ensembles.definition_file import read_definition
 
         definition = read_definition(path)
         digests = {file: self.upload(Path(file)) for file in definition.files()}

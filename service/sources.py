@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ensembles.definition import Definition, read_definition
+from ensembles.definition import Definition
+from ensembles.definition_file import read_definition
 
 from ensembles.errors import DefinitionError, VotaryError
 

@@ -1,0 +1,103 @@
+"""The two ways to get an ensemble in Python."""
+
+import os
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from ensembles.alignment import roster_of, schema_of
+from ensembles.building import Builder, Labelled, as_member
+from ensembles.definition import MemberSpec, parse_choices
+from ensembles.definition_file import read_definition
+from ensembles.ensemble import Ensemble
+from ensembles.errors import BuildError, DefinitionError, InputError
+from ensembles.frames import as_table
+from ensembles.members import load_member, member_of
+from ensembles.members.member import Loading, Member
+from ensembles.panel import Roster
+from ensembles.schema import Label, Schema
+
+__all__ = ["Ensemble", "build", "load"]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    imports: Sequence[str] = (),
+    pickle: bool = True,
+    trusted: Sequence[str] = (),
+    allow: Collection[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Ensemble:
+    """Build the definition in a YAML file. A pickle is code: load only files that you trust.
+
+    `imports` names the modules that define your own classes, `pickle=False` refuses pickles, `trusted` names
+    more types for skops files, `allow` names guards to pass, and `progress` is told each step.
+    """
+    builder = Builder(Loading(None, pickle, tuple(imports), tuple(trusted)), allow)
+    builder.progress = progress or builder.progress
+    return builder.build(read_definition(path)).ensemble
+
+
+def build(
+    members: Mapping[str, Any],
+    combiner: Mapping[str, Any] | str | None = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    threshold: Mapping[Label, float] | None = None,
+    unknown: str = "warn",
+    classes: Sequence[Label] | None = None,
+    allow: Collection[str] = (),
+) -> Ensemble:
+    """An ensemble of fitted models, by name. A member, or a stack's `model`, may also be a file or an Ensemble.
+
+    `X` and `y` are rows that no member was trained on. The other arguments are the keys of a definition.
+    """
+    if not isinstance(members, Mapping) or not members or not all(isinstance(name, str) for name in members):
+        raise DefinitionError('`members` must map names to fitted models, as in {"forest": forest}.')
+    if X is None and y is not None:
+        raise DefinitionError("`y` labels the rows of `X`, which is not given. Pass both.")
+    stacker = combiner.get("model") if isinstance(combiner, Mapping) else None
+    if isinstance(combiner, Mapping):
+        combiner = {**combiner, **({} if stacker is None else {"model": type(stacker).__name__})}
+    choices = parse_choices(
+        {
+            "combiner": combiner or "vote",
+            "threshold": threshold and {str(label): least for label, least in threshold.items()},
+            "unknown": unknown,
+            "classes": None if classes is None else [getattr(c, "item", lambda c=c: c)() for c in classes],
+            "allow": allow if isinstance(allow, str) else list(allow),
+        }
+    )
+    assert choices.combiner
+    rows = X if hasattr(X, "iloc") and X.ndim == 2 else None
+    roster = roster_of({name: _member(name, model, rows) for name, model in members.items()}, choices.classes)
+    schema = schema_of(roster)
+    labelled = None if X is None else _labelled(X, y, schema, roster)
+    builder = Builder(Loading())
+    lesson = builder.lesson(roster, schema, choices, labelled, lambda _: _member("(stack)", stacker, None))
+    return builder.finish(lesson, choices.combiner, choices).ensemble
+
+
+def _member(name: str, model: Any, rows: Any) -> Member:
+    if isinstance(model, Ensemble):
+        return as_member(model, secrets.token_hex(32))
+    if isinstance(model, str | os.PathLike):
+        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), rows=rows)
+    return member_of(name, model, rows=rows)
+
+
+def _labelled(rows: Any, labels: Any, schema: Schema, roster: Roster) -> Labelled:
+    from ensembles.tables import encode_labels
+
+    try:
+        table = as_table(schema, rows)
+        if labels is not None and len(labels) != len(table):
+            raise InputError(
+                f"`X` has {len(table):,} rows and `y` has {len(labels):,}. Give one label for each."
+            )
+        return table, None if labels is None else encode_labels(labels, roster.classes)
+    except InputError as error:
+        fault = f"`X` and `y` cannot be used. {error}"
+        raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None

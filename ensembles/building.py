@@ -1,0 +1,186 @@
+"""The first half of a build: from a definition to its members and its data."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ensembles import guards
+from ensembles.alignment import roster_of, schema_of, threshold_of, with_typical
+from ensembles.assembly import Built, assemble, run_members
+from ensembles.combiners.combiner import CombinerOptions
+from ensembles.combiners.vote import VoteOptions
+from ensembles.definition import Choices, Data, Definition, MemberSpec
+from ensembles.ensemble import Ensemble, Nested
+from ensembles.errors import BuildError, InputError, quoted
+from ensembles.files import digest_of, is_digest
+from ensembles.lesson import SEED, Lesson
+from ensembles.members import load_member, member_key
+from ensembles.members.member import Loading, Member
+from ensembles.opened import Opened, OpenedOptions
+from ensembles.outputs import Outputs
+from ensembles.panel import Roster
+from ensembles.schema import Schema
+from ensembles.table import Table
+
+# Beyond these, a seeded sample of `data` is used: more rows would change nothing that is learned.
+MAX_DATA_ROWS = 200_000
+MAX_DATA_CELLS = 50_000_000  # rows by members by classes
+
+Part = TypeVar("Part", Member, Opened)
+Labelled = tuple[Table, Any]  # rows, and their labels or None
+Progress = Callable[[str], None]
+
+
+@dataclass
+class Builder:
+    """`reuse` gives a part that was built before, by its key. `parts` gathers the outermost ones."""
+
+    loading: Loading
+    allow: Collection[str] = ()
+    progress: Progress = lambda step: None
+    reuse: Callable[[str], Any] = lambda key: None
+    parts: dict[str, Member | Opened] = field(default_factory=dict)
+
+    def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
+        """`known` are the keys of members that passed the guards on the same data."""
+        data = definition.data
+        rows = cache(lambda: self._frame(data) if data else None)
+        options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
+        if spec := definition.from_:
+            opened = self._part(f"from-{self._key(spec)}", "Opening `from`", lambda: self._open(spec, rows()))
+            roster, schema = opened.roster, opened.schema
+            if definition.classes:
+                raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
+            options = definition.combiner or OpenedOptions(opened=opened)
+            known = [member.key for member in roster.members]  # a booster's learners are weak by design
+        else:
+            members = {name: self._member(name, member, rows) for name, member in definition.members.items()}
+            roster = roster_of(members, definition.classes)
+            schema = schema_of(roster)
+        labelled = self._read(data, schema, roster) if data else None
+        lesson = self.lesson(roster, schema, definition, labelled, self._stacker)
+        return self.finish(lesson, options, definition, live, known)
+
+    def lesson(
+        self,
+        roster: Roster,
+        schema: Schema,
+        choices: Choices,
+        labelled: Labelled | None,
+        stacker: Callable[[str], Member],
+    ) -> Lesson:
+        lesson = Lesson(roster, schema, threshold_of(choices.threshold, roster.classes), stacker)
+        if labelled is None:
+            return lesson
+        table, labels = labelled
+        if not len(table):
+            raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
+        lesson = replace(lesson, schema=with_typical(schema, table), data=Outputs(table), labels=labels)
+        most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
+        if len(table) > most:
+            return lesson[np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])]
+        return lesson
+
+    def finish(
+        self,
+        lesson: Lesson,
+        options: CombinerOptions,
+        choices: Choices,
+        live: Schema | None = None,
+        known: Collection[str] = (),
+    ) -> Built:
+        for name, member in zip(lesson.roster.names, lesson.roster.members, strict=True):
+            if member.why:
+                self.progress(f"Starting member {quoted(name)}")
+            member.warm(self.loading)
+        self.progress("Running the members")
+        scores = run_members(lesson)
+        guards.trip("weak_member", guards.weak_member(lesson, scores, known), {*self.allow, *choices.allow})
+        self.progress("Learning the combiner" if options.learns else "Making the combiner")
+        return assemble(lesson, options, choices, scores, live)
+
+    def _part(self, key: str, step: str, make: Callable[[], Part]) -> Part:
+        part: Part | None = self.parts.get(key) or self.reuse(key)  # type: ignore[assignment]
+        if part is None:
+            self.progress(step)
+            part = make()
+        self.parts[key] = part
+        return part
+
+    def _member(self, name: str, spec: MemberSpec | Definition, rows: Callable[[], Any]) -> Member:
+        step = f"Building member {quoted(name)}"
+        try:
+            key = self._key(spec)
+            if isinstance(spec, Definition):
+                return self._part(key, step, lambda: self._nested(name, spec, key))
+        except BuildError as error:
+            raise type(error)(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
+        return self._part(key, step, lambda: load_member(name, spec, self.loading, rows=rows()))
+
+    def _key(self, spec: MemberSpec | Definition) -> str:
+        if isinstance(spec, MemberSpec):
+            return member_key(spec, self.loading)
+        by_digest = spec.map_files(
+            lambda f: f if is_digest(f) or not Path(f).exists() else digest_of(Path(f))
+        )
+        return hashlib.sha256(json.dumps(by_digest.to_json()).encode()).hexdigest()
+
+    def _nested(self, name: str, definition: Definition, key: str) -> Member:
+        return as_member(replace(self, parts={}).build(definition).ensemble, key)
+
+    def _open(self, spec: MemberSpec, rows: Any) -> Opened:
+        from ensembles.opening import open_fitted
+
+        return open_fitted(spec, self.loading, rows)
+
+    def _stacker(self, file: str) -> Member:
+        self.progress("Building the stack's model")
+        return load_member("(stack)", MemberSpec(path=file), self.loading)
+
+    def _frame(self, data: Data) -> Any:
+        from ensembles.tables import read_frame
+
+        return self._reading(data, lambda path: read_frame(path))
+
+    def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
+        from ensembles.tables import read_labelled
+
+        self.progress("Reading `data`")
+        labelled: Labelled = self._reading(
+            data, lambda path: read_labelled(path, schema, data.target, roster.classes)
+        )
+        return labelled
+
+    def _reading(self, data: Data, read: Callable[[Path], Any]) -> Any:
+        shown = f"`data` ({self.loading.shown(data.path)})"
+        try:
+            return read(self.loading.path(data.path))
+        except InputError as error:
+            fault = f"{shown} cannot be used. {error}"
+            raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
+        except OSError as error:
+            raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
+
+
+def as_member(ensemble: Ensemble, key: str) -> Member:
+    if ensemble.combiner.abstains:
+        raise BuildError("A nested ensemble must always answer. Move `min_share` to the outermost one.")
+    pairs = zip(ensemble.names, ensemble.members, strict=True)
+    native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if m.why), None)
+    return Nested(
+        key=key,
+        digest=f"sha256:{key}",
+        type=f"{ensemble.description['combiner']['kind']} of {len(ensemble.names)} members",
+        schema=ensemble.schema,
+        classes=ensemble.classes,
+        gives="numbers" if ensemble.classes is None else "probabilities",
+        why=None if ensemble.compiled else native or "its combiner's model is not",
+        cost=ensemble.cost,
+        ensemble=replace(ensemble, description={}, reference=None),
+    )

@@ -1,0 +1,139 @@
+"""A cascade: each row goes from stage to stage until one is sure enough, and later members never see it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ensembles.combiners.certify import certified_stages, rows_needed
+from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
+from ensembles.errors import BuildError, quoted
+from ensembles.kernels import sift
+from ensembles.lesson import Lesson
+from ensembles.options import Name, Options, Probability
+from ensembles.panel import Indices, Panel
+from ensembles.stored import stored
+from ensembles.table import Floats, Rows
+
+
+@stored("cascade")
+@dataclass(frozen=True, eq=False)
+class Cascade(Combiner):
+    stages: Indices  # members, in order
+    thresholds: tuple[float, ...]  # for all but the last stage; infinite where no row stops
+    pool: bool
+
+    def weigh(self, panel: Panel) -> Weighing:
+        rows = np.arange(len(panel))
+        exits = np.zeros(len(panel), dtype=np.intp)
+        confidences = np.empty(len(panel))
+        weights = np.zeros((len(panel), len(panel.values)))
+        for stage, m in enumerate(self.stages.tolist()):
+            panel.ask(m, rows)
+            exits[rows] = stage
+            if self.pool:
+                weights[rows, m] = 1
+            if stage < len(self.thresholds):
+                rows = self._unsure(panel, stage, rows, confidences)
+            if not len(rows):
+                break
+        if self.pool:
+            return Weighing.by_row(weights, exits)
+        last = np.arange(len(panel)), self.stages[exits]
+        weights[last] = 1
+        return Weighing(weights, weights, exits, panel.votes()[last].astype(np.intp, copy=False))
+
+    def _unsure(self, panel: Panel, stage: int, rows: Rows, confidences: Floats) -> Rows:
+        """Those of `rows` that go on from this stage. Overwrites `rows`, and notes their `confidences`."""
+        threshold = self.thresholds[stage] if stage < len(self.thresholds) else 0.0
+        heard = self.stages[0 if self.pool else stage : stage + 1]
+        return rows[: sift(panel.values, heard, threshold, rows, confidences)]
+
+    def _stages(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        thresholds = [t if math.isfinite(t) else None for t in self.thresholds]
+        pairs = zip(self.stages.tolist(), [*thresholds, None], strict=True)
+        return [{"member": names[m], "threshold": threshold} for m, threshold in pairs]
+
+    def paths(self, panel: Panel, weighing: Weighing) -> list[list[dict[str, Any]]]:
+        paths: list[list[dict[str, Any]]] = [[] for _ in range(len(panel))]
+        rows, confidences = np.arange(len(panel)), np.empty(len(panel))
+        for stage, step in enumerate(self._stages(panel.roster.names)):
+            reached = rows.tolist()
+            rows = self._unsure(panel, stage, rows, confidences)
+            for row, confidence in zip(reached, confidences[reached].tolist(), strict=True):
+                paths[row].append(step | {"confidence": confidence})
+            if not len(rows):
+                break
+        return paths
+
+    def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
+        stages = self._stages(names)
+        if weighing and weighing.exits is not None:
+            shares = np.bincount(weighing.exits, minlength=len(stages)) / len(weighing.exits)
+            stages = [
+                stage | {"exit_share": share} for stage, share in zip(stages, shares.tolist(), strict=True)
+            ]
+        return {"stages": stages, "pool": self.pool}
+
+
+class Stage(Options):
+    member: Name
+    threshold: Probability | None = None
+
+
+class CascadeOptions(CombinerOptions):
+    kind: Literal["cascade"]
+    stages: Annotated[list[Stage], Field(min_length=1)] | None = None
+    pool: bool | None = None
+    max_disagreement: Annotated[float, Field(ge=1e-6, lt=1)] | None = None
+
+    reads_labels: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _written_or_learned(self) -> Self:
+        if (self.stages is None) == (self.max_disagreement is None):
+            raise ValueError(
+                "a cascade takes either `stages`, or `max_disagreement` to learn them. Give one."
+            )
+        if self.learns and self.pool is False:
+            raise ValueError("a cascade with `max_disagreement` is always pooled. Leave `pool` out.")
+        seen = set()
+        for stage in self.stages or ():
+            if stage.member in seen:
+                raise ValueError(f"{quoted(stage.member)} is in two stages. Keep one of them.")
+            if stage.threshold is None and self.stages and stage is not self.stages[-1]:
+                raise ValueError(
+                    f"the stage of {quoted(stage.member)} is not the last. Give it a `threshold`."
+                )
+            seen.add(stage.member)
+        return self
+
+    @property
+    def learns(self) -> bool:
+        return self.stages is None
+
+    def check_names(self, names: Sequence[str]) -> None:
+        for stage in self.stages or ():
+            require_member(stage.member, names, "stages")
+
+    def check(self, lesson: Lesson) -> None:
+        roster = lesson.roster
+        lesson.require_classes("A cascade", "They have no confidence to stop at. Use a gate with `top`.")
+        staged = [roster.names.index(stage.member) for stage in self.stages or ()]
+        roster.require_probabilities(staged or range(len(roster)), "a cascade")
+        if self.max_disagreement and len(lesson) < (needed := rows_needed(self.max_disagreement)):
+            raise BuildError(
+                f"`max_disagreement: {self.max_disagreement:g}` needs at least {needed:,} rows in `data` (labels "
+                f"are not needed), and it has {len(lesson):,}. Add rows, or allow more disagreement.",
+                code="too_few_rows" if len(lesson) else "needs_data",
+            )
+
+    def learn(self, lesson: Lesson) -> Cascade:
+        if self.stages is None:
+            assert self.max_disagreement
+            return Cascade(*certified_stages(lesson, self.max_disagreement), pool=True)
+        members = np.array([lesson.roster.names.index(stage.member) for stage in self.stages], dtype=np.intp)
+        return Cascade(members, tuple(stage.threshold or 0.0 for stage in self.stages[:-1]), bool(self.pool))

@@ -1,0 +1,192 @@
+"""A mixture of experts: a small model places each row among regions, and each region favours some members."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
+from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.errors import BuildError
+from ensembles.lesson import SEED, Lesson
+from ensembles.members.member import Member
+from ensembles.panel import Panel
+from ensembles.schema import Schema
+from ensembles.stored import stored
+from ensembles.table import Floats, Table
+
+Kind = Literal["linear", "clusters", "neighbours"]
+
+MOST_ROWS = 20_000
+MOST_CLUSTERS = 16
+MOST_PATTERNS = 64
+NEIGHBOURS = 25
+SHARPNESSES = np.array([0.0, *np.geomspace(0.25, 64, 9)])
+
+
+@stored("gate")
+@dataclass(frozen=True, eq=False)
+class Gate(Combiner):
+    inputs: Schema
+    coded: Schema  # the same columns, as the selector sees them
+    selector: Member  # gives each row a probability for each region
+    merits: Floats | None  # regions by members: log-weights. None where each member is a region of its own
+    top: int | None
+
+    @property
+    def models(self) -> tuple[Member, ...]:
+        return (self.selector,)
+
+    def weigh(self, panel: Panel) -> Weighing:
+        table = panel.outputs.table.to(self.inputs)
+        seen = Table(self.coded, table.values, table.words).to(self.selector.schema)
+        weights = self.selector.run(seen, {}).values
+        if self.merits is not None:
+            weights = _softmax(np.einsum("ir,rm->im", weights, self.merits))
+        if self.top is None:
+            panel.ask_all()
+            return Weighing.by_row(weights)
+        chosen = (-weights).argsort(axis=1, kind="stable").argsort(axis=1) < self.top
+        for m in chosen.any(axis=0).nonzero()[0].tolist():
+            panel.ask(m, chosen[:, m].nonzero()[0])
+        return Weighing.by_row(weights * chosen)
+
+    def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
+        if weighing is None:
+            return {}
+        return {"weights": dict(zip(names, weighing.shares.mean(axis=0).tolist(), strict=True))}
+
+
+class GateOptions(CombinerOptions):
+    kind: Literal["gate"]
+    gate: Kind = "linear"
+    top: Annotated[int, Field(ge=1)] | None = None
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    def check_names(self, names: Sequence[str]) -> None:
+        if self.top and self.top > len(names):
+            raise ValueError(f"`top` is {self.top}, but there are only {len(names)} members. Lower it.")
+
+    def check(self, lesson: Lesson) -> None:
+        lesson.require_labels("A gate")
+        lesson.roster.require_probabilities(range(len(lesson.roster)), "a gate")
+        if len(lesson.roster) < 2:
+            raise BuildError("A gate chooses among members, and there is only one. Add one, or use a vote.")
+
+    def learn(self, lesson: Lesson) -> Gate:
+        from sklearn.compose import ColumnTransformer
+        from sklearn.pipeline import make_pipeline
+
+        if len(lesson) > MOST_ROWS:
+            lesson = lesson[np.sort(np.random.default_rng(SEED).permutation(len(lesson))[:MOST_ROWS])]
+        table = lesson.outputs.table.to(lesson.schema)
+        coded = Table(Schema(as_codes(lesson.schema)), table.values, table.words)
+        with fitting():
+            encoder = ColumnTransformer(input_encoders(table), sparse_threshold=0)
+            model, merits = _LEARNERS[self.gate](encoder.fit_transform(coded.to_frame()), lesson)
+        selector = compiled("(gate)", make_pipeline(encoder, model), coded)
+        return Gate(lesson.schema, coded.schema, selector, merits, self.top)
+
+
+def _softmax(merits: Floats) -> Floats:
+    odds = np.exp(merits - merits.max(axis=1, keepdims=True))
+    shares: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return shares
+
+
+def _linear(features: Floats, lesson: Lesson) -> tuple[Any, None]:
+    """A softmax over the members, fitted for the likelihood of the mixture."""
+    from scipy.optimize import minimize
+    from sklearn.linear_model import LogisticRegression
+
+    if lesson.roster.classes:
+        likelihoods = lesson.panel.values[:, np.arange(len(lesson)), lesson.truth].T + 1e-3
+    else:
+        likelihoods = _softmax(-lesson.losses / (2 * lesson.losses.mean(axis=0).min() + 1e-300)) + 1e-3
+    rows = np.column_stack([features, np.ones(len(features))])
+    shape = rows.shape[1], len(lesson.roster)
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        slopes = flat.reshape(shape)
+        prior = _softmax(rows @ slopes)
+        joint = prior * likelihoods
+        mixture = joint.sum(axis=1, keepdims=True)
+        gradient = rows.T @ (prior - joint / mixture) + slopes
+        return float(flat @ flat / 2 - np.log(mixture).sum()), gradient.ravel()
+
+    fitted = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    slopes = fitted.x.reshape(shape).T
+    slopes = slopes[1:] - slopes[:1] if len(slopes) == 2 else slopes
+    model = LogisticRegression()
+    model.classes_, model.n_features_in_ = np.arange(shape[1]), features.shape[1]
+    model.coef_, model.intercept_ = slopes[:, :-1].copy(), slopes[:, -1].copy()
+    return model, None
+
+
+def _clusters(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
+    """Regions are the components of a Gaussian mixture, which naive Bayes evaluates as it stands."""
+    from sklearn.mixture import GaussianMixture
+    from sklearn.naive_bayes import GaussianNB
+
+    count = int(np.clip(len(features) // 50, 2, MOST_CLUSTERS))
+    # Without a floor under the variances, clusters would form around the constant one-hot columns.
+    mixture = GaussianMixture(count, covariance_type="diag", reg_covar=0.05, random_state=SEED).fit(features)
+    model = GaussianNB()
+    model.classes_, model.n_features_in_ = np.arange(count), features.shape[1]
+    model.class_prior_, model.theta_, model.var_ = mixture.weights_, mixture.means_, mixture.covariances_
+    model.epsilon_ = 0.0
+    belongs, losses = mixture.predict_proba(features), _relative_losses(lesson)
+    # Five rows' worth of the overall losses steady a small cluster.
+    sizes = belongs.sum(axis=0)[:, None] + 5
+    regional = (belongs.T @ losses + 5 * losses.mean(axis=0)) / sizes
+    own = (belongs**2 / sizes.T).sum(axis=1, keepdims=True)  # each row's part in its own estimate
+    return model, -regional * _sharpness((belongs @ regional - own * losses) / (1 - own), lesson)
+
+
+def _neighbours(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
+    """Regions are the patterns of who errs, so the neighbours' vote on them gives each member's accuracy."""
+    from sklearn.cluster import KMeans
+    from sklearn.neighbors import KNeighborsClassifier
+
+    losses = _relative_losses(lesson)
+    patterns, pattern = np.unique(losses, axis=0, return_inverse=True)
+    if len(patterns) > MOST_PATTERNS:
+        means = KMeans(MOST_PATTERNS, n_init=1, random_state=SEED).fit(losses)
+        used, pattern = np.unique(means.labels_, return_inverse=True)
+        patterns = means.cluster_centers_[used]
+    pattern = pattern.ravel()
+    if len(patterns) == 1:  # a classifier needs two classes
+        patterns, pattern = patterns.repeat(2, axis=0), np.arange(len(pattern)) % 2
+    model = KNeighborsClassifier(min(NEIGHBOURS, len(features) // 2), algorithm="brute").fit(
+        features, pattern
+    )
+    others = model.kneighbors(return_distance=False)  # leaves each row itself out
+    return model, -patterns * _sharpness(patterns[pattern[others]].mean(axis=1), lesson)
+
+
+def _relative_losses(lesson: Lesson) -> Floats:
+    losses = lesson.losses
+    return losses if lesson.roster.classes else losses / (losses.mean(axis=0).min() + 1e-300)
+
+
+def _sharpness(expected: Floats, lesson: Lesson) -> float:
+    """How strongly to favour a low expected loss: whatever gives the blend the least squared error."""
+    errors = [
+        np.square(
+            np.einsum("im,mik->ik", _softmax(-sharpness * expected), lesson.panel.values) - lesson.ideal
+        ).sum()
+        for sharpness in SHARPNESSES
+    ]
+    return float(SHARPNESSES[np.argmin(errors)])
+
+
+_LEARNERS: dict[Kind, Callable[[Floats, Lesson], tuple[Any, Floats | None]]] = {
+    "linear": _linear,
+    "clusters": _clusters,
+    "neighbours": _neighbours,
+}

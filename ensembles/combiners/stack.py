@@ -1,0 +1,241 @@
+"""Stacking: a meta-learner reads the members' outputs, in the columns of scikit-learn's stacking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
+from ensembles.combiners.game import Game
+from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.errors import BuildError, listed
+from ensembles.lesson import SEED, Lesson
+from ensembles.members.member import Member
+from ensembles.options import File
+from ensembles.outputs import Outputs
+from ensembles.panel import Indices, Panel, Roster
+from ensembles.schema import Input, Labels, Schema
+from ensembles.stored import stored
+from ensembles.table import Floats, Table
+
+PROBES = 256
+SHARE_BLENDS = 1 << 21  # how many blends the members' shares may take to measure
+
+
+@stored("stack_columns")
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """How ballots become the meta-learner's table."""
+
+    schema: Schema
+    picked: Indices  # among each row's ballots, laid end to end
+    numbered: tuple[int, ...] = ()  # members whose first column is the index of their vote
+    passed: Schema | None = None  # inputs that follow
+
+    def table(self, ballots: Floats, table: Table) -> Table:
+        members, rows, width = ballots.shape
+        joined = ballots.transpose(1, 0, 2).reshape(rows, members * width)
+        if self.numbered:
+            joined = joined.copy()
+            for m in self.numbered:
+                joined[:, m * width] = ballots[m] @ np.arange(width)
+        values = joined.take(self.picked, axis=1)
+        if self.passed is None:
+            return Table(self.schema, values)
+        table = table.to(self.passed)
+        return Table(self.schema, np.concatenate((values, table.values), axis=1), table.words)
+
+
+@stored("stack")
+@dataclass(frozen=True, eq=False)
+class Stack(Combiner):
+    meta: Roster  # of the meta-learner alone, with our classes as it knows them
+    columns: Columns
+    on_labels: bool
+    shares: Floats
+
+    @cached_property
+    def _weighing(self) -> Weighing:
+        return Weighing(np.ones((1, len(self.shares))), self.shares)
+
+    @property
+    def counts_votes(self) -> bool:
+        return self.on_labels
+
+    @property
+    def additive(self) -> bool:
+        return False
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.columns.passed is not None
+
+    @property
+    def models(self) -> tuple[Member, ...]:
+        return self.meta.members
+
+    def weigh(self, panel: Panel) -> Weighing:
+        panel.ask_all()
+        return self._weighing
+
+    def blend(self, ballots: Floats, weights: Floats, table: Table) -> tuple[Floats, Indices]:
+        panel = Panel(self.meta, Outputs(self.columns.table(ballots, table))).ask_all()
+        if self.meta.classes is None:
+            return panel.values[0], np.zeros(len(panel), dtype=np.intp)
+        values = panel.values if self.meta.members[0].gives == "probabilities" else panel.marks()
+        return values[0], panel.votes()[:, 0].astype(np.intp, copy=False)
+
+    def finished(self, lesson: Lesson) -> "Stack":
+        """With each member's share of the mean absolute contribution."""
+        baselines = self.baselines(lesson)
+        members = len(baselines)
+        if lesson.data is None:
+            ballots, table = _probes(baselines, lesson), lesson.example[np.zeros(PROBES, dtype=np.intp)]
+        else:
+            rows = slice(None, None, -(-len(lesson) * Game.size(members + 1) // SHARE_BLENDS))
+            ballots, table = (
+                np.ascontiguousarray(self.ballots(lesson.panel)[:, rows]),
+                lesson.data.table[rows],
+            )
+        weights = self._weighing.weights
+        game = Game(self, ballots, weights, table, baselines, lesson.example)
+        sizes = np.abs(game.shapley(self.blend(ballots, weights, table)[1])[0][:members]).mean(axis=1)
+        return replace(self, shares=sizes / sizes.sum()) if sizes.sum() > 0 else self
+
+    def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
+        return {"weights": dict(zip(names, self.shares.tolist(), strict=True)), "model": self.models[0].type}
+
+
+def _probes(baselines: Floats, lesson: Lesson) -> Floats:
+    """Made-up ballots around the baselines."""
+    random = np.random.default_rng(SEED)
+    members, width = baselines.shape
+    if lesson.roster.classes:
+        return random.dirichlet(np.full(width, 0.5), (members, PROBES))
+    scale = max(float(np.abs(baselines).mean()) / 4, float(baselines.std())) or 1.0
+    return baselines[:, None] + random.normal(0, scale, (members, PROBES, 1))
+
+
+def _picked(roster: Roster, numbered: Sequence[int] = (), both: bool = False) -> Indices:
+    """Of two classes' columns the first says nothing new, so it is left out unless `both` are wanted."""
+    width = roster.width
+    own = range(1, 2) if width == 2 and not both else range(width)
+    picked = [m * width + k for m in range(len(roster)) for k in ((0,) if m in numbered else own)]
+    return np.array(picked, dtype=np.intp)
+
+
+def _stack(meta: Member, columns: Columns, lesson: Lesson, on_labels: bool, by_label: bool) -> Stack:
+    roster = lesson.roster
+    classes = roster.classes if by_label or not roster.classes else tuple(range(roster.width))
+    equal = np.full(len(roster), 1 / len(roster))
+    return Stack(Roster(("(stack)",), (meta,), classes), columns, on_labels, equal)
+
+
+def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: bool) -> Stack:
+    """A stack around a meta-learner that the user fitted."""
+    roster, names = lesson.roster, meta.schema.names
+    numbered = tuple(m for m, member in enumerate(roster.members) if on_labels or member.gives == "labels")
+    passed = lesson.schema if passthrough else None
+    after = len(passed or ())
+    picked = _picked(roster, numbered)
+    if len(names) != len(picked) + after and len(names) == len(_picked(roster, numbered, both=True)) + after:
+        picked = _picked(roster, numbered, both=True)
+    if len(names) != len(picked) + after:
+        inputs = f" and {after} passed-through inputs" if after else ""
+        raise BuildError(
+            f"The stack's model ({meta.type}) takes {len(names)} columns, but these members give {len(picked)}"
+            f"{inputs}. Check the members, `use` and `passthrough`; open a whole stacking model with `from:`.",
+            code="wrong_stacker",
+        )
+    head, tail = names[: len(picked)], names[len(picked) :]
+    # Where it was fitted on a frame, the names say better than the order which column is which.
+    head = roster.names if set(head) == set(roster.names) else head
+    inputs_after = passed.inputs if passed else ()
+    if not passed or set(tail) != set(passed.names):
+        inputs_after = tuple(replace(i, name=name) for i, name in zip(inputs_after, tail, strict=True))
+    schema = Schema((*map(Input, head), *inputs_after))
+    columns = Columns(schema, picked, numbered, passed)
+    return _stack(meta, columns, lesson, on_labels, _knows_labels(meta, lesson))
+
+
+def _knows_labels(meta: Member, lesson: Lesson) -> bool:
+    """Whether the meta-learner answers in the members' classes, rather than in 0, 1, … for them."""
+    ours, theirs = lesson.roster.classes, meta.classes
+    if lesson.threshold and meta.gives != "probabilities":
+        raise BuildError(
+            f"The stack's model ({meta.type}) gives no probabilities, which `threshold` needs. Leave it out.",
+            code="no_probabilities",
+        )
+    if ours and theirs and set(theirs) == set(range(len(ours))) and set(theirs) != set(ours):
+        return False
+    if (ours is None and theirs is None) or (
+        ours and theirs and all(Labels(ours).find(label) is not None for label in theirs)
+    ):
+        return True
+    answers = [listed(classes) if classes else "numbers" for classes in (theirs, ours)]
+    raise BuildError(
+        f"The stack's model ({meta.type}) answers {answers[0]}, but the members answer {answers[1]}. "
+        "Give the meta-learner that was fitted on these members.",
+        code="wrong_stacker",
+    )
+
+
+class StackOptions(CombinerOptions):
+    kind: Literal["stack"]
+    use: Literal["probabilities", "labels"] = "probabilities"
+    passthrough: bool = False
+    model: File | None = None
+
+    takes_file: ClassVar[str | None] = "model"
+
+    @property
+    def learns(self) -> bool:
+        return self.model is None
+
+    def check(self, lesson: Lesson) -> None:
+        classes = lesson.roster.classes
+        if self.use == "labels":
+            lesson.require_classes("`use: labels`", "Leave it out.")
+        if self.learns:
+            lesson.require_labels("A stack without a `model`")
+        if self.learns and classes:
+            counts = np.bincount(lesson.truth, minlength=len(classes))
+            least = 1 if np.count_nonzero(counts > 1) > 1 else 2
+            if rare := [label for label, count in zip(classes, counts, strict=True) if count < least]:
+                raise BuildError(
+                    f"`data` has too few rows of {listed(rare)} for a stack to learn to answer it. "
+                    "Add some, or use a vote.",
+                    code="too_few_rows",
+                )
+
+    def learn(self, lesson: Lesson) -> Stack:
+        on_labels = self.use == "labels"
+        if self.model:
+            meta = lesson.stacker(self.model)
+            return fitted_stack(meta, lesson, on_labels=on_labels, passthrough=self.passthrough)
+        picked, panel = _picked(lesson.roster), lesson.panel
+        passed = lesson.schema if self.passthrough else None
+        outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
+        columns = Columns(Schema(outputs + (as_codes(passed) if passed else ())), picked, passed=passed)
+        table = columns.table(panel.marks() if on_labels else panel.values, panel.outputs.table)
+        with fitting():
+            model = self._unfitted(lesson, outputs).fit(table.to_frame(), lesson.truth)
+        return _stack(compiled("(stack)", model, table), columns, lesson, on_labels, by_label=False)
+
+    def _unfitted(self, lesson: Lesson, outputs: Sequence[Input]) -> Any:
+        from sklearn.compose import ColumnTransformer
+        from sklearn.linear_model import LogisticRegression, RidgeCV
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        regression = lesson.roster.classes is None
+        model = RidgeCV(np.logspace(-3, 3, 13)) if regression else LogisticRegression(max_iter=1000)
+        if not (self.passthrough or regression):
+            return model
+        # A penalty must mean the same whatever the target's unit.
+        names = [column.name for column in outputs]
+        parts = [("outputs", StandardScaler() if regression else "passthrough", names)]
+        parts += input_encoders(lesson.outputs.table.to(lesson.schema)) if self.passthrough else []
+        return make_pipeline(ColumnTransformer(parts, sparse_threshold=0), model)

@@ -1,0 +1,246 @@
+"""Voting: the weighted mean of the members' probabilities, votes or numbers, or the weighted median."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Discriminator, Field, Tag
+
+from ensembles.combiners.combiner import TIE, Combiner, CombinerOptions, Weighing, require_member
+from ensembles.errors import BuildError, listed
+from ensembles.lesson import Lesson, Threshold
+from ensembles.options import Name, Options
+from ensembles.panel import Indices, Panel
+from ensembles.schema import spelled
+from ensembles.stored import stored
+from ensembles.table import Floats, Rows, Table
+
+Voting = Literal["soft", "hard", "confidence", "median"]
+TieRule = Literal["first", "confidence", "random"]
+Learned = Literal["accuracy", "adaboost", "greedy"]
+
+GREEDY_ROUNDS = 100
+_BY_SHAPE = Discriminator(lambda value: "(word)" if isinstance(value, str) else "(mapping)")
+
+
+@stored("vote")
+@dataclass(frozen=True, eq=False)
+class Vote(Combiner):
+    weights: Floats
+    voting: Voting = "soft"
+    ties: TieRule | int = "first"  # a number is the member that decides
+    min_share: float | None = None
+
+    @cached_property
+    def _weighing(self) -> Weighing:
+        return Weighing(self.weights[None, :], self.weights / self.weights.sum())
+
+    @cached_property
+    def _voters(self) -> list[int]:
+        return [int(m) for m in self.weights.nonzero()[0]]
+
+    @cached_property
+    def counts_votes(self) -> bool:
+        return self.voting in ("hard", "confidence")
+
+    @property
+    def additive(self) -> bool:
+        return self.voting != "median"
+
+    @property
+    def abstains(self) -> bool:
+        return self.min_share is not None
+
+    def weigh(self, panel: Panel) -> Weighing:
+        for m in self._voters:
+            panel.ask(m)
+        if self.voting == "confidence":
+            return Weighing.by_row(np.ascontiguousarray(panel.values.max(axis=2).T) * self.weights)
+        return self._weighing
+
+    def blend(self, ballots: Floats, weights: Floats, table: Table) -> tuple[Floats, Indices]:
+        if self.voting != "median":
+            return Combiner.blend(self, ballots, weights, table)
+        # Where the votes split into two halves of equal weight, the median lies midway between them.
+        low, high = (self.quantile(ballots, half) for half in (0.5 - TIE, 0.5 + TIE))
+        return (low + high) / 2, np.zeros(len(low), dtype=np.intp)
+
+    def quantile(self, ballots: Floats, share: float) -> Floats:
+        """The least vote that, with all below it, holds this share of the weight."""
+        votes = ballots[self._voters, :, 0].T
+        order = votes.argsort(axis=1)
+        below = self.weights[self._voters][order].cumsum(axis=1)
+        reached = (below >= share * below[:, -1:]).argmax(axis=1)[:, None]
+        return np.take_along_axis(votes, np.take_along_axis(order, reached, axis=1), axis=1)
+
+    def decide(
+        self, values: Floats, leaders: Indices, threshold: Threshold | None, panel: Panel, rows: Rows | None
+    ) -> Indices:
+        if threshold:
+            leaders = Combiner.decide(self, values, leaders, threshold, panel, rows)
+        elif self.ties != "first":
+            tied = values >= values.max(axis=1, keepdims=True) - TIE
+            if (at := (tied.sum(axis=1) > 1).nonzero()[0]).size:
+                preference = self._preference(panel, at if rows is None else rows[at])
+                leaders = leaders.copy()
+                leaders[at] = np.where(tied[at], preference, -np.inf).argmax(axis=1)
+        if self.min_share is not None:
+            leaders = np.where(values.max(axis=1) > self.min_share + TIE, leaders, -1)
+        return leaders
+
+    def _preference(self, panel: Panel, rows: Rows) -> Floats:
+        """Rows by classes: among tied classes, the greatest wins."""
+        classes = np.arange(panel.roster.width)
+        if self.ties == "random":
+            return np.array([_dice(row, len(classes)) for row in panel.outputs.table[rows].to_rows()])
+        if isinstance(self.ties, int):
+            panel.ask(self.ties, np.unique(rows))
+            # If its own vote is not among the tied classes, the one that it finds likeliest wins.
+            voted = panel.votes()[rows, self.ties, None] == classes
+            return np.where(voted, np.inf, panel.values[self.ties, rows])
+        voted = panel.votes()[rows].T[self._voters, :, None] == classes
+        surest: Floats = (panel.values[:, rows][self._voters] * voted).max(axis=0)
+        return surest
+
+    def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
+        return {"weights": dict(zip(names, self.weights.tolist(), strict=True))}
+
+
+def _dice(row: dict[str, Any], sides: int) -> Floats:
+    """A number for each class that depends on the row's cells alone."""
+    cells = repr(sorted((name, spelled(cell)) for name, cell in row.items()))
+    return np.frombuffer(hashlib.shake_128(cells.encode()).digest(4 * sides), "<u4").astype(np.float64)
+
+
+@stored("boost")
+@dataclass(frozen=True, eq=False)
+class Boost(Vote):
+    """AdaBoost's own vote: SAMME's probabilities, or for regression the lower weighted median."""
+
+    @property
+    def additive(self) -> bool:
+        return False
+
+    def blend(self, ballots: Floats, weights: Floats, table: Table) -> tuple[Floats, Indices]:
+        if self.voting == "median":
+            return self.quantile(ballots, 0.5), np.zeros(ballots.shape[1], dtype=np.intp)
+        shares, leaders = super().blend(ballots, weights, table)
+        others = max(shares.shape[1] - 1, 1)
+        odds = np.exp((shares - (1 - shares) / others) / others)
+        return odds / odds.sum(axis=1, keepdims=True), leaders
+
+
+class TieMember(Options):
+    member: Name
+
+
+class VoteOptions(CombinerOptions):
+    kind: Literal["vote"]
+    voting: Voting = "soft"
+    weights: (
+        Annotated[
+            Annotated[Learned, Tag("(word)")]
+            | Annotated[dict[Name, Annotated[float, Field(ge=0, le=1e100)]], Tag("(mapping)")],
+            _BY_SHAPE,
+        ]
+        | None
+    ) = None
+    ties: Annotated[Annotated[TieRule, Tag("(word)")] | Annotated[TieMember, Tag("(mapping)")], _BY_SHAPE] = (
+        "first"
+    )
+    min_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.weights, str)
+
+    def check_names(self, names: Sequence[str]) -> None:
+        if isinstance(self.ties, TieMember):
+            require_member(self.ties.member, names, "ties")
+        if isinstance(self.weights, dict):
+            for name in self.weights:
+                require_member(name, names, "weights")
+            if absent := [name for name in names if name not in self.weights]:
+                raise ValueError(f"`weights` has no number for {listed(absent)}. Give every member one.")
+            if not any(self.weights.values()):
+                raise ValueError("every weight is 0. Give some member a weight above 0.")
+
+    def check(self, lesson: Lesson) -> None:
+        roster = lesson.roster
+        if self.voting in ("hard", "confidence"):
+            lesson.require_classes(f"`voting: {self.voting}`", "Leave it out for the mean, or use `median`.")
+        if self.voting == "median" and roster.classes:
+            raise BuildError(
+                "`voting: median` is for regressors, and these members are classifiers. Use `soft` or `hard`.",
+                code="wrong_task",
+            )
+        if self.ties != "first" or self.min_share is not None:
+            lesson.require_classes("`ties`" if self.min_share is None else "`min_share`", "Leave it out.")
+        if self.weights == "adaboost":
+            lesson.require_classes("`weights: adaboost`", "Use `accuracy` or `greedy`.")
+        if self.learns:
+            lesson.require_labels(f"`weights: {self.weights}`")
+        written = self.weights if isinstance(self.weights, dict) else {}
+        voters = [m for m, name in enumerate(roster.names) if written.get(name, 1)]
+        if self.voting != "hard":
+            roster.require_probabilities(voters, f"a {self.voting} vote")
+        elif self.ties == "confidence" and any(roster.members[m].gives != "probabilities" for m in voters):
+            raise BuildError(
+                "`ties: confidence` needs probabilities from every member, and not all give them. "
+                "Use another rule for ties.",
+                code="no_probabilities",
+            )
+
+    def learn(self, lesson: Lesson) -> Vote:
+        names = lesson.roster.names
+        weights = np.ones(len(names))
+        if isinstance(self.weights, dict):
+            weights = np.array([self.weights[name] for name in names])
+        elif self.weights:
+            weights = _LEARNERS[self.weights](lesson, Vote(weights, self.voting))
+            if not weights.any():
+                raise BuildError(
+                    f"No member does better than chance on `data`, so `weights: {self.weights}` gives all 0. "
+                    "Check that `data` has the members' labels and columns.",
+                    code="weak_member",
+                )
+        ties = names.index(self.ties.member) if isinstance(self.ties, TieMember) else self.ties
+        return Vote(weights, self.voting, ties, self.min_share)
+
+
+def _by_accuracy(lesson: Lesson, vote: Vote) -> Floats:
+    """Each member's accuracy; for regression, the inverse of its mean squared error."""
+    errors = lesson.losses.mean(axis=0)
+    weights: Floats = 1 - errors if lesson.roster.classes else (errors.min() + 1e-300) / (errors + 1e-300)
+    return weights
+
+
+def _by_adaboost(lesson: Lesson, vote: Vote) -> Floats:
+    # Half a row of doubt keeps the weight of a member without errors finite.
+    errors = lesson.losses.mean(axis=0).clip(0.5 / len(lesson), 1 - 0.5 / len(lesson))
+    weights: Floats = 0.5 * np.log((1 - errors) / errors) + 0.5 * np.log(max(lesson.roster.width - 1, 1))
+    return weights.clip(min=0)
+
+
+def _by_selection(lesson: Lesson, vote: Vote) -> Floats:
+    """Caruana's selection: add, again and again, the member that most lowers the mean's squared error."""
+    residuals = (vote.ballots(lesson.panel) - lesson.ideal).reshape(len(lesson.roster), -1)
+    products = residuals @ residuals.T
+    counts = np.zeros(len(products))
+    best, least = counts, np.inf
+    for size in range(1, GREEDY_ROUNDS + 1):
+        errors = (counts @ products @ counts + 2 * products @ counts + products.diagonal()) / size**2
+        counts[errors.argmin()] += 1
+        if errors.min() < least * (1 - 1e-9):
+            best, least = counts / size, errors.min()
+    return best
+
+
+_LEARNERS: dict[Learned, Callable[[Lesson, Vote], Floats]] = {
+    "accuracy": _by_accuracy,
+    "adaboost": _by_adaboost,
+    "greedy": _by_selection,
+}

@@ -1,0 +1,206 @@
+"""An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles import threads
+from ensembles.combiners.combiner import Combiner, Weighing
+from ensembles.errors import InputError, VotaryError
+from ensembles.frames import as_table
+from ensembles.lesson import Threshold
+from ensembles.members.member import Loading, Member, Output
+from ensembles.outputs import Outputs
+from ensembles.panel import Panel, Roster
+from ensembles.reference import Reference
+from ensembles.result import Result
+from ensembles.rows import from_rows
+from ensembles.schema import Label, Schema
+from ensembles.stored import stored
+from ensembles.table import Floats, Table
+
+# A slice is long enough to pay for bringing a large model into the cache, and its ballots stay small.
+SLICE_ROWS = (256, 16_384)
+SLICE_CELLS = 1 << 21
+WORTH_A_THREAD = 300_000  # nanoseconds
+
+
+class Answer(NamedTuple):
+    """A result, with the workings that explain it."""
+
+    result: Result
+    panel: Panel
+    weighing: Weighing
+    ballots: Floats
+    blend: Floats
+
+
+def answer(roster: Roster, combiner: Combiner, threshold: Threshold | None, outputs: Outputs) -> Answer:
+    panel = Panel(roster, outputs)
+    weighing = combiner.weigh(panel)
+    ballots = combiner.ballots(panel)
+    blend, leaders = combiner.blend(ballots, weighing.weights, outputs.table)
+    predictions: NDArray[Any]
+    if roster.classes is None:
+        predictions, probabilities = blend[:, 0], None
+    else:
+        leaders = leaders if weighing.leaders is None else weighing.leaders
+        predictions, probabilities = combiner.decide(blend, leaders, threshold, panel, None), blend
+    votes, shares, ran = panel.votes(), weighing.shares, panel.ran
+    if shares.ndim != ran.ndim:
+        shares, ran = (np.broadcast_to(part, votes.shape).copy() for part in (shares, ran))
+    result = Result(
+        roster.classes, roster.names, predictions, probabilities, votes, shares, ran, weighing.exits
+    )
+    return Answer(result, panel, weighing, ballots, blend)
+
+
+@stored("ensemble")
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    roster: Roster
+    schema: Schema
+    combiner: Combiner
+    threshold: Threshold | None
+    refuses_unknown: bool
+    baselines: Floats  # members by classes: the ballot of a member that is absent
+    background: Table  # the rows from which an absent input takes its value
+    reference: Reference | None
+    description: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Ensemble: {type(self.combiner).__name__.lower()} of {len(self.roster)} members>"
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """Each row's class (None for an abstention) or number.
+
+        `rows` is a pandas or Polars frame, an Arrow table, an array or a list of dicts.
+        """
+        result = self.score(as_table(self.schema, rows))
+        if self.classes is None or self.combiner.abstains:
+            return result.labels()
+        labels: NDArray[Any] = self.classes_[result.predictions]
+        return labels
+
+    def predict_proba(self, rows: Any) -> Floats:
+        """Rows by classes, in the order of `classes_`."""
+        probabilities = self.score(as_table(self.schema, rows)).probabilities
+        if probabilities is None:
+            raise VotaryError("A regression has no probabilities. Use `predict`.", code="wrong_task")
+        return probabilities
+
+    def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
+        """For each row, what the explain route gives. `features` adds each input's Shapley value."""
+        result, reasons = self.explanations(as_table(self.schema, rows), features=features)
+        return [row | reason for row, reason in zip(result.to_rows(), reasons, strict=True)]
+
+    def describe(self) -> dict[str, Any]:
+        """The task, classes, inputs, an example row, the combiner, the members and the scores on `data`."""
+        return self.description
+
+    @cached_property
+    def classes_(self) -> NDArray[Any]:
+        if self.classes is None:
+            raise AttributeError("A regression has no classes_.")
+        plain = {type(label) for label in self.classes} in ({int}, {float}, {bool})
+        return np.array(self.classes, dtype=None if plain else object)
+
+    @cached_property
+    def classes(self) -> tuple[Label, ...] | None:
+        return self.roster.classes
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.roster.names
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self.roster.members
+
+    @cached_property
+    def compiled(self) -> bool:
+        return all(member.why is None for member in self.members + self.combiner.models)
+
+    @cached_property
+    def cost(self) -> float:
+        """If every member runs: roughly nanoseconds a row in a large batch."""
+        return sum(member.cost + self.roster.width for member in self.members + self.combiner.models)
+
+    @cached_property
+    def example(self) -> Table:
+        return from_rows(self.schema, [self.schema.example])
+
+    def warm(self, loading: Loading) -> None:
+        """Do whatever the first request would otherwise wait for."""
+        for member in self.members + self.combiner.models:
+            member.warm(loading)
+        self.explanations(self.background[:1])
+
+    def score(self, table: Table, outputs: Outputs | None = None) -> Result:
+        """`outputs` are those of the same rows, to share with other ensembles.
+
+        Without them a large table is scored in slices, on all the cores that the process may use.
+        """
+        if self.refuses_unknown:
+            self._refuse_unknown(table)
+        if outputs is None and len(table.values) > self._few:
+            return self._in_slices(table)
+        return answer(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
+
+    def explanations(
+        self, table: Table, outputs: Outputs | None = None, *, features: bool = False
+    ) -> tuple[Result, list[dict[str, Any]]]:
+        """The result, and for each row the fields that explain adds to its prediction."""
+        from ensembles.explain import explain
+
+        if self.refuses_unknown:
+            self._refuse_unknown(table)
+        return explain(self, outputs or Outputs(table), features)
+
+    def answer(self, outputs: Outputs) -> Answer:
+        return answer(self.roster, self.combiner, self.threshold, outputs)
+
+    def _refuse_unknown(self, table: Table) -> None:
+        if unknowns := table.to(self.schema).unknowns():
+            raise min(unknowns, key=lambda unknown: unknown.row or 0)
+
+    @cached_property
+    def _slice(self) -> int:
+        return int(np.clip(SLICE_CELLS // (len(self.roster) * self.roster.width), *SLICE_ROWS))
+
+    @cached_property
+    def _few(self) -> int:
+        return min(self._slice, max(256, int(2 * WORTH_A_THREAD / self.cost)))
+
+    def _in_slices(self, table: Table) -> Result:
+        cores = max(1, min(threads.budget(), int(len(table) * self.cost / WORTH_A_THREAD)))
+        count = cores * -(-len(table) // (self._slice * cores))
+        step = -(-len(table) // count)
+
+        def score(start: int) -> Result:
+            try:
+                return self.answer(Outputs(table[start : start + step])).result
+            except InputError as error:
+                raise error.shifted(start) from None
+
+        return Result.concat(threads.spread(score, range(0, len(table), step)))
+
+
+@stored("nested")
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Nested(Member):
+    """An ensemble as a member of another."""
+
+    ensemble: Ensemble
+
+    def run(self, table: Table, shared: dict[Any, Any]) -> Output:
+        result = self.ensemble.score(table, Outputs(table))
+        if result.probabilities is None:
+            return Output(np.ascontiguousarray(result.predictions[:, None]))
+        return Output(result.probabilities, result.predictions)
+
+    def warm(self, loading: Loading) -> None:
+        self.ensemble.warm(loading)

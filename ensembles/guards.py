@@ -1,0 +1,137 @@
+"""Changes that build, but look like mistakes. Each guard gives its finding, or None."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ensembles.combiners.stack import StackOptions
+from ensembles.definition import Definition, Guard
+from ensembles.ensemble import Ensemble
+from ensembles.errors import GuardError, VotaryError, listed, quoted
+from ensembles.lesson import Lesson
+from ensembles.members.member import Loading
+from ensembles.panel import Roster
+from ensembles.schema import fold_name
+from ensembles.scores import Scores
+
+Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
+
+
+def trip(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
+    if finding and guard not in allow:
+        sentence, about = finding
+        fix = f"If this is meant, allow `{guard}` (in the definition's `allow:`, or with ?allow= or --allow)."
+        raise GuardError(
+            f"{sentence} {fix}", code=guard, column=about.get("column"), member=about.get("member")
+        )
+
+
+def weak_member(lesson: Lesson, scores: list[Scores], known: Collection[str] = ()) -> Finding:
+    """`known` are the keys of members that were let through on the same data before."""
+    roster = lesson.roster
+    for m, found in enumerate(scores):
+        score, least = (found["auc"], 0.5) if roster.classes else (found["r2"], 0.0)
+        if score is not None and score <= least + 1e-9 and roster.members[m].key not in known:
+            shown, cause = ("AUC", "its `classes`") if roster.classes else ("R²", "its `output`")
+            return (
+                f"{roster.title(m)} does no better on `data` than a constant ({shown} {score:.2f}). "
+                f"Is its scaler (`before`) or {cause} missing?",
+                {"member": roster.names[m]},
+            )
+    return None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A new version beside the live one."""
+
+    live: Ensemble
+    before: Definition
+    after: Definition
+    lesson: Lesson
+    learns: bool
+    loading: Loading
+
+    def check(self, allow: Collection[str]) -> None:
+        guards: dict[Guard, Callable[[], Finding]] = {
+            "new_classes": self._new_classes,
+            "new_column": self._new_column,
+            "stale_stacker": self._stale_stacker,
+            "leaked_data": self._leaked_data,
+        }
+        for guard, find in guards.items():
+            trip(guard, None if guard in allow else find(), allow)
+
+    @cached_property
+    def _new(self) -> list[int]:
+        keys = {member.key for member in self.live.members}
+        return [m for m, member in enumerate(self.lesson.roster.members) if member.key not in keys]
+
+    def _new_classes(self) -> Finding:
+        both = self.live.classes, self.lesson.roster.classes
+        old, new = (classes and sorted(map(json.dumps, classes)) for classes in both)
+        if old == new:
+            return None
+        was, now = (listed(classes) if classes else "numbers" for classes in both)
+        return f"The answers would change from {was} to {now}, which today's callers do not expect.", {}
+
+    def _new_column(self) -> Finding:
+        sent = {fold_name(column.name): column for column in self.live.schema.inputs}
+        for column in self.lesson.schema.inputs:
+            old, name = sent.get(fold_name(column.name)), quoted(column.name)
+            if old is None:
+                return f"The column {name} would be needed, which callers do not send.", {
+                    "column": column.name
+                }
+            if column.kind == "number" and old.kind in ("category", "text"):
+                return f"The column {name} would need numbers, where callers send text.", {
+                    "column": column.name
+                }
+        return None
+
+    def _stale_stacker(self) -> Finding:
+        old, new = (
+            d.combiner.model if isinstance(d.combiner, StackOptions) else None
+            for d in (self.before, self.after)
+        )
+        keys = [
+            [member.key for member in members] for members in (self.live.members, self.lesson.roster.members)
+        ]
+        if not old or old != new or keys[0] == keys[1]:
+            return None
+        return (
+            "The members would change under a meta-learner that was fitted on the old ones. Give a new `model`, "
+            "or leave it out so that the stack is learned from `data`.",
+            {"member": self.lesson.roster.names[self._new[0]]} if self._new else {},
+        )
+
+    def _leaked_data(self) -> Finding:
+        lesson = self.lesson
+        if not (self.learns and self._new and lesson.labels is not None):
+            return None
+        try:
+            for member in self.live.members:
+                member.warm(self.loading)
+            live = replace(lesson, roster=Roster(self.live.names, self.live.members, lesson.roster.classes))
+            best = _errors(live).min() if self._new_classes() is None else 0.0
+        except VotaryError:  # the live members cannot read the new data, so there is nothing to compare with
+            return None
+        errors = _errors(lesson)
+        for m in self._new:
+            if errors[m] < best / 2:
+                return (
+                    f"{lesson.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best live member "
+                    f"has {best:.3g}. It was probably trained on those rows, and the combiner would trust it too "
+                    "much. Give new `data` that no member has seen.",
+                    {"member": lesson.roster.names[m]},
+                )
+        return None
+
+
+def _errors(lesson: Lesson) -> np.typing.NDArray[np.float64]:
+    """By member: the share of wrong votes, or the RMSE."""
+    errors: np.typing.NDArray[np.float64] = lesson.losses.mean(axis=0)
+    return errors if lesson.roster.classes else np.sqrt(errors)

@@ -1,0 +1,64 @@
+"""A fitted scikit-learn ensemble taken apart, as `from:` asks: its learners, and its own way to combine them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import InstanceOf
+
+from ensembles.combiners.combiner import Combiner, CombinerOptions
+from ensembles.combiners.stack import fitted_stack
+from ensembles.combiners.vote import Vote
+from ensembles.definition import MemberSpec
+from ensembles.lesson import Lesson
+from ensembles.members.member import Loading, Member
+from ensembles.panel import Roster
+from ensembles.schema import Schema
+from ensembles.stored import stored
+
+
+@stored("opened")
+@dataclass(frozen=True, eq=False)
+class Opened:
+    roster: Roster
+    schema: Schema
+    type: str
+    combines: Vote | Member  # a vote, or a stack's meta-learner
+    passthrough: bool = False
+
+
+@stored("learner")
+@dataclass(frozen=True)
+class Learner:
+    """Where a learner that runs natively is found again. The meta-learner comes after the others."""
+
+    spec: str  # the member keys, as JSON
+    index: int
+
+    def open(self, loading: Loading) -> Any:
+        from ensembles.opening import reopen
+
+        return reopen(MemberSpec.model_validate_json(self.spec), loading, self.index)
+
+
+class OpenedOptions(CombinerOptions):
+    """The combiner that the file has."""
+
+    opened: InstanceOf[Opened]
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def written(self) -> dict[str, Any]:
+        combines, passthrough = self.opened.combines, self.opened.passthrough
+        own = {"kind": "vote", "voting": combines.voting} if isinstance(combines, Vote) else {"kind": "stack"}
+        return own | ({"passthrough": True} if passthrough else {}) | {"from": self.opened.type}
+
+    def check(self, lesson: Lesson) -> None:
+        """The file's own combiner suits its own learners."""
+
+    def learn(self, lesson: Lesson) -> Combiner:
+        combines = self.opened.combines
+        if isinstance(combines, Vote):
+            return combines
+        return fitted_stack(combines, lesson, on_labels=False, passthrough=self.opened.passthrough)

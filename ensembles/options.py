@@ -1,0 +1,22 @@
+"""What every part of a definition has in common."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Options(BaseModel):
+    """Unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _printable(name: str) -> str:
+    if not name.isprintable() or name != name.strip():
+        raise ValueError("a name cannot hold control characters, or begin or end with a space.")
+    return name
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+File = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Probability = Annotated[float, Field(ge=0, le=1)]

@@ -1,0 +1,130 @@
+"""An ensemble's members side by side: their outputs for some rows, with classes aligned by label."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.errors import BuildError, InputError, quoted
+from ensembles.kernels import elect
+from ensembles.members.member import Member
+from ensembles.outputs import Outputs
+from ensembles.schema import Label, Labels
+from ensembles.stored import stored
+from ensembles.table import Floats, Rows
+
+Indices = NDArray[np.intp]
+
+
+@stored("roster")
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """Members under their names, and the classes among which they choose (None for regression)."""
+
+    names: tuple[str, ...]
+    members: tuple[Member, ...]
+    classes: tuple[Label, ...] | None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    @cached_property
+    def places(self) -> tuple[Indices | None, ...]:
+        """For each member, where its classes are among ours. None where its output can be taken as it is."""
+        labels = Labels(self.classes or ())
+        return tuple(
+            None
+            if member.classes == self.classes and member.gives in ("probabilities", "numbers")
+            else np.array([labels.find(label) for label in member.classes or ()], dtype=np.intp)
+            for member in self.members
+        )
+
+    def title(self, m: int) -> str:
+        return f"Member {quoted(self.names[m])} ({self.members[m].type})"
+
+    def require_probabilities(self, members: Iterable[int], needer: str) -> None:
+        for m in members:
+            if self.members[m].gives in ("scores", "labels"):
+                raise BuildError(
+                    f"{self.title(m)} gives no probabilities, which {needer} needs. "
+                    "Use `voting: hard`, or wrap it in CalibratedClassifierCV.",
+                    code="no_probabilities",
+                    member=self.names[m],
+                )
+
+
+class Panel:
+    """`values` is members by rows by classes: probabilities, else decision scores, else 1 for the vote.
+
+    A member's part is zero until it is asked. `ran` is by member, or by row and member once they differ.
+    """
+
+    __slots__ = ("_votes", "outputs", "ran", "roster", "values")
+
+    def __init__(self, roster: Roster, outputs: Outputs) -> None:
+        members, rows = len(roster.names), len(outputs.table.values)
+        self.roster = roster
+        self.outputs = outputs
+        self.values: Floats = np.zeros((members, rows, roster.width))
+        self.ran: NDArray[np.bool_] = np.zeros(members, dtype=bool)
+        self._votes: Indices = np.zeros((members, rows), dtype=np.intp)  # 1 + a vote that was given outright
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def ask(self, m: int, rows: Rows | None = None) -> None:
+        """Have member `m` answer all rows, or these (in rising order)."""
+        roster = self.roster
+        try:
+            values, votes = self.outputs.of(roster.members[m], rows)
+        except InputError as error:
+            error.member = roster.names[m]
+            raise
+        place = roster.places[m]
+        if place is not None:
+            values, votes = self._aligned(values, votes, place)
+        at = m if rows is None or len(rows) == len(self) else (m, rows)
+        self.values[at] = values
+        if votes is not None:
+            self._votes[at] = votes + 1
+        if at is m:
+            self.ran[..., m] = True
+        else:
+            if self.ran.ndim == 1:
+                self.ran = np.tile(self.ran, (len(self), 1))
+            self.ran[rows, m] = True
+
+    def ask_all(self) -> "Panel":
+        for m in range(len(self.values)):
+            self.ask(m)
+        return self
+
+    def _aligned(self, values: Floats, votes: Indices | None, place: Indices) -> tuple[Floats, Indices]:
+        votes = place[values.argmax(axis=1) if votes is None else votes]
+        aligned = np.zeros((len(values), self.roster.width))
+        if values.shape[1] == len(place):
+            aligned[:, place] = values
+        elif values.shape[1] == 1:  # one decision score for two classes
+            aligned[:, place] = values * (-1, 1)
+        else:
+            aligned[np.arange(len(values)), votes] = 1
+        return aligned, votes
+
+    def votes(self) -> NDArray[np.intp] | Floats:
+        """Rows by members: the index of each one's label, or its number."""
+        if self.roster.classes is None:
+            return self.values[:, :, 0].T.copy()
+        votes = np.empty(self._votes.shape[::-1], dtype=np.intp)
+        elect(self.values, self._votes, votes)
+        return votes
+
+    def marks(self) -> Floats:
+        """Shaped like `values`: 1 for each member's vote, and 0 for the other classes."""
+        marks: Floats = (self.votes().T[:, :, None] == np.arange(self.roster.width)).astype(np.float64, "C")
+        return marks

@@ -1,0 +1,105 @@
+"""How well answers match labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.combiners.combiner import CombinerOptions
+from ensembles.ensemble import answer
+from ensembles.lesson import Lesson
+from ensembles.result import Result
+from ensembles.table import Floats
+
+Scores = dict[str, float | None]
+
+
+class Guesses(NamedTuple):
+    """One model's answers on `data`."""
+
+    answers: NDArray[Any]  # classes (-1 for none), or numbers
+    values: Floats | None  # rows by classes: what ranks the rows
+    calibrated: bool = True  # whether `values` are probabilities
+
+    @classmethod
+    def of(cls, result: Result) -> "Guesses":
+        return cls(result.predictions, result.probabilities)
+
+
+def member_guesses(lesson: Lesson) -> list[Guesses]:
+    votes, classified = lesson.panel.votes(), lesson.roster.classes is not None
+    return [
+        Guesses(votes[:, m], lesson.panel.values[m] if classified else None, member.gives == "probabilities")
+        for m, member in enumerate(lesson.roster.members)
+    ]
+
+
+def out_of_fold(options: CombinerOptions, lesson: Lesson) -> Result:
+    """Each row's answer from a combiner that was learned without it."""
+    folds = lesson.folds()
+    results = [
+        answer(lesson.roster, options.learn(lesson[seen]), lesson.threshold, lesson.outputs[unseen]).result
+        for seen, unseen in folds
+    ]
+    return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]
+
+
+def scores(guesses: Guesses, lesson: Lesson) -> Scores:
+    """A score that these rows cannot give, such as AUC from one class, is None."""
+    answers, truth = guesses.answers, lesson.truth
+    if guesses.values is None:
+        squared, variance = float(np.square(answers - truth).mean()), float(truth.var())
+        r2 = 1 - squared / variance if variance else None
+        return _finite({"rmse": squared**0.5, "mae": float(np.abs(answers - truth).mean()), "r2": r2})
+    found: Scores = {
+        "accuracy": float((answers == truth).mean()),
+        "auc": auc(guesses.values, truth),
+        "log_loss": float(log_losses(guesses.values, truth).mean()) if guesses.calibrated else None,
+    }
+    if lesson.roster.width == 2:
+        positive = lesson.threshold[0] if lesson.threshold else 1
+        said, real = answers == positive, truth == positive
+        found["precision"] = float(real[said].mean()) if said.any() else None
+        found["recall"] = float(said[real].mean()) if real.any() else None
+        found["positive_rate"] = float(said.mean())
+    if (answers < 0).any():
+        found["abstained"] = float((answers < 0).mean())
+    return _finite(found)
+
+
+def _finite(found: Scores) -> Scores:
+    return {
+        name: score if score is not None and np.isfinite(score) else None for name, score in found.items()
+    }
+
+
+def log_losses(probabilities: Floats, truth: NDArray[Any]) -> Floats:
+    losses: Floats = -np.log(probabilities[np.arange(len(truth)), truth].clip(np.finfo(float).eps, 1))
+    return losses
+
+
+def auc(values: Floats, truth: NDArray[Any]) -> float | None:
+    parts = auc_parts(values, truth)
+    return None if parts is None else parts[0]
+
+
+def auc_parts(values: Floats, truth: NDArray[Any]) -> tuple[float, Floats] | None:
+    """The mean over the classes of the AUC of each against the rest; and each row's influence on it."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return None
+    areas, influence = [], np.zeros(len(truth))
+    for k in present[1:] if values.shape[1] == 2 else present:
+        own = truth == k
+        ours, theirs = values[own, k], values[~own, k]
+        above, below = _placements(ours, theirs), 1 - _placements(theirs, ours)
+        areas.append(above.mean())
+        influence[own] += (above - areas[-1]) / own.mean()
+        influence[~own] += (below - areas[-1]) / (~own).mean()
+    return float(np.mean(areas)), influence / len(areas)
+
+
+def _placements(values: Floats, among: Floats) -> Floats:
+    """For each value, the share of `among` below it. An equal one counts half."""
+    among = np.sort(among)
+    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2.0 * len(among))
