@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensembles import shapley
 from ensembles.combiners.combiner import TIE, Combiner
 from ensembles.panel import Indices
+from ensembles.shapley import Masks, exact, sampled
 from ensembles.table import Floats, Table
 
 EXACT_MEMBERS = 10
@@ -47,8 +47,8 @@ class Game:
                 self._part(slice(i, i + step)).shapley(classes[i : i + step]) for i in range(0, rows, step)
             ]
             return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
-        exact = members <= EXACT_MEMBERS
-        plan = shapley.exact(self.players) if exact else shapley.sampled(self.players, ORDER_PAIRS)
+        few = members <= EXACT_MEMBERS
+        plan = exact(self.players) if few else sampled(self.players, ORDER_PAIRS)
         worths = np.concatenate(
             [self._play(masks)[0][:, np.arange(rows), classes] for masks in self._batches(plan.masks)]
         )
@@ -70,12 +70,12 @@ class Game:
         weights = self.weights if len(self.weights) == 1 else self.weights[rows]
         return replace(self, ballots=self.ballots[:, rows], weights=weights, table=self.table[rows])
 
-    def _batches(self, masks: shapley.Masks) -> list[shapley.Masks]:
+    def _batches(self, masks: Masks) -> list[Masks]:
         inputs = self.table.values.size if self.combiner.reads_inputs else 0
         step = max(1, CELLS // max(1, self.ballots.size + inputs))
         return [masks[i : i + step] for i in range(0, len(masks), step)]
 
-    def _play(self, masks: shapley.Masks) -> tuple[Floats, Indices]:
+    def _play(self, masks: Masks) -> tuple[Floats, Indices]:
         """Each coalition's blend and leader for each row."""
         members, rows, width = self.ballots.shape
         present = masks.T[:members, :, None, None]
