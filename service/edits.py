@@ -77,8 +77,11 @@ def swap_member(
             )
         kept = members[name] if "path" in members.get(name, ()) else {}
         members[name] = {key: value for key, value in (kept | keys).items() if value is not None}
+        weights = definition.get("combiner", {}).get("weights")
         if weight is not None:
             _set_weight(definition, name, weight)
+        elif isinstance(weights, dict):
+            weights.setdefault(name, 1.0)
         if data:
             definition["data"] = definition.get("data", {}) | data
         return definition
