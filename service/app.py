@@ -7,13 +7,15 @@ from fastapi import FastAPI
 from service import __version__
 from service.context import Service
 from service.intake import Metered
-from service.routes import clients, documentation, health, metadata, scoring
+from service.routes import changes, clients, documentation, health, metadata, scoring, uploads
 from service.routes.failures import FAILURES, handle_failures
 from service.settings import Settings, read_settings
 
 ROUTERS = [
     metadata.router,
     scoring.router,
+    changes.router,
+    uploads.router,
     health.router,
     clients.router,
     documentation.router,

@@ -68,9 +68,8 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
     from ensembles.definition import parse_definition
-    from ensembles.manifest import build_manifest, open_manifest
-
     from ensembles.files import Files
+    from ensembles.manifest import build_manifest, open_manifest
     from ensembles.members.member import Loading
 
     loading = Loading(Files(Path(job["files"])), job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))

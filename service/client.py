@@ -30,11 +30,16 @@ class Client:
     """`url` and `token` default to VOTARY_URL and VOTARY_ADMIN_TOKEN, or a local server's own token."""
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, progress: Callable[[str], object] | None = None
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        progress: Callable[[str], object] | None = None,
     ) -> None:
         address = _address(url or os.environ.get("VOTARY_URL") or DEFAULT_URL)
         local = address.host in LOOPBACK
-        token = token or os.environ.get("VOTARY_ADMIN_TOKEN") or (local_token(address.port) if local else None)
+        token = (
+            token or os.environ.get("VOTARY_ADMIN_TOKEN") or (local_token(address.port) if local else None)
+        )
         self._progress = progress or (lambda _: None)
         self._file_names: dict[str, str] = {}
         self._http = httpx.Client(
@@ -112,7 +117,9 @@ class Client:
     ) -> Any:
         """Call a changing route, and return its outcome."""
         headers = {} if if_match is None else {"if-match": f'"{if_match}"'}
-        return self.call(method, path, params={"allow": list(allow), "dry_run": dry_run}, headers=headers, **request)
+        return self.call(
+            method, path, params={"allow": list(allow), "dry_run": dry_run}, headers=headers, **request
+        )
 
     @property
     def _url(self) -> str:

@@ -40,6 +40,7 @@ class Service:
         self._parts: list[Any] = [
             self.registry,
             self.monitor,
+            self.changes,
             Folder(self.store, self.registry, self.changes, settings),
         ]
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ensembles.definition import parse_definition
-
 from ensembles.errors import DefinitionError, GuardError, quoted, suggestion
 from ensembles.files import is_digest
 from service.errors import NotFoundError

@@ -25,6 +25,7 @@ from ensembles import threads
 from ensembles.errors import VotaryError
 from service.monitoring.logs import configure_logging
 from service.settings import KEEP_ALIVE, Settings
+from service.tokens import advertised
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
     """Serve until SIGTERM or Ctrl+C. `on_ready` is given the server's URL once it answers as ready."""
     configure_logging(settings.log_format, settings.log_level)
-    with _listen(settings) as listener:
+    with _listen(settings) as listener, advertised(settings, listener.getsockname()[1]):
         if on_ready:
             threading.Thread(target=_announce, args=(listener, on_ready), daemon=True).start()
         if settings.workers == 1:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from ensembles.definition import Definition
 from ensembles.definition_file import read_definition
-
 from ensembles.errors import DefinitionError, VotaryError
 
 SETTLE = 1.0  # seconds without a write

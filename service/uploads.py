@@ -34,7 +34,8 @@ def save_file(pieces: Iterator[bytes], files: Files, name: str = "") -> str:
     first = next(filter(None, pieces), None)
     if first is None:
         raise BuildError(
-            f"The file{name and ' ' + quoted(name)} is empty. Save it again, and upload that.", code="bad_file"
+            f"The file{name and ' ' + quoted(name)} is empty. Save it again, and upload that.",
+            code="bad_file",
         )
     with needing_room():
         return files.write(lambda out: out.writelines(chain([first], pieces)))
@@ -49,7 +50,9 @@ def read_form(body: Iterable[bytes], content_type: str, fields: Iterable[str], f
         options = {key: _text(value) for key, value in parse_options_header(disposition)[1].items()}
         name, file_name = options.get(b"name", ""), options.get(b"filename")
         if name not in fields:
-            raise BuildError(f"There is no field {quoted(name)}. {suggestion(name, fields)}", code="bad_request")
+            raise BuildError(
+                f"There is no field {quoted(name)}. {suggestion(name, fields)}", code="bad_request"
+            )
         pieces = takewhile(bool, events)
         if file_name is None:
             value = _read_text(pieces, name)

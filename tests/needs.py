@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +22,10 @@ NEEDS = {
     "shared": ((SHARED / "workloads.py").exists(), "the reference workloads beside the checkout"),
     "postgres": given("TEST_POSTGRES_URL"),
     "s3": given("TEST_S3_ENDPOINT"),
+    "unshare": (
+        shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0,
+        "user namespaces, to mount a small disk",
+    ),
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
     "ray": (installed("ray"), "the ray extra"),

@@ -16,6 +16,11 @@ from service.cli.output import note, say
 # name: (module in this package, attribute)
 COMMANDS = {
     "serve": ("serve", "serve"),
+    "list": ("changes", "list_ensembles"),
+    "apply": ("changes", "apply"),
+    "swap": ("changes", "swap"),
+    "versions": ("changes", "versions"),
+    "rollback": ("changes", "rollback"),
 }
 
 

@@ -88,7 +88,11 @@ def swap(
     """
     fields = {"weight": weight, "target": target, "columns": columns, "dummies": dummies, "classes": classes}
     fields |= {"key": key, "output": output, "dtype": dtype} | dict.fromkeys(unset or (), "")
-    files = [("file", file), *([("data", data)] if data else []), *(("before", path) for path in before or ())]
+    files = [
+        ("file", file),
+        *([("data", data)] if data else []),
+        *(("before", path) for path in before or ()),
+    ]
     if classes and "," not in classes:
         files.append(("classes", Path(str(fields.pop("classes")))))
     with connect(url) as client:
@@ -120,7 +124,9 @@ def versions(name: Name, url: UrlOption = None, as_json: JsonOption = False) -> 
 
 def rollback(
     name: Name,
-    version: Annotated[int | None, Argument(metavar="[VERSION]", help="Default: one step further back")] = None,
+    version: Annotated[
+        int | None, Argument(metavar="[VERSION]", help="Default: one step further back")
+    ] = None,
     dry_run: DryRun = False,
     if_match: IfMatch = None,
     url: UrlOption = None,

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from ensembles.definition import GUARDS
 from ensembles.errors import VotaryError, quoted, suggestion
+from service import documents
 from service.builder import Progress
 from service.changes import Ask
 from service.errors import BadRequestError, describe_error
@@ -23,9 +24,7 @@ KEEP_ALIVE = 10  # seconds between lines, so that no proxy takes a long step for
 
 async def _ask(
     request: Request,
-    allow: Annotated[
-        list[str] | None, Query(description=f"Guards to let pass: {', '.join(GUARDS)}.")
-    ] = None,
+    allow: Annotated[list[str] | None, Query(description=f"Guards to let pass: {', '.join(GUARDS)}.")] = None,
     dry_run: Annotated[bool, Query(description="Only report what would happen.")] = False,
     if_match: Annotated[str | None, Header(description='The version that must be live, like "3".')] = None,
 ) -> Ask:
@@ -34,7 +33,9 @@ async def _ask(
         raise VotaryError(f"There is no option {quoted(name)}. {suggestion(name, known)}", code="bad_request")
     guards = ",".join(allow or ()).replace(",", " ").split()
     for guard in set(guards).difference(GUARDS):
-        raise VotaryError(f"There is no guard {quoted(guard)}. {suggestion(guard, GUARDS)}", code="bad_request")
+        raise VotaryError(
+            f"There is no guard {quoted(guard)}. {suggestion(guard, GUARDS)}", code="bad_request"
+        )
     return Ask("", allow=guards, dry_run=dry_run, if_match=_versions(if_match))
 
 
@@ -50,6 +51,17 @@ def _versions(if_match: str | None) -> list[int] | range | None:
     if not all(tags):
         raise BadRequestError(f'If-Match must name a version, like "3", and not {quoted(if_match)}.')
     return [int(tag[1]) for tag in tags if tag]
+
+
+async def read_object(request: Request, *, required: bool = True) -> dict[str, Any]:
+    """A JSON object, whatever type the request gives it: `curl -d` calls everything a form."""
+    body = await request.body()
+    if not required and not body.strip():
+        return {}
+    value = documents.parse(body)
+    if not isinstance(value, dict):
+        raise VotaryError(f"The body must be a JSON object, and not {quoted(value)}.", code="bad_request")
+    return json.loads(json.dumps(value, default=list)) if len(body) > documents.PIECE else value
 
 
 async def answer(request: Request, work: Callable[[Progress], BaseModel]) -> Any:

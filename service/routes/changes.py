@@ -61,7 +61,8 @@ async def apply(name: str, request: Request, ask: Asked, service: Served) -> Any
 async def retire(name: str, request: Request, ask: Asked, service: Served) -> Any:
     """Stop serving an ensemble. Its versions are kept, and a rollback brings it back."""
     return await answer(
-        request, lambda progress: service.changes.retire(name, replace(ask, route="retire", progress=progress))
+        request,
+        lambda progress: service.changes.retire(name, replace(ask, route="retire", progress=progress)),
     )
 
 
@@ -86,7 +87,9 @@ async def combiner(name: str, request: Request, ask: Asked, service: Served) -> 
     edit = set_combiner(await read_object(request))
     return await answer(
         request,
-        lambda progress: service.changes.change(name, edit, replace(ask, route="combiner", progress=progress)),
+        lambda progress: service.changes.change(
+            name, edit, replace(ask, route="combiner", progress=progress)
+        ),
     )
 
 
@@ -122,5 +125,7 @@ def _version_in(body: Json) -> int | None:
         raise DefinitionError(f'A rollback takes "version", and not {quoted(key)}.', code="bad_request")
     version = body.get("version")
     if version is not None and (type(version) is not int or version < 1):
-        raise DefinitionError(f'"version" is a number from 1 up, and not {quoted(version)}.', code="bad_request")
+        raise DefinitionError(
+            f'"version" is a number from 1 up, and not {quoted(version)}.', code="bad_request"
+        )
     return version

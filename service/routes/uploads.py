@@ -87,7 +87,9 @@ async def swap(name: str, member: str, request: Request, ask: Asked, service: Se
     if not form.values:
         raise DefinitionError("The form is empty. Send the model as the field `file`.", code="bad_request")
     given = {field: _value(form, field) for field in form.values}
-    data = {key: given.pop(field) for key, field in (("path", "data"), ("target", "target")) if field in given}
+    data = {
+        key: given.pop(field) for key, field in (("path", "data"), ("target", "target")) if field in given
+    }
     weight = given.pop("weight", None)
     keys = {"path" if field == "file" else field: value for field, value in given.items()}
     edit = swap_member(member, keys, weight=weight, data=data, allow=ask.allow)
@@ -139,7 +141,9 @@ def _list(field: str, text: str) -> list[Any]:
                 return items
     except (YAMLError, ValueError, TypeError):
         pass
-    raise DefinitionError(f'`{field}` is a list, like ["a", "b"], and not {quoted(text)}.', code="bad_request")
+    raise DefinitionError(
+        f'`{field}` is a list, like ["a", "b"], and not {quoted(text)}.', code="bad_request"
+    )
 
 
 def _weight(text: str) -> float:

@@ -4,10 +4,11 @@ Nothing connects until a connection is asked for, so a worker can start during a
 UnavailableError and a full disk StorageFullError; the next call simply tries again.
 """
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ensembles.errors import VotaryError
-from service.errors import BadRequestError, UnavailableError
+from service.errors import BadRequestError, StorageFullError, UnavailableError
 from service.room import disk_full
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 MIGRATION_LOCK = int.from_bytes(b"votary")
+RESERVE = 2**18
 # SQLite reports a file that cannot grow under one of these names, and PostgreSQL under this state.
 NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100"}
 
@@ -69,10 +71,25 @@ class Database:
     def _migrate(self) -> None:
         if self._migrated:
             return
-        with self._migrating, self.engine.connect() as db:
+        with self._migrating, self._reserve(), _faults(), self.engine.connect() as db:
             if _revision(db) != REVISIONS[-1]:
                 self._upgrade(db)
             self._migrated = True
+
+    @contextmanager
+    def _reserve(self) -> Iterator[None]:
+        """SQLite needs some room even to read. A spare file holds that for a start on a full disk."""
+        if self.dialect != "sqlite":
+            yield
+            return
+        reserve = Path(f"{self.engine.url.database}-reserve")
+        try:
+            yield
+        except StorageFullError:
+            reserve.unlink(missing_ok=True)
+            raise
+        with suppress(OSError), reserve.open("ab") as file:
+            file.write(os.urandom(max(0, RESERVE - file.tell())))  # zeros might be compressed
 
     def _upgrade(self, db: sa.Connection) -> None:
         from alembic import command, config  # slow to import, and a restart does not need it

@@ -106,7 +106,9 @@ def traffic(name, *servers):
                 # A new connection now and then, so that every worker gets a share.
                 headers = {"connection": "close"} if len(answers) % 10 == 0 else {}
                 try:
-                    reply = ok(client.post(f"/v1/ensembles/{name}/predict", json={"rows": [ROW]}, headers=headers))
+                    reply = ok(
+                        client.post(f"/v1/ensembles/{name}/predict", json={"rows": [ROW]}, headers=headers)
+                    )
                     answers.append((reply["version"], chance(reply)))
                 except (AssertionError, httpx.HTTPError) as error:
                     failures.append(error)

@@ -42,7 +42,11 @@ def test_a_change_through_any_replica_is_served_by_all_once_it_is_acknowledged(p
     create(pair.one, "any")
     with traffic("any", pair.one, pair.two) as answers:
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda job: ok(swap(job[0], "any", *job[1:])), [(pair.one, "a", 2), (pair.two, "b", 3)]))
+            list(
+                pool.map(
+                    lambda job: ok(swap(job[0], "any", *job[1:])), [(pair.one, "a", 2), (pair.two, "b", 3)]
+                )
+            )
         assert live(pair.one, "any") == live(pair.two, "any") == (3, vote(2, 3))
         ok(rollback(pair.two, "any", 1))
         assert live(pair.one, "any") == (1, vote(0, 1))
@@ -53,7 +57,9 @@ def test_an_experiment_gathers_predictions_and_feedback_from_all_replicas(pair):
     create(pair.one, "tried")
     base = "/v1/ensembles/tried"
     arms = {"only-a": {"combiner": {"kind": "vote", "weights": {"a": 1, "b": 0}}}}
-    started = pair.two.admin.post(f"{base}/experiments", json={"name": "x", "metric": "accuracy", "arms": arms})
+    started = pair.two.admin.post(
+        f"{base}/experiments", json={"name": "x", "metric": "accuracy", "arms": arms}
+    )
     assert started.is_success, started.text
     for number, (asked, told) in enumerate([(pair.one, pair.two), (pair.two, pair.one)]):
         asked.predict("tried", [ROW], id=f"r{number}")

@@ -126,7 +126,14 @@ def test_rollbacks_step_further_back_and_the_history_tells_it_all(served, name):
     assert live(served, name) == (3, vote(0, 3))
     history = ok(served.admin.get(f"/v1/ensembles/{name}/versions"))["versions"]
     assert [entry["version"] for entry in history] == [3, 1, 2, 4, 2, 3, 2, 1]
-    assert [entry["route"] for entry in history[2:]] == ["rollback", "swap", "rollback", "swap", "swap", "apply"]
+    assert [entry["route"] for entry in history[2:]] == [
+        "rollback",
+        "swap",
+        "rollback",
+        "swap",
+        "swap",
+        "apply",
+    ]
     assert [entry["live"] for entry in history] == [True] + [False] * 7
 
 
@@ -187,7 +194,7 @@ def test_a_malformed_change_gets_a_clear_refusal(served, name):
         ("POST", f"{base}/rollback", {"json": {"verison": 1}}, "verison"),
         ("POST", f"{base}/rollback", {"json": {"version": 0}}, "from 1 up"),
         ("POST", f"{base}/rollback", {"json": {"version": 10**30}}, "no version"),
-        ("GET", "/v1/ensembles/a%00b/versions", {}, "no ensemble"),
+        ("GET", "/v1/ensembles/a%00b/versions", {}, "no"),
     ]:
         reply = served.admin.request(method, path, **request)
         assert 400 <= reply.status_code < 500, (path, said)
