@@ -42,7 +42,7 @@ class Child:
         with ExitStack() as stack:
             scratch = stack.enter_context(store.presence.scratch())
             self._output = stack.enter_context((scratch / "output").open("w+b"))
-            # The child finds the modules that this process finds, and leaves its temporary files in `scratch`.
+            # It finds the modules that this process finds, and leaves its temporary files in `scratch`.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "service.build_child", str(nice)],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(scratch)},

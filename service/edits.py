@@ -30,20 +30,10 @@ def check_name(name: str) -> None:
 
 def normal(definition: Json) -> Json:
     """A checked definition, in the one spelling that makes equal definitions equal."""
-    return _spelled_out(parse_definition(definition).to_json())
-
-
-def _spelled_out(definition: Json) -> Json:
-    if "members" not in definition:
-        return definition
-    members = {
-        name: {"path": member} if isinstance(member, str) else _spelled_out(member)
-        for name, member in definition["members"].items()
-    }
-    definition = definition | {"members": members}
-    if "from" not in definition and definition.get("combiner") == {"kind": "vote"}:
-        del definition["combiner"]
-    return definition
+    checked = parse_definition(definition).to_json()
+    if "members" in checked and checked.get("combiner") == {"kind": "vote"}:
+        del checked["combiner"]
+    return checked
 
 
 def same(one: object, other: object) -> bool:

@@ -61,7 +61,7 @@ class Source:
         """Whether no other file had a say in the definition, as a nested one may have."""
         definition = self.definition
         return isinstance(definition, Definition) and not any(
-            isinstance(member, Definition) for member in (definition.members or {}).values()
+            isinstance(member, Definition) for member in definition.members.values()
         )
 
 

@@ -105,8 +105,8 @@ def _read_text(pieces: Iterator[bytes], name: str) -> str:
         text += piece
         if len(text) > LONGEST_TEXT:
             raise LimitError(
-                f"The field {name} has more than {LONGEST_TEXT:,} bytes of text. If it is a file, send it with "
-                f"a file name, as `curl -F {name}=@FILE` does."
+                f"The field {name} has more than {LONGEST_TEXT:,} bytes of text. If it is a file, send it "
+                f"with a file name, as `curl -F {name}=@FILE` does."
             )
     return _text(text).strip()
 

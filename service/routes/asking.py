@@ -1,4 +1,4 @@
-"""What all changing routes share: the options of a change, its JSON body, and a reply that can show progress."""
+"""What all changing routes share: a change's options, its JSON body, and a reply that can show progress."""
 
 import asyncio
 import json

@@ -49,7 +49,7 @@ class Uploaded(BaseModel):
     "/files", openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": {"file": FILE}})
 )
 def upload(request: Request, service: Served) -> Uploaded:
-    """Store a file, sent as the field `file` or as the whole body. Unless a version uses it, it stays a day."""
+    """Store a file, sent as the field `file` or as the whole body. If unused, it stays a day."""
     files, content_type = service.store.files.local, request.headers.get("content-type", "")
     if is_form(content_type):
         form = read_form(_pieces(request), content_type, ["file"], files)
@@ -78,7 +78,7 @@ def has_file(digest: str, service: Served) -> Response:
     openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": SWAP_FIELDS}),
 )
 async def swap(name: str, member: str, request: Request, ask: Asked, service: Served) -> Any:
-    """Replace a member, or with `allow=new_member` add one. Keys not given are kept; an empty one is removed."""
+    """Replace a member, or with `allow=new_member` add one. Absent keys are kept, empty ones removed."""
     content_type = request.headers.get("content-type", "")
     if not is_form(content_type):
         raise MediaTypeError("Send a multipart form, as `curl -X PUT -F file=@model.joblib` does.")

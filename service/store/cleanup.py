@@ -33,8 +33,8 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
 def drop_unneeded_files(store: Store, grace: float = DAY) -> None:
     if others := {name for name in store.files.names() if name.startswith(MARK)} - {store.mark()}:
         raise ConflictError(
-            "Another database keeps files in the same place, so none is deleted. Give each its own --files or, "
-            f"if the other is gone for good, delete the file {min(others)} there."
+            "Another database keeps files in the same place, so none is deleted. Give each its own --files "
+            f"or, if the other is gone for good, delete the file {min(others)} there."
         )
     present = store.files.digests()
     with store.writing() as db:

@@ -168,7 +168,7 @@ def test_an_upload_past_the_limit_or_cut_short_leaves_no_file(served):
     cut = b'--x\r\nContent-Disposition: form-data; name="file"; filename="m"\r\n\r\n' + b"cut short" * 9
     form = {"Content-Type": "multipart/form-data; boundary=x"}
     assert refusal(served.admin.post("/v1/files", content=cut, headers=form)) == (400, "bad_form")
-    files = [path for path in served.folder.glob(".votary/f*/*")]
+    files = list(served.folder.glob(".votary/f*/*"))
     assert not [path for path in files if "partial" in path.name or b"cut short" in path.read_bytes()]
     assert ok(served.admin.post("/v1/files", files={"file": b"same"}))["file"] == upload(served, b"same")
 
