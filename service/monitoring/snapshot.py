@@ -1,0 +1,84 @@
+"""What one worker has counted, and how the workers of a server add their counts up.
+
+Each worker replaces one file in a shared folder. A reader publishes its own counts first and then reads files
+only, so whichever worker answers, no total ever falls. A dead worker's file stays, for the same reason.
+"""
+
+import secrets
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+Key = tuple[str, ...]  # a metric's name, then the values of its labels
+K = TypeVar("K", bound=Hashable)
+
+
+class Block(msgspec.Struct):
+    """Some sampled rows, as counts in the bins of `data`. No input is kept."""
+
+    time: float
+    counts: list[list[int]]  # for each input, then for the answer
+    hashes: list[int]  # one for each row, to tell repeats
+
+
+class Snapshot(msgspec.Struct):
+    counts: dict[Key, float] = {}
+    histograms: dict[Key, list[float]] = {}  # as `histogram` makes them
+    timeline: dict[tuple[str, int, bool], list[float]] = {}  # durations by ensemble, slot and failure
+    blocks: dict[tuple[str, int], list[Block]] = {}  # by ensemble and version
+
+    def count(self, key: Key, amount: float) -> None:
+        self.counts[key] = self.counts.get(key, 0) + amount
+
+    def add(self, other: "Snapshot") -> None:
+        for key, amount in other.counts.items():
+            self.count(key, amount)
+        for key, counts in other.histograms.items():
+            accumulate(self.histograms, key, counts)
+        for slot, counts in other.timeline.items():
+            accumulate(self.timeline, slot, counts)
+        for version, blocks in other.blocks.items():
+            self.blocks.setdefault(version, []).extend(blocks)
+
+
+def histogram(bounds: Sequence[float], values: Sequence[float]) -> list[float]:
+    """How many values lie up to each bound and past the last, and then their sum."""
+    array = np.array(values, dtype=np.float64)
+    counts = np.bincount(np.searchsorted(bounds, array), minlength=len(bounds) + 1)
+    return [*counts.tolist(), float(array.sum())]
+
+
+def accumulate(totals: dict[K, list[float]], key: K, counts: list[float]) -> None:
+    totals[key] = [a + b for a, b in zip(totals[key], counts, strict=True)] if key in totals else counts
+
+
+def add_up(encoded: Iterable[bytes]) -> Snapshot:
+    total = Snapshot()
+    for content in encoded:
+        total.add(msgspec.msgpack.decode(content, type=Snapshot))
+    return total
+
+
+class Exchange:
+    """`folder` is None for a server of one worker."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._file = folder and folder / f"{secrets.token_hex(8)}.counts"  # process ids get reused
+        self._own = b""
+
+    def publish(self, snapshot: Snapshot) -> None:
+        content = msgspec.msgpack.encode(snapshot)
+        if self._file and content != self._own:
+            self._file.parent.mkdir(mode=0o700, exist_ok=True)  # cleaners sweep idle temporary folders
+            draft = self._file.with_suffix(".draft")
+            draft.write_bytes(content)
+            draft.replace(self._file)
+        self._own = content
+
+    def read(self) -> Snapshot:
+        if self._file is None:
+            return add_up([self._own])
+        return add_up(file.read_bytes() for file in self._file.parent.glob("*.counts"))
