@@ -5,9 +5,10 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from service import __version__
+from service.console import Console
 from service.context import Service
 from service.intake import Metered
-from service.routes import changes, clients, documentation, health, metadata, scoring, uploads
+from service.routes import changes, clients, documentation, health, metadata, monitoring, scoring, uploads
 from service.routes.failures import FAILURES, handle_failures
 from service.settings import Settings, read_settings
 
@@ -16,6 +17,7 @@ ROUTERS = [
     scoring.router,
     changes.router,
     uploads.router,
+    monitoring.router,
     health.router,
     clients.router,
     documentation.router,
@@ -35,6 +37,7 @@ def create_app(settings: Settings | None = None, shared: Path | None = None) -> 
     app.state.service = service
     for router in ROUTERS:
         app.include_router(router)
+    app.mount("/console", Console(), name="console")
     handle_failures(app)
     app.add_middleware(Metered, service.intake, service.monitor)
     return app

@@ -15,6 +15,7 @@ from service.cli.output import note, say
 
 # name: (module in this package, attribute)
 COMMANDS = {
+    "demo": ("demo", "demo"),
     "serve": ("serve", "serve"),
     "list": ("changes", "list_ensembles"),
     "apply": ("changes", "apply"),

@@ -12,7 +12,9 @@ from service.registry import Version
 BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
 
 
-def count_batches(snapshot: Snapshot, version: Version, table: Table, results: Sequence[Result]) -> np.ndarray:
+def count_batches(
+    snapshot: Snapshot, version: Version, table: Table, results: Sequence[Result]
+) -> np.ndarray:
     """`table` has the rows of all the results. Returns their predictions."""
     name, ensemble = version.name, version.ensemble
 
@@ -44,7 +46,9 @@ def count_batches(snapshot: Snapshot, version: Version, table: Table, results: S
         differs = ran & (votes != predictions[:, None]) & (predictions >= 0)[:, None]
         count("member_disagreements", ensemble.names, differs.sum(axis=0))
     if exits := [result.exits for result in results if result.exits is not None]:
-        stages = [stage["member"] for stage in version.manifest["description"]["combiner"]["learned"]["stages"]]
+        stages = [
+            stage["member"] for stage in version.manifest["description"]["combiner"]["learned"]["stages"]
+        ]
         count("cascade_exits", stages, np.bincount(np.concatenate(exits), minlength=len(stages)))
     return predictions
 

@@ -78,7 +78,9 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
         for (name, spread), recent in zip(reference.inputs.items(), counts, strict=True)
     ]
     drift.answers = _compare(None, reference.answers, ensemble.classes or (), answers, evidence, alpha)
-    drift.moved = [c.name for c in sorted(drift.inputs, key=lambda c: -c.psi) if c.moved and c.name is not None]
+    drift.moved = [
+        c.name for c in sorted(drift.inputs, key=lambda c: -c.psi) if c.moved and c.name is not None
+    ]
     drift.status = "moved" if drift.moved or drift.answers.moved else "steady"
     drift.summary = _summary(drift.moved, drift.answers.moved)
     return drift
@@ -86,19 +88,30 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
 
 def _rows_are_unique(reference: Reference) -> bool:
     """Whether two equal rows are more likely a repeat, such as a probe or a retry, than a coincidence."""
-    chances = [np.square(np.append(s.counts, s.missing) / reference.rows).sum() for s in reference.inputs.values()]
+    chances = [
+        np.square(np.append(s.counts, s.missing) / reference.rows).sum() for s in reference.inputs.values()
+    ]
     return bool(np.prod(chances) < 0.01)
 
 
 def _summary(moved: list[str], answers: bool) -> str:
     if not moved:
-        return "The answers have moved, though no single input has." if answers else "Recent rows look like `data`."
+        return (
+            "The answers have moved, though no single input has."
+            if answers
+            else "Recent rows look like `data`."
+        )
     subject = "One input has" if len(moved) == 1 else f"{len(moved)} inputs have"
     return f"{subject} moved{', and so have the answers' if answers else ''}: {listed(moved)}."
 
 
 def _compare(
-    name: str | None, spread: Spread, categories: tuple[Label, ...], recent: list[int], evidence: int, alpha: float
+    name: str | None,
+    spread: Spread,
+    categories: tuple[Label, ...],
+    recent: list[int],
+    evidence: int,
+    alpha: float,
 ) -> Column:
     """`evidence` is the number of independent rows among the recent ones."""
     counts = np.array([[*spread.counts, spread.missing], recent], dtype=np.float64)
@@ -107,7 +120,11 @@ def _compare(
     if ordered:
         labels = [f"range {i + 1} of {len(spread.counts)}" for i in range(len(spread.counts))] + ["(missing)"]
     else:
-        labels = [*map(label_text, categories), "(unknown)" if name is not None else "(abstained)", "(missing)"]
+        labels = [
+            *map(label_text, categories),
+            "(unknown)" if name is not None else "(abstained)",
+            "(missing)",
+        ]
         counts, labels = _pool_rare(counts, labels)
     shares = counts / counts.sum(axis=1, keepdims=True)
     floored = np.maximum(shares, FLOOR)
@@ -116,7 +133,9 @@ def _compare(
     why = None
     unknown = np.column_stack([counts[:, -2], counts.sum(axis=1) - counts[:, -2]])
     if not ordered and shares[1, -2] - shares[0, -2] >= LARGE_UNKNOWN and _beyond_chance(unknown, alpha):
-        why = _changed("An unknown category is in" if name is not None else "There is no answer for", shares[:, -2])
+        why = _changed(
+            "An unknown category is in" if name is not None else "There is no answer for", shares[:, -2]
+        )
     elif psi >= LARGE_PSI and _beyond_chance(counts, alpha):
         why = _explain(shares, labels, ordered)
     bins = [

@@ -51,7 +51,9 @@ OUTAGE = "(store)"
 
 def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> bytes:
     # A counter that first appears at 1 has no increase, so those that alerts watch start at 0.
-    zeros = {(metric, name): 0.0 for name in registry.serving for metric in ("failed_builds", "dropped_records")}
+    zeros = {
+        (metric, name): 0.0 for name in registry.serving for metric in ("failed_builds", "dropped_records")
+    }
     values = zeros | snapshot.counts | dict(_gauges(registry, drifts))
     collector: Any = _Collector(_by_metric(values), _by_metric(snapshot.histograms))
     return generate_latest(collector)

@@ -57,7 +57,9 @@ def read_traffic(snapshot: Snapshot, version: Version) -> Traffic:
         last_minute=last_minute,
         timeline=timeline,
         rows=int(total("rows")),
-        predictions={label: int(total("predictions", label)) for label in map(label_text, ensemble.classes or ())},
+        predictions={
+            label: int(total("predictions", label)) for label in map(label_text, ensemble.classes or ())
+        },
         abstentions=int(total("abstentions")),
         members={name: member(name) for name in ensemble.names},
         inputs={name: column(name) for name in ensemble.schema.names},

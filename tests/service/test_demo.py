@@ -44,7 +44,11 @@ def test_the_test_rows_are_answered_well_and_raise_no_drift(demo, example):
     rows = pd.read_csv(demo.folder / example.name / "test.csv")
     answers = [p["prediction"] for p in demo.predict(example.name, rows.to_dict("records"))["predictions"]]
     truth = rows[example.target]
-    assert (truth.corr(pd.Series(answers)) > 0.5) if example.name == "diabetes" else accuracy_score(truth, answers) > 0.8
+    assert (
+        (truth.corr(pd.Series(answers)) > 0.5)
+        if example.name == "diabetes"
+        else accuracy_score(truth, answers) > 0.8
+    )
     assert demo.http.get(f"/v1/ensembles/{example.name}/drift").json()["status"] == "steady"
 
 

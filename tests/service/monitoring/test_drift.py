@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,15 +84,13 @@ def test_old_rows_leave_the_window_whichever_worker_saw_them(tmp_path):
 @pytest.mark.needs("shared")
 def test_on_real_rows_a_rare_renamed_category_and_a_mostly_zero_unit_are_found(workloads):
     folder = workloads / "adult"
-    import joblib
-
     fit, test = pd.read_csv(folder / "fit.csv"), pd.read_csv(folder / "test.csv")
     members = {"linear": joblib.load(folder / "linear.joblib")}
     ensemble = ensembles.build(members, {"kind": "vote"}, X=fit.drop(columns="income"), y=fit["income"])
     parts = [test[start : start + 500] for start in range(0, 2000, 500)]
     assert drift_after(ensemble, *parts).status == "steady"
-    cents = [part.assign(**{"capital-gain": part["capital-gain"] * 100}) for part in parts]
-    assert drift_after(ensemble, *cents).moved == ["capital-gain"]
+    cents = [part.assign(**{"capital_gain": part["capital_gain"] * 100}) for part in parts]
+    assert drift_after(ensemble, *cents).moved == ["capital_gain"]
     renamed = [part.replace({"workclass": {"Federal-gov": "Federal"}}) for part in parts]
     assert drift_after(ensemble, *renamed).moved == ["workclass"]
 

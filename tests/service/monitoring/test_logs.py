@@ -7,7 +7,9 @@ AWKWARD = "two\nlines \x1b[2J"
 
 
 def record():
-    return logging.makeLogRecord({"msg": f"Swapped {AWKWARD}", "levelname": "INFO", "member": AWKWARD, "version": 4})
+    return logging.makeLogRecord(
+        {"msg": f"Swapped {AWKWARD}", "levelname": "INFO", "member": AWKWARD, "version": 4}
+    )
 
 
 def test_a_name_cannot_forge_a_line_or_steer_a_terminal():

@@ -68,7 +68,11 @@ def test_a_cascade_counts_exits_and_only_members_that_ran(pair):
     went_on = sum("linear" in p["votes"] for p in predictions)
     assert 0 < went_on < 200
     assert grown("cascade_exits_total", member="forest") == 200 - went_on
-    assert grown("cascade_exits_total", member="linear") == grown("member_rows_total", member="linear") == went_on
+    assert (
+        grown("cascade_exits_total", member="linear")
+        == grown("member_rows_total", member="linear")
+        == went_on
+    )
     assert grown("member_rows_total", member="boost") == 0
 
 
@@ -76,7 +80,9 @@ def test_a_regression_sums_each_members_distance_from_the_answer(pair):
     before = samples(pair)
     predictions = send(pair, "spend", [rows(50)])
     distance = sum(abs(p["votes"]["linear"] - p["prediction"]) for p in predictions)
-    assert growth(pair, before, "spend", 50)("member_deviation_total", member="linear") == pytest.approx(distance)
+    assert growth(pair, before, "spend", 50)("member_deviation_total", member="linear") == pytest.approx(
+        distance
+    )
 
 
 def test_no_total_falls_whichever_worker_answers(pair):
@@ -130,7 +136,9 @@ def test_traffic_has_recent_requests_and_errors(pair):
         return pair.http.get("/v1/ensembles/spend/traffic").json()
 
     send(pair, "spend", [[ROW], [ROW], [{"age": 1}]])
-    recent = wait_for(lambda: (found := traffic()["last_minute"])["errors"] == 1 and found["median_ms"] and found)
+    recent = wait_for(
+        lambda: (found := traffic()["last_minute"])["errors"] == 1 and found["median_ms"] and found
+    )
     assert 0 < recent["median_ms"] <= recent["p99_ms"]
     assert sum(period["errors"] for period in traffic()["timeline"]) == 1
 
@@ -152,7 +160,11 @@ def prometheus(folder, target):
     """A function that queries a real Prometheus, which scrapes `target` and has the shipped rules."""
     job = {"job_name": "votary", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
     (folder / "prometheus.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "scrape_configs": [job]}))
-    options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"]
+    options = [
+        "--config.file=prometheus.yaml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:0",
+    ]
     log = folder / "log"
     with log.open("w") as out, subprocess.Popen(["prometheus", *options], cwd=folder, stderr=out) as process:
         try:
@@ -175,7 +187,9 @@ def test_prometheus_totals_match_the_requests_sent(pair, tmp_path):
     with prometheus(tmp_path, f"127.0.0.1:{pair.port}") as query, ThreadPoolExecutor(16) as pool:
 
         def explain(row):
-            return pair.http.post("/v1/ensembles/staged/explain", json={"rows": [row]}, headers=FRESH).status_code
+            return pair.http.post(
+                "/v1/ensembles/staged/explain", json={"rows": [row]}, headers=FRESH
+            ).status_code
 
         wait_for(lambda: query("up") == [1])
         assert Counter(pool.map(explain, [ROW] * 300 + [{}] * 20)) == {200: 300, 422: 20}
