@@ -24,7 +24,7 @@ _NUMPY = (
 )
 # By name, the module of each function that a stored version may call.
 FUNCTIONS = dict.fromkeys(_NUMPY.split(), "numpy") | dict.fromkeys(
-    ("expit", "logit", "ndtri"), "scipy.special"
+    ("expit", "logit", "ndtr", "ndtri"), "scipy.special"
 )
 
 

@@ -11,7 +11,7 @@ from ensembles.engine.kernels import links
 from ensembles.engine.step import Model
 from ensembles.stored import stored
 
-Kind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber"]
+Kind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber", "ratio"]
 
 _CUTS = {">": 0.0, ">=": -5e-324}
 _NO_VOTES = np.empty(0, dtype=np.int64)
@@ -25,6 +25,7 @@ class Link(Model):
     - identity, exp, sigmoid: each column by itself.
     - softmax: across the columns.
     - share: a single column p becomes (1 - p, p); several are divided by their sum, or equal if that is 0.
+    - ratio: the same, but columns whose sum is 0 stay 0.
     - logistic, huber: the share of each column's sigmoid, or of (clip(score, -1, 1) + 1) / 2.
 
     With a `rule`, votes come from the scores as given: the first largest, or for a single column whether it

@@ -11,12 +11,10 @@ from numpy.typing import ArrayLike
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Flow, Matrix
 from ensembles.engine.kernels.layers import lay_out, run_layers
+from ensembles.engine.kernels.tiles import NO_CSR, NO_MATRIX
 from ensembles.engine.refusals import LARGEST, Check
 from ensembles.engine.step import Step
 from ensembles.stored import stored
-
-_NO_CSR = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int32), np.empty(0)
-_NO_MATRIX = np.empty((0, 0))
 
 
 @stored("engine.network")
@@ -62,9 +60,9 @@ class Network(Step):
         columns, layers = self._layout
         out = np.empty((x.shape[0], len(self.biases[-1])))
         if isinstance(x, Csr):
-            largest = run_layers(_NO_MATRIX, *columns, *x[:3], *layers, out)
+            largest = run_layers(NO_MATRIX, *columns, *x[:3], *layers, out)
         else:
-            largest = run_layers(x, *columns, *_NO_CSR, *layers, out)
+            largest = run_layers(x, *columns, *NO_CSR, *layers, out)
         if not largest <= LARGEST[self.check.dtype]:
             self.check.run(x)
         return out

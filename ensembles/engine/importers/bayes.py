@@ -4,12 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.compose import after, checked
-from ensembles.engine.flow import Flow, Matrix, Unsupported
+from ensembles.engine.columns import Columns, lanes_of
+from ensembles.engine.compose import after, chain, checked
+from ensembles.engine.curves import SparseAbove
+from ensembles.engine.flow import Column, Flow, Matrix, Unsupported
+from ensembles.engine.forms import as_dense
 from ensembles.engine.gaussians import Gaussians
 from ensembles.engine.importers import takes
+from ensembles.engine.importers.lanes import finite_lanes, made, rounded
 from ensembles.engine.importers.linear import precision, scores_link, written_out
+from ensembles.engine.kernels import columns as op
 from ensembles.engine.network import linear
+from ensembles.engine.refusals import Check
 from ensembles.engine.step import Method, Model
 
 
@@ -48,3 +54,33 @@ def quadratic(fitted: Any, flow: Flow, method: Method) -> Model:
 def counts(fitted: Any, flow: Flow, method: Method) -> Model:
     prior = 0.0 if type(fitted).__name__ == "ComplementNB" else fitted.class_log_prior_
     return after(linear(flow, fitted.feature_log_prob_.T, prior), _link(fitted, method))
+
+
+@takes("codes", "csr")
+def bernoulli(fitted: Any, flow: Flow, method: Method) -> Model:
+    absent = np.log(1 - np.exp(fitted.feature_log_prob_))
+    weights, bias = (fitted.feature_log_prob_ - absent).T, fitted.class_log_prior_ + absent.sum(axis=1)
+    step = chain()
+    if fitted.binarize is not None and flow.csr:
+        step = chain(Check.of(flow), SparseAbove(rounded(fitted.binarize, flow.dtype)))
+    elif fitted.binarize is not None:
+        # Any other threshold changes a one-hot column too.
+        steps, flow = ((), flow) if 0 <= fitted.binarize < 1 else as_dense(flow)
+        lanes = [
+            lane if column.kind == "code" else lane.then(op.ABOVE, rounded(fitted.binarize, flow.dtype))
+            for lane, column in zip(finite_lanes(flow), flow.columns, strict=True)
+        ]
+        step = chain(*steps, Columns.of(lanes))
+    return after(chain(step, linear(flow, weights, bias)), _link(fitted, method))
+
+
+def categorical(fitted: Any, flow: Flow, method: Method) -> Model:
+    """Each number, cut to a whole one, is a code that looks up a row of log-probabilities."""
+    counts = [table.shape[1] for table in fitted.feature_log_prob_]
+    lanes = [
+        lane.then(op.REFUSE, np.nextafter(-1, 0), np.nextafter(count, 0), True).then(op.BIN, *range(1, count))
+        for lane, count in zip(lanes_of(flow), counts, strict=True)
+    ]
+    step, coded = made(lanes, [Column("code", count) for count in counts])
+    network = linear(coded, np.hstack(fitted.feature_log_prob_).T, fitted.class_log_prior_)
+    return after(chain(step, network), _link(fitted, method))

@@ -9,6 +9,7 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
     "pipelines:transformer": ("sklearn.Pipeline",),
     "unions:by_column": ("sklearn.ColumnTransformer",),
     "unions:union": ("sklearn.FeatureUnion",),
+    "wrappers:frozen_step": ("sklearn.FrozenEstimator",),
     # Columns
     "imputers:simple": ("sklearn.SimpleImputer",),
     "imputers:indicator": ("sklearn.MissingIndicator",),
@@ -44,6 +45,8 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
     "features:polynomial": ("sklearn.PolynomialFeatures",),
     "features:function": ("sklearn.FunctionTransformer",),
     # Text
+    "text:vectoriser": ("sklearn.CountVectorizer", "sklearn.TfidfVectorizer"),
+    "text:weights": ("sklearn.TfidfTransformer",),
 }
 
 MODELS: dict[str, tuple[str, ...]] = {
@@ -110,11 +113,33 @@ MODELS: dict[str, tuple[str, ...]] = {
         "sklearn.PLSRegression",
     ),
     "linear:perceptron": ("sklearn.MLPClassifier", "sklearn.MLPRegressor"),
+    "neighbours:neighbours": ("sklearn.KNeighborsClassifier", "sklearn.KNeighborsRegressor"),
+    "neighbours:machine": ("sklearn.SVC", "sklearn.NuSVC", "sklearn.SVR", "sklearn.NuSVR"),
     "bayes:gaussian": ("sklearn.GaussianNB",),
     "bayes:counts": ("sklearn.MultinomialNB", "sklearn.ComplementNB"),
+    "bayes:bernoulli": ("sklearn.BernoulliNB",),
+    "bayes:categorical": ("sklearn.CategoricalNB",),
     "bayes:quadratic": ("sklearn.QuadraticDiscriminantAnalysis",),
     # ---
     # Wrappers
+    "wrappers:search": (
+        "sklearn.GridSearchCV",
+        "sklearn.RandomizedSearchCV",
+        "sklearn.HalvingGridSearchCV",
+        "sklearn.HalvingRandomSearchCV",
+    ),
+    "wrappers:frozen": ("sklearn.FrozenEstimator",),
+    "wrappers:consensus": ("sklearn.RANSACRegressor",),
+    "wrappers:thresholded": ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV"),
+    "wrappers:transformed_target": ("sklearn.TransformedTargetRegressor",),
+    "wrappers:dummy": ("sklearn.DummyClassifier", "sklearn.DummyRegressor"),
+    "calibration:calibrated": ("sklearn.CalibratedClassifierCV",),
+    "committees:voting": ("sklearn.VotingClassifier", "sklearn.VotingRegressor"),
+    "committees:stacking": ("sklearn.StackingClassifier", "sklearn.StackingRegressor"),
+    "committees:one_vs_rest": ("sklearn.OneVsRestClassifier",),
+    "committees:bagging": ("sklearn.BaggingClassifier", "sklearn.BaggingRegressor"),
+    "committees:boosted_classes": ("sklearn.AdaBoostClassifier",),
+    "committees:boosted_numbers": ("sklearn.AdaBoostRegressor",),
     # ---
     # Pipelines
     "pipelines:model": ("sklearn.Pipeline",),

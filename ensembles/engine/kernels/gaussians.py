@@ -19,7 +19,7 @@ def independent(
         for j in range(x.shape[1]):
             row[j] = x[i, j]
         for k in range(len(bias)):
-            total = simd.like(simd.load(row, 0, REGISTER), 0.0)
+            total = simd.zeros(row, REGISTER)
             for j in range(0, padded, LANES):
                 at = 2 * k * padded + j
                 gap = simd.subtract(simd.load(row, j, REGISTER), simd.load(terms, at, REGISTER))
@@ -40,7 +40,10 @@ def correlated(
     depth = x.shape[1]
     width = whiteners.shape[1] // depth
     block = 8 * ROWS
-    centred, white = lined(min(block, len(x)), depth), lined(min(block, len(x)), width)
+    centred, white = (
+        lined(min(block, len(x)), depth, np.float64),
+        lined(min(block, len(x)), width, np.float64),
+    )
     for first in range(0, len(x), block):
         count = min(block, len(x) - first)
         for k in range(len(bias)):

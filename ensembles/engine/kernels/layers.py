@@ -50,10 +50,10 @@ def _activate(value: Any, activation: int) -> Any:
         return simd.maximum(value, simd.like(value, 0.0))
     if activation == IDENTITY:
         return value
-    # tanh(x) = 2 sigmoid(2x) - 1
-    factor = 2.0 if activation == TANH else 1.0
-    below = simd.add(simd.exp(simd.multiply(value, simd.like(value, -factor))), simd.like(value, 1.0))
-    return simd.subtract(simd.divide(simd.like(value, factor), below), simd.like(value, factor - 1.0))
+    # sigmoid(x) = (tanh(x / 2) + 1) / 2
+    half = simd.like(value, 0.5)
+    bent = simd.tanh(value if activation == TANH else simd.multiply(value, half))
+    return bent if activation == TANH else simd.add_product(bent, half, half)
 
 
 @kernel
@@ -81,7 +81,7 @@ def run_layers(
     stride += -stride % PANEL + 8
     # Weights that the cache cannot hold are read once for each block, so their blocks are longer.
     block = min(len(out), ROWS * (16 if table > 50_000 else 2))
-    source, target = lined(block, stride), lined(block, stride)
+    source, target = lined(block, stride, np.float64), lined(block, stride, np.float64)
     picked = np.empty(len(coded), np.int64)
     # Without their signs, the bits of floats are in order, with NaN last.
     largest, magnitude = 0, 2**63 - 1

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In2, Out1, Out2, helper, kernel
 from ensembles.engine.kernels.simd import REGISTER
 from ensembles.engine.kernels.tiles import LANES
 
-IDENTITY, EXP, SIGMOID, LOGISTIC, SOFTMAX, SHARE, HUBER = range(7)
+IDENTITY, EXP, SIGMOID, LOGISTIC, SOFTMAX, SHARE, HUBER, RATIO = range(8)
 
 
 @helper
@@ -68,4 +68,4 @@ def link(
             out[i, 0], out[i, 1] = 1.0 - total, total
         elif kind != SIGMOID:
             for j in range(width):
-                out[i, j] = out[i, j] / total if total != 0 else 1.0 / width
+                out[i, j] = out[i, j] / total if total != 0 else (kind != RATIO) / width

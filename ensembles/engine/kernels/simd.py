@@ -16,6 +16,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from ensembles.engine.kernels.jit import helper
+
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER, WIDE = (64, 256) if "+avx512f" in _FEATURES else (32, 64) if "+avx" in _FEATURES else (16, 64)
 ROWS = 6
@@ -42,6 +44,12 @@ def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned(array.shape, array.dtype.type)
+    copy[...] = array
+    return copy
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
@@ -91,6 +99,13 @@ def splat(_: Any, array: Any, index: Any, size: Any) -> Any:
     return vector(array, types.intp, size), emit
 
 
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, array: Any, size: Any) -> Any:
+    """Zeros of the array's element type."""
+    vector = Vector(array.dtype, size.literal_value)
+    return vector(array, size), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
 @intrinsic
 def like(_: Any, vector: Any, number: Any) -> Any:
     """`number` in every lane of a vector like the one given."""
@@ -112,12 +127,17 @@ def _binary(operation: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", b, a), b, a)
+
+
 add = _binary(ir.IRBuilder.fadd)
 subtract = _binary(ir.IRBuilder.fsub)
 multiply = _binary(ir.IRBuilder.fmul)
 divide = _binary(ir.IRBuilder.fdiv)
 # As a comparison, NaN in `a` stays NaN, and x86 needs one instruction.
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+minimum = _binary(_smaller)
 
 
 def _summand(operation: Callable[[Any, Any, Any, Any], Any]) -> Any:
@@ -143,29 +163,37 @@ add_gap = _summand(  # total + |a - b|
 )
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
-
+def _by_halves(operation: Callable[[Any, Any, Any], Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) > 0:
             picks = [ir.Constant(ir.VectorType(_I32, half), list(range(i, i + half))) for i in (0, half)]
-            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+            value = operation(builder, *(builder.shuffle_vector(value, value, pick) for pick in picks))
         return builder.extract_element(value, _I32(0))
 
-    return vector.dtype(vector), emit
+    def typed(_: Any, vector: Any) -> Any:
+        return vector.dtype(vector), emit
+
+    return intrinsic(typed)
 
 
-@intrinsic
-def within(_: Any, vector: Any, limits: Any) -> Any:
-    """One bit for each lane that is not above its limit."""
+total = _by_halves(ir.IRBuilder.fadd)  # the sum of the lanes
+least = _by_halves(_smaller)
 
+
+def _bits(compare: Callable[[Any, Any, Any], Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_unordered("<=", *args), ir.IntType(vector.lanes))
-        return builder.zext(bits, _I64)
+        return builder.zext(builder.bitcast(compare(builder, *args), ir.IntType(args[0].type.count)), _I64)
 
-    return types.int64(vector, vector), emit
+    def typed(_: Any, a: Any, b: Any) -> Any:
+        return types.int64(a, a), emit
+
+    return intrinsic(typed)
+
+
+# One bit for each lane that is not above its limit, or that is equal.
+within = _bits(lambda builder, a, limits: builder.fcmp_unordered("<=", a, limits))
+equal = _bits(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 
 
 @intrinsic
@@ -204,3 +232,9 @@ def exp(_: Any, vector: Any) -> Any:
         return builder.select(vanishes, _full(kind, 0.0), result)
 
     return vector(vector), emit
+
+
+@helper
+def tanh(x: Any) -> Any:
+    below = add(exp(multiply(x, like(x, -2.0))), like(x, 1.0))
+    return subtract(divide(like(x, 2.0), below), like(x, 1.0))

@@ -20,31 +20,50 @@ from ensembles.engine.kernels.jit import helper
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector, _add_square, _call, _fma, _spread
 
 LANES, PANEL = REGISTER // 8, WIDE // 8  # in float64
+# A kernel that takes either a matrix or CSR rows is given these for the other.
+NO_CSR = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int32), np.empty(0)
+NO_MATRIX = np.empty((0, 0))
 
 
-def panels(matrix: NDArray[Any]) -> NDArray[Any]:
+def panels(matrix: NDArray[Any], lanes: int = 0) -> NDArray[Any]:
     """A matrix of inputs by columns as panels, the last one filled up with zeros."""
     depth, width = matrix.shape
-    lanes = WIDE // matrix.itemsize
+    lanes = lanes or WIDE // matrix.itemsize
     padded = np.pad(matrix, ((0, 0), (0, -width % lanes)))
     return padded.reshape(depth, padded.shape[1] // lanes, lanes).transpose(1, 0, 2).ravel()
 
 
 @helper
-def lined(rows: int, stride: int) -> Any:
-    """A float64 matrix of zeros that starts on a cache line."""
-    memory = np.zeros(rows * stride + 8)
-    start = -np.int64(memory.ctypes.data) % 64 // 8
+def lined(rows: int, stride: int, dtype: Any) -> Any:
+    """A matrix of zeros that starts on a cache line."""
+    memory = np.zeros(rows * stride + 16, dtype)
+    start = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
     return memory[start : start + rows * stride].reshape((rows, stride))
 
 
 @helper
 def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
     """The dot product of two runs of float64 that fill whole registers."""
-    total = simd.like(simd.load(a, at, REGISTER), 0.0)
-    for k in range(0, length, REGISTER // 8):
+    total = simd.zeros(a, REGISTER)
+    for k in range(0, length, LANES):
         total = simd.add_product(simd.load(a, at + k, REGISTER), simd.load(b, bt + k, REGISTER), total)
     return simd.total(total)
+
+
+@helper
+def sparse_products(
+    starts: Any, columns: Any, values: Any, row: int, index: Any, points: Any, entries: Any, out: Any, i: int
+) -> float:
+    """`out[i]` = a CSR row's products with points that are indexed by column. Returns its squared length."""
+    for j in range(out.shape[1]):
+        out[i, j] = 0.0
+    size = 0.0
+    for at in range(starts[row], starts[row + 1]):
+        value, column = values[at], columns[at]
+        size += value * value
+        for entry in range(np.uint64(index[column]), np.uint64(index[column + 1])):
+            out[np.uint64(i), np.uint32(points[entry])] += value * entries[entry]
+    return size
 
 
 def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:

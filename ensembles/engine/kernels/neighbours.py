@@ -1,0 +1,270 @@
+"""The k nearest training points: sifted in float32, then measured in float64.
+
+A sieve only passes over points that are certainly too far, with a margin for its own rounding. Those that
+remain are measured exactly and kept in a heap, where of two equally distant points the earlier one wins. So
+all three searches find the same points, in whatever order they meet them. Euclidean distances stay squared.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
+from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
+from ensembles.engine.kernels.tiles import LANES, lined, sparse_products, sum_gaps, sum_products
+
+LEAF, GROUP = 64, 16  # points in a leaf, leaves in a group
+LEAF_BYTES, GROUP_BYTES, SIEVE = 4 * LEAF, 4 * GROUP, WIDE // 4
+ROUNDING = 2.0**-23
+NOBODY = 2**62
+
+
+@helper
+def _sink(distances: Any, found: Any, i: int, size: int, distance: float, point: int) -> None:
+    """Replace the farthest of row i's first `size` neighbours, which form a heap."""
+    at = 0
+    while 2 * at + 1 < size:
+        left, right = 2 * at + 1, min(2 * at + 2, size - 1)
+        a, b = distances[i, right], distances[i, left]
+        child = right if (a > b) | ((a == b) & (found[i, right] > found[i, left])) else left
+        if (distances[i, child] < distance) | ((distances[i, child] == distance) & (found[i, child] < point)):
+            break
+        distances[i, at], found[i, at] = distances[i, child], found[i, child]
+        at = child
+    distances[i, at], found[i, at] = distance, point
+
+
+@helper
+def _offer(
+    x: Any, i: int, points: Any, at: int, order: Any, manhattan: bool, distances: Any, found: Any
+) -> None:
+    depth = x.shape[1]
+    whole = depth - depth % LANES
+    sums = simd.zeros(x, REGISTER)
+    for j in range(0, whole, LANES):
+        a, b = simd.load(x, i * depth + j, REGISTER), simd.load(points, at * depth + j, REGISTER)
+        sums = simd.add_gap(a, b, sums) if manhattan else simd.add_square(a, b, sums)
+    distance = simd.total(sums)
+    for j in range(whole, depth):
+        gap = abs(x[i, j] - points[at, j])
+        distance += gap if manhattan else gap * gap
+    if distance < distances[i, 0] or (distance == distances[i, 0] and order[at] < found[i, 0]):
+        _sink(distances, found, i, found.shape[1], distance, order[at])
+
+
+@helper
+def _clear(distances: Any, found: Any, i: int) -> None:
+    for j in range(found.shape[1]):
+        distances[i, j], found[i, j] = np.inf, NOBODY
+
+
+@helper
+def _real(count: int) -> int:
+    """A bit for each of the points that are left. The last panel is filled up with others."""
+    return -1 if count >= 64 else (1 << count) - 1
+
+
+@helper
+def _to_boxes(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
+    """The distance to each of a block's boxes, which has a line of lows and one of highs for each input."""
+    sums = simd.zeros(boxes, GROUP_BYTES)
+    for j in range(len(query)):
+        value, at = simd.splat(query, j, GROUP_BYTES), (block * len(query) + j) * 2 * GROUP
+        low, high = simd.load(boxes, at, GROUP_BYTES), simd.load(boxes, at + GROUP, GROUP_BYTES)
+        nearest = simd.minimum(simd.maximum(value, low), high)
+        sums = simd.add_gap(value, nearest, sums) if manhattan else simd.add_square(value, nearest, sums)
+    return sums
+
+
+@helper
+def _take_least(values: Any, start: int, stop: int, limit: float) -> int:
+    """The place of the least value that is within the limit, or -1. It is struck out with NaN."""
+    least = simd.like(simd.load(values, start, GROUP_BYTES), limit)
+    for at in range(start, stop, GROUP):
+        least = simd.minimum(least, simd.load(values, at, GROUP_BYTES))
+    least = simd.like(least, simd.least(least))
+    for at in range(start, stop, GROUP):
+        if bits := simd.equal(simd.load(values, at, GROUP_BYTES), least):
+            place: int = at + simd.lowest_bit(bits)
+            values[place] = np.nan
+            return place
+    return -1
+
+
+@kernel
+def search_boxes(
+    x: In2[np.float64],
+    points: In2[np.float64],
+    order: In1[np.int64],
+    centre: In1[np.float64],
+    scale: float,
+    manhattan: bool,
+    leaves: In1[np.float32],
+    boxes: In1[np.float32],
+    distances: Out2[np.float64],
+    found: Out2[np.int64],
+) -> None:
+    """For points that fill few dimensions: visit groups, and leaves within them, from the nearest box outwards.
+
+    `points` are in leaf order, and `order` has their training rows. `leaves` holds `(points - centre) * scale`
+    as a panel for each leaf. `boxes` has a block for each group's leaves, then blocks for the groups.
+    """
+    depth, count = x.shape[1], -(-len(points) // LEAF)
+    groups = -(-count // GROUP)
+    padded = groups + -groups % GROUP
+    query, gaps = np.empty(depth, np.float32), np.empty(padded + GROUP, np.float32)
+    factor = (1.001 + (depth + 8) * ROUNDING) * (scale if manhattan else scale * scale)
+    for i in range(len(x)):
+        _clear(distances, found, i)
+        size = 0.0
+        for j in range(depth):
+            query[j] = value = (x[i, j] - centre[j]) * scale
+            size += abs(value)
+        # Rounding moves the query and a point near it by at most this much. (r + e)² <= 1.001 r² + 1001 e².
+        moved = 2 * ROUNDING * size
+        margin, limit = (moved if manhattan else 1002 * moved * moved) + 1e-30, np.inf
+        for at in range(0, padded, GROUP):
+            simd.store(gaps, at, _to_boxes(query, boxes, groups + at // GROUP, manhattan))
+        for at in range(groups, padded):
+            gaps[at] = np.nan
+        for _ in range(groups):
+            group = _take_least(gaps, 0, padded, limit)
+            if group < 0:
+                break
+            simd.store(gaps, padded, _to_boxes(query, boxes, group, manhattan))
+            for at in range(count - group * GROUP, GROUP):
+                gaps[padded + at] = np.nan
+            for _ in range(GROUP):
+                place = _take_least(gaps, padded, padded + GROUP, limit)
+                if place < 0:
+                    break
+                first = (group * GROUP + place - padded) * LEAF
+                sums = simd.zeros(leaves, LEAF_BYTES)
+                for j in range(depth):
+                    a, b = (
+                        simd.splat(query, j, LEAF_BYTES),
+                        simd.load(leaves, first * depth + j * LEAF, LEAF_BYTES),
+                    )
+                    sums = simd.add_gap(a, b, sums) if manhattan else simd.add_square(a, b, sums)
+                bits = simd.within(sums, simd.like(sums, limit))
+                bits &= _real(len(points) - first)
+                while bits:
+                    _offer(x, i, points, first + simd.lowest_bit(bits), order, manhattan, distances, found)
+                    limit = distances[i, 0] * factor + margin
+                    bits &= (bits - 1) & simd.within(sums, simd.like(sums, limit))
+
+
+@kernel
+def search_all(
+    x: In2[np.float64],
+    points: In2[np.float64],
+    order: In1[np.int64],
+    centre: In1[np.float64],
+    scale: float,
+    manhattan: bool,
+    panels: In1[np.float32],
+    distances: Out2[np.float64],
+    found: Out2[np.int64],
+) -> None:
+    """Sift every point, for a block of rows at a time.
+
+    `panels` holds y = `(points - centre) * scale` and a last line of |y|², so that its product with (-2x, 1) is
+    the squared distance less |x|².
+    """
+    depth, block = x.shape[1], min(len(x), 24 * ROWS)
+    queries, sums = np.empty((block, depth + 1), np.float32), lined(block, SIEVE, np.float32)
+    margins, limits = np.empty(block), np.empty(block, np.float32)
+    error = (depth + 8) * ROUNDING
+    factor = (1 + 4 * error) * (scale if manhattan else scale * scale)
+    for start in range(0, len(x), max(block, 1)):
+        count = min(block, len(x) - start)
+        for i in range(count):
+            _clear(distances, found, start + i)
+            size = 0.0
+            for j in range(depth):
+                value = (x[start + i, j] - centre[j]) * scale
+                queries[i, j] = value if manhattan else -2 * value
+                size += abs(value) if manhattan else value * value
+            queries[i, depth], limits[i] = 1.0, np.inf
+            # A point at distance r has |y| <= |x| + r, so its sum is off by at most error * (2|x| + r)².
+            margins[i] = (2 * ROUNDING * size if manhattan else (8 * error - 1) * size) + 1e-30
+            if size > 1e30:
+                margins[i] = np.inf
+        for first in range(0, len(points), SIEVE):
+            if manhattan:
+                sum_gaps(queries, 0, count, depth, panels, first * (depth + 1), sums, 0)
+            else:
+                sum_products(queries, 0, count, depth + 1, panels, first * (depth + 1), sums, 0)
+            for i in range(count):
+                row = simd.load(sums, i * SIEVE, WIDE)
+                bits = simd.within(row, simd.splat(limits, i, WIDE))
+                bits &= _real(len(points) - first)
+                while bits:
+                    at = first + simd.lowest_bit(bits)
+                    _offer(x, start + i, points, at, order, manhattan, distances, found)
+                    limits[i] = distances[start + i, 0] * factor + margins[i]
+                    bits &= (bits - 1) & simd.within(row, simd.splat(limits, i, WIDE))
+
+
+@kernel
+def search_sparse(
+    starts: In1[np.int64],
+    columns: In1[np.int32],
+    values: In1[np.float64],
+    index_starts: In1[np.int64],
+    index_points: In1[np.int32],
+    index_values: In1[np.float64],
+    norms: In1[np.float64],
+    distances: Out2[np.float64],
+    found: Out2[np.int64],
+) -> None:
+    """CSR rows against points that are indexed by column. `norms` are the points' squared lengths."""
+    products = np.empty((1, len(norms)))
+    for i in range(len(found)):
+        _clear(distances, found, i)
+        size = sparse_products(
+            starts, columns, values, i, index_starts, index_points, index_values, products, 0
+        )
+        limit = np.inf
+        for point in range(len(norms)):
+            distance = max(size + norms[point] - 2 * products[0, point], 0.0)
+            if distance < limit or point < found.shape[1]:
+                _sink(distances, found, i, found.shape[1], distance if distance < np.inf else np.inf, point)
+                limit = distances[i, 0]
+
+
+@kernel
+def tally(
+    distances: Out2[np.float64],
+    found: Out2[np.int64],
+    targets: In1[np.float64],
+    classify: bool,
+    power: float,
+    out: Out2[np.float64],
+) -> None:
+    """Sort each heap, then average the targets, or count them as classes, by 1 / distance ** power.
+
+    `power` is 0, 0.5 or 1. Points at no distance at all share the whole weight.
+    """
+    k = found.shape[1]
+    for i in range(len(out)):
+        for last in range(k - 1, 0, -1):
+            distance, point = distances[i, last], found[i, last]
+            distances[i, last], found[i, last] = distances[i, 0], found[i, 0]
+            _sink(distances, found, i, last, distance, point)
+        for j in range(out.shape[1]):
+            out[i, j] = 0.0
+        total, nearest = 0.0, distances[i, 0]
+        for j in range(k):
+            distance, weight = distances[i, j], 1.0
+            if power and nearest == 0:
+                weight = 1.0 if distance == 0 else 0.0
+            elif power and nearest < np.inf:
+                weight = 1.0 / (distance if power == 1 else np.sqrt(distance))
+            # A row with NaN finds nobody. It is refused before it gets here, but must not read out of bounds.
+            target = targets[min(found[i, j], len(targets) - 1)]
+            out[i, int(target) if classify else 0] += weight if classify else weight * target
+            total += weight
+        for j in range(out.shape[1]):
+            out[i, j] /= total

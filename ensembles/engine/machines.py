@@ -1,0 +1,123 @@
+"""Support vector machines: `Machine` scores each pair of classes, and `Duels` makes answers of those scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.engine import cache
+from ensembles.engine.flow import Csr, Matrix, Votes
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.machines import KERNELS, count_wins, couple, score_pairs
+from ensembles.engine.kernels.tiles import LANES, NO_CSR, NO_MATRIX, PANEL, panels
+from ensembles.engine.link import Link
+from ensembles.engine.points import SparsePoints
+from ensembles.engine.step import Model, Step
+from ensembles.stored import stored
+
+
+def pair_weights(weights: Matrix, counts: NDArray[np.int64]) -> list[tuple[int, int, Matrix]]:
+    """For each side of each pair: the pair's column, the side's first vector, and its vectors' weights."""
+    if len(counts) == 1:
+        return [(0, 0, weights[0])]
+    ends = counts.cumsum().tolist()
+    starts = [0, *ends]
+    return [
+        (pair, starts[own], weights[line, starts[own] : ends[own]])
+        for pair, (i, j) in enumerate(combinations(range(len(counts)), 2))
+        for own, line in ((i, j - 1), (j, i))
+    ]
+
+
+def _lay_out_weights(weights: Matrix, counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], Matrix]:
+    """Each side's weights, with zeros around them out to whole registers, in the order of their vectors."""
+    runs, stretches = [], []
+    for pair, start, side in sorted(pair_weights(weights, counts), key=lambda side: side[1]):
+        stretches.append(np.pad(side, (start % LANES, -(start + len(side)) % LANES)))
+        runs.append((start - start % LANES, len(stretches[-1]), pair))
+    return np.array(runs, dtype=np.int64), simd.aligned_copy(np.concatenate(stretches))
+
+
+def _lay_out_vectors(vectors: Matrix) -> Matrix:
+    return simd.aligned_copy(panels(vectors.T))
+
+
+@stored("engine.machine")
+@dataclass(frozen=True, eq=False)
+class Machine(Step):
+    """A column for each pair of classes i < j, or a single one if `counts` has one entry, as a regressor's does.
+
+    `vectors` come class by class, `counts` of each. Line m of `weights` is what a vector weighs against the
+    m-th of the other classes. The kernels are exp(-gamma |x - v|²), (gamma x·v + shift) ** degree and
+    tanh(gamma x·v + shift).
+    """
+
+    vectors: Matrix | SparsePoints
+    counts: NDArray[np.int64]
+    weights: Matrix
+    bias: Matrix
+    kernel: Literal["rbf", "poly", "sigmoid"]
+    gamma: float
+    shift: float
+    degree: int
+
+    @cached_property
+    def _arguments(self) -> tuple[Any, ...]:
+        vectors = self.vectors
+        norms = np.zeros(len(vectors) + -len(vectors) % PANEL)
+        if isinstance(vectors, SparsePoints):
+            index = vectors.starts, vectors.points, vectors.values
+            norms[: len(vectors)] = vectors.norms
+        else:
+            index = *NO_CSR[:2], cache.layout(_lay_out_vectors, vectors)
+        weights = cache.layout(_lay_out_weights, self.weights, self.counts)
+        return (
+            *index,
+            norms,
+            *weights,
+            self.bias,
+            KERNELS.index(self.kernel),
+            self.gamma,
+            self.shift,
+            self.degree,
+        )
+
+    def run(self, x: Matrix | Csr) -> Matrix:
+        out = np.empty((x.shape[0], len(self.bias)))
+        rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
+        score_pairs(*rows, *self._arguments, out)
+        return out
+
+    @property
+    def cost(self) -> float:
+        depth = 30 if isinstance(self.vectors, SparsePoints) else self.vectors.shape[1]
+        return (len(self.vectors) * (depth + 20) + 2 * self.weights.size) / 50
+
+
+@stored("engine.duels")
+@dataclass(frozen=True, eq=False)
+class Duels(Model):
+    """Votes for the class that wins the most pairs, the first of them unless margins are to `break_ties`.
+
+    It gives each class's "wins", the "pairs" as they are, or probabilities if `chances` turns each pair's
+    score into the chance that its first class wins.
+    """
+
+    classes: int
+    break_ties: bool
+    gives: Literal["wins", "pairs"] = "wins"
+    chances: Link | None = None
+
+    def run(self, x: Matrix) -> tuple[Matrix, Votes]:
+        out, votes = np.empty((len(x), self.classes)), np.empty(len(x), dtype=np.int64)
+        count_wins(x, self.break_ties, out, votes)
+        if self.chances is not None:
+            couple(self.chances.run(x)[0], out)
+        return x if self.gives == "pairs" else out, votes
+
+    @property
+    def cost(self) -> float:
+        return self.classes**2 * (0.5 if self.chances is None else 8.0)

@@ -1,0 +1,78 @@
+"""`Neighbours`: k-NN, for classes and for numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.engine import cache
+from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
+from ensembles.engine.points import SparsePoints, lay_out
+from ensembles.engine.step import Model
+from ensembles.stored import stored
+
+
+@stored("engine.neighbours")
+@dataclass(frozen=True, eq=False)
+class Neighbours(Model):
+    """The mean target of the k nearest points, or each class's share of them if there are `classes`.
+
+    Of equally distant points the earlier one is taken. For "cosine", points and rows have length 1 already.
+    """
+
+    points: Matrix | SparsePoints
+    targets: Matrix
+    classes: int
+    k: int
+    metric: Literal["euclidean", "manhattan", "cosine"]
+    by_distance: bool
+    dtype: str
+
+    @cached_property
+    def _search(self) -> tuple[Any, tuple[Any, ...]]:
+        points = self.points
+        if isinstance(points, SparsePoints):
+            return search_sparse, (points.starts, points.points, points.values, points.norms)
+        boxed, arguments = cache.layout(lay_out, points, self.k, self.metric == "manhattan")
+        return search_boxes if boxed else search_all, arguments
+
+    def _nearest(self, x: Matrix | Csr, k: int) -> tuple[Matrix, Matrix]:
+        """The answers from k neighbours, and their distances in ascending order."""
+        search, arguments = self._search
+        rows = x.shape[0]
+        distances, found = np.empty((rows, k)), np.empty((rows, k), dtype=np.int64)
+        search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, distances, found)
+        out = np.empty((rows, self.classes or 1))
+        power = 0.0 if not self.by_distance else 0.5 if self.metric == "euclidean" else 1.0
+        tally(distances, found, self.targets, self.classes > 0, power, out)
+        return out, distances
+
+    def run(self, x: Matrix | Csr) -> tuple[Matrix, None]:
+        return self._nearest(x, self.k)[0], None
+
+    def unsettled(self, x: Matrix | Csr) -> NDArray[np.bool_]:
+        """Ties for the last place. With weights also what rounding decides: a draw, or a distance of nothing."""
+        close = 1e-6 if self.dtype == "float32" else 1e-10
+        distances = self._nearest(x, min(self.k + 1, len(self.points)))[1]
+        rows = np.zeros(len(distances), dtype=bool)
+        if self.k < len(self.points):
+            rows |= distances[:, -2] >= distances[:, -1] * (1 - close)
+        if self.by_distance:
+            rows |= distances[:, 0] <= distances[:, -1] * close * 100
+            if self.classes > 1:
+                shares = np.sort(self.run(x)[0], axis=1)
+                rows |= shares[:, -1] - shares[:, -2] <= close
+        return rows
+
+    @property
+    def cost(self) -> float:
+        if isinstance(self.points, SparsePoints):
+            return 50.0 * self.k + 2 * len(self.points)
+        return 50.0 * self.k + self.points.size / (300 if self._search[0] is search_boxes else 100)
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-5 if self.dtype == "float32" else 1e-6

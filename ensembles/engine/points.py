@@ -1,0 +1,96 @@
+"""Stored points, such as training rows and support vectors, laid out for the kernels that search them."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.engine.flow import Matrix
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.neighbours import GROUP, LEAF
+from ensembles.engine.kernels.tiles import panels
+from ensembles.stored import stored
+
+Indices: TypeAlias = NDArray[np.int64]
+Singles: TypeAlias = NDArray[np.float32]
+
+# Beyond this share of the leaves, visiting them row by row is slower than sifting all for many rows at once.
+MAX_VISITED = 0.3
+
+
+@stored("engine.sparse_points")
+@dataclass(frozen=True, eq=False)
+class SparsePoints:
+    """By column: column j has `values[starts[j]:starts[j + 1]]`, in those `points`. `norms` are squared lengths."""
+
+    starts: Indices
+    points: NDArray[np.int32]
+    values: Matrix
+    norms: Matrix
+
+    @classmethod
+    def of(cls, matrix: Any) -> "SparsePoints":
+        """From a SciPy matrix with a row for each point."""
+        matrix = matrix.tocsc().astype(np.float64)
+        norms = np.bincount(matrix.indices, matrix.data**2, minlength=matrix.shape[0]).astype(np.float64)
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data, norms)
+
+    def __len__(self) -> int:
+        return len(self.norms)
+
+
+def _leaf_order(points: Singles) -> Indices:
+    """Halve the points along their widest input, again and again, into whole groups and then whole leaves."""
+    order, spans = np.arange(len(points)), [(0, len(points))]
+    while spans:
+        start, stop = spans.pop()
+        if (count := stop - start) > LEAF:
+            unit, part = LEAF * GROUP if count > LEAF * GROUP else LEAF, order[start:stop]
+            half = unit * (-(-count // unit) // 2)
+            widest = points[part[:: 1 + count // 256]].var(axis=0).argmax()
+            part[:] = part[np.argpartition(points[part, widest], half)]
+            spans += (start, start + half), (start + half, stop)
+    return order
+
+
+def _bounds(low: Singles, high: Singles, size: int) -> tuple[Singles, Singles]:
+    starts = np.arange(0, len(low), size)
+    return np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+
+
+def _visited(points: Singles, low: Singles, high: Singles, k: int, manhattan: bool) -> float:
+    """The share of the leaves that a search must visit, with some of the points themselves as queries."""
+
+    def lengths(gaps: Singles) -> Any:
+        return np.abs(gaps).sum(axis=1) if manhattan else np.einsum("ij,ij->i", gaps, gaps)
+
+    k = min(k, len(points) - 1)
+    shares = [
+        np.mean(lengths(np.clip(query, low, high) - query) <= np.partition(lengths(points - query), k)[k])
+        for query in points[:: 1 + len(points) // 12]
+    ]
+    return float(np.mean(shares))
+
+
+def lay_out(points: Matrix, k: int, manhattan: bool) -> tuple[bool, tuple[Any, ...]]:
+    """Whether to search by boxes, and that search's arguments."""
+    centre = points.mean(axis=0)
+    moved = points - centre
+    # Within -1 and 1, no square overflows float32.
+    scale = 1 / max(float(np.abs(moved).max()), 1e-100)
+    small = (moved * scale).astype(np.float32)
+    order = _leaf_order(small)
+    leaves = _bounds(small[order], small[order], LEAF)
+    boxed = _visited(small, *leaves, k, manhattan) <= MAX_VISITED
+    if boxed:
+        levels = [
+            np.stack(level, axis=2).reshape(len(level[0]), -1) for level in (leaves, _bounds(*leaves, GROUP))
+        ]
+        sieves = [panels(small[order].T, LEAF), np.concatenate([panels(level.T, GROUP) for level in levels])]
+    else:
+        # In sorted data each point would be nearer than the last, and none would be sifted out.
+        order = np.random.default_rng(0).permutation(len(points))
+        norms = np.einsum("ij,ij->i", small, small, dtype=np.float64).astype(np.float32)
+        sieves = [panels(np.column_stack([small, norms])[order].T)]
+    return boxed, (points[order], order, centre, scale, manhattan, *map(simd.aligned_copy, sieves))
