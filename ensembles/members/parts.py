@@ -43,7 +43,9 @@ def steps_of(model: Any) -> list[Any]:
         return steps_of(model.estimator)
     if type(model).__name__ == "Pipeline" and library(model) in ("sklearn", "imblearn"):
         # A sampler only acts during training.
-        return [part for _, step in model.steps if not hasattr(step, "fit_resample") for part in steps_of(step)]
+        return [
+            part for _, step in model.steps if not hasattr(step, "fit_resample") for part in steps_of(step)
+        ]
     return [model]
 
 
@@ -85,3 +87,7 @@ def cause(error: BaseException) -> str:
     """A library's complaint, cut to what fits in a sentence."""
     lines = str(error).strip().splitlines() or [""]
     return f"{type(error).__name__}: {lines[0][:240].rstrip('.: ')}".rstrip(": ")
+
+
+def is_vectoriser(step: Any) -> bool:
+    return type(step).__name__ in ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ensembles.errors import BuildError, listed
 from ensembles.members.formats import boosters, mlflow, onnx, pickles, skops
@@ -17,12 +16,8 @@ from ensembles.members.parts import cause
 FORMATS = "joblib, pickle, skops, XGBoost, LightGBM, CatBoost or ONNX file, or an MLflow model folder"
 
 
-def load_model(file: str, loading: Loading) -> Any:
-    """The object in a file. It may be shared with other callers, so leave it unchanged."""
-    return load_saved(file, loading).model
-
-
 def load_saved(file: str, loading: Loading) -> Saved:
+    """What a file holds. It may be shared with other callers, so leave its fitted parts unchanged."""
     path = loading.path(file)
     try:
         if path.is_dir():

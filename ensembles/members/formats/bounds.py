@@ -29,7 +29,9 @@ def check_parts(model: object) -> None:
             _check_neighbours(*part.get_arrays()[:3])
         if "estimators_" in held and not hasattr(part, "estimators_features_"):
             # A forest checks the rows' width once, and its trees take its word for it.
-            for tree in (p.tree_ for p in np.ravel(np.array(part.estimators_, object)) if hasattr(p, "tree_")):
+            for tree in (
+                p.tree_ for p in np.ravel(np.array(part.estimators_, object)) if hasattr(p, "tree_")
+            ):
                 _require(_within(tree.feature[tree.children_left != -1], getattr(part, "n_features_in_", 0)))
 
 

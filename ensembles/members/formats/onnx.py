@@ -64,16 +64,20 @@ class OnnxModel:
             sums_to_one = (values >= -1e-6).all() and abs(values.sum() - 1) < 1e-4
             setattr(self, "predict_proba" if sums_to_one else "decision_function", self._values)
 
-    def predict(self, rows: Any) -> NDArray[Any]:
+    def answer(self, rows: Any) -> tuple[Any, Any]:
+        """Labels and values, each as scikit-learn would give them, or None."""
         labels, values = self._run(rows)
         if labels is None and hasattr(self, "classes_"):
-            return np.asarray(self.classes_[values.argmax(axis=1)])
-        return np.asarray(values if labels is None else labels)
+            labels = self.classes_[values.argmax(axis=1)]
+        if hasattr(self, "decision_function") and values.shape[1] == 2:
+            values = (values[:, 1:] - values[:, :1]) / 2
+        return labels, values
 
-    def _values(self, rows: Any) -> NDArray[Any]:
-        values = self._run(rows)[1]
-        margin = hasattr(self, "decision_function") and values.shape[1] == 2
-        return np.asarray((values[:, 1:] - values[:, :1]) / 2 if margin else values)
+    def predict(self, rows: Any) -> Any:
+        return self.answer(rows)[0 if hasattr(self, "classes_") else 1]
+
+    def _values(self, rows: Any) -> Any:
+        return self.answer(rows)[1]
 
     def _run(self, rows: Any) -> tuple[Any, Any]:
         """The first output that holds labels and the first that holds numbers, or None for either."""

@@ -1,0 +1,21 @@
+"""Saved models as members: read the file, find what it takes and gives, and compile what can be compiled.
+
+Importing this package registers the stored members. It imports no training library, and not pandas.
+"""
+
+from ensembles.members.compiled import CompiledMember
+from ensembles.members.making import load_member, load_model, member_key, member_of
+from ensembles.members.member import Loading, Member, Output
+from ensembles.members.native import NativeMember
+
+__all__ = [
+    "CompiledMember",
+    "Loading",
+    "Member",
+    "NativeMember",
+    "Output",
+    "load_member",
+    "load_model",
+    "member_key",
+    "member_of",
+]

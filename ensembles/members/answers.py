@@ -1,0 +1,31 @@
+"""What a model gave, compiled or not, as a member's Output."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.errors import InputError
+from ensembles.members.member import Gives, Output
+from ensembles.table import Floats
+
+_UNDO = {"exp": np.exp, "expm1": np.expm1}
+
+
+def as_output(gives: Gives, undo: str | None, values: Floats, votes: NDArray[np.intp] | None) -> Output:
+    if gives == "labels":
+        return Output(np.empty((len(values), 0)), values.argmax(axis=1) if votes is None else votes)
+    if undo:
+        with np.errstate(over="ignore"):
+            values = _UNDO[undo](values)
+        require_finite(values)
+    if gives == "scores" and votes is None:
+        votes = values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0).astype(np.intp)
+    return Output(values, votes)
+
+
+def require_finite(values: Floats) -> None:
+    if not (finite := np.isfinite(values)).all():
+        raise InputError(
+            "the model's answer is not a finite number. Check this row for missing or extreme values.",
+            code="out_of_range",
+            row=int(finite.all(axis=1).argmin()),
+        )

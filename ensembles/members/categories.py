@@ -1,0 +1,50 @@
+"""Which columns of its training frame a boosting library took for categories, and their training codes."""
+
+import re
+from typing import Any
+
+from ensembles.members.formats.saved import unusable
+from ensembles.members.parts import library
+from ensembles.schema import Kind
+
+
+def trained_categories(model: Any, textual: set[int]) -> dict[int, list[Any]]:
+    """By column, the categories in the order of their codes. `textual` columns hold text in `data`."""
+    if library(model) == "lightgbm":
+        return _lightgbm(model.booster_, textual)
+    if library(model) == "xgboost" and "c" in ((booster := model.get_booster()).feature_types or ()):
+        if not hasattr(booster, "get_categories"):  # before 3.1 only the codes are kept
+            return {}
+        kept = booster.get_categories(export_to_arrow=True)
+        columns = [] if kept.empty() else kept.to_arrow()
+        return {j: array.to_pylist() for j, (_, array) in enumerate(columns) if array is not None}
+    return {}
+
+
+def _lightgbm(booster: Any, textual: set[int]) -> dict[int, list[Any]]:
+    """LightGBM keeps a list for each `category` column, but not which columns those were."""
+    lists = booster.pandas_categorical
+    if not lists:
+        return {}
+    text = booster.model_to_string(num_iteration=1)
+    declared = re.search(r"\[categorical_feature: ([\d,]*)\]", text)
+    ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0].split()
+    known = {int(j) for j in declared[1].split(",") if j} if declared else set()
+    known |= {j for j, span in enumerate(ranges) if span != "none" and not span.startswith("[")}
+    # An ordered category is split as a number, and so shows only as a range of codes.
+    spans = {f"[0:{len(categories) - 1}]" for categories in lists}
+    coded = {j for j, span in enumerate(ranges) if span in spans}
+    for columns in (known | textual, textual, known | coded):
+        if len(columns) == len(lists):
+            return dict(zip(sorted(columns), lists, strict=True))
+    raise unusable(
+        f"was trained on {len(lists)} `category` columns, and LightGBM did not record which they are. "
+        "Give the definition `data`, or train it on unordered categories.",
+        "unknown_columns",
+    )
+
+
+def catboost_kinds(model: Any) -> dict[int, Kind]:
+    """CatBoost keeps hashes of its categories, so their names are not known."""
+    kinds: dict[int, Kind] = dict.fromkeys(model.get_cat_feature_indices(), "category")
+    return kinds | dict.fromkeys(model.get_text_feature_indices(), "text")

@@ -1,0 +1,23 @@
+"""A member that is arrays and kernels alone, and needs neither its file nor its library."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ensembles.engine.program import Program
+from ensembles.members.answers import as_output
+from ensembles.members.member import Loading, Member, Output
+from ensembles.stored import stored
+from ensembles.table import Table
+
+
+@stored("member.compiled")
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CompiledMember(Member):
+    program: Program
+    output: str | None = None
+
+    def run(self, table: Table, shared: dict[Any, Any]) -> Output:
+        return as_output(self.gives, self.output, *self.program.run(table, shared))
+
+    def warm(self, loading: Loading) -> None:
+        self.program.warm()

@@ -1,0 +1,63 @@
+"""A Table as the original model was handed its rows in training."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ensembles.stored import stored
+from ensembles.table import Table
+
+Form = Literal["frame", "array", "texts", "records"]
+# How a column is held, where its kind does not say: as a pandas category, with None for a missing value,
+# or with whole numbers as integers.
+Holding = Literal["plain", "category", "none", "integers"]
+
+
+@stored("member.feed")
+@dataclass(frozen=True)
+class Feed:
+    """No column's type depends on the other rows, or a row's answer could."""
+
+    form: Form
+    names: tuple[str, ...]
+    holdings: tuple[Holding, ...]
+    dtype: str = "float64"
+
+    def __call__(self, table: Table) -> Any:
+        if self.form == "texts":
+            return table.column(0).tolist()
+        if self.form == "records":
+            rows = (zip(self.names, row.values(), strict=True) for row in table.to_rows())
+            return [{name: cell for name, cell in row if cell is not None} for row in rows]
+        if not table.schema.coded and set(self.holdings) == {"plain"}:
+            matrix = table.values.astype(self.dtype)  # a copy, since a step may work in place
+            return (
+                matrix if self.form == "array" else _pandas().DataFrame(matrix, None, self.names, copy=False)
+            )
+        columns = [self._column(table, j) for j in range(len(self.names))]
+        if self.form == "array":
+            return np.column_stack(columns)
+        pd = _pandas()
+        series = (pd.Series(column, dtype=column.dtype, copy=False) for column in columns)
+        return pd.DataFrame(dict(zip(self.names, series, strict=True)), copy=False)
+
+    def _column(self, table: Table, j: int) -> Any:
+        cells, column, holding = table.column(j), table.schema.inputs[j], self.holdings[j]
+        if holding == "category":
+            known = _pandas().Index(column.categories)
+            return _pandas().Categorical.from_codes(known.get_indexer(cells), known)
+        if holding == "none":
+            return np.where(cells == cells, cells, None)  # type: ignore[call-overload]
+        if holding == "integers":
+            whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells.tolist()]
+            return np.array(whole, dtype=np.int64 if all(type(c) is int for c in whole) else object)
+        if column.kind == "any" and not isinstance(column.typical, str):
+            return cells if any(isinstance(cell, str) for cell in cells) else cells.astype(self.dtype)
+        return cells.astype(self.dtype) if column.kind == "number" else cells
+
+
+def _pandas() -> Any:
+    import pandas
+
+    return pandas
