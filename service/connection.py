@@ -70,7 +70,7 @@ class Connection(HttpToolsProtocol):
         self._exchange: Exchange | None = None
         self._most = min(SMALL, self._service.settings.max_body)
         self._body = b""
-        self._head = 0  # bytes of the head being read; -1 between heads
+        self._head = -1  # bytes of the head being read; -1 between heads
         self._whole = False  # whether the last request has arrived to its end
         self._since = monotonic()  # when that one began or was answered
         self._unsent = 0, 0.0  # the size of the write buffer, and since when
@@ -87,9 +87,9 @@ class Connection(HttpToolsProtocol):
         super().retire(within)
 
     def data_received(self, data: bytes) -> None:
-        in_head = self._head >= 0
+        headers = self.headers
         super().data_received(data)
-        if in_head and self._head >= 0:
+        if self._head >= 0 and self.headers is headers:  # so all of `data` was of one head
             self._head += len(data)
             if self._head > MAX_HEAD:
                 self.send_400_response(f"The request's headers are over the limit of {MAX_HEAD} bytes.")

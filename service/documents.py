@@ -94,8 +94,8 @@ class _Opener:
     def __init__(self) -> None:
         self._left = MAX_VALUE
 
-    def open(self, text: memoryview, least: int = PIECE) -> Any:
-        if len(text) > least:
+    def open(self, text: memoryview, share: int = 1) -> Any:
+        if len(text) > max(PIECE // share, SHORT):
             text = _stripped(text)
             ends = bytes(text[:1]) + bytes(text[-1:])
             if ends in (b"[]", b"{}") and not _SPACE.fullmatch(text[1:-1]):
@@ -113,7 +113,7 @@ class _Opener:
             if not (key := _KEY.match(text, start + 1, stop)):
                 raise _malformed("a key in double quotes is missing")
             self._spend(len(key[1]))
-            found[_loads(key[1])] = self.open(text[key.end() : stop], max(PIECE // len(cuts), SHORT))
+            found[_loads(key[1])] = self.open(text[key.end() : stop], len(cuts))
         return found
 
     def _spend(self, size: int) -> None:
