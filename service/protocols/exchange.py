@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import msgspec
 from pydantic import BaseModel, Field
 
+from ensembles import features
 from ensembles.errors import InputError, LimitError, VotaryError, quoted
 from ensembles.frames import as_table, from_columns, positions_of
 from ensembles.rows import from_cells, from_rows
@@ -169,6 +170,11 @@ class Exchange(ABC):
 
     def expect(self, count: int) -> None:
         self.count = count
+        if self.explain and self.query.features and count > features.MAX_ROWS:
+            raise LimitError(
+                f"With `features`, a request may have {features.MAX_ROWS} rows at most. Send fewer at a time.",
+                code="too_many_rows",
+            )
         setting = "max_explain_rows" if self.explain else "max_rows"
         if count > (most := getattr(self.settings, setting)):
             raise LimitError(

@@ -1,0 +1,57 @@
+"""The protocols' own clients, unmodified, each in its environment."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.servers import ROW
+
+pytestmark = [pytest.mark.needs("clients"), pytest.mark.usefixtures("numbered")]
+
+ROWS = [ROW, {"age": 75, "income": None, "city": "Lima"}, {"age": 20, "income": 31000.5, "city": None}]
+
+
+def seen_by(client, server):
+    """What the client saw, once the part that all of them ask for is checked against the native route."""
+    python = Path(os.environ["TEST_CLIENTS"], client, "bin", "python")
+    script = Path(__file__).parent / "clients" / f"use_{client}.py"
+    done = subprocess.run([python, "-I", script, server.url, json.dumps(ROWS)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    seen, native = json.loads(done.stdout.splitlines()[-1]), server.predict(rows=ROWS)["predictions"]
+    assert seen["labels"] == [[row["prediction"]] for row in native]
+    fields = {"predict_proba": "probabilities", "votes": "votes", "weights": "weights"}
+    expected = {output: [list(row[field].values()) for row in native] for output, field in fields.items()}
+    assert seen["outputs"] == [expected | {"predict": seen["labels"]}] * len(seen["outputs"])
+    assert seen["numbered"] == [[3], [7]]
+    unknown, incomplete = seen["errors"]
+    assert "There is no ensemble" in unknown
+    assert "this column is absent" in incomplete
+    return seen, native
+
+
+def test_tritonclient(server):
+    seen, _ = seen_by("tritonclient", server)
+    assert (seen["ready"], seen["unknown_ready"], seen["id"]) == ([True] * 3, False, "order-17")
+    assert "binary_tensor_data" in seen["extensions"]
+    assert [given["datatype"] for given in seen["inputs"]] == ["FP64", "FP64", "BYTES"]
+    assert {"name": "churn", "version": "1", "state": "READY", "reason": ""} in seen["index"]
+
+
+def test_kserve(server):
+    seen, native = seen_by("kserve", server)
+    assert seen["ready"] == [True] * 5
+    assert seen["predictions"] == [row["prediction"] for row in native]
+    assert [row["votes"] for row in seen["explanations"]] == [row["votes"] for row in native]
+
+
+def test_mlserver(server):
+    seen, native = seen_by("mlserver", server)
+    assert "churn" in seen["index"]
+    assert seen["inputs"] == list(ROW)
+    assert seen["frame"] == {
+        "vote_boost": [row["votes"]["boost"] for row in native],
+        "probability_yes": [row["probabilities"]["yes"] for row in native],
+    }
