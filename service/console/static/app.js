@@ -9,7 +9,7 @@ import { history } from "./pages/history.js";
 import { home } from "./pages/home.js";
 import { overview } from "./pages/overview.js";
 import { trial } from "./pages/trial.js";
-import { badge, button, empty, failure, loading } from "./widgets.js";
+import { badge, button, empty, failure, loading, prose } from "./widgets.js";
 
 const TABS = new Map([
   ["", ["Overview", overview]],
@@ -96,7 +96,7 @@ function heading({ ensemble, link, signal }, tab, problems) {
       h("p.muted", facts.join(" · ")),
     ),
     h("nav.tabs", { "aria-label": "Pages" }, tabs),
-    Object.hasOwn(problems, name) && h("p.notice.warn", problems[name]),
+    Object.hasOwn(problems, name) && h("p.notice.warn", prose(problems[name])),
     news,
   ];
 }

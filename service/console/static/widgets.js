@@ -23,8 +23,14 @@ export function select(options, attributes = {}) {
   return h("select", attributes, options.map(([value, text]) => h("option", { value }, text)));
 }
 
+/** One of the API's sentences, with its `code` set as code. What it quotes is a user's text, and stays as it is. */
+export function prose(text) {
+  const parts = text.split(/("[^"]*"|`[^`]+`)/);
+  return h("span", parts.map((part, i) => (i % 2 && part[0] === "`" ? h("code", part.slice(1, -1)) : part)));
+}
+
 export function failure(error, retry) {
-  return h("div.notice.bad", { role: "alert" }, h("span", error.message), retry && button("Try again", retry));
+  return h("div.notice.bad", { role: "alert" }, prose(error.message), retry && button("Try again", retry));
 }
 
 export function stats(pairs) {

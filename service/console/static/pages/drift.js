@@ -3,7 +3,7 @@
 import { call, poll, route } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, percent, plural } from "../format.js";
-import { badge, card, dot, empty, failure, name } from "../widgets.js";
+import { badge, card, dot, empty, failure, name, prose } from "../widgets.js";
 
 const MOST = 60;
 
@@ -23,12 +23,12 @@ export async function drift({ ensemble, signal }) {
 
 export function driftNotice(report, href) {
   if (report.status !== "moved") return null;
-  return h("div.notice.warn", h("span", report.summary), h("a", { href }, "See the drift"));
+  return h("div.notice.warn", prose(report.summary), h("a", { href }, "See the drift"));
 }
 
 function draw(report) {
   const { status, summary, inputs, answers } = report;
-  if (status === "no_data") return h("section.card", empty("Nothing to compare with", summary));
+  if (status === "no_data") return h("section.card", empty("Nothing to compare with", prose(summary)));
   if (status === "waiting") return h("section.card", empty("Waiting for traffic", summary));
   const ranked = inputs.toSorted((a, b) => b.moved - a.moved || b.psi - a.psi);
   const [moved, steady] = [ranked.filter((column) => column.moved), ranked.filter((column) => !column.moved)];
@@ -42,7 +42,7 @@ function draw(report) {
     return columns.length > 0 && card(title, keys.cloneNode(true), h("div.tiles.roomy", columns.slice(0, MOST).map(figure)), more);
   };
   return [
-    h(`p.notice.lead.${status === "moved" ? "warn" : "good"}`, summary),
+    h(`p.notice.lead.${status === "moved" ? "warn" : "good"}`, prose(summary)),
     group("Moved", answers.moved ? [...moved, answers] : moved),
     group("Steady", answers.moved ? steady : [answers, ...steady]),
   ];
@@ -64,6 +64,6 @@ function figure({ name: column, psi, moved, why, bins, ordered }) {
     h("figcaption", h("h3", name(title)), badge(`PSI ${psi.toFixed(2)}`, moved ? "warn" : "plain")),
     h("div.histogram", { role: "img", "aria-label": why ?? "Much as in data" }, bins.map(pair)),
     h(labels.length === bins.length && !ordered ? "div.ends.each" : "div.ends", labels.map(name)),
-    why && h("p.warn", why),
+    why && h("p.warn", prose(why)),
   );
 }

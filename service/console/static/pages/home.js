@@ -3,7 +3,7 @@
 import { call, poll, route } from "../api.js";
 import { h } from "../dom.js";
 import { combinerName, percent, plural, scoresIn } from "../format.js";
-import { badge, command, empty, stats } from "../widgets.js";
+import { badge, command, empty, prose, stats } from "../widgets.js";
 
 export function home({ ensembles, problems, signal, link, reload }) {
   const seen = (listing) => JSON.stringify([listing.ensembles.map((e) => [e.name, e.version]), listing.problems]);
@@ -12,7 +12,7 @@ export function home({ ensembles, problems, signal, link, reload }) {
   };
   poll(signal, watch, () => {});
 
-  const notices = Object.entries(problems).map(([name, why]) => h("p.notice.bad", h("span", h("b", name), ": ", why)));
+  const notices = Object.entries(problems).map(([name, why]) => h("p.notice.bad", h("span", h("b", name), ": ", prose(why))));
   const help = "Put a definition in the models folder and it appears here. For four examples, run:";
   return [
     h("header.title", h("h1", "Ensembles"), h("p.muted", `${ensembles.length} being served`)),

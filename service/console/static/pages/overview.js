@@ -5,7 +5,7 @@ import { chart } from "../charts.js";
 import { fill, h } from "../dom.js";
 import { flow } from "../flow.js";
 import { colour, combinerName, count, milliseconds, number, ofClass, percent, plural, scoresIn } from "../format.js";
-import { badge, bars, card, dot, empty, failure, meter, name, refresh, stats, table } from "../widgets.js";
+import { badge, bars, card, dot, empty, failure, meter, name, prose, refresh, stats, table } from "../widgets.js";
 import { driftNotice } from "./drift.js";
 
 export async function overview(page) {
@@ -71,7 +71,7 @@ export async function overview(page) {
 
 /** A cascade's stages, else null. */
 function stagesOf({ combiner }) {
-  return combiner.kind === "cascade" ? (combiner.learned?.stages ?? combiner.stages) : null;
+  return combiner.kind === "cascade" ? combiner.learned.stages : null;
 }
 
 function picture(ensemble) {
@@ -101,12 +101,12 @@ function picture(ensemble) {
 }
 
 function describe(combiner) {
-  const { kind, weights, pool, max_disagreement: limit, min_share: least, top } = combiner;
+  const { kind, weights, max_disagreement: limit, min_share: least, top } = combiner;
   const learned = typeof weights === "string" && `weights learned: ${weights}`;
   const how = {
     vote: learned || (weights ? "weights as written" : "equal weights"),
     stack: `a meta-learner over the members' ${combiner.use ?? "outputs"}`,
-    cascade: pool || limit ? "the mean of the stages so far" : "the first member that is sure",
+    cascade: combiner.learned.pool ? "the mean of the stages so far" : "the first member that is sure",
     gate: "weights depend on the row; these are their means",
   };
   return [
@@ -154,7 +154,7 @@ function memberTable(ensemble, traffic) {
     live: traffic.members[title] ?? {},
   }));
   const heaviest = Math.max(...rows.map(({ weight }) => weight));
-  const runs = ({ compiled, why }) => (compiled ? badge("Compiled", "good") : [badge("Native", "warn"), h("p.muted", why)]);
+  const runs = ({ compiled, why }) => (compiled ? badge("Compiled", "good") : [badge("Native", "warn"), h("p.muted", prose(why))]);
   const scores = scoresIn(rows.find((row) => row.scores)?.scores).slice(0, 3);
   const share = (amount) => percent(traffic.rows && amount !== undefined ? amount / traffic.rows : null);
   const columns = [
