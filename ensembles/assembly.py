@@ -44,6 +44,14 @@ def run_members(lesson: Lesson) -> list[Scores]:
     return [] if lesson.labels is None else [scores(guesses, lesson) for guesses in member_guesses(lesson)]
 
 
+def check(options: CombinerOptions, lesson: Lesson) -> None:
+    try:
+        options.check_names(lesson.roster.names)
+    except ValueError as error:
+        raise BuildError(f"In `combiner`, {error}", code="bad_definition") from None
+    options.check(lesson)
+
+
 def assemble(
     lesson: Lesson,
     options: CombinerOptions,
@@ -52,11 +60,7 @@ def assemble(
     live: Schema | None,
 ) -> Built:
     """`live` is the schema that today's callers know."""
-    try:
-        options.check_names(lesson.roster.names)
-    except ValueError as error:
-        raise BuildError(f"In `combiner`, {error}", code="bad_definition") from None
-    options.check(lesson)
+    check(options, lesson)
     combiner = options.learn(lesson).finished(lesson)
     found = answer(lesson.roster, combiner, lesson.threshold, lesson.outputs) if lesson.data else None
     overall = None

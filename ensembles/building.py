@@ -49,23 +49,27 @@ class Builder:
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`known` are the keys of members that passed the guards on the same data."""
+        lesson, options = self.prepare(definition)
+        if definition.from_:  # a booster's learners are weak by design
+            known = [member.key for member in lesson.roster.members]
+        return self.finish(lesson, options, definition, live, known)
+
+    def prepare(self, definition: Definition) -> tuple[Lesson, CombinerOptions]:
         data = definition.data
         rows = cache(lambda: self._frame(data) if data else None)
         options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
         if spec := definition.from_:
-            opened = self._part(f"from-{self._key(spec)}", "Opening `from`", lambda: self._open(spec, rows()))
-            roster, schema = opened.roster, opened.schema
             if definition.classes:
                 raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
+            opened = self._part(f"from-{self._key(spec)}", "Opening `from`", lambda: self._open(spec, rows()))
+            roster, schema = opened.roster, opened.schema
             options = definition.combiner or OpenedOptions(opened=opened)
-            known = [member.key for member in roster.members]  # a booster's learners are weak by design
         else:
             members = {name: self._member(name, member, rows) for name, member in definition.members.items()}
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         labelled = self._read(data, schema, roster) if data else None
-        lesson = self.lesson(roster, schema, definition, labelled, self._stacker)
-        return self.finish(lesson, options, definition, live, known)
+        return self.lesson(roster, schema, definition, labelled, self._stacker), options
 
     def lesson(
         self,
@@ -75,6 +79,10 @@ class Builder:
         labelled: Labelled | None,
         stacker: Callable[[str], Member],
     ) -> Lesson:
+        for name, member in zip(roster.names, roster.members, strict=True):
+            if member.why:
+                self.progress(f"Starting member {quoted(name)}")
+            member.warm(self.loading)
         lesson = Lesson(roster, schema, threshold_of(choices.threshold, roster.classes), stacker)
         if labelled is None:
             return lesson
@@ -95,10 +103,6 @@ class Builder:
         live: Schema | None = None,
         known: Collection[str] = (),
     ) -> Built:
-        for name, member in zip(lesson.roster.names, lesson.roster.members, strict=True):
-            if member.why:
-                self.progress(f"Starting member {quoted(name)}")
-            member.warm(self.loading)
         self.progress("Running the members")
         scores = run_members(lesson)
         guards.trip("weak_member", guards.weak_member(lesson, scores, known), {*self.allow, *choices.allow})
@@ -146,7 +150,7 @@ class Builder:
     def _frame(self, data: Data) -> Any:
         from ensembles.tables import read_frame
 
-        return self._reading(data, lambda path: read_frame(path))
+        return self._reading(data, read_frame)
 
     def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
         from ensembles.tables import read_labelled

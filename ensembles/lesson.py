@@ -91,10 +91,14 @@ class Lesson:
             )
 
     def folds(self, count: int = 5) -> list[tuple[Rows, Rows]]:
-        """Seeded pairs of rows to learn from and rows to score. Each class is dealt out evenly."""
-        order = np.random.default_rng(SEED).permutation(len(self))
-        if self.roster.classes and self.labels is not None:
-            order = order[np.argsort(self.labels[order], kind="stable")]
-        fold = np.empty(len(self), dtype=np.intp)
-        fold[order] = np.arange(len(self)) % count
+        """Pairs of rows to learn from and rows to score."""
+        fold = dealt(len(self), self.labels if self.roster.classes else None, count)
         return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
+
+
+def dealt(rows: int, classes: Rows | None, folds: int) -> Rows:
+    """A seeded fold for each row. Each class is dealt out evenly."""
+    order = np.random.default_rng(SEED).permutation(rows)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    return order.argsort() % folds

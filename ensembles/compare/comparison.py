@@ -1,0 +1,188 @@
+"""Scores the members and the strategies on the same rows, and recommends one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ensembles.assembly import check, run_members
+from ensembles.combiners.combiner import CombinerOptions, past_threshold
+from ensembles.compare.metrics import Estimate, Metric, metric_for
+from ensembles.compare.strategies import line_of, options_of, strategies
+from ensembles.compare.tables import number
+from ensembles.ensemble import answer
+from ensembles.errors import BuildError, VotaryError, quoted
+from ensembles.lesson import Lesson
+from ensembles.result import Result
+from ensembles.scores import Guesses, member_guesses, out_of_fold
+from ensembles.table import Floats
+
+Z95 = 1.96
+MOST_IN_MATRIX = 20
+CASCADE_LIMITS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
+CURRENT = "as defined"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    name: str
+    combiner: dict[str, Any]
+    estimate: Estimate
+    cost: float  # counted microseconds a row
+    member: int | None = None  # if it is one member alone
+
+
+def compare(
+    lesson: Lesson, current: CombinerOptions, metric_name: str | None, progress: Callable[[str], None]
+) -> dict[str, Any]:
+    """The report, as `votary compare --json` prints it."""
+    lesson.require_labels("A comparison")
+    metric = metric_for(metric_name, lesson)
+    run_members(lesson)
+    members = _members(lesson, metric)
+    tried = strategies(lesson.roster.classes is not None)
+    if current.written() not in [options.written() for options in tried.values()]:
+        tried = {CURRENT: current} | tried
+    combined, skipped = [], {}
+    for name, options in tried.items():
+        progress(f"Trying {name}")
+        try:
+            result, cost = _tried(options, lesson)
+        except BuildError as error:
+            skipped[name] = str(error)
+            continue
+        if estimate := metric.estimate(Guesses.of(result), lesson):
+            combined.append(Candidate(name, options.written(), estimate, cost))
+    if not members + combined:
+        raise VotaryError(f"{metric.name} cannot be measured on these rows and members. Pick another metric.")
+    ranked = sorted(members + combined, key=lambda c: -metric.sign * c.estimate.score)
+    adds = _additions(lesson, metric)
+
+    def row(candidate: Candidate) -> dict[str, Any]:
+        behind = candidate.estimate.minus(ranked[0].estimate)
+        return {
+            "name": candidate.name,
+            "score": candidate.estimate.score,
+            "margin": Z95 * candidate.estimate.error,
+            "difference": behind.score,
+            "difference_margin": Z95 * behind.error,
+            "cost_us": candidate.cost,
+            "line": line_of(candidate.combiner),
+            "current": candidate.combiner == current.written(),
+        } | ({} if candidate.member is None else {"adds": adds[candidate.member]})
+
+    progress("Measuring the members' diversity")
+    return {
+        "metric": metric.name,
+        "higher_is_better": metric.sign > 0,
+        "rows": len(lesson),
+        "recommendation": _recommendation(members, combined, ranked[0], metric),
+        "members": [row(c) for c in ranked if c.member is not None],
+        "strategies": [row(c) for c in ranked if c.member is None],
+        "skipped": skipped,
+        "diversity": _diversity(lesson, [c.member for c in ranked if c.member is not None][:MOST_IN_MATRIX]),
+        "cascade": _cascades(lesson, metric),
+    }
+
+
+def _tried(options: CombinerOptions, lesson: Lesson) -> tuple[Result, float]:
+    check(options, lesson)
+    combiner = options.learn(lesson)
+    result = answer(lesson.roster, combiner, lesson.threshold, lesson.outputs).result
+    costs = [member.cost for member in lesson.roster.members]
+    cost = np.atleast_2d(result.ran).mean(axis=0) @ costs + sum(model.cost for model in combiner.models)
+    fair = out_of_fold(options, lesson) if options.learns and options.reads_labels else result
+    return fair, float(cost) / 1000
+
+
+def _members(lesson: Lesson, metric: Metric) -> list[Candidate]:
+    names, candidates = lesson.roster.names, []
+    for m, guesses in enumerate(member_guesses(lesson)):
+        alone: dict[str, Any] = {"kind": "vote"}
+        if guesses.values is not None and guesses.calibrated and lesson.threshold:
+            guesses = guesses._replace(answers=past_threshold(guesses.values, lesson.threshold))
+        elif guesses.values is not None and not (
+            guesses.calibrated and np.array_equal(guesses.answers, guesses.values.argmax(axis=1))
+        ):
+            alone["voting"] = "hard"
+        alone["weights"] = {name: int(name == names[m]) for name in names}
+        if estimate := metric.estimate(guesses, lesson):
+            candidates.append(Candidate(names[m], alone, estimate, lesson.roster.members[m].cost / 1000, m))
+    return candidates
+
+
+def _recommendation(
+    members: list[Candidate], combined: list[Candidate], best: Candidate, metric: Metric
+) -> dict[str, Any]:
+    """The simplest and cheapest choice within one standard error of the best, and of the best member."""
+    leader = max(members, key=lambda c: metric.sign * c.estimate.score, default=best)
+
+    def keeps_up(candidate: Candidate) -> bool:
+        gaps = (candidate.estimate.minus(other.estimate) for other in (best, leader))
+        return all(metric.sign * gap.score >= -gap.error for gap in gaps)
+
+    full = max(c.cost for c in members + combined) or 1.0
+    if alone := [c for c in members if keeps_up(c)]:
+        chosen = min(alone, key=lambda c: c.cost)
+        verdict = f"Member {quoted(chosen.name)} alone is as good as any combination"
+    else:
+        # Costs within a factor of two count as equal, and the list is already simplest first.
+        chosen = min(filter(keeps_up, combined), key=lambda c: int(math.log2(c.cost / full + 1e-9)))
+        verdict = "Keep the combiner as it is" if chosen.name == CURRENT else f"Use the {chosen.name}"
+    sentence = f"{verdict}: {metric.name} {number(chosen.estimate.score)}"
+    if chosen.member is None and members:
+        sentence += f", against {number(leader.estimate.score)} for the best member, {quoted(leader.name)}"
+    if chosen.estimate.score != best.estimate.score:
+        sentence += f". The best score, {number(best.estimate.score)} ({best.name}), is within the noise of it"
+    return {"name": chosen.name, "combiner": chosen.combiner, "line": line_of(chosen.combiner), "why": f"{sentence}."}
+
+
+def _additions(lesson: Lesson, metric: Metric) -> list[float | None]:
+    """How much better the equal vote is with each member than without it."""
+    soft = all(member.gives in ("probabilities", "numbers") for member in lesson.roster.members)
+    ballots = lesson.panel.values if soft else lesson.panel.marks()
+
+    def score(mean: Floats) -> float | None:
+        answers = past_threshold(mean, lesson.threshold) if lesson.threshold else mean.argmax(axis=1)
+        guesses = Guesses(answers, mean) if lesson.roster.classes else Guesses(mean[:, 0], None)
+        estimate = metric.estimate(guesses, lesson)
+        return estimate and metric.sign * estimate.score
+
+    total = ballots.sum(axis=0)
+    whole = score(total / len(ballots))
+    without = (score((total - own) / (len(ballots) - 1)) if len(ballots) > 1 else None for own in ballots)
+    return [None if whole is None or rest is None else whole - rest for rest in without]
+
+
+def _diversity(lesson: Lesson, members: list[int]) -> dict[str, Any]:
+    """Disagreement is the share of rows with different votes, or the RMS difference of the numbers."""
+    votes = lesson.panel.votes()[:, members].T
+    if lesson.roster.classes:
+        errors, apart = (votes != lesson.truth) * 1.0, [(votes != own).mean(axis=1) for own in votes]
+    else:
+        errors, apart = votes - lesson.truth, [np.square(votes - own).mean(axis=1) ** 0.5 for own in votes]
+    with np.errstate(invalid="ignore", divide="ignore"):  # a member without errors correlates with nothing
+        scaled = (errors - errors.mean(axis=1, keepdims=True)) / errors.std(axis=1, keepdims=True)
+    correlations = (scaled @ scaled.T / len(lesson)).tolist()
+    return {
+        "members": [lesson.roster.names[m] for m in members],
+        "disagreement": [row.tolist() for row in apart],
+        "error_correlation": [[r if math.isfinite(r) else None for r in row] for row in correlations],
+    }
+
+
+def _cascades(lesson: Lesson, metric: Metric) -> list[dict[str, float]]:
+    """A cascade's trade-off, at each limit that these rows can certify."""
+    points = []
+    for limit in CASCADE_LIMITS:
+        try:
+            result, cost = _tried(options_of({"kind": "cascade", "max_disagreement": limit}), lesson)
+        except BuildError:
+            continue
+        full, _ = _tried(options_of("vote"), lesson)
+        if estimate := metric.estimate(Guesses.of(result), lesson):
+            differs = float((result.predictions != full.predictions).mean())
+            points.append({"max_disagreement": limit, "disagreement": differs, "score": estimate.score, "cost_us": cost})
+    return points

@@ -1,0 +1,53 @@
+"""The combiners that a comparison tries, simplest first."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ensembles.combiners.combiner import CombinerOptions
+from ensembles.definition import parse_choices
+
+_LEARNED = {
+    "greedy weights": {"kind": "vote", "weights": "greedy"},
+    "cascade at 1%": {"kind": "cascade", "max_disagreement": 0.01},
+    "stack": {"kind": "stack"},
+    "stack on labels": {"kind": "stack", "use": "labels"},
+    "stack with passthrough": {"kind": "stack", "passthrough": True},
+    "linear gate": {"kind": "gate"},
+    "linear gate, top 1": {"kind": "gate", "top": 1},
+    "clusters gate": {"kind": "gate", "gate": "clusters"},
+    "neighbours gate": {"kind": "gate", "gate": "neighbours"},
+}
+_FOR_CLASSES = {
+    "soft vote": {"kind": "vote"},
+    "hard vote": {"kind": "vote", "voting": "hard"},
+    "confidence vote": {"kind": "vote", "voting": "confidence"},
+    "accuracy weights": {"kind": "vote", "weights": "accuracy"},
+    "adaboost weights": {"kind": "vote", "weights": "adaboost"},
+    **_LEARNED,
+}
+_FOR_NUMBERS = {
+    "mean": {"kind": "vote"},
+    "median": {"kind": "vote", "voting": "median"},
+    "accuracy weights": {"kind": "vote", "weights": "accuracy"},
+    **{name: line for name, line in _LEARNED.items() if name not in ("cascade at 1%", "stack on labels")},
+}
+
+
+def strategies(classified: bool) -> dict[str, CombinerOptions]:
+    return {name: options_of(line) for name, line in (_FOR_CLASSES if classified else _FOR_NUMBERS).items()}
+
+
+def options_of(written: Any) -> CombinerOptions:
+    options = parse_choices({"combiner": written}).combiner
+    assert options
+    return options
+
+
+def line_of(written: dict[str, Any]) -> str:
+    """A combiner as the line of a definition."""
+    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 1 << 30, False  # type: ignore[assignment]
+    yaml.dump(written, out)
+    return f"combiner: {out.getvalue().strip()}"

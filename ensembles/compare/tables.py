@@ -1,0 +1,56 @@
+"""A comparison's tables as people read them, for the terminal and the page alike."""
+
+from typing import Any
+
+Report = dict[str, Any]
+Rows = list[dict[str, str]]
+
+MOST_MEMBERS = 20
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    if abs(value) >= 1000:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.2g}" if 0 < abs(value) < 5e-5 else f"{value:{sign}.4f}"
+
+
+def legend(report: Report) -> str:
+    better = "higher" if report["higher_is_better"] else "lower"
+    return (
+        f"{report['metric']} on {report['rows']:,} rows ({better} is better), out of fold where a combiner learns "
+        "from labels. ± is a 95% interval. Cost is counted, not timed."
+    )
+
+
+def ranking(report: Report, part: str) -> Rows:
+    """`part` is "members" or "strategies"."""
+    heading = "member" if part == "members" else "strategy"
+    return [
+        {
+            heading: row["name"] + (" (current)" if row["current"] and row["name"] != "as defined" else ""),
+            report["metric"]: f"{number(row['score'])} ± {number(row['margin'])}",
+            "against the best": f"{number(row['difference'], '+')} ± {number(row['difference_margin'])}"
+            if row["difference_margin"] or row["difference"]
+            else "best",
+            "µs a row": f"{row['cost_us']:,.2f}",
+            **({"adds to the vote": number(row["adds"], "+")} if part == "members" else {"line": row["line"]}),
+        }
+        for row in report[part][:MOST_MEMBERS]
+    ]
+
+
+def pairs(report: Report) -> Rows:
+    """The pairs of members, most alike first."""
+    diversity = report["diversity"]
+    names, apart, together = diversity["members"], diversity["disagreement"], diversity["error_correlation"]
+    places = sorted(((i, j) for j in range(len(names)) for i in range(j)), key=lambda p: apart[p[0]][p[1]])
+    return [
+        {
+            "pair": f"{names[i]}, {names[j]}",
+            "disagreement": number(apart[i][j]),
+            "correlation of errors": "" if together[i][j] is None else f"{together[i][j]:.2f}",
+        }
+        for i, j in places
+    ]

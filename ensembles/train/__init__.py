@@ -1,0 +1,1 @@
+"""From a labelled table to diverse scikit-learn members and their definition."""
