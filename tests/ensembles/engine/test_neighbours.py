@@ -1,0 +1,149 @@
+"""k-NN and support vector machines against scikit-learn."""
+
+import numpy as np
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
+
+from ensembles.frames import as_table
+from ensembles.members import member_of
+from tests.ensembles.engine.parity import assert_compiles
+from tests.ensembles.engine.samples import (
+    FRESH,
+    assert_alone_as_in_a_batch,
+    check,
+    encoded,
+    fitted,
+    mixed,
+    numbers,
+    texts,
+    values,
+    why_native,
+)
+
+KERNELS = ["linear", "rbf", "poly", "sigmoid"]
+platt = pytest.mark.skipif("probability" not in SVC().get_params(), reason="this scikit-learn has dropped it")
+
+
+def on_text(model):
+    return make_pipeline(make_column_transformer((TfidfVectorizer(), "text"), sparse_threshold=1), model)
+
+
+# Few inputs and many points are searched by boxes, and the others are all sifted.
+@pytest.mark.parametrize(("rows", "width"), [(70, 3), (3000, 2), (500, 37)])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_neighbours_agree(metric, rows, width):
+    x = numbers(rows, width + (metric == "cosine"))
+    check(KNeighborsClassifier(4, metric=metric), x)
+    check(KNeighborsRegressor(21, metric=metric, weights="distance"), x)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(weights="distance"),
+        KNeighborsRegressor(1, metric="cosine"),
+        KNeighborsRegressor(115),
+    ],
+    ids=str,
+)
+def test_neighbours_agree_on_categories_and_text(model):
+    check(encoded(model), mixed())
+    check(encoded(model, sparse=True), mixed(400, categories=900))
+    check(on_text(model), texts())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(("rows", "width"), [(4000, 2), (300, 30)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_nearest_point_is_found_where_float32_cannot_tell(metric, rows, width, seed):
+    rng = np.random.default_rng(seed)
+    clusters = rng.normal(size=(rows // 20, width)) * 10.0 ** rng.integers(-2, 5, width) + 1e4
+    points, x = (
+        clusters[rng.integers(len(clusters), size=n)] + rng.normal(size=(n, width)) / 1e4 for n in (rows, 60)
+    )
+    model = KNeighborsRegressor(1, metric=metric, algorithm="kd_tree").fit(points, np.arange(rows))
+    assert_compiles(model, np.concatenate([x, x[:5] * 100]))
+
+
+@pytest.mark.parametrize("width", [2, 30])
+def test_of_equally_distant_points_the_earliest_are_taken(width):
+    points = np.random.default_rng(0).integers(12 if width == 2 else 2, size=(3000, width)) * 1.0
+    member = member_of("model", KNeighborsRegressor(3).fit(points, np.arange(3000)))
+    assert member.why is None
+    x = points[:50] + 0.5 * (width == 2)
+    earliest = np.square(x[:, None] - points).sum(axis=2).argsort(axis=1, kind="stable")[:, :3]
+    np.testing.assert_allclose(values(member, x).ravel(), earliest.mean(axis=1))
+
+
+def test_a_training_row_takes_the_whole_weight():
+    x = numbers()
+    assert_compiles(fitted(KNeighborsClassifier(weights="distance"), x), x[:20])
+
+
+@pytest.mark.parametrize(
+    ("model", "why"),
+    [
+        (KNeighborsClassifier(p=3), "its metric"),
+        (KNeighborsClassifier(weights=np.ones_like), "its weights are a function"),
+        (SVC(kernel=np.inner), "its kernel"),
+    ],
+)
+def test_what_is_not_compiled_says_why(model, why):
+    assert why in why_native(model, numbers())
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_machines_agree_on_numbers_categories_and_text(kernel, classes):
+    model = SVC(kernel=kernel, coef0=0.5, degree=classes)
+    check(model, numbers(), classes)
+    check(encoded(model), mixed(), classes)
+    check(encoded(model, sparse=True), mixed(400, categories=900), classes)
+    check(on_text(model), texts(), classes)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [*(SVR(kernel=kernel) for kernel in KERNELS), NuSVR(), NuSVC(), SVC(decision_function_shape="ovo")],
+    ids=str,
+)
+def test_other_machines_agree(model):
+    check(model, numbers(), 5)
+
+
+def test_tied_duels_go_to_the_first_class_unless_margins_break_them():
+    x = numbers(300, 3)
+    y = np.random.default_rng(0).integers(5, size=300)
+    plain, broken = (SVC(break_ties=each).fit(x[:150], y[:150]) for each in (False, True))
+    tied = x[plain.predict(x) != broken.predict(x)]
+    assert len(tied) > 3
+    assert_compiles(plain, tied)
+    assert_compiles(broken, tied)
+
+
+@platt
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_coupled_probabilities_agree(kernel, classes):
+    check(SVC(kernel=kernel, probability=True, random_state=0), numbers(), classes)
+
+
+@platt
+def test_a_machine_votes_as_it_predicts_and_not_by_its_probabilities():
+    x = numbers(400)
+    model = fitted(SVC(probability=True, random_state=0), x[: 100 + FRESH], 5)
+    member = member_of("model", model)
+    output = member.run(as_table(member.schema, x), {})
+    assert (output.votes != output.values.argmax(axis=1)).any()
+    assert model.classes_[output.votes].tolist() == model.predict(x).tolist()
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(), SVC(kernel="poly"), KNeighborsClassifier(weights="distance")], ids=str
+)
+def test_a_row_does_not_depend_on_its_batch(model):
+    assert_alone_as_in_a_batch(model, numbers(400, 19))
