@@ -85,7 +85,8 @@ def _take_least(values: Any, start: int, stop: int, limit: float) -> int:
         least = simd.minimum(least, simd.load(values, at, GROUP_BYTES))
     least = simd.like(least, simd.least(least))
     for at in range(start, stop, GROUP):
-        if bits := simd.equal(simd.load(values, at, GROUP_BYTES), least):
+        bits = simd.equal(simd.load(values, at, GROUP_BYTES), least)
+        if bits:
             place: int = at + simd.lowest_bit(bits)
             values[place] = np.nan
             return place
