@@ -38,7 +38,7 @@ def listed(importer):
 
 
 def perceptron(layers, kind=MLPClassifier, **options):
-    return kind(layers, max_iter=8, learning_rate_init=0.02, random_state=0, **options)
+    return kind(hidden_layer_sizes=layers, max_iter=8, learning_rate_init=0.02, random_state=0, **options)
 
 
 @pytest.mark.parametrize("classes", [2, 5])
