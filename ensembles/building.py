@@ -150,7 +150,7 @@ class Builder:
     def _frame(self, data: Data) -> Any:
         from ensembles.tables import read_frame
 
-        return self._reading(data, read_frame)
+        return self._reading(data, lambda path: read_frame(path, wanted=[data.target] if data.target else []))
 
     def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
         from ensembles.tables import read_labelled

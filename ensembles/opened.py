@@ -1,4 +1,4 @@
-"""A fitted scikit-learn ensemble taken apart, as `from:` asks: its learners, and its own way to combine them."""
+"""A fitted scikit-learn ensemble taken apart, as `from:` asks: its learners and how it combines them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +8,13 @@ from pydantic import InstanceOf
 from ensembles.combiners.combiner import Combiner, CombinerOptions
 from ensembles.combiners.stack import fitted_stack
 from ensembles.combiners.vote import Vote
-from ensembles.definition import MemberSpec
 from ensembles.lesson import Lesson
 from ensembles.members.member import Loading, Member
+from ensembles.members.native import Source
 from ensembles.panel import Roster
 from ensembles.schema import Schema
 from ensembles.stored import stored
+from ensembles.table import Table
 
 
 @stored("opened")
@@ -29,15 +30,16 @@ class Opened:
 @stored("learner")
 @dataclass(frozen=True)
 class Learner:
-    """Where a learner that runs natively is found again. The meta-learner comes after the others."""
+    """Where a learner that runs natively is found again."""
 
-    spec: str  # the member keys, as JSON
+    whole: Source
     index: int
+    example: Table | None = None  # for the meta-learner
 
     def open(self, loading: Loading) -> Any:
         from ensembles.opening import reopen
 
-        return reopen(MemberSpec.model_validate_json(self.spec), loading, self.index)
+        return reopen(self.whole.open(loading), self.index, self.example)
 
 
 class OpenedOptions(CombinerOptions):

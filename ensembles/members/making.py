@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     """Everything about a member that does not come from running it."""
 
     steps: list[Any]
@@ -66,7 +66,7 @@ def member_key(spec: "MemberSpec", loading: Loading) -> str:
 
 def load_model(name: str, spec: "MemberSpec", loading: Loading) -> Any:
     """The fitted object in a member's file."""
-    with _about(name), quietly():
+    with about(name), quietly():
         return FileSource(spec.path, spec.key).model(loading)
 
 
@@ -74,26 +74,30 @@ def load_member(
     name: str, spec: "MemberSpec", loading: Loading, *, schema_like: Schema | None = None, rows: Any = None
 ) -> Member:
     """`rows` is `data` as a pandas frame. `schema_like` names the columns of a bare array of its width."""
-    with _about(name), quietly():
-        classes = classes_in(spec.classes, loading) if isinstance(spec.classes, str) else spec.classes
-        columns = tuple(spec.columns) if spec.columns else None
-        source = FileSource(spec.path, spec.key, tuple(spec.before or ()), columns)
-        steps = hushed(source.steps(loading), own=True)
-        saved = load_saved(spec.path, loading)
-        if spec.dummies:
-            source = replace(
-                source, dummies=dummies_for(spec.dummies, steps, names_of(steps[0]) or columns, rows)
-            )
-            steps = [source.dummies, *steps]
-        trained = getattr(steps[-1], "classes_", ())
-        if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
-            raise unusable(
-                f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key"
-            )
-        named = (spec.dummies or spec.before) and names_of(steps[0])
-        hints = Hints(None if named else columns, schema_like, rows, saved.columns, spec.dtype or "float64")
-        key, digest = member_key(spec, loading), _digest(spec.path, loading)
-        return _make(_Plan(steps, hints, key, digest, source, classes, None, spec.output, saved.version))
+    with about(name), quietly():
+        return make(plan_of(spec, loading, schema_like, rows))
+
+
+def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, rows: Any) -> Plan:
+    classes = classes_in(spec.classes, loading) if isinstance(spec.classes, str) else spec.classes
+    columns = tuple(spec.columns) if spec.columns else None
+    source = FileSource(spec.path, spec.key, tuple(spec.before or ()), columns)
+    steps = hushed(source.steps(loading), own=True)
+    saved = load_saved(spec.path, loading)
+    if spec.dummies:
+        source = replace(
+            source, dummies=dummies_for(spec.dummies, steps, names_of(steps[0]) or columns, rows)
+        )
+        steps = [source.dummies, *steps]
+    trained = getattr(steps[-1], "classes_", ())
+    if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
+        raise unusable(
+            f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key"
+        )
+    named = (spec.dummies or spec.before) and names_of(steps[0])
+    hints = Hints(None if named else columns, schema_like, rows, saved.columns, spec.dtype or "float64")
+    key, digest = member_key(spec, loading), _digest(spec.path, loading)
+    return Plan(steps, hints, key, digest, source, classes, None, spec.output, saved.version)
 
 
 def member_of(
@@ -109,14 +113,14 @@ def member_of(
     digest: str = "",
 ) -> Member:
     """A model in memory, which is left unchanged. `source` opens it again, if it has to run natively."""
-    with _about(name), quietly():
+    with about(name), quietly():
         steps = hushed(fitted_steps(model), own=False)
         hints = Hints(like=schema_like, rows=rows)
-        return _make(_Plan(steps, hints, key or uuid.uuid4().hex, digest, source, classes, method))
+        return make(Plan(steps, hints, key or uuid.uuid4().hex, digest, source, classes, method))
 
 
 @contextmanager
-def _about(name: str) -> Iterator[None]:
+def about(name: str) -> Iterator[None]:
     """Problems are raised as the rest of a sentence that begins with the member."""
     try:
         yield
@@ -133,11 +137,11 @@ def _digest(file: str, loading: Loading) -> str:
         raise BuildError(f"The file {file} cannot be read: {error.strerror}.", code="missing_file") from None
 
 
-def _make(plan: _Plan) -> Member:
+def make(plan: Plan) -> Member:
     from ensembles.engine.compiler import compile_model
 
     keep_to_budget()
-    member, real, tried = _tried(plan)
+    member, real, tried = try_out(plan)
     if isinstance(plan.steps[-1], OnnxModel) and len(plan.steps) == 1:
         return member.holding(plan.steps, why="ONNX Runtime runs it")
     # Made-up values for a column of unknown kind are all that such a model can be checked on.
@@ -153,7 +157,7 @@ def _make(plan: _Plan) -> Member:
     return member.holding(plan.steps, why=done.why, cost=cost, front=done.front, back=done.back, cut=done.cut)
 
 
-def _tried(plan: _Plan) -> tuple[NativeMember, Table | None, Table]:
+def try_out(plan: Plan) -> tuple[NativeMember, Table | None, Table]:
     """The member as its library runs it, the rows of `data`, and some rows that it has answered."""
     steps, frame = plan.steps, plan.hints.rows
     if declared := declared_names(steps, plan.hints):
@@ -183,7 +187,7 @@ def _tried(plan: _Plan) -> tuple[NativeMember, Table | None, Table]:
     return member, real, table
 
 
-def _candidates(plan: _Plan) -> list[list[str]]:
+def _candidates(plan: Plan) -> list[list[str]]:
     later = next((names for step in plan.steps[1:] if (names := names_of(step))), None)
     like, rows = plan.hints.like, plan.hints.rows
     given = [] if rows is None else [str(name) for name in rows.columns]
@@ -191,7 +195,7 @@ def _candidates(plan: _Plan) -> list[list[str]]:
     return [names for names in lists if names]
 
 
-def _native(plan: _Plan, names: list[str], form: Form) -> NativeMember:
+def _native(plan: Plan, names: list[str], form: Form) -> NativeMember:
     schema, feed, opaque = inputs_of(plan.steps, names, form, plan.hints)
     classes = _classes(plan)
     member = NativeMember(
@@ -223,7 +227,7 @@ def _gives(model: Any, classes: int, method: str | None) -> Gives:
     return "labels"
 
 
-def _classes(plan: _Plan) -> tuple[Label, ...] | None:
+def _classes(plan: Plan) -> tuple[Label, ...] | None:
     model, names = plan.steps[-1], plan.classes
     kind, trained = type(model).__name__, getattr(model, "classes_", None)
     if trained is None or not len(trained):
@@ -251,7 +255,7 @@ def _classes(plan: _Plan) -> tuple[Label, ...] | None:
     )
 
 
-def _require_regressor(model: Any, plan: _Plan) -> None:
+def _require_regressor(model: Any, plan: Plan) -> None:
     kind = type(model).__name__
     if hasattr(model, "fit_predict") or hasattr(model, "cluster_centers_"):
         raise unusable(f"({kind}) finds clusters or outliers. A member is a classifier or a regressor.")
