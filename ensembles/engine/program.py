@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ensembles import stored as neutral
 from ensembles.engine.columns import Columns
@@ -79,6 +80,10 @@ class Program(_Shared):
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
         """Values and votes, as `Model.run` gives them. Members that see the same rows pass the same `shared`."""
         return self.model.run(self._prepared(table, shared))
+
+    def unsettled(self, table: Table) -> NDArray[np.bool_]:
+        """The rows whose answer the original leaves to chance."""
+        return self.model.unsettled(self._prepared(table, {}))
 
 
 @stored("engine.front")

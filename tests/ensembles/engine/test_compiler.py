@@ -1,0 +1,167 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
+
+from ensembles import stored
+from ensembles.engine.columns import Columns
+from ensembles.engine.compiler import compile_model
+from ensembles.frames import as_table
+from ensembles.members import member_of
+from ensembles.schema import Input, Schema
+from ensembles.table import Table
+from tests.ensembles.engine.parity import assert_compiles, assert_same_answers
+
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame({"a": RNG.normal(size=80), "b": RNG.normal(size=80), "kind": RNG.choice(list("xyz"), 80)})
+Y = (ROWS.a + (ROWS.kind == "x") > 0.5).to_numpy()
+SCHEMA = Schema((Input("a"), Input("b"), Input("kind", "category", ("x", "y", "z"))))
+
+
+class Doubler(TransformerMixin, BaseEstimator):
+    def fit(self, rows, target=None):
+        self.fitted_ = True
+        return self
+
+    def transform(self, rows):
+        return rows * 2
+
+
+def pipeline(*later, numbers=None, unknown="ignore"):
+    columns = make_column_transformer(
+        (numbers or StandardScaler(), ["a", "b"]), (OneHotEncoder(handle_unknown=unknown), ["kind"])
+    )
+    return make_pipeline(columns, *later).fit(ROWS, Y)
+
+
+def compiled(model):
+    return compile_model([step for _, step in model.steps], SCHEMA, "predict_proba", Table.to_frame)
+
+
+def alter(monkeypatch, cls, method, change):
+    """Make a library behave in a way that its importer does not know of, as a new release might."""
+    original = getattr(cls, method)
+    monkeypatch.setattr(cls, method, lambda self, rows: change(lambda x: original(self, x), rows))
+
+
+def refuse_negatives(original, rows):
+    if (np.asarray(rows) < 0).any():
+        raise ValueError("negative")
+    return original(rows)
+
+
+@pytest.mark.parametrize(
+    ("cls", "method", "change", "why"),
+    [
+        (StandardScaler, "transform", lambda f, x: f(x) * (1 + 1e-7), "ColumnTransformer differs"),
+        (
+            StandardScaler,
+            "transform",
+            lambda f, x: f(x).astype(np.float32) * 1.0,
+            "ColumnTransformer differs",
+        ),
+        (StandardScaler, "transform", lambda f, x: np.nan_to_num(f(x)), "ColumnTransformer differs"),
+        (StandardScaler, "transform", refuse_negatives, "refuses a row that its compiled form answers"),
+        (OneHotEncoder, "transform", lambda f, x: f(x.where(x.isin(list("xyz")), "x")), "differs"),
+        (LogisticRegression, "predict_proba", lambda f, x: f(x) + 1e-5, "LogisticRegression differs"),
+        (LogisticRegression, "predict", lambda f, x: ~f(x), "gives other labels"),
+        (LogisticRegression, "decision_function", lambda f, x: f(np.nan_to_num(x)), "answers a row that"),
+    ],
+)
+def test_a_member_that_differs_runs_natively_and_says_why(monkeypatch, cls, method, change, why):
+    model = pipeline(LogisticRegression())
+    assert compiled(model).why is None
+    alter(monkeypatch, cls, method, change)
+    result = compiled(model)
+    assert result.program is None
+    assert why in result.why
+
+
+def test_a_difference_only_on_a_threshold_is_found(monkeypatch):
+    model = pipeline(LogisticRegression(), numbers=Binarizer(threshold=0.123))
+    alter(monkeypatch, Binarizer, "transform", lambda f, x: f(x) + (np.asarray(x) == 0.123))
+    assert "differs" in compiled(model).why
+
+
+def test_a_difference_only_for_single_rows_is_found(monkeypatch):
+    alter(monkeypatch, Columns, "run", lambda f, x: f(x) * [1 + (len(x) == 1), 1, 1])
+    assert "differs" in compiled(pipeline(LogisticRegression())).why
+
+
+def test_an_importer_that_fails_leaves_the_member_native():
+    model = pipeline(LogisticRegression(), numbers=SimpleImputer())
+    del model[0].transformers_[1][1].categories_
+    assert "reading it failed (AttributeError" in compiled(model).why
+
+
+def test_a_subclass_is_not_taken_for_its_parent():
+    class Own(LogisticRegression):
+        pass
+
+    assert compiled(pipeline(Own())).why == "Own has no compiled form"
+
+
+def test_the_model_behind_a_step_of_the_users_own_is_compiled():
+    model = pipeline(Doubler(), StandardScaler(), RandomForestClassifier(5, random_state=0))
+    result = compiled(model)
+    assert (result.why, result.cut, result.front) == ("Doubler has no compiled form", 2, None)
+    result.back.warm()
+    np.testing.assert_allclose(result.back.run(model[:2].transform(ROWS))[0], model.predict_proba(ROWS))
+    assert_same_answers(member_of("own", model), model, ROWS)
+
+
+def test_the_steps_before_a_native_model_are_compiled():
+    model = pipeline(FunctionTransformer(np.tanh), GaussianProcessClassifier())
+    result = compiled(model)
+    assert (result.why, result.cut, result.back) == (
+        "GaussianProcessClassifier has no compiled form",
+        2,
+        None,
+    )
+    result.front.warm()
+    np.testing.assert_array_equal(result.front.run(as_table(SCHEMA, ROWS), {}), model[:2].transform(ROWS))
+    assert_same_answers(member_of("gaussian", model), model, ROWS)
+
+
+def test_members_with_the_same_preprocessing_run_it_once(monkeypatch):
+    models = [pipeline(LogisticRegression()), pipeline(RandomForestClassifier(3))]
+    models.append(pipeline(LogisticRegression(), numbers=StandardScaler(with_mean=False)))
+    programs = [compiled(model).program for model in models]
+    calls, shared, table = [], {}, as_table(SCHEMA, ROWS)
+    alter(monkeypatch, Columns, "run", lambda f, x: calls.append(1) or f(x))
+    for model, program in zip(models, programs, strict=True):
+        np.testing.assert_allclose(program.run(table, shared)[0], model.predict_proba(ROWS))
+    assert len(calls) == 2
+
+
+def test_a_program_is_stored_as_data_and_is_the_same_each_time(tmp_path):
+    model = pipeline(RandomForestClassifier(3))
+    for name in "ab":
+        with (tmp_path / name).open("wb") as file:
+            stored.write(compiled(model).program, file)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    program = stored.read(tmp_path / "a")
+    program.warm()
+    np.testing.assert_allclose(program.run(as_table(SCHEMA, ROWS), {})[0], model.predict_proba(ROWS))
+
+
+def test_a_gap_is_imputed_alike_alone_and_in_a_batch():
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    model = make_pipeline(
+        make_column_transformer((SimpleImputer(), ["a"]), (words, ["kind"])), LogisticRegression()
+    ).fit(ROWS, Y)
+    member = assert_compiles(model, ROWS)
+    gaps, filled = (
+        {"a": None, "b": 0, "kind": None},
+        {"a": ROWS.a.mean(), "b": 0, "kind": ROWS.kind.mode()[0]},
+    )
+    for rows in [gaps], [gaps, filled]:
+        values = member.run(as_table(member.schema, rows), {}).values
+        np.testing.assert_allclose(values[0], model.predict_proba(pd.DataFrame([filled]))[0])

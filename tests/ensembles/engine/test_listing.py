@@ -1,0 +1,38 @@
+"""docs/compiled.md lists what the importers' table holds. Run this module to rewrite the lists."""
+
+import re
+import textwrap
+
+from ensembles.engine.functions import FUNCTIONS
+from ensembles.engine.importers.table import MODELS, TRANSFORMERS
+from tests.needs import ROOT
+
+PAGE = ROOT / "docs" / "compiled.md"
+LIBRARIES = {"sklearn": "scikit-learn", "lightgbm": "LightGBM", "xgboost": "XGBoost", "catboost": "CatBoost"}
+
+
+def _listed(names):
+    return ", ".join(f"`{name}`" for name in sorted(names, key=str.casefold))
+
+
+def current_page():
+    rows = ["| kind | library | classes |", "|---|---|---|"]
+    for kind, table in ("models", MODELS), ("transformers", TRANSFORMERS):
+        classes = {tuple(name.split(".")) for names in table.values() for name in names}
+        for package, library in LIBRARIES.items():
+            if names := [name for owner, name in classes if owner == package]:
+                rows.append(f"| {kind} | {library} | {_listed(names)} |")
+    page = PAGE.read_text()
+    for part, text in ("table", "\n".join(rows)), ("functions", textwrap.fill(_listed(FUNCTIONS), 110)):
+        start, end = f"<!-- {part} -->", f"<!-- end of {part} -->"
+        page, found = re.subn(f"{start}.*{end}", f"{start}\n\n{text}\n\n{end}", page, flags=re.DOTALL)
+        assert found == 1
+    return page
+
+
+def test_the_docs_list_what_is_compiled():
+    assert PAGE.read_text() == current_page(), f"Run: python -m {__name__}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
