@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from ensembles.outputs import Outputs
 from ensembles.result import Result
 from ensembles.schema import Label
-from ensembles.table import Table
 from service.experiments.backlog import Entry
 from service.experiments.logs import Sums, row_keys
 from service.experiments.plan import ABSTAINED, Plan, Records, plan_of
@@ -38,11 +37,10 @@ def make_records(running: Running, entries: list[Entry], shadows: Shadows, sums:
     sums[served, "timed"] += len(records)
 
     if plan.mode == "shadow":
-        table = Table.concat([batch.table for batch in batches])
         for column, arm in enumerate(plan.arms[1:], 1):
             records["answers"][:, column] = plan.failed
             started = time.perf_counter()
-            answered = shadows.run(running.arms[arm], table, outputs)
+            answered = shadows.run(running.arms[arm], outputs)
             sums[arm, "seconds"] += time.perf_counter() - started
             sums[arm, "timed"] += len(records)
             for rows, part, answers in answered:

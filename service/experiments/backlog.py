@@ -64,12 +64,12 @@ class Backlog:
     def add(self, batch: Scored) -> None:
         table, first = batch.table, batch.requests[0]
         size = table.values.nbytes + ROW_BYTES * len(table) + REQUEST_BYTES * len(batch.requests)
-        if table.words:
-            size += sum(len(word) for word in table.words if isinstance(word, str))
+        if table.words:  # a slice has all those of its table, so count no more than it can use
+            size += sum(len(word) for word in table.words[: table.values.size] if isinstance(word, str))
         last = self._last
         with self._changed:
             # The slices of a large request come one after another on one thread, and share its fate.
-            if not first.positions[0] or getattr(last, "id", None) != first.id:
+            if not any(first.positions[:1]) or getattr(last, "id", None) != first.id:
                 last.id, last.fits = first.id, self._added - self._stored < self._most_bytes
             if last.fits:
                 self._added += size

@@ -102,6 +102,8 @@ class Experiments:
 
 
 def _edit(arm: Arm, allow: Collection[str]) -> Edit:
+    if (whole := arm.definition) is not None:
+        return lambda _: whole
     keys = arm.model_dump(exclude_unset=True, exclude={"version", "members"})
 
     def edit(definition: Json) -> Json:

@@ -42,8 +42,8 @@ def draft_plan(start: Start, control: Ensemble, scores: Mapping[str, Any] | None
         range=(low, high),
         range_given=start.range is not None,
         centre=centre,
-        class_shares=None if reference is None or reference.labels is None else list(reference.labels),
-        data_rows=reference and reference.rows,
+        class_shares=None if reference is None or reference.labels is None else reference.labels.tolist(),
+        data_rows=reference.rows if reference else None,
         max_rows=start.max_rows or MOST_ROWS,
     )
 

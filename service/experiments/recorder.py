@@ -45,6 +45,8 @@ class Recorder:
         self._stack.close()
 
     def scored(self, batch: Scored) -> None:
+        if not batch.table.values.size:
+            return
         if batch.running:
             self._experiments.add(batch)
         if self._decisions:

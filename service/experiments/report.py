@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from ensembles.schema import spelled
+from ensembles.result import label_text
 from service.experiments import doubts
 from service.experiments.comparison import compare
 from service.experiments.evidence import Evidence, join
@@ -117,7 +117,7 @@ def _measure(
     if plan.classes and plan.metric != "reward":
         right = labelled.records["answers"][:, column] == labelled.labels
         recalls = labelled.by_class(np.where(scored, right, np.nan)).tolist()
-        arm.recall = {spelled(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)}
+        arm.recall = {label_text(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)}
     if served and len(plan.classes or ()) == 2:
         arm.positive_rate = int((answers == 1).sum()) / served
     if served and index and plan.mode == "shadow":

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary, WeakSet
 from ensembles.errors import InputError, VotaryError
 from ensembles.outputs import Outputs
 from ensembles.result import Result
-from ensembles.table import Table
 from service.registry import Version
 
 log = logging.getLogger(__name__)
@@ -28,17 +27,17 @@ class Shadows:
         """The server is stopping: give native arms only this much longer, in all."""
         self._stop_at = time.monotonic() + seconds
 
-    def run(self, version: Version, table: Table, outputs: Outputs) -> list[Answered]:
+    def run(self, version: Version, outputs: Outputs) -> list[Answered]:
         """The stretches of rows that the arm answered in time."""
         answered: list[Answered] = []
         deadline = time.monotonic() + self._patience
         if version.ensemble.compiled:
-            self._answer(version, table, outputs, answered, deadline)
+            self._answer(version, outputs, answered, deadline)
             return answered
         # Native code may never return. It is then left behind, and not called again until it has.
         thread = self._threads.get(version)
         if thread is None or not thread.is_alive():
-            work = (version, table, outputs, answered, deadline)
+            work = (version, outputs, answered, deadline)
             thread = threading.Thread(target=self._answer, args=work, name="Shadow arm", daemon=True)
             self._threads[version] = thread
             thread.start()
@@ -49,16 +48,16 @@ class Shadows:
         return answered.copy()
 
     def _answer(
-        self, version: Version, table: Table, outputs: Outputs, answered: list[Answered], deadline: float
+        self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float
     ) -> None:
         """Halve whatever is refused, so that one caller's row does not count against the others'."""
-        stretches = [(0, len(table))]
+        stretches = [(0, len(outputs.table))]
         while stretches and time.monotonic() < deadline:
             start, end = stretches.pop()
             rows = slice(start, end)
-            part = outputs if end - start == len(table) else outputs[rows]
+            part = outputs if end - start == len(outputs.table) else outputs[rows]
             try:
-                answered.append((rows, part, version.ensemble.score(table[rows], part)))
+                answered.append((rows, part, version.ensemble.score(part.table, part)))
             except InputError as error:
                 self._report(version, error)
                 if end - start > 1:

@@ -40,18 +40,22 @@ class Cost(BaseModel):
 
 
 class Arm(BaseModel):
-    """A kept version, or keys that replace the live definition's. `members` is merged, and null removes."""
+    """A kept version, a whole definition, or keys that replace the live definition's.
+
+    `members` is merged, and null removes.
+    """
 
     model_config = ConfigDict(extra="allow")
 
     version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    definition: dict[str, Any] | None = None
     combiner: dict[str, Any] | None = None
     members: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
-        if self.version is not None and self.model_fields_set != {"version"}:
-            raise ValueError("An arm is either a `version` or a change to the live definition, not both")
+        if (self.version or self.definition is not None) and len(self.model_fields_set) > 1:
+            raise ValueError("An arm is just one of a `version`, a `definition` and a change to the live one")
         return self
 
 

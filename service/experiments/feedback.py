@@ -1,0 +1,148 @@
+"""Feedback: each item is checked by itself, and those that are sound are stored in one transaction.
+
+Nothing here looks for an item's prediction. Reports join the two, so either may come first.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from ensembles.errors import InputError, VotaryError, listed, quoted
+from ensembles.schema import Label, Labels, fold, spelled
+from service.experiments.logs import FEEDBACK, FEEDBACK_KINDS, Log, class_values, row_keys
+from service.experiments.plan import Records
+from service.experiments.shapes import Receipt, Refusal
+from service.protocols.exchange import MAX_NAME
+from service.store import Store
+
+FIELDS = ("id", "row", *FEEDBACK_KINDS)
+AT_ONCE = 16_384  # items, so that other requests get their turns
+MOST_REFUSALS = 1000
+LARGEST = 1e100
+
+Cells = dict[str, Sequence[Any]]  # by field, of those that came
+
+
+class Feedback:
+    """The items of one request."""
+
+    def __init__(self, classes: Sequence[Label] | None) -> None:
+        self._classes, self._labels = classes, Labels(classes or ())
+        self._written = class_values(classes or ()).tolist()
+        self._records: dict[str, list[Records]] = {kind: [] for kind in FEEDBACK_KINDS}
+        self._receipt = Receipt(accepted=0, rejected=0, refused=[])
+
+    def add(self, cells: Cells) -> None:
+        count, receipt = len(cells["id"]), self._receipt
+        faults: dict[int, VotaryError] = {}
+        ids = _each(_id, cells["id"], faults, "")
+        rows = _each(_row, cells["row"], faults, 0) if "row" in cells else [0] * count
+        readers = {"label": self._label if self._classes else _number, "reward": _number}
+        values = {
+            kind: np.array(_each(read, cells[kind], faults, math.nan))
+            for kind, read in readers.items()
+            if kind in cells
+        }
+        sound = np.zeros(count, bool)
+        for given in values.values():
+            sound |= ~np.isnan(given)
+        empty = VotaryError("It has no `label` or `reward`. Send it once it has one.", code="no_label")
+        for item in (~sound).nonzero()[0].tolist():
+            faults.setdefault(item, empty)
+        sound[list(faults)] = False
+
+        keys = row_keys(ids, rows)
+        for kind, given in values.items():
+            chosen = sound & ~np.isnan(given)
+            records = np.zeros(int(chosen.sum()), FEEDBACK)
+            records["key"], records["value"] = keys[chosen], given[chosen]
+            self._records[kind].append(records)
+        first = receipt.accepted + receipt.rejected
+        receipt.refused += [
+            Refusal(item=first + item, id=ids[item] or None, error=faults[item].message, code=faults[item].code)
+            for item in sorted(faults)[: MOST_REFUSALS - len(receipt.refused)]
+        ]
+        receipt.accepted += count - len(faults)
+        receipt.rejected += len(faults)
+
+    def save(self, store: Store, ensemble: str) -> Receipt:
+        if self._receipt.accepted:
+            with store.writing() as db:
+                now = db.scalar(sa.select(store.now))
+                for kind, parts in self._records.items():
+                    if parts:
+                        records = np.concatenate(parts)
+                        records["time"] = now
+                        Log.of_feedback(ensemble, kind).append(db, records)
+        return self._receipt
+
+    def _label(self, cell: Any) -> float:
+        index = None if cell is None or isinstance(cell, list | dict) else self._labels.find(cell)
+        if index is not None:
+            return float(self._written[index])
+        if _is_blank(cell):
+            return math.nan
+        raise VotaryError(
+            f"The label {quoted(cell)} is not a class. Use one of {listed(self._classes or ())}.",
+            code="unknown_label",
+        )
+
+
+def cells_of_items(items: Iterable[Any]) -> Iterator[Cells]:
+    """JSON items, some thousands at a time. Keys match as column names do, and others are ignored."""
+    items = iter(items)
+    while some := list(islice(items, AT_ONCE)):
+        some = [item if type(item) is dict else {} for item in some]
+        keys = set().union(*some)
+        if any(key not in FIELDS and fold(key) in FIELDS for key in keys):
+            some = [{fold(key): value for key, value in item.items()} | item for item in some]
+            keys = set(map(fold, keys))
+        yield {field: [item.get(field) for item in some] for field in FIELDS if field in {"id", *keys}}
+
+
+def _each(read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], other: Any) -> list[Any]:
+    """`other` stands in for what `read` refuses."""
+    values = []
+    for item, cell in enumerate(cells):
+        try:
+            values.append(read(cell))
+        except VotaryError as error:
+            faults.setdefault(item, error.with_traceback(None))
+            values.append(other)
+    return values
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
+
+
+def _id(cell: Any) -> str:
+    if type(cell) is str and cell.isascii() and len(cell) <= MAX_NAME and cell.strip():
+        return cell
+    if type(cell) in (str, int, float) and not _is_blank(cell) and len(text := spelled(cell)) <= MAX_NAME:
+        return text.encode(errors="replace").decode()
+    raise VotaryError(
+        f"It needs its prediction's `id`: a number, or up to {MAX_NAME} characters.", code="bad_id"
+    )
+
+
+def _row(cell: Any) -> int:
+    if _is_blank(cell):
+        return 0
+    try:
+        if type(cell) is not bool and (row := float(cell)).is_integer() and 0 <= row < 2**32:
+            return int(row)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise VotaryError(f"`row` is a place in the request, from 0, and not {quoted(cell)}.", code="bad_row")
+
+
+def _number(cell: Any) -> float:
+    number = read_number(cell)
+    if abs(number) > LARGEST:
+        raise InputError(f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite")
+    return number

@@ -1,0 +1,77 @@
+import itertools
+import shutil
+
+import pytest
+
+from tests.servers import ROW, Server, people, wait_for, write_models
+
+LINEAR = {"combiner": {"kind": "vote", "weights": {"linear": 1, "boost": 0, "forest": 0}}}
+_numbers = itertools.count()
+
+
+def traffic(count, seed=1, target="churn"):
+    """Rows with the columns `key` and `user` beside the inputs, and the feedback for them."""
+    frame = people(count, seed)
+    keys = [f"{seed}-{row}" for row in range(count)]
+    rows = frame[list(ROW)].assign(key=keys, user=[f"user-{row}" for row in range(count)]).to_dict("records")
+    return rows, [{"id": key, "label": label} for key, label in zip(keys, frame[target], strict=True)]
+
+
+class Lab:
+    """One experiment at a time on one ensemble of a server."""
+
+    def __init__(self, server, ensemble="churn", name=None):
+        self.server, self.ensemble, self.name = server, ensemble, name or f"trial-{next(_numbers)}"
+        self.base = f"/v1/ensembles/{ensemble}"
+        self.path = f"{self.base}/experiments/{self.name}"
+
+    def ask(self, params=None, **fields):
+        body = {"name": self.name, "metric": "accuracy", "arms": {"b": LINEAR}} | fields
+        return self.server.admin.post(f"{self.base}/experiments", json=body, params=params)
+
+    def start(self, **fields):
+        return succeeded(self.ask(**fields))
+
+    def predict(self, rows, **fields):
+        return self.server.predict(self.ensemble, rows, **fields)["predictions"]
+
+    def send(self, items):
+        return self.server.http.post(f"{self.base}/feedback", json={"feedback": items})
+
+    def report(self, rows=0):
+        """Once it accounts for this many rows."""
+
+        def settled():
+            report = succeeded(self.server.admin.get(self.path))
+            return report["rows"] + report["repeated"] + report["dropped"] >= rows and report
+
+        return wait_for(settled)
+
+    def stop(self):
+        return self.server.admin.post(f"{self.path}/stop")
+
+
+def succeeded(reply):
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+@pytest.fixture(scope="package")
+def recording(tmp_path_factory):
+    """A server of this package's own, since an experiment blocks other changes. Keep version 1 live."""
+    folder = write_models(tmp_path_factory.mktemp("models"))
+    shutil.copy(folder / "churn.yaml", folder / "changing.yaml")
+    with Server(folder, "--record", 1) as server:
+        yield server
+
+
+@pytest.fixture
+def lab(recording):
+    yield (lab := Lab(recording))
+    lab.stop()
+
+
+@pytest.fixture
+def regression(recording):
+    yield (lab := Lab(recording, "spend"))
+    lab.stop()
