@@ -9,6 +9,7 @@ from service.console import Console
 from service.context import Service
 from service.intake import Metered
 from service.routes import changes, clients, documentation, health, metadata, monitoring, scoring, uploads
+from service.routes import experiments, feedback
 from service.routes.failures import FAILURES, handle_failures
 from service.settings import Settings, read_settings
 
@@ -18,6 +19,8 @@ ROUTERS = [
     changes.router,
     uploads.router,
     monitoring.router,
+    experiments.router,
+    feedback.router,
     health.router,
     clients.router,
     documentation.router,

@@ -104,7 +104,7 @@ class Changes:
 
         def choose(catalog: Catalog) -> int | None:
             state = catalog.state
-            _check_match(state, ask)
+            check_match(state, ask)
             target = number or read_trail(catalog.db, name).back(read_kept(catalog.db, name))
             if state.experiment is not None:
                 catalog.end_experiment("rolled_back")
@@ -137,11 +137,12 @@ class Changes:
         log.info("Started an experiment", extra={"ensemble": name, "experiment": experiment, "arms": arms})
         return self._await_workers(name)
 
-    def end_experiment(self, name: str, experiment: str, promote: str | None = None) -> Outcome:
+    def end_experiment(self, name: str, experiment: str, ask: Ask, promote: str | None = None) -> Outcome:
         """Stop an experiment, and make the arm `promote` live. Stopping one that has ended does nothing."""
         found = self._store.experiment(name, experiment)
 
         def choose(catalog: Catalog) -> int | None:
+            check_match(catalog.state, ask)
             if catalog.state.experiment == found.id:
                 catalog.end_experiment("promoted" if promote else "stopped", promote)
             elif promote:
@@ -152,13 +153,13 @@ class Changes:
                         f"that. To do so all the same, roll back to version {found.arms[promote]}.",
                         code="concurrent_change",
                     )
+                catalog.promote_late(found.id, promote)
             return found.arms[promote] if promote else catalog.state.live
 
-        ask = Ask("promote")
         outcome = self._move(name, choose, ask)
-        log.info(
-            "Ended an experiment", extra={"ensemble": name, "experiment": experiment, "promoted": promote}
-        )
+        if not ask.dry_run:
+            facts = {"ensemble": name, "experiment": experiment, "promoted": promote}
+            log.info("Ended an experiment", extra=facts)
         return outcome
 
     def _apply(self, name: str, edit: Edit, ask: Ask, *, create: bool, go_live: bool) -> Outcome:
@@ -278,7 +279,7 @@ class Changes:
         return state
 
     def _check(self, state: State, ask: Ask) -> None:
-        _check_match(state, ask)
+        check_match(state, ask)
         if not ask.dry_run and (running := self._store.running(state)):
             raise ConflictError(
                 f"The experiment {quoted(running.name)} is running on {quoted(state.name)}. "
@@ -309,7 +310,7 @@ class Changes:
         return ["The change is stored, but not every worker has confirmed that it serves it."]
 
 
-def _check_match(state: State, ask: Ask) -> None:
+def check_match(state: State, ask: Ask) -> None:
     if ask.if_match is not None and (state.live or 0) not in ask.if_match:
         now = f"version {state.live} is" if state.live else "no version is"
         raise PreconditionError(

@@ -12,6 +12,9 @@ from fastapi import Depends, Request
 
 from service.access import Access
 from service.changes import Changes
+from service.experiments.assignment import assign
+from service.experiments.lifecycle import Experiments
+from service.experiments.recorder import Recorder
 from service.folder import Folder
 from service.intake import Intake
 from service.monitoring.monitor import Monitor
@@ -36,10 +39,15 @@ class Service:
         self.changes.on_failure = self.monitor.build_failed
         self.scorer = Scorer(self.registry, self.intake, settings)
         self.scorer.listeners.append(self.monitor.scored)
+        self.experiments = Experiments(self.store, self.registry, self.changes)
+        self.recorder = Recorder(self.store, settings, self.monitor.dropped)
+        self.scorer.listeners.append(self.recorder.scored)
+        self.scorer.split, self.scorer.arm_failed = assign, self.recorder.arm_failed
         # Context managers: started in order, and stopped in reverse.
         self._parts: list[Any] = [
             self.registry,
             self.monitor,
+            self.recorder,
             self.changes,
             Folder(self.store, self.registry, self.changes, settings),
         ]

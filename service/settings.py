@@ -63,6 +63,7 @@ class Settings(BaseSettings):
     max_wait: PositiveFloat = 5
     max_queue: PositiveInt = 1024
     max_queue_bytes: Size = ByteSize(256 * MIB)
+    max_backlog: Size = ByteSize(256 * MIB)
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
     client_timeout: PositiveFloat = 30

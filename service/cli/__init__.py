@@ -22,6 +22,8 @@ COMMANDS = {
     "swap": ("changes", "swap"),
     "versions": ("changes", "versions"),
     "rollback": ("changes", "rollback"),
+    "experiment": ("experiment", "experiment"),
+    "feedback": ("feedback", "feedback"),
 }
 
 

@@ -4,27 +4,25 @@ Nothing here looks for an item's prediction. Reports join the two, so either may
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from ensembles.errors import InputError, VotaryError, listed, quoted
-from ensembles.schema import Label, Labels, fold, spelled
+from ensembles.cells import encode_cells
+from ensembles.errors import VotaryError, listed, quoted
+from ensembles.schema import Input, Label, Labels, spelled
+from service.experiments.items import Cells
 from service.experiments.logs import FEEDBACK, FEEDBACK_KINDS, Log, class_values, row_keys
 from service.experiments.plan import Records
 from service.experiments.shapes import Receipt, Refusal
 from service.protocols.exchange import MAX_NAME
 from service.store import Store
 
-FIELDS = ("id", "row", *FEEDBACK_KINDS)
-AT_ONCE = 16_384  # items, so that other requests get their turns
 MOST_REFUSALS = 1000
 LARGEST = 1e100
-
-Cells = dict[str, Sequence[Any]]  # by field, of those that came
+_NUMBER = Input("value")
 
 
 class Feedback:
@@ -92,18 +90,6 @@ class Feedback:
         )
 
 
-def cells_of_items(items: Iterable[Any]) -> Iterator[Cells]:
-    """JSON items, some thousands at a time. Keys match as column names do, and others are ignored."""
-    items = iter(items)
-    while some := list(islice(items, AT_ONCE)):
-        some = [item if type(item) is dict else {} for item in some]
-        keys = set().union(*some)
-        if any(key not in FIELDS and fold(key) in FIELDS for key in keys):
-            some = [{fold(key): value for key, value in item.items()} | item for item in some]
-            keys = set(map(fold, keys))
-        yield {field: [item.get(field) for item in some] for field in FIELDS if field in {"id", *keys}}
-
-
 def _each(read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], other: Any) -> list[Any]:
     """`other` stands in for what `read` refuses."""
     values = []
@@ -142,7 +128,7 @@ def _row(cell: Any) -> int:
 
 
 def _number(cell: Any) -> float:
-    number = read_number(cell)
+    number = cell if type(cell) is float else encode_cells(_NUMBER, [cell], [])[0]
     if abs(number) > LARGEST:
-        raise InputError(f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite")
+        raise VotaryError(f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite")
     return number

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ensembles.errors import VotaryError, quoted, suggestion
-from service.changes import Ask, Changes, Outcome
+from service.changes import Ask, Changes, Outcome, check_match
 from service.edits import Edit, Json, remove_member, swap_member
 from service.errors import ConflictError, NotFoundError
 from service.experiments.logs import EARLIEST_FEEDBACK, Log, read_tallies
 from service.experiments.plan import Plan
 from service.experiments.planning import draft_plan, finish_plan
 from service.experiments.report import describe, make_report
-from service.experiments.shapes import CONTROL, Arm, Listing, Report, Start, Started
+from service.experiments.shapes import CONTROL, Arm, Experiment, Listing, Report, Start, Started
 from service.experiments.tables import tallies
 from service.registry import Registry, unknown_ensemble
 from service.store import Store
@@ -26,9 +26,10 @@ class Experiments:
     changes: Changes
 
     def start(self, name: str, start: Start, ask: Ask) -> Started:
-        live = self.store.state(name).live
-        if live is None:
+        state = self.store.state(name)
+        if (live := state.live) is None:
             raise unknown_ensemble(name, list(self.registry.serving))
+        check_match(state, ask)
         self._check_free(name, start.name)
         control = self.registry.version(name, live)
         draft = draft_plan(start, control.ensemble, control.manifest["scores"])
@@ -57,22 +58,23 @@ class Experiments:
             slabs = feedback.read(db, stored.started_at - EARLIEST_FEEDBACK)
             return make_report(stored, records, slabs, sums, time.time())
 
-    def end(self, name: str, experiment: str, promote: str | None = None) -> Outcome:
+    def end(self, name: str, experiment: str, ask: Ask, promote: str | None = None) -> Outcome:
         arms = self.store.experiment(name, experiment).arms
         if promote is not None and promote not in arms:
             hint = suggestion(promote, arms)
             raise NotFoundError(f"There is no arm {quoted(promote)}. {hint}", code="unknown_arm")
-        return self.changes.end_experiment(name, experiment, promote)
+        return self.changes.end_experiment(name, experiment, replace(ask, route="promote"), promote)
 
-    def delete(self, name: str, experiment: str) -> None:
+    def delete(self, name: str, experiment: str, *, dry_run: bool) -> Experiment:
         stored = self.store.experiment(name, experiment)
         if stored.ended_at is None:
             raise ConflictError(f"{quoted(experiment)} is running. Stop it first.", code="experiment_running")
         with self.store.editing(name) as catalog:
             same = experiments.c.id == stored.id, experiments.c.started_at == stored.started_at
-            if catalog.db.execute(experiments.delete().where(*same)).rowcount:
+            if not dry_run and catalog.db.execute(experiments.delete().where(*same)).rowcount:
                 catalog.db.execute(tallies.delete().where(tallies.c.experiment == stored.id))
                 Log.of_records(name, stored.id, Plan.model_validate(stored.plan).layout).delete(catalog.db)
+        return describe(stored)
 
     def _check_free(self, name: str, experiment: str) -> None:
         """The store checks these again. Here they are refused before any arm is built."""

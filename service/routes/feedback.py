@@ -39,12 +39,13 @@ _CONTENT = {
 )
 async def send_feedback(name: str, request: Request, columns: Annotated[Columns, Query()], service: Served) -> Any:
     """Store labels or rewards, as JSON, CSV, Parquet or Arrow. Faulty items are refused one by one."""
-    feedback = Feedback(service.registry.get(name).live.ensemble.classes)
+    classes = service.registry.get(name).live.ensemble.classes
     body = await service.intake.read(request)
     form = given_format(request.headers.get("content-type", "").encode("latin-1"))
 
     def store() -> Receipt:
-        for cells in read_items(body, form, columns, service.settings):
+        feedback = Feedback(classes)
+        for cells in read_items(body, form, columns, service.settings, numeric=not classes):
             feedback.add(cells)
         return feedback.save(service.store, name)
 

@@ -106,6 +106,11 @@ class Catalog:
         self.db.execute(ending.where(table.c.id == self.state.experiment))
         self._update(experiment=None, revision=self.state.revision + 1)
 
+    def promote_late(self, experiment: int, arm: str) -> None:
+        """For one that had ended already."""
+        table = tables.experiments
+        self.db.execute(table.update().values(outcome="promoted", promoted=arm).where(table.c.id == experiment))
+
     def _require(self, numbers: list[int]) -> None:
         if missing := set(numbers) - read_kept(self.db, self.name):
             raise no_version(self.name, min(missing))

@@ -10,6 +10,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from service.errors import ConflictError
+from service.experiments.tables import decision_chunks
 from service.store.catalog import Catalog
 from service.store.history import read_kept, read_trail
 from service.store.store import MARK, Store
@@ -27,6 +28,8 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
     old -= {read_trail(db, name).back(kept)}
     for arms in db.scalars(sa.select(experiments.c.arms).where(experiments.c.ensemble == name)):
         old -= set(arms.values())
+    recorded = decision_chunks.c  # a past decision is explained by the version that made it
+    old -= {n for n in old if db.scalar(sa.select(sa.exists().where(recorded.ensemble == name, recorded.version == n)))}
     db.execute(versions.delete().where(versions.c.ensemble == name, versions.c.number.in_(old)))
 
 

@@ -1,0 +1,50 @@
+import time
+
+import pytest
+
+from service.experiments.logs import EARLIEST_FEEDBACK
+from service.experiments.sweep import sweep
+from service.settings import read_settings
+from service.store import Store
+from tests.servers import ROW, Server, wait_for, write_models
+from tests.service.experiments.conftest import Lab, succeeded, traffic
+
+
+def look_up(lab, name, **params):
+    return lab.server.admin.get(f"{lab.base}/predictions/{name}", params=params)
+
+
+@pytest.mark.parametrize("ensemble", ["churn", "spend"])
+def test_a_past_decision_comes_back_with_its_inputs_and_its_explanation(recording, ensemble):
+    lab, rows = Lab(recording, ensemble), [ROW, {"age": None, "income": 1.5, "city": "Åre"}]
+    lab.predict(rows, id="2026/17", unit="ada")
+    explained = succeeded(recording.http.post(f"{lab.base}/explain", json={"rows": rows}))["predictions"]
+    found = succeeded(look_up(lab, "2026/17"))["predictions"]
+    assert [(each["row"], each["unit"], each["version"], each["inputs"]) for each in found] == [
+        (place, "ada", 1, row) for place, row in enumerate(rows)
+    ]
+    assert [{key: each[key] for key in explained[0]} for each in found] == explained
+
+
+def test_rows_of_a_large_request_are_found_by_their_own_ids_or_in_pages(lab):
+    rows, _ = traffic(5000, seed=21)
+    lab.predict(rows, id_column="key")
+    (found,) = succeeded(look_up(lab, "21-4321"))["predictions"]
+    assert found["inputs"] == {name: rows[4321][name] for name in ROW}
+    lab.predict(rows, id="whole")
+    page = succeeded(look_up(lab, "whole", offset=2040, limit=20))
+    assert ([each["row"] for each in page["predictions"]], page["more"]) == (list(range(2040, 2060)), True)
+    assert look_up(lab, "21-5000").json()["code"] == "unknown_prediction"
+
+
+def test_a_decision_in_a_split_names_its_arm(lab):
+    lab.start(mode="split")
+    served = lab.predict([ROW] * 40, id="split")
+    found = sorted(succeeded(look_up(lab, "split"))["predictions"], key=lambda each: each["row"])
+    assert [{key: each[key] for key in served[0]} for each in found] == served
+    assert {each["experiment"] for each in found} == {lab.name}
+
+
+def test_without_record_no_input_is_kept(server):
+    server.predict(id="forgotten")
+    assert "--record" in look_up(Lab(server), "forgotten").json()["error"]
