@@ -8,8 +8,18 @@ from service import __version__
 from service.console import Console
 from service.context import Service
 from service.intake import Metered
-from service.routes import changes, clients, documentation, health, metadata, monitoring, scoring, uploads
-from service.routes import experiments, feedback
+from service.routes import (
+    changes,
+    clients,
+    documentation,
+    experiments,
+    feedback,
+    health,
+    metadata,
+    monitoring,
+    scoring,
+    uploads,
+)
 from service.routes.failures import FAILURES, handle_failures
 from service.settings import Settings, read_settings
 

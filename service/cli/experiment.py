@@ -51,14 +51,18 @@ def start(
     share: Annotated[
         list[str] | None, Option(help="ARM=SHARE of a split's units. Arms left out divide the rest equally.")
     ] = None,
-    label_delay: Annotated[str | None, Option(help="Count only predictions older than this, like 90d.")] = None,
+    label_delay: Annotated[
+        str | None, Option(help="Count only predictions older than this, like 90d.")
+    ] = None,
     default_label: Annotated[str | None, Option(help="For rows still unlabelled after the delay.")] = None,
     alpha: Annotated[float | None, Option(help="The chance of any false verdict. Default: 0.05")] = None,
     margin: Annotated[float | None, Option(help="A difference within this is equivalent.")] = None,
     bounds: Annotated[
         tuple[float, float] | None, Option("--range", help="Clip an unbounded metric to LOW HIGH.")
     ] = None,
-    unit_window: Annotated[int | None, Option(help="How many of a unit's first rows count. Default: 10")] = None,
+    unit_window: Annotated[
+        int | None, Option(help="How many of a unit's first rows count. Default: 10")
+    ] = None,
     max_rows: Annotated[int | None, Option(help="Record no more rows than this.")] = None,
     allow: Annotated[list[str] | None, Option(help="A guard to let pass while the arms are built.")] = None,
     url: UrlOption = None,
@@ -98,11 +102,15 @@ def start(
         for each, number in started["versions"].items()
     ]
     print_table(rows)
-    say(f"Next: send labels with `votary feedback {ensemble} FILE`, and read `votary experiment report {ensemble}`.")
+    say(
+        f"Next: send labels with `votary feedback {ensemble} FILE`, and read `votary experiment report {ensemble}`."
+    )
 
 
 @experiment.command()
-def report(ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False) -> None:
+def report(
+    ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False
+) -> None:
     """Say what to do, and how each arm and member is doing.
 
     Example: votary experiment report tumour
@@ -120,7 +128,9 @@ def report(ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_js
     shown = [key for key in rows[0] if any(row[key] is not None for row in rows)]
     print_table([{key: row[key] for key in shown} for row in rows])
     say()
-    if members := [{"member": m, metric: score} for m, score in found["members"].items() if score is not None]:
+    if members := [
+        {"member": m, metric: score} for m, score in found["members"].items() if score is not None
+    ]:
         print_table(members)
         say()
     counts = [f"{found[key]:,} {words}" for key, words in COUNTS.items() if found[key]]
@@ -174,7 +184,12 @@ def listing(ensemble: Ensemble, url: UrlOption = None, as_json: JsonOption = Fal
     if as_json:
         print_json(found)
     elif found:
-        print_table([{key: each[key] for key in ("name", "status", "mode", "started_at", "promoted")} for each in found])
+        print_table(
+            [
+                {key: each[key] for key in ("name", "status", "mode", "started_at", "promoted")}
+                for each in found
+            ]
+        )
     else:
         say(f"{ensemble} has had no experiment.")
 
@@ -208,7 +223,9 @@ def _pairs(option: str, given: list[str]) -> dict[str, str]:
         name, _, value = (part.strip() for part in text.partition("="))
         if not (name and value):
             example = "stacked=stack" if option == "--arm" else "stacked=0.1"
-            raise VotaryError(f"{option} takes a name, = and a value, like {example}, and not {quoted(text)}.")
+            raise VotaryError(
+                f"{option} takes a name, = and a value, like {example}, and not {quoted(text)}."
+            )
         if name in pairs:
             raise VotaryError(f"{option} names {quoted(name)} twice. Give it once.")
         pairs[name] = value
@@ -230,7 +247,9 @@ def _yaml(option: str, text: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError:
-        raise VotaryError(f"{option} cannot be read as YAML or JSON: {quoted(text)}. Check its braces.") from None
+        raise VotaryError(
+            f"{option} cannot be read as YAML or JSON: {quoted(text)}. Check its braces."
+        ) from None
 
 
 def _arm(client: "Client", text: str) -> Any:

@@ -17,7 +17,8 @@ SHOWN = 10
 
 def feedback(
     words: Annotated[
-        list[str], Argument(metavar="[ENSEMBLE] FILE", help="The ensemble, unless the server has just one; a table.")
+        list[str],
+        Argument(metavar="[ENSEMBLE] FILE", help="The ensemble, unless the server has just one; a table."),
     ],
     id_column: Annotated[str, Option(help="The column with each prediction's id.")] = "id",
     label_column: Annotated[str, Option(help="The column with the labels.")] = "label",
@@ -47,7 +48,9 @@ def feedback(
         if refused := receipt["refused"][:SHOWN]:
             print_table([{key: each[key] for key in ("item", "id", "error")} for each in refused])
     if receipt["rejected"]:
-        raise VotaryError(f"Refused {receipt['rejected']:,}. Mend them and send the file again: a repeat counts once.")
+        raise VotaryError(
+            f"Refused {receipt['rejected']:,}. Mend them and send the file again: a repeat counts once."
+        )
 
 
 def _only_ensemble(client: "Client") -> str:

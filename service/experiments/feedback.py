@@ -61,7 +61,9 @@ class Feedback:
             self._records[kind].append(records)
         first = receipt.accepted + receipt.rejected
         receipt.refused += [
-            Refusal(item=first + item, id=ids[item] or None, error=faults[item].message, code=faults[item].code)
+            Refusal(
+                item=first + item, id=ids[item] or None, error=faults[item].message, code=faults[item].code
+            )
             for item in sorted(faults)[: MOST_REFUSALS - len(receipt.refused)]
         ]
         receipt.accepted += count - len(faults)
@@ -90,7 +92,9 @@ class Feedback:
         )
 
 
-def _each(read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], other: Any) -> list[Any]:
+def _each(
+    read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], other: Any
+) -> list[Any]:
     """`other` stands in for what `read` refuses."""
     values = []
     for item, cell in enumerate(cells):
@@ -130,5 +134,7 @@ def _row(cell: Any) -> int:
 def _number(cell: Any) -> float:
     number = cell if type(cell) is float else encode_cells(_NUMBER, [cell], [])[0]
     if abs(number) > LARGEST:
-        raise VotaryError(f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite")
+        raise VotaryError(
+            f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite"
+        )
     return number

@@ -28,12 +28,16 @@ class Columns(BaseModel, extra="forbid"):
         return {"id": self.id_column, "row": "row", "label": self.label_column, "reward": self.reward_column}
 
 
-def read_items(body: bytes, form: str | None, columns: Columns, settings: Settings, numeric: bool) -> Iterator[Cells]:
+def read_items(
+    body: bytes, form: str | None, columns: Columns, settings: Settings, numeric: bool
+) -> Iterator[Cells]:
     """`form` is None for JSON. `numeric` says whether labels are numbers."""
     if form is None:
         return _of_json(_items(body), columns.by_field())
     if form not in MEDIA_TYPES:
-        raise MediaTypeError(f"Feedback cannot be {quoted(form)}. Send JSON, or one of {listed(MEDIA_TYPES.values())}.")
+        raise MediaTypeError(
+            f"Feedback cannot be {quoted(form)}. Send JSON, or one of {listed(MEDIA_TYPES.values())}."
+        )
     return _of_table(body, columns.by_field(), settings, ("reward", "label") if numeric else ("reward",))
 
 
@@ -54,16 +58,22 @@ def _of_json(items: Iterable[Any], names: dict[str, str]) -> Iterator[Cells]:
     items, folded = iter(items), {fold(name): name for name in names.values()}
     while some := [item if type(item) is dict else {} for item in islice(items, AT_ONCE)]:
         keys = set().union(*some)
-        if loose := {key: folded[fold(key)] for key in keys.difference(names.values()) if fold(key) in folded}:
+        if loose := {
+            key: folded[fold(key)] for key in keys.difference(names.values()) if fold(key) in folded
+        }:
             some = [{loose[key]: item[key] for key in item if key in loose} | item for item in some]
             keys.update(loose.values())
         yield {f: [item.get(name) for item in some] for f, name in names.items() if f == "id" or name in keys}
 
 
-def _of_table(body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]) -> Iterator[Cells]:
+def _of_table(
+    body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]
+) -> Iterator[Cells]:
     from ensembles.tables import open_sheet
 
-    with open_sheet(body, wanted=tuple(names.values()), max_rows=MOST_ITEMS, max_bytes=settings.max_body) as sheet:
+    with open_sheet(
+        body, wanted=tuple(names.values()), max_rows=MOST_ITEMS, max_bytes=settings.max_body
+    ) as sheet:
         positions = {}
         for field, name in names.items():
             try:
@@ -80,4 +90,7 @@ def _of_table(body: bytes, names: dict[str, str], settings: Settings, numeric: S
         for batch in sheet:
             batch = sheet.numbers(batch, [positions[field] for field in numeric if field in positions])
             for start in range(0, len(batch), AT_ONCE):
-                yield {field: batch.column(at).slice(start, AT_ONCE).to_pylist() for field, at in positions.items()}
+                yield {
+                    field: batch.column(at).slice(start, AT_ONCE).to_pylist()
+                    for field, at in positions.items()
+                }

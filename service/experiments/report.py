@@ -117,7 +117,9 @@ def _measure(
     if plan.classes and plan.metric != "reward":
         right = labelled.records["answers"][:, column] == labelled.labels
         recalls = labelled.by_class(np.where(scored, right, np.nan)).tolist()
-        arm.recall = {label_text(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)}
+        arm.recall = {
+            label_text(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)
+        }
     if served and len(plan.classes or ()) == 2:
         arm.positive_rate = int((answers == 1).sum()) / served
     if served and index and plan.mode == "shadow":

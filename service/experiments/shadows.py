@@ -47,9 +47,7 @@ class Shadows:
                 self._report(version, VotaryError("It did not answer in time.", code="deadline"))
         return answered.copy()
 
-    def _answer(
-        self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float
-    ) -> None:
+    def _answer(self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float) -> None:
         """Halve whatever is refused, so that one caller's row does not count against the others'."""
         stretches = [(0, len(outputs.table))]
         while stretches and time.monotonic() < deadline:

@@ -47,7 +47,8 @@ async def start_experiment(name: str, request: Request, ask: Asked, service: Ser
     """Build the arms, and start comparing them with the live version on every worker."""
     if ask.dry_run:
         raise VotaryError(
-            "An experiment has no dry run. Try an arm's change by itself with ?dry_run=true.", code="bad_request"
+            "An experiment has no dry run. Try an arm's change by itself with ?dry_run=true.",
+            code="bad_request",
         )
     start = await _read(request, Start)
     return await answer(
@@ -73,7 +74,8 @@ async def promote_arm(name: str, experiment: str, request: Request, ask: Asked, 
     """Make an arm live, and end the experiment."""
     arm = (await _read(request, Promote)).arm
     return await answer(
-        request, lambda progress: service.experiments.end(name, experiment, replace(ask, progress=progress), arm)
+        request,
+        lambda progress: service.experiments.end(name, experiment, replace(ask, progress=progress), arm),
     )
 
 
@@ -105,6 +107,12 @@ def past_decision(
     if not found and not offset:
         service.registry.get(name)
         days = service.settings.record
-        kept = f"They are kept for {days:g} days." if days else "Start the server with --record DAYS to keep them."
-        raise NotFoundError(f"No prediction is on record under {quoted(id)}. {kept}", code="unknown_prediction")
+        kept = (
+            f"They are kept for {days:g} days."
+            if days
+            else "Start the server with --record DAYS to keep them."
+        )
+        raise NotFoundError(
+            f"No prediction is on record under {quoted(id)}. {kept}", code="unknown_prediction"
+        )
     return Decisions(id=id, ensemble=name, predictions=found[:limit], more=len(found) > limit)

@@ -25,7 +25,11 @@ _ITEM = {
         "reward": {"type": "number"},
     },
 }
-_JSON = {"type": "object", "required": ["feedback"], "properties": {"feedback": {"type": "array", "items": _ITEM}}}
+_JSON = {
+    "type": "object",
+    "required": ["feedback"],
+    "properties": {"feedback": {"type": "array", "items": _ITEM}},
+}
 _CONTENT = {
     "application/json": {"schema": _JSON},
     "text/csv": {"schema": {"type": "string"}, "example": "id,label\norder-17,yes\n"},
@@ -37,7 +41,9 @@ _CONTENT = {
     response_model=Receipt,
     openapi_extra={"requestBody": {"required": True, "content": _CONTENT}},
 )
-async def send_feedback(name: str, request: Request, columns: Annotated[Columns, Query()], service: Served) -> Any:
+async def send_feedback(
+    name: str, request: Request, columns: Annotated[Columns, Query()], service: Served
+) -> Any:
     """Store labels or rewards, as JSON, CSV, Parquet or Arrow. Faulty items are refused one by one."""
     classes = service.registry.get(name).live.ensemble.classes
     body = await service.intake.read(request)

@@ -109,7 +109,9 @@ class Catalog:
     def promote_late(self, experiment: int, arm: str) -> None:
         """For one that had ended already."""
         table = tables.experiments
-        self.db.execute(table.update().values(outcome="promoted", promoted=arm).where(table.c.id == experiment))
+        self.db.execute(
+            table.update().values(outcome="promoted", promoted=arm).where(table.c.id == experiment)
+        )
 
     def _require(self, numbers: list[int]) -> None:
         if missing := set(numbers) - read_kept(self.db, self.name):

@@ -29,7 +29,11 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
     for arms in db.scalars(sa.select(experiments.c.arms).where(experiments.c.ensemble == name)):
         old -= set(arms.values())
     recorded = decision_chunks.c  # a past decision is explained by the version that made it
-    old -= {n for n in old if db.scalar(sa.select(sa.exists().where(recorded.ensemble == name, recorded.version == n)))}
+    old -= {
+        n
+        for n in old
+        if db.scalar(sa.select(sa.exists().where(recorded.ensemble == name, recorded.version == n)))
+    }
     db.execute(versions.delete().where(versions.c.ensemble == name, versions.c.number.in_(old)))
 
 

@@ -1,12 +1,6 @@
-import time
-
 import pytest
 
-from service.experiments.logs import EARLIEST_FEEDBACK
-from service.experiments.sweep import sweep
-from service.settings import read_settings
-from service.store import Store
-from tests.servers import ROW, Server, wait_for, write_models
+from tests.servers import ROW
 from tests.service.experiments.conftest import Lab, succeeded, traffic
 
 

@@ -50,7 +50,9 @@ def test_faulty_items_are_refused_one_by_one_and_the_rest_are_kept(lab):
     sound = [{"id": "17", "row": 1, "label": " YES"}, {"ID": 17.0, "Row": "2", "Label": "no", "note": "any"}]
     receipt = succeeded(lab.send([item for item, _ in faulty] + sound))
     assert (receipt["accepted"], receipt["rejected"]) == (2, len(faulty))
-    assert [(each["item"], each["code"]) for each in receipt["refused"]] == list(enumerate(c for _, c in faulty))
+    assert [(each["item"], each["code"]) for each in receipt["refused"]] == list(
+        enumerate(c for _, c in faulty)
+    )
     assert receipt["refused"][0]["error"] == 'The label "maybe" is not a class. Use one of "no", "yes".'
     assert lab.report(3)["labelled"] == 2
 
@@ -113,6 +115,9 @@ def test_a_million_rows_come_in_one_request(lab):
 
 
 def test_long_json_keeps_each_items_place(lab):
-    items = [{"id": f"item-{number}", "reward": "none at all" if number == 39_000 else 1} for number in range(40_000)]
+    items = [
+        {"id": f"item-{number}", "reward": "none at all" if number == 39_000 else 1}
+        for number in range(40_000)
+    ]
     receipt = succeeded(lab.send(items))
     assert (receipt["accepted"], [each["item"] for each in receipt["refused"]]) == (39_999, [39_000])

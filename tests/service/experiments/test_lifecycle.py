@@ -34,7 +34,9 @@ def test_in_shadow_mode_callers_get_control_and_every_arm_and_member_is_scored(l
 
 def test_probabilities_are_scored_for_arms_and_members(lab):
     stages = [{"member": "linear", "threshold": 0.8}, {"member": "forest"}]
-    versions = lab.start(metric="log_loss", arms={"b": {"combiner": {"kind": "cascade", "stages": stages}}})["versions"]
+    versions = lab.start(metric="log_loss", arms={"b": {"combiner": {"kind": "cascade", "stages": stages}}})[
+        "versions"
+    ]
     rows, feedback = traffic(200, seed=12)
     for row in rows[:20]:
         lab.predict([row], id=row["key"])
@@ -44,7 +46,10 @@ def test_probabilities_are_scored_for_arms_and_members(lab):
     report, truth, frame = lab.report(200), [item["label"] for item in feedback], people(200, 12)[list(ROW)]
     chances = [row["probabilities"]["yes"] for row in lab.predict(rows, params={"version": versions["b"]})]
     assert report["arms"]["b"]["score"] == pytest.approx(metrics.log_loss(truth, chances), rel=1e-5)
-    losses = {name: metrics.log_loss(truth, m.predict_proba(frame)) for name, m in example_members()["churn"].items()}
+    losses = {
+        name: metrics.log_loss(truth, m.predict_proba(frame))
+        for name, m in example_members()["churn"].items()
+    }
     assert report["members"] == pytest.approx(losses, rel=1e-5)
 
 
@@ -65,11 +70,15 @@ def test_in_a_split_a_unit_keeps_its_arm_and_gets_that_arms_answer(lab):
     assert started["warnings"] == ['The arm "idle" is the same as control.']
     rows, _ = traffic(1000, seed=14)
     served = lab.predict(rows, id_column="key", unit_column="user")
-    pinned = {arm: lab.predict(rows, params={"version": number}) for arm, number in started["versions"].items()}
+    pinned = {
+        arm: lab.predict(rows, params={"version": number}) for arm, number in started["versions"].items()
+    }
     for place, answer in enumerate(served):
         assert answer["version"] == started["versions"][answer["arm"]]
         assert answer["probabilities"] == pinned[answer["arm"]][place]["probabilities"]
-    assert [lab.predict([ROW], unit=row["user"])[0]["arm"] for row in rows[:30]] == [a["arm"] for a in served[:30]]
+    assert [lab.predict([ROW], unit=row["user"])[0]["arm"] for row in rows[:30]] == [
+        a["arm"] for a in served[:30]
+    ]
 
     lab.send([{"id": answer["id"], "reward": answer["arm"] == "b"} for answer in served])
     arms = lab.report(1030)["arms"]
@@ -107,7 +116,10 @@ def test_default_label_fills_rows_older_than_the_delay(lab):
 def test_an_experiment_holds_changes_back_until_an_arm_is_promoted(recording):
     lab, admin = Lab(recording, "changing"), recording.admin
     versions = lab.start()["versions"]
-    for reply in (Lab(recording, "changing").ask(), admin.put(f"{lab.base}/combiner", json={"kind": "stack"})):
+    for reply in (
+        Lab(recording, "changing").ask(),
+        admin.put(f"{lab.base}/combiner", json={"kind": "stack"}),
+    ):
         assert (reply.status_code, reply.json()["code"]) == (409, "experiment_running")
     assert admin.delete(lab.path).status_code == 409
     assert admin.post(f"{lab.path}/promote", json={"arm": "bb"}).json()["code"] == "unknown_arm"
