@@ -1,0 +1,124 @@
+"""Parquet and Arrow to batches. Both can declare far more than they hold, so sizes are checked first."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ensembles.tables.limits import Limits
+
+BATCH_CELLS = 1 << 18
+ARROW_FILE = b"ARROW1\x00\x00"
+
+
+def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    from pyarrow import parquet
+
+    metadata = parquet.read_metadata(source)
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    rows, width = sum(group.num_rows for group in groups), metadata.num_columns
+    limits.check(rows=rows, size=8 * rows * width, columns=width)
+    chunks = [group.column(j) for group in groups for j in range(width)] if limits.size else []
+    limits.check(size=sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks))
+    # As a dictionary, a long text that every row repeats is held once until it has been measured.
+    delta = {c.path_in_schema for c in chunks if any(name.startswith("DELTA") for name in c.encodings)}
+    text = {c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY"} - delta
+    file = parquet.ParquetFile(
+        source, metadata=metadata, read_dictionary=sorted(text), buffer_size=1 << 20, pre_buffer=False
+    )
+    return file.schema_arrow, file.iter_batches(_batch_rows(width), use_threads=False)
+
+
+def read_arrow(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    start = len(ARROW_FILE) if source.read(len(ARROW_FILE)) == ARROW_FILE else 0
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    if limits.size:
+        source.seek(0)
+        content = source.read_buffer()
+        limits.check(size=_declared_in_file(content) if start else _declared_in_stream(content))
+    source.seek(0)
+    if start:
+        file = pa.ipc.open_file(source, options=options)
+        return file.schema, _sliced(map(file.get_batch, range(file.num_record_batches)), limits)
+    stream = pa.ipc.open_stream(source, options=options)
+    return stream.schema, _sliced(iter(stream), limits)
+
+
+def _batch_rows(width: int) -> int:
+    return max(64, BATCH_CELLS // max(width, 8))
+
+
+def _sliced(batches: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        limits.check(rows=len(batch), size=8 * len(batch) * batch.num_columns)
+        batch.validate(full=True)  # Arrow follows a stream's offsets without looking
+        step = _batch_rows(batch.num_columns)
+        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+
+
+def _declared_in_stream(content: pa.Buffer) -> int:
+    return sum(map(_declared, pa.ipc.MessageReader.open_stream(content)))
+
+
+def _declared_in_file(content: pa.Buffer) -> int:
+    """A file's footer lists where its dictionaries and its batches are."""
+    (length,) = struct.unpack_from("<i", content, len(content) - 10)
+    footer = memoryview(content)[-10 - length : -10]
+    root = _follow(footer, 0)
+    blocks = (block for slot in (2, 3) for block in _structs(footer, _field(footer, root, slot), "<qqq"))
+    return sum(_declared(pa.ipc.read_message(content[offset:])) for offset, _, _ in blocks)
+
+
+def _declared(message: Any) -> int:
+    """What a message's buffers unpack to. pyarrow does not say, so this reads the format's own metadata."""
+    if message.type not in ("record batch", "dictionary"):
+        return 0
+    metadata = memoryview(message.metadata)
+    batch = _follow(metadata, _field(metadata, _follow(metadata, 0), 2))
+    if message.type == "dictionary":
+        batch = _follow(metadata, _field(metadata, batch, 1))
+    cells = sum(max(length, 0) for length, _ in _structs(metadata, _field(metadata, batch, 1), "<qq"))
+    buffers = _structs(metadata, _field(metadata, batch, 2), "<qq") if _field(metadata, batch, 3) else ()
+    # A compressed buffer begins with its full length.
+    return cells + sum(max(struct.unpack_from("<q", message.body, at)[0], 0) for at, size in buffers if size)
+
+
+def _follow(flat: memoryview, at: int) -> int:
+    return at + int(struct.unpack_from("<I", flat, at)[0])
+
+
+def _field(flat: memoryview, table: int, slot: int) -> int:
+    """Where a FlatBuffers table keeps a field, or 0."""
+    slots = table - struct.unpack_from("<i", flat, table)[0]
+    present = 4 + 2 * slot < struct.unpack_from("<H", flat, slots)[0]
+    offset = struct.unpack_from("<H", flat, slots + 4 + 2 * slot)[0] if present else 0
+    return table + int(offset) if offset else 0
+
+
+def _structs(flat: memoryview, field: int, layout: str) -> Iterator[tuple[int, ...]]:
+    start = _follow(flat, field) + 4 if field else 0
+    count = struct.unpack_from("<I", flat, start - 4)[0] if field else 0
+    return struct.iter_unpack(layout, flat[start : start + count * struct.calcsize(layout)])
+
+
+def unpacked_size(column: Any) -> int:
+    """Its bytes once every row has its own copy of its value."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return int(pc.sum(_lengths(column.dictionary).take(column.indices)).as_py() or 0)
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        views = pa.Array.from_buffers(
+            pa.int32(), 4 * (column.offset + len(column)), [None, column.buffers()[1]]
+        )
+        return int(views.to_numpy()[4 * column.offset :: 4].clip(8).sum(dtype="int64"))
+    return int(max(8 * len(column), column.nbytes))
+
+
+def _lengths(values: Any) -> Any:
+    if pa.types.is_string_view(values.type):
+        return pa.repeat(max(8, unpacked_size(values) // max(len(values), 1)), len(values))
+    if values.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return pc.binary_length(values)
+    return pa.repeat(8 if pa.types.is_primitive(values.type) else values.nbytes, len(values))

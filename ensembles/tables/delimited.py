@@ -1,0 +1,156 @@
+"""CSV to batches of text, a block at a time. No cell is interpreted here; an empty one is null."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from ensembles.errors import quoted
+from ensembles.tables.layout import NO_DELIMITER, find_layout
+from ensembles.tables.limits import Limits, unreadable
+
+BLOCK = 1 << 20
+MAX_ROW = 16 << 20
+SAMPLE = 1 << 16
+
+# A last row of our own. If it does not come back as a row, the block was cut inside a quoted cell.
+_END = "\x00end\x00"
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+class Delimited:
+    def __init__(self, stream: IO[bytes], wanted: Sequence[str], limits: Limits) -> None:
+        self._limits = limits
+        self._blocks = self._as_utf8(stream)
+        head = next(self._blocks, b"")
+        sample = head[: max(SAMPLE, 4 * head.find(b"\n"))].decode(errors="ignore")
+        layout = find_layout(sample, wanted)
+        limits.check(columns=len(layout.names))
+        self.names, self.delimiter = layout.names, layout.delimiter
+        ends = [0, *(end.end() for end in islice(_LINE_END.finditer(head), layout.lines))]
+        self._rest = head[ends[-1] :] if len(ends) > layout.lines else b""
+        self._rows = 0
+        # Arrow takes a quote as one only straight after the delimiter, and people type `a, "b"`.
+        self._padded = re.compile(b'("(?:[^"]|"")*")|(?<=' + re.escape(self.delimiter).encode() + b') +(?=")')
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        waiting = b""
+        for block, last in _marking_last(chain([self._rest], self._blocks)):
+            waiting += block
+            cut = len(waiting) if last else _last_row_end(waiting)
+            batch = self._parse(waiting[:cut]) if cut else None
+            if batch is not None:
+                waiting = waiting[cut:]
+                self._rows += len(batch)
+                yield batch
+            elif waiting and (last or len(waiting) > MAX_ROW):
+                raise self._unclosed(waiting)
+
+    def _as_utf8(self, stream: IO[bytes]) -> Iterator[bytes]:
+        block = stream.read(BLOCK)
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(block))()
+        size = lines = 0
+        try:
+            while block:
+                size += len(block)
+                self._limits.check(size=size)
+                yield (text := decoder.decode(block).encode())
+                lines += text.count(b"\n")
+                block = stream.read(BLOCK)
+            decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            lines += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
+            raise unreadable(
+                f'Line {lines + 1:,} is not UTF-8 text. Save the table as "CSV UTF-8", Parquet or Arrow.'
+            ) from None
+
+    def _parse(self, block: bytes) -> pa.RecordBatch | None:
+        """None if the block ends inside a quoted cell."""
+        width, delimiter = len(self.names), self.delimiter
+        if f'{delimiter} "'.encode() in block:
+            block = self._padded.sub(rb"\1", block)
+        block += f"\n{delimiter * (width - 1)}{_END}\n".encode()
+        odd: list[Any] = []
+
+        def on_odd_row(row: Any) -> str:
+            odd.append(row)
+            return "error" if row.text.strip(f" \t{delimiter}\x1a") else "skip"
+
+        places = [str(j) for j in range(width)]
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(block),
+                csv.ReadOptions(column_names=places, use_threads=False, block_size=len(block) + 1),
+                csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row),
+                csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(places, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not odd or _END in odd[-1].text:
+                return None
+            raise self._uneven(odd[-1], len(odd)) from None
+        if not len(table) or table.column(width - 1)[-1].as_py() != _END:
+            return None
+        columns = [column.combine_chunks()[:-1] for column in table.columns]
+        return self._without_empty_rows(pa.RecordBatch.from_arrays(columns, self.names))
+
+    def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.delimiter == NO_DELIMITER:  # there, `""` is how a missing value is written
+            return batch
+        empty = None
+        for column in batch.columns:
+            blank = pc.fill_null(pc.ascii_is_space(column), True)
+            empty = blank if empty is None else pc.and_(empty, blank)
+            if not empty.true_count:
+                return batch
+        return batch.filter(pc.invert(empty))
+
+    def _uneven(self, row: Any, odd: int) -> Exception:
+        longer = row.actual_columns > row.expected_columns
+        fix = (
+            f"Put quotes around cells that hold {quoted(self.delimiter)}."
+            if longer
+            else "Complete or remove it."
+        )
+        return unreadable(
+            f"{quoted(row.text)} has {row.actual_columns} cells, and the header has {row.expected_columns}. {fix}",
+            self._rows + row.number - odd,
+        )
+
+    def _unclosed(self, waiting: bytes) -> Exception:
+        line = next((line for line in waiting.splitlines() if line.count(b'"') % 2), None)
+        if line is None:
+            return unreadable(f"The table has a row of more than {MAX_ROW >> 20} MB. Shorten it.")
+        shown = quoted(line[:200].decode(errors="ignore"))
+        return unreadable(f"The line {shown} opens a quote that is never closed. Close it, or double it.")
+
+
+def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    block = next(blocks)
+    for following in blocks:
+        yield block, False
+        block = following
+    yield block, True
+
+
+def _last_row_end(block: bytes) -> int:
+    """After the last line that closes its quotes, if one is near the end; else after the last line."""
+    newline = b"\n" if b"\n" in block else b"\r"
+    last = end = block.rfind(newline) + 1
+    quotes = block.count(b'"', 0, end)
+    for _ in range(1000):
+        if not end or quotes % 2 == 0:
+            return end or last
+        start = block.rfind(newline, 0, end - 1) + 1
+        quotes, end = quotes - block.count(b'"', start, end), start
+    return last

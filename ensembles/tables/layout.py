@@ -1,0 +1,104 @@
+"""Where a CSV file's header is, and what separates its cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from ensembles.schema import fold_name
+from ensembles.tables.limits import MAX_COLUMNS, unreadable
+
+DELIMITERS = ",;\t|"
+NO_DELIMITER = "\x1f"  # for a single column, whose commas are part of its cells
+SAMPLE_ROWS = 64
+
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: list[str]
+    lines: int  # before the first row
+
+
+@dataclass(frozen=True)
+class _Record:
+    cells: list[str]
+    start: int
+    end: int
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+def find_layout(text: str, wanted: Sequence[str]) -> Layout:
+    """The header is the row with the most `wanted` names or, failing that, the first that is like the rest."""
+    names = {fold_name(name) for name in wanted}
+    samples = {delimiter: _records(text, delimiter) for delimiter in DELIMITERS}
+    if not samples[","] and not all(samples.values()):
+        raise unreadable("The table is empty. It needs a header row with the columns' names.")
+
+    def found(record: _Record) -> int:
+        return len(names.intersection(map(fold_name, record.cells)))
+
+    choices = []
+    for delimiter, records in samples.items():
+        if not records:
+            continue
+        most = max(map(found, records))
+        likely = [i for i, record in enumerate(records) if found(record) == most]
+        index = next((i for i in likely if _heads(records, i)), likely[0])
+        width = len(records[index].cells)
+        even = sum(len(record.cells) == width for record in records[index:]) / len(records)
+        choices.append(((most, width > 1, even, width), delimiter, index))
+    (most, *_), delimiter, index = max(choices, key=lambda choice: choice[0])
+    header, *rows = samples[delimiter][index:]
+    cells = header.cells
+    # pandas numbers the columns of an array, and anything else that is all numbers is a row.
+    numbered = [cell for cell in cells if cell] == [str(j) for j in range(header.filled)] and len(cells) > 1
+    if not most and not numbered and all(_NUMBER.fullmatch(cell) for cell in cells if cell):
+        if list(wanted[: len(cells)]) != [f"x{j}" for j in range(len(cells))]:
+            raise unreadable("The table has no header: its first row is numbers. Add a row of column names.")
+        return Layout(delimiter, list(wanted[: len(cells)]), header.start)
+    if len(cells) == 1:
+        return Layout(NO_DELIMITER, cells, header.end)
+    # Some programs end every row with a delimiter, but not the header, or the other way round.
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else len(cells)
+    if not any(cell.strip() for record in (header, *rows) for cell in record.cells[min(width, len(cells)) :]):
+        cells = (cells + [""] * width)[:width]
+    return Layout(delimiter, cells, header.end)
+
+
+def _heads(records: list[_Record], index: int) -> bool:
+    """A title has fewer cells than the rows below, even where a spreadsheet has padded it."""
+    record, below = records[index], records[index + 1 :]
+    if not below:
+        return index == 0 or record.filled > 1
+    usual = Counter(len(row.cells) for row in below[len(below) // 2 :]).most_common(1)[0][0]
+    used = len({j for row in below for j, cell in enumerate(row.cells) if cell.strip()})
+    # pandas leaves the name of its index empty.
+    return (
+        len(record.cells) >= usual - (usual > 2) and record.filled >= used - (not record.cells[0]) - used // 4
+    )
+
+
+def _records(text: str, delimiter: str) -> list[_Record]:
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"
+    )
+    records, start = [], 0
+    try:
+        for cells in islice(reader, 16 * SAMPLE_ROWS):
+            if any(cell.strip() for cell in cells):
+                records.append(_Record(cells[: MAX_COLUMNS + 1], start, reader.line_num))
+            if len(records) == SAMPLE_ROWS or len(records) * len(cells) > 2 * MAX_COLUMNS:
+                break
+            start = reader.line_num
+    except csv.Error:
+        pass  # a very long cell: the rows before it are sample enough
+    return records

@@ -1,0 +1,184 @@
+"""An open table of any format and length, read a batch at a time."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ensembles.errors import InputError
+from ensembles.frames import from_columns, positions_of
+from ensembles.schema import Input, Schema
+from ensembles.table import Table
+from ensembles.tables.columnar import read_arrow, read_parquet, unpacked_size
+from ensembles.tables.delimited import BLOCK, Delimited
+from ensembles.tables.limits import Limits, unreadable
+from ensembles.tables.numbers import Numbers
+
+Format = Literal["csv", "parquet", "arrow"]
+Source = Path | str | bytes | bytearray | IO[bytes]
+
+_PACKED = ((rb"\x1f\x8b", gzip.open), (rb"BZh\d1AY", bz2.open), (rb"\xfd7zXZ", lzma.open))
+_FORMATS: tuple[tuple[bytes, Format], ...] = ((rb"PAR1", "parquet"), (rb"ARROW1|\xff{4}", "arrow"))
+_NOT_TABLES = (
+    (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "a spreadsheet or a zip archive. Save it as CSV, or unpack it"),
+    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard. Unpack it, or use gzip"),
+    (rb'\s*(\[\s*)?\{\s*"', "JSON. Give CSV, Parquet or Arrow"),
+    (rb"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull`"),
+    (rb"(?i)\s*<(!doctype html|html)", "a web page. Download the raw file again"),
+)
+# What pandas reads as missing, and so what a model that does not know them as categories saw as missing.
+_MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+
+
+class Sheet:
+    """Iterate once, for pyarrow batches. Those of a CSV file hold its cells as text, and null for empty ones."""
+
+    def __init__(self, file: Any, format: Format | None, wanted: Sequence[str], limits: Limits) -> None:
+        self._limits = limits
+        stream = next((unpack(file) for start, unpack in _PACKED if re.match(start, _peek(file))), file)
+        self.format = _format(_peek(stream), format)
+        self._numbers: Numbers | None = None
+        self.aside: set[int] = set()  # columns that the caller takes for something else, such as ids
+        if self.format == "csv":
+            text = Delimited(stream, wanted, limits)
+            self._batches, self._numbers = iter(text), Numbers(text.delimiter)
+            self.schema = pa.schema([(name, pa.string()) for name in text.names])
+        else:
+            whole = limits.size or stream is not file or not file.seekable()
+            source = pa.BufferReader(self._content(stream)) if whole else file
+            self.schema, self._batches = (read_parquet if self.format == "parquet" else read_arrow)(
+                source, limits
+            )
+        self.names: list[str] = self.schema.names
+        limits.check(columns=len(self.names))
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        rows = size = 0
+        with _reading():
+            for batch in self._batches:
+                rows += len(batch)
+                if self._limits.size:
+                    size += (
+                        4 * len(batch) * len(self.names) if self._numbers else sum(map(unpacked_size, batch))
+                    )
+                self._limits.check(rows=rows, size=size)
+                if len(batch):
+                    yield batch
+
+    @property
+    def empty(self) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(
+            [pa.nulls(0, field.type) for field in self.schema], schema=self.schema
+        )
+
+    def numbers(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
+        """The batch with these columns as numbers, or as text with plain numbers if a cell is something else."""
+        read = self._numbers.read(batch, positions) if self._numbers else {}
+        return pa.RecordBatch.from_arrays([read.get(j, cells) for j, cells in enumerate(batch)], self.names)
+
+    def positions(self, schema: Schema) -> Sequence[int]:
+        """Where each input is. A bare array's columns go by order, less the index that pandas writes."""
+        by_order = schema.positional and set(self.names).isdisjoint(schema.names)
+        named = [j for j, name in enumerate(self.names) if not by_order or (name and j not in self.aside)]
+        return [named[place] for place in positions_of(schema, [self.names[j] for j in named])]
+
+    def table(self, batch: pa.RecordBatch, schema: Schema) -> Table:
+        """A batch's rows, each cell read as its input's kind says. Call it for the batches in order."""
+        pairs = list(zip(schema.inputs, self.positions(schema), strict=True))
+        if self._numbers:
+            batch = self.numbers(batch, [j for column, j in pairs if _holds_numbers(column)])
+        columns = [self._cells(column, batch.column(j)) for column, j in pairs]
+        return from_columns(schema, schema.names, columns.__getitem__)
+
+    def _cells(self, column: Input, cells: Any) -> Any:
+        if pa.types.is_nested(cells.type) and len(cells):
+            raise InputError(
+                "a cell must hold one value, not a list or an object.",
+                code="bad_value",
+                row=0,
+                column=column.name,
+            )
+        if pa.types.is_string_view(cells.type):
+            return cells.cast(pa.large_string())
+        if not (self._numbers and column.categories and cells.type == pa.string()):
+            return cells
+        missing = pc.is_in(
+            cells, pa.array([w for w in _MISSING_WORDS if column.labels.find(w) is None], pa.string())
+        )
+        return pc.if_else(missing, None, cells) if missing.true_count else cells
+
+    def _content(self, stream: IO[bytes]) -> bytearray:
+        content = bytearray()
+        while block := stream.read(BLOCK):
+            content += block
+            self._limits.check(size=len(content))
+        return content
+
+
+@contextmanager
+def open_sheet(
+    source: Source,
+    format: Format | None = None,
+    *,
+    wanted: Sequence[str] = (),
+    max_rows: int | None = None,
+    max_bytes: int | None = None,
+) -> Iterator[Sheet]:
+    """The content tells the format; `format` is what it was said to be. `wanted` names help find the header."""
+    with ExitStack() as stack:
+        if isinstance(source, bytes | bytearray):
+            source = io.BufferedReader(io.BytesIO(source))
+        elif isinstance(source, Path | str):
+            source = stack.enter_context(Path(source).open("rb"))
+        with _reading():
+            sheet = Sheet(source, format, wanted, Limits(max_rows, max_bytes))
+        yield sheet
+
+
+def _holds_numbers(column: Input) -> bool:
+    return column.kind == "number" or (column.kind == "any" and not isinstance(column.typical, str))
+
+
+def _peek(stream: Any) -> bytes:
+    return bytes(stream.peek(64)[:64])
+
+
+def _format(head: bytes, said: Format | None) -> Format:
+    for start, what in _NOT_TABLES:
+        if re.match(start, head):
+            raise unreadable(f"The table is {what}.")
+    found = next((format for start, format in _FORMATS if re.match(start, head)), "csv")
+    if found == "csv" and said not in (None, "csv"):
+        raise unreadable(
+            f"The table is not in the {str(said).title()} format. Check its type, or save it again."
+        )
+    return found
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        zlib.error,
+        lzma.LZMAError,
+        struct.error,
+        UnicodeError,
+    ) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the table's
+            raise
+        cause = str(error).strip().partition("\n")[0][:160].rstrip(".")
+        raise unreadable(f"The table is damaged or cut short ({cause}). Save or send it again.") from None
