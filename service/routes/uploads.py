@@ -9,7 +9,8 @@ from anyio import from_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from ensembles.errors import BuildError, DefinitionError, quoted
 from ensembles.files import is_digest
