@@ -48,7 +48,7 @@ class Invocations(Instances):
         return super().refusal(status, body | theirs)
 
     def is_json(self) -> bool:
-        self._given = tabular.given_format(self.headers.get(b"content-type"))
+        self._given = tabular.given_type(self.headers.get(b"content-type"))
         return not self._given
 
     def read(self, schema: Schema) -> list[Part]:

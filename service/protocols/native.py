@@ -17,8 +17,8 @@ class Predict(Exchange):
     route = "predict"
 
     def is_json(self) -> bool:
-        self._given = tabular.given_format(self.headers.get(b"content-type"))
-        self._wanted = None if self.explain else tabular.wanted_format(self.headers.get(b"accept"))
+        self._given = tabular.given_type(self.headers.get(b"content-type"))
+        self._wanted = None if self.explain else tabular.wanted_type(self.headers.get(b"accept"))
         return not (self._given or self._wanted)
 
     def read(self, schema: Schema) -> list[Part]:

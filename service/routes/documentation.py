@@ -14,7 +14,7 @@ from ensembles.errors import VotaryError
 from ensembles.schema import Label
 from service.context import Served
 from service.protocols.exchange import JSON, Name
-from service.protocols.tabular import MEDIA_TYPES
+from service.protocols.tabular import USUAL_TYPES
 
 router = APIRouter(include_in_schema=False)
 
@@ -69,7 +69,7 @@ def _operation(
     tables: bool = False,
     reply: type[BaseModel] | None = None,
 ) -> dict[str, Any]:
-    files = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in MEDIA_TYPES.values()}
+    files = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in USUAL_TYPES}
     content = {JSON: {"schema": body}} | (files if tables else {})
     answer: dict[str, Any] = {"model": reply} if reply else {}
     return {
