@@ -11,7 +11,7 @@ from service.context import Served
 from service.experiments.feedback import Feedback
 from service.experiments.items import Columns, read_items
 from service.experiments.shapes import Receipt
-from service.protocols.tabular import given_format
+from service.protocols.tabular import given_type
 
 router = APIRouter(tags=["experiments"], dependencies=[CALLER])
 
@@ -47,7 +47,7 @@ async def send_feedback(
     """Store labels or rewards, as JSON, CSV, Parquet or Arrow. Faulty items are refused one by one."""
     classes = service.registry.get(name).live.ensemble.classes
     body = await service.intake.read(request)
-    form = given_format(request.headers.get("content-type", "").encode("latin-1"))
+    form = given_type(request.headers.get("content-type", "").encode("latin-1"))
 
     def store() -> Receipt:
         feedback = Feedback(classes)
