@@ -203,7 +203,7 @@ def test_a_malformed_change_gets_a_clear_refusal(served, name):
 
 
 # The only routes that take a body, or a method other than GET, from a caller who is not the admin.
-FOR_CALLERS = re.compile(r".*/(predict|explain|feedback|infer|invocations)|/v2/repository/index")
+FOR_CALLERS = re.compile(r".*[/:](predict|explain|feedback|infer|invocations)|/v2/repository/index")
 
 
 def test_every_changing_route_refuses_a_missing_token_and_a_mere_key(served, tmp_path):
