@@ -98,7 +98,7 @@ class Server:
     def __init__(self, folder, *options, env=None, **settings):
         self.folder = Path(folder)
         self.command = [sys.executable, "-m", "service", "serve", str(folder), *map(str, options)]
-        settings = {"admin_token": TOKEN, "port": 0, "drain_delay": 0} | settings
+        settings = {"admin_token": TOKEN, "port": 0, "build_nice": 0, "drain_delay": 0} | settings
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
         self.env |= {"PYTHONPATH": str(ROOT), **(env or {})}
@@ -144,7 +144,7 @@ class Server:
         """The reply to a prediction that must succeed."""
         body = {"rows": list(rows), **fields}
         reply = self.admin.post(f"/v1/ensembles/{name}/predict", json=body, params=params)
-        assert reply.status_code == 200, reply.text
+        assert reply.status_code == 200, f"{reply.text}\n{self.log[-3000:]}"
         return reply.json()
 
     def votary(self, *arguments):
