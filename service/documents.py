@@ -68,6 +68,7 @@ class LongList:
 
 
 Array = list[Any] | LongList
+ARRAYS = (list, LongList)
 
 
 def _loads(text: bytes | memoryview) -> Any:

@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 
 from ensembles.errors import InputError, LimitError, VotaryError, listed, quoted
 from ensembles.schema import fold, locate
+from ensembles.tables import MEDIA_TYPES
 from service import documents
 from service.errors import MediaTypeError
-from service.protocols.tabular import MEDIA_TYPES
+from service.protocols.tabular import USUAL_TYPES
 from service.settings import Settings
 
 AT_ONCE = 16_384  # items, so that other requests get their turns
@@ -36,7 +37,7 @@ def read_items(
         return _of_json(_items(body), columns.by_field())
     if form not in MEDIA_TYPES:
         raise MediaTypeError(
-            f"Feedback cannot be {quoted(form)}. Send JSON, or one of {listed(MEDIA_TYPES.values())}."
+            f"Feedback cannot be {quoted(form)}. Send JSON, or one of {listed(USUAL_TYPES)}."
         )
     return _of_table(body, columns.by_field(), settings, ("reward", "label") if numeric else ("reward",))
 

@@ -7,7 +7,7 @@ from ensembles.errors import InputError
 from ensembles.schema import Schema
 from service.answers import Answers
 from service.calls import Rows
-from service.documents import Array, LongList
+from service.documents import ARRAYS, Array, LongList
 from service.protocols.exchange import Exchange, Part, Reply, bad_request, enclosed, encode
 
 
@@ -30,7 +30,7 @@ class Instances(Exchange):
                 return self.by_instances(schema, [instances])
             self.expect(max(map(len, instances.values())))
             return self.by_columns(schema, list(instances), [_cells(*item) for item in instances.items()])
-        if not isinstance(instances, Array):
+        if not isinstance(instances, ARRAYS):
             raise bad_request("The instances must be a list of rows, or an object of columns.")
         plain = len(schema.inputs) > 1 and not schema.positional
         return self.by_rows(schema, instances, None if plain else partial(_in_order, schema))
@@ -47,7 +47,7 @@ class Instances(Exchange):
 
 
 def _are_columns(given: dict[str, Any]) -> bool:
-    return bool(given) and all(isinstance(column, Array) for column in given.values())
+    return bool(given) and all(isinstance(column, ARRAYS) for column in given.values())
 
 
 def _cells(name: str, column: Array) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ensembles.errors import InputError
 from ensembles.schema import Schema
-from service.documents import Array, parse
+from service.documents import ARRAYS, parse
 from service.protocols.exchange import Part, bad_request
 from service.protocols.instances import Instances
 
@@ -18,7 +18,7 @@ class KServePredict(Instances):
         if type(body) is not dict or (instances := body.get("instances", body.get("inputs"))) is None:
             raise bad_request('The body must be an object with a list of rows: {"instances": [{…}, …]}.')
         self.read_options(body.get("parameters"))
-        if isinstance(instances, Array) and len(instances) == 1:
+        if isinstance(instances, ARRAYS) and len(instances) == 1:
             (only,) = instances
             instances = only if _is_frame(only) else instances
         elif type(instances) is list and instances and _is_frame(instances[0]):
@@ -34,14 +34,14 @@ class KServeExplain(KServePredict):
 def _is_frame(instance: Any) -> bool:
     """To KServe's servers an instance may be several rows: an object of columns, or a list of objects."""
     if type(instance) is dict:
-        return isinstance(next(iter(instance.values()), None), Array)
-    return isinstance(instance, Array) and type(next(iter(instance), None)) is dict
+        return isinstance(next(iter(instance.values()), None), ARRAYS)
+    return isinstance(instance, ARRAYS) and type(next(iter(instance), None)) is dict
 
 
 def _rows_of(instance: Any) -> Any:
     if not _is_frame(instance):
         return [instance]
-    if isinstance(instance, Array):
+    if isinstance(instance, ARRAYS):
         return instance
     if {type(column) for column in instance.values()} != {list} or len(set(map(len, instance.values()))) > 1:
         raise InputError("An object of columns needs lists of one length.", code="wrong_length")

@@ -6,7 +6,7 @@ from typing import Any
 from ensembles.errors import InputError, listed
 from ensembles.frames import positions_of
 from ensembles.schema import Schema
-from service.documents import Array, parse
+from service.documents import ARRAYS, parse
 from service.errors import NotFoundError, UnavailableError
 from service.protocols import tabular
 from service.protocols.exchange import Part, Reply, bad_request
@@ -61,12 +61,12 @@ class Invocations(Instances):
         given = body[form := forms.pop()]
         if form != "dataframe_split":
             return self.by_instances(schema, given)
-        if not isinstance(given, dict) or not isinstance(given.get("data"), Array):
+        if not isinstance(given, dict) or not isinstance(given.get("data"), ARRAYS):
             raise bad_request('`dataframe_split` must be {"columns": […], "data": [[…], …]}.')
         names = given.get("columns")
         if names is None:
             return self.by_instances(schema, given["data"])
-        if not isinstance(names, Array) or len(names) > 100_000:
+        if not isinstance(names, ARRAYS) or len(names) > 100_000:
             raise bad_request("`columns` must be a list of names.")
         names = tuple(map(str, names))
         if names != schema.names and isinstance(positions_of(schema, names), range):

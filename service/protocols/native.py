@@ -6,7 +6,7 @@ from ensembles.errors import quoted, suggestion
 from ensembles.schema import Schema
 from service.answers import Answers
 from service.calls import Rows
-from service.documents import Array, parse
+from service.documents import ARRAYS, parse
 from service.protocols import tabular
 from service.protocols.exchange import Exchange, Part, Query, Reply, bad_request, enclosed, encode
 
@@ -25,7 +25,7 @@ class Predict(Exchange):
         if self._given:
             return tabular.read(self, self._given, schema)
         body = parse(self.body)
-        if type(body) is not dict or not isinstance(rows := body.get("rows"), Array):
+        if type(body) is not dict or not isinstance(rows := body.get("rows"), ARRAYS):
             raise bad_request('The body must be an object with a list of rows: {"rows": [{…}, …]}.')
         if len(body) > 1:
             for field in body.keys() - FIELDS:
