@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import uPlot from "./vendor/uplot/uPlot.esm.js";
 import { dot } from "./widgets.js";
 
-const FONT = "11px system-ui, sans-serif";
+const FONT = "11px Inter, system-ui, sans-serif";
 
 // A canvas cannot read CSS variables, so colours are looked up at each redraw.
 const paint = (variable, alpha = "") => () =>
@@ -36,14 +36,14 @@ export function chart({ title, lines, format, band, x, range, height = 150, sign
       {
         ...axis,
         size: 26,
-        space: 90,
+        space: 70,
         grid: { show: false },
         label: x?.label,
         labelFont: FONT,
         labelSize: 16,
         values: (_, ticks) => ticks.map(formatX),
       },
-      { ...axis, size: 60, grid: { stroke: paint("--line"), width: 1 }, values: (_, ticks) => ticks.map(format) },
+      { ...axis, size: 52, grid: { stroke: paint("--line"), width: 1 }, values: (_, ticks) => ticks.map(format) },
     ],
     series: [
       {},

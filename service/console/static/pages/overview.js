@@ -8,6 +8,8 @@ import { colour, combinerName, count, milliseconds, number, ofClass, percent, pl
 import { badge, bars, card, dot, empty, failure, meter, name, prose, refresh, stats, table } from "../widgets.js";
 import { driftNotice } from "./drift.js";
 
+const FEWEST_SLOTS = 30;
+
 export async function overview(page) {
   const { ensemble, signal } = page;
   const [notices, figures, answers, members] = [h("div.stack"), h("div"), h("div.stack.grow"), h("div")];
@@ -35,10 +37,12 @@ export async function overview(page) {
   const step = async () => {
     const ask = (part) => call(route(ensemble.name, part), { signal, quiet: true });
     const [traffic, drift] = await Promise.all([ask("traffic"), ask("drift")]);
-    const { timeline, last_minute: minute } = traffic;
+    const minute = traffic.last_minute;
+    const began = traffic.timeline.findIndex((slot) => slot.requests > 0);
+    const timeline = traffic.timeline.slice(Math.max(0, Math.min(began - 1, traffic.timeline.length - FEWEST_SLOTS)));
     const series = (read) => timeline.map(read);
     const times = series((slot) => slot.start + slot.seconds);
-    plots.hidden = timeline.every((slot) => slot.requests === 0);
+    plots.hidden = began < 0;
     quiet.hidden = !plots.hidden;
     rate.show([times, series((s) => s.requests / s.seconds), series((s) => s.errors / s.seconds || null)]);
     latency.show([times, series((slot) => slot.median_ms), series((slot) => slot.p99_ms)]);
@@ -153,7 +157,7 @@ function memberTable(ensemble, traffic) {
     colour: `var(--series-${i % 10})`,
     live: traffic.members[title] ?? {},
   }));
-  const heaviest = Math.max(...rows.map(({ weight }) => weight));
+  const fullBar = Math.min(1, 4 * Math.max(...rows.map(({ weight }) => weight)));
   const runs = ({ compiled, why }) => (compiled ? badge("Compiled", "good") : [badge("Native", "warn"), h("p.muted", prose(why))]);
   const scores = scoresIn(rows.find((row) => row.scores)?.scores).slice(0, 3);
   const share = (amount) => percent(traffic.rows && amount !== undefined ? amount / traffic.rows : null);
@@ -161,7 +165,7 @@ function memberTable(ensemble, traffic) {
     ["Member", (row) => h("span.labelled", dot(row.colour), name(row.title))],
     ["Model", ({ type }) => h("span.muted", name(type))],
     ["Runs", runs],
-    ["Weight", (row) => meter(row.weight / heaviest, row.colour, percent(row.weight))],
+    ["Weight", (row) => meter(row.weight / fullBar, row.colour, percent(row.weight))],
     ...scores.map(({ key, name, format }) => [name, (row) => format(row.scores?.[key]), "number"]),
     stagesOf(ensemble) && ["Stops here, live", ({ live }) => share(live.exits), "number"],
     ensemble.classes
