@@ -1,4 +1,4 @@
-"""From stored trees to the arrays that the tree kernels read.
+"""From stored trees to the `Plan` that the tree kernels read.
 
 `lay_out` first checks the stored arrays, then builds every index itself, so no file can steer a kernel
 outside its memory. It works on all trees at once, level by level.
@@ -9,65 +9,71 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.engine.kernels.bits import BLOCK, WORDS
-from ensembles.engine.kernels.trees import EVERYONE, GROUP, MAX_SETS, NOBODY, SEGMENT, SPANNING
+from ensembles.engine.flow import Unsupported
+from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, Plan, pack
+from ensembles.engine.kernels.tree_sets import WORDS
+from ensembles.engine.kernels.tree_sweep import OVERREAD
 from ensembles.errors import BuildError
 
 Array: TypeAlias = NDArray[Any]
+Fields: TypeAlias = dict[str, Any]  # some of a Plan's
 
-
-class Walk(NamedTuple):
-    nodes: Array
-    blank: Array  # the keys of a row of zeros
-    child_bits: int
-    key_shift: int
-
-
-class Sweep(NamedTuple):
-    tests: Array  # for each operation, the lowest place that passes
-    moves: Array  # and its working sets: the result, what those that pass get, what the others get
-    segments: Array  # where each segment's operations start
-    places: Array
-    sets: int  # the most that a block's rows can need
-    working_sets: int
+# Trees are swept whole up to this many leaves. Beyond, a block's rows miss too many of their splits.
+_WHOLE_MEAN, _WHOLE_MOST = 1500, 8000
 
 
 class Layout(NamedTuple):
+    """The packed plan, and the sizes that its callers need."""
+
+    packed: Array
+    cuts: Array  # feature f has the ascending cuts[edges[f] : edges[f + 1]]
     edges: Array
-    cuts: Array
-    zero_ranks: Array
-    trees: Array  # by output, filled up to whole groups with trees that add nothing
-    values: Array  # by leaf; or by `value_rows` of the leaf, if a leaf has more than two
-    value_rows: Array
-    base: Array
-    depth: float  # the steps of all a row's paths, if it went either way with equal chance at equal sizes
-    walk: Walk
-    sweep: Sweep | None  # None if a tree is too large for it
+    reads: int
+    keys: int
+    sums: int
+    tests: int
+    moves: int
+    most_exits: int
+    set_words: int  # the most that sorting a block's rows can need
+    steps: float  # of all a row's paths, if every leaf of a tree were as likely
+    deep_steps: float  # those of them that the sweep leaves to the walk
 
 
-class _Splits(NamedTuple):
-    """Every split, in level order."""
+class _Forest(NamedTuple):
+    """Split k is `node[k]`, and its children are `left[k]` and the next."""
 
     node: Array
+    left: Array
+    levels: list[slice]  # of splits
+    tree: Array  # for each node, in the kernels' order of trees
+    trees: int
     feature: Array
     missing_right: Array
-    cut_starts: Array  # one more than there are splits
+    cut_starts: Array
     ranks: Array  # each cut's place among its feature's
-    tree: Array
-    low: Array  # the first leaf below it, counted within its tree
-    middle: Array  # the first leaf below its right child
-    high: Array  # one past the last
+    edges: Array
+    zero_ranks: Array
+
+    def count(self, kept: Array) -> tuple[Array, Array, Array]:
+        """With only these splits: how many leaves each node has, how many of its tree lie left of them, and
+        where each tree's start."""
+        size, low = np.ones_like(self.tree), np.zeros_like(self.tree)
+        for level in reversed(self.levels):
+            left = self.left[level]
+            size[self.node[level]] = np.where(kept[level], size[left] + size[left + 1], 1)
+        for level in self.levels:
+            left, first = self.left[level], low[self.node[level]]
+            low[left], low[left + 1] = first, first + size[left]
+        return size, low, starts_of(size[np.argsort(self.tree[: self.trees])])
 
 
 def require(condition: Any, rule: str) -> None:
     if not condition:
-        raise BuildError(
-            f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file"
-        )
+        raise BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
 
 
-def within(indices: Array, low: int, high: int) -> bool:
-    return indices.dtype.kind == "i" and bool(((indices >= low) & (indices < high)).all())
+def _within(indices: Array, low: int, high: int) -> bool:
+    return indices.dtype.kind == "i" and indices.ndim == 1 and bool(((indices >= low) & (indices < high)).all())
 
 
 def starts_of(counts: Array) -> Array:
@@ -80,7 +86,16 @@ def spread(counts: Array) -> tuple[Array, Array]:
     return owner, np.arange(len(owner)) - starts_of(counts)[owner]
 
 
+def _stable_order(keys: Array) -> Array:
+    """NumPy sorts in linear time where the keys fit in 16 bits."""
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+
+
 def lay_out(
+    width: int,
+    csr: bool,
+    columns: Array,
+    codes: Array,
     features: Array,
     missing_right: Array,
     cut_counts: Array,
@@ -89,61 +104,57 @@ def lay_out(
     values: Array,
     outputs: Array,
     base: Array,
-    feature_count: int,
+    divisor: float,
 ) -> Layout:
     """The arguments are the fields of `Trees`."""
-    node, leaf = np.flatnonzero(features >= 0), np.flatnonzero(features < 0)
-    count, width = len(outputs), values.shape[1]
+    require(_within(columns, 0, width), "a feature has no column")
+    require(len(codes) == len(columns) and _within(codes, -1, 2**24), "a feature has no code")
+    require(_within(features, -1, len(columns)), "a split has no feature")
+    node, leaf, count = np.flatnonzero(features >= 0), np.flatnonzero(features < 0), len(outputs)
     left = count + 2 * np.arange(len(node))
     require(count > 0 and len(features) == count + 2 * len(node) and (left > node).all(), "they are no trees")
-    require(len(missing_right) == len(cut_counts) == len(node) and len(leaves) == len(leaf), "sizes differ")
-    require(within(features, -1, feature_count), "a split has no feature")
-    require(within(cut_counts, 1, len(cuts) + 1) and cut_counts.sum() == len(cuts), "a split has no cuts")
-    require(within(leaves, 0, len(values)), "a leaf has no values")
-    require(width > 0 and len(base) % width == 0 and within(outputs, 0, len(base) // width), "no such output")
+    require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
+    require(_within(cut_counts, 1, len(cuts) + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts")
+    require(not np.isnan(cuts).any(), "a cut is no number")
+    require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are no matrix")
+    require(len(leaves) == len(leaf) and _within(leaves, 0, len(values)), "a leaf has no values")
+    wide = values.shape[1]
+    require(base.ndim == 1 and wide in (1, len(base)) and len(base), "the outputs differ in number")
+    require(_within(outputs, 0, len(base) // wide), "a tree has no output")
 
-    levels, stop = [], count
+    levels: list[slice] = []
+    tree, stop = np.empty(len(features), np.int64), count
+    # Trees keep their order within an output, since the order of a sum shows in its last bits.
+    tree[_stable_order(outputs)] = np.arange(count)
     while (end := int(np.searchsorted(node, stop))) > (start := levels[-1].stop if levels else 0):
         levels.append(slice(start, end))
+        tree[stop : count + 2 * end] = np.repeat(tree[node[start:end]], 2)
         stop = count + 2 * end
-    size = np.ones(len(features), np.int64)
-    for level in reversed(levels):
-        size[node[level]] = size[left[level]] + size[left[level] + 1]
-    # Trees keep their order within an output, since the order of a sum shows in its last bits.
-    per_output = np.bincount(outputs)
-    output, place = spread(per_output)
-    filled = -(-per_output // GROUP) * GROUP
-    tree, low = np.empty_like(size), np.zeros_like(size)
-    tree[np.argsort(outputs, kind="stable")] = starts_of(filled)[output] + place
-    for level in levels:
-        parent, child = node[level], left[level]
-        tree[child] = tree[child + 1] = tree[parent]
-        low[child], low[child + 1] = low[parent], low[parent] + size[child]
+    edges, cuts, ranks = _rank_cuts(np.repeat(features[node], cut_counts), cuts, len(columns))
+    zero_ranks = np.diff(starts_of(cuts < 0)[edges])
+    splits = features[node].astype(np.int64), missing_right != 0, starts_of(cut_counts), ranks
+    forest = _Forest(node, left, levels, tree, count, *splits, edges, zero_ranks)
 
-    sizes = np.ones(filled.sum(), np.int64)
-    sizes[tree[:count]] = size[:count]
-    first_leaves = starts_of(sizes)
+    size, low, first_leaves = forest.count(np.ones(len(node), bool))
+    top = _top(forest, size)
     numbers = first_leaves[tree[leaf]] + low[leaf]
-    lanes = width if width <= 2 else -(-width // 8) * 8
-    table = np.pad(values, ((0, 1), (0, lanes - width)))
-    value_rows = np.full(first_leaves[-1], len(values), np.int32)
-    value_rows[numbers] = leaves
-    if width <= 2:
-        table, value_rows = table[value_rows], value_rows[:0].copy()
+    rows = np.empty(len(leaf), np.int64)  # of `values`, for each leaf from the left
+    rows[numbers] = leaves
+    # The sweep finds a small tree's values by position. A large tree's are quicker kept together than shared,
+    # unless they are few or long.
+    if size.max() <= TOP + 1 or (wide == 1 and 16 * len(values) > len(leaves)):
+        values, rows = values[rows], np.arange(len(rows))
+    walking, positions = _walking(forest, size, leaf, rows[numbers])
+    sweeping = _sweeping(forest, top, positions) | ({"exits": rows} if top.all() else {})
+    adding = _adding(values, np.sort(outputs), base, divisor)
+    ranking = _reading(width, csr, columns, codes, cuts, edges) | _search_trees(cuts, edges)
+    plan = Plan(**ranking, **adding, **walking, **sweeping)
 
-    edges, distinct, ranks = _rank_cuts(np.repeat(features[node], cut_counts), cuts, feature_count)
-    zero_ranks = np.diff(starts_of(distinct < 0)[edges])
-    bounds = low[node], low[left + 1], low[node] + size[node]
-    splits = _Splits(
-        node, features[node], missing_right != 0, starts_of(cut_counts), ranks, tree[node], *bounds
-    )
-    fillers = np.setdiff1d(np.arange(len(sizes)), tree[:count])
-    roots, walk = _walk(splits, tree, leaf, numbers, fillers, first_leaves, edges, zero_ranks)
-    trees = np.column_stack([roots, first_leaves[:-1], sizes - 1, spread(filled)[0]]).astype(np.int32)
-    base = np.pad(base.astype(np.float64).reshape(-1, width), ((0, 0), (0, lanes - width))).ravel()
-    depth = float((size[node] / sizes[tree[node]]).sum())
-    sweep = _sweep(splits, sizes - 1, edges, zero_ranks)
-    return Layout(edges, distinct, zero_ranks, trees, table, value_rows, base, depth, walk, sweep)
+    shares = size[node] / np.diff(first_leaves)[tree[node]]
+    sets = 2 * (np.minimum(np.diff(edges) + 2, BLOCK + 1) + 1).sum() + 1
+    words = int(plan.places[-1, 0] // 32 + sets * WORDS)
+    sizes = plan.read_count, plan.keys, plan.sums, len(plan.tests), len(plan.moves), plan.most_exits, words
+    return Layout(pack(plan), cuts, edges, *sizes, float(shares.sum()), float(shares[~top].sum()))
 
 
 def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array, Array]:
@@ -153,117 +164,152 @@ def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array,
     owner, cut = owners[order], cuts[order].astype(np.float64)
     new = np.ones(len(cut), bool)
     new[1:] = (owner[1:] != owner[:-1]) | (cut[1:] != cut[:-1])
-    counts = np.bincount(owner[new], minlength=features + 1)
-    require(counts[:-1].all(), "a feature has no split")
-    edges = starts_of(counts).astype(np.int32)
+    edges = starts_of(np.bincount(owner[new], minlength=features + 1))
     ranks = np.empty(len(cut), np.int64)
     ranks[order] = np.cumsum(new) - 1 - edges[owner]
     return edges, cut[new], ranks
 
 
-def _stable_order(keys: Array) -> Array:
-    """NumPy sorts in linear time where the keys fit in 16 bits."""
-    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, edges: Array) -> Fields:
+    spare, plain, coded = len(columns), np.flatnonzero(codes < 0), np.flatnonzero(codes >= 0)
+    column_features = np.full(width if csr else 0, spare)
+    if csr:
+        column_features[columns] = np.arange(spare)
+    groups, group = np.unique(columns[coded], return_inverse=True)
+    counts = np.zeros(len(groups), np.int64)
+    np.maximum.at(counts, group, codes[coded] + 1)
+    starts, one_ranks = starts_of(counts + 1), np.diff(starts_of(cuts < 1)[edges])
+    hot = np.tile([spare, 0], (starts[-1], 1))
+    hot[starts[group] + 1 + codes[coded]] = np.column_stack([coded, one_ranks[coded]])
+    reads = np.hstack([[columns[plain], plain, 0 * plain], [groups, 2 * starts[:-1], counts]]).T
+    sizes = {"read_count": len(reads), "width": width, "features": spare + 1}
+    return {"reads": reads, "hot": hot, "column_features": column_features, **sizes}
 
 
-def _walk(
-    splits: _Splits,
-    tree: Array,
-    leaf: Array,
-    numbers: Array,
-    fillers: Array,
-    first_leaves: Array,
-    edges: Array,
-    zero_ranks: Array,
-) -> tuple[Array, Walk]:
-    """Nodes tree by tree, siblings adjacent. A split of several cuts becomes a binary search among them,
-    which ends in copies of its children."""
-    count = len(tree) - 2 * len(splits.node)
-    tree = np.concatenate([tree, fillers])
-    leaf = np.concatenate([leaf, len(tree) - len(fillers) + np.arange(len(fillers))])
-    numbers = np.concatenate([numbers, first_leaves[fillers]])
-    order = _stable_order(tree)
-    moved = np.empty_like(order)
-    moved[order] = np.arange(len(order))
-    left, counts = moved[count + 2 * np.arange(len(splits.node))], np.diff(splits.cut_starts)
-    total = len(tree) + 2 * int(counts[counts > 1].sum())
-    channels = 2 * (len(edges) - 1)
-    child_bits = total.bit_length()
-    shift = child_bits + int(max(first_leaves[-1], np.diff(edges).max()) + 1).bit_length()
-    if shift + channels.bit_length() > 63 or child_bits > 31:
-        raise OverflowError("it has too many nodes")
+def _search_trees(cuts: Array, edges: Array) -> Fields:
+    """Built from the bottom, for all features at once. Each level ends in infinity, so a search stays in it."""
+    counts, features = np.diff(edges), np.arange(len(edges) - 1)
+    blocks, owners, starts, used = [], [], [], 0
+    sizes = counts // FAN + 1
+    while len(features):
+        first = FAN * starts_of(sizes)
+        level, (owner, place) = np.full(first[-1], np.inf), spread(counts)
+        level[first[owner] + place] = cuts
+        blocks.append(level)
+        owners.insert(0, features)
+        starts.insert(0, used + first[:-1])
+        used, more = used + first[-1], sizes > 1
+        cuts, counts, features = level[FAN - 1 :: FAN][np.repeat(more, sizes)], sizes[more], features[more]
+        sizes = -(-counts // FAN)
+    owner = np.concatenate(owners)
+    levels = np.concatenate(starts)[_stable_order(owner)]
+    return {"cuts": np.concatenate(blocks), "levels": levels, "first_levels": starts_of(np.bincount(owner))}
+
+
+def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Fields:
+    wide, size = values.shape[1], values.itemsize
+    unit = (size if wide == 1 else 16 if wide * size <= 16 else 64) // size
+    lanes = -(-wide // unit) * unit
+    base = np.pad(base, (0, lanes - wide))
+    return {
+        "trees": len(outputs),
+        "outputs": outputs,
+        "run_ends": np.searchsorted(outputs, outputs, side="right"),
+        "values": np.pad(values, ((0, OVERREAD // size), (0, lanes - wide))).reshape(-1).view(np.uint8),
+        "lanes": lanes,
+        "item_size": size,
+        "base": base,
+        "sums": len(base),
+        "divisor": np.array([divisor]),
+    }
+
+
+def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
+    """The fields, and each node's position.
+
+    Siblings are adjacent and the larger one's children follow them, so a path touches few cache lines. A split
+    of several cuts becomes a binary search among them, which ends in copies of its children.
+    """
+    roots, node, left = forest.trees + forest.trees % 2, forest.node, forest.left
+    pair = np.empty_like(size)  # where a node's children are
+    first_nodes = roots + 2 * starts_of(size[np.argsort(forest.tree[: forest.trees])] - 1)
+    pair[: forest.trees] = first_nodes[forest.tree[: forest.trees]]
+    larger = left + (size[left + 1] > size[left])
+    for level in forest.levels:
+        first, large = pair[node[level]], larger[level]
+        pair[large], pair[2 * left[level] + 1 - large] = first + 2, first + 2 * size[large]
+    position = np.concatenate([forest.tree[: forest.trees], (pair[node, None] + [0, 1]).ravel()])
+
+    counts, features = np.diff(forest.cut_starts), len(forest.edges) - 1
+    used, shift = roots + 2 * len(node), 31 - (2 * features).bit_length()
+    total = used + 2 * int(counts[counts > 1].sum())
+    if np.diff(forest.edges).max() >= 1 << shift or total >= 2**28:
+        raise Unsupported("its trees have too many splits")
 
     def test(split: Array, cut: Array, child: Array) -> Array:
         # NaN must end beside the first cut, on the side that the split names.
-        channel = 2 * splits.feature[split].astype(np.int64) + (splits.missing_right[split] & (cut == 0))
-        return np.asarray(
-            channel << shift | splits.ranks[splits.cut_starts[split] + cut] << child_bits | child
-        )
+        channel = forest.feature[split] + features * (forest.missing_right[split] & (cut == 0))
+        return np.asarray(child << 32 | channel << shift | forest.ranks[forest.cut_starts[split] + cut])
 
-    nodes = np.empty(total, np.int64)
-    nodes[moved[leaf]] = channels - 1 << shift | numbers << child_bits | moved[leaf]
-    nodes[moved[splits.node]] = test(np.arange(len(left)), np.zeros_like(left), left)
-    split = np.flatnonzero(counts > 1)
-    at, low, high, used, copies = (
-        moved[splits.node[split]],
-        np.zeros_like(split),
-        counts[split],
-        len(tree),
-        [],
-    )
+    nodes = np.zeros(total, np.int64)
+    nodes[position[leaf]] = position[leaf] << 32 | (2 * features << shift) + rows.astype(np.int64)
+    nodes[position[node]] = test(np.arange(len(node)), np.zeros_like(node), pair[node])
+    split, copies = np.flatnonzero(counts > 1), []
+    at, low, high = position[node[split]], np.zeros_like(split), counts[split]
     while len(split):
         middle, child = (low + high) // 2, used + 2 * np.arange(len(split))
         nodes[at], used = test(split, middle, child), used + 2 * len(split)
         split, at = np.tile(split, 2), np.concatenate([child, child + 1])
         low, high = np.concatenate([low, middle + 1]), np.concatenate([middle, high])
         done = low == high
-        copies.append((at[done], left[split[done]] + low[done] % 2))
+        copies.append((at[done], pair[node[split[done]]] + low[done] % 2))
         split, at, low, high = split[~done], at[~done], low[~done], high[~done]
     for at, source in copies:
         nodes[at] = nodes[source]
-    blank = np.arange(channels) << shift | np.repeat(zero_ranks, 2) << child_bits
-    return starts_of(np.bincount(tree))[:-1], Walk(nodes, blank, child_bits, shift)
+    blank = np.arange(2 * features) << shift | np.tile(forest.zero_ranks, 2)
+    blank = np.pad(blank, (0, (int(rows.max()) >> shift) + 1))
+    return {"nodes": nodes, "blank": blank, "keys": len(blank), "shift": shift}, position
 
 
-def _sweep(splits: _Splits, tree_splits: Array, edges: Array, zero_ranks: Array) -> Sweep | None:
-    """One operation for each cut, parents first. Gap g lies after leaf g, and belongs to segment g // SEGMENT.
+def _top(forest: _Forest, size: Array) -> Array:
+    """Whether each split is swept. Those with the most leaves below are, since most rows pass through them."""
+    tree, below = forest.tree[forest.node], size[forest.node]
+    if size.max() <= _WHOLE_MOST and len(tree) <= _WHOLE_MEAN * forest.trees:
+        return np.ones(len(tree), bool)
+    order = _stable_order(below.max(initial=0) - below)
+    order = order[_stable_order(tree[order])]
+    top = np.empty(len(tree), bool)
+    top[order] = spread(np.bincount(tree))[1] < TOP
+    return top
 
-    A split whose subtree spans segments is worked out before its tree's first segment, kept aside, and copied
-    in when its own segment comes. A further cut of a split hands the rows beyond it back to the other side.
-    """
-    tree, gap = splits.tree, splits.middle - 1
-    spans = splits.low // SEGMENT != (splits.high - 2) // SEGMENT
-    spanning = np.flatnonzero(spans)
-    spanning = spanning[_stable_order(tree[spanning])]
-    slot = gap % SEGMENT
-    slot[spanning] = SPANNING + spread(np.bincount(tree[spanning]))[1]
-    working = max(int(slot.max(initial=0)) + 1, SPANNING)
-    if working > MAX_SETS or tree_splits.max() >= 2**16:
-        return None
-    first_gap, first_segment = starts_of(tree_splits)[tree], starts_of(-(-tree_splits // SEGMENT))
-    slot_of = np.zeros(len(gap) + 1, np.int64)
-    slot_of[first_gap + gap] = slot
-    before = np.where(splits.low == 0, EVERYONE, slot_of[first_gap + splits.low - 1])
-    after = np.where(splits.high > tree_splits[tree], NOBODY, slot_of[first_gap + splits.high - 1])
-    segment = first_segment[tree] + gap // SEGMENT
 
-    ranks = np.diff(edges) + 2  # with NaN's
-    first_places = 32 * starts_of(-(-ranks // 32))
-    places = np.column_stack([first_places, np.append(first_places[:-1] + 1 + zero_ranks, 0)])
-    split, cut = spread(np.diff(splits.cut_starts))
-    second_half = first_places[-1] * (splits.missing_right[split] & (cut == 0))
-    tests = first_places[splits.feature[split]] + 2 + splits.ranks + second_half
-    passing = np.where(cut % 2, after[split], before[split])
-    moves = np.column_stack([slot[split], passing, np.where(cut, slot[split], after[split])])
-    copies = np.column_stack([gap[spanning] % SEGMENT, slot[spanning], slot[spanning]])
+def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
+    """One move for each cut, parents first. A further cut hands the rows beyond it back to the other side."""
+    size, low, first_exits = forest.count(top)
+    splits = np.flatnonzero(top)
+    # Going from left to right, a stretch of leaves at a time, keeps the sets in use in the first-level cache.
+    splits = splits[_stable_order(low[forest.node[splits]] // 128)]
+    splits = splits[_stable_order(forest.tree[forest.node[splits]])]
+    reached = np.concatenate([np.arange(forest.trees), forest.left[splits], forest.left[splits] + 1])
+    ends = reached[size[reached] == 1]
+    exits = np.empty(first_exits[-1], np.int64)
+    exits[first_exits[forest.tree[ends]] + low[ends]] = positions[ends]
 
-    when = np.concatenate([np.where(spans, first_segment[tree], segment)[split], segment[spanning]])
-    order = _stable_order(when)
-    return Sweep(
-        np.concatenate([tests, np.full(len(spanning), 2)]).astype(np.int32)[order],
-        (np.concatenate([moves, copies]) * WORDS).astype(np.uint16)[order],
-        starts_of(np.bincount(when, minlength=first_segment[-1])),
-        places.astype(np.int32),
-        2 * int((np.minimum(ranks, BLOCK + 1) + 1).sum()),
-        working,
-    )
+    owner, cut = spread(np.diff(forest.cut_starts)[splits])
+    split = splits[owner]
+    node, gap = forest.node[split], low[forest.left[split] + 1]
+    before, after = low[node], low[node] + size[node]
+    first_places = 32 * starts_of((np.diff(forest.edges) + 33) // 32)
+    places = first_places[forest.feature[split]] + 2 + forest.ranks[forest.cut_starts[split] + cut]
+    tests, move_tests = np.unique(2 * places + (forest.missing_right[split] & (cut == 0)), return_inverse=True)
+    return {
+        "places": np.column_stack([first_places, np.append(first_places[:-1] + 1 + forest.zero_ranks, 0)]),
+        "tests": tests,
+        "first_tests": np.searchsorted(tests, 2 * first_places),
+        "move_tests": move_tests,
+        "moves": WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)]),
+        "first_moves": starts_of(np.bincount(forest.tree[node], minlength=forest.trees)),
+        "first_exits": first_exits,
+        "exits": exits,
+        "most_exits": int(size.max()),
+    }

@@ -85,6 +85,7 @@ class Nodes:
         """Give one cut to each of these splits, whose column is only ever 0 or 1."""
         zero, one = self.goes_right(0), self.goes_right(1)
         self.swap(np.flatnonzero(binary & zero))
+        self.missing_right[binary] = False
         self.cuts[binary] = np.where(zero != one, 0.5, np.inf)[binary]
         self.several = {node: cuts for node, cuts in self.several.items() if not binary[node]}
 
@@ -156,8 +157,6 @@ def trees_of(
 
 def _distinct(values: Array) -> tuple[Array, Array]:
     """Fewer rows, and which of them each row is. Most leaves of a forest hold one of a few."""
-    if values.shape[1] <= 2:
-        return np.ascontiguousarray(values), np.arange(len(values))
     prints = np.einsum("ij,j->i", values, np.random.default_rng(0).random(values.shape[1]))
     _, first, group = np.unique(prints, return_index=True, return_inverse=True)
     same = (values == values[first][group]).all(axis=1)

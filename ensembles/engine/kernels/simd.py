@@ -3,7 +3,7 @@
 A vector holds `size` bytes of an array's element type, and LLVM spreads it over as many registers as this
 processor needs. `REGISTER` is the size of one register. `WIDE` is the size at which `ROWS` running sums
 still stay in registers, which is what a matrix product needs to be limited by arithmetic and not by loads.
-Indices count elements from the start of a C-ordered array of any rank, and nothing checks them.
+Indices count elements from the start of a pointer or a C-ordered array, and nothing checks them.
 """
 
 import math
@@ -53,7 +53,7 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
+    data = context.make_array(kind)(context, builder, array).data if isinstance(kind, types.Array) else array
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 

@@ -1,0 +1,61 @@
+"""The trees' view of a row: each value replaced by its rank, the number of its feature's cuts below it.
+
+A row becomes entries of (feature, rank), with rank -1 for a missing value. A feature that has no entry is 0,
+so a code gives one entry for all its one-hot columns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.jit import In1, In2, Out1, helper, kernel
+from ensembles.engine.kernels.tree_plan import FAN, Plan, pointer, unpack
+
+_BYTES = 8 * FAN
+
+
+@helper
+def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
+    """No branch depends on the value, so the processor overlaps the searches of several."""
+    rank, value = 0, simd.splat(values, at, _BYTES)
+    for level in range(first, last):
+        block = simd.load(plan.cuts, plan.levels[level] + FAN * rank, _BYTES)
+        rank = FAN * rank + simd.lowest_bit(simd.within(value, block))
+    return rank - int(values[at] != values[at])
+
+
+@kernel
+def rank_matrix(x: In2[np.float64], packed: In1[np.uint8], entries: Out1[np.int32]) -> None:
+    plan, values, out = unpack(packed), pointer(x), pointer(entries)
+    rows, stride = len(x), 2 * plan.read_count
+    for j in range(plan.read_count):
+        column, feature, codes = plan.reads[3 * j], plan.reads[3 * j + 1], plan.reads[3 * j + 2]
+        if codes:
+            for r in range(rows):
+                code, at = values[r * plan.width + column], r * stride + 2 * j
+                found = feature + 2 * (int(code) + 1) * ((code >= 0) & (code < codes))
+                out[at], out[at + 1] = plan.hot[found], plan.hot[found + 1]
+        else:
+            first, last = plan.first_levels[feature], plan.first_levels[feature + 1]
+            for r in range(rows):
+                at = r * stride + 2 * j
+                out[at], out[at + 1] = feature, _rank(plan, first, last, values, r * plan.width + column)
+
+
+@kernel
+def rank_sparse(
+    columns: In1[np.int32], values: In1[np.float64], packed: In1[np.uint8], entries: Out1[np.int32]
+) -> None:
+    """One entry for each stored value."""
+    plan, out = unpack(packed), pointer(entries)
+    for i in range(len(columns)):
+        feature = plan.column_features[columns[i]]
+        out[2 * i] = feature
+        out[2 * i + 1] = _rank(plan, plan.first_levels[feature], plan.first_levels[feature + 1], values, i)
+
+
+@helper
+def entries_before(plan: Plan, starts: Any, row: int) -> int:
+    """Sparse rows say where each starts. The others all have the same number."""
+    return pointer(starts)[row] if len(starts) else row * plan.read_count  # type: ignore[no-any-return]

@@ -1,0 +1,114 @@
+"""Sets of rows for the sweep, as vectors of 512 bits.
+
+Row `r` is bit `r // 64` of byte `r % 64`, because `transpose` then leaves the rows in order. A set is
+addressed by its first 64-bit word.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ensembles.engine.kernels import simd
+from ensembles.engine.kernels.jit import helper
+
+WORDS = 8
+LOOKS_UP = simd.REGISTER == 64  # only AVX-512 can index a table that is held in registers
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_SET = ir.VectorType(_I64, WORDS)
+_Set = simd.Vector(types.uint64, 64)
+
+
+@helper
+def get(sets: Any, word: int) -> Any:
+    return simd.load(sets, word, 64)
+
+
+@intrinsic
+def count_from(_: Any, bits: Any, position: Any) -> Any:
+    """How many of 32 bits are set at `position % 32` or above."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.ctpop(builder.lshr(args[0], builder.and_(args[1], _I32(31)))), _I64)
+
+    return types.intp(types.uint32, types.uint32), emit
+
+
+@intrinsic
+def nobody(_: Any) -> Any:
+    return _Set(), lambda *_: _SET(None)
+
+
+@intrinsic
+def others(_: Any, rows: Any) -> Any:
+    return _Set(rows), lambda _, builder, __, args: builder.not_(args[0])
+
+
+@intrinsic
+def xor(_: Any, a: Any, b: Any) -> Any:
+    return _Set(a, b), lambda _, builder, __, args: builder.xor(*args)
+
+
+def _blend(builder: Any, test: Any, yes: Any, no: Any) -> Any:
+    return builder.xor(no, builder.and_(test, builder.xor(yes, no)))
+
+
+@intrinsic
+def blend(_: Any, test: Any, yes: Any, no: Any) -> Any:
+    """Bit by bit, `yes if test else no`."""
+    return _Set(test, yes, no), lambda _, builder, __, args: _blend(builder, *args)
+
+
+@intrinsic
+def transpose(_: Any, bits: Any, octets: Any, above: Any) -> Any:
+    """Turn eight sets, each one bit of every row's Gray code, into one plain byte for each row.
+
+    `above` is the next higher bit of the plain number. The lowest bit is returned, to serve as such.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, target = (builder.bitcast(start, _SET.as_pointer()) for start in args[:2])
+        planes = [builder.load(builder.gep(source, [_I64(i)]), align=8) for i in range(8)]
+        lowest = args[2]
+        for i in reversed(range(8)):
+            lowest = planes[i] = builder.xor(planes[i], lowest)
+        for gap, byte in ((1, 0x55), (2, 0x33), (4, 0x0F)):
+            keep, shift = _SET([byte * 0x0101010101010101] * WORDS), _SET([gap] * WORDS)
+            for i in (i for i in range(8) if not i & gap):
+                low, high = planes[i], planes[i + gap]
+                planes[i] = _blend(builder, keep, low, builder.shl(high, shift))
+                planes[i + gap] = _blend(builder, keep, builder.lshr(low, shift), high)
+        for i, plane in enumerate(planes):
+            builder.store(plane, builder.gep(target, [_I64(i)]), align=1)
+        return lowest
+
+    return _Set(bits, octets, above), emit
+
+
+@intrinsic
+def look_up(_: Any, table: Any, octets: Any, start: Any) -> Any:
+    """One register of `table[octets[start + i]]`. An instruction picks from two registers of the table."""
+    result = simd.Vector(table.dtype, 64)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, kind = result.lanes, context.get_value_type(result)
+        whole, positions = ir.VectorType(ir.IntType(512 // lanes), lanes), ir.VectorType(_I32, lanes)
+        source = builder.bitcast(builder.gep(args[1], [args[2]]), ir.VectorType(_I8, lanes).as_pointer())
+        index = builder.zext(builder.load(source, align=1), whole)
+        name = f"llvm.x86.avx512.vpermi2var.{'pd' if lanes == 8 else 'ps'}.512"
+        pick = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, whole, kind]), name)
+        parts = [
+            builder.shuffle_vector(args[0], args[0], positions(list(range(i, i + lanes))))
+            for i in range(0, table.lanes, lanes)
+        ]
+        found = [builder.call(pick, [a, index, b]) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        while len(found) > 1:
+            bit = builder.and_(index, whole([table.lanes // len(found)] * lanes))
+            later = builder.icmp_unsigned("!=", bit, whole(None))
+            found = [builder.select(later, b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
+        return found[0]
+
+    return result(table, octets, types.intp), emit

@@ -1,0 +1,119 @@
+"""Following rows down trees: all the way for a few rows, or from where the sweep left many.
+
+A node is the bits (left child, channel, cut), and a row's key for that channel is (channel, rank), so the row
+goes right if its key is the larger. Each feature has two channels: NaN is lowest in one and highest in the
+other. A leaf is (itself, a channel whose key is 0, its row of values).
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ensembles.engine.kernels.jit import In1, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.tree_plan import BLOCK, Plan, after, as_written, line, pointer, prefetch, unpack
+from ensembles.engine.kernels.tree_ranks import entries_before
+from ensembles.engine.kernels.tree_sums import add, begin, finish
+
+PATHS = 2048  # how many are followed side by side
+PATH_BYTES = 16 * PATHS + 128
+STEPS = 2  # passes between two looks for finished paths
+
+
+@intrinsic
+def _child(_: Any, node: Any, keys: Any, row: Any, shift: Any) -> Any:
+    """Numba would widen each 32-bit operation, at an instruction apiece."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        node, keys, row, shift = args
+        test, left = (builder.trunc(half, row.type) for half in (node, builder.lshr(node, node.type(32))))
+        channel = builder.zext(builder.add(builder.lshr(test, shift), row), node.type)
+        right = builder.icmp_unsigned("<", test, builder.load(builder.gep(keys, [channel])))
+        return builder.add(left, builder.zext(right, row.type))
+
+    return types.uint32(node, keys, types.uint32, types.uint32), emit
+
+
+@helper
+def _follow(plan: Plan, current: Any, paths: Any, active: int, keys: Any, leaves: Any) -> None:
+    """Each pass takes every unfinished path one step down and asks for its next node, so that a large forest's
+    cache misses overlap. A path is the bits (its place in `leaves`, where its row's keys start).
+    """
+    as_written()
+    nodes, first_leaf = plan.nodes, 2 * plan.features << plan.shift
+    while active:
+        for _ in range(STEPS):
+            for i in range(active):
+                current[i] = child = _child(nodes[current[i]], keys, paths[i], plan.shift)
+                prefetch(nodes, 8 * child)
+        kept = 0
+        for i in range(active):
+            node, path = nodes[current[i]], paths[i]
+            leaves[path >> 32] = np.uint32(node) - first_leaf
+            child = _child(node, keys, path, plan.shift)
+            prefetch(nodes, 8 * child)
+            current[kept], paths[kept] = child, path
+            kept += np.uint32(node) < first_leaf
+        active = kept
+
+
+@kernel
+def walk(
+    entries: In1[np.int32],
+    starts: In1[np.int64],
+    packed: In1[np.uint8],
+    exits: In1[np.uint8],
+    tile: int,
+    scratch: Out1[np.float64] | Out1[np.float32],
+    out: Out2[np.float64],
+) -> None:
+    """Takes `tile` rows at a time, from the roots unless the sweep gave `exits`."""
+    as_written()
+    plan, entry, (count, width) = unpack(packed), pointer(entries), out.shape
+    current = after(line(pointer(scratch)), 0, np.uint32)
+    paths = after(current, PATHS, np.int64)
+    leaves = after(paths, PATHS, np.uint32)
+    keys = after(leaves, PATHS, np.uint32)
+    sums = line(after(keys, tile * plan.keys, scratch.dtype))
+    values, highest = after(plan.values, 0, scratch.dtype), (1 << plan.shift) - 1
+    for r in range(tile):
+        for c in range(plan.keys):
+            keys[r * plan.keys + c] = plan.blank[c]
+    for first in range(0, count, tile):
+        rows = min(tile, count - first)
+        for r in range(rows):
+            for e in range(entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)):
+                c, rank = entry[2 * e], entry[2 * e + 1]
+                keys[r * plan.keys + c] = c << plan.shift | max(rank, 0)
+                keys[r * plan.keys + c + plan.features] = c + plan.features << plan.shift | rank & highest
+        begin(plan, sums, rows, rows)
+        together = PATHS // rows
+        for low in range(0, plan.trees, together):
+            high = min(low + together, plan.trees)
+            if len(exits):
+                for t in range(low, high):
+                    for r in range(rows):
+                        i, (block, row) = (t - low) * rows + r, divmod(first + r, BLOCK)
+                        taken = pointer(exits)[(block * plan.trees + t) * BLOCK + row]
+                        current[i] = plan.exits[plan.first_exits[t] + taken]
+                        paths[i] = i << 32 | r * plan.keys
+            else:
+                for r in range(rows):
+                    for t in range(low, high):
+                        i = (t - low) * rows + r
+                        current[i], paths[i] = t, i << 32 | r * plan.keys
+            _follow(plan, current, paths, (high - low) * rows, keys, leaves)
+            t = low
+            while t < high:
+                stop = min(plan.run_ends[t], high)
+                some = after(sums, plan.outputs[t] * rows * plan.lanes, scratch.dtype)
+                add(plan, some, rows, after(leaves, (t - low) * rows, np.uint32), stop - t, values)
+                t = stop
+        finish(plan, sums, rows, rows, after(pointer(out), first * width, np.float64), width)
+        # Wide rows have far fewer entries than keys, so only those are wiped.
+        for r in range(rows if first + rows < count else 0):
+            for e in range(entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)):
+                for c in (entry[2 * e] + 0, entry[2 * e] + plan.features):
+                    keys[r * plan.keys + c] = plan.blank[c]
