@@ -26,6 +26,7 @@ NEEDS = {
         shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0,
         "user namespaces, to mount a small disk",
     ),
+    "mlflow": given("TEST_MLFLOW"),
     "clients": given("TEST_CLIENTS"),
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),

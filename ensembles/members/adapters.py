@@ -29,7 +29,7 @@ class Dummies:
 
     def transform(self, frame: Any) -> Any:
         def dummy(column: str, values: tuple[Label, ...]) -> Any:
-            return (frame[column].isin(values) if values else frame[column].isna()).astype(np.float64)
+            return (frame[column].isin(values) if values else frame[column].isna()).astype(np.uint8)
 
         columns = {name: dummy(*self.made[name]) if name in self.made else frame[name] for name in self.names}
         return _handed_on(columns, self.bare)

@@ -1,27 +1,50 @@
 """Which columns of its training frame a boosting library took for categories, and their training codes."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ensembles.errors import quoted
 from ensembles.members.formats.saved import unusable
 from ensembles.members.parts import library
 from ensembles.schema import Kind
 
+Texts = Callable[[], dict[int, Any]]  # by position, the columns that hold text in `data`
 
-def trained_categories(model: Any, textual: set[int]) -> dict[int, list[Any]]:
-    """By column, the categories in the order of their codes. `textual` columns hold text in `data`."""
+
+def trained_categories(model: Any, texts: Texts) -> dict[int, list[Any]]:
+    """By column, the categories in the order of their codes."""
     if library(model) == "lightgbm":
-        return _lightgbm(model.booster_, textual)
+        return _lightgbm(model.booster_, texts)
     if library(model) == "xgboost" and "c" in ((booster := model.get_booster()).feature_types or ()):
         if not hasattr(booster, "get_categories"):  # before 3.1 only the codes are kept
             return {}
         kept = booster.get_categories(export_to_arrow=True)
         columns = [] if kept.empty() else kept.to_arrow()
-        return {j: array.to_pylist() for j, (_, array) in enumerate(columns) if array is not None}
+        return {
+            j: _xgboost(name, array, j, texts) for j, (name, array) in enumerate(columns) if array is not None
+        }
     return {}
 
 
-def _lightgbm(booster: Any, textual: set[int]) -> dict[int, list[Any]]:
+def _xgboost(name: str, array: Any, j: int, texts: Texts) -> list[Any]:
+    """XGBoost counts a name's characters and then keeps that many bytes, which garbles all but ASCII."""
+    if str(array.type) != "string" or (kept := array.buffers()[2].to_pybytes()).isascii():
+        return list(array.to_pylist())
+    lengths = np.diff(np.frombuffer(array.buffers()[1], np.int32)).tolist()
+    seen = sorted(map(str, cells.dropna().unique())) if (cells := texts().get(j)) is not None else []
+    if list(map(len, seen)) == lengths and "".join(seen).encode().startswith(kept):
+        return seen
+    raise unusable(
+        f"has categories beyond ASCII in {quoted(name)}, whose names XGBoost does not keep. "
+        "Give the definition `data` that holds them all, or encode the column in a Pipeline.",
+        "unknown_categories",
+    )
+
+
+def _lightgbm(booster: Any, texts: Texts) -> dict[int, list[Any]]:
     """LightGBM keeps a list for each `category` column, but not which columns those were."""
     lists = booster.pandas_categorical
     if not lists:
@@ -34,6 +57,7 @@ def _lightgbm(booster: Any, textual: set[int]) -> dict[int, list[Any]]:
     # An ordered category is split as a number, and so shows only as a range of codes.
     spans = {f"[0:{len(categories) - 1}]" for categories in lists}
     coded = {j for j, span in enumerate(ranges) if span in spans}
+    textual = set(texts())
     for columns in (known | textual, textual, known | coded):
         if len(columns) == len(lists):
             return dict(zip(sorted(columns), lists, strict=True))

@@ -62,9 +62,7 @@ def inputs_of(steps: list[Any], names: list[str], form: Form, hints: Hints) -> t
     """Also gives the columns that are handed to code of the user's own."""
     if form == "records":
         return _records(steps[0], names), Feed(form, tuple(names), ("plain",) * len(names)), []
-    rows = hints.rows
-    textual = () if rows is None else (str(n) for n, t in rows.dtypes.items() if t.kind not in "biuf")
-    usage = Usage(names, frozenset(s for name in textual for s in (name, name.replace(" ", "_"))))
+    usage = Usage(names, hints.column)
     usage.follow(steps, list(range(len(names))))
     # A frame may lack the columns that the model drops. An array may not.
     kept = sorted(usage.uses) if form == "frame" and usage.uses else range(len(names))

@@ -14,6 +14,7 @@ from ensembles.errors import BuildError, listed, quoted
 from ensembles.files import digest_of, is_digest
 from ensembles.members import trials
 from ensembles.members.adapters import dummies_for
+from ensembles.members.advice import require_keys
 from ensembles.members.compiled import CompiledMember
 from ensembles.members.feed import Form
 from ensembles.members.formats import load_saved
@@ -25,7 +26,7 @@ from ensembles.members.member import Gives, Loading, Member, Output
 from ensembles.members.native import METHODS, NativeMember, Source
 from ensembles.members.parts import cause, is_foreign, names_of, parts
 from ensembles.members.quiet import hushed, keep_to_budget, quietly
-from ensembles.members.source import FileSource, classes_in, fitted_steps
+from ensembles.members.source import FileSource, classes_in, fitted_steps, require_no_transformers
 from ensembles.rows import from_rows
 from ensembles.schema import Label, Schema
 from ensembles.table import Table
@@ -52,14 +53,14 @@ class Plan:
 def member_key(spec: "MemberSpec", loading: Loading) -> str:
     """What `load_member` would give as the key, without opening the model."""
     classes = _digest(spec.classes, loading) if isinstance(spec.classes, str) else spec.classes
-    files = [_digest(file, loading) for file in (spec.path, *(spec.before or ()))]
+    files = [_digest(file, loading) for file in (spec.path, *spec.before)]
     keys = [
         classes,
         spec.columns or None,
         spec.key,
         spec.dummies or None,
         spec.output,
-        spec.dtype or "float64",
+        spec.dtype,
     ]
     return hashlib.sha256(json.dumps([files, keys]).encode()).hexdigest()
 
@@ -81,9 +82,11 @@ def load_member(
 def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, rows: Any) -> Plan:
     classes = classes_in(spec.classes, loading) if isinstance(spec.classes, str) else spec.classes
     columns = tuple(spec.columns) if spec.columns else None
-    source = FileSource(spec.path, spec.key, tuple(spec.before or ()), columns)
+    source = FileSource(spec.path, spec.key, tuple(spec.before), columns)
     steps = hushed(source.steps(loading), own=True)
     saved = load_saved(spec.path, loading)
+    if "before" not in spec.model_fields_set and len(steps) == 1:
+        require_no_transformers(saved.model, loading.shown(spec.path))
     if spec.dummies:
         source = replace(
             source, dummies=dummies_for(spec.dummies, steps, names_of(steps[0]) or columns, rows)
@@ -91,11 +94,9 @@ def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, ro
         steps = [source.dummies, *steps]
     trained = getattr(steps[-1], "classes_", ())
     if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
-        raise unusable(
-            f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key"
-        )
+        raise unusable(f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key")
     named = (spec.dummies or spec.before) and names_of(steps[0])
-    hints = Hints(None if named else columns, schema_like, rows, saved.columns, spec.dtype or "float64")
+    hints = Hints(None if named else columns, schema_like, rows, saved.columns, spec.dtype)
     key, digest = member_key(spec, loading), _digest(spec.path, loading)
     return Plan(steps, hints, key, digest, source, classes, None, spec.output, saved.version)
 
@@ -165,6 +166,8 @@ def try_out(plan: Plan) -> tuple[NativeMember, Table | None, Table]:
     else:
         member = trials.discover(_candidates(plan), lambda names: _native(plan, names, "frame"), frame)
     real = trials.real_rows(member.schema, frame)
+    if real is None:
+        require_keys(member.schema, plan.hints)
     found = trials.answered(member, real)
     if isinstance(found, Exception):
         if plan.version:

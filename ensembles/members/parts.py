@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
+RESHAPERS = (None, np.asarray, np.array, np.ravel)  # functions that change no value
 
 
 def library(part: object) -> str:
@@ -77,7 +78,7 @@ def is_foreign(part: Any) -> bool:
     """Whether a part runs code of the user's own, about which nothing is known."""
     if type(part).__name__ == "FunctionTransformer":
         func = getattr(part.func, "func", part.func)
-        known = func is None or isinstance(func, np.ufunc)
+        known = func in (*RESHAPERS, np.clip, np.nan_to_num) or isinstance(func, np.ufunc)
         return not (known or str(getattr(func, "__module__", "")).startswith("sklearn.utils"))
     own = library(part) in (*LIBRARIES, "ensembles")
     return not own and any(hasattr(type(part), method) for method in ("predict", "transform"))

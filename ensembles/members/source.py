@@ -81,14 +81,33 @@ def _is_label_encoder(held: Any) -> bool:
     return type(held).__name__ == "LabelEncoder"
 
 
-def _transformers(file: str, loading: Loading) -> list[Any]:
-    """One transformer; a dict of LabelEncoders by column; or the transformers that a dict holds, in order."""
-    held = from_file(file, loading)
+def _transformers_in(held: Any) -> list[Any]:
+    """One transformer; a dict of LabelEncoders by column; or those of either kind that a dict holds, in order."""
     found = []
     for each in held.values() if isinstance(held, dict) and not _encoders(held) else [held]:
         transforms = hasattr(each, "transform") and not hasattr(each, "predict") and not hasattr(each, "iloc")
         if _encoders(each) or (transforms and not _is_label_encoder(each)):
             found.append(each)
+    return found
+
+
+def require_no_transformers(held: Any, file: str) -> None:
+    """Without its scaler a model still answers, only wrongly."""
+    if isinstance(held, dict) and (
+        keys := [
+            key for key in held if _transformers_in({key: held[key]}) and not _is_label_encoder(held[key])
+        ]
+    ):
+        raise unusable(
+            f"was saved together with {listed(keys)}. If it was trained behind that, add `before: [{file}]`; "
+            "if not, `before: []`.",
+            "missing_key",
+        )
+
+
+def _transformers(file: str, loading: Loading) -> list[Any]:
+    held = from_file(file, loading)
+    found = _transformers_in(held)
     if not found:
         fix = "Save the fitted transformer."
         if _is_label_encoder(held):

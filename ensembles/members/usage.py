@@ -1,5 +1,6 @@
 """Follows each input column through a model's steps, to see what the model takes it for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,15 @@ from ensembles.members.adapters import Applied, Dummies, Encoded
 from ensembles.members.categories import catboost_kinds, trained_categories
 from ensembles.members.feed import Holding
 from ensembles.members.formats.onnx import OnnxModel
-from ensembles.members.parts import is_foreign, is_vectoriser, library, names_of, steps_of, width_of
+from ensembles.members.parts import (
+    RESHAPERS,
+    is_foreign,
+    is_vectoriser,
+    library,
+    names_of,
+    steps_of,
+    width_of,
+)
 from ensembles.members.typical import typical_values
 from ensembles.schema import Input, Kind, Label
 
@@ -38,7 +47,8 @@ class Usage:
     """What has been seen of the inputs, by position. One that is not in `uses` is dropped by the model."""
 
     names: list[str]
-    text_columns: frozenset[str] = frozenset()  # of `data`, if there is any
+    column: Callable[[str], Any] = lambda name: None  # of `data`, if there is any
+    markers: dict[int, Label] = field(default_factory=dict)  # what an imputer takes for missing, such as "?"
     uses: dict[int, Input] = field(default_factory=dict)
     typicals: dict[int, Label] = field(default_factory=dict)
     holdings: dict[int, Holding] = field(default_factory=dict)
@@ -68,7 +78,7 @@ class Usage:
         if name == "FeatureUnion":
             for _, branch in (pair for pair in step.transformer_list if pair[1] != "drop"):
                 self._as_numbers(self.follow(steps_of(branch), origins))
-        elif name == "FunctionTransformer" and not isinstance(step.func, np.ufunc):
+        elif name == "FunctionTransformer" and step.func in RESHAPERS:
             return origins
         elif name == "SimpleImputer":
             return self._imputer(step, origins)
@@ -96,8 +106,7 @@ class Usage:
             kinds = catboost_kinds(step)
         elif isinstance(step, OnnxModel):
             kinds = {j: "category" for j, dtype in enumerate(step.types) if dtype.kind == "O"}
-        textual = {j for j, o in enumerate(origins) if o is not None and self.names[o] in self.text_columns}
-        trained = trained_categories(step, textual)
+        trained = trained_categories(step, lambda: self._texts(origins))
         for j, origin in enumerate(origins):
             if j in trained and origin is not None:
                 self._categories(origin, trained[j])
@@ -106,6 +115,10 @@ class Usage:
                 self.use(origin, kinds.get(j, "number"))
         if any(origin is not None and origin not in self.typicals for origin in origins):
             self._typical(origins, typical_values(step, len(origins)))
+
+    def _texts(self, origins: Origins) -> dict[int, Any]:
+        cells = {j: self.column(self.names[o]) for j, o in enumerate(origins) if o is not None}
+        return {j: each for j, each in cells.items() if each is not None and each.dtype.kind == "O"}
 
     def _typical(self, origins: Origins, values: dict[int, Any]) -> None:
         for j, origin in enumerate(origins):
@@ -125,6 +138,8 @@ class Usage:
             self._typical(origins, dict(enumerate(step.statistics_)))
         if step.missing_values is None:
             self.holdings |= {origin: "none" for origin in origins if origin is not None}
+        elif isinstance(step.missing_values, Label) and step.missing_values == step.missing_values:
+            self.markers |= {origin: step.missing_values for origin in origins if origin is not None}
         kept = [step.keep_empty_features or value == value for value in step.statistics_.tolist()]
         self._as_numbers([origin for origin, keep in zip(origins, kept, strict=True) if not keep])
         added = len(step.indicator_.features_) if step.add_indicator else 0
@@ -172,6 +187,9 @@ class Usage:
         column = self.uses.get(origin, Input(self.names[origin], "any"))
         typical = self.typicals.get(origin)
         if column.categories:
+            marker = self.markers.get(origin)
+            if marker is not None and (column.kind == "category" or not isinstance(marker, str)):
+                column = replace(column, categories=tuple(dict.fromkeys((*column.categories, marker))))
             typical = (
                 column.categories[column.labels.exact[typical]] if typical in column.categories else None
             )

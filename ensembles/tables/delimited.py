@@ -87,7 +87,9 @@ class Delimited:
             table = csv.read_csv(
                 pa.BufferReader(block),
                 csv.ReadOptions(column_names=places, use_threads=False, block_size=len(block) + 1),
-                csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row),
+                csv.ParseOptions(
+                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row
+                ),
                 csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(places, pa.string()),

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -108,10 +108,13 @@ class Writer:
         if self._format == "arrow" or sum(map(len, self._waiting)) >= ROW_GROUP:
             self._flush()
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         if self._format != "csv":
-            self._flush()
-            self._writer.close()
+            with self._writer:
+                self._flush()
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -122,10 +125,9 @@ class Writer:
 def to_bytes(tables: pa.Table | Iterable[pa.Table], format: Format) -> bytes:
     """One or more tables as one. A column that some of them lack is null there."""
     whole = tables if isinstance(tables, pa.Table) else pa.concat_tables(tables, promote_options="permissive")
-    writer = Writer(sink := io.BytesIO(), format, whole.schema)
-    for start in range(0, len(whole), ROW_GROUP):
-        writer.write(writer.prepare(whole.slice(start, ROW_GROUP)))
-    writer.close()
+    with Writer(sink := io.BytesIO(), format, whole.schema) as writer:
+        for start in range(0, len(whole), ROW_GROUP):
+            writer.write(writer.prepare(whole.slice(start, ROW_GROUP)))
     return sink.getvalue()
 
 

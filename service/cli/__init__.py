@@ -17,6 +17,8 @@ from service.cli.output import note, say
 COMMANDS = {
     "demo": ("demo", "demo"),
     "serve": ("serve", "serve"),
+    "check": ("check", "check"),
+    "predict": ("predict", "predict"),
     "list": ("changes", "list_ensembles"),
     "apply": ("changes", "apply"),
     "swap": ("changes", "swap"),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from service.cli.building import ImportOption, NoPickleOption, TrustOption
 from service.cli.output import note
 
 
@@ -19,10 +20,9 @@ def serve(
         str | None, Option(metavar="URL", help="s3://… or a folder. Default: in --state")
     ] = None,
     public: Annotated[bool, Option("--public", help="Let anyone predict without a key.")] = False,
-    no_pickle: Annotated[bool, Option("--no-pickle", help="Refuse pickle and joblib files.")] = False,
-    imports: Annotated[
-        list[str] | None, Option("--import", metavar="MODULE", help="Code that pickles need. Repeatable.")
-    ] = None,
+    no_pickle: NoPickleOption = False,
+    imports: ImportOption = None,
+    trust: TrustOption = None,
     record: Annotated[
         float | None, Option(metavar="DAYS", help="Keep every prediction, with its inputs, this long.")
     ] = None,
@@ -48,6 +48,7 @@ def serve(
         public=public or None,
         no_pickle=no_pickle or None,
         imports=imports or None,
+        trusted_types=trust or None,
         record=record,
         log_format=log_format,
     )

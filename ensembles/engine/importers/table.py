@@ -10,6 +10,9 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
     "unions:by_column": ("sklearn.ColumnTransformer",),
     "unions:union": ("sklearn.FeatureUnion",),
     "wrappers:frozen_step": ("sklearn.FrozenEstimator",),
+    "adapters:dummies": ("ensembles.Dummies",),
+    "adapters:applied": ("ensembles.Applied",),
+    "adapters:encoded": ("ensembles.Encoded",),
     # Columns
     "imputers:simple": ("sklearn.SimpleImputer",),
     "imputers:indicator": ("sklearn.MissingIndicator",),

@@ -1,0 +1,110 @@
+"""Scores a table of any length, a batch at a time."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import pyarrow as pa
+
+from ensembles import threads
+from ensembles.ensemble import Ensemble
+from ensembles.errors import InputError, listed
+from ensembles.frames import as_table
+from ensembles.schema import Schema, fold_name, locate
+from ensembles.table import Table
+from ensembles.tables.sheet import Format, Sheet
+from ensembles.tables.writing import Writer, result_table
+
+BATCH_CELLS = 1 << 20  # of output
+_ID = re.compile(r"(?i:^id$|^id[_ .-]|[_ .-]id$|^uuid$)|[a-z]I[dD]$")
+
+
+@dataclass
+class Summary:
+    rows: int = 0
+    unknown: Counter[str] = field(default_factory=Counter)  # by column, the rows with an unknown category
+    first_unknown: dict[str, InputError] = field(default_factory=dict)
+
+    def add(self, table: Table) -> None:
+        for j in table.schema.categorical:
+            name, rows = table.schema.names[j], table.unknown(j).nonzero()[0]
+            if len(rows) and name not in self.unknown:
+                (first,) = (u for u in table[rows[:1]].unknowns() if u.column == name)
+                self.first_unknown[name] = first.shifted(self.rows + int(rows[0]))
+            self.unknown += {name: len(rows)}
+        self.rows += len(table)
+
+
+def id_columns(names: Sequence[str], schema: Schema) -> list[str]:
+    """The columns that are named like an id, such as `id`, `order_id` and `customerID`, and are no input."""
+    inputs = set(map(fold_name, schema.names)) - {"id"}
+    return [name for name in names if _ID.search(name.strip()) and fold_name(name) not in inputs]
+
+
+def score_batch(
+    ensemble: Ensemble, rows: pa.Table, *, keep: Sequence[str] | None = None, votes: bool = True
+) -> pa.Table:
+    """The answers for typed Arrow rows, after the columns to `keep`: by default, those named like an id."""
+    keep = id_columns(rows.column_names, ensemble.schema) if keep is None else keep
+    kept = {name: rows.column(j) for name, j in zip(keep, locate(keep, rows.column_names), strict=True)}
+    return _answers(ensemble, as_table(ensemble.schema, rows), kept, votes)
+
+
+def score_sheet(
+    ensemble: Ensemble,
+    sheet: Sheet,
+    sink: IO[bytes],
+    format: Format,
+    *,
+    keep: Sequence[str] | None = None,
+    votes: bool = True,
+    progress: Callable[[int], None] = lambda rows: None,
+) -> Summary:
+    """This thread reads and writes, in order, while others score. Only a few batches exist at any time."""
+    keep = id_columns(sheet.names, ensemble.schema) if keep is None else keep
+    places = {sheet.names[j].strip(): j for j in locate(keep, sheet.names)}
+    sheet.aside.update(places.values())
+    none = {name: sheet.empty.column(j) for name, j in places.items()}
+    columns = _answers(ensemble, sheet.table(sheet.empty, ensemble.schema), none, votes).schema
+    summary = Summary()
+
+    def work(table: Table, batch: pa.RecordBatch, start: int) -> Any:
+        try:
+            kept = {name: batch.column(j) for name, j in places.items()}
+            return writer.prepare(_answers(ensemble, table, kept, votes))
+        except InputError as error:
+            raise error.shifted(start) from None
+
+    waiting: deque[Future[Any]] = deque()
+    with Writer(sink, format, columns, file=True) as writer, ThreadPoolExecutor(threads.budget()) as pool:
+        for batch in _batches(sheet, max(256, BATCH_CELLS // len(columns))):
+            try:
+                table = sheet.table(batch, ensemble.schema)
+            except InputError as error:
+                raise error.shifted(summary.rows) from None
+            waiting.append(pool.submit(work, table, batch, summary.rows))
+            summary.add(table)
+            while len(waiting) > threads.budget():
+                writer.write(waiting.popleft().result())
+                progress(summary.rows)
+        for rest in waiting:
+            writer.write(rest.result())
+    return summary
+
+
+def _batches(sheet: Sheet, most: int) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(start, most) for batch in sheet for start in range(0, len(batch), most))
+
+
+def _answers(ensemble: Ensemble, table: Table, kept: dict[str, Any], votes: bool) -> pa.Table:
+    result = ensemble.score(table) if len(table) else ensemble.score(ensemble.example)[:0]
+    answers = result_table(result, votes=votes)
+    if clashes := kept.keys() & set(answers.column_names):
+        raise InputError(
+            f"The answers have their own {listed(clashes)}. Rename the column that is to be kept."
+        )
+    plain = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in kept.values()]
+    return pa.table([*plain, *answers.columns], [*kept, *answers.column_names])
