@@ -129,7 +129,7 @@ def test_a_dropped_file_is_rehearsed_then_swapped_in_then_rolled_back(site, visi
     joblib.dump(fitted(ExtraTreesClassifier(5, max_depth=4, random_state=0)), file := tmp_path / "new.joblib")
     before = live(site, "churn")
     page = visit("churn/history", token=True)
-    page.get_by_label("Member", exact=True).select_option("forest")
+    page.get_by_role("combobox").select_option("forest")
     page.locator(".drop").evaluate(DROP, [list(file.read_bytes()), file.name])
     expect(page.get_by_role("table", name="Scores before and after")).to_contain_text("Accuracy")
     assert live(site, "churn") == before

@@ -6,6 +6,7 @@ import { count, percent, plural } from "../format.js";
 import { badge, card, dot, empty, failure, name, prose } from "../widgets.js";
 
 const MOST = 60;
+const THIN = 0.06; // a range with less than this is drawn together with the next
 
 export async function drift({ ensemble, signal }) {
   const [trouble, content] = [h("div.stack"), h("div.stack")];
@@ -39,7 +40,8 @@ function draw(report) {
   );
   const group = (title, columns) => {
     const more = columns.length > MOST && h("p.muted", `And ${plural(columns.length - MOST, "other")} that moved less.`);
-    return columns.length > 0 && card(title, keys.cloneNode(true), h("div.tiles.roomy", columns.slice(0, MOST).map(figure)), more);
+    const figures = h("div.tiles.roomy", columns.slice(0, MOST).map(figure));
+    return columns.length > 0 && card(title, keys.cloneNode(true), figures, more);
   };
   return [
     h(`p.notice.lead.${status === "moved" ? "warn" : "good"}`, prose(summary)),
@@ -50,20 +52,44 @@ function draw(report) {
 
 function figure({ name: column, psi, moved, why, bins, ordered }) {
   const title = column ?? "The answers";
-  const tallest = Math.max(...bins.flatMap((bin) => [bin.expected, bin.observed]));
-  const bar = (share) => h("i", { style: { height: `${(100 * share) / tallest}%` } });
-  const pair = ({ label, expected, observed }) => {
-    const tip = `${label}: ${percent(expected)} of data, ${percent(observed)} now`;
-    return h("span", { title: tip }, bar(expected), bar(observed));
-  };
-  const ends = ordered ? ["low", bins.at(-1).label === "(missing)" ? "high, missing" : "high"] : bins.map((bin) => bin.label);
-  const labels = ordered || bins.length <= 10 ? ends : [ends[0], ends.at(-1)];
   return h(
     "figure.column",
-    { style: { "--colour": "var(--accent)" }, "aria-label": title },
+    { "aria-label": title },
     h("figcaption", h("h3", name(title)), badge(`PSI ${psi.toFixed(2)}`, moved ? "warn" : "plain")),
-    h("div.histogram", { role: "img", "aria-label": why ?? "Much as in data" }, bins.map(pair)),
-    h(labels.length === bins.length && !ordered ? "div.ends.each" : "div.ends", labels.map(name)),
+    ordered ? histogram(bins, why) : categories(bins, moved),
     why && h("p.warn", prose(why)),
   );
+}
+
+const larger = (bin) => Math.max(bin.expected, bin.observed);
+
+/** A bin's two bars, growing in `dimension`. */
+function pair({ label, expected, observed }, dimension, full) {
+  const bar = (share) => h("i", { style: { [dimension]: `${(100 * share) / full}%` } });
+  const title = `${label ? `${label}: ` : ""}${percent(expected)} of data, ${percent(observed)} now`;
+  return h("span.pair", { title }, bar(expected), bar(observed));
+}
+
+function histogram(bins, why) {
+  const missing = bins.filter(({ label }) => label === "(missing)");
+  const ranges = [];
+  for (const { expected, observed } of bins.filter((bin) => !missing.includes(bin))) {
+    if (ranges.length === 0 || larger(ranges.at(-1)) >= THIN) ranges.push({ expected: 0, observed: 0 });
+    ranges.at(-1).expected += expected;
+    ranges.at(-1).observed += observed;
+  }
+  const shown = [...ranges, ...missing];
+  const full = Math.max(...shown.map(larger));
+  return [
+    h("div.histogram", { role: "img", "aria-label": why ?? "Much as in data" }, shown.map((bin) => pair(bin, "height", full))),
+    h("div.ends", h("span", "low"), h("span", missing.length ? "high, missing" : "high")),
+  ];
+}
+
+/** The commonest categories or, of a column that moved, those that changed most. */
+function categories(bins, moved) {
+  const rank = moved ? (bin) => Math.abs(bin.observed - bin.expected) : larger;
+  const shown = bins.toSorted((a, b) => rank(b) - rank(a)).slice(0, 4);
+  const full = Math.max(...shown.map(larger));
+  return h("div.shares", shown.map((bin) => [name(bin.label), pair(bin, "width", full), h("span", percent(bin.observed))]));
 }

@@ -126,10 +126,13 @@ function scoreCard({ scores, members, data_rows: rows }) {
   if (known.length === 0) {
     return card("Scores", null, empty("No labelled rows", "Add ", h("code", "data"), " to the definition to see scores."));
   }
-  const [{ key, format, sense }] = known;
+  const [{ key, name: label, format, sense }] = known;
   const scored = Object.entries(members).filter(([, member]) => typeof member.scores?.[key] === "number");
-  const [best] = scored.sort(([, a], [, b]) => sense * (b.scores[key] - a.scores[key]));
-  const note = best && h("p.muted.foot", "Best member alone: ", h("b", best[0]), `, ${format(best[1].scores[key])}`);
+  scored.sort(([, a], [, b]) => sense * (b.scores[key] - a.scores[key]));
+  const best = scored.slice(0, scored.length > 4 ? 4 : 1); // as many as fit beside the picture
+  const line = ([title, member]) => h("div.between", name(title), format(member.scores[key]));
+  const heading = h("div.between.muted", h("span", best.length > 1 ? "Best members alone" : "Best member alone"), label);
+  const note = best.length > 0 && h("div.foot", heading, best.map(line));
   const figures = stats(known.map((score) => [score.name, score.format(scores[score.key])]));
   return card("Scores", `on ${plural(rows, "row")} of data`, figures, note);
 }

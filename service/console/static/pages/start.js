@@ -58,6 +58,7 @@ const STRATEGIES = [
     title: "Cascade",
     about: "Cheapest first; differs on at most 2% of rows.",
     needs: "data",
+    rows: 149, // the fewest that can show 2% at 95% confidence
     only: "classification",
     combiner: { kind: "cascade", max_disagreement: 0.02 },
   },
@@ -66,7 +67,9 @@ const STRATEGIES = [
 export async function startForm({ ensemble, signal, go }) {
   const { versions: history } = await call(route(ensemble.name, "versions"), { signal });
   const task = ensemble.classes ? "classification" : "regression";
-  const strategies = STRATEGIES.filter(({ only = task, needs }) => only === task && (!needs || ensemble.scores));
+  const strategies = STRATEGIES.filter(
+    ({ only = task, needs, rows = 0 }) => only === task && (!needs || (ensemble.scores && ensemble.data_rows >= rows)),
+  );
   const earlier = new Map(history.filter((entry) => entry.kept).toReversed().map((entry) => [entry.version, entry]));
   earlier.delete(ensemble.version);
   const versions = [...earlier.values()].slice(-3).map(({ version, at }) => ({
@@ -89,7 +92,7 @@ export async function startForm({ ensemble, signal, go }) {
     value: `trial-${new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}`,
   });
   const share = h("input", { type: "number", min: 1, max: 99, value: 10, required: true, disabled: true });
-  const mode = select([["shadow", "Shadow: callers get control's answer"], ["split", "Split: each unit gets one arm"]], {
+  const mode = select([["shadow", "Shadow"], ["split", "Split"]], {
     onchange: () => (share.disabled = mode.value !== "split"),
   });
   const start = h("button.primary", "Start experiment");
@@ -123,7 +126,7 @@ export async function startForm({ ensemble, signal, go }) {
       "div.fields.wide",
       field("Name", title),
       field("Metric", metric, "On unbalanced classes, accuracy flatters."),
-      field("Mode", mode, "Split, if labels depend on the answer served."),
+      field("Mode", mode, "In shadow, callers get control's answer. Split if labels depend on the answer."),
       field("Traffic for the new arms (%)", share, "Split mode only."),
     ),
     outcome,
