@@ -31,4 +31,5 @@ NEEDS = {
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
     "ray": (installed("ray"), "the ray extra"),
+    "shap": (installed("shap"), "the shap package"),
 }
