@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 from service.access import Access
 from service.changes import Changes
 from service.experiments.assignment import assign
+from service.experiments.feedback import FeedbackWriter
 from service.experiments.lifecycle import Experiments
 from service.experiments.recorder import Recorder
 from service.folder import Folder
@@ -40,6 +41,7 @@ class Service:
         self.scorer = Scorer(self.registry, self.intake, settings)
         self.scorer.listeners.append(self.monitor.scored)
         self.experiments = Experiments(self.store, self.registry, self.changes)
+        self.feedback = FeedbackWriter(self.store)
         self.recorder = Recorder(self.store, settings, self.monitor.dropped)
         self.scorer.listeners.append(self.recorder.scored)
         self.scorer.split, self.scorer.arm_failed = assign, self.recorder.arm_failed

@@ -37,14 +37,14 @@ def start(
     arm: Annotated[
         list[str],
         Option(
-            help="NAME=WHAT, once for each arm. WHAT is a combiner (stack, or '{kind: vote, weights: greedy}'), "
+            help="NAME=WHAT, once for each arm. WHAT is a combiner (stack, '{kind: vote, weights: greedy}'), "
             "a version's number, a definition's file, or a change ('{members: {boost: new.joblib}}')."
         ),
     ],
     metric: Annotated[
         str,
         Option(
-            help="accuracy, balanced_accuracy, brier, log_loss, mae, mse, reward or '{cost: {bad: 5, good: 1}}'."
+            help="accuracy, balanced_accuracy, brier, log_loss, mae, mse, reward, '{cost: {no: 1, yes: 5}}'."
         ),
     ],
     mode: Annotated[str | None, Option(help="shadow (the default), or split.")] = None,
@@ -102,9 +102,7 @@ def start(
         for each, number in started["versions"].items()
     ]
     print_table(rows)
-    say(
-        f"Next: send labels with `votary feedback {ensemble} FILE`, and read `votary experiment report {ensemble}`."
-    )
+    say(f"Next: `votary feedback {ensemble} FILE` with labels, then `votary experiment report {ensemble}`.")
 
 
 @experiment.command()

@@ -34,11 +34,7 @@ def about_arm(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
 def about_verdict(
     plan: Plan, evidence: Evidence, arm: ArmReport, scores: Floats, control: Floats
 ) -> str | None:
-    """Would the rows that still lack a label take this verdict back?
-
-    The labelled rows show what each class gets for an answer. So the answers to the others show their class
-    mix, and each class's difference between the arms shows what they will do to the whole.
-    """
+    """Would the rows that still lack a label take this verdict back?"""
     labelled, classes = evidence.labelled, len(plan.classes or ())
     unlabelled = 1 - len(labelled) / max(evidence.due, 1)
     if not (
@@ -47,20 +43,7 @@ def about_verdict(
         return None
     if plan.metric in ("reward", "balanced_accuracy"):  # one has no classes, and the other minds no mix
         return None
-    answers = evidence.records["answers"][: evidence.due, 0].astype(np.intp) % (
-        classes + 1
-    )  # abstaining is last
-    pairs = np.bincount(
-        answers[evidence.has_label] * classes + labelled.labels, minlength=(classes + 1) * classes
-    )
-    confusion = pairs.reshape(-1, classes) / np.maximum(labelled.class_counts, 1)
-    others = np.bincount(answers[~evidence.has_label], minlength=classes + 1)
-    mix = labelled.class_counts / len(labelled)
-    awaited = (mix + np.linalg.lstsq(confusion, others / others.sum() - confusion @ mix, rcond=0.05)[0]).clip(
-        0
-    )
-    gaps = np.nan_to_num(labelled.by_class(scores) - labelled.by_class(control))
-    shift = unlabelled * (awaited / max(awaited.sum(), 1e-9) - mix) @ gaps
+    shift = evidence.awaited_shift @ np.nan_to_num(labelled.by_class(scores) - labelled.by_class(control))
     low, high = arm.interval
     if (low + shift > 0) if low > 0 else (high + shift < 0):
         return None

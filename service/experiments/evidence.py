@@ -5,6 +5,7 @@ The first record of an id counts, and its latest label. A row counts once it is 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ Indices = NDArray[np.intp]
 Keys = NDArray[np.uint64]
 
 ROW_BITS = 24
-MOST_ROWS = 10_000_000  # below 2**ROW_BITS, with room for workers that reach the cap together
+MOST_ROWS = 10_000_000  # below 2**ROW_BITS
 
 
 @dataclass
@@ -52,6 +53,25 @@ class Evidence:
     defaulted: int
     unmatched: int
 
+    @cached_property
+    def awaited_shift(self) -> Floats:
+        """How much each class's share is likely to change once every due row has its label.
+
+        Labelled rows show what answers each class gets, so the answers to the others show their mix.
+        """
+        labelled, classes = self.labelled, len(self.labelled.class_counts)
+        answers = self.records["answers"][: self.due, 0].astype(np.intp)
+        answers[answers < 0] = classes
+        pairs = np.bincount(
+            answers[self.has_label] * classes + labelled.labels, None, (classes + 1) * classes
+        )
+        confusion = pairs.reshape(-1, classes) / np.maximum(labelled.class_counts, 1)
+        others = np.bincount(answers[~self.has_label], minlength=classes + 1)
+        mix = labelled.class_counts / len(labelled)
+        awaited = (mix + np.linalg.lstsq(confusion, others / others.sum() - confusion @ mix, 0.05)[0]).clip(0)
+        shift: Floats = (awaited / max(awaited.sum(), 1e-9) - mix) * others.sum() / self.due
+        return shift
+
 
 def join(
     plan: Plan, records: Records, feedback: Iterable[Records], period: tuple[float, float], now: float
@@ -59,7 +79,7 @@ def join(
     """`period` is when the experiment ran."""
     recorded = len(records)
     records = _by_time(records)
-    keys, rows = _distinct(records["key"], np.minimum)
+    keys, rows = _distinct(records["key"])
     if len(keys) < recorded:
         kept = np.zeros(recorded, bool)
         kept[rows] = True
@@ -100,15 +120,27 @@ def _by_time(records: Records) -> Records:
     return records if (times[1:] >= times[:-1]).all() else records.take(times.argsort(kind="stable"))
 
 
-def _distinct(keys: Keys, choose: np.ufunc) -> tuple[Keys, Indices]:
+def _roughly_sorted(hashes: Keys, rows: Indices) -> tuple[Keys, Indices]:
+    """The hashes' high bits in order, and their rows, in order among equals.
+
+    With the row in the low bits a plain sort does this, several times as fast as argsort.
+    """
+    low = np.uint64(2**ROW_BITS - 1)
+    packed = hashes & ~low | rows.view(np.uint64)
+    packed.sort()
+    return packed & ~low, (packed & low).view(np.intp)
+
+
+def _distinct(keys: Keys, *, last: bool = False) -> tuple[Keys, Indices]:
     """The distinct keys in order, and the first or last row that has each."""
     keys = np.ascontiguousarray(keys)
-    rows = keys.argsort()
+    _, rows = _roughly_sorted(keys, np.arange(len(keys)))
     keys = keys[rows]
-    starts = _starts(keys)
-    if starts.all():
-        return keys, rows
-    return keys[starts], choose.reduceat(rows, starts.nonzero()[0])
+    if (keys[1:] < keys[:-1]).any():
+        order = keys.argsort(kind="stable")  # quick, since nearly all are in place
+        keys, rows = keys[order], rows[order]
+    chosen = np.roll(_starts(keys), -1) if last else _starts(keys)
+    return (keys, rows) if chosen.all() else (keys[chosen], rows[chosen])
 
 
 def _starts(ordered: NDArray[Any]) -> Mask:
@@ -125,7 +157,7 @@ def _latest(
     unmatched = []
     for slab in feedback:
         slab = _by_time(slab)
-        sent, latest = _distinct(slab["key"], np.maximum)
+        sent, latest = _distinct(slab["key"], last=True)
         at, value = slab["time"][latest], slab["value"][latest]
         place = np.minimum(keys.searchsorted(sent), len(keys) - 1)
         known = keys[place] == sent if len(keys) else np.zeros(len(sent), bool)
@@ -159,12 +191,10 @@ def _windows(units: Keys, window: int) -> tuple[Indices, Mask]:
     """For each row, its unit's first row, and whether it is among the unit's first `window` rows."""
     first, counts = np.arange(len(units)), np.ones(len(units), bool)
     rows = units.nonzero()[0]
-    # With the row in a hash's low bits, one plain sort orders by unit and then by time. Two units in a
-    # million may share the other 40 bits; they then also share an arm, and count as one.
-    packed = np.sort(units[rows] >> np.uint64(ROW_BITS) << np.uint64(ROW_BITS) | rows.astype(np.uint64))
-    rows = (packed & np.uint64(2**ROW_BITS - 1)).astype(np.intp)
+    # Two units in a million may share the high bits. They then also share an arm, and count as one.
+    ordered, rows = _roughly_sorted(units[rows], rows)
     place = np.arange(len(rows))
-    start = np.maximum.accumulate(place * _starts(packed >> np.uint64(ROW_BITS)))
+    start = np.maximum.accumulate(place * _starts(ordered))
     first[rows], counts[rows] = rows[start], place - start < window
     return first, counts
 

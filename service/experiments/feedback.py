@@ -4,7 +4,10 @@ Nothing here looks for an item's prediction. Reports join the two, so either may
 """
 
 import math
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from ensembles.cells import encode_cells
 from ensembles.errors import VotaryError, listed, quoted
 from ensembles.schema import Input, Label, Labels, spelled
 from service.experiments.items import Cells
-from service.experiments.logs import FEEDBACK, FEEDBACK_KINDS, Log, class_values, row_keys
+from service.experiments.logs import FEEDBACK, Log, class_values, row_keys
 from service.experiments.plan import Records
 from service.experiments.shapes import Receipt, Refusal
 from service.protocols.exchange import MAX_NAME
@@ -31,11 +34,11 @@ class Feedback:
     def __init__(self, classes: Sequence[Label] | None) -> None:
         self._classes, self._labels = classes, Labels(classes or ())
         self._written = class_values(classes or ()).tolist()
-        self._records: dict[str, list[Records]] = {kind: [] for kind in FEEDBACK_KINDS}
-        self._receipt = Receipt(accepted=0, rejected=0, refused=[])
+        self.records: defaultdict[str, list[Records]] = defaultdict(list)  # labels and rewards
+        self.receipt = Receipt(accepted=0, rejected=0, refused=[])
 
     def add(self, cells: Cells) -> None:
-        count, receipt = len(cells["id"]), self._receipt
+        count, receipt = len(cells["id"]), self.receipt
         faults: dict[int, VotaryError] = {}
         ids = _each(_id, cells["id"], faults, "")
         rows = _each(_row, cells["row"], faults, 0) if "row" in cells else [0] * count
@@ -58,7 +61,7 @@ class Feedback:
             chosen = sound & ~np.isnan(given)
             records = np.zeros(int(chosen.sum()), FEEDBACK)
             records["key"], records["value"] = keys[chosen], given[chosen]
-            self._records[kind].append(records)
+            self.records[kind].append(records)
         first = receipt.accepted + receipt.rejected
         receipt.refused += [
             Refusal(
@@ -68,17 +71,6 @@ class Feedback:
         ]
         receipt.accepted += count - len(faults)
         receipt.rejected += len(faults)
-
-    def save(self, store: Store, ensemble: str) -> Receipt:
-        if self._receipt.accepted:
-            with store.writing() as db:
-                now = db.scalar(sa.select(store.now))
-                for kind, parts in self._records.items():
-                    if parts:
-                        records = np.concatenate(parts)
-                        records["time"] = now
-                        Log.of_feedback(ensemble, kind).append(db, records)
-        return self._receipt
 
     def _label(self, cell: Any) -> float:
         index = None if cell is None or isinstance(cell, list | dict) else self._labels.find(cell)
@@ -90,6 +82,42 @@ class Feedback:
             f"The label {quoted(cell)} is not a class. Use one of {listed(self._classes or ())}.",
             code="unknown_label",
         )
+
+
+class FeedbackWriter:
+    """Requests that arrive during a write share the next transaction, and its wait for the disk."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._writing = store, threading.Lock()
+        self._waiting: deque[tuple[str, Feedback, Future[None]]] = deque()
+
+    def save(self, ensemble: str, feedback: Feedback) -> None:
+        """Returns once it is on disk."""
+        stored: Future[None] = Future()
+        self._waiting.append((ensemble, feedback, stored))
+        with self._writing:
+            if not stored.done():
+                self._write([self._waiting.popleft() for _ in range(len(self._waiting))])
+        stored.result()
+
+    def _write(self, requests: list[tuple[str, Feedback, Future[None]]]) -> None:
+        logs: defaultdict[Log, list[Records]] = defaultdict(list)
+        for ensemble, feedback, _ in requests:
+            for kind, parts in feedback.records.items():
+                logs[Log.of_feedback(ensemble, kind)] += parts
+        try:
+            with self._store.writing() as db:
+                now = db.scalar(sa.select(self._store.now))
+                for log, parts in logs.items():
+                    records = np.concatenate(parts)
+                    records["time"] = now
+                    log.append(db, records)
+        except Exception as error:
+            for *_, stored in requests:
+                stored.set_exception(error)
+        else:
+            for *_, stored in requests:
+                stored.set_result(None)
 
 
 def _each(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from ensembles.errors import InputError, LimitError, VotaryError, listed, quoted
 from ensembles.schema import fold, locate
-from ensembles.tables import MEDIA_TYPES
+from ensembles.tables import MEDIA_TYPES, open_sheet
 from service import documents
 from service.errors import MediaTypeError
 from service.protocols.tabular import USUAL_TYPES
@@ -70,8 +70,6 @@ def _of_json(items: Iterable[Any], names: dict[str, str]) -> Iterator[Cells]:
 def _of_table(
     body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]
 ) -> Iterator[Cells]:
-    from ensembles.tables import open_sheet
-
     with open_sheet(
         body, wanted=tuple(names.values()), max_rows=MOST_ITEMS, max_bytes=settings.max_body
     ) as sheet:

@@ -1,8 +1,9 @@
 """Starting an experiment, reading its report, ending it and deleting it. Everything here blocks."""
 
+import threading
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ensembles.errors import VotaryError, quoted, suggestion
 from service.changes import Ask, Changes, Outcome, check_match
@@ -24,6 +25,8 @@ class Experiments:
     store: Store
     registry: Registry
     changes: Changes
+    # One report at a time, since each holds all of an experiment's records in memory.
+    _reporting: threading.Lock = field(default_factory=threading.Lock)
 
     def start(self, name: str, start: Start, ask: Ask) -> Started:
         state = self.store.state(name)
@@ -52,7 +55,7 @@ class Experiments:
         stored = self.store.experiment(name, experiment)
         plan = Plan.model_validate(stored.plan)
         feedback = Log.of_feedback(name, "reward" if plan.metric == "reward" else "label")
-        with self.store.reading() as db:
+        with self._reporting, self.store.reading() as db:
             sums = read_tallies(db, stored.id)
             records = Log.of_records(name, stored.id, plan.layout).read_whole(db)
             slabs = feedback.read(db, stored.started_at - EARLIEST_FEEDBACK)
@@ -81,8 +84,8 @@ class Experiments:
         for other in self.store.experiments(name):
             if other.ended_at is None:
                 raise ConflictError(
-                    f"The experiment {quoted(other.name)} is running on {quoted(name)}, which can have one at "
-                    "a time. Promote an arm or stop it first.",
+                    f"The experiment {quoted(other.name)} is running on {quoted(name)}, which can have "
+                    "one at a time. Promote an arm or stop it first.",
                     code="experiment_running",
                 )
             if other.name == experiment:

@@ -144,8 +144,8 @@ def _check_arm(name: str, arm: Ensemble, control: Ensemble) -> None:
         arm.schema.locate(control.schema.names)
     except InputError as error:
         raise _refusal(
-            f"The arm {quoted(name)} needs the column {quoted(error.column)}, which the live version does not "
-            "take. Make the version with more columns live, and the other an arm."
+            f"The arm {quoted(name)} needs the column {quoted(error.column)}, which the live version does "
+            "not take. Make the version with more columns live, and the other an arm."
         ) from None
     if bool(arm.classes) != bool(control.classes) or not set(arm.classes or ()) <= set(control.classes or ()):
         answers = [listed(each.classes) if each.classes else "a number" for each in (arm, control)]

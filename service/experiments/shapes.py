@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -23,6 +23,12 @@ def _seconds(value: object) -> object:
     if not (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*", value.lower())):
         raise ValueError(f'"{value}" is not a duration. Write a number and s, m, h, d or w, such as "90d"')
     return float(found[1]) * SECONDS[found[2]]
+
+
+def _metric(value: object) -> object:
+    if not isinstance(value, dict | Cost) and value not in get_args(MetricName):
+        raise ValueError(f'Use {", ".join(get_args(MetricName))} or {{"cost": {{CLASS: NUMBER, …}}}}')
+    return Cost.model_validate(value) if isinstance(value, dict) else value
 
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
@@ -66,7 +72,7 @@ class Start(BaseModel):
 
     name: Name
     mode: Mode = "shadow"
-    metric: MetricName | Cost
+    metric: Annotated[MetricName | Cost, BeforeValidator(_metric)]
     arms: dict[Name, Arm] = Field(min_length=1, max_length=MOST_ARMS)
     shares: dict[str, Amount] | None = Field(None, description="Split mode only. Equal by default.")
     label_delay: Duration | None = Field(None, description='Only older predictions count: "90d".')

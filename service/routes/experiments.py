@@ -1,10 +1,10 @@
 """Experiments, and the decisions that `--record` keeps. All of it needs the admin token."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request
-from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
 from ensembles.errors import VotaryError, quoted
@@ -39,7 +39,18 @@ async def _read(request: Request, shape: type[Shape]) -> Shape:
     try:
         return shape.model_validate(await read_object(request))
     except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
+        causes = [_cause(problem) for problem in error.errors()[:5]]
+        raise VotaryError(" ".join(causes), code="bad_request") from None
+
+
+def _cause(problem: Mapping[str, Any]) -> str:
+    place = ".".join(str(part)[:64] for part in problem["loc"] if part != "[key]")
+    cause = {
+        "missing": "This is required",
+        "extra_forbidden": "There is no such key",
+        "string_pattern_mismatch": 'A name has letters and digits, and after the first also "_", "-" and "."',
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"`{place}`: {cause}." if place else f"{cause}."
 
 
 @router.post("/experiments", response_model=Started, openapi_extra=_body(Start))

@@ -53,7 +53,9 @@ async def send_feedback(
         feedback = Feedback(classes)
         for cells in read_items(body, form, columns, service.settings, numeric=not classes):
             feedback.add(cells)
-        return feedback.save(service.store, name)
+        if feedback.receipt.accepted:
+            service.feedback.save(name, feedback)
+        return feedback.receipt
 
     receipt = await run_in_threadpool(store)
     if receipt.accepted or not receipt.rejected:

@@ -61,7 +61,8 @@ def recording(tmp_path_factory):
     """A server of this package's own, since an experiment blocks other changes. Keep version 1 live."""
     folder = write_models(tmp_path_factory.mktemp("models"))
     shutil.copy(folder / "churn.yaml", folder / "changing.yaml")
-    with Server(folder, "--record", 1) as server:
+    shutil.copy(folder / "spend.yaml", folder / "audited.yaml")
+    with Server(folder, "--record", 1, keep_versions=1) as server:
         yield server
 
 

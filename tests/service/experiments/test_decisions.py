@@ -1,7 +1,20 @@
-import pytest
+import time
+from contextlib import closing
+from itertools import product
 
+import numpy as np
+import pytest
+import sqlalchemy as sa
+
+from service.experiments.logs import FEEDBACK, Log
+from service.experiments.sweep import sweep
+from service.experiments.tables import decision_chunks, decision_keys, log_chunks
+from service.settings import read_settings
+from service.store import Store
+from service.store.tables import experiments
 from tests.servers import ROW
 from tests.service.experiments.conftest import Lab, succeeded, traffic
+from tests.service.experiments.trials import DAY
 
 
 def look_up(lab, name, **params):
@@ -42,3 +55,52 @@ def test_a_decision_in_a_split_names_its_arm(lab):
 def test_without_record_no_input_is_kept(server):
     server.predict(id="forgotten")
     assert "--record" in look_up(Lab(server), "forgotten").json()["error"]
+
+
+def test_a_decision_keeps_its_version_until_it_expires(recording):
+    lab, admin = Lab(recording, "audited"), recording.admin
+    answered = lab.predict([ROW], id="old")[0]
+    succeeded(look_up(lab, "old"))
+
+    def change_twice(weight):
+        for forest in (weight, weight + 1):
+            succeeded(
+                admin.put(
+                    f"{lab.base}/combiner", json={"kind": "vote", "weights": {"linear": 1, "forest": forest}}
+                )
+            )
+        return succeeded(admin.get(f"{lab.base}/versions"))["versions"][-1]["kept"]
+
+    assert change_twice(2)
+    assert succeeded(look_up(lab, "old"))["predictions"][0].items() >= answered.items()
+
+    with closing(Store(read_settings(folder=recording.folder))) as store:
+        with store.writing() as db:
+            column = decision_chunks.c
+            db.execute(
+                decision_chunks.update()
+                .where(column.ensemble == "audited")
+                .values(expires=column.expires - DAY)
+            )
+        assert look_up(lab, "old").status_code == 404
+        sweep(store)
+        with store.reading() as db:
+            assert set(db.scalars(sa.select(decision_keys.c.chunk))) == set(db.scalars(sa.select(column.id)))
+    assert not change_twice(4)
+
+
+def test_feedback_is_kept_only_while_an_experiment_could_use_it(tmp_path):
+    with closing(Store(read_settings(folder=tmp_path))) as store:
+        with store.writing() as db:
+            began = {"name": "e", "plan": {}, "arms": {}, "started_at": time.time() - 5 * DAY}
+            db.execute(experiments.insert().values(ensemble="tried", **began))
+            for ensemble, days in product(("tried", "untried"), (0.5, 5.5, 7)):
+                item = np.array([(0, time.time() - days * DAY, 0)], FEEDBACK)
+                Log.of_feedback(ensemble, "label").append(db, item)
+        sweep(store)
+        with store.reading() as db:
+            left = {
+                (row.ensemble, round((time.time() - row.newest) / DAY, 1))
+                for row in db.execute(log_chunks.select())
+            }
+    assert left == {("tried", 0.5), ("tried", 5.5), ("untried", 0.5)}

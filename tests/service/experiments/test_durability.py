@@ -54,7 +54,12 @@ def test_any_replica_serves_any_part_and_an_outage_only_delays_records(tmp_path)
         assert again == served
         wait_for(lambda: second.send(feedback).is_success)
         report = first.report(300)
-        assert (report["rows"], report["labelled"], report["repeated"], report["dropped"]) == (200, 200, 100, 0)
+        assert (report["rows"], report["labelled"], report["repeated"], report["dropped"]) == (
+            200,
+            200,
+            100,
+            0,
+        )
         assert second.report() == report
         assert succeeded(other.admin.get(f"{first.base}/predictions/{rows[0]['key']}"))["predictions"]
         succeeded(other.admin.post(f"{first.path}/promote", json={"arm": "b"}))
@@ -79,7 +84,9 @@ def test_on_adult_a_stack_beats_a_vote_that_leans_on_linear_and_is_promoted_unde
 
         def post(body):
             # A connection each, so that both workers get their share.
-            return succeeded(server.http.post(f"{lab.base}/predict", json=body, headers={"connection": "close"}))
+            return succeeded(
+                server.http.post(f"{lab.base}/predict", json=body, headers={"connection": "close"})
+            )
 
         def keep_calling():
             while not done.is_set():
@@ -91,7 +98,11 @@ def test_on_adult_a_stack_beats_a_vote_that_leans_on_linear_and_is_promoted_unde
             return ran.stdout
 
         votary("experiment", "start", "adult", "stack", "--arm", "stacked=stack", "--metric", "accuracy")
-        list(callers.map(post, ({"rows": rows[at : at + 200], "id_column": "id"} for at in range(0, len(rows), 200))))
+        list(
+            callers.map(
+                post, ({"rows": rows[at : at + 200], "id_column": "id"} for at in range(0, len(rows), 200))
+            )
+        )
         votary("feedback", tmp_path / "outcomes.csv", "--label-column", "income")
         report = lab.report(len(rows))
         assert (report["labelled"], report["dropped"], report["winner"]) == (len(rows), 0, "stacked")

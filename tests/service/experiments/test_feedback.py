@@ -1,10 +1,11 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 
 from tests.servers import ROW
-from tests.service.experiments.conftest import succeeded
+from tests.service.experiments.conftest import succeeded, traffic
 
 SAME = {"b": {"version": 1}}
 
@@ -121,3 +122,12 @@ def test_long_json_keeps_each_items_place(lab):
     ]
     receipt = succeeded(lab.send(items))
     assert (receipt["accepted"], [each["item"] for each in receipt["refused"]]) == (39_999, [39_000])
+
+
+def test_feedback_sent_side_by_side_is_all_kept(lab):
+    lab.start(arms=SAME)
+    rows, feedback = traffic(120, seed=31)
+    lab.predict(rows, id_column="key")
+    with ThreadPoolExecutor(8) as senders:
+        assert all(senders.map(lambda item: lab.send([item]).is_success, feedback))
+    assert lab.report(120)["labelled"] == 120

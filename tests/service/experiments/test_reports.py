@@ -128,3 +128,19 @@ def test_a_unit_counts_once_by_the_mean_of_its_first_rows(random):
     means = [gains[units == unit][:3].mean() for unit in set(units)]
     arm = trial.report().arms["b"]
     assert (arm.observations, arm.difference) == (len(means), pytest.approx(np.mean(means)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_first_record_and_the_last_label_of_an_id_count_even_among_near_hashes(seed):
+    random = np.random.default_rng(seed)
+    answers, labels = paired(random, 400, 0.5, 0.5, 0.5)
+    trial = Trial(answers, labels)
+    ids, sent = random.integers(0, 150, (2, 400))
+    hashes = (random.integers(1, 9, 150) << 40 | random.permutation(150)).astype(np.uint64)
+    trial.records["key"], trial.feedback["key"] = hashes[ids], hashes[sent]
+    first, last = dict(zip(ids[::-1], answers[::-1, 1], strict=True)), dict(zip(sent, labels, strict=True))
+    report = trial.report()
+    assert (report.rows, report.unmatched_feedback) == (len(first), len(last.keys() - first))
+    assert report.arms["b"].score == pytest.approx(
+        np.mean([first[i] == last[i] for i in first.keys() & last])
+    )

@@ -13,7 +13,9 @@ def watched(tmp_path_factory):
     """`churn`, whose `linear` is an Odd; `extra` is another, uploaded for arms to use."""
     folder = write_models(tmp_path_factory.mktemp("models"), ["churn"])
     for name, model in (("linear", "linear"), ("extra", "forest")):
-        joblib.dump(odd.Odd(example_members()["churn"][model], str(folder), name), folder / f"churn/{name}.joblib")
+        joblib.dump(
+            odd.Odd(example_members()["churn"][model], str(folder), name), folder / f"churn/{name}.joblib"
+        )
     with Server(folder, "--import", odd.__name__, member_timeout=4, max_backlog="1MB") as server:
         uploaded = server.admin.post("/v1/files", content=(folder / "churn/extra.joblib").read_bytes())
         server.extra = {"members": {"forest": succeeded(uploaded)["file"]}}
@@ -54,7 +56,10 @@ def test_a_shared_member_runs_once_for_each_row_however_many_arms_there_are(lab)
     lab.predict(rows[20:])
     report = lab.report(120)
     assert {(arm["rows"], arm["errors"]) for arm in report["arms"].values()} == {(120, 0)}
-    assert {member: rows_seen(lab, member) - seen for member, seen in before.items()} == {"linear": 120, "extra": 120}
+    assert {member: rows_seen(lab, member) - seen for member, seen in before.items()} == {
+        "linear": 120,
+        "extra": 120,
+    }
     assert list(report["members"]) == ["linear", "boost", "forest", "cascade/forest"]
 
 
