@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
+import psutil
 import pytest
 
 from tests.needs import ROOT
@@ -192,7 +193,14 @@ def test_prometheus_totals_match_the_requests_sent(pair, tmp_path):
             ).status_code
 
         wait_for(lambda: query("up") == [1])
-        assert Counter(pool.map(explain, [ROW] * 300 + [{}] * 20)) == {200: 300, 422: 20}
+        workers = [p for p in psutil.Process(pair.process.pid).children() if "spawn_main" in str(p.cmdline())]
+        assert len(workers) == 2
+        for paused in workers:  # so that each answers exactly half
+            paused.suspend()
+            try:
+                assert Counter(pool.map(explain, [ROW] * 150 + [{}] * 10)) == {200: 150, 422: 10}
+            finally:
+                paused.resume()
         wait_for(lambda: query(f"sum(votary_requests_total{series}}})") == [320])
         assert query(f'votary_requests_total{series}, status="200"}}') == [300]
         assert query(f"votary_request_errors_total{series}}}") == [20]
