@@ -2,22 +2,29 @@
 
 import json
 import sys
+from http.client import HTTPConnection
 
 import numpy as np
 import pandas as pd
-import requests
 from mlserver import types
 from mlserver.codecs import NumpyCodec, NumpyRequestCodec, PandasCodec, StringRequestCodec
 
 url, frame = sys.argv[1], pd.DataFrame(json.loads(sys.argv[2]))
 
 
+def call(path, body=None):
+    connection = HTTPConnection(url.removeprefix("http://"))
+    connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+    reply = connection.getresponse()
+    return reply.status, reply.read()
+
+
 def infer(name, request, outputs=()):
     request.outputs = [types.RequestOutput(name=output) for output in outputs] or None
-    reply = requests.post(f"{url}/v2/models/{name}/infer", request.model_dump_json())
-    if not reply.ok:
-        return types.InferenceErrorResponse.model_validate_json(reply.text).error
-    return types.InferenceResponse.model_validate_json(reply.text)
+    status, text = call(f"/v2/models/{name}/infer", request.model_dump_json())
+    if status != 200:
+        return types.InferenceErrorResponse.model_validate_json(text).error
+    return types.InferenceResponse.model_validate_json(text)
 
 
 def columns(rows=frame, use_bytes=False):
@@ -30,8 +37,8 @@ def outputs(request):
 
 
 matrix = NumpyRequestCodec.encode_request(np.array([[-3.0, 0], [3, 0]]))
-index = requests.post(f"{url}/v2/repository/index", json={"ready": True}).text
-metadata = types.MetadataModelResponse.model_validate_json(requests.get(f"{url}/v2/models/churn").text)
+index = call("/v2/repository/index", types.RepositoryIndexRequest(ready=True).model_dump_json())[1]
+metadata = types.MetadataModelResponse.model_validate_json(call("/v2/models/churn")[1])
 seen = {
     "index": [model.name for model in types.RepositoryIndexResponse.model_validate_json(index)],
     "inputs": [given.name for given in metadata.inputs],
