@@ -40,6 +40,7 @@ def main(nice: int) -> None:
         except Exception as error:
             report(**_failure(error))
         gc.collect()
+        gc.freeze()  # walking the libraries again would take longer than a small build
 
 
 def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
