@@ -1,5 +1,6 @@
-"""A definition from its YAML file, with errors that give the file and the line."""
+"""A definition as a YAML file. Errors give the file and the line."""
 
+import io
 import json
 import os
 from dataclasses import dataclass, field
@@ -22,6 +23,14 @@ SUFFIXES = (".yaml", ".yml")
 def read_definition(path: str | os.PathLike[str]) -> Definition:
     """Its paths are made absolute, and its nested definitions are read in."""
     return _Reader().read(Path(path), ())
+
+
+def line_of(key: str, value: Any) -> str:
+    """A key and its value as one line of a definition."""
+    yaml, out = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, MAX_BYTES
+    yaml.dump({key: value}, out)
+    return out.getvalue().strip()[1:-1]
 
 
 @dataclass

@@ -84,7 +84,9 @@ def _family(model: Any) -> tuple[Callable[[Any], list[Inner]], Callable[[Any], V
             code="cannot_open",
         )
     if getattr(model, "is_categorical_", None) is not None:
-        raise BuildError(f"This {kind} has categorical features. List it under `members`.", code="cannot_open")
+        raise BuildError(
+            f"This {kind} has categorical features. List it under `members`.", code="cannot_open"
+        )
     return FAMILIES[family]
 
 
@@ -119,7 +121,9 @@ def _member(plan: Plan, whole: Member, index: int, inner: Inner) -> Member:
         classes = tuple(classes[int(label) if encoded else labels.index(label)] for label in own.tolist())
     steps, source = _learner_steps(plan.steps, inner), Learner(plan.source, index)
     with about(inner.name), quietly():
-        part = replace(plan, steps=steps, key=f"{plan.key}-{index}", source=source, method=inner.method, classes=None)
+        part = replace(
+            plan, steps=steps, key=f"{plan.key}-{index}", source=source, method=inner.method, classes=None
+        )
         member = make(part)
     if isinstance(member, NativeMember):
         return member.holding(member.steps, classes=classes)
@@ -159,7 +163,9 @@ def _meta_model(steps: list[Any], example: Table) -> Any:
     earlier = ("inputs", FrozenEstimator(chained(steps[:-1])), names[0] if text else list(names))
     frame = pd.concat([pd.DataFrame(0.0, index=[0], columns=outputs), example.to_frame()], axis=1)
     with quietly():
-        beside = ColumnTransformer([("outputs", "passthrough", outputs), earlier], sparse_threshold=0).fit(frame)
+        beside = ColumnTransformer([("outputs", "passthrough", outputs), earlier], sparse_threshold=0).fit(
+            frame
+        )
     return chained([beside, *steps_of(stack.final_estimator_)])
 
 
@@ -182,7 +188,9 @@ def _require_same(opened: Opened, whole: Member, table: Table) -> None:
     if whole.classes:
         votes = expected.values.argmax(axis=1) if expected.votes is None else expected.votes
         rows = np.arange(len(votes))
-        same = same and np.allclose(found.blend[rows, votes], found.blend[rows, found.result.predictions], 0, 1e-6)
+        same = same and np.allclose(
+            found.blend[rows, votes], found.blend[rows, found.result.predictions], 0, 1e-6
+        )
     if not same:
         raise BuildError(
             f"The learners of this {whole.type} ({quoted(opened.roster.names[0])} and the others) do not give its "

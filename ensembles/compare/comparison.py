@@ -10,8 +10,9 @@ import numpy as np
 from ensembles.assembly import check, run_members
 from ensembles.combiners.combiner import CombinerOptions, past_threshold
 from ensembles.compare.metrics import Estimate, Metric, metric_for
-from ensembles.compare.strategies import line_of, options_of, strategies
+from ensembles.compare.strategies import options_of, strategies
 from ensembles.compare.tables import number
+from ensembles.definition_file import line_of
 from ensembles.ensemble import answer
 from ensembles.errors import BuildError, VotaryError, quoted
 from ensembles.lesson import Lesson
@@ -69,7 +70,7 @@ def compare(
             "difference": behind.score,
             "difference_margin": Z95 * behind.error,
             "cost_us": candidate.cost,
-            "line": line_of(candidate.combiner),
+            "line": line_of("combiner", candidate.combiner),
             "current": candidate.combiner == current.written(),
         } | ({} if candidate.member is None else {"adds": adds[candidate.member]})
 
@@ -135,8 +136,15 @@ def _recommendation(
     if chosen.member is None and members:
         sentence += f", against {number(leader.estimate.score)} for the best member, {quoted(leader.name)}"
     if chosen.estimate.score != best.estimate.score:
-        sentence += f". The best score, {number(best.estimate.score)} ({best.name}), is within the noise of it"
-    return {"name": chosen.name, "combiner": chosen.combiner, "line": line_of(chosen.combiner), "why": f"{sentence}."}
+        sentence += (
+            f". The best score, {number(best.estimate.score)} ({best.name}), is within the noise of it"
+        )
+    return {
+        "name": chosen.name,
+        "combiner": chosen.combiner,
+        "line": line_of("combiner", chosen.combiner),
+        "why": f"{sentence}.",
+    }
 
 
 def _additions(lesson: Lesson, metric: Metric) -> list[float | None]:
@@ -184,5 +192,7 @@ def _cascades(lesson: Lesson, metric: Metric) -> list[dict[str, float]]:
         full, _ = _tried(options_of("vote"), lesson)
         if estimate := metric.estimate(Guesses.of(result), lesson):
             differs = float((result.predictions != full.predictions).mean())
-            points.append({"max_disagreement": limit, "disagreement": differs, "score": estimate.score, "cost_us": cost})
+            points.append(
+                {"max_disagreement": limit, "disagreement": differs, "score": estimate.score, "cost_us": cost}
+            )
     return points

@@ -32,7 +32,9 @@ class Estimate(NamedTuple):
 class Metric:
     name: str
     sign: int  # 1 where higher is better
-    estimate: Callable[[Guesses, Lesson], Estimate | None]  # None where it needs probabilities that are absent
+    estimate: Callable[
+        [Guesses, Lesson], Estimate | None
+    ]  # None where it needs probabilities that are absent
 
 
 def _mean(values: Floats) -> Estimate:
@@ -64,7 +66,9 @@ def _log_loss(guesses: Guesses, lesson: Lesson) -> Estimate | None:
 def _brier(guesses: Guesses, lesson: Lesson) -> Estimate | None:
     if guesses.values is None or not guesses.calibrated:
         return None
-    return _mean(np.square(guesses.values - lesson.ideal).sum(axis=1) / (2 if lesson.roster.width == 2 else 1))
+    return _mean(
+        np.square(guesses.values - lesson.ideal).sum(axis=1) / (2 if lesson.roster.width == 2 else 1)
+    )
 
 
 def _rmse(guesses: Guesses, lesson: Lesson) -> Estimate:

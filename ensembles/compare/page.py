@@ -50,7 +50,10 @@ def page(title: str, report: Report) -> str:
         f'<div class="advice"><p>{escape(advice["why"])}</p><p><code>{escape(advice["line"])}</code></p></div>',
         _section("Quality against cost", legend(report), _plot(points, report["metric"])),
         _section("Strategies", "", _table(ranking(report, "strategies"))),
-        *(f'<p class="note">Not tried: {escape(f"{name}. {why}")}</p>' for name, why in report["skipped"].items()),
+        *(
+            f'<p class="note">Not tried: {escape(f"{name}. {why}")}</p>'
+            for name, why in report["skipped"].items()
+        ),
         _section("Members", "", _table(ranking(report, "members"))),
         _section(
             "Disagreement",
@@ -65,13 +68,20 @@ def page(title: str, report: Report) -> str:
     ]
     if report["cascade"]:
         curve = [
-            Point(f"{p['max_disagreement']:.1%} ({p['disagreement']:.2%} seen)", p["cost_us"], p["score"], "strategy")
+            Point(
+                f"{p['max_disagreement']:.1%} ({p['disagreement']:.2%} seen)",
+                p["cost_us"],
+                p["score"],
+                "strategy",
+            )
             for p in report["cascade"]
         ]
         note = "Each point is a cascade held to that disagreement with the full vote."
         parts.append(_section("A cascade's trade-off", note, _plot(curve, report["metric"], joined=True)))
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
-    return f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
+    return (
+        f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
+    )
 
 
 def _section(heading: str, note: str, body: str) -> str:
@@ -93,7 +103,10 @@ def _matrix(names: list[str], values: list[list[float | None]], shown: Callable[
     def cell(value: float | None) -> str:
         return f'<td style="--heat: {abs(value or 0) / most * 0.55:.0%}">{"" if value is None else shown(value)}</td>'
 
-    rows = (f"<tr>{_cells('th', [name])}{''.join(map(cell, row))}</tr>" for name, row in zip(names, values, strict=True))
+    rows = (
+        f"<tr>{_cells('th', [name])}{''.join(map(cell, row))}</tr>"
+        for name, row in zip(names, values, strict=True)
+    )
     return f'<table class="heat"><tr>{_cells("th", ["", *names])}</tr>{"".join(rows)}</table>'
 
 
@@ -116,14 +129,20 @@ def _plot(points: list[Point], metric: str, joined: bool = False) -> str:
         f'<text x="{LEFT - 8}" y="{y(mark) + 4:.1f}" text-anchor="end">{number(mark)}</text>'
         for mark in y_marks
     ]
-    parts += [f'<text x="{x(m):.1f}" y="{floor + 18}" text-anchor="middle">{10**m:.2g}</text>' for m in x_marks]
+    parts += [
+        f'<text x="{x(m):.1f}" y="{floor + 18}" text-anchor="middle">{10**m:.2g}</text>' for m in x_marks
+    ]
     caption = f"{metric} against µs a row (logarithmic)"
     parts.append(f'<text x="{(LEFT + edge) / 2}" y="{floor + 40}" text-anchor="middle">{caption}</text>')
     places = [(x(cost), y(point.score)) for cost, point in zip(costs, points, strict=True)]
     if joined:
-        parts.append(f'<polyline points="{" ".join(f"{across:.1f},{down:.1f}" for across, down in places)}"/>')
+        parts.append(
+            f'<polyline points="{" ".join(f"{across:.1f},{down:.1f}" for across, down in places)}"/>'
+        )
     level = float(TOP - LINE_HEIGHT)
-    for rank, ((across, down), point) in enumerate(sorted(zip(places, points, strict=True), key=lambda p: p[0][1])):
+    for rank, ((across, down), point) in enumerate(
+        sorted(zip(places, points, strict=True), key=lambda p: p[0][1])
+    ):
         level = min(max(level + LINE_HEIGHT, down), floor - LINE_HEIGHT * (len(points) - rank - 1))
         reach = abs(y(point.score + point.margin) - down)
         parts.append(

@@ -1,9 +1,6 @@
 """The combiners that a comparison tries, simplest first."""
 
-import io
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition import parse_choices
@@ -43,11 +40,3 @@ def options_of(written: Any) -> CombinerOptions:
     options = parse_choices({"combiner": written}).combiner
     assert options
     return options
-
-
-def line_of(written: dict[str, Any]) -> str:
-    """A combiner as the line of a definition."""
-    yaml, out = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 1 << 30, False  # type: ignore[assignment]
-    yaml.dump(written, out)
-    return f"combiner: {out.getvalue().strip()}"

@@ -35,7 +35,9 @@ def ranking(report: Report, part: str) -> Rows:
             if row["difference_margin"] or row["difference"]
             else "best",
             "µs a row": f"{row['cost_us']:,.2f}",
-            **({"adds to the vote": number(row["adds"], "+")} if part == "members" else {"line": row["line"]}),
+            **(
+                {"adds to the vote": number(row["adds"], "+")} if part == "members" else {"line": row["line"]}
+            ),
         }
         for row in report[part][:MOST_MEMBERS]
     ]

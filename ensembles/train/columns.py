@@ -41,7 +41,9 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
         target = frame.columns[locate([target], frame.columns.tolist())[0]]
     except InputError:
         fix = suggestion(target, frame.columns)
-        raise VotaryError(f"The table has no one column {quoted(target)}. {fix}", code="missing_column") from None
+        raise VotaryError(
+            f"The table has no one column {quoted(target)}. {fix}", code="missing_column"
+        ) from None
     if unlabelled := int(frame[target].isna().sum()):
         say(f"Left out {unlabelled:,} rows without a label.")
         frame = frame[frame[target].notna()].reset_index(drop=True)
@@ -81,7 +83,9 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
     if task == "regression" or (task is None and numeric and not (whole and few)):
         if not numeric:
             words = labels[pd.to_numeric(labels, errors="coerce").isna()].unique()
-            raise VotaryError(f"A regression needs numbers, and {name} holds {listed(words, 3)}.", code="bad_target")
+            raise VotaryError(
+                f"A regression needs numbers, and {name} holds {listed(words, 3)}.", code="bad_target"
+            )
         say(f"Predicting {name} as a number.")
         return labels.astype(np.float64), False
     if len(counts) > min(MOST_CLASSES, len(labels) // 2):
@@ -92,7 +96,10 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
             + (fix or "Check that it is the target."),
             code="bad_target",
         )
-    say(f"Predicting {name} as one of {len(counts)} classes." + " Use --task regression for a number." * (numeric and len(counts) > 2 and not task))
+    say(
+        f"Predicting {name} as one of {len(counts)} classes."
+        + " Use --task regression for a number." * (numeric and len(counts) > 2 and not task)
+    )
     if lone := counts.index[counts == 1].tolist():
         say(f"Only one row has the class {listed(lone)}. It is trained on, so no score covers it.")
     if is_bool_dtype(labels) or whole:
@@ -102,7 +109,11 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
 
 def _is_prose(cells: Any) -> bool:
     present = cells.dropna().astype(str)
-    return bool(present.nunique() > max(20, len(present) / 4) and present[:2000].str.count(r"\w\w+").mean() >= 3 and present[:2000].str.contains(" ").mean() > 0.5)
+    return bool(
+        present.nunique() > max(20, len(present) / 4)
+        and present[:2000].str.count(r"\w\w+").mean() >= 3
+        and present[:2000].str.contains(" ").mean() > 0.5
+    )
 
 
 def _useless(name: str, cells: Any) -> str | None:
@@ -114,5 +125,7 @@ def _useless(name: str, cells: Any) -> str | None:
         counts_up = not is_bool_dtype(cells) and bool((cells.diff().iloc[1:] == 1).all())
         return "it looks like an id" if counts_up or (named and distinct > present / 2) else None
     if distinct > max(20, present / 2) and (named or not _is_prose(cells)):
-        return "it looks like an id" if named else "most rows have a value of their own, as with an id or a date"
+        return (
+            "it looks like an id" if named else "most rows have a value of their own, as with an id or a date"
+        )
     return None

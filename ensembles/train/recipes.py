@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ensembles.lesson import SEED
-from ensembles.train.columns import Columns, Labelled
+from ensembles.train.columns import Labelled
 
 MOST_CATEGORIES = 50
 MOST_WORDS = 5000
@@ -45,7 +45,9 @@ def recipes(table: Labelled) -> dict[str, Recipe]:
         return after(either(ensemble, "HistGradientBoosting", **options))
 
     strength = 10.0 if table.columns.texts else 1.0
-    linear = linear_model.LogisticRegression(C=strength, max_iter=1000) if classified else linear_model.Ridge()
+    linear = (
+        linear_model.LogisticRegression(C=strength, max_iter=1000) if classified else linear_model.Ridge()
+    )
     network = either(neural_network, "MLP", early_stopping=stops_early, max_iter=100 if stops_early else 300)
     network.set_params(hidden_layer_sizes=(96, 48), alpha=1e-3 if stops_early else 0.3)
     if not classified:
@@ -53,20 +55,28 @@ def recipes(table: Labelled) -> dict[str, Recipe]:
     telling = feature_selection.f_classif if classified else feature_selection.f_regression
     nearest = either(neighbors, "KNeighbors", n_neighbors=int(np.clip(rows**0.5 / 8, 3, 15)))
     small = {"min_samples_leaf": 2, "max_leaf_nodes": 4096}
-    bag = either(ensemble, "Bagging", either(tree, "DecisionTree", **small), 30, max_samples=0.5, max_features=0.7)
+    bag = either(
+        ensemble, "Bagging", either(tree, "DecisionTree", **small), 30, max_samples=0.5, max_features=0.7
+    )
     forest = either(ensemble, "RandomForest", 100, max_features="sqrt" if classified else 0.5, **small)
     stumps = either(ensemble, "AdaBoost", either(tree, "DecisionTree", max_depth=1), n_estimators=60)
     return {
         "linear": Recipe("a linear model", after(linear, sparse=True), 200_000),
         "neighbours": Recipe(
-            "k-NN on the 24 most telling columns", after(feature_selection.SelectKBest(telling, k=24), nearest), 12_000
+            "k-NN on the 24 most telling columns",
+            after(feature_selection.SelectKBest(telling, k=24), nearest),
+            12_000,
         ),
         "network": Recipe("an MLP", after(network), 50_000),
-        "bagging": Recipe("trees, each on half the rows and 70% of the columns", after(bag, sparse=True), 100_000),
+        "bagging": Recipe(
+            "trees, each on half the rows and 70% of the columns", after(bag, sparse=True), 100_000
+        ),
         "forest": Recipe("a random forest", after(forest, sparse=True), 100_000),
         "adaboost": Recipe("AdaBoost on stumps", after(stumps, sparse=True), 20_000),
         "boost": Recipe("gradient boosting", boost(max_iter=150), 500_000),
-        "shallow": Recipe("gradient boosting of depth 3", boost(max_iter=150, max_depth=3, learning_rate=0.2), 500_000),
+        "shallow": Recipe(
+            "gradient boosting of depth 3", boost(max_iter=150, max_depth=3, learning_rate=0.2), 500_000
+        ),
     }
 
 
@@ -78,13 +88,24 @@ def meta_learner(classified: bool) -> Any:
 
 def _encoder(table: Labelled, sparse: bool) -> Any:
     """Free text stays a sparse bag of words for the models that can take one, and becomes topics for others."""
-    columns: Columns = table.columns
+    columns = table.columns
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
-    categories = OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=MOST_CATEGORIES, sparse_output=False)
-    parts: list[tuple[str, Any, Any]] = [("numbers", numbers, columns.numbers), ("categories", categories, columns.categories)]
+    categories = OneHotEncoder(
+        handle_unknown="infrequent_if_exist", max_categories=MOST_CATEGORIES, sparse_output=False
+    )
+    parts: list[tuple[str, Any, Any]] = [
+        ("numbers", numbers, columns.numbers),
+        ("categories", categories, columns.categories),
+    ]
     for j, name in enumerate(columns.texts):
         words = TfidfVectorizer(max_features=MOST_WORDS)
         # Half, since each fold of the rows sees fewer words.
         topics = max(1, min(TOPICS, len(TfidfVectorizer().fit(table.rows[name][:2000]).vocabulary_) // 2))
-        parts.append((f"text{j}", words if sparse else make_pipeline(words, TruncatedSVD(topics, random_state=SEED)), name))
+        parts.append(
+            (
+                f"text{j}",
+                words if sparse else make_pipeline(words, TruncatedSVD(topics, random_state=SEED)),
+                name,
+            )
+        )
     return ColumnTransformer([part for part in parts if part[2]])

@@ -1,6 +1,5 @@
 """Trains the members, and writes them with their definition."""
 
-import io
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,10 +8,10 @@ from typing import Any
 
 import joblib
 import numpy as np
-from ruamel.yaml import YAML
 from sklearn.base import clone
 
 from ensembles import threads
+from ensembles.definition_file import line_of
 from ensembles.errors import VotaryError, quoted
 from ensembles.lesson import FEWEST_ROWS, dealt
 from ensembles.members.parts import cause
@@ -34,9 +33,7 @@ class Trained:
     weak: bool
 
 
-def train(
-    table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None], progress: Callable[[str], None]
-) -> dict[str, Trained]:
+def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]) -> dict[str, Trained]:
     """Write the definition `out`, and its files in a folder of the same name beside it."""
     codes = np.unique(table.labels, return_inverse=True)[1] if table.classified else None
     held = _held_back(len(table.rows), codes)
@@ -44,8 +41,10 @@ def train(
     say(f"Training on {len(seen):,} rows, and holding back {len(held):,} as `data`.")
     plans = recipes(table)
     members = {}
-    for (name, recipe), model in zip(plans.items(), _fit_all([(r, seen) for r in plans.values()], table), strict=True):
-        progress(f"Trained {name} ({len(members) + 1} of {len(plans)})")
+    for (name, recipe), model in zip(
+        plans.items(), _fit_all([(r, seen) for r in plans.values()], table), strict=True
+    ):
+        say(f"Trained {name} ({len(members) + 1} of {len(plans)})")
         if isinstance(model, str):
             say(f"Left out the member {quoted(name)}, which failed with {model}.")
         else:
@@ -63,18 +62,21 @@ def train(
     files = {name: member.model for name, member in members.items()}
     combiner = {"kind": "vote", "weights": "greedy"}
     if stack:
-        files["stack"] = _meta_learner([plans[name] for name in members], table, seen, codes, progress)
+        files["stack"] = _meta_learner([plans[name] for name in members], table, seen, codes, say)
         combiner = {"kind": "stack", "model": f"{out.stem}/stack.joblib"}
-    progress("Writing the files")
     folder = out.with_suffix("")
     folder.mkdir(parents=True, exist_ok=True)
     for name, model in files.items():
         joblib.dump(model, folder / f"{name}.joblib")
     target = table.labels.name
     table.rows.assign(**{target: table.labels}).iloc[held].to_parquet(folder / "data.parquet", index=False)
-    paths = {name: f"{out.stem}/{name}.joblib" for name in members}
-    data = {"path": f"{out.stem}/data.parquet", "target": target}
-    out.write_text(_yaml({"members": paths, "combiner": combiner, "data": data, **definition}), encoding="utf-8")
+    keys = {
+        "combiner": combiner,
+        "data": {"path": f"{out.stem}/data.parquet", "target": target},
+        **definition,
+    }
+    lines = ["members:", *(f"  {line_of(name, f'{out.stem}/{name}.joblib')}" for name in members)]
+    out.write_text("\n".join([*lines, *(line_of(*pair) for pair in keys.items()), ""]), encoding="utf-8")
     return members
 
 
@@ -85,7 +87,9 @@ def _held_back(count: int, codes: Rows | None) -> Rows:
     if codes is not None:
         held &= np.bincount(codes)[codes] > 1
     if held.sum() < FEWEST_ROWS:
-        raise VotaryError("The table has too few rows of each class to hold some back. Add rows.", code="too_few_rows")
+        raise VotaryError(
+            "The table has too few rows of each class to hold some back. Add rows.", code="too_few_rows"
+        )
     return held.nonzero()[0]
 
 
@@ -96,8 +100,14 @@ def _fit_all(jobs: list[tuple[Recipe, Rows]], table: Labelled) -> Iterator[Any]:
     for number, (recipe, rows) in enumerate(jobs):
         if len(rows) > recipe.most_rows:
             # One row of each class comes along, so that every member knows them all.
-            firsts = rows[np.unique(table.labels.iloc[rows], return_index=True)[1]] if table.classified else rows[:0]
-            rows = np.union1d(firsts, np.random.default_rng(number).choice(rows, recipe.most_rows, replace=False))
+            firsts = (
+                rows[np.unique(table.labels.iloc[rows], return_index=True)[1]]
+                if table.classified
+                else rows[:0]
+            )
+            rows = np.union1d(
+                firsts, np.random.default_rng(number).choice(rows, recipe.most_rows, replace=False)
+            )
         calls.append(joblib.delayed(_fit)(recipe.model, table.rows.iloc[rows], table.labels.iloc[rows]))
     yield from joblib.Parallel(min(workers, len(jobs)), return_as="generator")(calls)
 
@@ -121,7 +131,7 @@ def _judged(recipe: Recipe, model: Any, table: Labelled, held: Rows) -> Trained:
 
 
 def _meta_learner(
-    plans: list[Recipe], table: Labelled, seen: Rows, codes: Rows | None, progress: Callable[[str], None]
+    plans: list[Recipe], table: Labelled, seen: Rows, codes: Rows | None, say: Callable[[str], None]
 ) -> Any:
     """Fitted on each row's outputs from members that were trained without it."""
     classes = np.unique(table.labels) if table.classified else np.zeros(1)
@@ -130,9 +140,11 @@ def _meta_learner(
     jobs = [(m, f) for m in range(len(plans)) for f in range(STACK_FOLDS)]
     models = _fit_all([(plans[m], seen[fold != f]) for m, f in jobs], table)
     for done, ((m, f), model) in enumerate(zip(jobs, models, strict=True), 1):
-        progress(f"Trained out of fold for the stack ({done} of {len(jobs)})")
+        say(f"Trained out of fold for the stack ({done} of {len(jobs)})")
         if isinstance(model, str):
-            raise VotaryError(f"The table is too small for --stack: a fold failed with {model}.", code="too_few_rows")
+            raise VotaryError(
+                f"The table is too small for --stack: a fold failed with {model}.", code="too_few_rows"
+            )
         at = (fold == f).nonzero()[0]
         rows = table.rows.iloc[seen[at]]
         if table.classified:
@@ -141,14 +153,3 @@ def _meta_learner(
             outputs[at, m, 0] = model.predict(rows)
     features = (outputs[:, :, 1:] if len(classes) == 2 else outputs).reshape(len(seen), -1)
     return _fit(meta_learner(table.classified), features, table.labels.iloc[seen])
-
-
-def _yaml(definition: dict[str, Any]) -> str:
-    yaml, out = YAML(), io.StringIO()
-    yaml.width = 4096
-    document = yaml.map(definition)
-    for key in ("combiner", "data"):
-        document[key] = yaml.map(document[key])
-        document[key].fa.set_flow_style()
-    yaml.dump(document, out)
-    return out.getvalue()

@@ -19,6 +19,8 @@ COMMANDS = {
     "serve": ("serve", "serve"),
     "check": ("check", "check"),
     "predict": ("predict", "predict"),
+    "compare": ("compare", "compare"),
+    "train": ("train", "train"),
     "list": ("changes", "list_ensembles"),
     "apply": ("changes", "apply"),
     "swap": ("changes", "swap"),

@@ -5,23 +5,32 @@ from typing import Annotated
 
 import typer
 
-from service.cli.building import ImportOption, NoPickleOption, TrustOption, loading_of, steps_shown
+from service.cli.building import (
+    DefinitionArgument,
+    ImportOption,
+    NoPickleOption,
+    TrustOption,
+    loading_of,
+    showing_steps,
+)
 from service.cli.output import JsonOption, note, print_json, print_table, say
 
 MOST_PAIRS = 10
 
 
 def compare(
-    file: Annotated[Path, typer.Argument(help="A definition with `data`.", metavar="FILE")],
+    file: DefinitionArgument,
     metric: Annotated[
         str | None,
-        typer.Option(help="accuracy (default), balanced_accuracy, auc, log_loss or brier; rmse (default) or mae."),
+        typer.Option(
+            help="accuracy (default), balanced_accuracy, auc, log_loss or brier; rmse (default) or mae."
+        ),
     ] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a report with plots to this file.")] = None,
     as_json: JsonOption = False,
     imports: ImportOption = None,
     no_pickle: NoPickleOption = False,
-    trusted: TrustOption = None,
+    trust: TrustOption = None,
 ) -> None:
     """Cross-validate every member and combiner on `data`, and recommend one.
 
@@ -32,14 +41,18 @@ def compare(
     from ensembles.compare.page import page
     from ensembles.definition_file import read_definition
 
-    with steps_shown() as progress:
-        builder = Builder(loading_of(imports, no_pickle, trusted), progress=progress)
+    with showing_steps() as progress:
+        builder = Builder(loading_of(imports, no_pickle, trust), progress=progress)
         report = comparison.compare(*builder.prepare(read_definition(file)), metric, progress)
     if as_json:
         print_json(report)
     else:
         say(tables.legend(report))
-        for rows in (tables.ranking(report, "members"), tables.pairs(report)[:MOST_PAIRS], tables.ranking(report, "strategies")):
+        for rows in (
+            tables.ranking(report, "members"),
+            tables.pairs(report)[:MOST_PAIRS],
+            tables.ranking(report, "strategies"),
+        ):
             if rows:
                 say()
                 print_table([{key: cell for key, cell in row.items() if key != "line"} for row in rows])

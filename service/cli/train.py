@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from ensembles.errors import VotaryError
-from service.cli.building import steps_shown
 from service.cli.output import JsonOption, note, print_table
 
 
@@ -46,9 +45,10 @@ def train(
         if path.exists() and not force:
             raise VotaryError(f"{path} exists. Choose another --out, or replace it with --force.")
     rows = labelled(read_frame(table, wanted=[target]), target, task and task.value, note)
-    with steps_shown() as progress:
-        members = training.train(rows, out, stack=stack, say=note, progress=progress)
+    members = training.train(rows, out, stack=stack, say=note)
     metric = "accuracy" if rows.classified else "rmse"
-    print_table([{"member": n, metric: m.score, "about": m.about} for n, m in members.items()], as_json=as_json)
+    print_table(
+        [{"member": n, metric: m.score, "about": m.about} for n, m in members.items()], as_json=as_json
+    )
     file, folder = shlex.quote(str(out)), shlex.quote(str(out.parent))
     note(f"Wrote {out}. Next: `votary compare {file}`, then `votary serve {folder}`.")

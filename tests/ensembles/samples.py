@@ -20,7 +20,9 @@ ROW = [{"x": 0}]
 def always(label, classes=None):
     """A classifier of the column x that is sure of one label."""
     classes = classes or [label]
-    return DummyClassifier(strategy="constant", constant=[label]).fit(pd.DataFrame({"x": [0] * len(classes)}), classes)
+    return DummyClassifier(strategy="constant", constant=[label]).fit(
+        pd.DataFrame({"x": [0] * len(classes)}), classes
+    )
 
 
 def believing(shares):
@@ -75,7 +77,9 @@ def table(rows, seed=0, classes=("no", "yes")):
 
 def prepared(model):
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    return make_pipeline(make_column_transformer((StandardScaler(), ["a", "b", "c"]), (encoder, ["kind"])), model)
+    return make_pipeline(
+        make_column_transformer((StandardScaler(), ["a", "b", "c"]), (encoder, ["kind"])), model
+    )
 
 
 def unfitted(classes=("no", "yes")):

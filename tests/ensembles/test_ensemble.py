@@ -52,7 +52,9 @@ def test_members_trained_with_columns_in_different_orders_each_get_their_own():
     orders = {"one": ["a", "b", "c"], "two": ["c", "a"]}
     members = {name: LogisticRegression().fit(rows[order], labels) for name, order in orders.items()}
     expected = np.mean([members[name].predict_proba(rows[order]) for name, order in orders.items()], axis=0)
-    np.testing.assert_allclose(ensembles.build(members).predict_proba(rows[["b", "c", "a"]]), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        ensembles.build(members).predict_proba(rows[["b", "c", "a"]]), expected, atol=1e-9
+    )
 
 
 def test_a_null_reaches_the_imputer_as_missing_alone_and_in_a_batch():
@@ -79,7 +81,12 @@ def test_a_null_reaches_the_imputer_as_missing_alone_and_in_a_batch():
 def test_a_bad_cell_is_named_by_row_column_and_member(ensemble, good, bad, code, column, member):
     with pytest.raises(ensembles.InputError) as refusal:
         ensemble.predict([GOOD] * good + [GOOD | bad])
-    assert (refusal.value.code, refusal.value.row, refusal.value.column, refusal.value.member) == (code, good, column, member)
+    assert (refusal.value.code, refusal.value.row, refusal.value.column, refusal.value.member) == (
+        code,
+        good,
+        column,
+        member,
+    )
 
 
 def test_an_absent_column_is_named_with_the_nearest(ensemble):
@@ -99,13 +106,20 @@ def test_a_large_table_is_answered_in_slices_as_its_rows_are_alone(monkeypatch):
     stages = [{"member": "linear", "threshold": 0.8}, {"member": "forest"}]
     cascade = ensembles.build(trio(), {"kind": "cascade", "stages": stages})
     rows = as_table(cascade.schema, table(50_001, 1)[0])
-    assert cascade.score(rows).to_rows()[::500] == [cascade.score(rows[i : i + 1]).to_rows()[0] for i in range(0, 50_001, 500)]
+    assert cascade.score(rows).to_rows()[::500] == [
+        cascade.score(rows[i : i + 1]).to_rows()[0] for i in range(0, 50_001, 500)
+    ]
 
 
 def test_shared_outputs_run_each_member_once_for_each_row():
     members = {name: Scripted([[0.95, 0.05], [0.4, 0.6]], name) for name in "ab"}
-    cascade = ensembles.build(members, {"kind": "cascade", "stages": [{"member": "a", "threshold": 0.9}, {"member": "b"}]})
-    parts = [Outputs(as_table(cascade.schema, numbered(2)[rows])) for rows in (slice(0, 1), slice(1, 2), slice(0, 2))]
+    cascade = ensembles.build(
+        members, {"kind": "cascade", "stages": [{"member": "a", "threshold": 0.9}, {"member": "b"}]}
+    )
+    parts = [
+        Outputs(as_table(cascade.schema, numbered(2)[rows]))
+        for rows in (slice(0, 1), slice(1, 2), slice(0, 2))
+    ]
     Scripted.asked.clear()
     for part in parts:
         cascade.score(part.table, part)
@@ -118,7 +132,9 @@ def test_shared_outputs_run_each_member_once_for_each_row():
 def test_the_example_is_typical_and_never_a_real_row():
     rows, labels = table(201, 1)
     example = ensembles.build(trio(), X=rows, y=labels).describe()["example"]
-    assert example == {name: pytest.approx(rows[name].median(), rel=1e-3) for name in "abc"} | {"kind": rows.kind.mode()[0]}
+    assert example == {name: pytest.approx(rows[name].median(), rel=1e-3) for name in "abc"} | {
+        "kind": rows.kind.mode()[0]
+    }
     assert ensembles.build(trio(), X=[GOOD] * 20).describe()["example"] != GOOD
 
 

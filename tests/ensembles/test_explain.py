@@ -33,7 +33,9 @@ def explained_value(row):
 def brute_force(players, worth):
     """Each player's gain on joining, averaged over every order."""
     orders = list(itertools.permutations(players))
-    return [np.mean([worth({*o[: o.index(p) + 1]}) - worth({*o[: o.index(p)]}) for o in orders]) for p in players]
+    return [
+        np.mean([worth({*o[: o.index(p) + 1]}) - worth({*o[: o.index(p)]}) for o in orders]) for p in players
+    ]
 
 
 @pytest.mark.parametrize(("classes", "combiner"), CASES, ids=str)
@@ -43,7 +45,9 @@ def test_contributions_add_up_to_the_answer(classes, combiner):
     explained = ensemble.explain(table(40, 2)[0])
     for row in explained:
         parts = [*row["members"].values(), row.get("passthrough", {"contribution": 0})]
-        assert row["baseline"] + sum(part["contribution"] for part in parts) == pytest.approx(explained_value(row))
+        assert row["baseline"] + sum(part["contribution"] for part in parts) == pytest.approx(
+            explained_value(row)
+        )
         assert {name: member["weight"] for name, member in row["members"].items()} == row["weights"]
         assert {name: member["vote"] for name, member in row["members"].items()} == row["votes"]
         assert sum(row["weights"].values()) == pytest.approx(1)
@@ -69,8 +73,10 @@ def test_a_stacks_contributions_pivots_and_weights_agree_with_brute_force():
     sizes, pivots = np.zeros(3), 0
     for own, row in zip(outputs, explained, strict=True):
 
-        def worth(present, own=own, chosen=int(row["prediction"] == "yes")):  # noqa: B008
-            return meta.predict_proba([np.where(np.isin(range(3), list(present)), own, outputs.mean(0))])[0, chosen]
+        def worth(present, own=own, chosen=int(row["prediction"] == "yes")):
+            return meta.predict_proba([np.where(np.isin(range(3), list(present)), own, outputs.mean(0))])[
+                0, chosen
+            ]
 
         expected = brute_force(range(3), worth)
         assert [member["contribution"] for member in row["members"].values()] == pytest.approx(expected)
@@ -85,7 +91,9 @@ def test_a_medians_contributions_agree_with_brute_force():
     (rows, labels), (fresh, _) = table(50, 1, ()), table(1, 2)
     own, means = np.array([[m.predict(fresh)[0], m.predict(rows).mean()] for m in trio(()).values()]).T
     (row,) = ensembles.build(trio(()), {"voting": "median"}, X=rows, y=labels).explain(fresh)
-    expected = brute_force(range(3), lambda present: np.median(np.where(np.isin(range(3), list(present)), own, means)))
+    expected = brute_force(
+        range(3), lambda present: np.median(np.where(np.isin(range(3), list(present)), own, means))
+    )
     assert [member["contribution"] for member in row["members"].values()] == pytest.approx(expected)
     assert row["spread"] == pytest.approx(own.std())
 
@@ -107,7 +115,10 @@ def test_agreement_pivots_and_the_summary():
     (row,) = ensembles.build(members, {"voting": "hard", "weights": {"big": 3, "x": 2, "y": 1}}).explain(ROW)
     assert row["agreement"] == pytest.approx(2 / 3)
     assert [member["pivotal"] for member in row["members"].values()] == [True, False, False]
-    assert row["summary"] == 'The answer is "b" with 67%: 2 of 3 members voted for it, and "big" contributed most.'
+    assert (
+        row["summary"]
+        == 'The answer is "b" with 67%: 2 of 3 members voted for it, and "big" contributed most.'
+    )
 
 
 def test_without_data_a_regressors_baseline_is_its_answer_to_the_example():
@@ -129,7 +140,9 @@ def test_feature_values_are_those_of_shaps_exact_explainer(combiner):
         return frame.assign(kind=pd.Index(kinds).get_indexer(frame.kind)).to_numpy(float)
 
     def model(matrix):
-        return ensemble.predict_proba(pd.DataFrame(matrix, columns=rows.columns).assign(kind=kinds[matrix[:, 3].astype(int)]))
+        return ensemble.predict_proba(
+            pd.DataFrame(matrix, columns=rows.columns).assign(kind=kinds[matrix[:, 3].astype(int)])
+        )
 
     expected = shap.explainers.Exact(model, coded(rows))(coded(fresh))
     for i, row in enumerate(ensemble.explain(fresh, features=True)):
@@ -144,6 +157,10 @@ def test_a_linear_models_feature_values_are_its_terms(inputs):
     rows = pd.DataFrame(random.integers(0, 3, size=(80, inputs))).add_prefix("f")
     labels = rows @ random.normal(size=inputs)
     model = Ridge().fit(rows, labels)
-    for i, row in enumerate(ensembles.build({"linear": model}, X=rows, y=labels).explain(rows[:3], features=True)):
-        assert list(row["features"].values()) == pytest.approx(model.coef_ * (rows.iloc[i] - rows.mean()), abs=1e-9)
+    for i, row in enumerate(
+        ensembles.build({"linear": model}, X=rows, y=labels).explain(rows[:3], features=True)
+    ):
+        assert list(row["features"].values()) == pytest.approx(
+            model.coef_ * (rows.iloc[i] - rows.mean()), abs=1e-9
+        )
         assert row["features_baseline"] + sum(row["features"].values()) == pytest.approx(row["prediction"])

@@ -30,7 +30,9 @@ def versions(tmp_path):
 def test_a_stored_version_answers_as_it_was_built_and_always_builds_the_same(combiner, tmp_path, versions):
     path = saved(tmp_path, trio(), f"combiner: {combiner}", DATA)
     rows, _ = table(3, 2)
-    assert versions.apply(path).explain(rows, features=True) == ensembles.load(path).explain(rows, features=True)
+    assert versions.apply(path).explain(rows, features=True) == ensembles.load(path).explain(
+        rows, features=True
+    )
     again = Versions(tmp_path / "other")
     again.apply(path)
     assert again.live == versions.live
@@ -55,12 +57,16 @@ def test_scores_are_scikit_learns(classes):
     answers = ensemble.predict(rows)
     if not classes:
         scorers = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
-        expected = {name: score(truth, answers) for name, score in zip(("rmse", "mae", "r2"), scorers, strict=True)}
+        expected = {
+            name: score(truth, answers) for name, score in zip(("rmse", "mae", "r2"), scorers, strict=True)
+        }
     else:
         shares = ensemble.predict_proba(rows)
         expected = {
             "accuracy": metrics.accuracy_score(truth, answers),
-            "auc": metrics.roc_auc_score(truth, shares[:, 1] if len(classes) == 2 else shares, multi_class="ovr"),
+            "auc": metrics.roc_auc_score(
+                truth, shares[:, 1] if len(classes) == 2 else shares, multi_class="ovr"
+            ),
             "log_loss": metrics.log_loss(truth, shares),
         }
     if len(classes) == 2:
@@ -116,7 +122,9 @@ def test_a_member_no_better_than_a_constant_is_weak(tmp_path, versions):
 def test_a_member_trained_on_the_data_has_leaked(tmp_path, versions):
     versions.apply(saved(tmp_path, trio(), "combiner: stack", DATA))
     members = trio() | {"forest": prepared(DecisionTreeClassifier()).fit(*DATA)}
-    assert "trained on those rows" in tripped(versions, saved(tmp_path, members, "combiner: stack", DATA), "leaked_data")
+    assert "trained on those rows" in tripped(
+        versions, saved(tmp_path, members, "combiner: stack", DATA), "leaked_data"
+    )
     unlearned = Versions(tmp_path / "other")
     unlearned.apply(saved(tmp_path, trio(), data=DATA))
     unlearned.apply(saved(tmp_path, members, data=DATA))

@@ -18,17 +18,31 @@ NATIVE = ("radius", RadiusNeighborsClassifier(9.0))
 REGRESSORS = [("linear", Ridge()), ("tree", DecisionTreeRegressor(max_depth=3, random_state=0))]
 CASES = {
     "soft vote": (THREE, sk.VotingClassifier(list(unfitted().items()), voting="soft", weights=[1, 2, 3])),
-    "hard vote": ((1, 2, 3), prepared(sk.VotingClassifier([*LEARNERS, ("svm", LinearSVC())], weights=[1, 9, 1, 1]))),
+    "hard vote": (
+        (1, 2, 3),
+        prepared(sk.VotingClassifier([*LEARNERS, ("svm", LinearSVC())], weights=[1, 9, 1, 1])),
+    ),
     "mean": ((), prepared(sk.VotingRegressor(REGRESSORS))),
     "stack": (("no", "yes"), prepared(sk.StackingClassifier([*LEARNERS, ("svm", LinearSVC())], cv=2))),
     "stack of labels": (THREE, prepared(sk.StackingClassifier(LEARNERS, stack_method="predict", cv=2))),
-    "stack of scores": (THREE, prepared(sk.StackingClassifier(LEARNERS[:1], stack_method="decision_function", cv=2))),
+    "stack of scores": (
+        THREE,
+        prepared(sk.StackingClassifier(LEARNERS[:1], stack_method="decision_function", cv=2)),
+    ),
     "passthrough": (THREE, prepared(sk.StackingClassifier([*LEARNERS, NATIVE], passthrough=True, cv=2))),
     "regression stack": ((), prepared(sk.StackingRegressor(REGRESSORS, passthrough=True, cv=2))),
     "forest": (THREE, prepared(sk.RandomForestClassifier(4, random_state=0))),
     "extra trees": ((), prepared(sk.ExtraTreesRegressor(3, max_depth=5, random_state=0))),
-    "bagging": (THREE, prepared(sk.BaggingClassifier(n_estimators=4, max_features=3, bootstrap_features=True, random_state=0))),
-    "bagged votes": (THREE, prepared(sk.BaggingClassifier(RidgeClassifier(), 3, max_samples=0.2, random_state=0))),
+    "bagging": (
+        THREE,
+        prepared(
+            sk.BaggingClassifier(n_estimators=4, max_features=3, bootstrap_features=True, random_state=0)
+        ),
+    ),
+    "bagged votes": (
+        THREE,
+        prepared(sk.BaggingClassifier(RidgeClassifier(), 3, max_samples=0.2, random_state=0)),
+    ),
     "adaboost": (THREE, prepared(sk.AdaBoostClassifier(n_estimators=12, random_state=0))),
     "adaboost of two": ((1, 2), prepared(sk.AdaBoostClassifier(n_estimators=5, random_state=0))),
     "adaboost median": ((), prepared(sk.AdaBoostRegressor(n_estimators=4, random_state=0))),
@@ -62,14 +76,18 @@ def test_boostings_weights_and_votes_show(tmp_path):
     ensemble = ensembles.load(opened(tmp_path, model, data=(rows, labels)))
     (row,) = ensemble.explain(rows[:1])
     assert [column["name"] for column in ensemble.describe()["inputs"]] == ["c", "a", "b"]
-    assert list(row["weights"].values()) == pytest.approx(model.estimator_weights_ / model.estimator_weights_.sum())
+    assert list(row["weights"].values()) == pytest.approx(
+        model.estimator_weights_ / model.estimator_weights_.sum()
+    )
     assert list(row["votes"].values()) == [tree.predict(rows[:1].to_numpy())[0] for tree in model.estimators_]
 
 
 def test_member_keys_and_another_combiner_apply_to_the_learners(tmp_path):
     rows, labels = table(200, 0, (0, 1))
     model = sk.RandomForestClassifier(3, max_depth=2, random_state=0).fit(rows[["a", "b"]].to_numpy(), labels)
-    lines = "from: {path: whole.joblib, key: m, columns: [a, b], classes: [yes, no]}\ncombiner: {voting: hard}"
+    lines = (
+        "from: {path: whole.joblib, key: m, columns: [a, b], classes: [yes, no]}\ncombiner: {voting: hard}"
+    )
     ensemble = ensembles.load(opened(tmp_path, {"m": model}, lines))
     seconds = sum(tree.predict(rows[["a", "b"]].to_numpy()) for tree in model.estimators_)
     assert ensemble.predict(rows).tolist() == np.where(seconds > 1, "no", "yes").tolist()
@@ -86,6 +104,8 @@ def test_a_definition_can_be_a_member(tmp_path):
     ensemble = Versions(tmp_path / "files").apply(saved(tmp_path, {"linear": trio()["linear"]}, lines))
     rows, _ = table(50, 1)
     linear, other, forest = (model.predict_proba(rows) for model in trio().values())
-    np.testing.assert_allclose(ensemble.predict_proba(rows), (2 * linear + (other + forest) / 2) / 3, atol=1e-9)
+    np.testing.assert_allclose(
+        ensemble.predict_proba(rows), (2 * linear + (other + forest) / 2) / 3, atol=1e-9
+    )
     assert ensemble.describe()["members"]["pair"]["type"] == "vote of 2 members"
     assert ensemble.compiled

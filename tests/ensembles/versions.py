@@ -18,6 +18,8 @@ class Versions:
     def apply(self, path, allow=()):
         definition = read_definition(path).map_files(lambda file: self.loading.files.add(Path(file)))
         self.steps = []
-        built = build_manifest(definition, self.loading, live=self.live, allow=allow, progress=self.steps.append)
+        built = build_manifest(
+            definition, self.loading, live=self.live, allow=allow, progress=self.steps.append
+        )
         self.live = json.loads(json.dumps(built, allow_nan=False))
         return open_manifest(self.live, self.loading)

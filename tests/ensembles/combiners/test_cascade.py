@@ -23,7 +23,10 @@ def scripted():
 
 @pytest.mark.parametrize(
     ("pool", "stages", "seconds"),
-    [(False, ["a", "ab", "ab", "abc"], [0.9, 0.9, 0.2, 0.9]), (True, ["a", "ab", "ab", "abc"], [0.9, 0.75, 0.3, 0.6])],
+    [
+        (False, ["a", "ab", "ab", "abc"], [0.9, 0.9, 0.2, 0.9]),
+        (True, ["a", "ab", "ab", "abc"], [0.9, 0.75, 0.3, 0.6]),
+    ],
 )
 def test_later_members_never_see_a_row_that_has_stopped(pool, stages, seconds):
     ensemble = ensembles.build(scripted(), {"kind": "cascade", "stages": STAGES, "pool": pool})
@@ -48,7 +51,11 @@ def test_a_later_members_refusal_names_the_callers_row():
     rows.loc[sure | (rows.index == (~sure).nonzero()[0][-1]), "c"] = np.nan
     with pytest.raises(ensembles.InputError) as refusal:
         ensemble.predict(rows)
-    assert (refusal.value.row, refusal.value.column, refusal.value.member) == ((~sure).nonzero()[0][-1], "c", "linear")
+    assert (refusal.value.row, refusal.value.column, refusal.value.member) == (
+        (~sure).nonzero()[0][-1],
+        "c",
+        "linear",
+    )
 
 
 @pytest.mark.parametrize(("rows", "limit"), [(299, 0.01), (200, 0.05), (1500, 0.01)])
@@ -73,7 +80,9 @@ def test_thresholds_come_from_the_members_own_confidences():
     boost = prepared(AdaBoostClassifier(n_estimators=10, random_state=0)).fit(*table(400))
     forest = prepared(RandomForestClassifier(60, random_state=0)).fit(*table(400))
     rows, _ = table(2000, 1)
-    ensemble = ensembles.build({"forest": forest, "boost": boost}, {"kind": "cascade", "max_disagreement": 0.05}, X=rows)
+    ensemble = ensembles.build(
+        {"forest": forest, "boost": boost}, {"kind": "cascade", "max_disagreement": 0.05}, X=rows
+    )
     first = ensemble.describe()["combiner"]["learned"]["stages"][0]
     assert first["member"] == "boost"
     assert first["threshold"] <= boost.predict_proba(rows).max() < 0.9

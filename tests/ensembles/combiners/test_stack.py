@@ -15,13 +15,17 @@ NUMBERS = ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("classes", [("no", "yes"), (1, 2, 3), (-1, 1)])
-@pytest.mark.parametrize(("use", "passthrough"), [("probabilities", False), ("probabilities", True), ("labels", False)])
+@pytest.mark.parametrize(
+    ("use", "passthrough"), [("probabilities", False), ("probabilities", True), ("labels", False)]
+)
 def test_a_fitted_meta_learner_reads_scikit_learns_columns(classes, use, passthrough):
     rows, labels = table(300, 0, classes)
     learners = {"linear": LogisticRegression(), "svm": LinearSVC(), "bayes": GaussianNB()}
     meta = RandomForestClassifier(5, random_state=0) if passthrough else LogisticRegression()
     method = "predict" if use == "labels" else "auto"
-    oracle = StackingClassifier(list(learners.items()), meta, stack_method=method, passthrough=passthrough, cv=2)
+    oracle = StackingClassifier(
+        list(learners.items()), meta, stack_method=method, passthrough=passthrough, cv=2
+    )
     oracle.fit(rows[NUMBERS], labels)
     members = {name: model.fit(rows[NUMBERS], labels) for name, model in learners.items()}
     combiner = {"kind": "stack", "use": use, "passthrough": passthrough, "model": oracle.final_estimator_}

@@ -33,7 +33,12 @@ def test_the_textbook_votes():
 
 @pytest.mark.parametrize(
     ("votes", "weights", "median"),
-    [([9, 1, 2], [1, 1, 1], 2), ([9, 1, 2, 4], [1, 1, 1, 1], 3), ([9, 1, 2], [5, 1, 1], 9), ([9, 1, 2], [1, 1, 0], 5)],
+    [
+        ([9, 1, 2], [1, 1, 1], 2),
+        ([9, 1, 2, 4], [1, 1, 1, 1], 3),
+        ([9, 1, 2], [5, 1, 1], 9),
+        ([9, 1, 2], [1, 1, 0], 5),
+    ],
 )
 def test_the_median(votes, weights, median):
     ensemble = ensembles.build(named(map(saying, votes)), {"voting": "median", "weights": named(weights)})
@@ -45,9 +50,13 @@ def test_votes_are_scikit_learns(seed):
     random = np.random.default_rng(seed)
     classes = [("no", "yes"), (1, 2, 3), ("é", "ß", "中", "z"), (False, True)][seed % 4]
     voting, weights = ["soft", "hard"][seed // 4], random.choice([0.1, 0.2, 0.3, 1], 3).tolist()
-    oracle = VotingClassifier(list(unfitted().items()), voting=voting, weights=weights).fit(*table(400, 0, classes))
+    oracle = VotingClassifier(list(unfitted().items()), voting=voting, weights=weights).fit(
+        *table(400, 0, classes)
+    )
     members = {name: model.fit(*table(400, 0, classes)) for name, model in unfitted().items()}
-    ensemble = ensembles.build(members, {"voting": voting, "weights": dict(zip(members, weights, strict=True))})
+    ensemble = ensembles.build(
+        members, {"voting": voting, "weights": dict(zip(members, weights, strict=True))}
+    )
     rows, _ = table(700, seed + 1)
     assert ensemble.compiled
     assert ensemble.predict(rows).tolist() == oracle.predict(rows).tolist()
@@ -77,7 +86,11 @@ def test_a_members_vote_is_its_own_prediction():
     strict = FixedThresholdClassifier(unfitted()["linear"], threshold=0.9).fit(*table(400))
     rows, _ = table(200, 1)
     votes = [row["votes"]["strict"] for row in ensembles.build({"strict": strict}).explain(rows)]
-    assert votes == strict.predict(rows).tolist() != strict.classes_[strict.predict_proba(rows).argmax(1)].tolist()
+    assert (
+        votes
+        == strict.predict(rows).tolist()
+        != strict.classes_[strict.predict_proba(rows).argmax(1)].tolist()
+    )
 
 
 def test_classes_are_aligned_by_label():
@@ -93,7 +106,9 @@ def test_classes_are_aligned_by_label():
 
 def test_a_member_without_probabilities_may_only_vote_hard():
     members = trio() | {"svm": prepared(LinearSVC()).fit(*table(400))}
-    with pytest.raises(ensembles.BuildError, match=r'"svm" \(LinearSVC\) gives no probabilities.*`voting: hard`'):
+    with pytest.raises(
+        ensembles.BuildError, match=r'"svm" \(LinearSVC\) gives no probabilities.*`voting: hard`'
+    ):
         ensembles.build(members)
     rows, _ = table(50, 1)
     explained = ensembles.build(members, HARD).explain(rows)
@@ -103,7 +118,12 @@ def test_a_member_without_probabilities_may_only_vote_hard():
 
 def test_each_rule_for_ties():
     members = {"unsure": believing({"a": 0.6, "b": 0.4}), "sure": believing({"a": 0.1, "b": 0.9})}
-    for ties, label in [("first", "a"), ("confidence", "b"), ({"member": "sure"}, "b"), ({"member": "unsure"}, "a")]:
+    for ties, label in [
+        ("first", "a"),
+        ("confidence", "b"),
+        ({"member": "sure"}, "b"),
+        ({"member": "unsure"}, "a"),
+    ]:
         assert ensembles.build(members, HARD | {"ties": ties}).predict(ROW) == [label]
     chance = ensembles.build(members, HARD | {"ties": "random"})
     answers = chance.predict(numbered(400))

@@ -1,0 +1,58 @@
+"""Measures Votary beside its alternatives in one run, and prints the table as Markdown.
+
+Needs Linux, two idle cores, wrk, uv, gcc and GNU time. The first run makes each peer an environment and exports
+the members to it, which takes about twenty minutes; these are kept in --cache.
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+from benchmarks import in_process, offline, over_http, soak, strategies
+from benchmarks.chart import chart
+from benchmarks.harness import HEADINGS, Bench
+
+PARTS = {
+    "whole": in_process.whole,
+    "http": over_http.peers,
+    "boosters": in_process.boosters,
+    "members": in_process.members,
+    "scaling": in_process.scaling,
+    "routes": over_http.routes,
+    "csv": offline.csv,
+    "cascades": in_process.cascades,
+    "features": in_process.features,
+}
+ON_REQUEST = {"soak": soak.soak}
+
+
+def main() -> None:
+    every = PARTS | ON_REQUEST
+    parts = "\n".join(f"  {name:12}{part.__doc__}" for name, part in every.items())
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog=f"parts:\n{parts}\n  {'strategies':12}{strategies.__doc__}",
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    parser.add_argument("workloads", type=Path, help="the folder of the five reference ensembles")
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, all but the last two")
+    parser.add_argument("--cache", type=Path, default=Path("~/.cache/votary-benchmarks").expanduser())
+    parser.add_argument("--chart", type=Path, help="also draw `whole` and `http` in this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {*every, "strategies"}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+    bench = Bench(options.workloads.absolute(), options.cache.absolute())
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(*processor[:1], "\n")
+    if "strategies" in options.parts:
+        print(*strategies.table(bench), "", sep="\n")
+    figures = []
+    for figure in (figure for name in options.parts if name in every for figure in every[name](bench)):
+        print(figure.line() if figures else f"{HEADINGS}\n{figure.line()}", flush=True)
+        figures.append(figure)
+    if options.chart:
+        options.chart.write_text(chart(figures))
+
+
+main()

@@ -1,0 +1,258 @@
+"""What the benchmarks share: the cores, the peers' environments, servers, load from wrk, and printing."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+import psutil
+import xgboost
+
+from benchmarks.workload import Workload
+
+ROOT = Path(__file__).parents[1]
+CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
+TOKEN = "benchmark"
+VOTARY = (sys.executable, "-m", "service")
+
+# No peer may phone home, or use a second thread to score.
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "BENTOML_DO_NOT_TRACK": "True",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONWARNINGS": "ignore",
+}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+PACKAGES = {
+    "onnx": ["onnxruntime", "skl2onnx", "onnxmltools", "fastapi", "uvicorn[standard]", "orjson"],
+    "onedal": ["scikit-learn-intelex", "treelite"],
+    "tl2cgen": ["tl2cgen", "treelite", "packaging"],
+    "lleaves": ["lleaves", "llvmlite<0.44"],
+    "mlserver": ["mlserver"],
+    "bentoml": ["bentoml"],
+    "shap": ["shap"],
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    workloads: Path
+    cache: Path  # the peers' environments, and their exports of the members
+
+    def workload(self, name: str) -> Workload:
+        return Workload(self.workloads / name)
+
+    def python(self, peer: str) -> Path:
+        """A peer's own interpreter, with the versions that saved the members."""
+        home = self.cache / peer
+        if not (home / "ready").exists():
+            pins = [f"{name}=={version(name)}" for name in ("scikit-learn", "lightgbm")]
+            pins += [f"xgboost-cpu=={xgboost.__version__}", "pandas", "pyarrow"]
+            subprocess.run(
+                ["uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True
+            )
+            subprocess.run(
+                ["uv", "pip", "install", "--quiet", "--python", home, *pins, *PACKAGES[peer]], check=True
+            )
+            (home / "ready").touch()
+        return home / "bin/python"
+
+    def environment(self, workload: Workload) -> dict[str, str]:
+        exports = self.cache / "exports" / workload.name
+        exports.mkdir(parents=True, exist_ok=True)
+        places = {
+            "WORKLOAD": workload.folder,
+            "EXPORTS": exports,
+            "PYTHONPATH": ROOT,
+            "BENTOML_HOME": self.cache / "bento",
+        }
+        return os.environ | QUIET | ONE_THREAD | {name: str(place) for name, place in places.items()}
+
+    def ask(self, peer: str, workload: Workload, module: str, *arguments: object) -> Any:
+        """Run a module of `peers` on the server's core, and give the JSON of its last line."""
+        python = sys.executable if peer == "votary" else self.python(peer)
+        command = pinned(SERVER_CORE, python, "-m", f"benchmarks.peers.{module}", *arguments)
+        done = subprocess.run(command, env=self.environment(workload), stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout.splitlines()[-1])
+
+
+def pinned(core: int | None, *command: object) -> list[str]:
+    return [*(["taskset", "-c", str(core)] if core is not None else []), *map(str, command)]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server(NamedTuple):
+    process: psutil.Process
+    url: str
+
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
+    def cpu_seconds(self) -> float:
+        return sum(self.process.cpu_times()[:2])
+
+    def client(self, path: str = "") -> httpx.Client:
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        return httpx.Client(
+            base_url=self.url + path, headers=headers, timeout=300, trust_env=False, verify=False
+        )
+
+
+@contextmanager
+def running(command: Sequence[str], port: int, ready: str, **options: Any) -> Iterator[Server]:
+    """A server on loopback, once its `ready` path answers."""
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, **options) as child,
+    ):
+        server = Server(psutil.Process(child.pid), f"http://127.0.0.1:{port}")
+        try:
+            with server.client() as http:
+                while not _answers(http, ready):
+                    if child.poll() is not None:
+                        log.seek(0)
+                        sys.exit(f"{' '.join(command)} stopped:\n{log.read()[-3000:]}")
+                    time.sleep(0.2)
+            yield server
+        finally:
+            family = server.process.children(recursive=True) if child.poll() is None else []
+            child.terminate()
+            for process in psutil.wait_procs([server.process, *family], timeout=20)[1]:
+                process.kill()
+
+
+def _answers(http: httpx.Client, path: str) -> bool:
+    with suppress(httpx.TransportError):
+        return http.get(path).is_success
+    return False
+
+
+@contextmanager
+def serving(
+    folder: Path, *options: object, core: int | None = SERVER_CORE, program: Sequence[str] = VOTARY
+) -> Iterator[Server]:
+    """`votary serve` with its default settings."""
+    port = free_port()
+    environment = os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN, "VOTARY_DRAIN_DELAY": "0"}
+    command = pinned(core, *program, "serve", folder, "--port", port, *options)
+    with running(command, port, "/health/ready", env=environment) as server:
+        yield server
+
+
+class Load(NamedTuple):
+    requests: int
+    rate: float  # a second
+    median: float  # seconds
+    p99: float
+
+
+_SCRIPT = """
+local requests, i = {}, 0
+function init(args)
+  for body in io.lines(args[1]) do
+    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+  end
+end
+function request() i = i % #requests + 1; return requests[i] end
+function done(summary, latency)
+  local e = summary.errors
+  print(string.format("= %d %d %d %d %d", summary.requests, summary.duration, latency:percentile(50),
+    latency:percentile(99), e.connect + e.read + e.write + e.status + e.timeout))
+end
+"""
+
+
+def load(url: str, bodies: Sequence[object], connections: int, seconds: int) -> Load:
+    """POST these JSON bodies in turn, with wrk on its own core. Any failed request ends the benchmark."""
+    with tempfile.TemporaryDirectory() as scratch:
+        script, lines = Path(scratch, "post.lua"), Path(scratch, "bodies")
+        script.write_text(_SCRIPT)
+        lines.write_text("".join(json.dumps(body) + "\n" for body in bodies))
+        wrk = [
+            "wrk",
+            "-t1",
+            f"-c{connections}",
+            f"-d{seconds}s",
+            "--timeout",
+            "60s",
+            "-s",
+            script,
+            url,
+            "--",
+            lines,
+        ]
+        said = subprocess.run(pinned(LOAD_CORE, *wrk), capture_output=True, text=True, check=True).stdout
+    requests, duration, median, p99, errors = map(int, re.findall(r"(?m)^= (.*)", said)[0].split())
+    if errors or not requests:
+        sys.exit(f"Requests to {url} failed:\n{said}")
+    return Load(requests, requests / duration * 1e6, median / 1e6, p99 / 1e6)
+
+
+def single_rows(workload: Workload, count: int = 4000) -> list[dict[str, Any]]:
+    return [{"rows": [row]} for row in workload.records(count)]
+
+
+class Figure(NamedTuple):
+    """One line of the table. `times` is how many times better Votary is, where that is the measure."""
+
+    work: str
+    votary: str
+    against: str = ""
+    other: str = ""
+    times: float | None = None
+    target: str = ""
+    met: bool | None = None
+
+    def line(self) -> str:
+        times = "" if self.times is None else f"{self.times:,.{0 if self.times >= 20 else 1}f}×"
+        verdict = {None: "", True: "", False: " (missed)"}[self.met]
+        return f"| {self.work} | {self.votary} | {self.against} | {self.other} | {times} | {self.target}{verdict} |"
+
+
+HEADINGS = "| work | Votary | against | | ratio | target |\n|---|--:|---|--:|--:|---|"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}".replace("1e+03", "1,000")
+
+
+def quicker(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+    return _ratio(work, duration(ours), against, duration(theirs), theirs / ours, target)
+
+
+def busier(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+    return _ratio(work, f"{ours:,.0f}/s", against, f"{theirs:,.0f}/s", ours / theirs, target)
+
+
+def _ratio(work: str, ours: str, against: str, theirs: str, times: float, target: float | None) -> Figure:
+    return Figure(
+        work,
+        ours,
+        against,
+        theirs,
+        times,
+        f"{target:g}×" if target else "",
+        times >= target if target else None,
+    )
+
+
+def within(work: str, seconds: float, most: float) -> Figure:
+    return Figure(work, duration(seconds), target=f"under {duration(most)}", met=seconds < most)

@@ -1,0 +1,43 @@
+"""`votary predict` from CSV to CSV, against pandas with the native members. Both may use every core."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import VOTARY, Bench, Figure, quicker
+
+ROWS = 1_000_000
+PANDAS = """
+import sys, numpy as np, pandas as pd
+from pathlib import Path
+from benchmarks.workload import Workload
+workload, rows = Workload(Path(sys.argv[1])), pd.read_csv(sys.argv[2])
+outputs = {name: workload.method(name)(rows) for name in workload.models}
+mean, classes = np.mean(list(outputs.values()), axis=0), next(iter(workload.models.values())).classes_
+columns = {"prediction": classes[mean.argmax(axis=1)]} | {f"probability_{c}": p for c, p in zip(classes, mean.T)}
+columns |= {f"vote_{name}": classes[output.argmax(axis=1)] for name, output in outputs.items()}
+pd.DataFrame(columns | {f"weight_{name}": 1 / len(outputs) for name in outputs}).to_csv(sys.argv[3], index=False)
+"""
+
+
+def timed(*command: object) -> tuple[float, int]:
+    """The seconds and the peak bytes of a command. GNU time stands between, so that ours are not counted."""
+    began = time.perf_counter()
+    done = subprocess.run(["time", "-f", "%M", *map(str, command)], stderr=subprocess.PIPE, check=True)
+    return time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024
+
+
+def csv(bench: Bench) -> Iterator[Figure]:
+    """A million rows from CSV to CSV."""
+    workload = bench.workload("adult")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows, out = Path(scratch, "rows.csv"), Path(scratch, "out.csv")
+        workload.rows(ROWS).to_csv(rows, index=False)
+        definition = workload.write_definition(Path(scratch, "adult.yaml"), data=False)
+        ours, memory = timed(*VOTARY, "predict", definition, rows, "-o", out)
+        theirs, _ = timed(sys.executable, "-c", PANDAS, workload.folder, rows, out)
+    yield quicker("a million `adult` rows from CSV to CSV", ours, "pandas and the native members", theirs, 4)
+    yield Figure("its peak memory", f"{memory / 1e6:,.0f} MB", target="under 1 GB", met=memory < 1e9)

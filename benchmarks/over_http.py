@@ -1,0 +1,136 @@
+"""Over HTTP, votes included: each server on one core, and wrk on another, with thousands of different rows."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import (
+    SERVER_CORE,
+    Bench,
+    Figure,
+    Load,
+    Server,
+    busier,
+    free_port,
+    load,
+    pinned,
+    quicker,
+    running,
+    serving,
+    single_rows,
+    within,
+)
+from benchmarks.workload import Workload
+
+SECONDS = 4
+CONNECTIONS = 32
+
+
+def warm_load(url: str, bodies: list[Any], connections: int, seconds: int = SECONDS) -> Load:
+    load(url, bodies[:200], connections, 1)
+    return load(url, bodies, connections, seconds)
+
+
+def fastapi(bench: Bench, workload: Workload, engine: str) -> AbstractContextManager[Server]:
+    port = free_port()
+    uvicorn = ["-m", "uvicorn", "benchmarks.peers.fast:app", "--port", port, "--no-access-log"]
+    command = pinned(SERVER_CORE, bench.python("onnx"), *uvicorn)
+    return running(command, port, "/docs", env=bench.environment(workload) | {"ENGINE": engine})
+
+
+def mlserver(bench: Bench, workload: Workload, folder: Path) -> AbstractContextManager[Server]:
+    port = free_port()
+    settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
+    model = {"name": "vote", "implementation": "benchmarks.peers.runtime.Vote", "max_batch_size": CONNECTIONS}
+    (folder / "settings.json").write_text(json.dumps(settings | {"parallel_workers": 0, "debug": False}))
+    (folder / "model-settings.json").write_text(json.dumps(model | {"max_batch_time": 0.005}))
+    command = pinned(SERVER_CORE, bench.python("mlserver").with_name("mlserver"), "start", folder)
+    return running(command, port, "/v2/models/vote/ready", env=bench.environment(workload), cwd=folder)
+
+
+def bentoml(bench: Bench, workload: Workload, folder: Path) -> AbstractContextManager[Server]:
+    port = free_port()
+    serve = ["-m", "bentoml", "serve", "benchmarks.peers.bento:Vote", "--host", "127.0.0.1", "--port", port]
+    command = pinned(SERVER_CORE, bench.python("bentoml"), *serve)
+    return running(command, port, "/readyz", env=bench.environment(workload), cwd=folder)
+
+
+def peers(bench: Bench) -> Iterator[Figure]:
+    """Against FastAPI around scikit-learn and around ONNX Runtime, MLServer and BentoML."""
+    for name in ("adult", "housing"):
+        workload = bench.workload(name)
+        rows, records = single_rows(workload), workload.records(8000)
+        thousands = [{"rows": records[start : start + 1000]} for start in range(0, 8000, 1000)]
+        cases = [(rows, 1), (rows, CONNECTIONS), (thousands, 1)]
+        alone, many = f"`{name}` over HTTP, one row: median", f"`{name}` over HTTP, {CONNECTIONS} connections"
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            with serving(workload.write_definition(folder / f"models/{name}.yaml").parent) as server:
+                ours = [warm_load(f"{server.url}/v1/ensembles/{name}/predict", *case) for case in cases]
+            with fastapi(bench, workload, "onnx") as server:
+                theirs = [warm_load(f"{server.url}/predict", *case) for case in cases]
+            peer = "FastAPI + ONNX Runtime"
+            yield quicker(alone, ours[0].median, peer, theirs[0].median, 2.5)
+            yield busier(many, ours[1].rate, peer, theirs[1].rate, 4)
+            yield quicker(f"`{name}` over HTTP, 1,000 rows", ours[2].median, peer, theirs[2].median, 3)
+            with fastapi(bench, workload, "native") as server:
+                plain = warm_load(f"{server.url}/predict", rows, 1)
+            yield quicker(alone, ours[0].median, "FastAPI + scikit-learn", plain.median, None)
+            tensors = [
+                {"inputs": [{"name": "rows", "datatype": "BYTES", "shape": [1, 1], "data": [json.dumps(r)]}]}
+                for r in records
+            ]
+            with mlserver(bench, workload, folder) as server:
+                rate = warm_load(f"{server.url}/v2/models/vote/infer", tensors, CONNECTIONS).rate
+            yield busier(many, ours[1].rate, "MLServer, batching", rate, 25)
+            with bentoml(bench, workload, folder) as server:
+                rate = warm_load(f"{server.url}/predict", rows, CONNECTIONS, 2 * SECONDS).rate
+            yield busier(many, ours[1].rate, "BentoML, batching", rate, 25)
+
+
+def routes(bench: Bench) -> Iterator[Figure]:
+    """The other protocols and explain, against the predict route; and small requests beside a large one."""
+    workload = bench.workload("adult")
+    rows, records = single_rows(workload), workload.records(4000)
+    kinds = {name: "FP64" if kind.kind in "if" else "BYTES" for name, kind in workload.unseen.dtypes.items()}
+    protocols = {
+        "Open Inference": (
+            "/v2/models/adult/infer",
+            [
+                {"inputs": [{"name": n, "shape": [1], "datatype": kinds[n], "data": [r[n]]} for n in r]}
+                for r in records
+            ],
+        ),
+        "KServe v1": ("/v1/models/adult:predict", [{"instances": [row]} for row in records]),
+        "MLflow": ("/invocations", [{"dataframe_records": [row]} for row in records]),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        with serving(workload.write_definition(Path(scratch, "adult.yaml")).parent) as server:
+            base = f"{server.url}/v1/ensembles/adult"
+            native = warm_load(f"{base}/predict", rows, CONNECTIONS).rate
+            for title, (path, bodies) in protocols.items():
+                rate = warm_load(server.url + path, bodies, CONNECTIONS).rate
+                yield busier(f"`adult` by {title}, one row", rate, "the predict route", native, 0.5)
+            for title, bodies in {"one row": rows, "1,000 rows": [{"rows": records[:1000]}]}.items():
+                predict, explain = (
+                    warm_load(f"{base}/{route}", bodies, 1).median for route in ("predict", "explain")
+                )
+                yield quicker(f"`adult` explained over HTTP, {title}", explain, "predict", predict, 0.5)
+            yield within("one row's p99 beside 100,000-row requests", _beside_large(server, workload), 0.05)
+
+
+def _beside_large(server: Server, workload: Workload) -> float:
+    body = json.dumps({"rows": workload.records(100_000)}).encode()
+    with ThreadPoolExecutor(1) as pool, server.client("/v1/ensembles/adult") as http:
+        small = pool.submit(load, f"{http.base_url}predict", single_rows(workload), 1, SECONDS)
+        while not small.done():
+            http.post(
+                "predict", content=body, headers={"Content-Type": "application/json"}
+            ).raise_for_status()
+            time.sleep(0.001)
+    return small.result().p99

@@ -1,0 +1,45 @@
+"""The members in their own libraries, as an equal soft vote with each member's vote."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.peers import WORKLOAD
+
+NAMES = WORKLOAD.about["members"]
+WEIGHTS = dict.fromkeys(NAMES, 1 / len(NAMES))
+TYPES = {name: float if kind.kind in "if" else object for name, kind in WORKLOAD.unseen.dtypes.items()}
+CLASSES = np.unique(WORKLOAD.labelled("fit")[1]).tolist() if WORKLOAD.classified else None
+
+
+def frame_of(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    cells = {name: [np.nan if row[name] is None else row[name] for row in rows] for name in TYPES}
+    return pd.DataFrame({name: np.array(cells[name], dtype=kind) for name, kind in TYPES.items()})
+
+
+def outputs_of(frame: pd.DataFrame) -> np.ndarray:
+    return np.array([WORKLOAD.method(name)(frame) for name in NAMES])
+
+
+def predictions(outputs: np.ndarray) -> list[dict[str, Any]]:
+    """From the members' outputs to what Votary's reply holds."""
+    means = outputs.mean(axis=0)
+    if CLASSES is None:
+        return [
+            {"prediction": mean, "votes": dict(zip(NAMES, votes, strict=True)), "weights": WEIGHTS}
+            for mean, votes in zip(means.tolist(), outputs.T.tolist(), strict=True)
+        ]
+    labels, keys = np.array(CLASSES, dtype=object), list(map(str, CLASSES))
+    answers = zip(
+        labels[means.argmax(axis=1)], means.tolist(), labels[outputs.argmax(axis=2).T].tolist(), strict=True
+    )
+    return [
+        {
+            "prediction": label,
+            "probabilities": dict(zip(keys, shares, strict=True)),
+            "votes": dict(zip(NAMES, votes, strict=True)),
+            "weights": WEIGHTS,
+        }
+        for label, shares, votes in answers
+    ]
