@@ -1,7 +1,7 @@
 """Measures Votary beside its alternatives in one run, and prints the table as Markdown.
 
-Needs Linux, two idle cores, wrk, uv, gcc and GNU time. The first run makes each peer an environment and exports
-the members to it, which takes about twenty minutes; these are kept in --cache.
+Needs Linux, two idle cores, wrk, uv, gcc and GNU time. The first run makes each peer an environment and
+exports the members to it, which takes about twenty minutes; these are kept in --cache.
 """
 
 import argparse

@@ -222,8 +222,8 @@ class Figure(NamedTuple):
 
     def line(self) -> str:
         times = "" if self.times is None else f"{self.times:,.{0 if self.times >= 20 else 1}f}×"
-        verdict = {None: "", True: "", False: " (missed)"}[self.met]
-        return f"| {self.work} | {self.votary} | {self.against} | {self.other} | {times} | {self.target}{verdict} |"
+        verdict = "" if self.met is None or self.met else " (missed)"
+        return f"| {' | '.join([*self[:4], times, self.target + verdict])} |"
 
 
 HEADINGS = "| work | Votary | against | | ratio | target |\n|---|--:|---|--:|--:|---|"

@@ -17,9 +17,11 @@ from benchmarks.workload import Workload
 workload, rows = Workload(Path(sys.argv[1])), pd.read_csv(sys.argv[2])
 outputs = {name: workload.method(name)(rows) for name in workload.models}
 mean, classes = np.mean(list(outputs.values()), axis=0), next(iter(workload.models.values())).classes_
-columns = {"prediction": classes[mean.argmax(axis=1)]} | {f"probability_{c}": p for c, p in zip(classes, mean.T)}
+columns = {"prediction": classes[mean.argmax(axis=1)]}
+columns |= {f"probability_{c}": p for c, p in zip(classes, mean.T)}
 columns |= {f"vote_{name}": classes[output.argmax(axis=1)] for name, output in outputs.items()}
-pd.DataFrame(columns | {f"weight_{name}": 1 / len(outputs) for name in outputs}).to_csv(sys.argv[3], index=False)
+columns |= {f"weight_{name}": 1 / len(outputs) for name in outputs}
+pd.DataFrame(columns).to_csv(sys.argv[3], index=False)
 """
 
 

@@ -1,4 +1,4 @@
-"""Over HTTP, votes included: each server on one core, and wrk on another, with thousands of different rows."""
+"""Over HTTP, votes included: each server on one core, wrk on another, thousands of different rows."""
 
 import json
 import tempfile
@@ -110,7 +110,8 @@ def routes(bench: Bench) -> Iterator[Figure]:
         "MLflow": ("/invocations", [{"dataframe_records": [row]} for row in records]),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        with serving(workload.write_definition(Path(scratch, "adult.yaml")).parent) as server:
+        workload.write_definition(Path(scratch, "adult.yaml"))
+        with serving(Path(scratch)) as server:
             base = f"{server.url}/v1/ensembles/adult"
             native = warm_load(f"{base}/predict", rows, CONNECTIONS).rate
             for title, (path, bodies) in protocols.items():

@@ -21,8 +21,8 @@ def roster_of(members: Mapping[str, Member], written: Sequence[Label] | None) ->
     if any(sets) and not all(sets):
         regressor, classifier = sets.index(()), next(m for m, own in enumerate(sets) if own)
         raise BuildError(
-            f"{roster.title(regressor)} is a regressor, and {quoted(roster.names[classifier])} is a classifier. "
-            "Put them in separate ensembles.",
+            f"{roster.title(regressor)} is a regressor, and {quoted(roster.names[classifier])} is a "
+            "classifier. Put them in separate ensembles.",
             code="wrong_task",
             member=roster.names[regressor],
         )
@@ -41,8 +41,9 @@ def _widest_classes(roster: Roster) -> Sequence[Label]:
         if not set(member.classes or ()) <= set(classes):
             raise BuildError(
                 f"{roster.title(m)} has the classes {listed(member.classes or ())}, and "
-                f"{quoted(roster.names[widest])} has {listed(classes)}. If one was trained on encoded labels, give "
-                "that member `classes`; if the sets do differ, list them all in the definition's `classes`.",
+                f"{quoted(roster.names[widest])} has {listed(classes)}. If one was trained on encoded "
+                "labels, give that member `classes`; if the sets do differ, list them all in the "
+                "definition's `classes`.",
                 code="class_mismatch",
                 member=roster.names[m],
             )

@@ -50,7 +50,7 @@ def build(
     classes: Sequence[Label] | None = None,
     allow: Collection[str] = (),
 ) -> Ensemble:
-    """An ensemble of fitted models, by name. A member, or a stack's `model`, may also be a file or an Ensemble.
+    """An ensemble of fitted models, by name. A member may also be a file or another Ensemble.
 
     `X` and `y` are rows that no member was trained on. The other arguments are the keys of a definition.
     """

@@ -41,7 +41,8 @@ class _Reader:
     def read(self, path: Path, outer: tuple[Path, ...]) -> Definition:
         if len(outer) >= MAX_NESTING or path.resolve() in outer:
             raise DefinitionError(
-                f"{path} is a member of itself, or nested more than {MAX_NESTING} deep. Flatten the definitions."
+                f"{path} is a member of itself, or nested more than {MAX_NESTING} deep. Flatten the "
+                "definitions."
             )
 
         def locate(place: Place) -> str:

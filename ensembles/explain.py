@@ -126,7 +126,8 @@ def _of_numbers(result: Result, contributions: Floats) -> list[dict[str, Any]]:
         spread = (sum([(number - mean) * (number - mean) for number in cast]) / len(cast)) ** 0.5
         strongest = names[max(voters, key=lambda m: abs(gain[m]))]
         summary = (
-            f"The answer is {_short(prediction)}: the votes run from {_short(min(cast))} to {_short(max(cast))}, "
+            f"The answer is {_short(prediction)}: the votes run from {_short(min(cast))} to "
+            f"{_short(max(cast))}, "
             f'and "{strongest}" moved it most.'
         )
         reasons.append({"members": members, "spread": spread, "summary": summary})

@@ -1,4 +1,4 @@
-"""Each input's Shapley value for the whole ensemble. An absent input takes its value from a background row."""
+"""Each input's Shapley value for the whole ensemble. An absent input takes a background row's value."""
 
 from collections.abc import Iterator
 

@@ -54,7 +54,7 @@ class Files:
         """Where this file is, or would be."""
         if not is_digest(digest):
             raise BuildError(
-                f'{quoted(digest)} is not a digest. Upload the file, and use the "sha256:…" that it is given.',
+                f'{quoted(digest)} is not a digest. Upload the file, and use the "sha256:…" that it gets.',
                 code="bad_file",
             )
         return self.root / digest.removeprefix("sha256:")

@@ -79,7 +79,8 @@ def _from_array(schema: Schema, array: NDArray[Any]) -> Table:
         array = array[:, None] if len(schema) == 1 else array[None, :]
     if array.ndim != 2 or array.shape[1] != len(schema):
         raise InputError(
-            f"The array has shape {array.shape}, but the inputs are these {len(schema)}: {listed(schema.names)}.",
+            f"The array has shape {array.shape}, but the inputs are these {len(schema)}: "
+            f"{listed(schema.names)}.",
             code="wrong_length",
         )
     if array.dtype.kind in "biuf" and not schema.coded:

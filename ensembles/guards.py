@@ -103,8 +103,8 @@ class Change:
         if not old or old != new or keys[0] == keys[1]:
             return None
         return (
-            "The members would change under a meta-learner that was fitted on the old ones. Give a new `model`, "
-            "or leave it out so that the stack is learned from `data`.",
+            "The members would change under a meta-learner that was fitted on the old ones. Give a new "
+            "`model`, or leave it out so that the stack is learned from `data`.",
             {"member": self.lesson.roster.names[self._new[0]]} if self._new else {},
         )
 
@@ -123,9 +123,9 @@ class Change:
         for m in self._new:
             if errors[m] < best / 2:
                 return (
-                    f"{lesson.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best live member "
-                    f"has {best:.3g}. It was probably trained on those rows, and the combiner would trust it too "
-                    "much. Give new `data` that no member has seen.",
+                    f"{lesson.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best "
+                    f"live member has {best:.3g}. It was probably trained on those rows, and the combiner "
+                    "would trust it too much. Give new `data` that no member has seen.",
                     {"member": lesson.roster.names[m]},
                 )
         return None

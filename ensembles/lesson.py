@@ -80,7 +80,8 @@ class Lesson:
             )
         if len(self) < FEWEST_ROWS:
             raise BuildError(
-                f"{learner} needs at least {FEWEST_ROWS} labelled rows, and `data` has {len(self)}. Add rows.",
+                f"{learner} needs at least {FEWEST_ROWS} labelled rows, and `data` has {len(self)}. Add "
+                "rows.",
                 code="too_few_rows",
             )
 

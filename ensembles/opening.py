@@ -79,8 +79,8 @@ def _family(model: Any) -> tuple[Callable[[Any], list[Inner]], Callable[[Any], V
     family = kind.removesuffix("Classifier").removesuffix("Regressor")
     if library(model) != "sklearn" or family not in FAMILIES:
         raise BuildError(
-            f"`from` opens scikit-learn's voting, stacking, bagging, forest and AdaBoost models, and this is a "
-            f"{kind}. List it under `members`.",
+            "`from` opens scikit-learn's voting, stacking, bagging, forest and AdaBoost models, and this "
+            f"is a {kind}. List it under `members`.",
             code="cannot_open",
         )
     if getattr(model, "is_categorical_", None) is not None:
@@ -193,7 +193,8 @@ def _require_same(opened: Opened, whole: Member, table: Table) -> None:
         )
     if not same:
         raise BuildError(
-            f"The learners of this {whole.type} ({quoted(opened.roster.names[0])} and the others) do not give its "
-            "answers when they are combined. List the file under `members`, where it is one member.",
+            f"The learners of this {whole.type} ({quoted(opened.roster.names[0])} and the others) do not "
+            "give its answers when they are combined. List the file under `members`, where it is one "
+            "member.",
             code="cannot_open",
         )

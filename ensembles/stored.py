@@ -43,7 +43,8 @@ def stored(name: str) -> Callable[[type[T]], type[T]]:
 def require_format(found: int) -> None:
     if found != FORMAT:
         raise BuildError(
-            f"This version is stored in format {found}, and this Votary reads format {FORMAT}. Upgrade Votary.",
+            f"This version is stored in format {found}, and this Votary reads format {FORMAT}. Upgrade "
+            "Votary.",
             code="unknown_format",
         )
 

@@ -126,8 +126,8 @@ class CascadeOptions(CombinerOptions):
         roster.require_probabilities(staged or range(len(roster)), "a cascade")
         if self.max_disagreement and len(lesson) < (needed := rows_needed(self.max_disagreement)):
             raise BuildError(
-                f"`max_disagreement: {self.max_disagreement:g}` needs at least {needed:,} rows in `data` (labels "
-                f"are not needed), and it has {len(lesson):,}. Add rows, or allow more disagreement.",
+                f"`max_disagreement: {self.max_disagreement:g}` needs at least {needed:,} rows in `data` "
+                f"(labels are not needed), and it has {len(lesson):,}. Add rows, or allow more disagreement.",
                 code="too_few_rows" if len(lesson) else "needs_data",
             )
 

@@ -145,8 +145,9 @@ def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: 
     if len(names) != len(picked) + after:
         inputs = f" and {after} passed-through inputs" if after else ""
         raise BuildError(
-            f"The stack's model ({meta.type}) takes {len(names)} columns, but these members give {len(picked)}"
-            f"{inputs}. Check the members, `use` and `passthrough`; open a whole stacking model with `from:`.",
+            f"The stack's model ({meta.type}) takes {len(names)} columns, but these members give "
+            f"{len(picked)}{inputs}. Check the members, `use` and `passthrough`; open a whole stacking "
+            "model with `from:`.",
             code="wrong_stacker",
         )
     head, tail = names[: len(picked)], names[len(picked) :]

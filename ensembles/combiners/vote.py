@@ -174,7 +174,8 @@ class VoteOptions(CombinerOptions):
             lesson.require_classes(f"`voting: {self.voting}`", "Leave it out for the mean, or use `median`.")
         if self.voting == "median" and roster.classes:
             raise BuildError(
-                "`voting: median` is for regressors, and these members are classifiers. Use `soft` or `hard`.",
+                "`voting: median` is for regressors, and these members are classifiers. Use `soft` or "
+                "`hard`.",
                 code="wrong_task",
             )
         if self.ties != "first" or self.min_share is not None:

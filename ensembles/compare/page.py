@@ -13,19 +13,21 @@ LINE_HEIGHT = 14
 STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --faint: #667085; --rule: #dde1e8; --page: #fff;
   --strategy: #3563d9; --member: #c2701a; --chosen: #15895a }
-@media (prefers-color-scheme: dark) { :root { --ink: #e6e9ef; --faint: #98a2b3; --rule: #333b49; --page: #14181f;
-  --strategy: #7ea2ff; --member: #f0a95a; --chosen: #4fd19b } }
+@media (prefers-color-scheme: dark) { :root { --ink: #e6e9ef; --faint: #98a2b3; --rule: #333b49;
+  --page: #14181f; --strategy: #7ea2ff; --member: #f0a95a; --chosen: #4fd19b } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--page); max-width: 64rem;
   margin: 2rem auto; padding: 0 1rem }
 h2 { margin: 2.2rem 0 .3rem; font-size: 1.15rem } p.note { color: var(--faint); margin: .2rem 0 .8rem }
 .advice { border-left: 4px solid var(--chosen); padding: .1rem 1rem } code { overflow-wrap: anywhere }
-.wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
 th, td { padding: .3rem .7rem; text-align: left; border-bottom: 1px solid var(--rule); white-space: nowrap }
 .heat td { text-align: center; background: color-mix(in srgb, var(--strategy) var(--heat), transparent) }
 svg { width: 100%; font-size: 12px } svg text { fill: var(--faint) } svg .grid { stroke: var(--rule) }
 svg g text, circle { fill: currentColor } svg g line { stroke: currentColor; opacity: .35 }
 polyline { fill: none; stroke: var(--strategy) }
-.strategy { color: var(--strategy) } .member { color: var(--member) } .chosen { color: var(--chosen); font-weight: 700 }
+.strategy { color: var(--strategy) } .member { color: var(--member) }
+.chosen { color: var(--chosen); font-weight: 700 }
 """
 
 
@@ -47,7 +49,8 @@ def page(title: str, report: Report) -> str:
     ]
     parts = [
         f"<h1>{escape(title)}: members and combiners</h1>",
-        f'<div class="advice"><p>{escape(advice["why"])}</p><p><code>{escape(advice["line"])}</code></p></div>',
+        f'<div class="advice"><p>{escape(advice["why"])}</p>',
+        f"<p><code>{escape(advice['line'])}</code></p></div>",
         _section("Quality against cost", legend(report), _plot(points, report["metric"])),
         _section("Strategies", "", _table(ranking(report, "strategies"))),
         *(
@@ -78,7 +81,8 @@ def page(title: str, report: Report) -> str:
         ]
         note = "Each point is a cascade held to that disagreement with the full vote."
         parts.append(_section("A cascade's trade-off", note, _plot(curve, report["metric"], joined=True)))
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>{escape(title)}</title>"
     return (
         f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
     )
@@ -101,7 +105,8 @@ def _matrix(names: list[str], values: list[list[float | None]], shown: Callable[
     most = max((abs(value or 0) for row in values for value in row), default=0) or 1
 
     def cell(value: float | None) -> str:
-        return f'<td style="--heat: {abs(value or 0) / most * 0.55:.0%}">{"" if value is None else shown(value)}</td>'
+        text = "" if value is None else shown(value)
+        return f'<td style="--heat: {abs(value or 0) / most * 0.55:.0%}">{text}</td>'
 
     rows = (
         f"<tr>{_cells('th', [name])}{''.join(map(cell, row))}</tr>"
@@ -148,7 +153,8 @@ def _plot(points: list[Point], metric: str, joined: bool = False) -> str:
         parts.append(
             f'<g class="{point.kind}"><circle cx="{across:.1f}" cy="{down:.1f}" r="4.5"/>'
             f'<line x1="{across:.1f}" x2="{across:.1f}" y1="{down - reach:.1f}" y2="{down + reach:.1f}"/>'
-            f'<line x1="{across:.1f}" y1="{down:.1f}" x2="{edge + 10}" y2="{level:.1f}" stroke-dasharray="2 3"/>'
+            f'<line x1="{across:.1f}" y1="{down:.1f}" x2="{edge + 10}" y2="{level:.1f}" '
+            'stroke-dasharray="2 3"/>'
             f'<text x="{edge + 14}" y="{level + 4:.1f}">{escape(point.label[:24])}</text></g>'
         )
     return f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{caption}">{"".join(parts)}</svg>'

@@ -19,8 +19,8 @@ def number(value: float | None, sign: str = "") -> str:
 def legend(report: Report) -> str:
     better = "higher" if report["higher_is_better"] else "lower"
     return (
-        f"{report['metric']} on {report['rows']:,} rows ({better} is better), out of fold where a combiner learns "
-        "from labels. ± is a 95% interval. Cost is counted, not timed."
+        f"{report['metric']} on {report['rows']:,} rows ({better} is better), out of fold where a combiner "
+        "learns from labels. ± is a 95% interval. Cost is counted, not timed."
     )
 
 

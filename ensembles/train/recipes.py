@@ -87,7 +87,7 @@ def meta_learner(classified: bool) -> Any:
 
 
 def _encoder(table: Labelled, sparse: bool) -> Any:
-    """Free text stays a sparse bag of words for the models that can take one, and becomes topics for others."""
+    """Free text stays a sparse bag of words for models that can take one, and becomes topics for others."""
     columns = table.columns
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     categories = OneHotEncoder(

@@ -67,7 +67,8 @@ def test_json_round_trips_and_every_file_is_found():
         (TWO + "data: {path: f.csv, traget: y}", "Did you mean `target`?"),
         (
             TWO + "combiner:\n  kind: stacking",
-            'line 5: In `combiner.kind`, it must be one of `vote`, `stack`, `cascade`, `gate`, not "stacking".',
+            "line 5: In `combiner.kind`, it must be one of `vote`, `stack`, `cascade`, `gate`, "
+            'not "stacking".',
         ),
         (
             TWO + "combiner: {voting: Hard}",
