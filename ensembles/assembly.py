@@ -37,6 +37,8 @@ def run_members(lesson: Lesson) -> list[Scores]:
             "`data`" if lesson.data else "the example row, which is made from the members' own typical values"
         )
         fix = "" if lesson.data else " Add `data`, from which a better one is made."
+        if error.code == "not_a_number":
+            fix = " If the member was trained on encoded categories, list its encoder under `before`."
         fault = f"A member cannot answer {where}. {error}{fix}"
         raise BuildError(
             fault, code=error.code, row=error.row, column=error.column, member=error.member

@@ -132,7 +132,9 @@ def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
     if pa.types.is_nested(cells.type):
         return np.array(encode_cells(column, cells.to_pylist(), words))
     if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+        # Polars holds its categories as views, which Arrow cannot unpack directly.
+        kind = pa.large_string() if pa.types.is_string_view(cells.type.value_type) else cells.type.value_type
+        cells = cells.cast(pa.dictionary(cells.type.index_type, kind)).cast(kind)
     if column.kind == "number":
         try:
             numbers: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

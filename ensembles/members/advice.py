@@ -35,16 +35,15 @@ def require_keys(schema: Schema, hints: Hints) -> None:
     ]
     if words:
         raise unusable(
-            f"takes numbers in {listed(words, 4)}, where `data` has text. {_ENCODERS}", "missing_key"
+            f"takes numbers in {listed(words, 4)}, where `data` has text. "
+            "If those were encoded for training, list the fitted encoder under `before`.",
+            "missing_key",
         )
 
 
 def advice(ensemble: "Ensemble") -> Iterator[str]:
     """What looks wrong in an ensemble that does build."""
     categorical = {i.name: i for i in ensemble.schema.inputs if i.kind == "category"}
-    textual = {
-        fold_name(i.name) for i in categorical.values() if any(isinstance(c, str) for c in i.categories)
-    }
     shares = ensemble.reference.labels if ensemble.reference else None
     constant = math.inf if shares is None else -sum(p * math.log(p) for p in shares if p)
     for name, member in zip(ensemble.names, ensemble.members, strict=True):
@@ -60,8 +59,6 @@ def advice(ensemble: "Ensemble") -> Iterator[str]:
         ]
         if stems := _stems(made, categorical):
             yield f"Member {quoted(name)} {_dummies(stems)}"
-        if words := [number for number in numbers if fold_name(number) in textual]:
-            yield f"Member {quoted(name)} takes numbers in {listed(words, 4)}, where others take text. {_ENCODERS}"
         loss = (ensemble.describe()["members"][name].get("scores") or {}).get("log_loss")
         if loss and loss > 2 * constant and member.type.startswith(_SCALED):
             yield (
@@ -70,7 +67,6 @@ def advice(ensemble: "Ensemble") -> Iterator[str]:
             )
 
 
-_ENCODERS = "If those were encoded for training, list the fitted encoder under `before`."
 # The kinds of model that people put a scaler in front of.
 _SCALED = ("Logistic", "SGD", "MLP", "SVC", "NuSVC", "KNeighbors", "Calibrated")
 

@@ -17,7 +17,7 @@ from ensembles.members.adapters import dummies_for
 from ensembles.members.advice import require_keys
 from ensembles.members.compiled import CompiledMember
 from ensembles.members.feed import Form
-from ensembles.members.formats import load_saved
+from ensembles.members.formats import forget, load_saved
 from ensembles.members.formats.onnx import OnnxModel
 from ensembles.members.formats.pickles import version_problem
 from ensembles.members.formats.saved import unusable
@@ -76,7 +76,9 @@ def load_member(
 ) -> Member:
     """`rows` is `data` as a pandas frame. `schema_like` names the columns of a bare array of its width."""
     with about(name), quietly():
-        return make(plan_of(spec, loading, schema_like, rows))
+        plan = plan_of(spec, loading, schema_like, rows)
+        forget()
+        return make(plan)
 
 
 def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, rows: Any) -> Plan:
@@ -185,8 +187,7 @@ def try_out(plan: Plan) -> tuple[NativeMember, Table | None, Table]:
     if any(is_foreign(part) or isinstance(part, OnnxModel) for part in parts(steps)):
         trials.require_row_by_row(member, table, output)
     if not isinstance(trials.attempt(member, member.example), Output):
-        # A row that is known to work is needed to find which value of another one does not.
-        member = member.holding(steps, example=Table.concat([table[:1], table[:0]]))
+        member = trials.with_example(member, table[:1], made_up=real is None)
     return member, real, table
 
 
@@ -215,9 +216,10 @@ def _native(plan: Plan, names: list[str], form: Form) -> NativeMember:
         example=from_rows(schema, [[column.example for column in schema.inputs]]),
         output=plan.output,
     ).holding(plan.steps)
-    return (
-        trials.with_integers(member, opaque, trials.real_rows(schema, plan.hints.rows)) if opaque else member
-    )
+    if not opaque:
+        return member
+    member = trials.with_text(member)
+    return trials.with_integers(member, opaque, trials.real_rows(member.schema, plan.hints.rows))
 
 
 def _gives(model: Any, classes: int, method: str | None) -> Gives:

@@ -1,7 +1,9 @@
 """Runs a model before it is served: does it answer, is its answer whole, and is it the row's alone?"""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,7 @@ def made_up(schema: Schema) -> Table:
             return [column.categories[i] for i in rng.integers(len(column.categories), size=ROWS)]
         if isinstance(column.example, str):
             return [column.example] * ROWS
-        numbers = (column.example or 1) * rng.uniform(0.25, 2, ROWS)
+        numbers = (column.example or 1) * rng.uniform(0.25, 2, ROWS) + np.arange(ROWS) % 2 * rng.random(ROWS)
         return list((np.ceil(numbers) if isinstance(column.example, int) else numbers).tolist())
 
     rows = zip(*map(cells, schema.inputs), strict=True)
@@ -103,6 +105,32 @@ def require_row_by_row(member: NativeMember, table: Table, together: Output) -> 
                 )
 
 
+def with_example(member: NativeMember, row: Table, *, made_up: bool) -> NativeMember:
+    """A row that is known to work shows which value of another one does not. A real one is never shown."""
+    pairs = zip(member.schema.inputs, row.to_rows()[0].values(), strict=True)
+    schema = Schema(tuple(replace(i, typical=cell) for i, cell in pairs)) if made_up else member.schema
+    return member.holding(member.steps, schema=schema, example=Table.concat([row, row[:0]]))
+
+
+def with_text(member: NativeMember) -> NativeMember:
+    """Where nothing tells what a user's own step takes, its complaints do: it may want text in some columns."""
+    unknown = [j for j, i in enumerate(member.schema.inputs) if i.kind == "any" and i.typical is None][:ROWS]
+
+    def taking(texts: tuple[int, ...]) -> NativeMember:
+        inputs = (
+            replace(i, typical="some text") if j in texts else i for j, i in enumerate(member.schema.inputs)
+        )
+        schema = Schema(tuple(inputs))
+        return member.holding(member.steps, schema=schema, example=made_up(schema)[1:2])
+
+    fault = attempt(member, made_up(member.schema)[1:2]) if unknown else None
+    if not (isinstance(fault, AttributeError | TypeError) and re.search(r"\.str\b|float|'int", str(fault))):
+        return member
+    choices = chain(combinations(unknown, 1), islice(combinations(unknown, 2), 4 * ROWS), [tuple(unknown)])
+    trials = map(taking, choices)
+    return next((trial for trial in trials if isinstance(attempt(trial, trial.example), Output)), member)
+
+
 def with_integers(member: NativeMember, columns: list[int], real: Table | None) -> NativeMember:
     """Code such as `astype(str)` tells 1 from 1.0, and a column of whole numbers was trained as integers."""
     table = made_up(member.schema) if real is None else real[:: 1 + len(real) // ROWS]
@@ -142,7 +170,7 @@ def discover(
     tried = f" Given {listed(candidates[0], 4)} it fails ({cause(fault)})." if fault else ""
     raise unusable(
         f"begins with a step that does not say which columns it takes.{tried} "
-        "List them, in order, under `columns`.",
+        "List them, in order, under `columns`, or give the definition `data`.",
         "unknown_columns",
     )
 

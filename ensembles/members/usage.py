@@ -197,6 +197,6 @@ class Usage:
             typical = None
         elif isinstance(typical, float):
             # Rounded, so that it reads well and tells nothing of any one row.
-            typical = float(f"{typical:.3g}")
+            typical = float(f"{round(typical, 12):.3g}")
             typical = int(typical) if typical.is_integer() and abs(typical) < 1e15 else typical
         return replace(column, typical=column.typical if typical is None else typical)

@@ -14,21 +14,43 @@ ARROW_FILE = b"ARROW1\x00\x00"
 
 
 def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """Never ask for a column chunk's metadata here: if it is damaged, pyarrow ends the process."""
     from pyarrow import parquet
 
     metadata = parquet.read_metadata(source)
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-    rows, width = sum(group.num_rows for group in groups), metadata.num_columns
-    limits.check(rows=rows, size=8 * rows * width, columns=width)
-    chunks = [group.column(j) for group in groups for j in range(width)] if limits.size else []
-    limits.check(size=sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks))
-    # As a dictionary, a long text that every row repeats is held once until it has been measured.
-    delta = {c.path_in_schema for c in chunks if any(name.startswith("DELTA") for name in c.encodings)}
-    text = {c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY"} - delta
-    file = parquet.ParquetFile(
-        source, metadata=metadata, read_dictionary=sorted(text), buffer_size=1 << 20, pre_buffer=False
-    )
-    return file.schema_arrow, file.iter_batches(_batch_rows(width), use_threads=False)
+    rows, width = sum(max(group.num_rows, 0) for group in groups), metadata.num_columns
+    sizes = [max(group.total_byte_size, 1) for group in groups]
+    limits.check(rows=rows, size=max(8 * rows * width, sum(sizes)), columns=width)
+    leaves = [metadata.schema.column(j) for j in range(width)]
+    # Lists and objects cannot be inputs, and nothing bounds their length, so they are not read.
+    flat = [j for j, leaf in enumerate(leaves) if leaf.path == leaf.name and not leaf.max_repetition_level]
+
+    def reader(dictionaries: list[int]) -> Any:
+        options = {"metadata": metadata, "buffer_size": 1 << 20, "pre_buffer": False}
+        return parquet.ParquetFile(source, read_dictionary=dictionaries, **options).reader
+
+    def batches(opened: Any, count: int) -> Iterator[pa.RecordBatch]:
+        yield from opened.iter_batches(count, range(len(groups)), column_indices=flat, use_threads=False)
+
+    def measurable() -> Iterator[pa.RecordBatch]:
+        """As a dictionary, a long text that every row repeats is held once until it has been measured."""
+        done, text = 0, [j for j in flat if leaves[j].physical_type == "BYTE_ARRAY"]
+        try:
+            for batch in batches(reader(text), _batch_rows(width)):
+                done += len(batch)
+                yield batch
+        except OSError as error:
+            if "Not yet implemented" not in str(error):  # the delta encodings
+                raise
+            # No cell is larger than its row group, so this many rows stay near the limit.
+            for batch in batches(file, min(_batch_rows(width), 4 * (limits.size or 0) // max(sizes))):
+                yield batch[min(done, len(batch)) :]
+                done = max(0, done - len(batch))
+
+    file = reader([])
+    schema = file.read_row_groups([], column_indices=flat).schema
+    return schema, measurable() if limits.size else batches(file, _batch_rows(width))
 
 
 def read_arrow(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -122,3 +144,10 @@ def _lengths(values: Any) -> Any:
     if values.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         return pc.binary_length(values)
     return pa.repeat(8 if pa.types.is_primitive(values.type) else values.nbytes, len(values))
+
+
+def plain(column: Any) -> Any:
+    """In a type that all of Arrow's functions take: neither a dictionary nor a view."""
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column

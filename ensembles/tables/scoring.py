@@ -106,5 +106,4 @@ def _answers(ensemble: Ensemble, table: Table, kept: dict[str, Any], votes: bool
         raise InputError(
             f"The answers have their own {listed(clashes)}. Rename the column that is to be kept."
         )
-    plain = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in kept.values()]
-    return pa.table([*plain, *answers.columns], [*kept, *answers.column_names])
+    return pa.table([*kept.values(), *answers.columns], [*kept, *answers.column_names])

@@ -19,7 +19,7 @@ from ensembles.errors import InputError
 from ensembles.frames import from_columns, positions_of
 from ensembles.schema import Input, Schema
 from ensembles.table import Table
-from ensembles.tables.columnar import read_arrow, read_parquet, unpacked_size
+from ensembles.tables.columnar import plain, read_arrow, read_parquet, unpacked_size
 from ensembles.tables.delimited import BLOCK, Delimited
 from ensembles.tables.limits import Limits, unreadable
 from ensembles.tables.numbers import Numbers
@@ -52,15 +52,15 @@ class Sheet:
         if self.format == "csv":
             text = Delimited(stream, wanted, limits)
             self._batches, self._numbers = iter(text), Numbers(text.delimiter)
-            self.schema = pa.schema([(name, pa.string()) for name in text.names])
+            schema = pa.schema([(name, pa.string()) for name in text.names])
         else:
             whole = limits.size or stream is not file or not file.seekable()
             source = pa.BufferReader(self._content(stream)) if whole else file
-            self.schema, self._batches = (read_parquet if self.format == "parquet" else read_arrow)(
-                source, limits
-            )
-        self.names: list[str] = self.schema.names
+            schema, self._batches = (read_parquet if self.format == "parquet" else read_arrow)(source, limits)
+        self.names: list[str] = schema.names
         limits.check(columns=len(self.names))
+        self.empty = self._plain([pa.nulls(0, kind) for kind in schema.types])
+        self.schema = self.empty.schema
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         rows = size = 0
@@ -73,13 +73,7 @@ class Sheet:
                     )
                 self._limits.check(rows=rows, size=size)
                 if len(batch):
-                    yield batch
-
-    @property
-    def empty(self) -> pa.RecordBatch:
-        return pa.RecordBatch.from_arrays(
-            [pa.nulls(0, field.type) for field in self.schema], schema=self.schema
-        )
+                    yield batch if self._numbers else self._plain(batch.columns)
 
     def numbers(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
         """The batch with these columns as numbers, or as text with plain numbers if a cell is something else."""
@@ -90,6 +84,12 @@ class Sheet:
         """Where each input is. A bare array's columns go by order, less the index that pandas writes."""
         by_order = schema.positional and set(self.names).isdisjoint(schema.names)
         named = [j for j, name in enumerate(self.names) if not by_order or (name and j not in self.aside)]
+        if by_order and len(named) != len(schema):
+            raise InputError(
+                f"The members take {len(schema)} unnamed columns, and the table has {len(named)}. "
+                "Give only those, in order, or name them with each member's `columns`.",
+                code="wrong_length",
+            )
         return [named[place] for place in positions_of(schema, [self.names[j] for j in named])]
 
     def table(self, batch: pa.RecordBatch, schema: Schema) -> Table:
@@ -98,7 +98,11 @@ class Sheet:
         if self._numbers:
             batch = self.numbers(batch, [j for column, j in pairs if _holds_numbers(column)])
         columns = [self._cells(column, batch.column(j)) for column, j in pairs]
-        return from_columns(schema, schema.names, columns.__getitem__)
+        with _reading():
+            return from_columns(schema, schema.names, columns.__getitem__)
+
+    def _plain(self, columns: list[Any]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays([plain(column) for column in columns], self.names)
 
     def _cells(self, column: Input, cells: Any) -> Any:
         if pa.types.is_nested(cells.type) and len(cells):
@@ -108,8 +112,6 @@ class Sheet:
                 row=0,
                 column=column.name,
             )
-        if pa.types.is_string_view(cells.type):
-            return cells.cast(pa.large_string())
         if not (self._numbers and column.categories and cells.type == pa.string()):
             return cells
         missing = pc.is_in(

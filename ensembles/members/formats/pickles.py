@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -28,7 +28,7 @@ def read(content: bytes, loading: Loading) -> Saved:
             "or in its library's own format.",
             "pickle_forbidden",
         )
-    with _as_main([imported(name) for name in loading.imports]), other_versions(content) as versions:
+    with as_main(loading.imports), other_versions(content) as versions:
         try:
             model = joblib.load(io.BytesIO(content))
         except (AttributeError, ModuleNotFoundError) as error:
@@ -58,7 +58,7 @@ def _explain(error: Exception) -> None:
         ) from None
 
 
-def imported(name: str) -> ModuleType:
+def _imported(name: str) -> ModuleType:
     """A module that the operator named: by its name, also in the working folder, or by its file."""
     path = Path(name)
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
@@ -77,8 +77,9 @@ def imported(name: str) -> ModuleType:
 
 
 @contextmanager
-def _as_main(modules: list[ModuleType]) -> Iterator[None]:
+def as_main(imports: Sequence[str]) -> Iterator[None]:
     """Lend `__main__` the modules' names, which is where a training script's pickle looks for them."""
+    modules = [_imported(name) for name in imports]
     main = vars(sys.modules["__main__"])
     with _lock:
         lent = {k: v for module in modules for k, v in vars(module).items() if not k.startswith("__")}

@@ -34,7 +34,8 @@ def unusable(problem: str, code: str = "bad_model_file") -> BuildError:
 
 def missing_library(module: str) -> BuildError:
     name = _DISTRIBUTIONS.get(module, module)
-    return unusable(f"needs {name}, which is not installed. Run `pip install {name}`.", "missing_extra")
+    wanted = "onnxruntime onnx" if name.startswith("onnx") else name
+    return unusable(f"needs {name}, which is not installed. Run `pip install {wanted}`.", "missing_extra")
 
 
 def need(module: str) -> ModuleType:

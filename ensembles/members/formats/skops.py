@@ -5,7 +5,7 @@ from typing import Any
 
 from ensembles.errors import listed
 from ensembles.members.formats.bounds import check_parts
-from ensembles.members.formats.pickles import imported, other_versions
+from ensembles.members.formats.pickles import as_main, other_versions
 from ensembles.members.formats.saved import LIBRARIES, Saved, need, unusable
 from ensembles.members.member import Loading
 
@@ -62,9 +62,7 @@ _TRUSTED_MODULES = frozenset(
 
 def read(content: bytes, loading: Loading) -> Saved:
     skops = need("skops.io")
-    for name in loading.imports:
-        imported(name)
-    with other_versions(b"") as versions:
+    with as_main(loading.imports), other_versions(b"") as versions:
         asked = skops.get_untrusted_types(data=content)
         if refused := [name for name in asked if name not in loading.trusted and not _known(name)]:
             raise unusable(

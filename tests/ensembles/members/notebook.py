@@ -30,7 +30,12 @@ def customers(count=240, seed=0):
             "zip": rng.choice(["007", "042", "NA"], count),
         }
     )
-    score = (X["age"] - 49) / 15 + (X["monthly fee"] - 60) / 15 + 2 * (X["plan"] == "One year") - (X["zip"] == "007")
+    score = (
+        (X["age"] - 49) / 15
+        + (X["monthly fee"] - 60) / 15
+        + 2 * (X["plan"] == "One year")
+        - (X["zip"] == "007")
+    )
     score += rng.normal(0, 0.5, count)
     return X, np.where(score > 0.3, "yes", "no"), np.exp(3 + score / 3)
 
@@ -60,7 +65,9 @@ def assert_same(ensemble, rows, expected, tolerance=1e-6):
     answer = ensemble.predict_proba if np.ndim(expected) == 2 else ensemble.predict
     np.testing.assert_allclose(answer(rows), expected, rtol=tolerance, atol=tolerance)
     for i in range(3):
-        np.testing.assert_allclose(answer(rows[i : i + 1]), expected[i : i + 1], rtol=tolerance, atol=tolerance)
+        np.testing.assert_allclose(
+            answer(rows[i : i + 1]), expected[i : i + 1], rtol=tolerance, atol=tolerance
+        )
 
 
 def as_a_worker_would(folder, rows, **keys):

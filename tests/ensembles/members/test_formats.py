@@ -1,8 +1,8 @@
 import gzip
 import json
 import os
-import re
 import pickle
+import re
 import subprocess
 import sys
 import warnings
@@ -15,7 +15,11 @@ import sklearn
 import sklearn.datasets
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -27,7 +31,17 @@ from sklearn.tree import DecisionTreeClassifier
 
 import ensembles
 from ensembles.errors import BuildError
-from tests.ensembles.members.notebook import NUMBERS, WORDS, FeePerYear, alone, as_a_worker_would, assert_same, customers, definition, saved
+from tests.ensembles.members.notebook import (
+    NUMBERS,
+    WORDS,
+    FeePerYear,
+    alone,
+    as_a_worker_would,
+    assert_same,
+    customers,
+    definition,
+    saved,
+)
 
 X, y, amount = customers()
 N, codes = X[NUMBERS], (y == "yes").astype(int)
@@ -36,7 +50,9 @@ LINEAR = LogisticRegression().fit(N, y)
 
 
 def tabular(model, target=y):
-    columns = make_column_transformer((StandardScaler(), NUMBERS), (OneHotEncoder(handle_unknown="ignore"), WORDS))
+    columns = make_column_transformer(
+        (StandardScaler(), NUMBERS), (OneHotEncoder(handle_unknown="ignore"), WORDS)
+    )
     return make_pipeline(columns, model).fit(X, target)
 
 
@@ -85,7 +101,9 @@ def test_reads_xgboost_files(tmp_path, suffix):
 def test_xgboost_stopped_early_answers_as_whatever_saved_it(tmp_path):
     xgboost = pytest.importorskip("xgboost")
     train, held = xgboost.DMatrix(N[:60], amount[:60]), xgboost.DMatrix(N[60:], amount[60:])
-    booster = xgboost.train({"nthread": 1}, train, 50, evals=[(held, "held")], early_stopping_rounds=3, verbose_eval=False)
+    booster = xgboost.train(
+        {"nthread": 1}, train, 50, evals=[(held, "held")], early_stopping_rounds=3, verbose_eval=False
+    )
     wrapper = xgboost.XGBRegressor(early_stopping_rounds=3, n_jobs=1)
     wrapper.fit(N[:60], amount[:60], eval_set=[(N[60:], amount[60:])], verbose=False)
     booster.save_model(tmp_path / "booster.json")
@@ -102,7 +120,9 @@ def test_reads_lightgbm_files_and_boosters(tmp_path, objective):
     lightgbm = pytest.importorskip("lightgbm")
     target = {"binary": codes, "multiclass": X["age"] % 3, "poisson": amount}[objective]
     settings = {"objective": objective, "num_class": 3 if objective == "multiclass" else 1, "verbose": -1}
-    booster = lightgbm.train(settings | {"min_data_per_group": 5, "num_threads": 1}, lightgbm.Dataset(C, target), 6)
+    booster = lightgbm.train(
+        settings | {"min_data_per_group": 5, "num_threads": 1}, lightgbm.Dataset(C, target), 6
+    )
     booster.save_model(tmp_path / "m.txt")
     expected = booster.predict(C)
     expected = np.column_stack([1 - expected, expected]) if objective == "binary" else expected
@@ -132,7 +152,9 @@ def test_reads_onnx_with_an_input_for_each_column(tmp_path, zipmap):
     pytest.importorskip("onnxruntime")
     skl2onnx = pytest.importorskip("skl2onnx")
     model = tabular(LogisticRegression())
-    graph = skl2onnx.to_onnx(model, X[:1].astype(dict.fromkeys(NUMBERS, "float32")), options={"zipmap": zipmap})
+    graph = skl2onnx.to_onnx(
+        model, X[:1].astype(dict.fromkeys(NUMBERS, "float32")), options={"zipmap": zipmap}
+    )
     (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
     ensemble = alone(tmp_path, "m.onnx", loading={"pickle": False})
     assert ensemble.classes == ("no", "yes")
@@ -166,13 +188,17 @@ def test_reads_onnx_with_one_matrix(tmp_path):
         HistGradientBoostingClassifier(max_iter=3),
         KNeighborsClassifier(),
         MLPClassifier((4,), max_iter=5, random_state=0),
-        GridSearchCV(CalibratedClassifierCV(SVC(), ensemble=False), {"estimator__C": [1]}, scoring="roc_auc", cv=2),
+        GridSearchCV(
+            CalibratedClassifierCV(SVC(), ensemble=False), {"estimator__C": [1]}, scoring="roc_auc", cv=2
+        ),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_skops_trusts_the_known_libraries(tmp_path, model):
     skops = pytest.importorskip("skops.io")
-    columns = make_column_transformer((StandardScaler(), make_column_selector(dtype_include="number")), (OneHotEncoder(), WORDS))
+    columns = make_column_transformer(
+        (StandardScaler(), make_column_selector(dtype_include="number")), (OneHotEncoder(), WORDS)
+    )
     model = make_pipeline(columns, model).fit(X, y)
     skops.dump(model, tmp_path / "m.skops")
     assert_same(alone(tmp_path, "m.skops", loading={"pickle": False}), X, model.predict_proba(X))
@@ -188,7 +214,9 @@ def test_skops_trusts_the_boosting_libraries(tmp_path, library, name):
 
 def test_skops_types_are_the_operators_choice(tmp_path):
     skops = pytest.importorskip("skops.io")
-    model = make_pipeline(FeePerYear(), make_column_transformer((StandardScaler(), ["ratio"])), LogisticRegression())
+    model = make_pipeline(
+        FeePerYear(), make_column_transformer((StandardScaler(), ["ratio"])), LogisticRegression()
+    )
     skops.dump(model.fit(X, y), tmp_path / "own.skops")
     name = f"{FeePerYear.__module__}.FeePerYear"
     with pytest.raises(BuildError, match=f"{name}.*--trust"):
@@ -200,7 +228,9 @@ def test_skops_types_are_the_operators_choice(tmp_path):
         alone(tmp_path, "reads.skops")
 
 
-@pytest.mark.parametrize(("field", "value"), [("left_child", 10**6), ("right_child", 0), ("feature", 99), ("feature", -7)])
+@pytest.mark.parametrize(
+    ("field", "value"), [("left_child", 10**6), ("right_child", 0), ("feature", 99), ("feature", -7)]
+)
 def test_a_skops_tree_that_points_outside_itself_is_refused(tmp_path, field, value):
     skops = pytest.importorskip("skops.io")
     forest = RandomForestClassifier(2, random_state=0).fit(N, y)
@@ -216,7 +246,9 @@ def test_a_booster_that_points_outside_itself_is_refused(tmp_path):
     lightgbm, xgboost = pytest.importorskip("lightgbm"), pytest.importorskip("xgboost")
     text = lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(N, y).booster_.model_to_string()
     (tmp_path / "m.txt").write_text(re.sub(r"left_child=\S+", "left_child=5000", text, count=1))
-    model = json.loads(xgboost.XGBClassifier(n_estimators=2, n_jobs=1).fit(N, codes).get_booster().save_raw("json"))
+    model = json.loads(
+        xgboost.XGBClassifier(n_estimators=2, n_jobs=1).fit(N, codes).get_booster().save_raw("json")
+    )
     model["learner"]["gradient_booster"]["model"]["trees"][0]["split_indices"][0] = 5000
     (tmp_path / "m.json").write_text(json.dumps(model))
     for file in ("m.txt", "m.json"):
@@ -242,7 +274,9 @@ def test_reads_the_folders_that_mlflow_writes(tmp_path):
     import xgboost
 
     pipeline, bare = tabular(LogisticRegression()), LogisticRegression().fit(N.to_numpy(), y)
-    own = make_pipeline(FeePerYear(), make_column_transformer((StandardScaler(), ["ratio"])), LogisticRegression()).fit(X, y)
+    own = make_pipeline(
+        FeePerYear(), make_column_transformer((StandardScaler(), ["ratio"])), LogisticRegression()
+    ).fit(X, y)
     light = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1).fit(C, y)
     boost = xgboost.XGBClassifier(n_estimators=3, n_jobs=1).fit(N, codes)
     cat = catboost.CatBoostClassifier(3, verbose=False, allow_writing_files=False, thread_count=1).fit(N, y)
@@ -257,7 +291,7 @@ def test_reads_the_folders_that_mlflow_writes(tmp_path):
         "booster": ("lightgbm", light.booster_, X, {}),
         "boost": ("xgboost", boost, N, {}),
         "cat": ("catboost", cat, N, {}),
-        "onnx": ("onnx", skl2onnx.to_onnx(bare, N.to_numpy()), N, {}),
+        "onnx": ("onnx", skl2onnx.to_onnx(bare, N.to_numpy(np.float32)), N, {}),
     }
     joblib.dump(models, tmp_path / "models")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MLFLOW_TRACKING_URI": str(tmp_path)}
@@ -265,7 +299,9 @@ def test_reads_the_folders_that_mlflow_writes(tmp_path):
     expected = dict.fromkeys(("pickled", "skops"), pipeline.predict_proba(X))
     expected |= dict.fromkeys(("bare", "onnx"), bare.predict_proba(N.to_numpy()))
     expected |= dict.fromkeys(("light", "booster"), light.predict_proba(C))
-    for name, probabilities in (expected | {"boost": boost.predict_proba(N), "cat": cat.predict_proba(N)}).items():
+    for name, probabilities in (
+        expected | {"boost": boost.predict_proba(N), "cat": cat.predict_proba(N)}
+    ).items():
         assert_same(alone(tmp_path, name), X, probabilities, 1e-5)
     # The store keeps a folder as one archive.
     np.testing.assert_allclose(as_a_worker_would(tmp_path, X, path="skops")[1].values, expected["skops"])
@@ -339,7 +375,9 @@ def from_version(version, model, folder, monkeypatch):
 
 
 def test_a_pickle_from_another_version_is_served_if_it_runs(tmp_path, monkeypatch):
-    assert_same(alone(tmp_path, from_version("1.5.2", LINEAR, tmp_path, monkeypatch)), N, LINEAR.predict_proba(N))
+    assert_same(
+        alone(tmp_path, from_version("1.5.2", LINEAR, tmp_path, monkeypatch)), N, LINEAR.predict_proba(N)
+    )
 
 
 def test_a_pickle_from_another_version_that_cannot_be_run_faithfully_names_both(tmp_path, monkeypatch):

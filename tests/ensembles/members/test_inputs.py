@@ -28,7 +28,9 @@ N = X[NUMBERS]
 
 def tabular(words=None):
     words = words or OneHotEncoder(handle_unknown="ignore")
-    return make_pipeline(make_column_transformer((StandardScaler(), NUMBERS), (words, WORDS)), LogisticRegression())
+    return make_pipeline(
+        make_column_transformer((StandardScaler(), NUMBERS), (words, WORDS)), LogisticRegression()
+    )
 
 
 def one(model, **more):
@@ -61,7 +63,10 @@ def test_a_column_that_the_model_drops_is_not_required():
     assert_same(one(model), X, model.predict_proba(X.assign(name="Bo", seen=1)))
 
 
-@pytest.mark.parametrize("model", [make_pipeline(StandardScaler(), LogisticRegression()), RandomForestClassifier(5, random_state=0)])
+@pytest.mark.parametrize(
+    "model",
+    [make_pipeline(StandardScaler(), LogisticRegression()), RandomForestClassifier(5, random_state=0)],
+)
 def test_the_example_is_typical_and_no_real_row(model):
     example = one(model.fit(N, y)).schema.example
     assert all(N[name].quantile(0.2) < example[name] < N[name].quantile(0.8) for name in NUMBERS)
@@ -77,7 +82,9 @@ def test_labels_keep_their_json_type(labels):
 def test_members_trained_on_columns_in_different_orders_each_get_their_own():
     first, second = (LogisticRegression().fit(rows, y) for rows in (N, N.iloc[:, ::-1]))
     expected = (first.predict_proba(N) + second.predict_proba(N.iloc[:, ::-1])) / 2
-    assert_same(ensembles.build({"a": first, "b": second}), X.iloc[:, [3, 2, 1, 0]].to_dict("records"), expected)
+    assert_same(
+        ensembles.build({"a": first, "b": second}), X.iloc[:, [3, 2, 1, 0]].to_dict("records"), expected
+    )
 
 
 @pytest.mark.parametrize("marker", [np.nan, None, "?"], ids=str)
@@ -94,10 +101,17 @@ def test_a_null_reaches_the_imputer_as_missing_alone_and_in_a_batch(marker):
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize(("library", "name"), [("lightgbm", "LGBMClassifier"), ("xgboost", "XGBClassifier")])
 def test_category_columns_use_the_training_codes(library, name, ordered):
-    options = {"enable_categorical": True} if library == "xgboost" else {"verbose": -1, "min_data_per_group": 5}
-    types = {"plan": pd.CategoricalDtype(["Two year", "Month to month", "One year"], ordered), "zip": "category"}
+    options = (
+        {"enable_categorical": True} if library == "xgboost" else {"verbose": -1, "min_data_per_group": 5}
+    )
+    types = {
+        "plan": pd.CategoricalDtype(["Two year", "Month to month", "One year"], ordered),
+        "zip": "category",
+    }
     rows = X.assign(floor=pd.Categorical(10 * (X["age"] // 30))).astype(types)
-    model = getattr(pytest.importorskip(library), name)(n_estimators=8, n_jobs=1, **options).fit(rows, y == "yes")
+    model = getattr(pytest.importorskip(library), name)(n_estimators=8, n_jobs=1, **options).fit(
+        rows, y == "yes"
+    )
     ensemble, sent = one(model), rows.astype(object).to_dict("records")
     assert_same(ensemble, sent, model.predict_proba(rows), 1e-5)
     unseen = rows[:3].assign(plan=pd.Categorical([None] * 3, dtype=types["plan"]))

@@ -17,7 +17,16 @@ from sklearn.preprocessing import LabelEncoder, OneHotEncoder, OrdinalEncoder, S
 import ensembles
 from ensembles.errors import BuildError, InputError
 from ensembles.members.advice import advice
-from tests.ensembles.members.notebook import NUMBERS, WORDS, alone, as_a_worker_would, assert_same, customers, definition, saved
+from tests.ensembles.members.notebook import (
+    NUMBERS,
+    WORDS,
+    alone,
+    as_a_worker_would,
+    assert_same,
+    customers,
+    definition,
+    saved,
+)
 
 X, y, amount = customers()
 N, codes, LABELLED = X[NUMBERS], (y == "yes").astype(int), X.assign(churn=y)
@@ -46,12 +55,16 @@ def test_classes_come_from_a_label_encoder(tmp_path):
 
 def test_columns_name_a_bare_array(tmp_path):
     model = logistic(N.to_numpy())
-    assert_compiled_and_same(alone(tmp_path, model, columns=NUMBERS), model.predict_proba(N.to_numpy()), X.iloc[:, ::-1])
+    assert_compiled_and_same(
+        alone(tmp_path, model, columns=NUMBERS), model.predict_proba(N.to_numpy()), X.iloc[:, ::-1]
+    )
 
 
 def test_key_finds_a_search_in_a_dict(tmp_path):
     search = GridSearchCV(LogisticRegression(), {"C": [0.001, 1]}, cv=2).fit(N, y)
-    assert_compiled_and_same(alone(tmp_path, {"search": search, "auc": 0.8}, key="search"), search.predict_proba(N))
+    assert_compiled_and_same(
+        alone(tmp_path, {"search": search, "auc": 0.8}, key="search"), search.predict_proba(N)
+    )
 
 
 @pytest.mark.parametrize("native", [False, True])
@@ -91,15 +104,23 @@ def test_data_names_the_category_that_drop_first_dropped(tmp_path):
 
 @pytest.mark.parametrize("data", [None, LABELLED], ids=["alone", "with data"])
 def test_dummies_survive_lightgbms_renaming(tmp_path, data):
-    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1).fit(pd.get_dummies(X), y)
-    assert_compiled_and_same(alone(tmp_path, model, data, dummies=WORDS), model.predict_proba(pd.get_dummies(X)))
+    model = (
+        pytest.importorskip("lightgbm")
+        .LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1)
+        .fit(pd.get_dummies(X), y)
+    )
+    assert_compiled_and_same(
+        alone(tmp_path, model, data, dummies=WORDS), model.predict_proba(pd.get_dummies(X))
+    )
 
 
 def test_dummies_of_a_bare_array_are_named_by_columns(tmp_path):
     encoded = pd.get_dummies(X)
     scaler = StandardScaler().fit(encoded.to_numpy(float))
     model = logistic(scaled := scaler.transform(encoded.to_numpy(float)))
-    ensemble = alone(tmp_path, model, dummies=WORDS, columns=list(encoded), before=[saved(tmp_path, scaler, "s")])
+    ensemble = alone(
+        tmp_path, model, dummies=WORDS, columns=list(encoded), before=[saved(tmp_path, scaler, "s")]
+    )
     assert_compiled_and_same(ensemble, model.predict_proba(scaled))
 
 
@@ -152,8 +173,17 @@ def three_in_a_row():
     return list(steps), steps.transform(N), {}
 
 
-NOTEBOOKS = [scaled_in_place, scaled_in_place_then_bare, scaled_whole, label_encoded, label_encoded_then_scaled,
-    ordinal_in_place, one_hot_joined, whole_preprocessor, three_in_a_row]
+NOTEBOOKS = [
+    scaled_in_place,
+    scaled_in_place_then_bare,
+    scaled_whole,
+    label_encoded,
+    label_encoded_then_scaled,
+    ordinal_in_place,
+    one_hot_joined,
+    whole_preprocessor,
+    three_in_a_row,
+]
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS)
@@ -173,7 +203,9 @@ def test_before_takes_a_vectoriser(tmp_path):
     vectoriser = TfidfVectorizer().fit(texts)
     model = logistic(vectoriser.transform(texts))
     ensemble = alone(tmp_path, model, before=[saved(tmp_path, vectoriser, "v")], columns=["note"])
-    assert_compiled_and_same(ensemble, model.predict_proba(vectoriser.transform(texts)), pd.DataFrame({"note": texts}))
+    assert_compiled_and_same(
+        ensemble, model.predict_proba(vectoriser.transform(texts)), pd.DataFrame({"note": texts})
+    )
 
 
 def test_a_scaler_in_the_models_own_dict_must_be_accounted_for(tmp_path):
@@ -224,7 +256,9 @@ def test_other_members_give_a_missing_key_away(tmp_path):
     assert hint.startswith('Member "dummies"')
     assert 'dummies: ["plan", "zip"]' in hint
     with pytest.raises(BuildError, match="`before`"):
-        ensembles.load(definition(tmp_path, {"whole": whole, "coded": saved(tmp_path, logistic(label_encoded()[1]))}))
+        ensembles.load(
+            definition(tmp_path, {"whole": whole, "coded": saved(tmp_path, logistic(label_encoded()[1]))})
+        )
 
 
 def test_a_missing_scaler_shows_in_the_log_loss(tmp_path):

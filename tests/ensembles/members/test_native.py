@@ -16,7 +16,18 @@ import ensembles
 from ensembles.errors import BuildError, InputError
 from ensembles.frames import as_table
 from ensembles.members import member_of
-from tests.ensembles.members.notebook import NUMBERS, WORDS, Centred, FeePerYear, FilledFromTheBatch, alone, as_a_worker_would, assert_same, customers, saved
+from tests.ensembles.members.notebook import (
+    NUMBERS,
+    WORDS,
+    Centred,
+    FeePerYear,
+    FilledFromTheBatch,
+    alone,
+    as_a_worker_would,
+    assert_same,
+    customers,
+    saved,
+)
 
 X, y, amount = customers()
 N = X[NUMBERS]
@@ -52,7 +63,9 @@ class InAColumn(RegressorMixin, BaseEstimator):
 
 @pytest.fixture(scope="module")
 def strict():
-    columns = make_column_transformer((SplineTransformer(), NUMBERS), (OneHotEncoder(), WORDS), sparse_threshold=0)
+    columns = make_column_transformer(
+        (SplineTransformer(), NUMBERS), (OneHotEncoder(), WORDS), sparse_threshold=0
+    )
     return ensembles.build({"m": make_pipeline(columns, GaussianProcessClassifier(optimizer=None)).fit(X, y)})
 
 
@@ -71,7 +84,9 @@ def test_the_model_behind_a_users_own_step_is_still_compiled(tmp_path):
     np.testing.assert_allclose(output.values, model.predict_proba(X))
 
 
-@pytest.mark.parametrize("inner", [LogisticRegression(), GaussianProcessClassifier(optimizer=None)], ids=["compiled", "native"])
+@pytest.mark.parametrize(
+    "inner", [LogisticRegression(), GaussianProcessClassifier(optimizer=None)], ids=["compiled", "native"]
+)
 def test_a_members_vote_is_its_predict(inner):
     model = FixedThresholdClassifier(inner, threshold=0.6).fit(N, y)
     member = member_of("m", model)
@@ -81,9 +96,13 @@ def test_a_members_vote_is_its_predict(inner):
 
 
 def test_answers_may_come_as_a_column_or_a_series():
-    assert_same(ensembles.build({"m": InAColumn().fit(N.to_numpy(), amount)}), N.to_numpy(), N.to_numpy().sum(axis=1))
+    assert_same(
+        ensembles.build({"m": InAColumn().fit(N.to_numpy(), amount)}), N.to_numpy(), N.to_numpy().sum(axis=1)
+    )
     rule = Rule().fit(N, y)
-    assert list(ensembles.build({"m": rule}, {"kind": "vote", "voting": "hard"}).predict(N)) == list(rule.predict(N))
+    assert list(ensembles.build({"m": rule}, {"kind": "vote", "voting": "hard"}).predict(N)) == list(
+        rule.predict(N)
+    )
 
 
 def test_a_member_saved_loud_and_parallel_is_silent_and_takes_one_thread(tmp_path, capfd):
@@ -98,7 +117,11 @@ def test_a_member_saved_loud_and_parallel_is_silent_and_takes_one_thread(tmp_pat
 
 @pytest.mark.parametrize(
     ("column", "value", "code"),
-    [("monthly fee", None, "missing_value"), ("zip", "999", "unknown_category"), ("plan", None, "missing_value")],
+    [
+        ("monthly fee", None, "missing_value"),
+        ("zip", "999", "unknown_category"),
+        ("plan", None, "missing_value"),
+    ],
 )
 def test_a_refusal_names_the_first_row_its_column_and_the_member(strict, column, value, code):
     rows = X[:40].to_dict("records")
@@ -106,7 +129,13 @@ def test_a_refusal_names_the_first_row_its_column_and_the_member(strict, column,
     rows[30]["age"] = None
     with pytest.raises(InputError) as refusal:
         strict.predict(rows)
-    assert refusal.value.to_json() | {"error": ""} == {"error": "", "code": code, "row": 17, "column": column, "member": "m"}
+    assert refusal.value.to_json() | {"error": ""} == {
+        "error": "",
+        "code": code,
+        "row": 17,
+        "column": column,
+        "member": "m",
+    }
 
 
 def test_a_refusal_by_the_users_own_code_keeps_its_words():
