@@ -48,7 +48,7 @@ class Shadows:
         return answered.copy()
 
     def _answer(self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float) -> None:
-        """Halve whatever is refused, so that one caller's row does not count against the others'."""
+        """Go on around whatever is refused, so that one caller's row does not cost the others'."""
         stretches = [(0, len(outputs.table))]
         while stretches and time.monotonic() < deadline:
             start, end = stretches.pop()
@@ -58,9 +58,7 @@ class Shadows:
                 answered.append((rows, part, version.ensemble.score(part.table, part)))
             except InputError as error:
                 self._report(version, error)
-                if end - start > 1:
-                    middle = (start + end) // 2
-                    stretches += [(middle, end), (start, middle)]
+                stretches += reversed(_around(start, end, error.row))
             except Exception as error:
                 self._report(version, error)
 
@@ -74,3 +72,12 @@ class Shadows:
                     name: value for name, value in error.to_json().items() if name not in ("error", "row")
                 }
             log.warning("A shadow arm failed. Predict with ?version= to see how", extra=facts)
+
+
+def _around(start: int, end: int, refused: int | None) -> list[tuple[int, int]]:
+    """What to try next. The rest is halved, or many refusals would each have all of it scored again."""
+    if end - start == 1:
+        return []
+    before, rest = (start, start) if refused is None else (start + refused, start + refused + 1)
+    middle = (rest + end) // 2
+    return [(low, high) for low, high in ((start, before), (rest, middle), (middle, end)) if low < high]

@@ -13,7 +13,7 @@ class Odd(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = model.n_features_in_
 
     def predict(self, rows):
-        return self.classes_[self.predict_proba(rows).argmax(axis=1)]
+        return self.model.predict(rows)
 
     def predict_proba(self, rows):
         with self._file("rows").open("a") as seen:

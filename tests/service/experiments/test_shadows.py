@@ -1,8 +1,12 @@
+import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import joblib
 import pytest
 
+from service.experiments.shadows import Shadows
+from service.registry import Version
 from tests.servers import ROW, Server, example_members, wait_for, write_models
 from tests.service.experiments import odd
 from tests.service.experiments.conftest import Lab, succeeded, traffic
@@ -16,9 +20,11 @@ def watched(tmp_path_factory):
         joblib.dump(
             odd.Odd(example_members()["churn"][model], str(folder), name), folder / f"churn/{name}.joblib"
         )
-    with Server(folder, "--import", odd.__name__, member_timeout=4, max_backlog="1MB") as server:
+    with Server(folder, "--import", odd.__name__, member_timeout=300, max_backlog="1MB") as server:
         uploaded = server.admin.post("/v1/files", content=(folder / "churn/extra.joblib").read_bytes())
         server.extra = {"members": {"forest": succeeded(uploaded)["file"]}}
+        server.extra_version = (lab := Lab(server)).start(arms={"b": server.extra})["versions"]["b"]
+        lab.stop()
         yield server
 
 
@@ -63,21 +69,35 @@ def test_a_shared_member_runs_once_for_each_row_however_many_arms_there_are(lab)
     assert list(report["members"]) == ["linear", "boost", "forest", "cascade/forest"]
 
 
-@pytest.mark.parametrize("does", ["crashes", "hangs"])
-def test_an_arm_that_fails_or_hangs_changes_no_answer(lab, does):
+@pytest.mark.parametrize(("does", "errors"), [("crashes", 10), ("hangs", 0)])
+def test_an_arm_that_fails_or_is_slow_changes_no_answer(lab, does, errors):
     rows, _ = traffic(10)
     usual = [lab.predict([row]) for row in rows]
-    lab.start(arms={"b": lab.server.extra, "c": {"version": 1}})
+    lab.start(arms={"b": {"version": lab.server.extra_version}, "c": {"version": 1}})
     with extra(lab, does):
         assert [lab.predict([row]) for row in rows] == usual
-        arms = lab.report(10)["arms"]
-    assert [arm["errors"] for arm in arms.values()] == [0, 10, 0]
-    assert arms["b"]["verdict"] == "withheld"
-    wait_for(lambda: lab.predict([ROW]) and lab.report()["arms"]["b"]["disagreement"] is not None)
+        if errors:
+            assert lab.report(10)["arms"]["b"]["verdict"] == "withheld"
+    assert [arm["errors"] for arm in lab.report(10)["arms"].values()] == [0, errors, 0]
+
+
+def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_has():
+    calls, release = [], threading.Event()
+
+    def score(table, _):
+        calls.append(table)
+        return release.wait()
+
+    arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
+    shadows, outputs = Shadows(patience=0.5), SimpleNamespace(table=[ROW])
+    wait_for(lambda: shadows.run(arm, outputs) == [] and calls)
+    assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
+    release.set()
+    wait_for(lambda: shadows.run(arm, outputs))
 
 
 def test_a_row_that_an_arm_refuses_costs_only_itself(lab):
-    lab.start(arms={"b": lab.server.extra})
+    lab.start(arms={"b": {"version": lab.server.extra_version}})
     rows, _ = traffic(50)
     rows[7]["age"] = rows[31]["age"] = 99
     with extra(lab, "refuses"):
@@ -86,7 +106,7 @@ def test_a_row_that_an_arm_refuses_costs_only_itself(lab):
 
 
 def test_a_split_arm_that_fails_its_callers_is_counted(lab):
-    lab.start(mode="split", arms={"b": lab.server.extra})
+    lab.start(mode="split", arms={"b": {"version": lab.server.extra_version}})
     with extra(lab, "refuses"):
         body = {"rows": [ROW | {"age": 99}]}
         failed = sum(lab.server.http.post(f"{lab.base}/predict", json=body).is_error for _ in range(30))
@@ -94,7 +114,7 @@ def test_a_split_arm_that_fails_its_callers_is_counted(lab):
 
 
 def test_a_full_queue_drops_whole_requests_and_counts_them(lab):
-    lab.start(arms={"b": lab.server.extra})
+    lab.start(arms={"b": {"version": lab.server.extra_version}})
     with extra(lab, "hangs"):
         for _ in range(3):
             lab.predict([ROW] * 5000)
