@@ -13,8 +13,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.stored import stored
-
 Matrix: TypeAlias = NDArray[np.float64]
 Votes: TypeAlias = NDArray[np.int64]
 
@@ -52,7 +50,6 @@ class Texts(NamedTuple):
         return [None if c != c else words[-1 - int(c)] if c < 0 else categories[int(c)] for c in codes]
 
 
-@stored("engine.column")
 @dataclass(frozen=True)
 class Column:
     """One column of the matrix.
@@ -75,7 +72,6 @@ class Column:
         return self.kind in ("category", "text")
 
 
-@stored("engine.flow")
 @dataclass(frozen=True)
 class Flow:
     """The matrix that a step is handed, and what the original would be handed in its place."""
@@ -103,7 +99,7 @@ class Flow:
 
     @cached_property
     def places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """For each of the original's columns: ours, and the code at which it is 1 (-1 if it is no one-hot)."""
+        """For each of the original's columns: ours, and the code at which it is 1 (-1 for a number)."""
         ours = np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
         coded = np.array([column.kind == "code" for column in self.columns], dtype=bool)
         return ours, np.where(coded[ours], np.arange(self.width) - self.starts[ours], -1)

@@ -1,53 +1,73 @@
-"""Rows crossing the cut between compiled steps and the original's. Only a member with native steps gets here."""
+"""Rows crossing the cut between compiled steps and the original's."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ensembles.engine.flow import Csr, Flow, Matrix, Unsupported
 from ensembles.engine.forms import Densify, Expand
+from ensembles.stored import stored
 
 
 def flow_of(given: Any) -> Flow:
     """The flow of what an original step gave, if that is a matrix of numbers."""
-    types = set(given.dtypes) if hasattr(given, "columns") else {given.dtype}
+    names = tuple(getattr(given, "columns", ()))
+    types = set(given.dtypes) if names else {given.dtype}
     if given.ndim != 2 or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in types):
         raise Unsupported("it is not given a matrix of numbers")
     dtype = "float32" if np.result_type(*types) == np.float32 else "float64"
-    names = tuple(given.columns) if hasattr(given, "columns") else None
-    named = names is not None and all(isinstance(name, str) for name in names)
-    return Flow.numbers(given.shape[1], dtype, csr=hasattr(given, "tocsr")).but(
-        names=names if named else None
-    )
+    flow = Flow.numbers(given.shape[1], dtype, csr=hasattr(given, "tocsr"))
+    return flow.but(names=names) if names and all(isinstance(name, str) for name in names) else flow
 
 
-def from_original(given: Any, flow: Flow) -> Matrix | Csr:
-    """What an original step gave, as the rows of a flow that has no codes."""
-    if hasattr(given, "columns") and flow.names is not None and tuple(given.columns) != flow.names:
-        raise ValueError("Its steps gave other columns than when it was built")
-    if given.shape[1:] != (flow.width,) or hasattr(given, "tocsr") != flow.csr:
-        raise ValueError(f"Its steps gave another matrix than the {flow.width} columns it was built with")
-    if not flow.csr:
+@stored("engine.handover")
+@dataclass(frozen=True, eq=False)
+class Handover:
+    """The original's matrix, as a `Flow` describes it, and the step that writes ours out that way."""
+
+    width: int
+    dtype: str
+    sparse: bool
+    names: tuple[str, ...] | None
+    expand: Expand | None
+
+    @classmethod
+    def of(cls, flow: Flow) -> "Handover":
+        differs = not flow.csr and (flow.sparse or flow.has("code"))
+        expand = Expand.of(flow, csr=flow.sparse) if differs else None
+        return cls(flow.width, flow.dtype, flow.sparse, flow.names, expand)
+
+    def take(self, given: Any) -> Matrix | Csr:
+        """What an original step gave, as the rows of `flow_of(given)`."""
+        names = tuple(getattr(given, "columns", ()))
+        if (given.shape[1:], hasattr(given, "tocsr")) != ((self.width,), self.sparse) or (
+            self.names and names != self.names
+        ):
+            raise ValueError(f"its steps gave other columns than the {self.width} that it was built with")
+        return as_rows(given)
+
+    def give(self, x: Matrix | Csr) -> Any:
+        """Our rows as the original is handed them: a copy, since a step may work in place."""
+        if self.expand and not isinstance(x, Csr):
+            x = self.expand.run(x)
+        if isinstance(x, Csr):
+            if self.sparse:
+                from scipy.sparse import csr_matrix
+
+                return csr_matrix((x.values, x.columns, x.starts), x.shape, self.dtype, copy=True)
+            x = Densify().run(x)
+        if self.names is None:
+            return x.astype(self.dtype)
+        import pandas as pd
+
+        return pd.DataFrame(x.astype(self.dtype), columns=list(self.names), copy=False)
+
+
+def as_rows(given: Any) -> Matrix | Csr:
+    """An array, a frame of numbers or a SciPy matrix in our form."""
+    if not hasattr(given, "tocsr"):
         return np.ascontiguousarray(given, dtype=np.float64)
     rows = given.tocsr().astype(np.float64)
     rows.sum_duplicates()
-    return Csr(rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data, flow.width)
-
-
-def to_original(x: Matrix | Csr, flow: Flow) -> Any:
-    """These rows as the original would be handed them."""
-    if not isinstance(x, Csr) and (flow.sparse or flow.has("code")):
-        x = Expand.of(flow, csr=flow.sparse).run(x)
-    if isinstance(x, Csr):
-        if flow.sparse:
-            from scipy.sparse import csr_matrix
-
-            return csr_matrix((x.values.astype(flow.dtype), x.columns.copy(), x.starts.copy()), x.shape)
-        x = Densify().run(x)
-    # A copy, since other members share these rows and a step may work in place.
-    matrix = x.astype(flow.dtype)
-    if flow.names is None:
-        return matrix[:, 0] if flow.flat else matrix
-    import pandas as pd
-
-    return pd.DataFrame(matrix, columns=list(flow.names), copy=False)
+    return Csr(rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data, rows.shape[1])

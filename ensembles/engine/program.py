@@ -1,7 +1,8 @@
-"""A compiled model, ready for Tables; and the two halves of one, for a Pipeline whose other half is native."""
+"""A compiled model, ready for Tables, and the compiled half of a Pipeline whose other half is native."""
 
 import hashlib
 import io
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from ensembles.engine.columns import Columns
 from ensembles.engine.compose import Chain, Piped, after
 from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
 from ensembles.engine.forms import Densify, Expand
-from ensembles.engine.handover import from_original, to_original
+from ensembles.engine.handover import Handover
 from ensembles.engine.refusals import Check
 from ensembles.engine.step import Model, Part, Step
 from ensembles.stored import stored
@@ -24,7 +25,7 @@ WARM_SIZES = (1, 256)
 
 
 @dataclass(frozen=True, eq=False)
-class _Shared(Part):
+class _Shared(Part, ABC):
     """Steps whose results members share. `keys[i]` is a hash of the schema and of `steps[: i + 1]`."""
 
     steps: tuple[Step, ...]
@@ -55,8 +56,8 @@ class _Shared(Part):
             x = done
         return x
 
-    def run(self, table: Table, shared: dict[Any, Any]) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, table: Table, shared: dict[Any, Any]) -> Any: ...
 
     def warm(self) -> None:
         """Load the kernels and layouts for one row and for many."""
@@ -72,14 +73,24 @@ class Program(_Shared):
 
     @classmethod
     def of(cls, steps: tuple[Step, ...], model: Model, example: Table) -> "Program":
-        # What a model does first is often what others do too. It is not fused, so that all share the steps before.
+        # Other models often begin alike. These steps are not fused, so that all share the ones before.
         while isinstance(model, Piped) and isinstance(model.steps[0], Check | Columns | Densify | Expand):
             steps, model = (*steps, model.steps[0]), after(Chain(model.steps[1:]), model.model)
         return cls(steps, cls._keys(steps, example), example, model)
 
+    @cached_property
+    def _calls(self) -> tuple[str | None, tuple[Any, ...]]:
+        """The key of the prepared rows, and what is left to call: for one row, each call counts."""
+        parts = (*self.model.steps, self.model.model) if isinstance(self.model, Piped) else (self.model,)
+        return self.keys[-1] if self.keys else None, tuple(part.run for part in parts)
+
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
-        """Values and votes, as `Model.run` gives them. Members that see the same rows pass the same `shared`."""
-        return self.model.run(self._prepared(table, shared))
+        """What `Model.run` gives. Members that see the same rows pass the same `shared`."""
+        key, calls = self._calls
+        x: Any = shared[key] if key in shared else self._prepared(table, shared)
+        for run in calls:
+            x = run(x)
+        return x  # type: ignore[no-any-return]
 
     def unsettled(self, table: Table) -> NDArray[np.bool_]:
         """The rows whose answer the original leaves to chance."""
@@ -91,15 +102,15 @@ class Program(_Shared):
 class Front(_Shared):
     """Compiled steps ahead of native ones."""
 
-    flow: Flow
+    handover: Handover
 
     @classmethod
     def of(cls, steps: tuple[Step, ...], flow: Flow, example: Table) -> "Front":
-        return cls(steps, cls._keys(steps, example), example, flow)
+        return cls(steps, cls._keys(steps, example), example, Handover.of(flow))
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Any:
         """What the first native step takes."""
-        return to_original(self._prepared(table, shared), self.flow)
+        return self.handover.give(self._prepared(table, shared))
 
 
 @stored("engine.back")
@@ -108,18 +119,21 @@ class Back(Part):
     """A compiled model behind native steps."""
 
     model: Model
-    flow: Flow
-    example: Matrix  # a row that it takes
+    handover: Handover
+    example: Matrix | None  # a row that it takes; a sparse one may be empty
 
     @classmethod
     def of(cls, model: Model, flow: Flow, example: Matrix | Csr) -> "Back":
-        return cls(model, flow, np.zeros(example.shape) if isinstance(example, Csr) else example)
+        return cls(model, Handover.of(flow), None if isinstance(example, Csr) else example)
 
     def run(self, given: Any) -> tuple[Matrix, Votes | None]:
         """Values and votes for what the last native step gave."""
-        return self.model.run(from_original(given, self.flow))
+        return self.model.run(self.handover.take(given))
 
     def warm(self) -> None:
         super().warm()
         for count in WARM_SIZES:
-            self.run(to_original(self.example.repeat(count, axis=0), self.flow))
+            empty = Csr(
+                np.zeros(count + 1, np.int64), np.empty(0, np.int32), np.empty(0), self.handover.width
+            )
+            self.model.run(empty if self.example is None else self.example.repeat(count, axis=0))

@@ -12,7 +12,7 @@ from ensembles.engine.compiler.original import Original
 from ensembles.engine.compiler.verify import Rows, verify_model, verify_step
 from ensembles.engine.compose import after, chain, flatten
 from ensembles.engine.flow import Column, Flow, Texts, Unsupported
-from ensembles.engine.handover import flow_of, from_original, to_original
+from ensembles.engine.handover import Handover, as_rows, flow_of
 from ensembles.engine.importers import import_model, import_step
 from ensembles.engine.kernels import columns as op
 from ensembles.engine.program import Back, Front, Program
@@ -91,8 +91,9 @@ class _Build:
     def back(self, cut: int) -> Back:
         given = self.original[:cut].transform_some(self.feed, self.table)
         flow = flow_of(given)
-        rows = Rows(from_original(given, flow), flow, lambda x: to_original(x, flow))
+        rows = Rows(as_rows(given), flow, Handover.of(flow).give)
         step, model, accepted = self._compile(cut, chain(), rows, {})
+        self.original[cut:].require_alike(rows.fed, given)
         return Back.of(after(step, model), flow, accepted[:1].x)
 
     def _table(self, x: Any) -> Table:
@@ -130,8 +131,8 @@ class _Build:
         for index in range(start, self.last):
             step, flow = import_step(self.original.steps[index], flow)
             pending = chain(pending, step)
-            # Categories that are not yet encoded have no form that both sides take, so such steps go together.
-            if not any(column.raw for column in flow.columns):
+            # Categories not yet encoded have no form that both sides take, so such steps go together.
+            if not flow.flat and not any(column.raw for column in flow.columns):
                 _, rows = verify_step(pending, flow, self.original[checked : index + 1], rows)
                 done, pending, checked = chain(done, pending), chain(), index + 1
                 fronts[checked] = done, flow

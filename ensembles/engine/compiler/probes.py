@@ -3,8 +3,12 @@
 Every draw is seeded, so that a model always builds the same.
 """
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from ensembles.cells import Word, encode_cells
 from ensembles.engine.flow import Flow, Matrix
 from ensembles.schema import Input, Schema
 from ensembles.table import Table
@@ -24,11 +28,11 @@ TEXTS = (
 
 
 def table_rows(schema: Schema, rows: Table | None) -> Table:
-    """A sample of the real rows, the schema's example, then made-up rows. `words[0]` is an unknown category."""
+    """Some real rows, the schema's example, then made-up rows. `words[0]` is an unknown category."""
     rng = np.random.default_rng(0)
     count = _count(len(schema))
-    made = np.column_stack([_made_up(column, count, rng) for column in schema.inputs])
-    words = [UNKNOWN_WORD, *TEXTS]
+    words: list[Word] = [UNKNOWN_WORD, *TEXTS]
+    made = np.column_stack([_made_up(column, count, rng, words) for column in schema.inputs])
     if rows is None or not len(rows):
         return Table(schema, made, words)
     sample = rows[np.sort(rng.permutation(len(rows))[: 2 * count])]
@@ -42,12 +46,14 @@ def _count(width: int) -> int:
     return max(FEW, min(MANY, MAX_CELLS // max(width, 1)))
 
 
-def _made_up(column: Input, count: int, rng: np.random.Generator) -> Matrix:
+def _made_up(column: Input, count: int, rng: np.random.Generator, words: list[Word]) -> Matrix:
     if column.kind == "text":
         return -2.0 - rng.integers(len(TEXTS), size=count)
+    if column.kind != "number" and not column.categories:
+        return np.full(count, encode_cells(column, [column.example], words)[0])
     if column.kind != "number":
         codes = rng.permutation(max(count, len(column.categories)))[:count]
-        return codes % len(column.categories) * 1.0 if column.categories else np.full(count, -1.0)
+        return codes % len(column.categories) * 1.0
     if column.categories:
         values: Matrix = rng.choice(np.array(column.categories, dtype=np.float64), count)
     else:
@@ -99,12 +105,13 @@ def _changed(x: Matrix, flow: Flow, changes: list[tuple[int, float]]) -> Matrix:
     return rows
 
 
-def scattered(flow: Flow, thresholds: dict[int, Matrix]) -> Matrix:
-    """Mostly empty rows for a sparse flow, which reach the columns that no sample does."""
+def scattered(flow: Flow, thresholds: dict[int, Matrix]) -> Any:
+    """Sparse rows that reach the columns which no sample does, with values on their thresholds."""
     rng = np.random.default_rng(3)
-    rows = np.zeros((_count(flow.width // 4), flow.width))
-    for row in rows:
-        columns = rng.choice(list(thresholds) if thresholds else flow.width, 12)
-        row[columns] = [rng.choice(thresholds.get(j, rng.random(1))) for j in columns.tolist()]
-    rows[~(np.abs(rows) < 1e38)] = 0
-    return rows.astype(flow.dtype).astype(np.float64)
+    columns = rng.choice(list(thresholds) or flow.width, MANY * FEW)
+    values = np.array([rng.choice(thresholds[j]) if thresholds else rng.random() for j in columns.tolist()])
+    values = np.where(np.abs(values) < 1e38, values, 0).astype(flow.dtype)
+    places, first = np.unique(np.arange(len(columns)) // FEW * flow.width + columns, return_index=True)
+    rows = sparse.csr_matrix((values[first], np.divmod(places, flow.width)), (MANY, flow.width))
+    rows.eliminate_zeros()
+    return rows

@@ -11,7 +11,7 @@ from scipy import sparse
 from ensembles.engine.compiler import probes
 from ensembles.engine.compiler.original import Original
 from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Unsupported, Votes
-from ensembles.engine.handover import from_original, to_original
+from ensembles.engine.handover import Handover, as_rows
 from ensembles.engine.step import Model, Part, Step
 from ensembles.errors import InputError
 
@@ -48,7 +48,7 @@ class Rows:
 
     def holding(self, matrix: Any) -> "Rows":
         if isinstance(self.x, Csr):
-            return replace(self, x=from_original(sparse.csr_matrix(matrix), self.flow))
+            return replace(self, x=as_rows(matrix))
         matrix = np.ascontiguousarray(matrix)
         return replace(self, x=Texts(matrix, self.x.words) if isinstance(self.x, Texts) else matrix)
 
@@ -66,11 +66,11 @@ def verify_step(step: Step, flow: Flow, original: Original, rows: Rows) -> tuple
     narrow = np.asarray(given.data if sparse.issparse(given) else given).dtype == np.float32
     if sparse.issparse(given) != flow.sparse or narrow != (flow.dtype == "float32"):
         raise Unsupported(f"{original.name} gives another kind of matrix than its compiled form")
-    scale = _scale(expected)
+    scale, unnamed = _scale(expected), Handover.of(flow.but(names=None))
     for index in _batches(len(probed)):
-        got = to_original(step.run(probed[index].x), flow.but(names=None, flat=False))
+        got = unnamed.give(step.run(probed[index].x))
         _require_close(got, expected[index], scale, tolerance, original.name)
-    return accepted, Rows(step.run(accepted.x), flow, lambda x: to_original(x, flow))
+    return accepted, Rows(step.run(accepted.x), flow, Handover.of(flow).give)
 
 
 def verify_model(model: Model, original: Original, rows: Rows) -> Rows:
@@ -103,7 +103,7 @@ def _batches(count: int) -> list[slice]:
 def _agree_on_refusals(
     part: Step | Model, native: Callable[[Any], T], name: str, rows: Rows
 ) -> tuple[Rows, Rows, T]:
-    """The given rows that `part` takes; those and the probes that it takes; the original's result for these."""
+    """The given rows that `part` takes; these with the probes that it takes; what the original gives."""
     taken = _taken(part, rows)
     if not taken.any():
         raise Unsupported(f"{name} refuses every row that it could be checked on; give the ensemble `data`")

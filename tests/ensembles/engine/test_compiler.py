@@ -4,6 +4,7 @@ import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -115,6 +116,19 @@ def test_the_model_behind_a_step_of_the_users_own_is_compiled():
     result.back.warm()
     np.testing.assert_allclose(result.back.run(model[:2].transform(ROWS))[0], model.predict_proba(ROWS))
     assert_same_answers(member_of("own", model), model, ROWS)
+
+
+def test_a_model_behind_a_million_hashed_columns_is_compiled_and_stays_small(tmp_path):
+    texts = [f"word{i % 7} other{i % 5}" for i in range(len(Y))]
+    model = make_pipeline(HashingVectorizer(), RandomForestClassifier(3, random_state=0)).fit(texts, Y)
+    member = member_of("hashed", model)
+    member.back.warm()
+    with (tmp_path / "back").open("wb") as file:
+        stored.write(member.back, file)
+    assert (tmp_path / "back").stat().st_size < 20_000_000
+    np.testing.assert_allclose(
+        member.run(as_table(member.schema, texts), {}).values, model.predict_proba(texts)
+    )
 
 
 def test_the_steps_before_a_native_model_are_compiled():

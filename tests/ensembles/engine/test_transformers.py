@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from ensembles.engine.flow import Flow
-from ensembles.engine.handover import from_original, to_original
+from ensembles.engine.handover import Handover, as_rows
 from ensembles.engine.importers import import_step
 from ensembles.errors import InputError
 from ensembles.frames import as_table
@@ -43,7 +43,7 @@ def both_ways(transformer, rows):
     flow = Flow.numbers(rows.shape[1], rows.dtype.name, csr=sparse.issparse(rows))
     with quietly():
         step, after = import_step(transformer, flow)
-        results = to_original(step.run(from_original(rows, flow)), after), transformer.transform(rows)
+        results = Handover.of(after).give(step.run(as_rows(rows))), transformer.transform(rows)
     assert sparse.issparse(results[0]) == sparse.issparse(results[1])
     return [each.toarray() if sparse.issparse(each) else each for each in results]
 
