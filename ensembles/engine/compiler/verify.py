@@ -115,7 +115,7 @@ def _agree_on_refusals(
         if _taken(part, one := huge[index : index + 1])[0] == _refuses(native, one):
             raise Unsupported(f"{name} treats huge numbers otherwise than its compiled form")
     for refused, most in ((rows[~taken], MAX_REFUSALS // 4), (odd[~odd_taken], MAX_REFUSALS)):
-        if not all(_refuses(native, refused[i : i + 1]) for i in range(min(len(refused), most))):
+        if not all(_refuses(native, refused[i : i + 1], or_nan=True) for i in range(min(len(refused), most))):
             raise Unsupported(f"{name} answers a row that its compiled form refuses")
     probed = accepted.plus(odd[odd_taken].matrix)
     try:
@@ -148,12 +148,14 @@ def _taken(part: Step | Model, rows: Rows) -> NDArray[np.bool_]:
     return np.ones(len(rows), dtype=bool)
 
 
-def _refuses(native: Callable[[Any], object], rows: Rows) -> bool:
+def _refuses(native: Callable[[Any], object], rows: Rows, *, or_nan: bool = False) -> bool:
+    """With `or_nan`, a model that does not check its input and answers NaN counts as refusing."""
     try:
-        native(rows.fed)
+        result = native(rows.fed)
     except Exception:
         return True
-    return False
+    values = result[0] if or_nan and isinstance(result, tuple) else None
+    return values is not None and bool(np.isnan(values).any())
 
 
 def _scale(values: Any) -> float:

@@ -64,10 +64,12 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
     given = {j: column.categories for j, column in enumerate(flow.columns) if column.kind == "category"}
     encode, flow = encoded(flow, given | _categories(forest) if flow.names else {})
     nodes = _nodes(trees)
-    for value in {0.0 if flow.sparse else math.nan, math.nan if fitted.missing is None else fitted.missing}:
-        if not math.isnan(value):
-            limit = np.array([value], np.float32)
-            nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
+    if fitted.missing is not None and not math.isnan(fitted.missing):
+        limit = np.array([fitted.missing], np.float32)
+        nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
+    if flow.sparse and fitted.missing != 0:
+        # Only a true zero is absent: a number too small for float32 is in the matrix.
+        nodes.as_missing(-math.ulp(0), 0.0)
     weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
     values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))
     outputs = np.array(forest["tree_info"][: len(trees)])

@@ -48,6 +48,8 @@ OPTIONS = {
     "SVC": SVM | {"break_ties": BOTH},
     "SVR": SVM,
     "KNeighbors": {"n_neighbors": [1, 3, 6], "weights": ["uniform", "distance"], "p": [1, 2]},
+    # With less smoothing, a constant column leaves the original's own probabilities to rounding.
+    "GaussianNB": {"var_smoothing": [1e-4, 0.1]},
     "Quadratic": {"reg_param": [0.1, 0.5]},
     "TheilSen": {"max_subpopulation": [20]},
     "Bagging": {"max_features": [1.0, 0.6], "bootstrap_features": BOTH, "n_estimators": [1, 3]},
