@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.stored import stored
+
 Matrix: TypeAlias = NDArray[np.float64]
 Votes: TypeAlias = NDArray[np.int64]
 
@@ -50,6 +52,7 @@ class Texts(NamedTuple):
         return [None if c != c else words[-1 - int(c)] if c < 0 else categories[int(c)] for c in codes]
 
 
+@stored("engine.column")
 @dataclass(frozen=True)
 class Column:
     """One column of the matrix.

@@ -16,8 +16,10 @@ NOT_COMPILED = "QuantileTransformer: it is compiled only for dense matrices"
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline_compiles_and_gives_its_own_answers(seed):
     model, fitted_on, rows = case(seed)
-    # Half are built without `data`, unless a made-up row would not do.
-    positive = any(getattr(part, "method", None) == "box-cox" for part in parts(model))
-    member = member_of("model", model, rows=fitted_on if seed % 2 or positive else None)
+    # Half are built without `data`. Box-Cox may refuse a made-up row, and XGBoost garbles names beyond ASCII.
+    needs_data = "box-cox" in [getattr(part, "method", None) for part in parts(model)] or (
+        "colour" in fitted_on and fitted_on["colour"].dtype == "category"
+    )
+    member = member_of("model", model, rows=fitted_on if seed % 2 or needs_data else None)
     assert member.why is None or member.why.endswith(NOT_COMPILED), model
     assert_same_answers(member, model, rows)
