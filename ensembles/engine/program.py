@@ -16,8 +16,9 @@ from ensembles.engine.compose import Chain, Piped, after
 from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
 from ensembles.engine.forms import Densify, Expand
 from ensembles.engine.handover import Handover
-from ensembles.engine.refusals import Check
+from ensembles.engine.refusals import Check, traced
 from ensembles.engine.step import Model, Part, Step
+from ensembles.errors import InputError
 from ensembles.stored import stored
 from ensembles.table import Table
 
@@ -87,9 +88,12 @@ class Program(_Shared):
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
         """What `Model.run` gives. Members that see the same rows pass the same `shared`."""
         key, calls = self._calls
-        x: Any = shared[key] if key in shared else self._prepared(table, shared)
-        for run in calls:
-            x = run(x)
+        try:
+            x: Any = shared[key] if key in shared else self._prepared(table, shared)
+            for run in calls:
+                x = run(x)
+        except InputError as error:
+            raise traced(error, table) from None
         return x  # type: ignore[no-any-return]
 
     def unsettled(self, table: Table) -> NDArray[np.bool_]:

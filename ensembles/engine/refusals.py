@@ -10,6 +10,7 @@ from ensembles.engine.kernels.columns import first_outside
 from ensembles.engine.step import Step
 from ensembles.errors import InputError
 from ensembles.stored import stored
+from ensembles.table import Table
 
 # The largest float64 that is still finite once it is cast.
 LARGEST = {"float64": float(np.finfo(np.float64).max), "float32": math.nextafter(2.0**128 - 2.0**103, 0)}
@@ -26,6 +27,21 @@ def refusal(value: float, row: int, column: str | None, *, category: bool = Fals
     else:
         code, text = "out_of_range", "the number is outside the range that the model takes. Check its unit."
     return InputError(text, code=code, row=row, column=column)
+
+
+def traced(error: InputError, table: Table) -> InputError:
+    """A refusal in terms of what was sent: a step's NaN may come of an unknown category or a logarithm."""
+    if error.row is None or error.code not in ("missing_value", "out_of_range"):
+        return error
+    row, names = table[error.row : error.row + 1], table.schema.names
+    if error.column in names:
+        j = names.index(error.column)
+        unknown = j in table.schema.categorical and bool(row.unknown(j)[0])
+        return refusal(row.values[0, j], error.row, error.column, category=unknown)
+    if error.code == "missing_value":
+        (gaps,) = np.isnan(row.values[0]).nonzero()
+        return refusal(math.nan if len(gaps) else 0, error.row, names[gaps[0]] if len(gaps) == 1 else None)
+    return error
 
 
 @stored("engine.check")

@@ -49,7 +49,9 @@ def case(seed):
         with quietly():
             model, rows, target = _draw_case(rng)
             try:
-                sane = _sane(model.fit(rows[:FIT], target[:FIT]), rows[:FIT])
+                narrow = seed % 3 == 0 and isinstance(rows, np.ndarray)
+                model.fit(rows[:FIT].astype(np.float32) if narrow else rows[:FIT], target[:FIT])
+                sane = _sane(model, rows[:FIT])
             except Exception:
                 continue
         if sane:

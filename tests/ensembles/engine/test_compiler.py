@@ -144,6 +144,19 @@ def test_the_steps_before_a_native_model_are_compiled():
     assert_same_answers(member_of("gaussian", model), model, ROWS)
 
 
+def test_a_model_that_is_fed_float32_computes_in_it():
+    rows = ROWS[["a", "b"]].to_numpy(np.float32) + 1000
+    model = make_pipeline(StandardScaler(), RandomForestClassifier(5, random_state=0)).fit(rows, Y)
+    schema = Schema((Input("a", typical=1000), Input("b", typical=1000)))
+    program = compile_model(
+        list(model), schema, "predict_proba", lambda t: t.values.astype(np.float32)
+    ).program
+    tried = np.random.default_rng(1).normal(1000, 1, (20_000, 2))
+    expected = model.predict_proba(tried.astype(np.float32))
+    assert not np.allclose(expected, model.predict_proba(tried))
+    np.testing.assert_allclose(program.run(Table(schema, tried), {})[0], expected)
+
+
 def test_members_with_the_same_preprocessing_run_it_once(monkeypatch):
     models = [pipeline(LogisticRegression()), pipeline(RandomForestClassifier(3))]
     models.append(pipeline(LogisticRegression(), numbers=StandardScaler(with_mean=False)))

@@ -191,3 +191,27 @@ def test_a_refusal_names_the_row_and_the_column(column, value, code):
     with pytest.raises(InputError) as refused:
         member.run(as_table(member.schema, rows), {})
     assert (refused.value.code, refused.value.row, refused.value.column) == (code, 280, column)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "code"),
+    [("town", "Bern", "unknown_category"), ("floor", -5, "out_of_range"), ("age", None, "missing_value")],
+)
+def test_a_refusal_tells_of_what_was_sent_and_not_of_what_a_step_made_of_it(column, value, code):
+    columns = make_column_transformer(
+        (OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan), ["town"]),
+        (FunctionTransformer(np.log1p), ["floor"]),
+        ("passthrough", ["age"]),
+    )
+    rows = PEOPLE[:9].fillna(40)
+    member = assert_compiles(fitted(columns, Ridge(), rows=PEOPLE.fillna(40)), rows)
+    rows.loc[7, column] = value
+    with pytest.raises(InputError) as refused:
+        member.run(as_table(member.schema, rows), {})
+    assert (refused.value.code, refused.value.row, refused.value.column) == (code, 7, column)
+
+
+def test_an_imputer_fills_a_word_that_marks_gaps():
+    rows = PEOPLE[["town"]].replace("Lima", "?")
+    imputer = SimpleImputer(missing_values="?", strategy="most_frequent")
+    assert_compiles(fitted(imputer, OneHotEncoder(), Ridge(), rows=rows), rows[:30])
