@@ -47,7 +47,7 @@ def traced(error: InputError, table: Table) -> InputError:
 @stored("engine.check")
 @dataclass(frozen=True, eq=False)
 class Check(Step):
-    """Hands its rows on unchanged, unless one holds infinity, a negative number or NaN that is not allowed."""
+    """Hands its rows on unchanged, unless one holds a NaN, infinity or negative number not allowed."""
 
     dtype: str
     allow_infinity: bool

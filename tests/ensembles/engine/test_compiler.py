@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -120,7 +120,7 @@ def test_the_model_behind_a_step_of_the_users_own_is_compiled():
 
 def test_a_model_behind_a_million_hashed_columns_is_compiled_and_stays_small(tmp_path):
     texts = [f"word{i % 7} other{i % 5}" for i in range(len(Y))]
-    model = make_pipeline(HashingVectorizer(), RandomForestClassifier(3, random_state=0)).fit(texts, Y)
+    model = make_pipeline(HashingVectorizer(), SGDClassifier("log_loss", random_state=0)).fit(texts, Y)
     member = member_of("hashed", model)
     member.back.warm()
     with (tmp_path / "back").open("wb") as file:
