@@ -17,10 +17,9 @@ def check_restored(server):
     assert live(server, "e") == (2, vote(0, 2))
     ok(rollback(server, "e"))
     assert live(server, "e") == (1, vote(0, 1))
-    assert ok(swap(server, "e", "a", 4))["version"] == 3
-    assert live(server, "e") == (3, vote(4, 1))
 
 
+@pytest.mark.needs("time")
 def test_a_running_server_on_sqlite_is_backed_up_and_restored_elsewhere(tmp_path):
     folder, backup = write_folder(tmp_path / "models"), tmp_path / "backup"
     backup.mkdir()

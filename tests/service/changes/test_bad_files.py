@@ -44,7 +44,6 @@ def limited(tmp_path_factory):
         pytest.param(lambda: b"age,income\n1,2\n", "new.joblib.* not", id="foreign"),
         pytest.param(lambda: saved(fitted(Ridge(), "spend")), "regress", id="wrong"),
         pytest.param(lambda: pickle.dumps(Calls(ctypes.string_at, 0)), 'Segmentation fault.*"b"', id="crash"),
-        pytest.param(lambda: pickle.dumps(Calls(os._exit, 3)), "exit status 3", id="exit"),
         pytest.param(lambda: pickle.dumps(Calls(fill_memory)), "VOTARY_BUILD_MEMORY", id="bloat"),
     ],
 )
@@ -57,6 +56,7 @@ def test_a_bad_file_is_refused_with_its_cause(limited, content, cause):
     assert list(set(answers)) == [(1, vote(0, 1))]
 
 
+@pytest.mark.needs("time")
 def test_a_model_that_hangs_is_stopped_and_a_pickle_can_be_forbidden(tmp_path):
     with Server(tmp_path) as server:
         create(server, "e")

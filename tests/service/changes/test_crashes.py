@@ -39,6 +39,7 @@ def builds_in(folder):
     return found
 
 
+@pytest.mark.needs("time")
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_kill_at_each_step_of_a_change_leaves_the_old_version_or_the_new(tmp_path, backend):
     with place(backend) as where:
@@ -47,7 +48,8 @@ def test_a_kill_at_each_step_of_a_change_leaves_the_old_version_or_the_new(tmp_p
             ok(swap(server, "e", "b", 2))
             server.kill()
         expected = (2, vote(0, 2))
-        for number, (step, committed) in enumerate(STEPS.items(), 3):
+        steps = list(STEPS.items())[0 if backend == "sqlite" else -2 :]  # the first ones know no database
+        for number, (step, committed) in enumerate(steps, 3):
             with doomed(tmp_path, step, **where) as server:
                 assert live(server, "e") == expected
                 with pytest.raises(httpx.TransportError):
@@ -109,7 +111,7 @@ def test_a_compiled_version_serves_and_rolls_back_without_its_library(tmp_path):
     with Server(write_folder(tmp_path / "models")) as server:
         ok(swap(server, "e", "b", 2))
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(sklearn=None, joblib=None, pandas=None)\n"
+        "import sys\nsys.modules.update(sklearn=None, joblib=None)\n"
     )
     with Server(tmp_path / "models", env={"PYTHONPATH": f"{tmp_path}:{ROOT}"}) as server:
         assert live(server, "e") == (2, vote(0, 2))

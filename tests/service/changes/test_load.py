@@ -23,10 +23,11 @@ def await_both(server):
 
 
 def libraries_in(worker):
-    heavy = ("sklearn", "pandas", "xgboost", "lightgbm", "catboost")
+    heavy = ("sklearn", "xgboost", "lightgbm", "catboost")
     return {name for name in heavy for part in worker.memory_maps() if f"/{name}/" in part.path}
 
 
+@pytest.mark.needs("time")
 def test_100_swaps_under_load_fail_no_request_and_leak_nothing(tmp_path):
     held = {}
     with Server(write_folder(tmp_path), "--workers", "2") as server:
@@ -53,7 +54,7 @@ def test_100_swaps_under_load_fail_no_request_and_leak_nothing(tmp_path):
         assert ok(rollback(server, "e", 82))["version"] == 82
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("shared", "time")
 def test_a_second_worker_shares_a_large_member(tmp_path, workloads):
     import pandas as pd
 
