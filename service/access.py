@@ -29,11 +29,13 @@ class Access:
         self._public = settings.public
         self._open_here = settings.loopback and not settings.api_keys
 
+    def is_admin(self, headers: Headers) -> bool:
+        return _bearer(headers) == self._admin
+
     def check_admin(self, headers: Headers) -> None:
-        token = _bearer(headers)
-        if token == self._admin:
+        if self.is_admin(headers):
             return
-        if token in self._tokens:
+        if _bearer(headers) in self._tokens:
             raise ForbiddenError("This call needs the admin token; an API key is not enough.")
         raise UnauthorizedError(
             "This call needs the admin token, as `Authorization: Bearer TOKEN`. It is VOTARY_ADMIN_TOKEN, "

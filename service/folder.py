@@ -43,6 +43,7 @@ class Memo(BaseModel):
     signature: str = ""
     at: float = 0
     problem: str | None = None
+    revision: int = 0  # of the ensemble, when it had that problem
     fingerprint: str | None = None  # of the last that was applied, here or elsewhere
     application: int = 0
 
@@ -140,7 +141,7 @@ class Folder:
                 raise
             except VotaryError as error:
                 self._check_unchanged(watch)
-                memo.problem = str(error)
+                memo.problem, memo.revision = str(error), self._store.state(name).revision
                 log.error("%s was not applied. %s", watch.source.paths[0].name, memo.problem)
             memo.signature, memo.at = watch.signature, time.time()
             with needing_room():
@@ -151,10 +152,13 @@ class Folder:
             return memo
 
     def _holds(self, name: str, memo: Memo, watch: Watch) -> bool:
-        """Whether these very files have been dealt with. A restart may have brought what a failure lacked."""
+        """Whether these very files have been dealt with."""
         if memo.signature != watch.signature:
             return False
-        return memo.at > self._started if memo.problem else bool(self._latest(name, memo.fingerprint))
+        if not memo.problem:
+            return bool(self._latest(name, memo.fingerprint))
+        # A restart may have brought what a failure lacked, but must not undo a change made since.
+        return memo.at > self._started or memo.revision < self._store.state(name).revision
 
     def _apply(self, name: str, watch: Watch, memo: Memo) -> Application:
         check_name(name)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 POLL = 0.1
 RETRY = 2.0
+WITHHELD = "`votary list`, with the admin token, and the server's log tell why."
 RECENT = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=
 
 
@@ -79,6 +80,7 @@ class Registry:
             trusted=settings.trusted_types,
         )
         self._store = store
+        self._local = settings.loopback and not (settings.api_keys or settings.public)
         self._ready = False
         self._lock = threading.Lock()
         self._recent: dict[str, dict[int, Version]] = {}
@@ -109,6 +111,11 @@ class Registry:
         unloaded = {name: why for name, (_, why) in dict(self._store.presence.followed).items() if why}
         outage = self._follower.fault
         return self.broken | unloaded | ({"(store)": outage} if outage else {})
+
+    @property
+    def callers_problems(self) -> dict[str, str]:
+        """Those, for whoever lacks the admin token. A cause may name a host or a path, or quote `data`."""
+        return self.problems if self._local else dict.fromkeys(self.problems, WITHHELD)
 
     def get(self, name: str) -> Serving:
         try:
@@ -142,7 +149,7 @@ class Registry:
     def _absent(self, name: str) -> VotaryError:
         if not self._ready:
             return UnavailableError("The server is still loading. Try again shortly.", code="starting")
-        if problem := self.problems.get(name):
+        if problem := self.callers_problems.get(name):
             stored = name not in self.broken
             error = UnavailableError if stored else NotFoundError
             code = "not_loaded" if stored else "unknown_ensemble"

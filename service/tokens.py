@@ -24,6 +24,8 @@ def admin_token(settings: "Settings") -> str:
     path = token_file(settings.state)
     if not path.exists():
         settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if settings.state.name == ".votary":  # it lies among definitions, which people commit
+            (settings.state / ".gitignore").write_text("*\n")
         # The draft is readable by its owner only, and linking it lets exactly one worker win, whole.
         with tempfile.NamedTemporaryFile("w", dir=settings.state) as draft, suppress(FileExistsError):
             print(secrets.token_urlsafe(32), file=draft, flush=True)

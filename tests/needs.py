@@ -24,7 +24,8 @@ NEEDS = {
     "postgres": given("TEST_POSTGRES_URL"),
     "s3": given("TEST_S3_ENDPOINT"),
     "unshare": (
-        shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0,
+        shutil.which("unshare")
+        and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0,
         "user namespaces, to mount a small disk",
     ),
     "mlflow": given("TEST_MLFLOW"),

@@ -57,7 +57,7 @@ async def version_ready(name: str, version: str, service: Served) -> dict[str, A
 async def repository_index(request: Request, service: Served) -> list[dict[str, str]]:
     """Every ensemble; with `{"ready": true}`, only those that are served."""
     asked = await run_in_threadpool(parse, await request.body() or b"{}")
-    serving, problems = service.registry.serving, service.registry.problems
+    serving, problems = service.registry.serving, service.registry.callers_problems
     index = [
         {"name": name, "version": str(served.live.number), "state": "READY", "reason": ""}
         for name, served in serving.items()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from service.access import CALLER
@@ -31,9 +31,10 @@ class Ensembles(BaseModel):
 
 
 @router.get("")
-async def list_ensembles(service: Served) -> Ensembles:
+async def list_ensembles(request: Request, service: Served) -> Ensembles:
     described = [_describe(serving) for serving in service.registry.serving.values()]
-    return Ensembles(ensembles=described, problems=service.registry.problems)
+    registry, admin = service.registry, service.access.is_admin(dict(request.headers.raw))
+    return Ensembles(ensembles=described, problems=registry.problems if admin else registry.callers_problems)
 
 
 @router.get("/{name}")

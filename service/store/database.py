@@ -4,11 +4,12 @@ Nothing connects until a connection is asked for, so a worker can start during a
 UnavailableError and a full disk StorageFullError; the next call simply tries again.
 """
 
+import fcntl
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,25 +72,11 @@ class Database:
     def _migrate(self) -> None:
         if self._migrated:
             return
-        with self._migrating, self._reserve(), _faults(), self.engine.connect() as db:
+        first = _opening(Path(str(self.engine.url.database))) if self.dialect == "sqlite" else nullcontext()
+        with self._migrating, first, _faults(), self.engine.connect() as db:
             if _revision(db) != REVISIONS[-1]:
                 self._upgrade(db)
             self._migrated = True
-
-    @contextmanager
-    def _reserve(self) -> Iterator[None]:
-        """SQLite needs some room even to read. A spare file holds that for a start on a full disk."""
-        if self.dialect != "sqlite":
-            yield
-            return
-        reserve = Path(f"{self.engine.url.database}-reserve")
-        try:
-            yield
-        except StorageFullError:
-            reserve.unlink(missing_ok=True)
-            raise
-        with suppress(OSError), reserve.open("ab") as file:
-            file.write(os.urandom(max(0, RESERVE - file.tell())))  # zeros might be compressed
 
     def _upgrade(self, db: sa.Connection) -> None:
         from alembic import command, config  # slow to import, and a restart does not need it
@@ -103,6 +90,26 @@ class Database:
         options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(options, "head")
         db.commit()
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    """Around the first use of an SQLite file.
+
+    Workers take turns, since the switch to a write-ahead log fails where others would wait. And SQLite needs
+    some room even to read, which a spare file holds for a start on a full disk.
+    """
+    reserve, folder = Path(f"{path}-reserve"), os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+        with suppress(OSError), reserve.open("ab") as file:
+            file.write(os.urandom(max(0, RESERVE - file.tell())))  # zeros might be compressed
+    except StorageFullError:
+        reserve.unlink(missing_ok=True)
+        raise
+    finally:
+        os.close(folder)
 
 
 def _revision(db: sa.Connection) -> str | None:

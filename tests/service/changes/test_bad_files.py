@@ -4,7 +4,6 @@ import ctypes
 import os
 import pickle
 import re
-import time
 
 import psutil
 import pytest
@@ -24,9 +23,8 @@ class Calls:
         return self.call
 
 
-def fill_memory():
-    held = b"x" * 900_000_000
-    time.sleep(len(held))
+def hang(path):
+    return Calls(exec, f"open({str(path)!r}, 'w').close()\nimport time; time.sleep(600)")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +42,11 @@ def limited(tmp_path_factory):
         pytest.param(lambda: b"age,income\n1,2\n", "new.joblib.* not", id="foreign"),
         pytest.param(lambda: saved(fitted(Ridge(), "spend")), "regress", id="wrong"),
         pytest.param(lambda: pickle.dumps(Calls(ctypes.string_at, 0)), 'Segmentation fault.*"b"', id="crash"),
-        pytest.param(lambda: pickle.dumps(Calls(fill_memory)), "VOTARY_BUILD_MEMORY", id="bloat"),
+        pytest.param(
+            lambda: pickle.dumps(Calls(exec, "held = b'x' * 900_000_000\nimport time; time.sleep(600)")),
+            "VOTARY_BUILD_MEMORY",
+            id="bloat",
+        ),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(limited, content, cause):
@@ -60,11 +62,16 @@ def test_a_bad_file_is_refused_with_its_cause(limited, content, cause):
 def test_a_model_that_hangs_is_stopped_and_a_pickle_can_be_forbidden(tmp_path):
     with Server(tmp_path) as server:
         create(server, "e")
-    with Server(tmp_path, build_timeout=3) as server:
-        with traffic("e", server):
-            reply = swap(server, "e", "b", pickle.dumps(Calls(time.sleep, 600)))
-        assert refusal(reply) == (422, "build_timeout")
-        assert not psutil.Process(server.process.pid).children()
+    began = tmp_path / "began"
+    for seconds in (6, 30, 150):  # on a busy machine, the first may pass before the file is opened
+        with Server(tmp_path, build_timeout=seconds) as server:
+            with traffic("e", server):
+                reply = swap(server, "e", "b", pickle.dumps(hang(began)))
+            assert refusal(reply) == (422, "build_timeout")
+            assert not psutil.Process(server.process.pid).children()
+        if began.exists():
+            break
+    assert 'member "b"' in reply.json()["error"]
     with Server(tmp_path, "--no-pickle") as server:
         reply = swap(server, "e", "b", pickle.dumps(Calls(os.mkdir, str(tmp_path / "ran"))))
         assert (reply.status_code, (tmp_path / "ran").exists()) == (422, False)

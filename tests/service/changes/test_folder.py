@@ -4,6 +4,7 @@ import random
 import sys
 
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from service.edits import merge
 from tests.servers import Server, people, wait_for
@@ -36,6 +37,20 @@ def test_neither_an_edit_nor_a_restart_undoes_a_swap_or_a_rollback(tmp_path):
     write_folder(tmp_path, a=4, name="added")
     with Server(tmp_path) as server:
         assert (live(server, "e"), live(server, "added")) == ((1, vote(0, 1)), (1, vote(4, 1)))
+
+
+@pytest.mark.needs("time")
+def test_a_refused_edit_is_told_only_to_the_admin_and_a_restart_does_not_slip_it_past_a_swap(tmp_path):
+    rows = people()
+    wider, widest = (LogisticRegression(C=c).fit(rows[["spend"]] / 100, rows["churn"]) for c in (1, 2))
+    with Server(write_folder(tmp_path), "--public") as server:
+        write_folder(tmp_path, b=wider)
+        wait_for(lambda: "new_column" in problems(server).get("e", ""))
+        assert "new_column" not in ok(server.http.get("/v1/ensembles"))["problems"]["e"]
+        ok(swap(server, "e", "b", widest, allow="new_column"))
+    with Server(tmp_path) as server:
+        assert "new_column" in wait_for(lambda: problems(server).get("e"))
+        assert ok(server.admin.get("/v1/ensembles/e"))["version"] == 2
 
 
 def test_a_broken_definition_is_reported_and_a_removed_one_retires_nothing(watching):
