@@ -1,18 +1,18 @@
 """`Network`: dense layers, of which a linear model has one. It takes plain columns, codes or CSR."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Flow, Matrix
-from ensembles.engine.kernels.layers import lay_out, run_layers
+from ensembles.engine.kernels.layers import is_narrow, lay_out, run_layers, run_narrow
 from ensembles.engine.kernels.tiles import NO_CSR, NO_MATRIX
-from ensembles.engine.refusals import LARGEST, Check
+from ensembles.engine.refusals import Check
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
@@ -20,50 +20,55 @@ from ensembles.stored import stored
 @stored("engine.network")
 @dataclass(frozen=True, eq=False)
 class Network(Step):
-    """Each layer gives `activation(x @ weights + bias)`. NaN and infinity are refused, as `check` words it.
+    """Each layer gives `activation(x @ weights + bias)`, computed in the weights' type.
 
     `codes` holds, for each column of the matrix, how many one-hot columns it stands for, or 0 for a plain
-    one. It is None for CSR rows.
+    one. It is None for CSR rows. NaN and infinity are refused, as `check` words it.
     """
 
-    weights: tuple[Matrix, ...]
-    biases: tuple[Matrix, ...]
+    weights: tuple[NDArray[Any], ...]
+    biases: tuple[NDArray[Any], ...]
     activations: tuple[str, ...]
     codes: tuple[int, ...] | None
     check: Check
 
     @classmethod
     def of(
-        cls, flow: Flow, weights: Sequence[ArrayLike], biases: Sequence[ArrayLike], activations: Sequence[str]
+        cls,
+        flow: Flow,
+        weights: Sequence[ArrayLike],
+        biases: Sequence[ArrayLike],
+        activations: Sequence[str],
+        dtype: str = "float64",
     ) -> "Network":
-        matrices = tuple(np.array(matrix, dtype=np.float64, order="C") for matrix in weights)
-        shifts = tuple(np.zeros(m.shape[1]) + np.ravel(b) for m, b in zip(matrices, biases, strict=True))
+        matrices = tuple(np.array(matrix, dtype, order="C") for matrix in weights)
+        shifts = tuple(np.full(m.shape[1], np.ravel(b), dtype) for m, b in zip(matrices, biases, strict=True))
         codes = None if flow.csr else tuple(c.width if c.kind == "code" else 0 for c in flow.columns)
         return cls(matrices, shifts, tuple(activations), codes, Check.of(flow))
 
     @cached_property
-    def _layout(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """The kernel's arguments before and after the CSR arrays."""
+    def _plan(self) -> tuple[Callable[..., bool], tuple[Any, ...]]:
+        """The kernel, and its arguments between the rows and the result."""
         codes = np.array(self.codes or (), dtype=np.int64)
-        first = self.weights[0]
-        looked_up = (
-            np.full(len(first), True) if self.codes is None else np.repeat(codes > 0, np.maximum(codes, 1))
-        )
         coded = np.column_stack([np.arange(len(codes)), codes.cumsum() - codes])[codes > 0]
-        layers = zip((first[~looked_up], *self.weights[1:]), self.biases, strict=True)
-        laid = cache.layout(
-            lay_out, self.activations, first[looked_up], *(a for pair in layers for a in pair)
-        )
-        return (np.flatnonzero(codes == 0), coded), tuple(laid)
+        first = self.weights[0]
+        multiplied, table = first[:0], first
+        if self.codes is not None:
+            looked_up = np.repeat(codes > 0, np.maximum(codes, 1))
+            multiplied, table = first[~looked_up], first[looked_up]
+        if self.activations == ("identity",) and first.dtype == np.float64 and is_narrow(multiplied):
+            weights = np.zeros((first.shape[1], len(codes)))
+            weights[:, codes == 0] = multiplied.T
+            return run_narrow, (coded, weights, table, self.biases[0])
+        layers = zip((multiplied, *self.weights[1:]), self.biases, strict=True)
+        laid = cache.layout(lay_out, self.activations, table, *(array for pair in layers for array in pair))
+        return run_layers, (coded, np.flatnonzero(codes == 0), *laid)
 
     def run(self, x: Matrix | Csr) -> Matrix:
-        columns, layers = self._layout
+        kernel, arguments = self._plan
         out = np.empty((x.shape[0], len(self.biases[-1])))
-        if isinstance(x, Csr):
-            largest = run_layers(NO_MATRIX, *columns, *x[:3], *layers, out)
-        else:
-            largest = run_layers(x, *columns, *NO_CSR, *layers, out)
-        if not largest <= LARGEST[self.check.dtype]:
+        rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
+        if not kernel(*rows, *arguments, out):
             self.check.run(x)
         return out
 

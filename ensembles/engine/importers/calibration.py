@@ -30,7 +30,7 @@ def _tempered(beta: float, classes: int, scores: Method) -> Model:
 
 def _fold(fold: Any, flow: Flow) -> Model:
     classes, curves = len(fold.classes), fold.calibrators
-    if not np.array_equal(fold.estimator.classes_, fold.classes):
+    if len(fold.estimator.classes_) != classes:
         raise Unsupported("one of its folds lacks a class")
     scores = first_method(fold.estimator, "decision_function", "predict_proba")
     model = import_model(fold.estimator, flow, scores)

@@ -58,8 +58,8 @@ def regressor(fitted: Any, flow: Flow, method: Method) -> Model:
 @takes("codes", "csr")
 def perceptron(fitted: Any, flow: Flow, method: Method) -> Model:
     activations = [fitted.activation] * (len(fitted.coefs_) - 1) + ["identity"]
-    network = Network.of(flow, fitted.coefs_, fitted.intercepts_, activations)
     kind, dtype = fitted.out_activation_, precision(flow, fitted.coefs_[0])
+    network = Network.of(flow, fitted.coefs_, fitted.intercepts_, activations, dtype)
     if kind != "softmax":
         require_one_target(fitted.n_outputs_)
     # A classifier votes by its probabilities, so the link needs no rule.

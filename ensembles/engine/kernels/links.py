@@ -3,21 +3,11 @@
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In2, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In2, Out1, Out2, kernel
 from ensembles.engine.kernels.simd import REGISTER
 from ensembles.engine.kernels.tiles import LANES
 
 IDENTITY, EXP, SIGMOID, LOGISTIC, SOFTMAX, SHARE, HUBER, RATIO = range(8)
-
-
-@helper
-def exponentiate(values: Out2[np.float64]) -> None:
-    whole = values.size - values.size % LANES
-    for at in range(0, whole, LANES):
-        simd.store(values, at, simd.exp(simd.load(values, at, REGISTER)))
-    # A vector of one lane does the same arithmetic, so a value's place in the batch changes nothing.
-    for at in range(whole, values.size):
-        simd.store(values, at, simd.exp(simd.load(values, at, 8)))
 
 
 @kernel
@@ -32,40 +22,53 @@ def link(
     """Scores are first multiplied by `affine[0]` and moved by `affine[1]`, if that has columns.
 
     `out` has one more column than `scores` where one score stands for two classes. `votes`, unless empty,
-    gets the first largest score's column, or whether a single score is above `cut`.
+    gets the first largest score's column, or whether a single score is above `cut`. A block of rows is turned
+    on its side, so that each lane holds a row and two classes fill a register as well as twenty.
     """
     rows, width = scores.shape
     for i in range(len(votes)):
-        best = 0
+        best, highest = 0, scores[i, 0]
         for j in range(1, width):
-            best = j if scores[i, j] > scores[i, best] else best
-        votes[i] = best if width > 1 else scores[i, 0] > cut
-    last = out.shape[1] - 1
-    sigmoid = kind == SIGMOID or kind == LOGISTIC
-    for i in range(rows):
-        top = -np.inf
-        out[i, last] = 0.0
+            score = scores[i, np.uint64(j)]
+            best, highest = (j, score) if score > highest else (best, highest)
+        votes[i] = best if width > 1 else highest > cut
+    block = LANES if rows <= LANES else 64 if width < 32 else 16
+    side = np.zeros((width + 1, block))
+    zero = simd.zeros(side, REGISTER)
+    one, pair = simd.like(zero, 1.0), out.shape[1] - width
+    sigmoid = kind in (SIGMOID, LOGISTIC)
+    for first in range(0, rows, block):
+        count = min(block, rows - first)
         for j in range(width):
-            value = scores[i, j] * affine[0, j] + affine[1, j] if affine.shape[1] else scores[i, j]
-            top = max(top, value)
-            out[i, j] = -value if sigmoid else value
-        if kind == SOFTMAX:
-            for j in range(width):
-                out[i, j] -= top
-    if sigmoid or kind == EXP or kind == SOFTMAX:
-        exponentiate(out)
-    if kind <= EXP:
-        return
-    for i in range(rows):
-        total = 0.0
-        for j in range(width):
-            if sigmoid:
-                out[i, j] = 1.0 / (1.0 + out[i, j])
-            elif kind == HUBER:
-                out[i, j] = (min(max(out[i, j], -1.0), 1.0) + 1.0) / 2.0
-            total += out[i, j]
-        if last == width:
-            out[i, 0], out[i, 1] = 1.0 - total, total
-        elif kind != SIGMOID:
-            for j in range(width):
-                out[i, j] = out[i, j] / total if total != 0 else (kind != RATIO) / width
+            scale, shift = (affine[0, j], affine[1, j]) if affine.shape[1] else (1.0, 0.0)
+            for i in range(count):
+                side[np.uint64(j + pair), i] = scores[np.uint64(first + i), j] * scale + shift
+        for i in range(0, count if kind != IDENTITY else 0, LANES):
+            start, stop = pair * block + i, (pair + width) * block
+            top = simd.load(side, start, REGISTER) if kind == SOFTMAX else zero
+            for at in range(start, stop if kind == SOFTMAX else 0, block):
+                top = simd.maximum(top, simd.load(side, at, REGISTER))
+            total = zero
+            for at in range(start, stop, block):
+                value = simd.load(side, at, REGISTER)
+                if kind == HUBER:
+                    value = simd.minimum(simd.maximum(value, simd.like(one, -1.0)), one)
+                    value = simd.multiply(simd.add(value, one), simd.like(one, 0.5))
+                elif kind <= SOFTMAX:
+                    value = simd.exp(simd.subtract(zero, value) if sigmoid else simd.subtract(value, top))
+                    value = simd.divide(one, simd.add(one, value)) if sigmoid else value
+                simd.store(side, at, value)
+                total = simd.add(total, value)
+            if pair:
+                simd.store(side, i, simd.subtract(one, total))
+            elif kind > SIGMOID:
+                for at in range(start, stop, block):
+                    simd.store(side, at, simd.divide(simd.load(side, at, REGISTER), total))
+                empty = simd.equal(total, zero)
+                while empty:
+                    for j in range(width):
+                        side[j, i + simd.lowest_bit(empty)] = (kind != RATIO) / width
+                    empty &= empty - 1
+        for j in range(width + pair):
+            for i in range(count):
+                out[np.uint64(first + i), j] = side[j, i]

@@ -1,7 +1,7 @@
 """The k nearest training points: sifted in float32, then measured in float64.
 
 A sieve only passes over points that are certainly too far, with a margin for its own rounding. Those that
-remain are measured exactly and kept in a heap, where of two equally distant points the earlier one wins. So
+remain are measured exactly and kept in order, where of two equally distant points the earlier one wins. So
 all three searches find the same points, in whatever order they meet them. Euclidean distances stay squared.
 """
 
@@ -21,18 +21,25 @@ NOBODY = 2**62
 
 
 @helper
-def _sink(distances: Any, found: Any, i: int, size: int, distance: float, point: int) -> None:
-    """Replace the farthest of row i's first `size` neighbours, which form a heap."""
-    at = 0
-    while 2 * at + 1 < size:
-        left, right = 2 * at + 1, min(2 * at + 2, size - 1)
-        a, b = distances[i, right], distances[i, left]
-        child = right if (a > b) | ((a == b) & (found[i, right] > found[i, left])) else left
-        if (distances[i, child] < distance) | ((distances[i, child] == distance) & (found[i, child] < point)):
-            break
-        distances[i, at], found[i, at] = distances[i, child], found[i, child]
-        at = child
+def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> None:
+    """Put a point in its place among row i's neighbours, and drop the last. Long stretches move by registers."""
+    k = found.shape[1]
+    at = k - 1
+    while at >= LANES and distances[i, np.uint64(at - LANES)] > distance:
+        at -= LANES
+        simd.store(distances, i * k + at + 1, simd.load(distances, i * k + at, REGISTER))
+        simd.store(found, i * k + at + 1, simd.load(found, i * k + at, REGISTER))
+    while at and _before(distance, point, distances, found, i, at - 1):
+        here, left = np.uint64(at), np.uint64(at - 1)
+        distances[i, here], found[i, here] = distances[i, left], found[i, left]
+        at -= 1
     distances[i, at], found[i, at] = distance, point
+
+
+@helper
+def _before(distance: float, point: int, distances: Any, found: Any, i: int, at: int) -> Any:
+    other = distances[i, np.uint64(at)]
+    return (distance < other) | ((distance == other) & (point < found[i, np.uint64(at)]))
 
 
 @helper
@@ -49,8 +56,8 @@ def _offer(
     for j in range(whole, depth):
         gap = abs(x[i, j] - points[at, j])
         distance += gap if manhattan else gap * gap
-    if distance < distances[i, 0] or (distance == distances[i, 0] and order[at] < found[i, 0]):
-        _sink(distances, found, i, found.shape[1], distance, order[at])
+    if _before(distance, order[at], distances, found, i, found.shape[1] - 1):
+        _insert(distances, found, i, distance, order[at])
 
 
 @helper
@@ -152,7 +159,7 @@ def search_boxes(
                 bits &= _real(len(points) - first)
                 while bits:
                     _offer(x, i, points, first + simd.lowest_bit(bits), order, manhattan, distances, found)
-                    limit = distances[i, 0] * factor + margin
+                    limit = distances[i, -1] * factor + margin
                     bits &= (bits - 1) & simd.within(sums, simd.like(sums, limit))
 
 
@@ -204,7 +211,7 @@ def search_all(
                 while bits:
                     at = first + simd.lowest_bit(bits)
                     _offer(x, start + i, points, at, order, manhattan, distances, found)
-                    limits[i] = distances[start + i, 0] * factor + margins[i]
+                    limits[i] = distances[start + i, -1] * factor + margins[i]
                     bits &= (bits - 1) & simd.within(row, simd.splat(limits, i, WIDE))
 
 
@@ -231,29 +238,25 @@ def search_sparse(
         for point in range(len(norms)):
             distance = max(size + norms[point] - 2 * products[0, point], 0.0)
             if distance < limit or point < found.shape[1]:
-                _sink(distances, found, i, found.shape[1], distance if distance < np.inf else np.inf, point)
-                limit = distances[i, 0]
+                _insert(distances, found, i, distance if distance < np.inf else np.inf, point)
+                limit = distances[i, -1]
 
 
 @kernel
 def tally(
-    distances: Out2[np.float64],
-    found: Out2[np.int64],
+    distances: In2[np.float64],
+    found: In2[np.int64],
     targets: In1[np.float64],
     classify: bool,
     power: float,
     out: Out2[np.float64],
 ) -> None:
-    """Sort each heap, then average the targets, or count them as classes, by 1 / distance ** power.
+    """Average the targets, or count them as classes, by 1 / distance ** power.
 
     `power` is 0, 0.5 or 1. Points at no distance at all share the whole weight.
     """
     k = found.shape[1]
     for i in range(len(out)):
-        for last in range(k - 1, 0, -1):
-            distance, point = distances[i, last], found[i, last]
-            distances[i, last], found[i, last] = distances[i, 0], found[i, 0]
-            _sink(distances, found, i, last, distance, point)
         for j in range(out.shape[1]):
             out[i, j] = 0.0
         total, nearest = 0.0, distances[i, 0]

@@ -87,6 +87,29 @@ def load(_: Any, array: Any, index: Any, size: Any) -> Any:
     return vector(array, types.intp, size), emit
 
 
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """A register of `count` elements and then zeros. Nothing beyond those elements is read."""
+    vector = Vector(array.dtype, REGISTER)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector)
+        places = ir.Constant(ir.VectorType(_I64, kind.count), list(range(kind.count)))
+        mask = builder.icmp_signed("<", places, _spread(builder, args[2], kind.count))
+        given = _address(context, builder, array, args[0], args[1], kind), _I32(4), mask, ir.Constant(kind, None)
+        name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+        function = ir.FunctionType(kind, [value.type for value in given])
+        return builder.call(cgutils.get_or_insert_function(builder.module, function, name), given)
+
+    return vector(array, types.intp, types.int64), emit
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements a register holds."""
+    return types.int64(array), lambda *_: _I64(Vector(array.dtype, REGISTER).lanes)
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, array: Any, index: Any, size: Any) -> Any:
     """One element of `array` in every lane."""
@@ -203,14 +226,15 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def exp(_: Any, vector: Any) -> Any:
-    """exp of float64 lanes, within 1e-14, with the same overflow, underflow and NaN as NumPy's.
+    """exp, computed in float64, within 1e-14, with the same overflow, underflow and NaN as NumPy's.
 
     With x = n ln 2 + r and |r| <= ln 2 / 2, a Taylor series gives exp(r), and n goes into the exponent in two
     halves, so that results too small for a normal number still round properly.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, kind = args[0], args[0].type
+        kind = ir.VectorType(ir.DoubleType(), vector.lanes)
+        x = builder.fpext(args[0], kind)
         whole = ir.VectorType(_I64, kind.count)
         # Arithmetic that underflows is slow on some processors, so lanes that end as 0 take no part.
         vanishes = builder.fcmp_ordered("<", x, _full(kind, -745.14))
@@ -229,7 +253,7 @@ def exp(_: Any, vector: Any) -> Any:
         half = builder.lshr(both, _full(whole, 1))
         for exponent in (half, builder.sub(both, half)):
             result = builder.fmul(result, builder.bitcast(builder.shl(exponent, _full(whole, 52)), kind))
-        return builder.select(vanishes, _full(kind, 0.0), result)
+        return builder.fptrunc(builder.select(vanishes, _full(kind, 0.0), result), args[0].type)
 
     return vector(vector), emit
 

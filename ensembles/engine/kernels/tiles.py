@@ -43,11 +43,16 @@ def lined(rows: int, stride: int, dtype: Any) -> Any:
 
 @helper
 def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
-    """The dot product of two runs of float64 that fill whole registers."""
-    total = simd.zeros(a, REGISTER)
-    for k in range(0, length, LANES):
-        total = simd.add_product(simd.load(a, at + k, REGISTER), simd.load(b, bt + k, REGISTER), total)
-    return simd.total(total)
+    """The dot product of two stretches of arrays."""
+    lanes = simd.lanes(a)
+    whole = length & -lanes
+    sums = simd.zeros(a, REGISTER)
+    for k in range(0, whole, lanes):
+        sums = simd.add_product(simd.load(a, at + k, REGISTER), simd.load(b, bt + k, REGISTER), sums)
+    if whole < length:
+        left = length - whole
+        sums = simd.add_product(simd.load_first(a, at + whole, left), simd.load_first(b, bt + whole, left), sums)
+    return simd.total(sums)
 
 
 @helper
