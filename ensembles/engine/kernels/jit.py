@@ -121,10 +121,15 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
-def helper(function: F) -> F:
+def helper(function: F, **options: Any) -> F:
     """A function that is compiled into the kernels that call it, for whatever types they pass."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.jit(**_OPTIONS, **options)(function))
+
+
+def inner(function: F) -> F:
+    """A helper that neither makes nor returns an array, and so need not count references at every call."""
+    return helper(function, _nrt=False)
 
 
 def compile_all() -> int:

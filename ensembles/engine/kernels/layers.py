@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out2, inner, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
 from ensembles.engine.kernels.tiles import dot, lined, panels, sum_products
 
@@ -77,7 +77,7 @@ def run_narrow(
     return finite
 
 
-@helper
+@inner
 def _activate(value: Any, activation: int) -> Any:
     if activation <= RELU:
         return simd.maximum(value, simd.like(value, 0.0 if activation == RELU else -np.inf))

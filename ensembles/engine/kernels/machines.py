@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, inner, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS
 from ensembles.engine.kernels.tiles import (
     LANES,
@@ -21,7 +21,7 @@ KERNELS = ("rbf", "poly", "sigmoid")
 RBF, POLY, SIGMOID = range(3)
 
 
-@helper
+@inner
 def _similarities(values: Any, count: int, kind: int, gamma: float, shift: float, degree: int) -> None:
     """Turn the first `count` squared distances, or dot products, into the kernel's values."""
     one = simd.like(simd.zeros(values, REGISTER), 1.0)

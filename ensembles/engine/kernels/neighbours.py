@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out2, inner, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
 from ensembles.engine.kernels.tiles import LANES, lined, sparse_products, sum_gaps, sum_products
 
@@ -20,7 +20,7 @@ ROUNDING = 2.0**-23
 NOBODY = 2**62
 
 
-@helper
+@inner
 def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> None:
     """Put a point in its place among row i's neighbours, and drop the last. Long stretches move by registers."""
     k = found.shape[1]
@@ -36,13 +36,13 @@ def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> 
     distances[i, at], found[i, at] = distance, point
 
 
-@helper
+@inner
 def _before(distance: float, point: int, distances: Any, found: Any, i: int, at: int) -> Any:
     other = distances[i, np.uint64(at)]
     return (distance < other) | ((distance == other) & (point < found[i, np.uint64(at)]))
 
 
-@helper
+@inner
 def _offer(
     x: Any, i: int, points: Any, at: int, order: Any, manhattan: bool, distances: Any, found: Any
 ) -> None:
@@ -60,19 +60,19 @@ def _offer(
         _insert(distances, found, i, distance, order[at])
 
 
-@helper
+@inner
 def _clear(distances: Any, found: Any, i: int) -> None:
     for j in range(found.shape[1]):
         distances[i, j], found[i, j] = np.inf, NOBODY
 
 
-@helper
+@inner
 def _real(count: int) -> int:
     """A bit for each of the points that are left. The last panel is filled up with others."""
     return -1 if count >= 64 else (1 << count) - 1
 
 
-@helper
+@inner
 def _to_boxes(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
     """The distance to each of a block's boxes, which has a line of lows and one of highs for each input."""
     sums = simd.zeros(boxes, GROUP_BYTES)
@@ -84,7 +84,7 @@ def _to_boxes(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
     return sums
 
 
-@helper
+@inner
 def _take_least(values: Any, start: int, stop: int, limit: float) -> int:
     """The place of the least value that is within the limit, or -1. It is struck out with NaN."""
     least = simd.like(simd.load(values, start, GROUP_BYTES), limit)

@@ -16,7 +16,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from ensembles.engine.kernels.jit import helper
+from ensembles.engine.kernels.jit import inner
 
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER, WIDE = (64, 256) if "+avx512f" in _FEATURES else (32, 64) if "+avx" in _FEATURES else (16, 64)
@@ -258,7 +258,7 @@ def exp(_: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
-@helper
+@inner
 def tanh(x: Any) -> Any:
     below = add(exp(multiply(x, like(x, -2.0))), like(x, 1.0))
     return subtract(divide(like(x, 2.0), below), like(x, 1.0))

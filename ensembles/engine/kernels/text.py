@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.kernels.jit import In1, Out1, helper, kernel
+from ensembles.engine.kernels.jit import In1, Out1, inner, kernel
 
 # What a piece of text is: one that holds words, one token, characters, or one word's characters.
 WORDS, TOKEN, CHARACTERS, PADDED = range(4)
@@ -17,14 +17,14 @@ SPACE = 32
 SEED, PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 
-@helper
+@inner
 def _hashed(value: Any, letters: Any, start: int, stop: int) -> Any:
     for at in range(np.uint64(start), np.uint64(stop)):
         value = (value ^ np.uint64(letters[at])) * PRIME
     return value
 
 
-@helper
+@inner
 def _slot(value: Any, slots: Any) -> Any:
     return np.int64((value ^ (value >> np.uint64(29))) & np.uint64(len(slots) - 1))
 
@@ -40,7 +40,7 @@ def index_terms(letters: In1[np.uint32], edges: In1[np.int64], slots: Out1[np.in
         slots[at] = np.int64(value) >> 32 << 32 | term + 1
 
 
-@helper
+@inner
 def _find(value: Any, text: Any, start: int, stop: int, letters: Any, edges: Any, slots: Any) -> int:
     at = _slot(value, slots)
     while slots[at]:
@@ -56,7 +56,7 @@ def _find(value: Any, text: Any, start: int, stop: int, letters: Any, edges: Any
     return -1
 
 
-@helper
+@inner
 def _sort(keys: Any, count: int, limit: int, spare: Any, bins: Any) -> None:
     """Sort numbers below `limit`, six bits at a time: linear for a book, and without guesses for a line."""
     shift = 0
@@ -164,7 +164,7 @@ def count_terms(
     return entries
 
 
-@helper
+@inner
 def _kept(value: float, narrow: bool) -> float:
     return float(np.float64(np.float32(value))) if narrow else value
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import helper
+from ensembles.engine.kernels.jit import helper, inner
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector, _add_square, _call, _fma, _spread
 
 LANES, PANEL = REGISTER // 8, WIDE // 8  # in float64
@@ -41,7 +41,7 @@ def lined(rows: int, stride: int, dtype: Any) -> Any:
     return memory[start : start + rows * stride].reshape((rows, stride))
 
 
-@helper
+@inner
 def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
     """The dot product of two stretches of arrays."""
     lanes = simd.lanes(a)
@@ -55,7 +55,7 @@ def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
     return simd.total(sums)
 
 
-@helper
+@inner
 def sparse_products(
     starts: Any, columns: Any, values: Any, row: int, index: Any, points: Any, entries: Any, out: Any, i: int
 ) -> float:
