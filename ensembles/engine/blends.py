@@ -1,14 +1,14 @@
 """Models made of other models, as scikit-learn's wrappers and ensembles are."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.flow import Csr, Flow, Matrix, Votes
 from ensembles.engine.forms import Expand, join_csr
-from ensembles.engine.step import Model, Step
+from ensembles.engine.step import Model
 from ensembles.stored import stored
 
 
@@ -34,25 +34,26 @@ def _votes(model: Model, x: Any) -> Votes:
 @stored("engine.stacked")
 @dataclass(frozen=True, eq=False)
 class Stacked(_Outer):
-    """`final` answers the values of `models`, each less its first `skips` columns, and then those of `extra`."""
+    """`final` is given the values of `models`, less their first `skips` columns, then maybe the rows."""
 
     models: tuple[Model, ...]
     skips: tuple[int, ...]
     final: Model
-    extra: Step | None = None
+    passthrough: bool = False
 
     def _inner(self) -> tuple[Any, ...]:
         return self.models
 
     def _joined(self, x: Any) -> Matrix | Csr:
-        if self.skips == (0,) and self.extra is None:
+        if self.skips == (0,) and not self.passthrough:
             return self.models[0].run(x)[0]
         parts = [model.run(x)[0][:, skip:] for model, skip in zip(self.models, self.skips, strict=True)]
-        extra = [] if self.extra is None else [self.extra.run(x)]
-        if extra and isinstance(extra[0], Csr):
-            values = np.concatenate(parts, axis=1)
-            return join_csr([Expand.of(Flow.numbers(values.shape[1]), csr=True).run(values), *extra])  # type: ignore[list-item]
-        return np.ascontiguousarray(np.concatenate(parts + extra, axis=1))
+        if self.passthrough and not isinstance(x, Csr):
+            parts.append(x)
+        joined = np.ascontiguousarray(np.concatenate(parts, axis=1))
+        if self.passthrough and isinstance(x, Csr):
+            return join_csr([cast(Csr, Expand.of(Flow.numbers(joined.shape[1]), csr=True).run(joined)), x])
+        return joined
 
     def run(self, x: Any) -> tuple[Matrix, Votes | None]:
         return self.final.run(self._joined(x))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ensembles.engine.flow import Matrix, Votes
 from ensembles.engine.kernels import links
+from ensembles.engine.shapes import require_fit
 from ensembles.engine.step import Model
 from ensembles.stored import stored
 
@@ -51,6 +52,7 @@ class Link(Model):
         if kind == links.IDENTITY and self.rule is None and self.scale is None:
             return x, None
         rows, width = x.shape
+        require_fit(width and affine.shape[1] in (0, width))
         out = np.empty(
             (rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width)
         )

@@ -1,8 +1,9 @@
-"""Support vector machines: `Machine` scores each pair of classes, and `Duels` makes answers of those scores."""
+"""Support vector machines: `Machine` scores each pair of classes, and `Duels` makes answers of that."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from math import comb
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from ensembles.engine.kernels.machines import KERNELS, count_wins, couple, score
 from ensembles.engine.kernels.tiles import LANES, NO_CSR, NO_MATRIX, PANEL, panels
 from ensembles.engine.link import Link
 from ensembles.engine.points import SparsePoints
+from ensembles.engine.shapes import require_fit
 from ensembles.engine.step import Model, Step
 from ensembles.stored import stored
 
@@ -48,7 +50,7 @@ def _lay_out_vectors(vectors: Matrix) -> Matrix:
 @stored("engine.machine")
 @dataclass(frozen=True, eq=False)
 class Machine(Step):
-    """A column for each pair of classes i < j, or a single one if `counts` has one entry, as a regressor's does.
+    """A column for each pair of classes i < j, or a single one if `counts` has one entry.
 
     `vectors` come class by class, `counts` of each. Line m of `weights` is what a vector weighs against the
     m-th of the other classes. The kernels are exp(-gamma |x - v|²), (gamma x·v + shift) ** degree and
@@ -66,7 +68,10 @@ class Machine(Step):
 
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
-        vectors = self.vectors
+        vectors, classes = self.vectors, len(self.counts)
+        require_fit(self.counts.min() >= 0 and self.counts.sum() == len(vectors))
+        require_fit(self.weights.shape == (max(classes - 1, 1), len(vectors)))
+        require_fit(len(self.bias) == max(comb(classes, 2), 1))
         norms = np.zeros(len(vectors) + -len(vectors) % PANEL)
         if isinstance(vectors, SparsePoints):
             index = vectors.starts, vectors.points, vectors.values
@@ -86,6 +91,7 @@ class Machine(Step):
         )
 
     def run(self, x: Matrix | Csr) -> Matrix:
+        require_fit(x.shape[1] == self.vectors.shape[1])
         out = np.empty((x.shape[0], len(self.bias)))
         rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
         score_pairs(*rows, *self._arguments, out)
@@ -112,6 +118,7 @@ class Duels(Model):
     chances: Link | None = None
 
     def run(self, x: Matrix) -> tuple[Matrix, Votes]:
+        require_fit(x.shape[1] == comb(self.classes, 2))
         out, votes = np.empty((len(x), self.classes)), np.empty(len(x), dtype=np.int64)
         count_wins(x, self.break_ties, out, votes)
         if self.chances is not None:

@@ -11,6 +11,7 @@ from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
 from ensembles.engine.points import SparsePoints, lay_out
+from ensembles.engine.shapes import require_fit
 from ensembles.engine.step import Model
 from ensembles.stored import stored
 
@@ -34,6 +35,8 @@ class Neighbours(Model):
     @cached_property
     def _search(self) -> tuple[Any, tuple[Any, ...]]:
         points = self.points
+        require_fit(0 < self.k <= len(points) == len(self.targets))
+        require_fit(not self.classes or ((self.targets >= 0) & (self.targets < self.classes)).all())
         if isinstance(points, SparsePoints):
             return search_sparse, (points.starts, points.points, points.values, points.norms)
         boxed, arguments = cache.layout(lay_out, points, self.k, self.metric == "manhattan")
@@ -42,7 +45,8 @@ class Neighbours(Model):
     def _nearest(self, x: Matrix | Csr, k: int) -> tuple[Matrix, Matrix]:
         """The answers from k neighbours, and their distances in ascending order."""
         search, arguments = self._search
-        rows = x.shape[0]
+        rows, width = x.shape
+        require_fit(width == self.points.shape[1])
         distances, found = np.empty((rows, k)), np.empty((rows, k), dtype=np.int64)
         search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, distances, found)
         out = np.empty((rows, self.classes or 1))
@@ -54,7 +58,7 @@ class Neighbours(Model):
         return self._nearest(x, self.k)[0], None
 
     def unsettled(self, x: Matrix | Csr) -> NDArray[np.bool_]:
-        """Ties for the last place. With weights also what rounding decides: a draw, or a distance of nothing."""
+        """Ties for the last place. With weights also what rounding decides: a draw, or a distance of 0."""
         close = 1e-6 if self.dtype == "float32" else 1e-10
         distances = self._nearest(x, min(self.k + 1, len(self.points)))[1]
         rows = np.zeros(len(distances), dtype=bool)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ensembles.engine.flow import Csr, Flow, Matrix
 from ensembles.engine.kernels.layers import is_narrow, lay_out, run_layers, run_narrow
 from ensembles.engine.kernels.tiles import NO_CSR, NO_MATRIX
 from ensembles.engine.refusals import Check
+from ensembles.engine.shapes import require_fit
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
@@ -52,6 +54,8 @@ class Network(Step):
         codes = np.array(self.codes or (), dtype=np.int64)
         coded = np.column_stack([np.arange(len(codes)), codes.cumsum() - codes])[codes > 0]
         first = self.weights[0]
+        require_fit(self.codes is None or np.maximum(codes, 1).sum() == len(first))
+        require_fit(all(a.shape[1] == len(b) for a, b in pairwise(self.weights)))
         multiplied, table = first[:0], first
         if self.codes is not None:
             looked_up = np.repeat(codes > 0, np.maximum(codes, 1))
@@ -66,7 +70,9 @@ class Network(Step):
 
     def run(self, x: Matrix | Csr) -> Matrix:
         kernel, arguments = self._plan
-        out = np.empty((x.shape[0], len(self.biases[-1])))
+        count, width = x.shape
+        require_fit(width == len(self.codes or self.weights[0]))
+        out = np.empty((count, len(self.biases[-1])))
         rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
         if not kernel(*rows, *arguments, out):
             self.check.run(x)

@@ -22,7 +22,7 @@ MAX_VISITED = 0.3
 @stored("engine.sparse_points")
 @dataclass(frozen=True, eq=False)
 class SparsePoints:
-    """By column: column j has `values[starts[j]:starts[j + 1]]`, in those `points`. `norms` are squared lengths."""
+    """Column j has `values[starts[j]:starts[j + 1]]`, in those `points`. `norms` are squared lengths."""
 
     starts: Indices
     points: NDArray[np.int32]
@@ -32,12 +32,17 @@ class SparsePoints:
     @classmethod
     def of(cls, matrix: Any) -> "SparsePoints":
         """From a SciPy matrix with a row for each point."""
+        matrix.check_format()
         matrix = matrix.tocsc().astype(np.float64)
         norms = np.bincount(matrix.indices, matrix.data**2, minlength=matrix.shape[0]).astype(np.float64)
         return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data, norms)
 
     def __len__(self) -> int:
         return len(self.norms)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.norms), len(self.starts) - 1
 
 
 def _leaf_order(points: Singles) -> Indices:

@@ -17,6 +17,7 @@ from ensembles.engine import cache
 from ensembles.engine.flow import Column, Csr, Matrix, Texts
 from ensembles.engine.kernels import text as kernels
 from ensembles.engine.refusals import refusal
+from ensembles.engine.shapes import require_fit
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
@@ -79,6 +80,7 @@ class Terms(Step):
     @cached_property
     def _plan(self) -> tuple[Callable[[str], list[str]] | None, tuple[Any, ...]]:
         """What cuts a text into pieces, if it is more than one, and the kernel's arguments."""
+        require_fit(self.places.max() < self.width and 0 < self.lengths[0] <= self.lengths[1])
         split: Callable[[str], list[str]] | None = None
         shortest = _SHORTEST.get(self.pattern.removeprefix("(?u)"), 0)
         if self.analyzer == "char_wb":
@@ -132,7 +134,7 @@ class Terms(Step):
 @stored("engine.tf_idf")
 @dataclass(frozen=True, eq=False)
 class TfIdf(Step):
-    """Counts, or 1 + their logarithms, times `idf` unless that is empty, over each row's "l1" or "l2" norm."""
+    """Counts, or 1 + their logarithms, times `idf` unless that is empty, over each row's `norm`."""
 
     sublinear: bool
     idf: Matrix
@@ -140,6 +142,7 @@ class TfIdf(Step):
     dtype: str
 
     def run(self, x: Csr) -> Csr:
+        require_fit(len(self.idf) in (0, x.width))
         values, out = x.values, np.empty(len(x.values))
         if self.sublinear:
             with np.errstate(all="ignore"):

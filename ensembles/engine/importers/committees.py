@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from ensembles.engine.blends import Ballot, Blend, Constant, Median, Overruled, Stacked, mean, then
-from ensembles.engine.compose import after, chain, checked
+from ensembles.engine.compose import after, checked
 from ensembles.engine.flow import Column, Flow, Matrix, Unsupported
 from ensembles.engine.forms import require_numbers
 from ensembles.engine.importers import import_model, takes, type_name
 from ensembles.engine.importers.forests import leaf_values, summed
-from ensembles.engine.importers.lanes import as_matrix, select
+from ensembles.engine.importers.lanes import WIDEST_LANES, as_matrix, select
 from ensembles.engine.importers.linear import precision, scores_link, written_out
 from ensembles.engine.importers.table import MODELS
 from ensembles.engine.importers.wrappers import cut_at, first_method
@@ -70,7 +70,7 @@ def stacking(fitted: Any, flow: Flow, method: Method) -> Model:
         require_numbers(flow)
         joined = Flow((Column(),) * (width - flow.width) + flow.columns, sparse=flow.sparse, csr=flow.csr)
     final = import_model(fitted.final_estimator_, joined, method)
-    return Stacked(tuple(models), tuple(skips), final, chain() if fitted.passthrough else None)
+    return Stacked(tuple(models), tuple(skips), final, bool(fitted.passthrough))
 
 
 def _against_rest(members: list[Any], flow: Flow, method: Method, final: Model) -> Model:
@@ -108,7 +108,7 @@ def one_vs_rest(fitted: Any, flow: Flow, method: Method) -> Model:
 
 
 def _bagged(member: Any, features: Any, flow: Flow, method: Method, classes: int) -> Model:
-    if flow.csr and (np.diff(features) <= 0).any():
+    if flow.csr and flow.width > WIDEST_LANES and (np.diff(features) <= 0).any():
         raise Unsupported("it shuffles sparse columns")
     step, flow = select(flow, features.tolist())
     if method != "predict_proba":

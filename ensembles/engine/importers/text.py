@@ -27,8 +27,6 @@ def vectoriser(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
         raise Unsupported("it is not given one column of text")
     if np.dtype(fitted.dtype).itemsize < 4:
         raise Unsupported("its counts may overflow")
-    if fitted.ngram_range[0] < 1:
-        raise Unsupported("its n-grams may be empty")
     stop_words = (fitted.analyzer == "word" and fitted.get_stop_words()) or frozenset()
     terms = sorted({*fitted.vocabulary_, *stop_words})
     column = flow.columns[0]

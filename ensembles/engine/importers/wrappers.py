@@ -1,4 +1,4 @@
-"""Models that wrap another: searches, frozen models, tuned thresholds and transformed targets. And dummies."""
+"""Searches, frozen models, tuned thresholds and transformed targets, which wrap a model. And dummies."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Dense layers. A block of rows goes through all of them in one call, while it is in the cache.
 
-The first layer multiplies the plain columns of `x`, and adds rows of a table for the rest. Each row of `coded`
+The first layer multiplies the plain columns of `x`, and adds rows of a table for the rest. A row of `coded`
 is a column of codes and its first row in the table. `starts`, unless empty, `columns` and `values` are CSR
 rows. Both kernels return whether the first layer's sums were finite, which none is after NaN or infinity.
 """
@@ -63,17 +63,25 @@ def run_narrow(
 ) -> bool:
     """One layer with a few outputs. `weights` has a row for each, with zeros for the columns of codes."""
     depth, finite = x.shape[1], True
-    for i in range(len(out)):
+    block = 1 + 2048 // (depth + 8)
+    for first in range(0, len(out), block):
+        rows = range(np.uint64(first), np.uint64(min(first + block, len(out))))
         for j in range(len(bias)):
-            total = dot(x, i * depth, weights, j * depth, depth)
+            for i in rows:
+                out[i, j] = dot(x, np.int64(i) * depth, weights, j * depth, depth)
             for c in range(len(coded)):
-                code = x[i, np.uint64(coded[c, 0])]
-                total += table[np.uint64(coded[c, 1] + int(code)), j] if code >= 0 else 0.0
+                column, start = np.uint64(coded[c, 0]), coded[c, 1]
+                for i in rows:
+                    out[i, j] += table[np.uint64(start + int(x[i, column])), j] if x[i, column] >= 0 else 0.0
             if len(starts):
-                for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                    total += values[at] * table[np.uint32(columns[at]), j]
-            out[i, j] = total + bias[j]
-            finite &= abs(total) < np.inf
+                for i in rows:
+                    total = 0.0
+                    for at in range(np.uint64(starts[i]), np.uint64(starts[np.int64(i) + 1])):
+                        total += values[at] * table[np.uint32(columns[at]), j]
+                    out[i, j] = total
+            for i in rows:
+                finite &= abs(out[i, j]) < np.inf
+                out[i, j] += bias[j]
     return finite
 
 
@@ -130,7 +138,9 @@ def run_layers(
                         rows[np.uint64(target + i), j] = dot(rows, at, numbers, weights + j * depth, depth)
             else:
                 for j in range(0, width, panel):
-                    sum_products(rows, source, count, depth, numbers, weights + j * depth, rows, target * stride + j)
+                    sum_products(
+                        rows, source, count, depth, numbers, weights + j * depth, rows, target * stride + j
+                    )
             if layer == 0:
                 for i in range(count if len(coded) or len(starts) else 0):
                     row, picks = np.uint64(first + i), 0

@@ -133,8 +133,8 @@ def count_wins(
 def couple(chances: In2[np.float64], out: Out2[np.float64]) -> None:
     """Probabilities from each pair's chance that its first class wins, by Wu, Lin and Weng's second method.
 
-    It minimises p'Qp over distributions p, one coordinate at a time. LIBSVM stops well short of the minimum, so
-    the start, the order and the stopping rule all decide the answer.
+    It minimises p'Qp over distributions p, one coordinate at a time. LIBSVM stops well short of the minimum,
+    so the start, the order and the stopping rule all decide the answer.
     """
     classes = out.shape[1]
     q, slope = np.empty((classes, classes)), np.empty(classes)

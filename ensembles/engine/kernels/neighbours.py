@@ -22,7 +22,7 @@ NOBODY = 2**62
 
 @inner
 def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> None:
-    """Put a point in its place among row i's neighbours, and drop the last. Long stretches move by registers."""
+    """Put a point among row i's neighbours, and drop the last. Long stretches move by registers."""
     k = found.shape[1]
     at = k - 1
     while at >= LANES and distances[i, np.uint64(at - LANES)] > distance:
@@ -67,12 +67,6 @@ def _clear(distances: Any, found: Any, i: int) -> None:
 
 
 @inner
-def _real(count: int) -> int:
-    """A bit for each of the points that are left. The last panel is filled up with others."""
-    return -1 if count >= 64 else (1 << count) - 1
-
-
-@inner
 def _to_boxes(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
     """The distance to each of a block's boxes, which has a line of lows and one of highs for each input."""
     sums = simd.zeros(boxes, GROUP_BYTES)
@@ -113,15 +107,16 @@ def search_boxes(
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
-    """For points that fill few dimensions: visit groups, and leaves within them, from the nearest box outwards.
+    """For points that fill few dimensions: visit groups, and their leaves, the nearest box first.
 
-    `points` are in leaf order, and `order` has their training rows. `leaves` holds `(points - centre) * scale`
-    as a panel for each leaf. `boxes` has a block for each group's leaves, then blocks for the groups.
+    `points` are in leaf order, and `order` has their training rows. `leaves` has a panel of
+    `(points - centre) * scale` for each leaf. `boxes` has a block for each group's leaves, then the groups'.
     """
     depth, count = x.shape[1], -(-len(points) // LEAF)
     groups = -(-count // GROUP)
     padded = groups + -groups % GROUP
     query, gaps = np.empty(depth, np.float32), np.empty(padded + GROUP, np.float32)
+    near = np.empty(LEAF, np.float32)
     factor = (1.001 + (depth + 8) * ROUNDING) * (scale if manhattan else scale * scale)
     for i in range(len(x)):
         _clear(distances, found, i)
@@ -155,12 +150,18 @@ def search_boxes(
                         simd.load(leaves, first * depth + j * LEAF, LEAF_BYTES),
                     )
                     sums = simd.add_gap(a, b, sums) if manhattan else simd.add_square(a, b, sums)
-                bits = simd.within(sums, simd.like(sums, limit))
-                bits &= _real(len(points) - first)
-                while bits:
-                    _offer(x, i, points, first + simd.lowest_bit(bits), order, manhattan, distances, found)
+                if not simd.within(sums, simd.like(sums, limit)):
+                    continue
+                simd.store(near, 0, sums)
+                for at in range(len(points) - first, LEAF):
+                    near[at] = np.nan
+                # The nearest first, which spares measuring most of the others.
+                for _ in range(LEAF):
+                    point = _take_least(near, 0, LEAF, limit)
+                    if point < 0:
+                        break
+                    _offer(x, i, points, first + point, order, manhattan, distances, found)
                     limit = distances[i, -1] * factor + margin
-                    bits &= (bits - 1) & simd.within(sums, simd.like(sums, limit))
 
 
 @kernel
@@ -177,8 +178,8 @@ def search_all(
 ) -> None:
     """Sift every point, for a block of rows at a time.
 
-    `panels` holds y = `(points - centre) * scale` and a last line of |y|², so that its product with (-2x, 1) is
-    the squared distance less |x|².
+    `panels` holds y = `(points - centre) * scale` and a last line of |y|², so that its product with
+    (-2x, 1) is the squared distance less |x|².
     """
     depth, block = x.shape[1], min(len(x), 24 * ROWS)
     queries, sums = np.empty((block, depth + 1), np.float32), lined(block, SIEVE, np.float32)
@@ -200,14 +201,15 @@ def search_all(
             if size > 1e30:
                 margins[i] = np.inf
         for first in range(0, len(points), SIEVE):
+            # The last panel is filled up with points that do not exist.
+            real = -1 if len(points) - first >= SIEVE else (1 << len(points) - first) - 1
             if manhattan:
                 sum_gaps(queries, 0, count, depth, panels, first * (depth + 1), sums, 0)
             else:
                 sum_products(queries, 0, count, depth + 1, panels, first * (depth + 1), sums, 0)
             for i in range(count):
                 row = simd.load(sums, i * SIEVE, WIDE)
-                bits = simd.within(row, simd.splat(limits, i, WIDE))
-                bits &= _real(len(points) - first)
+                bits = simd.within(row, simd.splat(limits, i, WIDE)) & real
                 while bits:
                     at = first + simd.lowest_bit(bits)
                     _offer(x, start + i, points, at, order, manhattan, distances, found)

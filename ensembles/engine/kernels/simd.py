@@ -96,7 +96,12 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
         kind = context.get_value_type(vector)
         places = ir.Constant(ir.VectorType(_I64, kind.count), list(range(kind.count)))
         mask = builder.icmp_signed("<", places, _spread(builder, args[2], kind.count))
-        given = _address(context, builder, array, args[0], args[1], kind), _I32(4), mask, ir.Constant(kind, None)
+        given = (
+            _address(context, builder, array, args[0], args[1], kind),
+            _I32(4),
+            mask,
+            ir.Constant(kind, None),
+        )
         name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
         function = ir.FunctionType(kind, [value.type for value in given])
         return builder.call(cgutils.get_or_insert_function(builder.module, function, name), given)

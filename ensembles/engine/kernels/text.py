@@ -179,7 +179,7 @@ def weigh_terms(
     narrow: bool,
     out: Out1[np.float64],
 ) -> None:
-    """Multiply by `idf`, if there is one, and divide by each row's norm, rounding as float32 does if `narrow`."""
+    """Multiply by `idf`, if there is one, and divide by each row's norm; in float32 if `narrow`."""
     for row in range(len(starts) - 1):
         total = 0.0
         for at in range(starts[row], starts[row + 1]):

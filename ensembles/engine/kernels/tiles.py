@@ -51,7 +51,9 @@ def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
         sums = simd.add_product(simd.load(a, at + k, REGISTER), simd.load(b, bt + k, REGISTER), sums)
     if whole < length:
         left = length - whole
-        sums = simd.add_product(simd.load_first(a, at + whole, left), simd.load_first(b, bt + whole, left), sums)
+        sums = simd.add_product(
+            simd.load_first(a, at + whole, left), simd.load_first(b, bt + whole, left), sums
+        )
     return simd.total(sums)
 
 

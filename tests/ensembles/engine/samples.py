@@ -58,11 +58,11 @@ def fitted(model, x, classes=3):
 
 
 def check(model, x, classes=3):
-    """Through every method that the model has."""
+    """Through each method that gives numbers. Labels are compared every time."""
     model = fitted(model, x, classes)
-    for method in ("predict_proba", "decision_function", "predict"):
-        if hasattr(model, method):
-            member = assert_compiles(model, x[-FRESH:], method=method)
+    methods = [method for method in ("predict_proba", "decision_function") if hasattr(model, method)]
+    for method in methods or ["predict"]:
+        member = assert_compiles(model, x[-FRESH:], method=method)
     return member
 
 

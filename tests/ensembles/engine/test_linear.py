@@ -12,8 +12,11 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC, LinearSVR
 
+from ensembles.engine.compiler import compile_model
 from ensembles.engine.importers.table import MODELS
 from ensembles.errors import InputError
+from ensembles.frames import as_table
+from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import (
     assert_alone_as_in_a_batch,
@@ -100,6 +103,21 @@ def test_sparse_text_agrees(model):
         make_pipeline(make_column_transformer((CountVectorizer(), "text"), sparse_threshold=1), model),
         texts(),
     )
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_a_float32_perceptron_agrees_when_it_is_fed_float32(activation):
+    x = numbers(width=21).astype(np.float32)
+    model = fitted(perceptron((70, 19), activation=activation), x, 2)
+    compiled = compile_model(
+        [model],
+        member_of("model", model).schema,
+        "predict_proba",
+        lambda table: table.values.astype(np.float32),
+    )
+    assert compiled.why is None
+    got, _ = compiled.program.run(as_table(compiled.program.example.schema, x), {})
+    np.testing.assert_allclose(got, model.predict_proba(x), atol=1e-5)
 
 
 def test_sparsified_coefficients_agree():

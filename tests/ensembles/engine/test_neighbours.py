@@ -6,6 +6,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 from ensembles.frames import as_table
@@ -79,9 +80,17 @@ def test_of_equally_distant_points_the_earliest_are_taken(width):
     np.testing.assert_allclose(values(member, x).ravel(), earliest.mean(axis=1))
 
 
+def test_arrays_that_do_not_fit_never_reach_a_kernel():
+    model = fitted(KNeighborsClassifier(1), numbers())
+    model._y[model._fit_X[:, 0].argmax()] = 10**9
+    model._fit_X[model._fit_X[:, 0].argmax()] = 1e6
+    assert "do not fit" in member_of("model", model).why
+
+
 def test_a_training_row_takes_the_whole_weight():
     x = numbers()
-    assert_compiles(fitted(KNeighborsClassifier(weights="distance"), x), x[:20])
+    model = fitted(KNeighborsClassifier(weights="distance"), x)
+    np.testing.assert_array_equal(values(member_of("model", model), x[:20]), model.predict_proba(x[:20]))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +98,7 @@ def test_a_training_row_takes_the_whole_weight():
     [
         (KNeighborsClassifier(p=3), "its metric"),
         (KNeighborsClassifier(weights=np.ones_like), "its weights are a function"),
-        (SVC(kernel=np.inner), "its kernel"),
+        (make_pipeline(StandardScaler(), SVC(kernel=np.inner)), "its kernel"),
     ],
 )
 def test_what_is_not_compiled_says_why(model, why):
@@ -116,9 +125,9 @@ def test_other_machines_agree(model):
 
 
 def test_tied_duels_go_to_the_first_class_unless_margins_break_them():
-    x = numbers(300, 3)
-    y = np.random.default_rng(0).integers(5, size=300)
-    plain, broken = (SVC(break_ties=each).fit(x[:150], y[:150]) for each in (False, True))
+    x = numbers(1500, 3)
+    y = np.random.default_rng(0).integers(5, size=150)
+    plain, broken = (SVC(break_ties=each).fit(x[:150], y) for each in (False, True))
     tied = x[plain.predict(x) != broken.predict(x)]
     assert len(tied) > 3
     assert_compiles(plain, tied)

@@ -1,4 +1,4 @@
-"""Count and TF-IDF vectorisers against scikit-learn. Every term has a weight of its own, so any miscount shows."""
+"""Vectorisers against scikit-learn. Every term has a weight of its own, so any miscount shows."""
 
 import re
 import sys
@@ -16,7 +16,8 @@ from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
 
 PARTS = [
-    *"the of and a I it's no good bad Good e-mail snake_case 3.14 007 x y £5 ½ ²² ... !".split(),
+    *("the", "of", "and", "a", "I", "it's", "no", "good", "bad", "Good", "e-mail", "snake_case"),
+    *("3.14", "007", "x", "y", "£5", "½", "²²", "...", "!"),
     *("café", "cafe\u0301", "CAFÉ", "Straße", "İstanbul", "ΟΔΟΣ", "東京", "ﬁn", "😀😀", "𝒳𝒴", "नमस्ते", "\0"),
 ]
 GAPS = [" ", " ", " ", "", "  ", "\t", "\n", ", ", "\u00a0", " \r\n"]
