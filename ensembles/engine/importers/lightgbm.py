@@ -44,7 +44,7 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     header = {key: value for key, _, value in (line.partition("=") for line in head.splitlines())}
     if not text or "\nis_linear=1" in text:
         raise Unsupported("its leaves are linear models" if text else "it has no trees")
-    encode, flow = encoded(flow, _categories(fitted.booster_, header["feature_infos"].split(), flow))
+    encode, flow = encoded(flow, _categories(fitted.booster_.pandas_categorical, flow))
     nodes, width = _nodes(text), int(header["num_tree_per_iteration"])
     count, raw = len(nodes.sizes), method == "decision_function"
     step = trees_of(
@@ -74,18 +74,14 @@ def _link(objective: str, width: int, classifies: bool) -> Link:
     return Link(kind, scale=None if scale == 1 else np.full(width, scale))
 
 
-def _categories(booster: Any, infos: list[str], flow: Flow) -> dict[int, list[Any]]:
-    """The categories of a frame's `category` columns. The model lists them, but not which columns they are."""
-    lists = booster.pandas_categorical
+def _categories(lists: list[list[Any]] | None, flow: Flow) -> dict[int, list[Any]]:
+    """The model has a list for each `category` column of the frame that it was trained on."""
     if not lists or flow.names is None:
         return {}
-    raw = {j for j, column in enumerate(flow.columns) if column.raw}
-    split_as_sets = {j for j, info in enumerate(infos) if info != "none" and not info.startswith("[")}
-    unused = {j for j, info in enumerate(infos) if info == "none"}
-    for columns in (raw, raw | split_as_sets, raw | split_as_sets | unused):
-        if len(columns) == len(lists):
-            return dict(zip(sorted(columns), lists, strict=True))
-    raise Unsupported("it does not say which of its columns are categories")
+    columns = [j for j, column in enumerate(flow.columns) if column.categories]
+    if len(columns) != len(lists):
+        raise Unsupported("it does not say which of its columns are categories")
+    return dict(zip(columns, lists, strict=True))
 
 
 def _numbers(text: str, key: str, dtype: Any = np.int64) -> Array:

@@ -66,6 +66,7 @@ MODELS: dict[str, tuple[str, ...]] = {
     ),
     "forests:boosting": ("sklearn.GradientBoostingClassifier", "sklearn.GradientBoostingRegressor"),
     "forests:histogram": ("sklearn.HistGradientBoostingClassifier", "sklearn.HistGradientBoostingRegressor"),
+    "catboost:model": ("catboost.CatBoostClassifier", "catboost.CatBoostRegressor"),
     "lightgbm:model": ("lightgbm.LGBMClassifier", "lightgbm.LGBMRegressor", "lightgbm.LGBMRanker"),
     "xgboost:model": (
         "xgboost.XGBClassifier",

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.engine.columns import Columns, lanes_of
 from ensembles.engine.compose import after, chain
 from ensembles.engine.flow import Flow, Unsupported
+from ensembles.engine.forms import require_numbers
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import (
     Nodes,
@@ -19,7 +21,9 @@ from ensembles.engine.importers.nodes import (
     runs,
     trees_of,
 )
+from ensembles.engine.kernels import columns as op
 from ensembles.engine.link import Kind, Link
+from ensembles.engine.network import linear
 from ensembles.engine.step import Method, Model, Step
 from ensembles.engine.tree_layout import Array, starts_of
 
@@ -47,10 +51,24 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     base = np.array(json.loads(sizes["base_score"]), np.float32)
     base = -np.log(1 / base - 1) if kind == "sigmoid" else np.log(base) if kind == "exp" else base
     base = np.resize(base, max(int(sizes["num_class"]), 1))
-    if learner["gradient_booster"]["name"] == "gblinear":
-        raise Unsupported("its booster is linear")
-    step = _trees(fitted, learner, base, flow)
+    booster = learner["gradient_booster"]
+    if booster["name"] == "gblinear":
+        step = _linear(fitted, np.array(booster["model"]["weights"], np.float32), base, flow)
+    else:
+        step = _trees(fitted, learner, base, flow)
     return after(step, Link("logistic" if classifies and kind == "sigmoid" else kind, dtype="float32"))
+
+
+def _linear(fitted: Any, weights: Array, base: Array, flow: Flow) -> Step:
+    """A missing value adds nothing, as 0 does. The last weights are the biases."""
+    require_numbers(flow)
+    if not math.isnan(fitted.missing) and fitted.missing != 0:
+        raise Unsupported("it is linear, and takes a number for missing")
+    weights = weights.reshape(-1, len(base))
+    network = linear(flow, weights[:-1], weights[-1] + base)
+    if flow.csr:
+        return network
+    return chain(Columns.of([lane.then(op.FILL, math.nan, 0) for lane in lanes_of(flow)]), network)
 
 
 def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Step:
@@ -61,15 +79,13 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
         trees = trees[: forest["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]]
     if not trees:
         raise Unsupported("it has no trees")
-    given = {j: column.categories for j, column in enumerate(flow.columns) if column.kind == "category"}
+    given = {j: column.categories for j, column in enumerate(flow.columns) if column.categories}
     encode, flow = encoded(flow, given | _categories(forest) if flow.names else {})
     nodes = _nodes(trees)
-    if fitted.missing is not None and not math.isnan(fitted.missing):
-        limit = np.array([fitted.missing], np.float32)
-        nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
-    if flow.sparse and fitted.missing != 0:
-        # Only a true zero is absent: a number too small for float32 is in the matrix.
-        nodes.as_missing(-math.ulp(0), 0.0)
+    for value in {0.0 if flow.sparse else math.nan, fitted.missing}:
+        if not math.isnan(value):
+            limit = np.array([value], np.float32)
+            nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
     weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
     values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))
     outputs = np.array(forest["tree_info"][: len(trees)])
@@ -77,13 +93,14 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
 
 
 def _categories(forest: dict[str, Any]) -> dict[int, list[Any]]:
-    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1."""
+    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1, if they are ASCII."""
     found = {}
     for j, column in enumerate(forest.get("cats", {}).get("enc", ())):
         values = column["values"]
         if "offsets" in column:
             text = bytes(value & 255 for value in values)
-            values = [text[start:end].decode() for start, end in pairwise(column["offsets"])]
+            spans = pairwise(column["offsets"]) if text.isascii() else ()
+            values = [text[start:end].decode() for start, end in spans]
         if values:
             found[j] = values
     return found
