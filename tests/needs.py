@@ -32,6 +32,7 @@ NEEDS = {
     "clients": given("TEST_CLIENTS"),
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
+    "boosters": (all(map(installed, ("xgboost", "lightgbm", "catboost"))), "the three boosting extras"),
     "ray": (installed("ray"), "the ray extra"),
     "shap": (installed("shap"), "the shap package"),
 }

@@ -57,7 +57,7 @@ class Texts(NamedTuple):
 class Column:
     """One column of the matrix.
 
-    - number: a number, or NaN.
+    - number: a number, or NaN. It has `categories` if the original is handed it as a `category` column.
     - code: stands for `width` one-hot columns. It holds which of them is 1, or -1 if none is; never NaN.
     - category: not yet encoded. It holds an index in `categories`, NaN if missing, or below 0 if unknown.
     - text: the same, for free text. A flow with any is carried by `Texts`.

@@ -102,8 +102,9 @@ class _Build:
     def _start(self) -> tuple[Step, Rows]:
         """The rows as the first step sees them, and the rounding that feeding them to it does."""
         given = self.feed(self.table[:1])
+        frame = given.select_dtypes("category") if hasattr(given, "columns") else ()
         columns = tuple(
-            Column(origin=i.name)
+            Column(categories=i.categories if i.name in frame else (), origin=i.name)
             if i.kind == "number"
             else Column("text" if i.kind == "text" else "category", 1, i.categories, i.name)
             for i in self.schema.inputs
