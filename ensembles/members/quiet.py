@@ -27,7 +27,9 @@ def hushed(model: Any, *, own: bool) -> Any:
     """The model without its saved `n_jobs` and `verbose`. One that is not our `own` is copied, not changed."""
     loud = [(part, settings) for part in parts(model) if (settings := _settings(part))]
     if loud and not own:
-        return hushed(copy.deepcopy(model), own=True)
+        # A copy of LightGBM's booster forgets its best iteration, and nothing here changes it.
+        boosters = [part._Booster for part, _ in loud if library(part) == "lightgbm"]
+        return hushed(copy.deepcopy(model, {id(booster): booster for booster in boosters}), own=True)
     for part, settings in loud:
         vars(part).update(settings)
         if library(part) == "xgboost":

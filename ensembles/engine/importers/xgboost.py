@@ -24,6 +24,7 @@ from ensembles.engine.importers.nodes import (
 from ensembles.engine.kernels import columns as op
 from ensembles.engine.link import Kind, Link
 from ensembles.engine.network import linear
+from ensembles.engine.refusals import Check
 from ensembles.engine.step import Method, Model, Step
 from ensembles.engine.tree_layout import Array, starts_of
 
@@ -66,9 +67,10 @@ def _linear(fitted: Any, weights: Array, base: Array, flow: Flow) -> Step:
         raise Unsupported("it is linear, and takes a number for missing")
     weights = weights.reshape(-1, len(base))
     network = linear(flow, weights[:-1], weights[-1] + base)
+    check = Check.of(flow, dtype="float32", allow_nan=True)
     if flow.csr:
-        return network
-    return chain(Columns.of([lane.then(op.FILL, math.nan, 0) for lane in lanes_of(flow)]), network)
+        return chain(check, network)
+    return chain(check, Columns.of([lane.then(op.FILL, math.nan, 0) for lane in lanes_of(flow)]), network)
 
 
 def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Step:
@@ -82,10 +84,11 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
     given = {j: column.categories for j, column in enumerate(flow.columns) if column.categories}
     encode, flow = encoded(flow, given | _categories(forest) if flow.names else {})
     nodes = _nodes(trees)
-    for value in {0.0 if flow.sparse else math.nan, fitted.missing}:
-        if not math.isnan(value):
-            limit = np.array([value], np.float32)
-            nodes.as_missing(below_float32(limit)[0], at_most_float32(limit)[0])
+    if not math.isnan(fitted.missing):
+        marker = np.array([fitted.missing], np.float32)
+        nodes.as_missing(below_float32(marker)[0], at_most_float32(marker)[0])
+    if flow.sparse:  # what a sparse matrix leaves out is missing too
+        nodes.as_missing(math.nextafter(0, -1), 0)
     weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
     values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))
     outputs = np.array(forest["tree_info"][: len(trees)])

@@ -15,7 +15,7 @@ METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "num
 
 def assert_compiles(model, rows, **options):
     member = member_of("model", model, **options)
-    assert member.why is None
+    assert member.why is None, member.why
     assert_same_answers(member, model, rows)
     return member
 

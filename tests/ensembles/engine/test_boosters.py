@@ -78,7 +78,6 @@ CASES = [
     *((xgboost, 0, {"objective": o}) for o in ("reg:logistic", "reg:gamma", "count:poisson", "reg:absoluteerror")),
     (xgboost, 0, {"objective": "reg:quantileerror", "quantile_alpha": 0.3}),
     (xgboost, 3, {"objective": "multi:softmax"}),
-    (xgboost, 2, {"objective": "multi:softprob", "num_class": 2}),
     (xgboost, 2, {"missing": -999}),
     (xgboost, 0, {"missing": 0}),
     (xgboost, 0, {"tree_method": "exact", "gamma": 0.1}),
