@@ -40,7 +40,8 @@ class Original:
     def answer(self, given: Any) -> tuple[Matrix | None, Votes | None]:
         """The method's values, if they are numbers, and a classifier's votes."""
         given, model = self[:-1].transform(given), self.steps[-1]
-        classes = getattr(model, "classes_", None)
+        # CatBoost's regressor has an empty list of classes.
+        classes = model.classes_ if len(getattr(model, "classes_", ())) else None
         values = votes = None
         if classes is None or self.method != "predict":
             values = np.asarray(getattr(model, self.method)(given), dtype=np.float64)
