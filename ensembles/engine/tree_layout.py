@@ -34,7 +34,8 @@ class Layout(NamedTuple):
     tests: int
     moves: int
     most_exits: int
-    set_words: int  # the most that sorting a block's rows can need
+    index_words: int
+    sets: int  # the most that sorting a block's rows can need
     steps: float  # of all a row's paths, if every leaf of a tree were as likely
     deep_steps: float  # those of them that the sweep leaves to the walk
 
@@ -51,6 +52,7 @@ class _Forest(NamedTuple):
     missing_right: Array
     cut_starts: Array
     ranks: Array  # each cut's place among its feature's
+    cuts: Array
     edges: Array
     zero_ranks: Array
 
@@ -67,13 +69,19 @@ class _Forest(NamedTuple):
         return size, low, starts_of(size[np.argsort(self.tree[: self.trees])])
 
 
-def require(condition: Any, rule: str) -> None:
+def damaged(rule: str) -> BuildError:
+    return BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
+
+
+def _require(condition: Any, rule: str) -> None:
     if not condition:
-        raise BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
+        raise damaged(rule)
 
 
 def _within(indices: Array, low: int, high: int) -> bool:
-    return indices.dtype.kind == "i" and indices.ndim == 1 and bool(((indices >= low) & (indices < high)).all())
+    return (
+        indices.dtype.kind == "i" and indices.ndim == 1 and bool(((indices >= low) & (indices < high)).all())
+    )
 
 
 def starts_of(counts: Array) -> Array:
@@ -107,20 +115,24 @@ def lay_out(
     divisor: float,
 ) -> Layout:
     """The arguments are the fields of `Trees`."""
-    require(_within(columns, 0, width), "a feature has no column")
-    require(len(codes) == len(columns) and _within(codes, -1, 2**24), "a feature has no code")
-    require(_within(features, -1, len(columns)), "a split has no feature")
+    _require(_within(columns, 0, width), "a feature has no column")
+    _require(len(codes) == len(columns) and _within(codes, -1, 2**24), "a feature has no code")
+    _require(_within(features, -1, len(columns)), "a split has no feature")
     node, leaf, count = np.flatnonzero(features >= 0), np.flatnonzero(features < 0), len(outputs)
     left = count + 2 * np.arange(len(node))
-    require(count > 0 and len(features) == count + 2 * len(node) and (left > node).all(), "they are no trees")
-    require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
-    require(_within(cut_counts, 1, len(cuts) + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts")
-    require(not np.isnan(cuts).any(), "a cut is no number")
-    require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are no matrix")
-    require(len(leaves) == len(leaf) and _within(leaves, 0, len(values)), "a leaf has no values")
+    _require(
+        count > 0 and len(features) == count + 2 * len(node) and (left > node).all(), "they are no trees"
+    )
+    _require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
+    _require(
+        _within(cut_counts, 1, len(cuts) + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts"
+    )
+    _require(not np.isnan(cuts).any(), "a cut is no number")
+    _require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are no matrix")
+    _require(len(leaves) == len(leaf) and _within(leaves, 0, len(values)), "a leaf has no values")
     wide = values.shape[1]
-    require(base.ndim == 1 and wide in (1, len(base)) and len(base), "the outputs differ in number")
-    require(_within(outputs, 0, len(base) // wide), "a tree has no output")
+    _require(base.ndim == 1 and wide in (1, len(base)) and len(base), "the outputs differ in number")
+    _require(_within(outputs, 0, len(base) // wide), "a tree has no output")
 
     levels: list[slice] = []
     tree, stop = np.empty(len(features), np.int64), count
@@ -133,7 +145,7 @@ def lay_out(
     edges, cuts, ranks = _rank_cuts(np.repeat(features[node], cut_counts), cuts, len(columns))
     zero_ranks = np.diff(starts_of(cuts < 0)[edges])
     splits = features[node].astype(np.int64), missing_right != 0, starts_of(cut_counts), ranks
-    forest = _Forest(node, left, levels, tree, count, *splits, edges, zero_ranks)
+    forest = _Forest(node, left, levels, tree, count, *splits, cuts, edges, zero_ranks)
 
     size, low, first_leaves = forest.count(np.ones(len(node), bool))
     top = _top(forest, size)
@@ -152,9 +164,18 @@ def lay_out(
 
     shares = size[node] / np.diff(first_leaves)[tree[node]]
     sets = 2 * (np.minimum(np.diff(edges) + 2, BLOCK + 1) + 1).sum() + 1
-    words = int(plan.places[-1, 0] // 32 + sets * WORDS)
-    sizes = plan.read_count, plan.keys, plan.sums, len(plan.tests), len(plan.moves), plan.most_exits, words
-    return Layout(pack(plan), cuts, edges, *sizes, float(shares.sum()), float(shares[~top].sum()))
+    index_words = int(plan.places[-1, 0] // 32)
+    sizes = plan.read_count, plan.keys, plan.sums, len(plan.tests), len(plan.moves), plan.most_exits
+    return Layout(
+        pack(plan),
+        cuts,
+        edges,
+        *sizes,
+        index_words,
+        int(sets),
+        float(shares.sum()),
+        float(shares[~top].sum()),
+    )
 
 
 def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array, Array]:
@@ -182,8 +203,9 @@ def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, e
     hot = np.tile([spare, 0], (starts[-1], 1))
     hot[starts[group] + 1 + codes[coded]] = np.column_stack([coded, one_ranks[coded]])
     reads = np.hstack([[columns[plain], plain, 0 * plain], [groups, 2 * starts[:-1], counts]]).T
-    sizes = {"read_count": len(reads), "width": width, "features": spare + 1}
-    return {"reads": reads, "hot": hot, "column_features": column_features, **sizes}
+    sizes = {"read_count": len(reads), "hot_count": len(hot), "width": width, "features": spare + 1}
+    sources = {"columns": np.append(columns, 0), "codes": np.append(codes, -1)}
+    return {"reads": reads, "hot": hot, "column_features": column_features, **sources, **sizes}
 
 
 def _search_trees(cuts: Array, edges: Array) -> Fields:
@@ -202,15 +224,19 @@ def _search_trees(cuts: Array, edges: Array) -> Fields:
         cuts, counts, features = level[FAN - 1 :: FAN][np.repeat(more, sizes)], sizes[more], features[more]
         sizes = -(-counts // FAN)
     owner = np.concatenate(owners)
-    levels = np.concatenate(starts)[_stable_order(owner)]
-    return {"cuts": np.concatenate(blocks), "levels": levels, "first_levels": starts_of(np.bincount(owner))}
+    return {
+        "cuts": np.concatenate(blocks),
+        "levels": np.concatenate(starts)[_stable_order(owner)],
+        "first_levels": starts_of(np.bincount(owner)),
+        "first_cuts": starts[-1],
+    }
 
 
 def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Fields:
     wide, size = values.shape[1], values.itemsize
     unit = (size if wide == 1 else 16 if wide * size <= 16 else 64) // size
     lanes = -(-wide // unit) * unit
-    base = np.pad(base, (0, lanes - wide))
+    base = np.pad(base, (0, lanes - wide)).astype(values.dtype)
     return {
         "trees": len(outputs),
         "outputs": outputs,
@@ -218,7 +244,7 @@ def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Field
         "values": np.pad(values, ((0, OVERREAD // size), (0, lanes - wide))).reshape(-1).view(np.uint8),
         "lanes": lanes,
         "item_size": size,
-        "base": base,
+        "base": np.tile(base.reshape(-1, lanes), -(-64 // (lanes * size))).reshape(-1).view(np.uint8),
         "sums": len(base),
         "divisor": np.array([divisor]),
     }
@@ -268,7 +294,14 @@ def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fi
         nodes[at] = nodes[source]
     blank = np.arange(2 * features) << shift | np.tile(forest.zero_ranks, 2)
     blank = np.pad(blank, (0, (int(rows.max()) >> shift) + 1))
-    return {"nodes": nodes, "blank": blank, "keys": len(blank), "shift": shift}, position
+    steps = len(forest.levels) if len(forest.levels) <= 8 else 3  # shallow trees are mostly full
+    return {
+        "nodes": nodes,
+        "blank": blank,
+        "keys": len(blank),
+        "shift": shift,
+        "first_steps": steps,
+    }, position
 
 
 def _top(forest: _Forest, size: Array) -> Array:
@@ -297,18 +330,28 @@ def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
 
     owner, cut = spread(np.diff(forest.cut_starts)[splits])
     split = splits[owner]
+    first_places, feature = 32 * starts_of((np.diff(forest.edges) + 33) // 32), forest.feature[split]
+    rank = forest.ranks[forest.cut_starts[split] + cut]
+    test = 2 * (first_places[feature] + 2 + rank) + (forest.missing_right[split] & (cut == 0))
+    tests, first_uses, move_tests = np.unique(test, return_index=True, return_inverse=True)
+
     node, gap = forest.node[split], low[forest.left[split] + 1]
     before, after = low[node], low[node] + size[node]
-    first_places = 32 * starts_of((np.diff(forest.edges) + 33) // 32)
-    places = first_places[forest.feature[split]] + 2 + forest.ranks[forest.cut_starts[split] + cut]
-    tests, move_tests = np.unique(2 * places + (forest.missing_right[split] & (cut == 0)), return_inverse=True)
+    moves = WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)])
+    levels = forest.tree[node] * _WHOLE_MOST + size[node]
+    kept = np.flatnonzero(before == 0)
+    symmetric = (2 * gap == before + after).all() and top.all() and not cut.any()
+    if not (symmetric := symmetric and len(np.unique(levels * len(tests) + move_tests)) == len(kept)):
+        kept = np.arange(len(node))
     return {
         "places": np.column_stack([first_places, np.append(first_places[:-1] + 1 + forest.zero_ranks, 0)]),
         "tests": tests,
+        "test_cuts": forest.cuts[(forest.edges[feature] + rank)[first_uses]],
         "first_tests": np.searchsorted(tests, 2 * first_places),
-        "move_tests": move_tests,
-        "moves": WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)]),
-        "first_moves": starts_of(np.bincount(forest.tree[node], minlength=forest.trees)),
+        "move_tests": move_tests[kept],
+        "moves": moves[kept],
+        "symmetric": symmetric,
+        "first_moves": starts_of(np.bincount(forest.tree[node[kept]], minlength=forest.trees)),
         "first_exits": first_exits,
         "exits": exits,
         "most_exits": int(size.max()),

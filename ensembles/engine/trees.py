@@ -8,6 +8,7 @@ comparisons into the cuts, so this is the only rule.
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +17,20 @@ from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.tree_plan import BLOCK
 from ensembles.engine.kernels.tree_ranks import rank_matrix, rank_sparse
-from ensembles.engine.kernels.tree_sweep import WORKING_BYTES, sort_rows, sweep
-from ensembles.engine.kernels.tree_walk import PATH_BYTES, PATHS, walk
+from ensembles.engine.kernels.tree_sets import WORDS
+from ensembles.engine.kernels.tree_sweep import WORKING_WORDS, compare_rows, sort_rows, sweep
+from ensembles.engine.kernels.tree_walk import PATH_WORDS, PATHS, walk
 from ensembles.engine.step import Step
-from ensembles.engine.tree_layout import Array, Layout, lay_out, require
+from ensembles.engine.tree_layout import Array, Layout, damaged, lay_out
 from ensembles.stored import stored
 
+# The ways through the trees: walking by ranks or by the values themselves, which suits few rows or huge trees,
+# and sweeping rows that were sorted by rank or compared with every cut. All give the same bits.
+RANKED, DIRECT, SORTED, COMPARED = range(4)
+SLICE = 4 * BLOCK  # rows that are ranked together
+
+_NO_ROWS, _NO_ENTRIES = np.empty((0, 0)), np.empty(0, np.int32)
+_SPARSE_READS = 20  # a guess at the values in a sparse row
 _EQUAL_SHARES = np.empty(0, np.int64)
 _NO_EXITS = np.empty(0, np.uint8)
 _TILE_BYTES = 1 << 19  # for the keys and sums of the rows that are walked together
@@ -49,69 +58,106 @@ class Trees(Step):
         return cache.layout(lay_out, *(getattr(self, field.name) for field in fields(self)))
 
     @cached_property
-    def _tiles(self) -> tuple[int, int]:
-        """How many rows the walk takes at a time, and the words of at least 4 bytes that it needs for each."""
-        words = self.layout.keys + self.layout.sums
-        return min(max(_TILE_BYTES // (4 * words), 1), PATHS), words
+    def _costs(self) -> Matrix:
+        """For each way and number of rows up to a slice, about the nanoseconds that it takes."""
+        layout, trees, features = self.layout, len(self.outputs), len(self.columns)
+        reads, rows = _SPARSE_READS if self.csr else layout.reads, np.arange(SLICE + 1)
+        blocks = np.ceil(rows / BLOCK)
+        sweeping = 3000 + blocks * (2 * layout.moves + 40 * trees) + rows * trees / 2
+        sorting = blocks * (30 * features + 2 * layout.tests) + rows * reads * (
+            7 if layout.sets < 30_000 else 15
+        )
+        finishing = rows * (2 * layout.deep_steps + 3 * trees) if layout.deep_steps else 0
+        costs = np.array(
+            [
+                300 + rows * (4 * reads + 1.7 * layout.steps + 3 * trees),
+                rows * (5 * layout.steps + 3 * trees + self.width),
+                sweeping + sorting + finishing,
+                sweeping + blocks * (30 * layout.tests + 80 * features) + 1.5 * rows * reads,
+            ]
+        )
+        if self.csr:
+            costs[[DIRECT, COMPARED]] = np.inf
+        if layout.deep_steps:
+            costs[COMPARED] = np.inf
+        return costs
 
     @cached_property
-    def _sweep_cost(self) -> float:
-        """What a block costs however few its rows are. Like all costs here, in about a step of the walk."""
-        return 1.5 * self.layout.moves + 30 * len(self.outputs) + 30 * len(self.columns) + 3000
+    def _ways(self) -> list[int]:
+        return list(self._costs.argmin(axis=0).tolist())
 
-    @cached_property
-    def _fewest_swept(self) -> float:
-        layout = self.layout
-        saved = (layout.steps - layout.deep_steps + 2 * len(self.outputs)) / (2 if layout.deep_steps else 1)
-        return self._sweep_cost / saved if self._sweep_cost < saved * BLOCK else np.inf
-
-    def run(self, x: Matrix | Csr) -> Matrix:
+    def run(self, x: Any) -> Matrix:
         count, width = x.shape
-        require(width == self.width and isinstance(x, Csr) == self.csr, "they are given other columns")
+        if width != self.width or isinstance(x, Csr) != self.csr:
+            raise damaged("they are given other columns")
         out = np.empty((count, len(self.base)))
-        if count <= PATHS:
+        if count > SLICE:
+            for first in range(0, count, SLICE):
+                self._fill(_rows(x, first, first + SLICE), out[first : first + SLICE])
+        elif count:
             self._fill(x, out)
-        else:  # a slice's entries stay in the cache
-            for first in range(0, count, PATHS):
-                self._fill(_rows(x, first, first + PATHS), out[first : first + PATHS])
         return out
 
-    def _fill(self, x: Matrix | Csr, out: Matrix) -> None:
-        layout, count, exits = self.layout, len(out), _NO_EXITS
-        if isinstance(x, Csr):
+    def _fill(self, x: Any, out: Matrix) -> None:
+        layout, count = self.layout, len(out)
+        way, entries, starts, exits = self._ways[count], _NO_ENTRIES, _EQUAL_SHARES, _NO_EXITS
+        if self.csr:
             starts, entries = x.starts, np.empty(2 * len(x.columns), np.int32)
             rank_sparse(x.columns, x.values, layout.packed, entries)
-        else:
-            starts, entries = _EQUAL_SHARES, np.empty(2 * count * layout.reads, np.int32)
-            rank_matrix(x, layout.packed, entries)
-        if count >= self._fewest_swept:
-            exits = self._sweep(entries, starts, out)
+            x = _NO_ROWS
+        elif way == SORTED:
+            rank_matrix(x, layout.packed, entries := np.empty(2 * count * layout.reads, np.int32))
+            x = _NO_ROWS
+        if way >= SORTED:
+            exits = self._sweep(x, entries, starts, out)
             if not layout.deep_steps:
                 return
         tile, words = self._tiles
-        tile = min(tile, count) or 1
-        scratch = np.empty(PATH_BYTES // 4 + tile * words, self.values.dtype)
-        walk(entries, starts, layout.packed, exits, tile, scratch, out)
+        tile = count if count < tile else tile
+        words = PATH_WORDS + tile * words + (2 * len(x) * layout.reads if way == RANKED else 0)
+        walk(
+            x,
+            way == DIRECT,
+            entries,
+            starts,
+            layout.packed,
+            exits,
+            tile,
+            np.empty(words, self.values.dtype),
+            out,
+        )
 
-    def _sweep(self, entries: Array, starts: Array, out: Matrix) -> Array:
-        """Fills `out`, or returns the exits from which the walk can."""
+    @cached_property
+    def _tiles(self) -> tuple[int, int]:
+        """How many rows the walk takes at a time, and the words of at least 4 bytes that it needs for each."""
+        words = self.layout.keys + self.layout.sums
+        most = PATHS if self.layout.deep_steps and SORTED in self._ways else 128
+        return min(max(_TILE_BYTES // (4 * max(words, 2 * self.width * (not self.csr))), 1), most), words
+
+    def _sweep(self, x: Matrix, entries: Array, starts: Array, out: Matrix) -> Array:
+        """Fills `out`, or returns the exits from which the walk can. Rows are `x`, or else entries."""
         layout, firsts = self.layout, range(0, len(out), BLOCK)
-        sets, passed = np.empty(layout.set_words, np.uint64), np.empty(layout.tests, np.uint32)
-        words = WORKING_BYTES // 4 + 16 * layout.most_exits + BLOCK * layout.sums
+        set_words = WORDS * (layout.tests + 1 if len(x) else layout.sets) + 2 * BLOCK
+        sets, passed = np.empty(layout.index_words + set_words, np.uint64), np.empty(layout.tests, np.uint32)
+        words = WORKING_WORDS + 16 * layout.most_exits + BLOCK * layout.sums
         scratch = np.empty(words, self.values.dtype)
         exits = np.empty((len(firsts), len(self.outputs) * BLOCK if layout.deep_steps else 0), np.uint8)
         for i, first in enumerate(firsts):
             block = out[first : first + BLOCK]
-            sort_rows(entries, starts, first, len(block), layout.packed, sets, passed)
+            if len(x):
+                compare_rows(x[first : first + BLOCK], layout.packed, sets, passed)
+            else:
+                sort_rows(entries, starts, first, len(block), layout.packed, sets, passed)
             sweep(sets, passed, layout.packed, exits[i], scratch, block)
         return exits.ravel()
 
     @property
     def cost(self) -> float:
-        return self._sweep_cost / BLOCK + self.layout.deep_steps + len(self.outputs) / 2 + 3 * self.layout.reads
+        return float(self._costs[:, SLICE].min() / SLICE + len(self.base))
 
     def warm(self) -> None:
-        for rows in (1, BLOCK):
+        for way in set(self._ways[1:]):
+            rows = self._ways.index(way, 1)
             empty = Csr(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0), self.width)
             self.run(empty if self.csr else np.zeros((rows, self.width)))
 

@@ -29,7 +29,11 @@ MAX_MEAN_LEAVES = 1024
 
 @takes("codes", "csr", "raw")
 def model(fitted: Any, flow: Flow, method: Method) -> Model:
-    others = fitted.get_cat_feature_indices, fitted.get_text_feature_indices, fitted.get_embedding_feature_indices
+    others = (
+        fitted.get_cat_feature_indices,
+        fitted.get_text_feature_indices,
+        fitted.get_embedding_feature_indices,
+    )
     if any(indices() for indices in others):
         raise Unsupported("it has category, text or embedding features")
     if fitted.get_tree_leaf_counts().mean() > MAX_MEAN_LEAVES:
@@ -39,7 +43,9 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
         saved = json.loads(Path(path).read_bytes())
     scale, bias = saved["scale_and_bias"]
     link, cut = _link(fitted, len(bias))
-    nodes, values = _symmetric(saved["oblivious_trees"]) if "oblivious_trees" in saved else _nested(saved["trees"])
+    nodes, values = (
+        _symmetric(saved["oblivious_trees"]) if "oblivious_trees" in saved else _nested(saved["trees"])
+    )
     features = saved["features_info"]["float_features"]
     high = np.array([feature["nan_value_treatment"] == "AsTrue" for feature in features])
     nodes.missing_right = high[nodes.features]

@@ -54,19 +54,19 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     base = np.resize(base, max(int(sizes["num_class"]), 1))
     booster = learner["gradient_booster"]
     if booster["name"] == "gblinear":
-        step = _linear(fitted, np.array(booster["model"]["weights"], np.float32), base, flow)
+        step = _linear(fitted, np.array(booster["model"]["weights"], np.float32), flow)
     else:
         step = _trees(fitted, learner, base, flow)
     return after(step, Link("logistic" if classifies and kind == "sigmoid" else kind, dtype="float32"))
 
 
-def _linear(fitted: Any, weights: Array, base: Array, flow: Flow) -> Step:
-    """A missing value adds nothing, as 0 does. The last weights are the biases."""
+def _linear(fitted: Any, weights: Array, flow: Flow) -> Step:
+    """A missing value adds nothing, as 0 does. Versions differ in how they count the intercept."""
     require_numbers(flow)
     if not math.isnan(fitted.missing) and fitted.missing != 0:
         raise Unsupported("it is linear, and takes a number for missing")
-    weights = weights.reshape(-1, len(base))
-    network = linear(flow, weights[:-1], weights[-1] + base)
+    bias = fitted.predict(np.zeros((1, flow.width)), output_margin=True, validate_features=False).ravel()
+    network = linear(flow, weights.reshape(-1, len(bias))[:-1], bias)
     check = Check.of(flow, dtype="float32", allow_nan=True)
     if flow.csr:
         return chain(check, network)

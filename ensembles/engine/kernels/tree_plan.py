@@ -24,16 +24,20 @@ FAN = 16  # cuts that are compared at once
 class Plan(NamedTuple):
     """A feature is a number or a one-hot column that some split reads. The last one is a spare for the rest."""
 
+    features: int
+    width: int
+    columns: In1[np.int32]
+    codes: In1[np.int32]
     # Ranking. Each feature's cuts form a search tree in `cuts`, whose blocks hold their children's last.
     reads: In1[np.int32]  # (column, feature, 0) for a number; (column, start in `hot`, how many) for a code
     read_count: int
     hot: In1[np.int32]  # an entry for each code from -1 on
+    hot_count: int
     column_features: In1[np.int32]  # for sparse rows
-    width: int
     cuts: In1[np.float64]
     levels: In1[np.int32]  # where each level of a search tree starts
     first_levels: In1[np.int32]  # for each feature, where its levels start
-    features: int
+    first_cuts: In1[np.int32]  # and its lowest, which has all its cuts
     # Adding. Trees are ordered by output, and a leaf has `lanes` values.
     trees: int
     outputs: In1[np.int32]
@@ -41,7 +45,7 @@ class Plan(NamedTuple):
     values: In1[np.uint8]
     lanes: int
     item_size: int
-    base: In1[np.float64]
+    base: In1[np.uint8]  # for each output, its first sums repeated to fill whole cache lines
     sums: int
     divisor: In1[np.float64]
     # Walking.
@@ -49,12 +53,15 @@ class Plan(NamedTuple):
     blank: In1[np.uint32]  # the keys of a row of zeros
     keys: int
     shift: int
+    first_steps: int  # before the first look for finished paths
     # Sweeping.
     places: In1[np.int32]  # for each feature, those of NaN and of 0
     tests: In1[np.int32]  # twice the lowest place that goes right, plus 1 if NaN does too
+    test_cuts: In1[np.float64]
     first_tests: In1[np.int32]  # of each feature
     move_tests: In1[np.uint32]
     moves: In1[np.uint16]  # the set to write, that for rows that pass the test, that for the others
+    symmetric: int  # each level of each tree has one test; there is then a move for each level
     first_moves: In1[np.int32]  # of each tree
     first_exits: In1[np.int32]
     exits: In1[np.uint32]  # the nodes just below the top; for whole trees, the leaves' rows of values
@@ -62,7 +69,8 @@ class Plan(NamedTuple):
 
 
 _DTYPES = [
-    None if hint is int else np.dtype(get_args(get_args(hint)[1])[0]) for hint in get_type_hints(Plan).values()
+    None if hint is int else np.dtype(get_args(get_args(hint)[1])[0])
+    for hint in get_type_hints(Plan).values()
 ]
 _TYPES = [types.int64 if dtype is None else types.CPointer(numba.from_dtype(dtype)) for dtype in _DTYPES]
 _LINE = 64

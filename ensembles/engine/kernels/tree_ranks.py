@@ -10,14 +10,16 @@ import numpy as np
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out1, helper, kernel
-from ensembles.engine.kernels.tree_plan import FAN, Plan, pointer, unpack
+from ensembles.engine.kernels.tree_plan import FAN, Plan, as_written, pointer, unpack
 
 _BYTES = 8 * FAN
+_ROWS = 64  # whose cache lines stay near while their columns are taken in turn
 
 
 @helper
 def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
     """No branch depends on the value, so the processor overlaps the searches of several."""
+    as_written()
     rank, value = 0, simd.splat(values, at, _BYTES)
     for level in range(first, last):
         block = simd.load(plan.cuts, plan.levels[level] + FAN * rank, _BYTES)
@@ -25,22 +27,29 @@ def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
     return rank - int(values[at] != values[at])
 
 
+@helper
+def rank_rows(plan: Plan, x: Any, out: Any) -> None:
+    values = pointer(x)
+    as_written()
+    for tile in range((len(x) + _ROWS - 1) // _ROWS):
+        rows, stride = range(tile * _ROWS, min((tile + 1) * _ROWS, len(x))), 2 * plan.read_count
+        for j in range(plan.read_count):
+            column, feature, codes = plan.reads[3 * j], plan.reads[3 * j + 1], plan.reads[3 * j + 2]
+            if codes:
+                for r in rows:
+                    code, at = values[r * plan.width + column], r * stride + 2 * j
+                    found = feature + 2 * (int(code) + 1) * ((code >= 0) & (code < codes))
+                    out[at], out[at + 1] = plan.hot[found], plan.hot[found + 1]
+            else:
+                first, last = plan.first_levels[feature], plan.first_levels[feature + 1]
+                for r in rows:
+                    at = r * stride + 2 * j
+                    out[at], out[at + 1] = feature, _rank(plan, first, last, values, r * plan.width + column)
+
+
 @kernel
 def rank_matrix(x: In2[np.float64], packed: In1[np.uint8], entries: Out1[np.int32]) -> None:
-    plan, values, out = unpack(packed), pointer(x), pointer(entries)
-    rows, stride = len(x), 2 * plan.read_count
-    for j in range(plan.read_count):
-        column, feature, codes = plan.reads[3 * j], plan.reads[3 * j + 1], plan.reads[3 * j + 2]
-        if codes:
-            for r in range(rows):
-                code, at = values[r * plan.width + column], r * stride + 2 * j
-                found = feature + 2 * (int(code) + 1) * ((code >= 0) & (code < codes))
-                out[at], out[at + 1] = plan.hot[found], plan.hot[found + 1]
-        else:
-            first, last = plan.first_levels[feature], plan.first_levels[feature + 1]
-            for r in range(rows):
-                at = r * stride + 2 * j
-                out[at], out[at + 1] = feature, _rank(plan, first, last, values, r * plan.width + column)
+    rank_rows(unpack(packed), x, pointer(entries))
 
 
 @kernel

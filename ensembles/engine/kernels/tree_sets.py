@@ -63,6 +63,16 @@ def blend(_: Any, test: Any, yes: Any, no: Any) -> Any:
 
 
 @intrinsic
+def ones_where(_: Any, codes: Any, code: Any) -> Any:
+    """The one-hot column for this code."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(builder.fcmp_ordered("==", *args), args[0].type)
+
+    return codes(codes, codes), emit
+
+
+@intrinsic
 def transpose(_: Any, bits: Any, octets: Any, above: Any) -> Any:
     """Turn eight sets, each one bit of every row's Gray code, into one plain byte for each row.
 
@@ -99,7 +109,9 @@ def look_up(_: Any, table: Any, octets: Any, start: Any) -> Any:
         source = builder.bitcast(builder.gep(args[1], [args[2]]), ir.VectorType(_I8, lanes).as_pointer())
         index = builder.zext(builder.load(source, align=1), whole)
         name = f"llvm.x86.avx512.vpermi2var.{'pd' if lanes == 8 else 'ps'}.512"
-        pick = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, whole, kind]), name)
+        pick = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind, whole, kind]), name
+        )
         parts = [
             builder.shuffle_vector(args[0], args[0], positions(list(range(i, i + lanes))))
             for i in range(0, table.lanes, lanes)

@@ -5,19 +5,26 @@ Sums are held by output, then row, then lane. `lanes` is 1, or fills 16 bytes, o
 
 from typing import Any
 
+import numpy as np
+
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import helper
-from ensembles.engine.kernels.tree_plan import Plan, as_written
+from ensembles.engine.kernels.tree_plan import Plan, after, as_written
 
 
 @helper
 def begin(plan: Plan, sums: Any, rows: int, stride: int) -> None:
-    """`stride` is the number of rows that there is room for."""
+    """`stride` is the number of rows that there is room for. Up to a cache line more is written."""
     as_written()
-    for k in range(0, plan.sums, plan.lanes):
-        for r in range(rows):
-            for lane in range(plan.lanes):
-                sums[k * stride + r * plan.lanes + lane] = plan.base[k + lane]
+    size, octets, output = max(plan.lanes * plan.item_size, 64), after(sums, 0, np.uint8), 0
+    while output * plan.lanes < plan.sums:
+        at = output * stride * plan.lanes * plan.item_size
+        stop = at + rows * plan.lanes * plan.item_size
+        while at < stop:
+            for part in range(size >> 6):
+                simd.store(octets, at + 64 * part, simd.load(plan.base, output * size + 64 * part, 64))
+            at += size
+        output += 1
 
 
 @helper
@@ -49,9 +56,9 @@ def add(plan: Plan, sums: Any, rows: int, leaves: Any, trees: int, values: Any) 
 
 @helper
 def finish(plan: Plan, sums: Any, rows: int, stride: int, out: Any, width: int) -> None:
-    as_written()
-    divisor, used = plan.divisor[0], min(plan.lanes, width)
-    for k in range(0, plan.sums, plan.lanes):
-        for r in range(rows):
-            for lane in range(used):
-                out[r * width + k + lane] = sums[k * stride + r * plan.lanes + lane] / divisor
+    divisor, lanes = plan.divisor[0], plan.lanes
+    outer, inner, gaps = (width, rows, (stride, 1, width)) if lanes == 1 else (rows, width, (lanes, width, 1))
+    for i in range(outer):
+        for j in range(inner):
+            total = np.float64(sums[i * gaps[0] + j])
+            out[i * gaps[1] + j * gaps[2]] = total if divisor == 1 else total / divisor

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
 from ensembles.engine.kernels.simd import store
-from ensembles.engine.kernels.tree_plan import BLOCK, TOP, Plan, after, line, pointer, unpack
+from ensembles.engine.kernels.tree_plan import BLOCK, TOP, Plan, after, as_written, line, pointer, unpack
 from ensembles.engine.kernels.tree_ranks import entries_before
 from ensembles.engine.kernels.tree_sets import (
     LOOKS_UP,
@@ -20,13 +20,14 @@ from ensembles.engine.kernels.tree_sets import (
     get,
     look_up,
     nobody,
+    ones_where,
     others,
     transpose,
     xor,
 )
 from ensembles.engine.kernels.tree_sums import add, begin, finish
 
-WORKING_BYTES = 6 * BLOCK + 64 * 25  # besides sums and a set for each exit
+WORKING_WORDS = 3 * BLOCK  # of scratch, besides sums and a set for each exit
 OVERREAD = 512  # bytes after a tree's first value that may be loaded
 
 
@@ -53,6 +54,7 @@ def sort_rows(
     each place that occurs. The index has a bit for each of those and, for every 32, where their sets start.
     """
     plan, entry = unpack(packed), pointer(entries)
+    as_written()
     place, words = plan.places, plan.places[2 * plan.features] >> 5
     index = after(pointer(scratch), 0, np.uint32)
     sets = line(after(pointer(scratch), words, np.uint64))
@@ -70,8 +72,8 @@ def sort_rows(
             index[2 * word + 1] = used
             used += count_from(index[2 * word], 0)
         used += 1
-    for i in range(used * WORDS):
-        sets[i] = 0
+    for i in range(used):
+        store(sets, i * WORDS, nobody())
     for r in range(rows):
         for e in range(entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)):
             p = place[2 * entry[2 * e]] + 1 + entry[2 * e + 1]
@@ -94,9 +96,41 @@ def sort_rows(
         low = high + WORDS
 
 
+@kernel
+def compare_rows(
+    x: In2[np.float64], packed: In1[np.uint8], scratch: Out1[np.uint64], passed: Out1[np.uint32]
+) -> None:
+    """What `sort_rows` gives, by making every test on every row. Where tests are few, that is quicker."""
+    plan, values = unpack(packed), pointer(x)
+    as_written()
+    sets = line(after(pointer(scratch), plan.places[2 * plan.features] >> 5, np.uint64))
+    column = after(sets, len(passed) * WORDS, np.float64)
+    hot, read = after(column, BLOCK, np.float64), -1
+    for at in range(BLOCK):
+        column[at] = 0.0
+    for f in range(plan.features - 1):
+        if plan.columns[f] != read:
+            read = plan.columns[f]
+            for r in range(len(x)):
+                column[(r & 63) << 3 | r >> 6] = values[r * plan.width + read]
+        if plan.codes[f] >= 0:
+            for word in range(WORDS):
+                codes = simd.load(column, 64 * word, 512)
+                store(hot, 64 * word, ones_where(codes, simd.like(codes, plan.codes[f])))
+        tested = hot if plan.codes[f] >= 0 else column
+        for word in range(WORDS):
+            some = simd.load(tested, 64 * word, 512)
+            missing = simd.within(some, simd.like(some, -np.inf)) & simd.within(simd.like(some, np.inf), some)
+            for i in range(plan.first_tests[f], plan.first_tests[f + 1]):
+                left = simd.within(some, simd.splat(plan.test_cuts, i, 512))
+                sets[i * WORDS + word] = ~left | missing * (plan.tests[i] & 1)
+    for i in range(len(passed)):
+        pointer(passed)[i] = i * WORDS
+
+
 @helper
-def _sweep_tree(plan: Plan, tree: int, sets: Any, passed: Any, work: Any, planes: Any, octets: Any) -> None:
-    """Write for each row by which exit, counted from the left, it leaves the tree: low bytes, then any high.
+def _sweep_tree(plan: Plan, tree: int, sets: Any, passed: Any, work: Any, planes: Any) -> None:
+    """Find by which exit, counted from the left, each row leaves the tree: a set for each bit of its Gray code.
 
     Each split lies in the gap between two neighbouring exits; call the rows that leave to the right of it its
     set. A row that passes the split's test is in that set if it is in that of the gap just left of the split's
@@ -109,11 +143,6 @@ def _sweep_tree(plan: Plan, tree: int, sets: Any, passed: Any, work: Any, planes
     for i in range(plan.first_moves[tree], plan.first_moves[tree + 1]):
         right = get(sets, passed[plan.move_tests[i]])
         store(work, move[3 * i], blend(right, get(work, move[3 * i + 1]), get(work, move[3 * i + 2])))
-    for b in range(3, 8):
-        store(planes, b * WORDS, nobody())
-    if plan.most_exits > TOP + 1:
-        for b in range(8, 16):
-            store(planes, b * WORDS, nobody())
     ones = twos = fours = nobody()
     for eight in range((end + 6 * WORDS) >> 6):
         gaps = after(work, eight * 8 * WORDS, np.uint64)
@@ -126,10 +155,16 @@ def _sweep_tree(plan: Plan, tree: int, sets: Any, passed: Any, work: Any, planes
     store(planes, 0, ones)
     store(planes, WORDS, twos)
     store(planes, 2 * WORDS, fours)
-    above = nobody()
-    if plan.most_exits > TOP + 1:
-        above = transpose(after(planes, 8 * WORDS, np.uint64), after(octets, BLOCK, np.uint8), above)
-    transpose(planes, octets, above)
+
+
+@helper
+def _sweep_symmetric(plan: Plan, tree: int, sets: Any, passed: Any, planes: Any) -> None:
+    """Each level's test is one bit of the exit."""
+    higher = nobody()
+    for i in range(plan.first_moves[tree], plan.first_moves[tree + 1]):
+        right = get(sets, passed[plan.move_tests[i]])
+        store(planes, simd.lowest_bit(plan.moves[3 * i] // WORDS) * WORDS, xor(right, higher))
+        higher = right
 
 
 @helper
@@ -155,16 +190,29 @@ def sweep(
     leaves = after(octets, 2 * BLOCK, np.uint32)
     work = after(leaves, BLOCK, np.uint64)
     sums = after(work, (plan.most_exits + 8) * WORDS, scratch.dtype)
+    wide = plan.most_exits > TOP + 1  # an exit takes two bytes
     store(work, 0, others(nobody()))
     if not len(exits):
         begin(plan, sums, rows, BLOCK)
     for t in range(plan.trees):
         target = after(pointer(exits), t * BLOCK, np.uint8) if len(exits) else octets
-        _sweep_tree(plan, t, sets, pointer(passed), work, planes, target)
+        for b in range(8):
+            store(planes, b * WORDS, nobody())
+        if wide:
+            for b in range(8, 16):
+                store(planes, b * WORDS, nobody())
+        if plan.symmetric:
+            _sweep_symmetric(plan, t, sets, pointer(passed), planes)
+        else:
+            _sweep_tree(plan, t, sets, pointer(passed), work, planes)
+        higher = nobody()
+        if wide:
+            higher = transpose(after(planes, 8 * WORDS, np.uint64), after(target, BLOCK, np.uint8), higher)
+        transpose(planes, target, higher)
         if len(exits):
             continue
         first, some = plan.first_exits[t], after(sums, plan.outputs[t] * BLOCK * plan.lanes, scratch.dtype)
-        if plan.most_exits > TOP + 1:
+        if wide:
             for r in range(rows):
                 leaves[r] = plan.exits[first + octets[r] + (octets[BLOCK + r] << 8)]
             add(plan, some, rows, leaves, 1, after(plan.values, 0, scratch.dtype))

@@ -12,13 +12,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ensembles.engine.kernels.jit import In1, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
 from ensembles.engine.kernels.tree_plan import BLOCK, Plan, after, as_written, line, pointer, prefetch, unpack
-from ensembles.engine.kernels.tree_ranks import entries_before
+from ensembles.engine.kernels.tree_ranks import entries_before, rank_rows
 from ensembles.engine.kernels.tree_sums import add, begin, finish
 
 PATHS = 2048  # how many are followed side by side
-PATH_BYTES = 16 * PATHS + 128
+PATH_WORDS = 4 * PATHS + 64  # of scratch, besides each row's keys, sums and entries
 STEPS = 2  # passes between two looks for finished paths
 
 
@@ -36,31 +36,70 @@ def _child(_: Any, node: Any, keys: Any, row: Any, shift: Any) -> Any:
     return types.uint32(node, keys, types.uint32, types.uint32), emit
 
 
+@intrinsic
+def _pick(_: Any, test: Any, yes: Any, no: Any) -> Any:
+    """`yes if test else no`, which LLVM may not turn into a branch."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        choice = builder.select(*args)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return yes(types.boolean, yes, yes), emit
+
+
 @helper
-def _follow(plan: Plan, current: Any, paths: Any, active: int, keys: Any, leaves: Any) -> None:
-    """Each pass takes every unfinished path one step down and asks for its next node, so that a large forest's
-    cache misses overlap. A path is the bits (its place in `leaves`, where its row's keys start).
-    """
-    as_written()
-    nodes, first_leaf = plan.nodes, 2 * plan.features << plan.shift
-    while active:
-        for _ in range(STEPS):
+def _by_key(plan: Plan, node: Any, keys: Any, row: int) -> Any:
+    return _child(node, keys, row, plan.shift)
+
+
+@helper
+def _by_value(plan: Plan, node: Any, x: Any, row: int) -> Any:
+    """Slower, but where paths read few of a row's values it saves ranking them all."""
+    test, spare = np.int64(np.uint32(node)), plan.features - 1
+    test = _pick(test < 2 * plan.features << plan.shift, test, spare << plan.shift)
+    missing_right = test >> plan.shift > spare
+    f = _pick(missing_right, (test >> plan.shift) - plan.features, test >> plan.shift)
+    value = x[np.uint32(row) + plan.columns[f]]
+    if plan.hot_count:
+        value = _pick(plan.codes[f] >= 0, np.float64(value == plan.codes[f]), value)
+    cut = plan.cuts[plan.first_cuts[f] + (test & (1 << plan.shift) - 1)]
+    return np.uint32((np.int64(node) >> 32) + ((value > cut) | (missing_right & (value != value))))
+
+
+def _follower(child_of: Any) -> Any:
+    @helper
+    def follow(plan: Plan, current: Any, paths: Any, active: int, rows: Any, leaves: Any) -> None:
+        """Each pass takes every unfinished path one step down and asks for its next node, so that a large
+        forest's cache misses overlap. A path is the bits (its place in `leaves`, its row's start in `rows`).
+        """
+        as_written()
+        nodes, first_leaf, steps = plan.nodes, 2 * plan.features << plan.shift, plan.first_steps
+        while active:
+            for _ in range(steps):
+                for i in range(active):
+                    current[i] = child = child_of(plan, nodes[current[i]], rows, paths[i])
+                    prefetch(nodes, 8 * child)
+            kept = 0
             for i in range(active):
-                current[i] = child = _child(nodes[current[i]], keys, paths[i], plan.shift)
+                node, path = nodes[current[i]], paths[i]
+                leaves[path >> 32] = np.uint32(node) - first_leaf
+                child = child_of(plan, node, rows, path)
                 prefetch(nodes, 8 * child)
-        kept = 0
-        for i in range(active):
-            node, path = nodes[current[i]], paths[i]
-            leaves[path >> 32] = np.uint32(node) - first_leaf
-            child = _child(node, keys, path, plan.shift)
-            prefetch(nodes, 8 * child)
-            current[kept], paths[kept] = child, path
-            kept += np.uint32(node) < first_leaf
-        active = kept
+                current[kept], paths[kept] = child, path
+                kept += np.uint32(node) < first_leaf
+            active, steps = kept, STEPS
+
+    return follow
+
+
+_follow_keys, _follow_values = _follower(_by_key), _follower(_by_value)
 
 
 @kernel
 def walk(
+    x: In2[np.float64],
+    direct: bool,
     entries: In1[np.int32],
     starts: In1[np.int64],
     packed: In1[np.uint8],
@@ -69,7 +108,10 @@ def walk(
     scratch: Out1[np.float64] | Out1[np.float32],
     out: Out2[np.float64],
 ) -> None:
-    """Takes `tile` rows at a time, from the roots unless the sweep gave `exits`."""
+    """Takes `tile` rows at a time, from the roots unless the sweep gave `exits`.
+
+    Rows are entries, or else `x`. That is ranked here, which saves a call, unless it is to be read `direct`.
+    """
     as_written()
     plan, entry, (count, width) = unpack(packed), pointer(entries), out.shape
     current = after(line(pointer(scratch)), 0, np.uint32)
@@ -77,17 +119,25 @@ def walk(
     leaves = after(paths, PATHS, np.uint32)
     keys = after(leaves, PATHS, np.uint32)
     sums = line(after(keys, tile * plan.keys, scratch.dtype))
+    if len(x) and not direct:
+        entry = after(sums, tile * plan.sums + 16, np.int32)
+        rank_rows(plan, x, entry)
     values, highest = after(plan.values, 0, scratch.dtype), (1 << plan.shift) - 1
-    for r in range(tile):
+    stride = plan.width if direct else plan.keys
+    for r in range(0 if direct else tile):
         for c in range(plan.keys):
             keys[r * plan.keys + c] = plan.blank[c]
     for first in range(0, count, tile):
         rows = min(tile, count - first)
-        for r in range(rows):
-            for e in range(entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)):
+        for r in range(0 if direct else rows):
+            for e in range(
+                entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)
+            ):
                 c, rank = entry[2 * e], entry[2 * e + 1]
                 keys[r * plan.keys + c] = c << plan.shift | max(rank, 0)
                 keys[r * plan.keys + c + plan.features] = c + plan.features << plan.shift | rank & highest
+        for at in range(rows * stride >> 3 if direct else 0):  # quicker in order than as the paths come
+            prefetch(pointer(x), 8 * first * stride + 64 * at)
         begin(plan, sums, rows, rows)
         together = PATHS // rows
         for low in range(0, plan.trees, together):
@@ -98,13 +148,17 @@ def walk(
                         i, (block, row) = (t - low) * rows + r, divmod(first + r, BLOCK)
                         taken = pointer(exits)[(block * plan.trees + t) * BLOCK + row]
                         current[i] = plan.exits[plan.first_exits[t] + taken]
-                        paths[i] = i << 32 | r * plan.keys
+                        paths[i] = i << 32 | r * stride
             else:
                 for r in range(rows):
                     for t in range(low, high):
                         i = (t - low) * rows + r
-                        current[i], paths[i] = t, i << 32 | r * plan.keys
-            _follow(plan, current, paths, (high - low) * rows, keys, leaves)
+                        current[i], paths[i] = t, i << 32 | r * stride
+            if direct:
+                some_rows = after(pointer(x), first * stride, np.float64)
+                _follow_values(plan, current, paths, (high - low) * rows, some_rows, leaves)
+            else:
+                _follow_keys(plan, current, paths, (high - low) * rows, keys, leaves)
             t = low
             while t < high:
                 stop = min(plan.run_ends[t], high)
@@ -113,7 +167,9 @@ def walk(
                 t = stop
         finish(plan, sums, rows, rows, after(pointer(out), first * width, np.float64), width)
         # Wide rows have far fewer entries than keys, so only those are wiped.
-        for r in range(rows if first + rows < count else 0):
-            for e in range(entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)):
+        for r in range(0 if direct or first + rows == count else rows):
+            for e in range(
+                entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)
+            ):
                 for c in (entry[2 * e] + 0, entry[2 * e] + plan.features):
                     keys[r * plan.keys + c] = plan.blank[c]

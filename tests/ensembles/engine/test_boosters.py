@@ -75,7 +75,10 @@ CASES = [
     (lightgbm, 0, {"boosting_type": "dart", "drop_rate": 0.5}),
     (lightgbm, 3, {"boosting_type": "rf", **BAGGED}),
     (lightgbm, 0, {"min_child_samples": 1000}),
-    *((xgboost, 0, {"objective": o}) for o in ("reg:logistic", "reg:gamma", "count:poisson", "reg:absoluteerror")),
+    *(
+        (xgboost, 0, {"objective": o})
+        for o in ("reg:logistic", "reg:gamma", "count:poisson", "reg:absoluteerror")
+    ),
     (xgboost, 0, {"objective": "reg:quantileerror", "quantile_alpha": 0.3}),
     (xgboost, 3, {"objective": "multi:softmax"}),
     (xgboost, 2, {"missing": -999}),
@@ -88,6 +91,7 @@ CASES = [
     (xgboost, 3, {"booster": "gblinear"}),
     (xgboost, 0, {"booster": "gblinear"}),
     (catboost, 2, {"nan_mode": "Max"}),
+    (catboost, 0, {"depth": 9}),
     (catboost, 3, {"loss_function": "MultiClassOneVsAll"}),
     (catboost, 0, {"loss_function": "Poisson"}),
     (catboost, 3, {"grow_policy": "Lossguide"}),

@@ -80,6 +80,15 @@ def trees_in(model, flow):
     return next(step for step in compiled.steps if isinstance(step, Trees))
 
 
+def every_way(trees):
+    """The step as it is, and then held to each way that it could choose for some other model or batch."""
+    yield trees
+    for way in np.flatnonzero(np.isfinite(trees._costs[:, 1])):
+        held = replace(trees)
+        vars(held).update(layout=trees.layout, _ways=[way] * len(trees._ways))
+        yield held
+
+
 @pytest.mark.parametrize("model", FORESTS + HISTOGRAMS + BOOSTINGS, ids=name)
 @pytest.mark.parametrize("classes", [2, 5])
 def test_trees_answer_as_the_original(model, classes):
@@ -121,7 +130,9 @@ def test_values_on_and_beside_thresholds_reach_the_same_leaves(model, scaled):
     halfway = [(narrow + np.nextafter(narrow, side).astype(float)) / 2 for side in (-np.inf, np.inf)]
     points = fitted[0].inverse_transform(np.concatenate([np.unique(limits), narrow, *halfway])[:, None])
     rows = np.concatenate([points, np.nextafter(points, np.inf), np.nextafter(points, -np.inf)])
-    np.testing.assert_array_equal(samples.values(member_of("model", fitted), rows)[:, 0], fitted.predict(rows))
+    np.testing.assert_array_equal(
+        samples.values(member_of("model", fitted), rows)[:, 0], fitted.predict(rows)
+    )
 
 
 def test_a_number_too_large_for_float32_is_refused_with_its_place():
@@ -160,7 +171,8 @@ def test_what_is_not_compiled_says_why():
 
 
 @pytest.mark.parametrize(
-    ("leaves", "classes"), [(2, 0), (32, 0), (33, 2), (64, 0), (65, 0), (256, 3), (257, 0), (900, 2), (None, 0), (None, 11)]
+    ("leaves", "classes"),
+    [(2, 0), (32, 0), (33, 2), (64, 0), (65, 0), (256, 3), (257, 0), (900, 2), (None, 0), (None, 11)],
 )
 @pytest.mark.parametrize("csr", [False, True])
 def test_every_size_of_tree_and_batch_gives_the_original_to_the_last_bit(leaves, classes, csr):
@@ -173,10 +185,67 @@ def test_every_size_of_tree_and_batch_gives_the_original_to_the_last_bit(leaves,
     model = kind(3, max_leaf_nodes=leaves, max_features=1, random_state=0).fit(x[:3000], y)
     expected = model.predict_proba(x) if classes else model.predict(x)[:, None]
     trees = trees_in(model, Flow.numbers(5, csr=csr))
-    for start, stop in [(0, 0), (0, 1), (5, 12), (0, 511), (100, 613), (3000, 5049), (0, 5200)]:
-        some = x[start:stop]
-        rows = Csr(some.indptr.astype(np.int64), some.indices, some.data, 5) if csr else some
-        np.testing.assert_array_equal(trees.run(rows), expected[start:stop])
+    for each in every_way(trees):
+        for start, stop in [(0, 0), (0, 1), (5, 12), (0, 511), (100, 613), (3000, 5049), (0, 5200)]:
+            some = x[start:stop]
+            rows = Csr(some.indptr.astype(np.int64), some.indices, some.data, 5) if csr else some
+            np.testing.assert_array_equal(each.run(rows), expected[start:stop])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_way_follows_the_stored_rule_on_random_trees(seed):
+    """With sets of categories, one-hot codes, several outputs and both precisions, against a plain loop."""
+    rng = np.random.default_rng(seed)
+    trees = random_trees(rng)
+    x = rng.choice([*np.arange(-3, 4, 0.25), np.nan, np.inf, -np.inf], (600, 4))
+    x[:, 3] = rng.integers(-1, 5, 600)
+    expected = np.array([by_the_rule(trees, row) for row in x[::6]])
+    for each in every_way(trees):
+        np.testing.assert_array_equal(each.run(x)[::6], expected)
+
+
+def random_trees(rng):
+    count, splits = rng.integers(1, 9), rng.choice([3, 60, 700, 20_000])
+    is_split, waiting = [], count
+    while waiting:
+        is_split.append(bool(splits and (waiting < 3 or rng.random() < 0.7)))
+        waiting, splits = waiting + 2 * is_split[-1] - 1, splits - is_split[-1]
+    cut_counts = rng.choice([1, 1, 1, 2, 3, 6], sum(is_split))
+    lanes, dtype = rng.choice([1, 1, 2, 3, 20]), rng.choice([np.float32, np.float64])
+    outputs = 3 if lanes == 1 else 1
+    return Trees(
+        width=4,
+        csr=False,
+        columns=np.array([0, 1, 2, 3, 3]),
+        codes=np.array([-1, -1, -1, 0, 3]),
+        features=np.where(is_split, rng.integers(5, size=len(is_split)), -1),
+        missing_right=rng.random(len(cut_counts)) < 0.5,
+        cut_counts=cut_counts,
+        cuts=np.concatenate([np.sort(rng.choice([*np.arange(-3, 3, 0.5), np.inf], n)) for n in cut_counts]),
+        leaves=rng.integers(50, size=len(is_split) - len(cut_counts)),
+        values=rng.normal(size=(50, lanes)).astype(dtype),
+        outputs=rng.integers(outputs, size=count),
+        base=rng.normal(size=outputs * lanes),
+        divisor=rng.choice([1.0, 7.0]),
+    )
+
+
+def by_the_rule(trees, row):
+    sums = trees.base.astype(trees.values.dtype).reshape(-1, trees.values.shape[1])
+    splits_before, cut_ends = (
+        np.cumsum(trees.features >= 0) - (trees.features >= 0),
+        np.cumsum(trees.cut_counts),
+    )
+    for node, output in enumerate(trees.outputs):
+        while (f := trees.features[node]) >= 0:
+            k, value = splits_before[node], row[trees.columns[f]]
+            value = float(value == trees.codes[f]) if trees.codes[f] >= 0 else value
+            below = trees.cuts[cut_ends[k] - trees.cut_counts[k] : cut_ends[k]] < value
+            node = (
+                len(trees.outputs) + 2 * k + (trees.missing_right[k] if np.isnan(value) else below.sum() % 2)
+            )
+        sums[output] += trees.values[trees.leaves[node - splits_before[node]]]
+    return sums.ravel().astype(np.float64) / trees.divisor
 
 
 def changed(array, value, at=0):
