@@ -209,7 +209,7 @@ def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, e
 
 
 def _search_trees(cuts: Array, edges: Array) -> Fields:
-    """Built from the bottom, for all features at once. Each level ends in infinity, so a search stays in it."""
+    """Built from the bottom, for all features at once. Each level ends in infinity, which stops a search."""
     counts, features = np.diff(edges), np.arange(len(edges) - 1)
     blocks, owners, starts, used = [], [], [], 0
     sizes = counts // FAN + 1
@@ -253,8 +253,8 @@ def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Field
 def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
     """The fields, and each node's position.
 
-    Siblings are adjacent and the larger one's children follow them, so a path touches few cache lines. A split
-    of several cuts becomes a binary search among them, which ends in copies of its children.
+    Siblings are adjacent and the larger one's children follow them, so a path touches few cache lines. A
+    split of several cuts becomes a binary search among them, which ends in copies of its children.
     """
     roots, node, left = forest.trees + forest.trees % 2, forest.node, forest.left
     pair = np.empty_like(size)  # where a node's children are
@@ -305,7 +305,7 @@ def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fi
 
 
 def _top(forest: _Forest, size: Array) -> Array:
-    """Whether each split is swept. Those with the most leaves below are, since most rows pass through them."""
+    """Whether each split is swept. Those with the most leaves below are, since most rows pass them."""
     tree, below = forest.tree[forest.node], size[forest.node]
     if size.max() <= _WHOLE_MOST and len(tree) <= _WHOLE_MEAN * forest.trees:
         return np.ones(len(tree), bool)

@@ -1,4 +1,4 @@
-"""`Trees`: the one step for every family of trees. It gives `(base + the leaves that a row reaches) / divisor`.
+"""`Trees`: the one step for every family of trees. It gives `(base + the leaves reached) / divisor`.
 
 Nodes are stored level by level across all trees: the roots come first, and split k has the children
 `trees + 2k` and the next. A split has ascending cuts, and sends a value right if an odd number of them lie
@@ -24,8 +24,8 @@ from ensembles.engine.step import Step
 from ensembles.engine.tree_layout import Array, Layout, damaged, lay_out
 from ensembles.stored import stored
 
-# The ways through the trees: walking by ranks or by the values themselves, which suits few rows or huge trees,
-# and sweeping rows that were sorted by rank or compared with every cut. All give the same bits.
+# The ways through the trees: walking by ranks or by the values themselves, which suits few rows or huge
+# trees, and sweeping rows that were sorted by rank or compared with every cut. All give the same bits.
 RANKED, DIRECT, SORTED, COMPARED = range(4)
 SLICE = 4 * BLOCK  # rows that are ranked together
 
@@ -129,7 +129,7 @@ class Trees(Step):
 
     @cached_property
     def _tiles(self) -> tuple[int, int]:
-        """How many rows the walk takes at a time, and the words of at least 4 bytes that it needs for each."""
+        """How many rows the walk takes at a time, and the words of scratch that it needs for each."""
         words = self.layout.keys + self.layout.sums
         most = PATHS if self.layout.deep_steps and SORTED in self._ways else 128
         return min(max(_TILE_BYTES // (4 * max(words, 2 * self.width * (not self.csr))), 1), most), words

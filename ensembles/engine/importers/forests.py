@@ -38,14 +38,16 @@ def summed(
     *,
     columns: Sequence[Array] | None = None,
     allow_nan: bool = True,
+    has_codes: bool = False,
     **adding: Any,
 ) -> Step:
     """The step that adds up the leaves of decision trees, and refuses the rows that they refuse.
 
     `values` has a matrix like `leaf_values` for each tree, and `columns` those that each tree is given.
-    `adding` is for `trees_of`.
+    `has_codes` says that their categories are already encoded. `adding` is for `trees_of`.
     """
-    if any(getattr(tree, "_categorical_encoder", None) for tree in trees):
+    categorical = getattr(trees[0], "is_categorical_", None) is not None
+    if categorical and not has_codes:
         raise Unsupported("each of its trees encodes categories")
     arrays = [tree.tree_ for tree in trees]
     features = [array.feature for array in arrays]
@@ -59,7 +61,7 @@ def summed(
         at_most_float32(joined(array.threshold for array in arrays)),
         joined(array.missing_go_to_left for array in arrays) == 0,
     )
-    if getattr(trees[0], "is_categorical_", None) is not None:
+    if categorical:
         _split_categories(nodes, joined(array.__getstate__()["nodes"] for array in arrays), arrays[0])
     allow_nan = allow_nan and not flow.sparse and trees[0].__sklearn_tags__().input_tags.allow_nan
     check = Check.of(flow, dtype="float32", allow_nan=allow_nan)
@@ -98,15 +100,9 @@ def _encoded(fitted: Any, flow: Flow, encoder: str) -> tuple[Step, Flow]:
 def forest(fitted: Any, flow: Flow, method: Method) -> Model:
     """A single tree is a forest of one."""
     encode, flow = _encoded(fitted, flow, "categorical")
-    trees = getattr(fitted, "estimators_", None) or [_without_encoder(fitted)]
-    step = summed(trees, [leaf_values(tree) for tree in trees], flow, divisor=len(trees))
+    trees = getattr(fitted, "estimators_", None) or [fitted]
+    step = summed(trees, [leaf_values(tree) for tree in trees], flow, has_codes=True, divisor=len(trees))
     return after(chain(encode, step), Link())
-
-
-def _without_encoder(tree: Any) -> Any:
-    bare = object.__new__(type(tree))
-    vars(bare).update(vars(tree), _categorical_encoder=None)
-    return bare
 
 
 def _link(fitted: Any, method: Method, rule: Any) -> Link:

@@ -63,7 +63,7 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
 def _linear(fitted: Any, weights: Array, flow: Flow) -> Step:
     """A missing value adds nothing, as 0 does. Versions differ in how they count the intercept."""
     require_numbers(flow)
-    if not math.isnan(fitted.missing) and fitted.missing != 0:
+    if fitted.missing and not math.isnan(fitted.missing):
         raise Unsupported("it is linear, and takes a number for missing")
     bias = fitted.predict(np.zeros((1, flow.width)), output_margin=True, validate_features=False).ravel()
     network = linear(flow, weights.reshape(-1, len(bias))[:-1], bias)
@@ -84,7 +84,7 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
     given = {j: column.categories for j, column in enumerate(flow.columns) if column.categories}
     encode, flow = encoded(flow, given | _categories(forest) if flow.names else {})
     nodes = _nodes(trees)
-    if not math.isnan(fitted.missing):
+    if fitted.missing is not None and not math.isnan(fitted.missing):
         marker = np.array([fitted.missing], np.float32)
         nodes.as_missing(below_float32(marker)[0], at_most_float32(marker)[0])
     if flow.sparse:  # what a sparse matrix leaves out is missing too

@@ -22,7 +22,7 @@ FAN = 16  # cuts that are compared at once
 
 
 class Plan(NamedTuple):
-    """A feature is a number or a one-hot column that some split reads. The last one is a spare for the rest."""
+    """A feature is a number or a one-hot column that some split reads. A last, spare one takes the rest."""
 
     features: int
     width: int

@@ -1,6 +1,6 @@
 """Taking a block of rows through the top of each tree at once, with one operation on sets for each split.
 
-Small trees are all top. In a large one, few rows reach any deep split, so the walk takes over from there.
+Most trees are all top. In a huge one, few rows reach any deep split, so the walk takes over from there.
 """
 
 from typing import Any
@@ -130,12 +130,12 @@ def compare_rows(
 
 @helper
 def _sweep_tree(plan: Plan, tree: int, sets: Any, passed: Any, work: Any, planes: Any) -> None:
-    """Find by which exit, counted from the left, each row leaves the tree: a set for each bit of its Gray code.
+    """Find the exit, counted from the left, by which each row leaves: a set for each bit of its Gray code.
 
     Each split lies in the gap between two neighbouring exits; call the rows that leave to the right of it its
-    set. A row that passes the split's test is in that set if it is in that of the gap just left of the split's
-    subtree; any other row, if it is in that of the gap just right of it. Bit b of the Gray code of a row's
-    exit is then the exclusive or of the sets of all gaps whose number's lowest set bit is b.
+    set. A row that passes the split's test is in that set if it is in that of the gap just left of the
+    split's subtree; any other row, if it is in that of the gap just right of it. Bit b of the Gray code is
+    then the exclusive or of the sets of all gaps whose number's lowest set bit is b.
     """
     end, move = (plan.first_exits[tree + 1] - plan.first_exits[tree]) * WORDS, plan.moves
     for i in range(8):
@@ -182,7 +182,7 @@ def sweep(
     scratch: Out1[np.float64] | Out1[np.float32],
     out: Out2[np.float64],
 ) -> None:
-    """Fill `exits`, a block for each tree. If that is empty, all exits are leaves, and `out` gets their sums."""
+    """Fill `exits`, a block for each tree. If it is empty, exits are leaves, and `out` gets their sums."""
     plan, (rows, width) = unpack(packed), out.shape
     sets = line(after(pointer(sorted_rows), plan.places[2 * plan.features] >> 5, np.uint64))
     planes = after(line(pointer(scratch)), 0, np.uint64)

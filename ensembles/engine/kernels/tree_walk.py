@@ -8,7 +8,6 @@ other. A leaf is (itself, a channel whose key is 0, its row of values).
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
