@@ -16,7 +16,7 @@ from service.repeat import Repeat
 
 log = logging.getLogger(__name__)
 
-EVERY = 0.1  # seconds
+EVERY = 0.2  # seconds
 GATHERED_ROWS = 8192
 REQUEST_BYTES = 2048  # roughly what the objects around a request's rows take
 ROW_BYTES = 256  # and a row's id and answers

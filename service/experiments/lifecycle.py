@@ -97,7 +97,7 @@ class Experiments:
     def _build(self, name: str, arm: str, wanted: Arm, ask: Ask) -> int:
         if wanted.version:
             return wanted.version
-        own = replace(ask, progress=lambda step: ask.progress(f"{arm}: {step}"))
+        own = replace(ask, progress=lambda step: ask.progress(f"Building the arm {quoted(arm)}: {step}"))
         try:
             return self.changes.prepare(name, _edit(wanted, ask.allow), own)
         except VotaryError as error:

@@ -47,6 +47,7 @@ def _cause(problem: Mapping[str, Any]) -> str:
     place = ".".join(str(part)[:64] for part in problem["loc"] if part != "[key]")
     cause = {
         "missing": "This is required",
+        "model_type": "This must be an object",
         "extra_forbidden": "There is no such key",
         "string_pattern_mismatch": 'A name has letters and digits, and after the first also "_", "-" and "."',
     }.get(problem["type"], problem["msg"].removeprefix("Value error, "))

@@ -1,0 +1,35 @@
+import threading
+from contextlib import suppress
+
+from ensembles.errors import VotaryError
+from service.demo import build_examples
+from service.experiments import replay
+from tests.servers import TOKEN, Server, wait_for
+
+
+def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(replay, "STEP_SECONDS", 0)
+    monkeypatch.setattr(
+        "service.demo.EXAMPLES", [each for each in replay.EXAMPLES if each.name == replay.SOURCE]
+    )
+    build_examples(tmp_path)
+    said = []
+
+    def advised():
+        said.extend(capsys.readouterr().out.splitlines())
+        return (
+            any(line.startswith("To do so: votary experiment promote") for line in said)
+            or not traffic.is_alive()
+        )
+
+    def run():
+        with suppress(VotaryError):  # it ends when the server does
+            replay.replay(server.url, TOKEN, tmp_path, [replay.SOURCE])
+
+    with Server(tmp_path) as server:
+        (traffic := threading.Thread(target=run)).start()
+        wait_for(advised, timeout=300)
+        report = server.admin.get(f"/v1/ensembles/{replay.TRIAL}/experiments/stack-vs-vote-1").json()
+    traffic.join()
+    assert (report["winner"], report["repeated"]) == ("stacked", 0)
+    assert any(line.startswith('Promote "stacked"') for line in said)
