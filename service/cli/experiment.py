@@ -240,11 +240,12 @@ def _shares(given: dict[str, str], arms: list[str]) -> dict[str, float]:
 
 
 def _yaml(option: str, text: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe", pure=True).load(text)
-    except YAMLError:
+    except (YAMLError, ValueError, TypeError):
         raise VotaryError(
             f"{option} cannot be read as YAML or JSON: {quoted(text)}. Check its braces."
         ) from None

@@ -36,12 +36,13 @@ class Labelled:
         if self.plan.metric != "balanced_accuracy":
             return None
         counts = self.class_counts
-        return (len(self) / np.maximum(counts * np.count_nonzero(counts), 1))[self.labels]
+        by_class: Floats = len(self) / np.maximum(counts * np.count_nonzero(counts), 1)
+        return by_class.take(self.labels)
 
     def scores(self, column: int) -> Floats:
         """How one column of answers did on each row, or NaN where it has none."""
         answers = np.ascontiguousarray(self.records["answers"][:, column])
-        scores = self._scores(column, answers).astype(np.float64, copy=False)
+        scores = np.asarray(self._scores(column, answers), np.float64)
         answered = self.plan.answered(answers)
         return scores if answered.all() else np.where(answered, scores, np.nan)
 
@@ -61,7 +62,7 @@ class Labelled:
             counts, scores = np.bincount(self.labels, ~absent, len(counts)), np.where(absent, 0, scores)
         return np.bincount(self.labels, scores, len(counts)) / np.where(counts, counts, np.nan)
 
-    def _scores(self, column: int, answers: NDArray[Any]) -> NDArray[Any]:
+    def _scores(self, column: int, answers: NDArray[Any]) -> Any:
         labels = self.labels
         match self.plan.metric:
             case "accuracy" | "balanced_accuracy":
@@ -80,5 +81,5 @@ class Labelled:
             return -np.log(np.maximum(true, SMALLEST_PROBABILITY))
         if probabilities.shape[1] == 2:
             return np.square(1 - true)
-        squares: Floats = np.einsum("ij,ij->i", probabilities, probabilities, dtype=np.float64)
+        squares = np.einsum("ij,ij->i", probabilities, probabilities, dtype=np.float64)
         return squares - 2 * true + 1
