@@ -1,8 +1,9 @@
 """An ensemble's answers for some rows, as arrays. Every protocol encodes this."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ from ensembles.table import Floats, Rows
 
 def label_text(label: Label) -> str:
     """A class where only text will do, as in a JSON key or a column's name."""
-    return label if isinstance(label, str) else json.dumps(label)
+    return str(label) if type(label) is int else label if isinstance(label, str) else json.dumps(label)
+
+
+def _dicts(keys: Sequence[str], values: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    """Row after row of values under the same keys. No Python runs for a row: replies spend their time here."""
+    return map(dict, map(zip, repeat(keys), repeat(iter(values))))
 
 
 @dataclass(slots=True, eq=False)
@@ -79,42 +85,34 @@ class Result:
 
     def to_rows(self, votes: bool = True) -> list[dict[str, Any]]:
         """The `predictions` of a JSON reply."""
-        labels = self.labels().tolist()
+        answers, cast, classes = self.predictions.tolist(), self.votes.ravel().tolist(), self.classes
+        if classes is not None:
+            label = (*classes, None).__getitem__
+            answers, cast = map(label, answers), map(label, cast)
         if self.probabilities is None:
-            rows = [{"prediction": number} for number in labels]
+            rows = [{"prediction": answer} for answer in answers]
         else:
-            keys = [label_text(label) for label in self.classes or ()]
-            rows = [
-                {"prediction": label, "probabilities": dict(zip(keys, shares, strict=True))}
-                for label, shares in zip(labels, self.probabilities.tolist(), strict=True)
-            ]
+            shares = _dicts(list(map(label_text, classes or ())), self.probabilities.ravel().tolist())
+            rows = [{"prediction": answer, "probabilities": next(shares)} for answer in answers]
         if votes:
-            cast = zip(
-                rows, self.by_name(self._labelled(self.votes).tolist()), self.row_weights(), strict=True
-            )
-            for row, own_votes, weights in cast:
-                row["votes"], row["weights"] = own_votes, weights
+            named, weights = self._named(cast), self._weights()
+            for row in rows:
+                row["votes"], row["weights"] = next(named), next(weights)
         return rows
 
-    def row_weights(self) -> list[dict[str, float]]:
-        weights = self.weights.tolist()
-        return self.by_name([weights] * len(self) if self.weights.ndim == 1 else weights)
+    def _weights(self) -> Iterator[dict[str, float]]:
+        named = self._named(self.weights.ravel().tolist())
+        return map(dict.copy, repeat(next(named))) if self.weights.ndim == 1 else named
 
-    def by_name(self, rows: list[list[Any]]) -> list[dict[str, Any]]:
+    def _named(self, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
         """Each row's value for each member, of the members that ran for it."""
-        names, ran = self.names, self.ran.tolist()
-        if self.ran.ndim == 1:
-            if all(ran):
-                return [dict(zip(names, row, strict=True)) for row in rows]
-            ran = [ran] * len(rows)
-        return [
-            {name: value for name, value, did in zip(names, row, done, strict=True) if did}
-            for row, done in zip(rows, ran, strict=True)
-        ]
+        ran = self.ran.tolist()
+        if self.ran.ndim == 1 and all(ran):
+            return _dicts(self.names, values)
+        pairs = map(zip, repeat(self.names), repeat(iter(values)))
+        return map(dict, map(compress, pairs, repeat(ran) if self.ran.ndim == 1 else ran))
 
     def labels(self) -> NDArray[Any]:
         """The predictions as objects, with None for an abstention; or the numbers."""
-        return self._labelled(self.predictions)
-
-    def _labelled(self, answers: NDArray[Any]) -> NDArray[Any]:
+        answers = self.predictions
         return answers if self.classes is None else np.array([*self.classes, None], dtype=object)[answers]

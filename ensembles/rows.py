@@ -25,7 +25,19 @@ def from_cells(schema: Schema, cells: list[Any]) -> Table:
     """A Table from its cells, row after row. The list is used up."""
     width = len(schema.inputs)
     words: list[Word] = []
-    for j, code_of in schema.memo.get("coders") or _coders(schema):
+    coders = schema.memo.get("coders")
+    if coders is None:
+        coders = _coders(schema)
+    if len(cells) == width:  # one row of known categories and finite numbers: most requests
+        row = cells.copy()
+        try:
+            for j, code_of in coders:
+                row[j] = code_of(row[j])
+            if math.hypot(*row) != math.inf:  # infinite if any cell is, even beside NaN
+                return Table(schema, np.array([row], np.float64), words)
+        except (KeyError, TypeError, OverflowError):
+            pass
+    for j, code_of in coders:
         try:
             cells[j::width] = map(code_of, cells[j::width])
         except (KeyError, TypeError):

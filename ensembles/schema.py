@@ -130,6 +130,11 @@ class Schema:
         return tuple(j for j, column in enumerate(self.inputs) if column.categories)
 
     @cached_property
+    def enumerated(self) -> tuple[int, ...]:
+        """Those of them that hold numbers, where an unknown value leaves no word."""
+        return tuple(j for j in self.categorical if self.inputs[j].kind == "number")
+
+    @cached_property
     def cells_of(self) -> Callable[[Any], tuple[Any, ...]]:
         """Picks the cells of a row that has exactly these names."""
         getter = itemgetter(*self.names)

@@ -116,9 +116,9 @@ class Table:
     def unknowns(self) -> list[InputError]:
         """For each column with unknown categories, the first of them."""
         found = []
-        for j in self.schema.categorical:
+        for j in self.schema.categorical if self.words else self.schema.enumerated:
             column = self.schema.inputs[j]
-            if (self.words or column.kind == "number") and (rows := self.unknown(j).nonzero()[0]).size:
+            if (rows := self.unknown(j).nonzero()[0]).size:
                 value = spelled(self.cell(j, float(self.values[rows[0], j])))
                 message = f"no member was trained on the category {quoted(value)}."
                 if close := nearest(value, column.categories[:200]):

@@ -25,13 +25,13 @@ def overloaded() -> UnavailableError:
 
 class Lane:
     def __init__(self, work: Callable[[list[Exchange]], None], threads: int, settings: Settings) -> None:
-        self.waiting: deque[Exchange] = deque()
+        self._waiting: deque[Exchange] = deque()
         self._work, self._settings = work, settings
         self._spare, self._idle = threads, 0
         self._changed = threading.Condition()
 
     def put(self, exchange: Exchange) -> None:
-        waiting = self.waiting
+        waiting = self._waiting
         with self._changed:
             while waiting and waiting[0].ended:
                 waiting.popleft()
@@ -54,7 +54,7 @@ class Lane:
 
     def _take(self) -> list[Exchange]:
         """The first request and, if it is a small one, those like it that are already waiting."""
-        waiting = self.waiting
+        waiting = self._waiting
         with self._changed:
             self._idle += 1
             self._changed.wait_for(waiting.__len__, IDLE)

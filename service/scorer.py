@@ -43,15 +43,9 @@ class Scorer:
         self._turn: dict[Way, list[Exchange]] = {}
         self._turn_work = 0.0
         self._lanes: WeakKeyDictionary[Version | Running, Lane] = WeakKeyDictionary()
-        self._queued_at = 0.0
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-
-    @property
-    def busy(self) -> bool:
-        """Whether requests have just had to queue."""
-        return perf_counter() - self._queued_at < 0.1
 
     def submit(self, exchange: Exchange) -> None:
         """Call on the event loop. `exchange.end` is called there once, whatever happens."""
@@ -94,8 +88,6 @@ class Scorer:
             # Two at least, so that one long request cannot stop all the others.
             count = max(2, threads.budget()) if compiled else self._settings.member_threads
             lane = self._lanes[owner] = Lane(partial(self._work, compiled), count, self._settings)
-        if lane.waiting:
-            self._queued_at = perf_counter()
         lane.put(exchange)
         if not compiled:
             self._watch(exchange)

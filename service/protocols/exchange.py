@@ -32,7 +32,7 @@ MAX_NAME = 256  # characters in an id or a unit
 FEW_CELLS = 512  # up to here, columns are quicker to read cell by cell
 
 encode = msgspec.json.Encoder().encode
-_random_bytes = random.Random().randbytes
+_random_bits = random.Random().getrandbits
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Part = Callable[[], Rows]  # decodes some of a request's rows
@@ -78,7 +78,7 @@ class Exchange(ABC):
         self.name, self.query, self.headers, self.body = name, query, headers, body
         self.settings, self._done = settings, done
         self.began = self.moved = perf_counter()
-        self.id: str | int = query.id or _random_bytes(12).hex()
+        self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
         self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
         self.small = self.is_json() and len(body) <= SMALL and not self.explain
 
