@@ -15,7 +15,6 @@ import numpy as np
 if TYPE_CHECKING:
     from ensembles.outputs import Outputs
     from ensembles.result import Result
-
     from ensembles.table import Table
     from service.registry import Running, Version
 
@@ -30,6 +29,7 @@ class Rows:
     unit: str | None
     ids: Sequence[str] | None  # from `id_column`
     units: Sequence[str | None] | None  # from `unit_column`
+    sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
 
     def keys(self) -> list[tuple[str, int]]:
         """For each row, the `id` and `row` by which feedback names it."""
@@ -51,10 +51,10 @@ class Rows:
             return [self]
         step = math.ceil(size / math.ceil(size / most))
         cuts = [slice(start, start + step) for start in range(0, size, step)]
-        ids, units = self.ids, self.units
+        lists: Any = self.ids, self.units, self.sent_ids
         return [
-            Rows(self.table[c], self.positions[c], self.id, self.unit, ids and ids[c], units and units[c])
-            for c in cuts
+            Rows(self.table[cut], self.positions[cut], self.id, self.unit, *(v and v[cut] for v in lists))
+            for cut in cuts
         ]
 
     def each_unit(self) -> Sequence[str | None]:

@@ -12,6 +12,7 @@ from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+import httptools
 from starlette.routing import compile_path
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 MAX_HEAD = 64 * 1024
 
 _PATHS = [(compile_path(path)[0], kind) for path, kind in SCORING.items()]
-_UNUSUAL = frozenset((b"content-encoding", b"transfer-encoding", b"expect", b"upgrade"))
+_UNUSUAL = frozenset((b"content-encoding", b"transfer-encoding", b"expect"))
 _REPLY = b"%bdate: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
 
 
@@ -88,7 +89,20 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         headers = self.headers
-        super().data_received(data)
+        if self.timeout_keep_alive_task:
+            self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                if any(name == b"upgrade" for name, _ in self.headers):
+                    data = self._without_upgrade() + data[upgrade.args[0] :]
+                    continue
+            except httptools.HttpParserError:
+                pass
+            self.send_400_response("This is not a plain HTTP/1.1 request.")
+            return
         if self._head >= 0 and self.headers is headers:  # so all of `data` was of one head
             self._head += len(data)
             if self._head > MAX_HEAD:
@@ -100,6 +114,9 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head = -1
+        if self.parser.should_upgrade():
+            self._lean = None
+            return
         self._lean = self._short_cut()
         if self._lean:
             self._body = b""
@@ -121,7 +138,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._whole = True
         if not self._lean:
-            super().on_message_complete()
+            if not self.parser.should_upgrade():
+                super().on_message_complete()
             return
         (kind, _, query), name, headers = self._lean
         service = self._service
@@ -131,6 +149,12 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._since = monotonic()
         super().on_response_complete()
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 by default, and at that the parser drops the body. So start again."""
+        method, self.parser = self.parser.get_method(), httptools.HttpRequestParser(self)
+        head = b"".join([b"%b: %b\r\n" % line for line in self.headers if line[0] != b"upgrade"])
+        return b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, head)
 
     def _short_cut(self) -> tuple[Target, str, dict[bytes, bytes]] | None:
         parser, service = self.parser, self._service

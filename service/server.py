@@ -1,6 +1,5 @@
 """Runs the application under uvicorn, in this process or in several workers on one socket."""
 
-import gc
 import logging
 import multiprocessing
 import os
@@ -86,7 +85,6 @@ def _worker(settings: Settings, shared: Path | None) -> "FastAPI":
 
     threads.set_budget(_share(settings))
     sys.setswitchinterval(0.0005)  # how long a small request waits for the GIL behind a large one
-    gc.set_threshold(20_000)  # decoding makes many containers and no cycles
     return create_app(settings, shared)
 
 

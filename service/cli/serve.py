@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ensembles.errors import VotaryError
 from service.cli.building import ImportOption, NoPickleOption, TrustOption
 from service.cli.output import note
 
@@ -37,6 +38,8 @@ def serve(
     from service import server
     from service.settings import read_settings
 
+    if folder and not folder.is_dir():
+        raise VotaryError(f"{folder} is not a folder. Name the folder that holds the definitions.")
     settings = read_settings(
         folder=folder,
         host=host,

@@ -1,5 +1,6 @@
 """One scoring request, from its body to its reply. A protocol is a subclass that reads and writes."""
 
+import json
 import random
 from abc import ABC, abstractmethod
 from asyncio import TimerHandle
@@ -35,6 +36,7 @@ encode = msgspec.json.Encoder().encode
 _random_bits = random.Random().getrandbits
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Chunk = bytes | memoryview
 Part = Callable[[], Rows]  # decodes some of a request's rows
 
 
@@ -49,7 +51,7 @@ class Query(BaseModel, frozen=True):
 
 
 class Reply(NamedTuple):
-    chunks: Sequence[bytes]
+    chunks: Sequence[Chunk]
     media_type: str = JSON
     status: int = 200
     headers: Mapping[str, str] | None = None
@@ -104,7 +106,7 @@ class Exchange(ABC):
 
     @classmethod
     def refusal(cls, status: int, body: dict[str, Any]) -> Reply:
-        return Reply([encode(body)], status=status)
+        return Reply([json.dumps(body).encode()], status=status)  # which, unlike msgspec, writes any text
 
     def failure(self, error: BaseException) -> Reply:
         token = request_id.set(str(self.id))
@@ -134,8 +136,8 @@ class Exchange(ABC):
         """Take `id`, `unit`, `id_column` and `unit_column`, where they are given."""
         for field in ("id", "unit", "id_column", "unit_column"):
             if (value := fields.get(field)) is not None:
-                text = _name(value, f"`{field}`")
-                setattr(self, field, value if field == "id" and type(value) is int else text)
+                name = _name(value, f"`{field}`")
+                setattr(self, field, name if field == "id" else str(name))
 
     def by_rows(self, schema: Schema, rows: Array, prepare: Callable[[Any], Any] | None = None) -> list[Part]:
         """Parts for rows that are objects or lists, or that `prepare` makes so."""
@@ -160,7 +162,11 @@ class Exchange(ABC):
                 known = schema.memo["given"] = names, positions_of(schema, names)
             cells = chain.from_iterable(zip(*[columns[position] for position in known[1]], strict=True))
             table = from_cells(schema, list(cells))
-        return self.by_table(table, lambda name: columns[locate([name], names)[0]])
+        return self.by_table(self.mended(table), lambda name: columns[locate([name], names)[0]])
+
+    def mended(self, table: Table) -> Table:
+        """A protocol's chance to undo what its clients do to columns."""
+        return table
 
     def by_table(self, table: Table, cells_of: Callable[[str], Iterable[Any]] | None = None) -> list[Part]:
         """Parts for rows that are decoded already. `cells_of` gives any other column of theirs."""
@@ -196,26 +202,28 @@ class Exchange(ABC):
         return self._labelled(table, start, partial(_cells_of, schema, rows))
 
     def _labelled(self, table: Table, start: int, cells_of: Any) -> Rows:
-        ids: Any = self.id_column and _names(self.id_column, cells_of, required=True)
-        units: Any = self.unit_column and _names(self.unit_column, cells_of, required=False)
-        return Rows(table, range(start, start + len(table.values)), str(self.id), self.unit, ids, units)
+        rows = Rows(table, range(start, start + len(table.values)), str(self.id), self.unit, None, None)
+        if self.id_column:
+            rows.sent_ids = _names(self.id_column, cells_of, required=True)
+            rows.ids = list(map(str, rows.sent_ids))
+        if self.unit_column:
+            units = _names(self.unit_column, cells_of, required=False)
+            rows.units = [unit if unit is None else str(unit) for unit in units]
+        return rows
 
 
 def bad_request(message: str) -> VotaryError:
     return VotaryError(message, code="bad_request")
 
 
-def enclosed(head: dict[str, Any], key: str, pieces: list[Any], tail: dict[str, Any]) -> list[bytes]:
-    """A JSON object that has under `key` the elements of all pieces, which are lists or encoded lists."""
-    if len(pieces) == 1 and type(pieces[0]) is list:
+def enclosed(head: dict[str, Any], key: str, pieces: list[Any], tail: dict[str, Any]) -> list[Chunk]:
+    """A JSON object that has under `key` the elements of all pieces, which are one list or any encoded ones."""
+    if type(pieces[0]) is list:
         head[key] = pieces[0]
         return [encode(head | tail if tail else head)]
-    chunks = [encode(head | {key: []})[:-2]]
-    while pieces:  # emptied as it goes, so that a large reply is never held twice
-        piece = pieces.pop(0)
-        chunks.append(
-            (b"," if len(chunks) > 1 else b"") + (encode(piece) if type(piece) is list else piece)[1:-1]
-        )
+    chunks: list[Chunk] = []
+    for piece in pieces:
+        chunks += b"," if chunks else encode(head | {key: []})[:-2], memoryview(piece)[1:-1]
     return [*chunks, b"]," + encode(tail)[1:] if tail else b"]}"]
 
 
@@ -240,7 +248,7 @@ def _cells_of(schema: Schema, rows: list[Any], name: str) -> list[Any]:
     return cells
 
 
-def _names(column: str, cells_of: Callable[[str], Any], *, required: bool) -> list[str | None]:
+def _names(column: str, cells_of: Callable[[str], Any], *, required: bool) -> list[Any]:
     names = []
     cells = cells_of(column)
     for row, cell in enumerate(cells.tolist() if hasattr(cells, "tolist") else cells):
@@ -252,7 +260,10 @@ def _names(column: str, cells_of: Callable[[str], Any], *, required: bool) -> li
     return names
 
 
-def _name(value: Any, what: str) -> str:
+def _name(value: Any, what: str) -> str | int:
+    """An integer stays one, so that a caller can join the reply to its rows."""
+    if type(value) is int and abs(value) < 2**63:
+        return value
     if type(value) not in (str, int, float) or not 0 < len(text := spelled(value)) <= MAX_NAME:
         raise bad_request(f"{what} must be a number or 1 to {MAX_NAME} characters, not {quoted(value)}.")
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -9,7 +9,9 @@ import msgspec
 import numpy as np
 
 from ensembles.errors import InputError, listed, quoted, suggestion
-from ensembles.schema import Schema, spelled
+from ensembles.result import label_text
+from ensembles.schema import Schema
+from ensembles.table import Table
 from service.answers import Answers, Prediction
 from service.calls import Rows
 from service.documents import PIECE, LongList, parse
@@ -62,24 +64,36 @@ class Infer(Exchange):
         offset = len(body) if length is None else int(length)
         request, tensors = _read_request(body[:offset])
         self._read_options(request)
-        names, columns, shape = [], [], []
+        names, columns, width, matrix = [], [], len(schema.inputs), None
         for tensor in tensors:
             shape = tensor.shape
             if shape and shape[0] > self.settings.max_rows:
                 self.expect(shape[0])
-            if shape[1:] and shape[1] not in (1, len(schema)):
-                raise _wrong_shape(tensor, schema)
+            if len(shape) == 2 and shape[1] != 1:
+                if shape[1] != width:
+                    raise _wrong_shape(tensor, schema)
+                matrix = tensor
             values, offset = values_of(tensor, body, offset)
             names.append(tensor.name)
             columns.append(values)
         if offset != len(body):
             raise bad_request("The body does not end where its binary tensors do. Check `binary_data_size`.")
-        width = len(schema.inputs)
-        if len(names) == 1 and (shape[-1:] == [width] or width == 1):
+        if len(names) == 1 and (matrix or names[0] not in schema.names):
+            if width > 1 and shape[-1:] != [width]:
+                raise _wrong_shape(tensor, schema)
             names, columns = list(schema.names), [columns[0][j::width] for j in range(width)]
-        elif len(names) == 1 and names[0] not in schema.names:
-            raise _wrong_shape(tensor, schema)
-        return [partial(_without_nulls, part) for part in self.by_columns(schema, names, columns)]
+        elif matrix:
+            raise _wrong_shape(matrix, schema)
+        return self.by_columns(schema, names, columns)
+
+    def mended(self, table: Table) -> Table:
+        """BYTES has no null, so tritonclient spells it as Python does. A known category keeps its meaning."""
+        nulls = [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]
+        if not nulls:
+            return table
+        labelled = [column.kind in ("category", "any") for column in table.schema.inputs]
+        values = np.where(np.isin(table.values, nulls) & labelled, np.nan, table.values)
+        return Table(table.schema, values, table.words)
 
     def write(self, answers: Answers, start: int, rows: Rows) -> Any:
         predictions = answers.predictions(self._votes)[start : start + len(rows.positions)]
@@ -143,9 +157,9 @@ def outputs_of(version: "Version") -> dict[str, Output]:
         return known  # type: ignore[no-any-return]
     names, classes = list(ensemble.names), ensemble.classes
     datatype = datatype_of(classes or ())
-    typed: Callable[[Any], Any] = lambda label: label if label is None else spelled(label)
-    if datatype != "BYTES":
-        typed = lambda label: label  # noqa: E731
+
+    def typed(label: Any) -> Any:
+        return label_text(label) if datatype == "BYTES" and label is not None else label
 
     def votes(members: list[str], row: Prediction) -> list[Any]:
         return [typed(row["votes"].get(member)) for member in members]
@@ -167,7 +181,7 @@ def outputs_of(version: "Version") -> dict[str, Output]:
     outputs["arm"] = Output("BYTES", (1,), lambda row: [row.get("arm")])
     outputs["output-0"] = outputs["predict"]._replace(shape=())
     for k, label in enumerate(classes or ()):
-        outputs[f"probability_{spelled(label)}"] = Output(
+        outputs[f"probability_{label_text(label)}"] = Output(
             "FP64", (1,), partial(probabilities, slice(k, k + 1))
         )
     for name in names:
@@ -206,17 +220,3 @@ def _wrong_shape(tensor: Tensor, schema: Schema) -> InputError:
         f"of shape [N, {len(schema)}] with these columns in order: {listed(schema.names)}.",
         code="wrong_length",
     )
-
-
-def _without_nulls(part: Part) -> Rows:
-    """BYTES has no null, so tritonclient spells it as Python does. A known category keeps its meaning."""
-    rows = part()
-    table = rows.table
-    if table.words and (
-        nulls := [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]
-    ):
-        columns = [j for j, column in enumerate(table.schema.inputs) if column.kind in ("category", "any")]
-        table.values = table.values.copy()
-        codes = table.values[:, columns]
-        table.values[:, columns] = np.where(np.isin(codes, nulls), np.nan, codes)
-    return rows

@@ -43,8 +43,8 @@ class Predict(Exchange):
         if self._wanted:
             return tabular.piece(answers, rows, votes)
         predictions = answers.predictions(votes)[start : start + len(rows.positions)]
-        if rows.ids:
-            predictions = [{"id": name} | row for name, row in zip(rows.ids, predictions, strict=True)]
+        if rows.sent_ids:
+            predictions = [{"id": name} | row for name, row in zip(rows.sent_ids, predictions, strict=True)]
         return predictions if self.small else encode(predictions)
 
     def reply(self, pieces: list[Any], warnings: list[str]) -> Reply:

@@ -25,9 +25,7 @@ UNNAMED = ("", "text/plain", "application/x-www-form-urlencoded", "application/o
 def given_type(content_type: bytes | None) -> str | None:
     """The body's media type, or None for JSON."""
     media_type = (content_type or b"").decode("latin-1").partition(";")[0].strip().lower()
-    return (
-        None if media_type in UNNAMED or media_type.endswith("json") else media_type
-    )
+    return None if media_type in UNNAMED or media_type.endswith("json") else media_type
 
 
 @lru_cache(maxsize=64)
@@ -64,14 +62,19 @@ def piece(answers: Answers, rows: Rows, votes: bool) -> Any:
     table = pa.concat_tables(tables, promote_options="permissive")
     if answers.order:
         table = table.take(answers.order)
-    if rows.ids is not None:
-        table = table.add_column(0, "id", pa.array(rows.ids, pa.string()))
+    if rows.sent_ids is not None:
+        numbered = set(map(type, rows.sent_ids)) == {int}
+        table = table.add_column(
+            0, "id", pa.array(rows.sent_ids) if numbered else pa.array(rows.ids, pa.string())
+        )
     if warnings := _warnings(rows.table):
         table = table.append_column("warnings", pa.array(map(warnings.get, range(len(table))), pa.string()))
     return table
 
 
 def reply(exchange: Exchange, media_type: str, pieces: list[Any]) -> Reply:
+    if len({table.schema.types[0] for table in pieces}) > 1 and exchange.id_column:
+        pieces = [table.set_column(0, "id", table["id"].cast(pa.string())) for table in pieces]
     body = to_bytes(pieces, MEDIA_TYPES[media_type])
     return Reply([body], media_type, headers={"votary-id": quote(str(exchange.id))})
 

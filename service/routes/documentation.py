@@ -34,7 +34,7 @@ class Prediction(BaseModel):
     probabilities: dict[str, float] | None = None
     votes: dict[str, Label | None] | None = Field(None, description="Of the members that ran for this row.")
     weights: dict[str, float] | None = None
-    id: str | None = Field(None, description="With `id_column`.")
+    id: str | int | None = Field(None, description="With `id_column`.")
     arm: str | None = Field(None, description="In a split experiment.")
     version: int | None = Field(None, description="In a split experiment.")
 

@@ -37,7 +37,11 @@ class Sent(Response):
         for chunk in self._chunks:
             for start in range(0, len(chunk), CHUNK):
                 await send(
-                    {"type": "http.response.body", "body": chunk[start : start + CHUNK], "more_body": True}
+                    {
+                        "type": "http.response.body",
+                        "body": bytes(chunk[start : start + CHUNK]),
+                        "more_body": True,
+                    }
                 )
                 if len(chunk) > CHUNK // 16:
                     await asyncio.sleep(0)

@@ -43,7 +43,9 @@ def serving(folder, *options, **settings):
 @pytest.fixture(scope="module")
 def limited(folder):
     limits = {"max_body": "16MiB", "max_queue_bytes": "20MiB", "max_rows": 100_000, "max_explain_rows": 50}
-    with serving(folder, member_threads=1, max_queue=QUEUE, max_wait=600, member_timeout=600, **limits) as server:
+    with serving(
+        folder, member_threads=1, max_queue=QUEUE, max_wait=600, member_timeout=600, **limits
+    ) as server:
         yield server
 
 
@@ -106,7 +108,9 @@ def test_among_requests_that_arrive_together_a_bad_one_fails_alone(limited):
     rows[2]["city"], rows[5]["age"] = "Rome", "old"
     limited.process.send_signal(signal.SIGSTOP)
     try:
-        waiting = [connect(limited, request("/v1/ensembles/strict/predict", {"rows": [ROW, row]})) for row in rows]
+        waiting = [
+            connect(limited, request("/v1/ensembles/strict/predict", {"rows": [ROW, row]})) for row in rows
+        ]
     finally:
         limited.process.send_signal(signal.SIGCONT)
     for number, (status, _, body) in enumerate(map(receive, waiting)):
@@ -171,7 +175,11 @@ def test_clients_that_vanish_leave_no_work_behind(limited):
         connect(limited, request(length=MIB)).close()
         limited.predict()
         last = ask_gated(limited, 5)
-        wait_for(lambda: not [c for c in psutil.Process(limited.process.pid).net_connections() if "WAIT" in c.status])
+        wait_for(
+            lambda: (
+                not [c for c in psutil.Process(limited.process.pid).net_connections() if "WAIT" in c.status]
+            )
+        )
         limited.predict()
     assert [receive(first)[0], receive(last)[0]] == [200, 200]
     assert batches(limited) == [1, 1]
@@ -182,7 +190,9 @@ def test_slow_clients_are_dropped(impatient):
     impatient.predict()
     before = connections(impatient)
     with load(impatient) as others:
-        silent, no_head, no_body = (connect(impatient, sent) for sent in (b"", request()[:30], request()[:-5]))
+        silent, no_head, no_body = (
+            connect(impatient, sent) for sent in (b"", request()[:30], request()[:-5])
+        )
         no_large_body = connect(impatient, request(length=MIB))
         deaf = socket.socket()
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

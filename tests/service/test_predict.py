@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tests.servers import ROW, example_members, people
-from tests.wire import PREDICT, connect, request
+from tests.wire import PREDICT, connect, receive, request
 
 EXPLAIN = "/v1/ensembles/churn/explain"
 PARQUET, ARROW = "application/vnd.apache.parquet", "application/vnd.apache.arrow.stream"
@@ -34,7 +34,9 @@ def test_answers_votes_and_weights_are_the_members_own(server, count):
     assert "warnings" not in reply
     frame, found = pd.DataFrame(rows), reply["predictions"]
     mean = np.mean([model.predict_proba(frame) for model in members.values()], axis=0)
-    np.testing.assert_allclose([[p["probabilities"][c] for c in ("no", "yes")] for p in found], mean, atol=1e-12)
+    np.testing.assert_allclose(
+        [[p["probabilities"][c] for c in ("no", "yes")] for p in found], mean, atol=1e-12
+    )
     assert [p["prediction"] for p in found] == np.array(["no", "yes"])[mean.argmax(axis=1)].tolist()
     for name, model in members.items():
         assert [p["votes"][name] for p in found] == model.predict(frame).tolist()
@@ -43,7 +45,9 @@ def test_answers_votes_and_weights_are_the_members_own(server, count):
 
 def test_a_regression_votes_with_numbers(server):
     (found,) = server.predict("spend")["predictions"]
-    votes = {name: model.predict(pd.DataFrame([ROW]))[0] for name, model in example_members()["spend"].items()}
+    votes = {
+        name: model.predict(pd.DataFrame([ROW]))[0] for name, model in example_members()["spend"].items()
+    }
     assert found.keys() == {"prediction", "votes", "weights"}
     assert found["votes"] == pytest.approx(votes)
     assert found["prediction"] == pytest.approx(np.mean(list(votes.values())))
@@ -69,7 +73,7 @@ def test_ids_are_made_up_or_come_back_as_sent(server):
 def test_an_id_column_names_each_prediction(server, count):
     rows = [row | {" Customer": n, "user": None} for n, row in enumerate(rows_of(count))]
     found = server.predict(rows=rows, id_column="customer", unit_column="user")["predictions"]
-    assert [p["id"] for p in found] == [str(n) for n in range(count)]
+    assert [p["id"] for p in found] == list(range(count))
     rows[-1][" Customer"] = None
     reply = server.http.post(PREDICT, json={"rows": rows, "id_column": "customer"})
     assert refusal(reply, 422, "bad_value")["row"] == count - 1
@@ -89,7 +93,9 @@ def test_warnings_and_errors_name_the_row_of_the_request(server, count):
 
 
 @pytest.mark.parametrize("count", [2, 12_000])
-@pytest.mark.parametrize("form", ["nan", "bom", "utf-16", "indented", "lists", "gzip", "deflate", "chunked", "curl"])
+@pytest.mark.parametrize(
+    "form", ["nan", "bom", "utf-16", "indented", "lists", "gzip", "deflate", "chunked", "curl"]
+)
 def test_a_body_as_clients_really_send_it_gets_the_same_answer(server, form, count):
     rows = [*rows_of(count), ROW | {"age": None}]
     text = json.dumps({"rows": rows})
@@ -153,7 +159,9 @@ def test_a_bad_address_gets_its_cause(server):
 
 def test_explain_adds_reasons_that_sum_to_the_answer(server):
     rows = rows_of(6)
-    explained = server.http.post(EXPLAIN, json={"rows": rows}, params={"features": True}).json()["predictions"]
+    explained = server.http.post(EXPLAIN, json={"rows": rows}, params={"features": True}).json()[
+        "predictions"
+    ]
     for found, plain in zip(explained, server.predict(rows=rows)["predictions"], strict=True):
         assert found.items() >= plain.items()
         total = found["baseline"] + sum(member["contribution"] for member in found["members"].values())
@@ -192,7 +200,9 @@ def test_tables_go_in_and_come_out(server, media_type, count):
     assert table["id"].tolist() == frame["customer"].tolist()
     assert table["prediction"].tolist() == [p["prediction"] for p in found]
     assert table["vote_boost"].tolist() == [p["votes"]["boost"] for p in found]
-    np.testing.assert_allclose(table["probability_yes"], [p["probabilities"]["yes"] for p in found], atol=1e-14)
+    np.testing.assert_allclose(
+        table["probability_yes"], [p["probabilities"]["yes"] for p in found], atol=1e-14
+    )
     np.testing.assert_allclose(table["weight_forest"], 1 / 3)
     assert set(table["version"]) == {1}
     assert table["warnings"].fillna("").str.contains("Rome").tolist() == [False] * (count - 1) + [True]
@@ -215,6 +225,13 @@ def test_pipelined_requests_are_answered_in_order(server):
     assert ids[:-1] == ["n0", "n1", "n2", "n3", None, "n5"]
 
 
+@pytest.mark.parametrize("count", [1, 5000])
+def test_an_offer_of_http_2_is_declined_and_the_request_answered(server, count):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_settings": "AAMAAABk"}
+    status, _, body = receive(connect(server, request(body={"rows": [ROW] * count}, **offer)))
+    assert (status, body["predictions"]) == (200, server.predict()["predictions"] * count)
+
+
 def test_metadata_describes_the_live_version(server):
     found = server.http.get("/v1/ensembles/churn").json()
     assert found in server.http.get("/v1/ensembles").json()["ensembles"]
@@ -227,7 +244,9 @@ def test_metadata_describes_the_live_version(server):
 def test_every_example_of_the_openapi_document_works(server):
     tried = 0
     for path, operations in server.http.get("/openapi.json").json()["paths"].items():
-        body = operations.get("post", {}).get("requestBody", {}).get("content", {}).get("application/json", {})
+        body = (
+            operations.get("post", {}).get("requestBody", {}).get("content", {}).get("application/json", {})
+        )
         if "{name}" in path and (example := body.get("examples", {}).get("churn")):
             reply = server.http.post(path.format(name="churn", version=1), json=example["value"])
             assert reply.status_code == 200, reply.text

@@ -29,6 +29,12 @@ def test_a_bad_setting_is_named(monkeypatch):
         read_settings()
 
 
+def test_a_misspelt_folder_is_refused_and_not_made(tmp_path):
+    command = [sys.executable, "-m", "service", "serve", tmp_path / "modles"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "is not a folder" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
 def test_a_port_in_use_is_one_clear_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         command = [sys.executable, "-m", "service", "serve", tmp_path, "--port", str(taken.getsockname()[1])]

@@ -36,7 +36,10 @@ def test_every_test_row_gets_the_answer_votes_and_weights_of_the_originals(serve
     for name in NAMES:
         check(served, name, workloads / name)
     for name in ("adult", "housing"):
-        assert all(member["compiled"] for member in served.http.get(f"/v1/ensembles/{name}").json()["members"].values())
+        assert all(
+            member["compiled"]
+            for member in served.http.get(f"/v1/ensembles/{name}").json()["members"].values()
+        )
 
 
 def check(server, name, folder):

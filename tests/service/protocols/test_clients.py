@@ -18,7 +18,9 @@ def seen_by(client, server):
     """What the client saw, once the part that all of them ask for is checked against the native route."""
     python = Path(os.environ["TEST_CLIENTS"], client, "bin", "python")
     script = Path(__file__).parent / "clients" / f"use_{client}.py"
-    done = subprocess.run([python, "-I", script, server.url, json.dumps(ROWS)], capture_output=True, text=True)
+    done = subprocess.run(
+        [python, "-I", script, server.url, json.dumps(ROWS)], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     seen, native = json.loads(done.stdout.splitlines()[-1]), server.predict(rows=ROWS)["predictions"]
     assert seen["labels"] == [[row["prediction"]] for row in native]

@@ -39,7 +39,9 @@ def case(request, server):
     frame = people(request.param)[list(ROW)]
     rows = frame.to_dict("records")
     replies = {name: server.predict(name, rows, {"votes": False}) for name in ("churn", "spend")}
-    return frame, {name: [row["prediction"] for row in reply["predictions"]] for name, reply in replies.items()}
+    return frame, {
+        name: [row["prediction"] for row in reply["predictions"]] for name, reply in replies.items()
+    }
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -73,16 +75,27 @@ def test_binary_and_json_tensors_mix(server, case):
     assert (cut.status_code, "binary_data_size" in cut.json()["error"]) == (400, True)
 
 
+def test_a_column_is_never_taken_for_a_row_nor_a_matrix_for_a_column(server):
+    age, income, city = (tensor | {"shape": [3]} for tensor in tensors(people(3)[list(ROW)]))
+    for inputs in ([age], [tensor | {"shape": [1, 3]} for tensor in (age, income, city)]):
+        assert server.http.post(INFER, json={"inputs": inputs}).status_code == 400
+
+
 def test_an_abstention_is_null_and_never_a_class(server):
     matrix = {"name": "x", "datatype": "FP32", "shape": [2, 2], "data": [0, 0, 5, 0]}
-    assert server.http.post("/v2/models/numbered/infer", json={"inputs": [matrix]}).json()["outputs"][0]["data"] == [None, 7]
+    assert server.http.post("/v2/models/numbered/infer", json={"inputs": [matrix]}).json()["outputs"][0][
+        "data"
+    ] == [None, 7]
     named = {"instances": [{"length": 0, "width": 0}, {"length": 5, "width": 0}]}
     assert server.http.post("/v1/models/numbered:predict", json=named).json()["predictions"] == [None, 7]
 
 
 def test_votes_come_on_request(server):
     native = server.predict()["predictions"]
-    assert server.http.post(MLFLOW, json={"instances": [ROW], "params": {"votes": True}}).json()["predictions"] == native
+    assert (
+        server.http.post(MLFLOW, json={"instances": [ROW], "params": {"votes": True}}).json()["predictions"]
+        == native
+    )
     assert server.http.post(f"{KSERVE}?votes=true", json={"instances": [ROW]}).json()["predictions"] == native
 
 
@@ -100,7 +113,9 @@ def test_mlflow_takes_csv_and_words_errors_its_own_way(server):
 
 def damaged(value, chance):
     if not isinstance(value, dict | list) or not value or chance.random() < 0.2:
-        return chance.choice([None, True, -1, 0, 3, 1.5, 10**30, "", "x", "\ud800", [], [[]], [1], {}, {"a": [1]}])
+        return chance.choice(
+            [None, True, -1, 0, 3, 1.5, 10**30, "", "x", "\ud800", [], [[]], [1], {}, {"a": [1]}]
+        )
     copy = value.copy()
     key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
     if chance.random() < 0.15:

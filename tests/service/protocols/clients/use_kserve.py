@@ -54,7 +54,10 @@ async def main():
         "numbered": (await infer("numbered", [matrix]))["predict"],
         "predictions": (await v1.infer(url, {"instances": rows}, model_name="churn"))["predictions"],
         "explanations": (await v1.explain(url, "churn", {"instances": rows}))["explanations"],
-        "errors": [await error(infer("nobody", columns(True))), await error(infer("churn", columns(True)[:2]))],
+        "errors": [
+            await error(infer("nobody", columns(True))),
+            await error(infer("churn", columns(True)[:2])),
+        ],
     }
     await v1.close()
     await v2.close()

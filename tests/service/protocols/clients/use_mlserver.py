@@ -45,7 +45,9 @@ seen = {
     "labels": [[label] for label in StringRequestCodec.decode_response(infer("churn", columns()))],
     "outputs": [outputs(columns()), outputs(columns(use_bytes=True))],
     "numbered": NumpyRequestCodec.decode_response(infer("numbered", matrix)).tolist(),
-    "frame": PandasCodec.decode_response(infer("churn", columns(), ["vote_boost", "probability_yes"])).to_dict("list"),
+    "frame": PandasCodec.decode_response(
+        infer("churn", columns(), ["vote_boost", "probability_yes"])
+    ).to_dict("list"),
     "errors": [infer("nobody", columns()), infer("churn", columns(frame[["age", "income"]]))],
 }
 print(json.dumps(seen))

@@ -18,7 +18,9 @@ def tensor(name, array, binary=True):
 
 def columns(binary):
     types = {"age": np.int32, "income": np.float64, "city": object}
-    return [tensor(name, np.array([[row[name]] for row in rows], kind), binary) for name, kind in types.items()]
+    return [
+        tensor(name, np.array([[row[name]] for row in rows], kind), binary) for name, kind in types.items()
+    ]
 
 
 def values(result, name):
@@ -51,7 +53,9 @@ seen = {
     "id": default.get_response()["id"],
     "labels": values(default, "predict"),
     "outputs": [infer(True), infer(False), infer(True, **compressed)],
-    "numbered": values(client.infer("numbered", [tensor("x", np.array([[-3, 0], [3, 0]], np.float32))]), "predict"),
+    "numbered": values(
+        client.infer("numbered", [tensor("x", np.array([[-3, 0], [3, 0]], np.float32))]), "predict"
+    ),
     "errors": [error("nobody", columns(True)), error("churn", columns(True)[:2])],
 }
 print(json.dumps(seen))
