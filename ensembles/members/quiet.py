@@ -24,7 +24,7 @@ _running = 0
 
 
 def hushed(model: Any, *, own: bool) -> Any:
-    """The model without its saved `n_jobs` and `verbose`. One that is not our `own` is copied, not changed."""
+    """The model without its saved `n_jobs` and `verbose`. One that is not our `own` is copied first."""
     loud = [(part, settings) for part in parts(model) if (settings := _settings(part))]
     if loud and not own:
         # A copy of LightGBM's booster forgets its best iteration, and nothing here changes it.

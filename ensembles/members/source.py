@@ -82,7 +82,7 @@ def _is_label_encoder(held: Any) -> bool:
 
 
 def _transformers_in(held: Any) -> list[Any]:
-    """One transformer; a dict of LabelEncoders by column; or those of either kind that a dict holds, in order."""
+    """A transformer, a dict of LabelEncoders by column, or those of either kind in a dict."""
     found = []
     for each in held.values() if isinstance(held, dict) and not _encoders(held) else [held]:
         transforms = hasattr(each, "transform") and not hasattr(each, "predict") and not hasattr(each, "iloc")

@@ -113,7 +113,7 @@ def with_example(member: NativeMember, row: Table, *, made_up: bool) -> NativeMe
 
 
 def with_text(member: NativeMember) -> NativeMember:
-    """Where nothing tells what a user's own step takes, its complaints do: it may want text in some columns."""
+    """Where nothing tells what a user's own step takes, its complaints may: some columns must be text."""
     unknown = [j for j, i in enumerate(member.schema.inputs) if i.kind == "any" and i.typical is None][:ROWS]
 
     def taking(texts: tuple[int, ...]) -> NativeMember:
@@ -127,8 +127,10 @@ def with_text(member: NativeMember) -> NativeMember:
     if not (isinstance(fault, AttributeError | TypeError) and re.search(r"\.str\b|float|'int", str(fault))):
         return member
     choices = chain(combinations(unknown, 1), islice(combinations(unknown, 2), 4 * ROWS), [tuple(unknown)])
-    trials = map(taking, choices)
-    return next((trial for trial in trials if isinstance(attempt(trial, trial.example), Output)), member)
+    for trial in map(taking, choices):
+        if isinstance(attempt(trial, trial.example), Output):
+            return with_example(trial, trial.example, made_up=True)
+    return member
 
 
 def with_integers(member: NativeMember, columns: list[int], real: Table | None) -> NativeMember:

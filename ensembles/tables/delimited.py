@@ -21,6 +21,7 @@ SAMPLE = 1 << 16
 
 # A last row of our own. If it does not come back as a row, the block was cut inside a quoted cell.
 _END = "\x00end\x00"
+_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum)\W*")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -48,6 +49,8 @@ class Delimited:
             if batch is not None:
                 waiting = waiting[cut:]
                 self._rows += len(batch)
+                if last and len(batch) > 2:
+                    self._refuse_total(batch)
                 yield batch
             elif waiting and (last or len(waiting) > MAX_ROW):
                 raise self._unclosed(waiting)
@@ -117,6 +120,14 @@ class Delimited:
                 return batch
         return batch.filter(pc.invert(empty))
 
+    def _refuse_total(self, batch: pa.RecordBatch) -> None:
+        """A spreadsheet's row of sums has its title in the first cell, and nothing under the text columns."""
+        first = batch.column(0)[-1].as_py() or ""
+        if _TOTAL.fullmatch(first) and pc.equal(batch.column(0), first).true_count == 1:
+            cells = [column[-1].as_py() for column in batch.columns[1:]]
+            if None in cells and not any(cell and re.search(r"[^\W\de]", cell) for cell in cells):
+                raise unreadable(f"{quoted(first)} looks like a row of sums. Remove it.", self._rows - 1)
+
     def _uneven(self, row: Any, odd: int) -> Exception:
         longer = row.actual_columns > row.expected_columns
         fix = (
@@ -125,7 +136,7 @@ class Delimited:
             else "Complete or remove it."
         )
         return unreadable(
-            f"{quoted(row.text)} has {row.actual_columns} cells, and the header has {row.expected_columns}. {fix}",
+            f"{quoted(row.text)} has {row.actual_columns} cells, and the header {len(self.names)}. {fix}",
             self._rows + row.number - odd,
         )
 

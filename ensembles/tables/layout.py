@@ -37,7 +37,7 @@ class _Record:
 
 
 def find_layout(text: str, wanted: Sequence[str]) -> Layout:
-    """The header is the row with the most `wanted` names or, failing that, the first that is like the rest."""
+    """The header is the row with the most `wanted` names or else the first that is like the rest."""
     names = {fold_name(name) for name in wanted}
     samples = {delimiter: _records(text, delimiter) for delimiter in DELIMITERS}
     if not samples[","] and not all(samples.values()):

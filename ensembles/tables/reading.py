@@ -14,7 +14,7 @@ from ensembles.table import Table
 from ensembles.tables.labels import encode_labels
 from ensembles.tables.sheet import Format, Sheet, Source, open_sheet
 
-_NO_NUMBER = pa.array([word for word, value in NUMBER_WORDS.items() if value != value])
+_NO_NUMBER = [word for word, value in NUMBER_WORDS.items() if value != value]
 _NUMBER_LIKE = r"^[-+\x{2212}]?[.,]?\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?$"
 
 
@@ -79,7 +79,7 @@ def _guessed(sheet: Sheet, columns: list[Any]) -> list[Any]:
     for j, column in enumerate(columns):
         cells = pc.utf8_trim_whitespace(column)
         folded = pc.utf8_lower(cells)
-        absent = pc.is_in(folded, _NO_NUMBER)
+        absent = pc.is_in(folded, pa.array(_NO_NUMBER))
         distinct = pc.unique(pc.if_else(absent, None, folded)).drop_null()
         if len(distinct) and len(distinct) <= 2 and set(distinct.to_pylist()) <= {"true", "false"}:
             flags = pc.if_else(absent, None, pc.equal(folded, "true"))

@@ -41,7 +41,7 @@ _MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "nul
 
 
 class Sheet:
-    """Iterate once, for pyarrow batches. Those of a CSV file hold its cells as text, and null for empty ones."""
+    """Iterate once, for pyarrow batches. A CSV file's hold its cells as text, and null for empty ones."""
 
     def __init__(self, file: Any, format: Format | None, wanted: Sequence[str], limits: Limits) -> None:
         self._limits = limits
@@ -76,7 +76,7 @@ class Sheet:
                     yield batch if self._numbers else self._plain(batch.columns)
 
     def numbers(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
-        """The batch with these columns as numbers, or as text with plain numbers if a cell is something else."""
+        """The batch with these columns as numbers or, if a cell is something else, as tidied text."""
         read = self._numbers.read(batch, positions) if self._numbers else {}
         return pa.RecordBatch.from_arrays([read.get(j, cells) for j, cells in enumerate(batch)], self.names)
 
@@ -136,7 +136,7 @@ def open_sheet(
     max_rows: int | None = None,
     max_bytes: int | None = None,
 ) -> Iterator[Sheet]:
-    """The content tells the format; `format` is what it was said to be. `wanted` names help find the header."""
+    """The content tells the format; `format` is what it is said to be. `wanted` helps find the header."""
     with ExitStack() as stack:
         if isinstance(source, bytes | bytearray):
             source = io.BufferedReader(io.BytesIO(source))

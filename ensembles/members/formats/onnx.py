@@ -29,7 +29,7 @@ def read(content: bytes, loading: Loading) -> Saved:
 
 
 def _classes(onnx: Any, graph: Any) -> list[Label] | None:
-    """The labels, from the last operator that lists them or from the constant that skl2onnx looks them up in."""
+    """The labels: the constant that skl2onnx looks them up in, else the last operator's list."""
     found = [onnx.numpy_helper.to_array(t).ravel().tolist() for t in graph.initializer if t.name == "classes"]
     for node in graph.node:
         found += [list(a.strings or a.ints) for a in node.attribute if a.name.startswith("classlabels_")]
@@ -47,7 +47,7 @@ class OnnxModel:
         for tensor, width in zip(self.inputs, self.widths, strict=True):
             if tensor.type not in _TYPES or len(tensor.shape) > 2 or not isinstance(width, int):
                 raise unusable(
-                    f"has the input {quoted(tensor.name)}, a {tensor.type} of shape [{listed(tensor.shape)}]. "
+                    f"has the input {quoted(tensor.name)}, a {tensor.type} [{listed(tensor.shape)}]. "
                     "Export the model with inputs of shape [rows, columns] and a fixed number of columns."
                 )
         self.types = [_TYPES[t.type] for t, w in zip(self.inputs, self.widths, strict=True) for _ in range(w)]

@@ -224,7 +224,7 @@ def test_skops_types_are_the_operators_choice(tmp_path):
     assert_same(alone(tmp_path, "own.skops", loading={"trusted": [name]}), X, model.predict_proba(X))
     # A known library also has functions that touch files.
     skops.dump(FunctionTransformer(sklearn.datasets.load_files), tmp_path / "reads.skops")
-    with pytest.raises(BuildError, match="not trusted.*load_files"):
+    with pytest.raises(BuildError, match=r"not trusted.*load_files"):
         alone(tmp_path, "reads.skops")
 
 
@@ -262,7 +262,8 @@ sys.path.append(os.environ["TEST_MLFLOW"])
 import joblib, mlflow.lightgbm, mlflow.sklearn, mlflow.xgboost, mlflow.catboost, mlflow.onnx
 from mlflow.models import infer_signature
 for name, (flavour, model, rows, options) in joblib.load("models").items():
-    getattr(mlflow, flavour).save_model(model, name, signature=infer_signature(rows), pip_requirements=[], **options)
+    options |= {"signature": infer_signature(rows), "pip_requirements": []}
+    getattr(mlflow, flavour).save_model(model, name, **options)
 """
 
 

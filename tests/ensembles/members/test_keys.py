@@ -75,7 +75,7 @@ def test_output_undoes_a_logarithm(tmp_path, undo, log, native):
 
 
 def test_an_output_that_overflows_is_refused(tmp_path):
-    with pytest.raises(InputError, match="Row 1.*finite"):
+    with pytest.raises(InputError, match=r"Row 1.*finite"):
         alone(tmp_path, Ridge().fit(N, np.log(amount)), output="exp").predict([[30, 60], [30, 1e9]])
 
 

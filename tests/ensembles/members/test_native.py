@@ -140,7 +140,7 @@ def test_a_refusal_names_the_first_row_its_column_and_the_member(strict, column,
 
 def test_a_refusal_by_the_users_own_code_keeps_its_words():
     ensemble = ensembles.build({"m": Rule().fit(N, y)}, {"kind": "vote", "voting": "hard"})
-    with pytest.raises(InputError, match='Row 1, column "age".*nobody is that old'):
+    with pytest.raises(InputError, match=r'Row 1, column "age".*nobody is that old'):
         ensemble.predict([[30, 50], [200, 50]])
 
 

@@ -83,7 +83,7 @@ def test_a_missing_key_is_named(folder, without):
 
 
 def test_the_training_scripts_class_needs_import(folder):
-    with pytest.raises(BuildError, match='"Charges".*--import'):
+    with pytest.raises(BuildError, match=r'"Charges".*--import'):
         load(folder, imports=())
 
 

@@ -116,6 +116,7 @@ def test_a_number_that_could_be_either_is_refused(saved):
         (CLEAN.replace("age", "agee"), 'column "age"|Column "age".*"agee"'),
         (CLEAN.replace("id", "FEE").replace(",fee", ",Fee"), "could be any of"),
         (CLEAN + "04,1,5,007,3\n", "Row 3.*5 cells.*quotes"),
+        (CLEAN + "Total,1227.75,,76\n", "Row 3.*row of sums"),
         (CLEAN + "04,1", "Row 3.*2 cells"),
         (CLEAN + '04,1,007,"3\n05,1,007,4\n', "never closed"),
         (CLEAN + '04,1,"007,3\n05,1,007,4\n', "never closed"),
@@ -191,5 +192,5 @@ def test_labels_are_matched_to_the_classes():
     assert read_labelled(b"x;y\n0,5;1,234\n", Schema((Input("x"),)), "Y", None)[1].tolist() == [1.234]
     with pytest.raises(InputError, match='Row 0, column "y": "TRUE" is not one of the classes'):
         read_labelled(saved, Schema((Input("x"),)), "y", ("no", "yes"))
-    with pytest.raises(InputError, match="Row 1.*label is missing"):
+    with pytest.raises(InputError, match=r"Row 1.*label is missing"):
         read_labelled(b"x,y\n1,no\n2,\n", Schema((Input("x"),)), "y", ("no", "yes"))
