@@ -19,7 +19,7 @@ def label_text(label: Label) -> str:
 
 
 def _dicts(keys: Sequence[str], values: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Row after row of values under the same keys. No Python runs for a row: replies spend their time here."""
+    """Row after row of values under the same keys, with no Python run for each: replies wait on this."""
     return map(dict, map(zip, repeat(keys), repeat(iter(values))))
 
 

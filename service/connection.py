@@ -1,8 +1,8 @@
-"""One client's connection: uvicorn's HTTP/1.1, with a short cut for small predictions and a watch on the client.
+"""One client's connection: uvicorn's HTTP/1.1, a short cut for small predictions, and a watch on the client.
 
-ASGI costs more than scoring a row does. So a small, plain POST to a scoring route goes from the parser straight
-to the scorer, and its reply out in one write. Any other request, and any that fails before it is scored, takes
-the way through the application, which gives the same answers.
+ASGI costs more than scoring a row does. So a small, plain POST to a scoring route goes from the parser
+straight to the scorer, and its reply out in one write. Any other request, and any that is refused for its
+address or its token, takes the way through the application, which gives the same answers.
 """
 
 import asyncio

@@ -61,7 +61,7 @@ class LongList:
         text = self._text[self._cuts[number][0] + 1 : self._cuts[number + 1][0]]
         if len(text) > MAX_VALUE:
             raise _too_long()
-        elements: list[Any] = _loads(b"[%b]" % text)
+        elements: list[Any] = _loads(b"".join((b"[", text, b"]")))
         if not elements:
             raise _malformed("an element is missing")
         return elements

@@ -178,7 +178,7 @@ class Exchange(ABC):
         self.count = count
         if self.explain and self.query.features and count > features.MAX_ROWS:
             raise LimitError(
-                f"With `features`, a request may have {features.MAX_ROWS} rows at most. Send fewer at a time.",
+                f"With `features`, the limit is {features.MAX_ROWS} rows. Send fewer at a time.",
                 code="too_many_rows",
             )
         setting = "max_explain_rows" if self.explain else "max_rows"
@@ -217,7 +217,7 @@ def bad_request(message: str) -> VotaryError:
 
 
 def enclosed(head: dict[str, Any], key: str, pieces: list[Any], tail: dict[str, Any]) -> list[Chunk]:
-    """A JSON object that has under `key` the elements of all pieces, which are one list or any encoded ones."""
+    """A JSON object with all pieces' elements under `key`. Pieces are one list, or any encoded ones."""
     if type(pieces[0]) is list:
         head[key] = pieces[0]
         return [encode(head | tail if tail else head)]

@@ -216,7 +216,7 @@ def _checked(shape: Any, value: Any) -> Any:
 
 def _wrong_shape(tensor: Tensor, schema: Schema) -> InputError:
     return InputError(
-        f"The input {quoted(tensor.name)} has the shape {tensor.shape}. Send one input for each column, or one "
-        f"of shape [N, {len(schema)}] with these columns in order: {listed(schema.names)}.",
+        f"The input {quoted(tensor.name)} has the shape {tensor.shape}. Send one input for each column, "
+        f"or one of shape [N, {len(schema)}] with these columns in order: {listed(schema.names)}.",
         code="wrong_length",
     )

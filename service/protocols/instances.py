@@ -65,7 +65,7 @@ def _cells(name: str, column: Array) -> list[Any]:
 
 
 def _in_order(schema: Schema, rows: list[Any]) -> list[Any]:
-    """As these servers allow: a lone value for a row, and any names for members that were fitted on an array."""
+    """As these servers allow: a lone value for a row, and any names if members were fitted on an array."""
     unnamed = schema.positional
     return [
         list(row.values())

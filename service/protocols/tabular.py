@@ -30,7 +30,7 @@ def given_type(content_type: bytes | None) -> str | None:
 
 @lru_cache(maxsize=64)
 def wanted_type(accept: bytes | None) -> str | None:
-    """The type of table that the client likes best, or None for JSON, which is also what any other wish gets."""
+    """The type of table that the client likes best, or None for JSON, which any other wish gets too."""
     best, wanted = 0.0, None
     for choice in (accept or b"").decode("latin-1").lower().replace(" ", "").split(","):
         media_type, quality = choice.partition(";")[0], choice.partition(";q=")[2]

@@ -1,4 +1,4 @@
-"""The OpenAPI document and its page. Scoring routes read their own bodies, so their shapes are stated here."""
+"""The OpenAPI document and its page. Scoring routes read their own bodies, so this states their shapes."""
 
 from copy import deepcopy
 from importlib.util import find_spec
