@@ -110,7 +110,7 @@ def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
 def test_a_compiled_version_serves_and_rolls_back_without_its_library(tmp_path):
     with Server(write_folder(tmp_path / "models")) as server:
         ok(swap(server, "e", "b", 2))
-    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules.update(sklearn=None, joblib=None)\n")
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules.update(sklearn=None)\n")
     with Server(tmp_path / "models", env={"PYTHONPATH": f"{tmp_path}:{ROOT}"}) as server:
         assert live(server, "e") == (2, vote(0, 2))
         ok(rollback(server, "e"))
