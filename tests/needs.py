@@ -33,6 +33,11 @@ NEEDS = {
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
     "boosters": (all(map(installed, ("xgboost", "lightgbm", "catboost"))), "the three boosting extras"),
+    "index": (
+        shutil.which("uv") and "CI" in os.environ,
+        "CI=1 and uv, since it installs from a package index",
+    ),
+    "curl": (shutil.which("curl"), "curl on PATH"),
     "ray": (installed("ray"), "the ray extra"),
     "shap": (installed("shap"), "the shap package"),
 }

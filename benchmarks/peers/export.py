@@ -22,6 +22,7 @@ def converted(model: Any, inputs: list[Any]) -> bytes:
     import xgboost
     from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
     from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
+    from sklearn.feature_extraction.text import TfidfVectorizer
     from skl2onnx.common import shape_calculator as shapes
 
     labels, numbers = (
@@ -39,5 +40,9 @@ def converted(model: Any, inputs: list[Any]) -> bytes:
     options |= {"optim": "cdist"} if type(last).__name__.startswith("KNeighbors") else {}
     opsets = {"": 17, "ai.onnx.ml": 3}
     return skl2onnx.convert_sklearn(
-        model, "member", inputs, options={id(last): options}, target_opset=opsets
+        model,
+        "member",
+        inputs,
+        options={id(last): options, TfidfVectorizer: {"locale": "C.UTF-8"}},
+        target_opset=opsets,
     ).SerializeToString()

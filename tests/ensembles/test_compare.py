@@ -79,6 +79,7 @@ def test_the_page_has_its_plots_and_shows_names_as_text(twins):
 
 def test_it_says_so_when_one_member_alone_is_as_good(tmp_path):
     rows, labels, region = regional(450, 1, False)
+    labels = labels + np.random.default_rng(0).normal(0, 0.3, len(labels))
     report = compared(saved(tmp_path, experts(False), data=(rows[region == 1], labels[region == 1])))
     assert report["recommendation"]["why"].startswith('Member "expert1" alone is as good')
     assert report["recommendation"]["combiner"]["weights"] == {"expert0": 0, "expert1": 1, "expert2": 0}
