@@ -96,14 +96,14 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
 
 
 def _categories(forest: dict[str, Any]) -> dict[int, list[Any]]:
-    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1, if they are ASCII."""
+    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1."""
     found = {}
     for j, column in enumerate(forest.get("cats", {}).get("enc", ())):
-        values = column["values"]
+        values = column.get("values") or column.get("utf8_bytes", [])
         if "offsets" in column:
             text = bytes(value & 255 for value in values)
-            spans = pairwise(column["offsets"]) if text.isascii() else ()
-            values = [text[start:end].decode() for start, end in spans]
+            whole = "utf8_bytes" in column or text.isascii()  # the older form garbles the rest
+            values = [text[start:end].decode() for start, end in pairwise(column["offsets"]) if whole]
         if values:
             found[j] = values
     return found
