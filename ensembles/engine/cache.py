@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
+from llvmlite import binding
+from numba import config
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -103,6 +105,13 @@ def source_digest(module: str) -> str:
     return hashlib.sha256(b"".join(_source(name)[0] for name in sorted(found))).hexdigest()
 
 
+def processor_features() -> str:
+    """The instruction sets that kernels are compiled for."""
+    return str(
+        binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    )
+
+
 def layout(derive: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """`derive(*args)`, written once and mapped if it is large, so that all workers share its arrays.
 
@@ -113,6 +122,7 @@ def layout(derive: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     if sum(value.nbytes for value in given if isinstance(value, np.ndarray)) < SMALLEST_LAYOUT:
         return derive(*args, **kwargs)
     digest = hashlib.sha256(f"{source_digest(derive.__module__)} {derive.__name__} {list(kwargs)}".encode())
+    digest.update(processor_features().encode())  # a layout may follow the width of the registers
     for value in given:
         if isinstance(value, np.ndarray):
             digest.update(f"{value.dtype} {value.shape}".encode())

@@ -94,7 +94,8 @@ class Machine(Step):
         require_fit(x.shape[1] == self.vectors.shape[1])
         out = np.empty((x.shape[0], len(self.bias)))
         rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
-        score_pairs(*rows, *self._arguments, out)
+        arguments: tuple[Any, ...] = *rows, *self._arguments, out
+        score_pairs(*arguments)
         return out
 
     @property

@@ -123,7 +123,8 @@ class Terms(Step):
         runs = (len(text) + len(pieces)) * (self.lengths[1] - self.lengths[0] + 1)
         room = min(runs, (len(starts) - 1) * self.width)
         columns, values = np.empty(room, dtype=np.int32), np.empty(room)
-        count = kernels.count_terms(text, _lengths(pieces), rows, *arguments, starts, columns, values)
+        arguments = text, _lengths(pieces), rows, *arguments, starts, columns, values
+        count = kernels.count_terms(*arguments)
         return Csr(starts, columns[:count], np.ones(count) if self.binary else values[:count], self.width)
 
     @property

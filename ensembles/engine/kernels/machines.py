@@ -91,9 +91,11 @@ def score_pairs(
                 out[first + i, pair] = bias[pair]
         at = 0
         for run in range(len(runs)):
-            start, length, pair = runs[run, 0], runs[run, 1], np.uint64(runs[run, 2])
+            start, length, pair = runs[run, 0], runs[run, 1], runs[run, 2]
             for i in range(count):
-                out[np.uint64(first + i), pair] += dot(similar, i * stride + start, weights, at, length)
+                out[np.uint64(first + i), np.uint64(pair)] += dot(
+                    similar, i * stride + start, weights, at, length
+                )
             at += length
 
 

@@ -11,14 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from ensembles.engine.cache import processor_features
 from ensembles.engine.kernels.jit import inner
 
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = processor_features()
 REGISTER, WIDE = (64, 256) if "+avx512f" in _FEATURES else (32, 64) if "+avx" in _FEATURES else (16, 64)
 ROWS = 6
 
@@ -57,7 +58,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vect
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def emit_spread(builder: Any, value: Any, lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, value, _I32(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
@@ -95,7 +96,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(vector)
         places = ir.Constant(ir.VectorType(_I64, kind.count), list(range(kind.count)))
-        mask = builder.icmp_signed("<", places, _spread(builder, args[2], kind.count))
+        mask = builder.icmp_signed("<", places, emit_spread(builder, args[2], kind.count))
         given = (
             _address(context, builder, array, args[0], args[1], kind),
             _I32(4),
@@ -122,7 +123,7 @@ def splat(_: Any, array: Any, index: Any, size: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
-        return _spread(builder, builder.load(address), vector.lanes)
+        return emit_spread(builder, builder.load(address), vector.lanes)
 
     return vector(array, types.intp, size), emit
 
@@ -137,7 +138,9 @@ def zeros(_: Any, array: Any, size: Any) -> Any:
 @intrinsic
 def like(_: Any, vector: Any, number: Any) -> Any:
     """`number` in every lane of a vector like the one given."""
-    return vector(vector, vector.dtype), lambda _, builder, __, args: _spread(builder, args[1], vector.lanes)
+    return vector(vector, vector.dtype), lambda _, builder, __, args: emit_spread(
+        builder, args[1], vector.lanes
+    )
 
 
 @intrinsic
@@ -175,20 +178,22 @@ def _summand(operation: Callable[[Any, Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
-def _fma(builder: Any, a: Any, b: Any, total: Any) -> Any:
+def emit_product(builder: Any, a: Any, b: Any, total: Any) -> Any:
     return _call(builder, "fmuladd", a, b, total)
 
 
-def _add_square(builder: Any, a: Any, b: Any, total: Any) -> Any:
+def emit_square(builder: Any, a: Any, b: Any, total: Any) -> Any:
     gap = builder.fsub(a, b)
-    return _fma(builder, gap, gap, total)
+    return emit_product(builder, gap, gap, total)
 
 
-add_product = _summand(_fma)  # total + a * b
-add_square = _summand(_add_square)  # total + (a - b) ** 2
-add_gap = _summand(  # total + |a - b|
-    lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
-)
+def emit_gap(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    return builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
+
+
+add_product = _summand(emit_product)  # total + a * b
+add_square = _summand(emit_square)  # total + (a - b) ** 2
+add_gap = _summand(emit_gap)  # total + |a - b|
 
 
 def _by_halves(operation: Callable[[Any, Any, Any], Any]) -> Any:
@@ -247,13 +252,13 @@ def exp(_: Any, vector: Any) -> Any:
         x = builder.select(builder.fcmp_ordered(">", x, _full(kind, 710.0)), _full(kind, 710.0), x)
         # Adding 1.5 * 2**52 rounds to a whole number and leaves it, with twice the bias, in the low bits.
         magic = _full(kind, 1.5 * 2.0**52 + 2046)
-        shifted = _fma(builder, x, _full(kind, 1 / math.log(2)), magic)
+        shifted = emit_product(builder, x, _full(kind, 1 / math.log(2)), magic)
         n = builder.fsub(shifted, magic)
-        r = _fma(builder, n, _full(kind, -0.6931471803691238), x)
-        r = _fma(builder, n, _full(kind, -1.9082149292705877e-10), r)
+        r = emit_product(builder, n, _full(kind, -0.6931471803691238), x)
+        r = emit_product(builder, n, _full(kind, -1.9082149292705877e-10), r)
         result = _full(kind, 1 / math.factorial(11))
         for power in reversed(range(11)):
-            result = _fma(builder, result, r, _full(kind, 1 / math.factorial(power)))
+            result = emit_product(builder, result, r, _full(kind, 1 / math.factorial(power)))
         both = builder.bitcast(shifted, whole)
         half = builder.lshr(both, _full(whole, 1))
         for exponent in (half, builder.sub(both, half)):

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import helper, inner
-from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector, _add_square, _call, _fma, _spread
+from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector
 
 LANES, PANEL = REGISTER // 8, WIDE // 8  # in float64
 # A kernel that takes either a matrix or CSR rows is given these for the other.
@@ -99,7 +99,9 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
             with cgutils.for_range(builder, depth) as loop:
                 line = builder.load(builder.gep(lines, [loop.index]), align=4)
                 for values, total in zip(inputs, sums, strict=True):
-                    value = _spread(builder, builder.load(builder.gep(values, [loop.index])), vector.count)
+                    value = simd.emit_spread(
+                        builder, builder.load(builder.gep(values, [loop.index])), vector.count
+                    )
                     builder.store(term(builder, value, line, builder.load(total)), total)
             for i, total in zip(places, sums, strict=True):
                 target = builder.bitcast(builder.gep(row_of(out, i), [column]), vector.as_pointer())
@@ -115,8 +117,6 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
-sum_products = _sweep(_fma)
-sum_squares = _sweep(_add_square)
-sum_gaps = _sweep(
-    lambda builder, a, b, total: builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
-)
+sum_products = _sweep(simd.emit_product)
+sum_squares = _sweep(simd.emit_square)
+sum_gaps = _sweep(simd.emit_gap)

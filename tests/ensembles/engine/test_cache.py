@@ -80,6 +80,13 @@ def test_a_kernel_names_the_argument_whose_type_is_wrong():
         first_outside(np.zeros((2, 2), dtype=np.float32), 0.0, 1.0, True)
 
 
+def test_processors_that_share_a_cache_do_not_share_layouts(folder, monkeypatch):
+    for features in ("+avx512f", "+avx2"):
+        monkeypatch.setattr("numba.config.CPU_FEATURES", features)
+        lay_out()
+    assert len(derived) == 2
+
+
 def test_a_large_layout_is_derived_once_and_mapped(folder):
     lay_out()
     assert not lay_out()["values"].flags.writeable
@@ -122,4 +129,4 @@ def test_the_oldest_entries_make_room(folder, monkeypatch):
     lay_out(1)
     lay_out(2)
     assert not oldest.exists()
-    assert len(list((folder / "layouts").iterdir())) == 2
+    assert len(derived) == 2
