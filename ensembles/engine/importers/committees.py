@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ensembles.engine.blends import Ballot, Blend, Constant, Median, Overruled, Stacked, mean, then
+from ensembles.engine.blends import Ballot, Blend, Median, Overruled, Stacked, mean, then
 from ensembles.engine.compose import after, checked
 from ensembles.engine.flow import Column, Flow, Matrix, Unsupported
 from ensembles.engine.forms import require_numbers
@@ -75,12 +75,8 @@ def stacking(fitted: Any, flow: Flow, method: Method) -> Model:
 
 def _against_rest(members: list[Any], flow: Flow, method: Method, final: Model) -> Model:
     """`final` answers each member's score for its own class."""
-    models, skips = [], []
-    for member in members:
-        constant = type_name(member) == "sklearn._ConstantPredictor"
-        models.append(Constant(written_out(member.y_)) if constant else import_model(member, flow, method))
-        skips.append(int(method == "predict_proba" and not constant))
-    return Stacked(tuple(models), tuple(skips), final)
+    models = tuple(import_model(member, flow, method) for member in members)
+    return Stacked(models, (int(method == "predict_proba"),) * len(models), final)
 
 
 @takes("codes", "csr", "raw")
