@@ -22,6 +22,7 @@ from ensembles.table import Table
 from service.calls import Scored
 from service.experiments.backlog import Entry
 from service.experiments.keeper import OnDropped
+from service.experiments.logs import plain_id
 from service.experiments.statistics import digests
 from service.experiments.tables import decision_chunks, decision_keys
 from service.registry import Registry
@@ -99,7 +100,7 @@ class DecisionKeeper:
 def look_up(store: Store, registry: Registry, name: str, wanted: str, offset: int, limit: int) -> list[Json]:
     """The decisions made under an id, oldest first, each explained by the version that made it."""
     with store.reading() as db:
-        found = list(islice(_find(store, db, name, wanted.strip()), offset, offset + limit))
+        found = list(islice(_find(store, db, name, plain_id(wanted)), offset, offset + limit))
     decisions = []
     for number, group in groupby(found, key=lambda each: each[0]):
         ensemble, kept = registry.version(name, number).ensemble, [decision for _, decision in group]
@@ -134,7 +135,7 @@ def _chunks(entries: list[Entry]) -> Iterator[Chunk]:
         yield Chunk(
             experiment=running.name if running else None,
             arm=arm,
-            ids=[row_id.strip() for row_id, _ in keys[rows]],
+            ids=[plain_id(row_id) for row_id, _ in keys[rows]],
             rows=[row for _, row in keys[rows]],
             units=units[rows],
             times=times[rows].tolist(),

@@ -5,6 +5,7 @@ An experiment's records are in a log of its own; an ensemble's labels and reward
 """
 
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,9 +43,14 @@ _TAKE_SMALL = (
 _READ = sa.select(_chunk.data).where(_IN_LOG, _chunk.newest >= sa.bindparam("since")).order_by(_chunk.id)
 
 
+def plain_id(text: str) -> str:
+    """An id without what a trip through a spreadsheet or another system may change unseen."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def row_keys(ids: Sequence[str], rows: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint64]:
     """What joins a label to its prediction."""
-    return digests(map(str.strip, ids)) + np.asarray(rows, np.uint64) * ROW_STEP
+    return digests(map(plain_id, ids)) + np.asarray(rows, np.uint64) * ROW_STEP
 
 
 def class_values(classes: Sequence[Label]) -> Floats:

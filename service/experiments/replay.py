@@ -28,13 +28,18 @@ Row = dict[str, str]
 def replay(url: str, token: str, folder: Path, names: Sequence[str]) -> None:
     """Runs until the server stops."""
     with Client(url, token) as client:
-        streams = [_stream(client, name, cycle(_read(folder, name))) for name in names]
+        streams = {name: _stream(client, name, _read(folder, name)) for name in names}
         if SOURCE in names:
-            streams.append(_trial(client, url, folder))
+            streams[TRIAL] = _trial(client, url, folder)
         while True:
             began = time.monotonic()
-            for stream in streams:
-                next(stream, None)
+            for name, stream in streams.items():
+                try:
+                    next(stream, None)
+                except VotaryError as error:
+                    if error.code == "unreachable":
+                        return
+                    say(f"No more traffic for {name}: {error}")
             time.sleep(max(0, began + STEP_SECONDS - time.monotonic()))
 
 
@@ -51,15 +56,9 @@ def _send(client: Client, name: str, rows: list[Row]) -> None:
     client.call("POST", ensemble_path(name, "feedback"), json={"feedback": labels})
 
 
-def _stream(client: Client, name: str, rows: Iterator[Row]) -> Iterator[None]:
-    for row in rows:
-        try:
-            _send(client, name, [row])
-        except VotaryError as error:
-            if error.code == "unreachable":
-                raise
-            say(f"No more traffic for {name}: {error}")
-            return
+def _stream(client: Client, name: str, rows: list[Row]) -> Iterator[None]:
+    for row in cycle(rows):
+        _send(client, name, [row])
         yield
 
 

@@ -131,3 +131,10 @@ def test_feedback_sent_side_by_side_is_all_kept(lab):
     with ThreadPoolExecutor(8) as senders:
         assert all(senders.map(lambda item: lab.send([item]).is_success, feedback))
     assert lab.report(120)["labelled"] == 120
+
+
+def test_an_id_matches_with_spaces_around_it_or_its_accents_stored_apart(lab):
+    lab.start(arms=SAME)
+    lab.predict([ROW], id="Zo\u00eb")
+    lab.send([{"id": " Zoe\u0308 ", "label": "no"}])
+    assert lab.report(1)["labelled"] == 1

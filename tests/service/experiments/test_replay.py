@@ -1,7 +1,5 @@
 import threading
-from contextlib import suppress
 
-from ensembles.errors import VotaryError
 from service.demo import build_examples
 from service.experiments import replay
 from tests.servers import TOKEN, Server, wait_for
@@ -22,12 +20,9 @@ def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatc
             or not traffic.is_alive()
         )
 
-    def run():
-        with suppress(VotaryError):  # it ends when the server does
-            replay.replay(server.url, TOKEN, tmp_path, [replay.SOURCE])
-
     with Server(tmp_path) as server:
-        (traffic := threading.Thread(target=run)).start()
+        traffic = threading.Thread(target=replay.replay, args=(server.url, TOKEN, tmp_path, [replay.SOURCE]))
+        traffic.start()
         wait_for(advised, timeout=300)
         report = server.admin.get(f"/v1/ensembles/{replay.TRIAL}/experiments/stack-vs-vote-1").json()
     traffic.join()
