@@ -4,7 +4,7 @@
     python benchmarks/monitoring.py models/N.yaml ROWS.csv   # any ensemble that has `data`
 
 Needs Linux and wrk. The servers take turns on one core, and wrk has another. Throughput is counted per
-second of the server's CPU time, which a busy machine disturbs least. The shipped server is scraped every round.
+second of the server's CPU time, which a busy machine disturbs least. Each round ends with a scrape.
 """
 
 import argparse
@@ -76,7 +76,10 @@ def measure(definition: Path, rows: Path, rounds: int, scratch: Path) -> bool:
     pd.read_csv(rows).to_json(scratch / "rows.jsonl", orient="records", lines=True)
     (scratch / "rows.lua").write_text(SCRIPT)
     name, folder, met = definition.stem, definition.parent, True
-    with serving(SHIPPED, folder, scratch / "a") as shipped, serving(EMPTIED, folder, scratch / "b") as emptied:
+    with (
+        serving(SHIPPED, folder, scratch / "a") as shipped,
+        serving(EMPTIED, folder, scratch / "b") as emptied,
+    ):
         print("connections  without/s     with/s   cost (median, and range over rounds)")
         for connections in (1, 64):
             pairs = [
@@ -108,7 +111,9 @@ def main() -> None:
         if not options.definition:
             build_examples(scratch / "models")
         definition = options.definition or scratch / "models/tumour.yaml"
-        if not measure(definition, options.rows or scratch / "models/tumour/test.csv", options.rounds, scratch):
+        if not measure(
+            definition, options.rows or scratch / "models/tumour/test.csv", options.rounds, scratch
+        ):
             sys.exit(f"Monitoring costs {LIMIT:.0%} or more.")
 
 

@@ -1,7 +1,7 @@
 """The service's log: one line for each event, readable by default and JSON on request.
 
 Modules log through `logging.getLogger(__name__)`, with facts in `extra`, and never pass inputs or tokens.
-Control characters are escaped here, so that a name which a user chose cannot forge a line or steer a terminal.
+Control characters are escaped here, so that a chosen name cannot forge a line or steer a terminal.
 """
 
 import json

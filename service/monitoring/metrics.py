@@ -1,4 +1,4 @@
-"""Every metric, and its text for Prometheus. Label values come from definitions and routes, never from callers."""
+"""Every metric, and its text for Prometheus. Label values come from definitions and routes only."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

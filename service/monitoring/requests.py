@@ -49,7 +49,7 @@ def forget_old_slots(snapshot: Snapshot) -> None:
 
 
 def read_timeline(snapshot: Snapshot, name: str, lag: float) -> tuple[Period, list[Period]]:
-    """The last minute, and each slot. Slots that a worker may still be `lag` seconds behind on are left out."""
+    """The last minute, and each slot, up to `lag` seconds ago: by then every worker has published."""
     end = int((time() - lag) // SLOT)
     slots = range(end - SLOTS, end)
     counts = np.zeros((SLOTS, 2, len(SECONDS) + 1))

@@ -60,7 +60,7 @@ def test_a_row_is_tried_by_keyboard_and_its_curl_gives_the_same_answer(site, vis
     page.keyboard.press("Shift+Tab")
     for _ in range(5):
         page.keyboard.press("Tab")
-    expect(page.get_by_label("age")).to_be_focused()
+    expect(page.get_by_label("age", exact=True)).to_be_focused()
     page.keyboard.type("77")
     page.keyboard.press("Enter")
     expect(card(page, "The same call")).to_contain_text('"age":77')
@@ -70,7 +70,9 @@ def test_a_row_is_tried_by_keyboard_and_its_curl_gives_the_same_answer(site, vis
     expect(card(page, "Answer")).to_contain_text(prediction["summary"])
     for name, member in prediction["members"].items():
         row = page.get_by_role("table", name="Votes").get_by_role("row", name=name)
-        expect(row).to_contain_text(re.compile(f"{member['vote']}.*33.3%.{100 * abs(member['contribution']):.1f}"))
+        expect(row).to_contain_text(
+            re.compile(f"{member['vote']}.*33.3%.{100 * abs(member['contribution']):.1f}")
+        )
     expect(card(page, "Features that mattered")).to_contain_text("age77")
 
 
@@ -154,9 +156,10 @@ def test_a_refused_file_says_why_and_a_guard_can_be_allowed(visit, tmp_path):
 
 
 def test_an_experiment_is_started_watched_and_promoted(site, visit):
-    # A control that is plainly worse: only the forest's stumps count.
+
     page = visit("spend/experiments", token=True)
-    weights = {"kind": "vote", "weights": {"linear": 0, "forest": 1}}
+    expect(card(page, "Start an experiment")).to_be_visible()
+    weights = {"kind": "vote", "weights": {"linear": 0, "forest": 1}}  # plainly worse than both together
     site.admin.put("/v1/ensembles/spend/combiner", json=weights).raise_for_status()
     press(page, "Show it")
     page.get_by_label("Equal vote").check()
