@@ -29,7 +29,7 @@ def count_batches(
     schema = table.schema
     if (missing := np.isnan(table.values)).any():
         count("missing_values", schema.names, missing.sum(axis=0))
-    unknown = (np.count_nonzero(table.unknown(j)) for j in schema.categorical)
+    unknown = (int(table.unknown(j).sum()) for j in schema.categorical)
     count("unknown_categories", (schema.names[j] for j in schema.categorical), unknown)
 
     predictions = np.concatenate([result.predictions for result in results])

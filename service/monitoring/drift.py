@@ -162,7 +162,7 @@ def _beyond_chance(counts: Floats, alpha: float) -> bool:
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     seen = counts > 0
     g = 2 * counts[seen] @ np.log(counts[seen] / expected[seen])
-    freedom = max(1, np.count_nonzero(seen.any(axis=0)) - 1)
+    freedom = max(1, int(seen.any(axis=0).sum()) - 1)
     # Wilson and Hilferty's quantile of chi-squared spares a worker the import of SciPy.
     variance = 2 / (9 * freedom)
     return bool(g > freedom * (1 - variance - NormalDist().inv_cdf(alpha) * variance**0.5) ** 3)

@@ -47,7 +47,12 @@ export async function call(url, { method = "GET", json, body, query, version, si
 }
 
 async function askForToken(refused) {
-  const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "\\s*[!-~]+\\s*" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const given = await ask("This needs a token", "Continue", [
     refused && h("p.notice.bad", { role: "alert" }, "That token was not accepted for this."),
     h(

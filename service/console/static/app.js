@@ -78,14 +78,19 @@ function heading({ ensemble, link, signal }, tab, problems) {
     classes ? plural(classes.length, "class", "classes") : "regression",
   ];
   const running = ensemble.experiment && badge("Experiment running", "warn");
-  const tabs = [...TABS].map(([key, [title]]) => h("a", { href: link(key), "aria-current": current(key === tab) }, title));
+  const tabs = [...TABS].map(([key, [title]]) =>
+    h("a", { href: link(key), "aria-current": current(key === tab) }, title),
+  );
 
   // Someone else may change the ensemble. Say so, but take no half-filled form away.
   const news = h("div.stack");
   const watch = async (first) => {
     const live = first ? version : (await call(route(name), { signal, quiet: true })).version;
     if (live === version) return false;
-    return fill(news, h("div.notice.accent", h("span", `Version ${live} is live now.`), button("Show it", show)));
+    return fill(
+      news,
+      h("div.notice.accent", h("span", `Version ${live} is live now.`), button("Show it", show)),
+    );
   };
   poll(signal, watch, () => {});
 

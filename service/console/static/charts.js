@@ -7,8 +7,10 @@ import { dot } from "./widgets.js";
 const FONT = "11px Inter, system-ui, sans-serif";
 
 // A canvas cannot read CSS variables, so colours are looked up at each redraw.
-const paint = (variable, alpha = "") => () =>
-  getComputedStyle(document.documentElement).getPropertyValue(variable).trim() + alpha;
+const paint =
+  (variable, alpha = "") =>
+  () =>
+    getComputedStyle(document.documentElement).getPropertyValue(variable).trim() + alpha;
 
 /**
  * `lines` are `{label, colour, area, dash, width}`, with `colour` the name of a CSS variable. `band` shades
@@ -21,7 +23,8 @@ export function chart({ title, lines, format, band, x, range, height = 150, sign
   const formatX = x?.format ?? clock;
   const readout = h("span.muted.readout");
   const read = ({ cursor: { idx }, data }) => {
-    const values = () => lines.flatMap(({ label }, i) => (label ? `${label} ${format(data[i + 1][idx])}` : []));
+    const values = () =>
+      lines.flatMap(({ label }, i) => (label ? `${label} ${format(data[i + 1][idx])}` : []));
     readout.textContent = idx === null ? "" : [formatX(data[0][idx]), ...values()].join(" · ");
   };
   const options = {
@@ -43,7 +46,12 @@ export function chart({ title, lines, format, band, x, range, height = 150, sign
         labelSize: 16,
         values: (_, ticks) => ticks.map(formatX),
       },
-      { ...axis, size: 52, grid: { stroke: paint("--line"), width: 1 }, values: (_, ticks) => ticks.map(format) },
+      {
+        ...axis,
+        size: 52,
+        grid: { stroke: paint("--line"), width: 1 },
+        values: (_, ticks) => ticks.map(format),
+      },
     ],
     series: [
       {},
@@ -68,7 +76,9 @@ export function chart({ title, lines, format, band, x, range, height = 150, sign
     plot.destroy();
   });
 
-  const keys = lines.map(({ label, colour, key = true }) => label && key && h("span", dot(`var(${colour})`), label));
+  const keys = lines.map(
+    ({ label, colour, key = true }) => label && key && h("span", dot(`var(${colour})`), label),
+  );
   const figure = h("figure.chart", h("figcaption", h("h3", title), h("span.keys", keys), readout), canvas);
   return Object.assign(figure, { show: (data) => plot.setData(data) });
 }

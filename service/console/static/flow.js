@@ -30,7 +30,12 @@ export function flow(label, sources, hub, { ordered = false } = {}) {
     "div.flow",
     h("ol", { "aria-label": label }, shown.map(row)),
     svg("svg", box, ribbons),
-    h("div.hub", { style: { "--colour": hub.colour } }, h("strong", hub.title), hub.notes.map((n) => h("small", n))),
+    h(
+      "div.hub",
+      { style: { "--colour": hub.colour } },
+      h("strong", hub.title),
+      hub.notes.map((n) => h("small", n)),
+    ),
   );
 }
 
@@ -54,7 +59,8 @@ function condense(sources, ordered) {
   const ranked = ordered ? sources : sources.toSorted((a, b) => b.share - a.share);
   const rest = ranked.slice(MOST - 2);
   const sides = [...Map.groupBy(rest, ({ side }) => side)].sort(([, a], [, b]) => b.length - a.length);
-  const groups = sides.length > 3 ? [sides[0], [undefined, sides.slice(1).flatMap(([, group]) => group)]] : sides;
+  const groups =
+    sides.length > 3 ? [sides[0], [undefined, sides.slice(1).flatMap(([, group]) => group)]] : sides;
   const merged = groups.map(([side, group]) => {
     const share = sum(group.map((source) => source.share));
     return {

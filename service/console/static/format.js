@@ -16,7 +16,8 @@ export const count = orNone(whole);
 export const percent = orNone(tenths);
 export const milliseconds = orNone((value) => `${rough(value)} ms`);
 export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
-export const signed = (value, format = number) => (value < 0 ? "−" : "+") + format(Math.abs(value));
+export const signed = (value, format = number) =>
+  ["−", "", "+"][Math.sign(value) + 1] + format(Math.abs(value));
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function when(time) {

@@ -13,20 +13,28 @@ export const dot = (colour) => h("span.dot", { style: { background: colour } });
 export const name = (text) => h("span.name", { title: text }, text);
 export const empty = (title, ...help) => h("div.empty", h("strong", title), h("p", help));
 export const loading = (text = "Loading") => h("div.loading", { role: "status" }, `${text}…`);
-export const button = (text, onclick, style = "plain") => h(`button.${style}`, { type: "button", onclick }, text);
+export const button = (text, onclick, style = "plain") =>
+  h(`button.${style}`, { type: "button", onclick }, text);
 
 export function field(label, control, help) {
   return h("label.field", h("span.name", { title: label }, label), control, help && h("small.muted", help));
 }
 
 export function select(options, attributes = {}) {
-  return h("select", attributes, options.map(([value, text]) => h("option", { value }, text)));
+  return h(
+    "select",
+    attributes,
+    options.map(([value, text]) => h("option", { value }, text)),
+  );
 }
 
 /** One of the API's sentences, with its `code` set as code. What it quotes is a user's text, and stays as it is. */
 export function prose(text) {
   const parts = text.split(/("[^"]*"|`[^`]+`)/);
-  return h("span", parts.map((part, i) => (i % 2 && part[0] === "`" ? h("code", part.slice(1, -1)) : part)));
+  return h(
+    "span",
+    parts.map((part, i) => (i % 2 && part[0] === "`" ? h("code", part.slice(1, -1)) : part)),
+  );
 }
 
 export function failure(error, retry) {
@@ -34,13 +42,24 @@ export function failure(error, retry) {
 }
 
 export function stats(pairs) {
-  return h("dl.stats", pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+  return h(
+    "dl.stats",
+    pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+  );
 }
 
 /** A column is `[heading, row => content]`, with "number" as a third entry to align it right. */
 export function table(label, columns, rows) {
-  const head = h("tr", columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)));
-  const body = rows.map((row) => h("tr", columns.map(([, cell, kind]) => h("td", { class: kind }, [cell(row)]))));
+  const head = h(
+    "tr",
+    columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      columns.map(([, cell, kind]) => h("td", { class: kind }, [cell(row)])),
+    ),
+  );
   const content = h("table", { "aria-label": label }, h("thead", head), h("tbody", body));
   return h("div.scroll", { tabindex: 0 }, content);
 }
@@ -90,8 +109,16 @@ export function ask(title, confirm, content) {
     event.preventDefault();
     dialog.close("yes");
   };
-  const actions = h("div.actions", button("Cancel", () => dialog.close()), h("button.primary", confirm));
-  const dialog = h("dialog", { "aria-label": title }, h("form.stack", { onsubmit }, h("h2", title), content, actions));
+  const actions = h(
+    "div.actions",
+    button("Cancel", () => dialog.close()),
+    h("button.primary", confirm),
+  );
+  const dialog = h(
+    "dialog",
+    { "aria-label": title },
+    h("form.stack", { onsubmit }, h("h2", title), content, actions),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {

@@ -18,7 +18,11 @@ export async function drift({ ensemble, signal }) {
     shown = JSON.stringify(report);
   };
   await step();
-  poll(signal, async (first) => first ? undefined : step(), (error) => fill(trouble, failure(error)));
+  poll(
+    signal,
+    async (first) => (first ? undefined : step()),
+    (error) => fill(trouble, failure(error)),
+  );
   return [trouble, content];
 }
 
@@ -39,9 +43,12 @@ function draw(report) {
     h("span", dot("var(--accent)"), `${count(report.rows)} recent rows`),
   );
   const group = (title, columns) => {
-    const more = columns.length > MOST && h("p.muted", `And ${plural(columns.length - MOST, "other")} that moved less.`);
+    const more =
+      columns.length > MOST && h("p.muted", `And ${plural(columns.length - MOST, "other")} that moved less.`);
     const figures = h("div.tiles.roomy", columns.slice(0, MOST).map(figure));
-    return columns.length > 0 && card(title, keys.cloneNode(true), figures, more);
+    const noisy = columns.some(({ moved, psi }) => !moved && psi >= 0.2);
+    const chance = noisy && h("p.muted", "With this few different rows, chance explains these differences.");
+    return columns.length > 0 && card(title, keys.cloneNode(true), chance, figures, more);
   };
   return [
     h(`p.notice.lead.${status === "moved" ? "warn" : "good"}`, prose(summary)),
@@ -81,7 +88,11 @@ function histogram(bins, why) {
   const shown = [...ranges, ...missing];
   const full = Math.max(...shown.map(larger));
   return [
-    h("div.histogram", { role: "img", "aria-label": why ?? "Much as in data" }, shown.map((bin) => pair(bin, "height", full))),
+    h(
+      "div.histogram",
+      { role: "img", "aria-label": why ?? "Much as in data" },
+      shown.map((bin) => pair(bin, "height", full)),
+    ),
     h("div.ends", h("span", "low"), h("span", missing.length ? "high, missing" : "high")),
   ];
 }
@@ -91,5 +102,8 @@ function categories(bins, moved) {
   const rank = moved ? (bin) => Math.abs(bin.observed - bin.expected) : larger;
   const shown = bins.toSorted((a, b) => rank(b) - rank(a)).slice(0, 4);
   const full = Math.max(...shown.map(larger));
-  return h("div.shares", shown.map((bin) => [name(bin.label), pair(bin, "width", full), h("span", percent(bin.observed))]));
+  return h(
+    "div.shares",
+    shown.map((bin) => [name(bin.label), pair(bin, "width", full), h("span", percent(bin.observed))]),
+  );
 }

@@ -4,7 +4,19 @@ import { call, curl, poll, route } from "../api.js";
 import { chart } from "../charts.js";
 import { fill, h } from "../dom.js";
 import { capital, count, milliseconds, number, percent, plural, signed, when } from "../format.js";
-import { ask, attempt, badge, button, card, command, failure, name, refresh, table, toast } from "../widgets.js";
+import {
+  ask,
+  attempt,
+  badge,
+  button,
+  card,
+  command,
+  failure,
+  name,
+  refresh,
+  table,
+  toast,
+} from "../widgets.js";
 import { METRICS, startForm } from "./start.js";
 
 const TONES = { better: "good", worse: "bad", withheld: "warn", running: "accent", promoted: "good" };
@@ -75,16 +87,28 @@ async function watch(page, experiment) {
     });
     const promote = () => {
       const text = `Version ${first.versions[arm]} goes live for every caller, and the experiment ends.`;
-      const doubt = latest.arms[arm].verdict !== "better" && "It has not been shown to be better than control.";
+      const doubt =
+        latest.arms[arm].verdict !== "better" && "It has not been shown to be better than control.";
       const content = [h("p", text), doubt && h("p.notice.warn", doubt)];
       return end(`Promote ${arm}?`, "Promote", content, "promote", { arm });
     };
     const action = running && button(`Promote ${arm}`, promote);
     const words = h("p");
-    const element = card(arm, `version ${first.versions[arm]}`, words, plot, action && h("div.actions", action));
+    const element = card(
+      arm,
+      `version ${first.versions[arm]}`,
+      words,
+      plot,
+      action && h("div.actions", action),
+    );
     const show = (report) => {
       const own = report.arms[arm];
-      const looks = own.history.map((look) => [look.observations, ...look.interval.toReversed(), look.difference, 0]);
+      const looks = own.history.map((look) => [
+        look.observations,
+        ...look.interval.toReversed(),
+        look.difference,
+        0,
+      ]);
       plot.hidden = looks.length === 0;
       plot.show([0, 1, 2, 3, 4].map((i) => looks.map((look) => look[i])));
       fill(words, mark(own.verdict ?? "undecided"), " ", describe(own, report, gap));
@@ -128,13 +152,21 @@ async function watch(page, experiment) {
   };
   poll(signal, step, (error) => fill(trouble, failure(error)));
 
-  const note = h("span.row", mark(first.status), `${capital(first.mode)} mode, since ${when(first.started_at)}`);
+  const note = h(
+    "span.row",
+    mark(first.status),
+    `${capital(first.mode)} mode, since ${when(first.started_at)}`,
+  );
   const footer = h("div.actions.spread", facts, running && button("Stop experiment", stop));
   return [
     card(experiment, note, trouble, verdict, arms, footer, outcome),
     help,
-    h("div.halves", panels.map(({ element }) => element)),
-    Object.keys(first.members).length > 0 && card("Members", "each on the labelled rows that it ran for", members),
+    h(
+      "div.halves",
+      panels.map(({ element }) => element),
+    ),
+    Object.keys(first.members).length > 0 &&
+      card("Members", "each on the labelled rows that it ran for", members),
   ];
 }
 
@@ -164,7 +196,9 @@ function tallies(report) {
     dropped: "dropped",
     unmatched_feedback: "labels with no prediction",
   };
-  const parts = Object.entries(others).flatMap(([key, text]) => (report[key] ? `${count(report[key])} ${text}` : []));
+  const parts = Object.entries(others).flatMap(([key, text]) =>
+    report[key] ? `${count(report[key])} ${text}` : [],
+  );
   return [plural(report.rows, "row"), `${count(report.labelled)} labelled`, ...parts].join(" · ");
 }
 
@@ -172,5 +206,10 @@ function feedbackHelp(ensemble, { metric }) {
   const outcome = metric === "reward" ? { reward: 1 } : { label: ensemble.classes?.[0] ?? 0 };
   const json = { feedback: [{ id: "order-17", ...outcome }] };
   const text = "When you learn how a prediction turned out, send that with the prediction's id.";
-  return card("Waiting for labels", null, h("p.muted", text), command(curl(route(ensemble.name, "feedback"), json)));
+  return card(
+    "Waiting for labels",
+    null,
+    h("p.muted", text),
+    command(curl(route(ensemble.name, "feedback"), json)),
+  );
 }

@@ -26,7 +26,12 @@ export async function history(page) {
   const rollBack = (version) =>
     attempt(outcome, "Rolling back", async () => {
       const send = (query) =>
-        call(route(ensemble.name, "rollback"), { method: "POST", json: { version }, version: ensemble.version, query });
+        call(route(ensemble.name, "rollback"), {
+          method: "POST",
+          json: { version },
+          version: ensemble.version,
+          query,
+        });
       const ends = ensemble.experiment && h("p.notice.warn", "This ends the running experiment.");
       const content = [preview(await send({ dry_run: true })), ends];
       if (!(await ask(`Roll back to version ${version}?`, "Roll back", content))) return;
@@ -40,8 +45,11 @@ export async function history(page) {
     const live = newest && item.version === ensemble.version;
     const action = newest && item.kept && !live && button("Roll back", () => rollBack(item.version));
     if (action) action.ariaLabel = `Roll back to version ${item.version}`;
-    const facts = scoresIn(item.scores).slice(0, 2).map((score) => `${score.name} ${score.format(item.scores[score.key])}`);
-    if (typeof item.changed_share === "number") facts.push(`${percent(item.changed_share)} of answers changed`);
+    const facts = scoresIn(item.scores)
+      .slice(0, 2)
+      .map((score) => `${score.name} ${score.format(item.scores[score.key])}`);
+    if (typeof item.changed_share === "number")
+      facts.push(`${percent(item.changed_share)} of answers changed`);
     return h(
       live ? "li.live" : "li",
       h(
@@ -52,7 +60,10 @@ export async function history(page) {
         h("span.muted", `${ROUTES[item.route] ?? item.route} · ${when(item.at)}`),
         action,
       ),
-      h("ul.changes", item.changes.map((change) => h("li", change))),
+      h(
+        "ul.changes",
+        item.changes.map((change) => h("li", change)),
+      ),
       facts.length > 0 && h("p.muted", facts.join(" · ")),
     );
   };

@@ -6,19 +6,26 @@ import { combinerName, percent, plural, scoresIn } from "../format.js";
 import { badge, command, empty, prose, stats } from "../widgets.js";
 
 export function home({ ensembles, problems, signal, link, reload }) {
-  const seen = (listing) => JSON.stringify([listing.ensembles.map((e) => [e.name, e.version]), listing.problems]);
+  const seen = (listing) =>
+    JSON.stringify([listing.ensembles.map((e) => [e.name, e.version]), listing.problems]);
   const watch = async (first) => {
-    if (!first && seen(await call(route(), { signal, quiet: true })) !== seen({ ensembles, problems })) reload();
+    if (!first && seen(await call(route(), { signal, quiet: true })) !== seen({ ensembles, problems }))
+      reload();
   };
   poll(signal, watch, () => {});
 
-  const notices = Object.entries(problems).map(([name, why]) => h("p.notice.bad", h("span", h("b", name), ": ", prose(why))));
+  const notices = Object.entries(problems).map(([name, why]) =>
+    h("p.notice.bad", h("span", h("b", name), ": ", prose(why))),
+  );
   const help = "Put a definition in the models folder and it appears here. For four examples, run:";
   return [
     h("header.title", h("h1", "Ensembles"), h("p.muted", `${ensembles.length} being served`)),
     notices,
     ensembles.length > 0
-      ? h("div.tiles", ensembles.map((ensemble) => tile(ensemble, link(ensemble.name))))
+      ? h(
+          "div.tiles",
+          ensembles.map((ensemble) => tile(ensemble, link(ensemble.name))),
+        )
       : h("section.card", empty("Nothing is being served yet", help), command("votary demo")),
   ];
 }
@@ -31,7 +38,11 @@ function tile(ensemble, href) {
   };
   const scores = scoresIn(ensemble.scores).slice(0, 2);
   const compiled = members.filter(([, member]) => member.compiled).length;
-  const marks = h("span.row", ensemble.experiment && badge("Experiment", "warn"), badge(`Version ${ensemble.version}`));
+  const marks = h(
+    "span.row",
+    ensemble.experiment && badge("Experiment", "warn"),
+    badge(`Version ${ensemble.version}`),
+  );
   return h(
     "a.card",
     { href },

@@ -4,8 +4,31 @@ import { call, poll, route } from "../api.js";
 import { chart } from "../charts.js";
 import { fill, h } from "../dom.js";
 import { flow } from "../flow.js";
-import { colour, combinerName, count, milliseconds, number, ofClass, percent, plural, scoresIn } from "../format.js";
-import { badge, bars, card, dot, empty, failure, meter, name, prose, refresh, stats, table } from "../widgets.js";
+import {
+  colour,
+  combinerName,
+  count,
+  milliseconds,
+  number,
+  ofClass,
+  percent,
+  plural,
+  scoresIn,
+} from "../format.js";
+import {
+  badge,
+  bars,
+  card,
+  dot,
+  empty,
+  failure,
+  meter,
+  name,
+  prose,
+  refresh,
+  stats,
+  table,
+} from "../widgets.js";
 import { driftNotice } from "./drift.js";
 
 const FEWEST_SLOTS = 30;
@@ -32,14 +55,19 @@ export async function overview(page) {
     signal,
   });
   const plots = h("div.halves", rate, latency);
-  const quiet = empty("No requests in the last five minutes", h("a", { href: page.link("try") }, "Try a row"));
+  const quiet = empty(
+    "No requests in the last five minutes",
+    h("a", { href: page.link("try") }, "Try a row"),
+  );
 
   const step = async () => {
     const ask = (part) => call(route(ensemble.name, part), { signal, quiet: true });
     const [traffic, drift] = await Promise.all([ask("traffic"), ask("drift")]);
     const minute = traffic.last_minute;
     const began = traffic.timeline.findIndex((slot) => slot.requests > 0);
-    const timeline = traffic.timeline.slice(Math.max(0, Math.min(began - 1, traffic.timeline.length - FEWEST_SLOTS)));
+    const timeline = traffic.timeline.slice(
+      Math.max(0, Math.min(began - 1, traffic.timeline.length - FEWEST_SLOTS)),
+    );
     const series = (read) => timeline.map(read);
     const times = series((slot) => slot.start + slot.seconds);
     plots.hidden = began < 0;
@@ -59,7 +87,11 @@ export async function overview(page) {
     if (notices.textContent !== (notice?.textContent ?? "")) fill(notices, notice);
   };
   await step();
-  poll(signal, async (first) => first ? undefined : step(), (error) => fill(notices, failure(error)));
+  poll(
+    signal,
+    async (first) => (first ? undefined : step()),
+    (error) => fill(notices, failure(error)),
+  );
 
   return [
     notices,
@@ -101,7 +133,11 @@ function picture(ensemble) {
       });
   const hub = { title: combinerName(ensemble), colour: "var(--accent)", notes: describe(combiner) };
   const note = stages ? "the share of rows that stop at each stage" : "each member's weight in the answer";
-  return card("How it decides", note, flow(stages ? "Stages" : "Weights", sources, hub, { ordered: Boolean(stages) }));
+  return card(
+    "How it decides",
+    note,
+    flow(stages ? "Stages" : "Weights", sources, hub, { ordered: Boolean(stages) }),
+  );
 }
 
 function describe(combiner) {
@@ -124,14 +160,22 @@ function describe(combiner) {
 function scoreCard({ scores, members, data_rows: rows }) {
   const known = scoresIn(scores);
   if (known.length === 0) {
-    return card("Scores", null, empty("No labelled rows", "Add ", h("code", "data"), " to the definition to see scores."));
+    return card(
+      "Scores",
+      null,
+      empty("No labelled rows", "Add ", h("code", "data"), " to the definition to see scores."),
+    );
   }
   const [{ key, name: label, format, sense }] = known;
   const scored = Object.entries(members).filter(([, member]) => typeof member.scores?.[key] === "number");
   scored.sort(([, a], [, b]) => sense * (b.scores[key] - a.scores[key]));
   const best = scored.slice(0, scored.length > 4 ? 4 : 1); // as many as fit beside the picture
   const line = ([title, member]) => h("div.between", name(title), format(member.scores[key]));
-  const heading = h("div.between.muted", h("span", best.length > 1 ? "Best members alone" : "Best member alone"), label);
+  const heading = h(
+    "div.between.muted",
+    h("span", best.length > 1 ? "Best members alone" : "Best member alone"),
+    label,
+  );
   const note = best.length > 0 && h("div.foot", heading, best.map(line));
   const figures = stats(known.map((score) => [score.name, score.format(scores[score.key])]));
   return card("Scores", `on ${plural(rows, "row")} of data`, figures, note);
@@ -161,7 +205,8 @@ function memberTable(ensemble, traffic) {
     live: traffic.members[title] ?? {},
   }));
   const fullBar = Math.min(1, 4 * Math.max(...rows.map(({ weight }) => weight)));
-  const runs = ({ compiled, why }) => (compiled ? badge("Compiled", "good") : [badge("Native", "warn"), h("p.muted", prose(why))]);
+  const runs = ({ compiled, why }) =>
+    compiled ? badge("Compiled", "good") : [badge("Native", "warn"), h("p.muted", prose(why))];
   const scores = scoresIn(rows.find((row) => row.scores)?.scores).slice(0, 3);
   const share = (amount) => percent(traffic.rows && amount !== undefined ? amount / traffic.rows : null);
   const columns = [

@@ -68,9 +68,15 @@ export async function startForm({ ensemble, signal, go }) {
   const { versions: history } = await call(route(ensemble.name, "versions"), { signal });
   const task = ensemble.classes ? "classification" : "regression";
   const strategies = STRATEGIES.filter(
-    ({ only = task, needs, rows = 0 }) => only === task && (!needs || (ensemble.scores && ensemble.data_rows >= rows)),
+    ({ only = task, needs, rows = 0 }) =>
+      only === task && (!needs || (ensemble.scores && ensemble.data_rows >= rows)),
   );
-  const earlier = new Map(history.filter((entry) => entry.kept).toReversed().map((entry) => [entry.version, entry]));
+  const earlier = new Map(
+    history
+      .filter((entry) => entry.kept)
+      .toReversed()
+      .map((entry) => [entry.version, entry]),
+  );
   earlier.delete(ensemble.version);
   const versions = [...earlier.values()].slice(-3).map(({ version, at }) => ({
     arm: `version-${version}`,
@@ -78,7 +84,10 @@ export async function startForm({ ensemble, signal, go }) {
     about: `Last made live ${when(at)}.`,
     version,
   }));
-  const choices = [...strategies, ...versions].map((choice) => ({ ...choice, box: h("input", { type: "checkbox" }) }));
+  const choices = [...strategies, ...versions].map((choice) => ({
+    ...choice,
+    box: h("input", { type: "checkbox" }),
+  }));
 
   const metrics = ensemble.classes ? ["accuracy", "balanced_accuracy", "brier", "log_loss"] : ["mae", "mse"];
   const metric = select([["", "Choose…"], ...[...metrics, "reward"].map((key) => [key, METRICS[key]])], {
@@ -92,9 +101,15 @@ export async function startForm({ ensemble, signal, go }) {
     value: `trial-${new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}`,
   });
   const share = h("input", { type: "number", min: 1, max: 99, value: 10, required: true, disabled: true });
-  const mode = select([["shadow", "Shadow"], ["split", "Split"]], {
-    onchange: () => (share.disabled = mode.value !== "split"),
-  });
+  const mode = select(
+    [
+      ["shadow", "Shadow"],
+      ["split", "Split"],
+    ],
+    {
+      onchange: () => (share.disabled = mode.value !== "split"),
+    },
+  );
   const start = h("button.primary", "Start experiment");
   const outcome = h("div.stack");
 
@@ -103,8 +118,11 @@ export async function startForm({ ensemble, signal, go }) {
     start.disabled = true;
     await attempt(outcome, "Building the arms", async () => {
       const chosen = choices.filter(({ box }) => box.checked);
-      if (chosen.length === 0) throw new Error("Choose at least one strategy to compare with the live version.");
-      const arms = Object.fromEntries(chosen.map(({ arm, combiner, version }) => [arm, { combiner, version }]));
+      if (chosen.length === 0)
+        throw new Error("Choose at least one strategy to compare with the live version.");
+      const arms = Object.fromEntries(
+        chosen.map(({ arm, combiner, version }) => [arm, { combiner, version }]),
+      );
       const json = { name: title.value, mode: mode.value, metric: metric.value, arms };
       if (mode.value === "split") {
         const each = chosen.map(({ arm }) => [arm, share.value / 100 / chosen.length]);
@@ -116,12 +134,15 @@ export async function startForm({ ensemble, signal, go }) {
     start.disabled = false;
   };
 
-  const boxes = choices.map(({ box, title, about }) => h("label.choice", box, h("strong", title), h("small", about)));
+  const boxes = choices.map(({ box, title, about }) =>
+    h("label.choice", box, h("strong", title), h("small", about)),
+  );
   const form = h(
     "form.stack",
     { onsubmit },
     h("fieldset", h("legend", "Strategies to try"), h("div.tiles.tight", boxes)),
-    !ensemble.scores && h("p.muted", "Add ", h("code", "data"), " to the definition for strategies that learn."),
+    !ensemble.scores &&
+      h("p.muted", "Add ", h("code", "data"), " to the definition for strategies that learn."),
     h(
       "div.fields.wide",
       field("Name", title),

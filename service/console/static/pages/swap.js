@@ -9,7 +9,10 @@ const GUARDS = ["new_column", "new_classes", "weak_member", "leaked_data", "stal
 
 export function swapCard({ ensemble, link, reload }) {
   if (ensemble.experiment) {
-    const help = [h("a", { href: link("experiments") }, "Promote an arm or stop it"), " before changing a member."];
+    const help = [
+      h("a", { href: link("experiments") }, "Promote an arm or stop it"),
+      " before changing a member.",
+    ];
     return card("Swap a member", null, empty("An experiment is running", help));
   }
   const outcome = h("div.stack", { "aria-live": "polite" });
@@ -35,7 +38,9 @@ export function swapCard({ ensemble, link, reload }) {
         const actions = h("div.actions", button("Cancel", cancel), button(`Swap ${chosen}`, swap, "primary"));
         return [h("h3", `Dry run with ${file.name}: nothing has changed yet`), preview(report), actions];
       } catch (error) {
-        const insist = GUARDS.includes(error.code) && button("Allow it and try again", () => rehearse([...allow, error.code]));
+        const insist =
+          GUARDS.includes(error.code) &&
+          button("Allow it and try again", () => rehearse([...allow, error.code]));
         return [failure(error), insist && h("div.actions", insist)];
       }
     });
@@ -75,7 +80,13 @@ export function swapCard({ ensemble, link, reload }) {
 }
 
 /** What a change would do: its edits, and the scores before and after. */
-export function preview({ changes, scores_before: before, scores_after: after, changed_share: share, warnings }) {
+export function preview({
+  changes,
+  scores_before: before,
+  scores_after: after,
+  changed_share: share,
+  warnings,
+}) {
   const change = ({ key, format, sense }) => {
     const gap = after[key] - before?.[key];
     if (!gap || format(after[key]) === format(before[key])) return h("span.muted", "–");
@@ -89,7 +100,10 @@ export function preview({ changes, scores_before: before, scores_after: after, c
   ];
   const scores = scoresIn(after);
   return [
-    h("ul.changes", changes.map((text) => h("li", text))),
+    h(
+      "ul.changes",
+      changes.map((text) => h("li", text)),
+    ),
     scores.length > 0
       ? table("Scores before and after", columns, scores)
       : h("p.muted", "Without labelled ", h("code", "data"), " there are no scores to compare."),

@@ -4,7 +4,20 @@ import { call, curl, route } from "../api.js";
 import { h } from "../dom.js";
 import { flow } from "../flow.js";
 import { answer, colour, count, number, ofClass, percent, signed } from "../format.js";
-import { attempt, badge, balance, bars, button, card, command, dot, field, meter, name, table } from "../widgets.js";
+import {
+  attempt,
+  badge,
+  balance,
+  bars,
+  button,
+  card,
+  command,
+  dot,
+  field,
+  meter,
+  name,
+  table,
+} from "../widgets.js";
 
 const MOST_BARS = 10;
 
@@ -37,7 +50,10 @@ export function trial({ ensemble, signal }) {
   const form = h(
     "form.stack",
     { onsubmit },
-    h("div.fields.long", controls.map(({ content }) => content)),
+    h(
+      "div.fields.long",
+      controls.map(({ content }) => content),
+    ),
     h("div.actions", button("Reset", reset), h("button.primary", "Predict")),
   );
   run();
@@ -66,22 +82,35 @@ function control({ name: column, type, categories = [] }, example, index) {
     element.addEventListener("input", () => (element.placeholder = ""));
     for (const type of ["blur", "keydown"]) {
       element.addEventListener(type, ({ key = "Enter" }) => {
-        if (key === "Enter") [element.value, element.placeholder] = [element.value || element.placeholder, ""];
+        if (key === "Enter")
+          [element.value, element.placeholder] = [element.value || element.placeholder, ""];
       });
     }
   }
-  const options = list && h("datalist", { id: list }, categories.map((value) => h("option", { value: String(value) })));
+  const options =
+    list &&
+    h(
+      "datalist",
+      { id: list },
+      categories.map((value) => h("option", { value: String(value) })),
+    );
   return { column, element, read, content: [field(column, element), options] };
 }
 
 function explanation(ensemble, row, { predictions: [prediction], warnings = [], version }) {
   const members = Object.entries(prediction.members).map(([title, member]) => ({ ...member, title }));
-  const probabilities = (ensemble.classes ?? []).map((label) => [label, ofClass(prediction.probabilities, label)]);
+  const probabilities = (ensemble.classes ?? []).map((label) => [
+    label,
+    ofClass(prediction.probabilities, label),
+  ]);
   const ranked = probabilities.toSorted(([, a], [, b]) => b - a);
   const explained = prediction.prediction ?? ranked[0]?.[0];
-  const amount = (value) => (ensemble.classes ? signed(100 * value, (v) => `${v.toFixed(1)} pts`) : signed(value));
+  const amount = (value) =>
+    ensemble.classes ? signed(100 * value, (v) => `${v.toFixed(1)} pts`) : signed(value);
   const target = ensemble.classes ? `on the probability of ${explained}` : "on the answer";
-  const chances = ranked.slice(0, 5).map(([label, p]) => [name(String(label)), meter(p, colour(ensemble, label))]);
+  const chances = ranked
+    .slice(0, 5)
+    .map(([label, p]) => [name(String(label)), meter(p, colour(ensemble, label))]);
   const baseline = (ensemble.classes ? percent : number)(prediction.baseline);
   return [
     warnings.map((warning) => h("p.notice.warn", warning)),
@@ -93,15 +122,21 @@ function explanation(ensemble, row, { predictions: [prediction], warnings = [], 
       chances.length > 0 && bars(chances),
     ),
     prediction.path && card("Path through the cascade", null, path(prediction.path)),
-    card("Votes", `effects ${target}, from a baseline of ${baseline}`, voteTable(ensemble, members, explained, amount)),
-    prediction.features && card("Features that mattered", `effects ${target}`, features(prediction.features, row, amount)),
+    card(
+      "Votes",
+      `effects ${target}, from a baseline of ${baseline}`,
+      voteTable(ensemble, members, explained, amount),
+    ),
+    prediction.features &&
+      card("Features that mattered", `effects ${target}`, features(prediction.features, row, amount)),
   ];
 }
 
 function votes(ensemble, prediction, members) {
   const ran = new Map(members.map((member) => [member.title, member]));
   const sources = Object.keys(ensemble.members).map((title) => {
-    if (!ran.has(title)) return { title, note: "not run", figure: "", caption: "", share: 0, side: "not run" };
+    if (!ran.has(title))
+      return { title, note: "not run", figure: "", caption: "", share: 0, side: "not run" };
     const { vote, weight, probabilities } = ran.get(title);
     const sure = probabilities && ofClass(probabilities, vote);
     return {
@@ -129,11 +164,18 @@ function voteTable(ensemble, members, explained, amount) {
   const columns = [
     ["Member", (m) => h("span.labelled.spaced", name(m.title), m.pivotal === true && pivotal())],
     ["Vote", ({ vote }) => h("span.labelled", dot(colour(ensemble, vote)), name(answer(ensemble, vote)))],
-    ensemble.classes && ["Probability", (m) => percent(m.probabilities && ofClass(m.probabilities, explained)), "number"],
+    ensemble.classes && [
+      "Probability",
+      (m) => percent(m.probabilities && ofClass(m.probabilities, explained)),
+      "number",
+    ],
     ["Weight", ({ weight }) => percent(weight), "number"],
     ["Contribution", ({ contribution }) => balance(contribution, largest, amount(contribution))],
   ];
-  const rows = members.length > MOST_BARS ? members.toSorted((a, b) => Math.abs(b.contribution) - Math.abs(a.contribution)) : members;
+  const rows =
+    members.length > MOST_BARS
+      ? members.toSorted((a, b) => Math.abs(b.contribution) - Math.abs(a.contribution))
+      : members;
   return table("Votes", columns.filter(Boolean), rows);
 }
 
@@ -150,8 +192,11 @@ function path(stages) {
 function features(effects, row, amount) {
   const ranked = Object.entries(effects).sort(([, a], [, b]) => Math.abs(b) - Math.abs(a));
   const largest = Math.abs(ranked[0][1]);
-  const label = (column) => h("span.labelled.spaced", name(column), h("span.muted", name(String(row[column] ?? "missing"))));
-  const lines = ranked.slice(0, MOST_BARS).map(([column, value]) => [label(column), balance(value, largest, amount(value))]);
+  const label = (column) =>
+    h("span.labelled.spaced", name(column), h("span.muted", name(String(row[column] ?? "missing"))));
+  const lines = ranked
+    .slice(0, MOST_BARS)
+    .map(([column, value]) => [label(column), balance(value, largest, amount(value))]);
   const rest = ranked.slice(MOST_BARS).reduce((sum, [, value]) => sum + value, 0);
   const others = `The other ${count(ranked.length - MOST_BARS)} together: ${amount(rest)}`;
   return [bars(lines), ranked.length > MOST_BARS && h("p.muted", others)];
