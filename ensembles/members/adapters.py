@@ -170,7 +170,8 @@ def dummies_for(columns: Sequence[str], steps: list[Any], wanted: Sequence[str] 
         inputs.append(prefixes[prefix] if prefix else name)
         if prefix:
             suffixes[prefixes[prefix]][name] = name.removeprefix(prefix)
-    categories, made = {}, {}
+    categories = {}
+    made: dict[str, tuple[str, tuple[Label, ...]]] = {}
     for column, found in suffixes.items():
         if not found:
             stems = dict.fromkeys(name.partition("_")[0] for name in wanted if "_" in name)
@@ -216,7 +217,7 @@ def _dropped(known: tuple[Label, ...], seen: list[Any]) -> tuple[Label, ...]:
     """The category that `drop_first` left without a column: the one that sorts before all the others."""
     textual = all(isinstance(value, str) for value in known)
     alike = [value for value in seen if isinstance(value, str) == textual]
-    return (min(alike),) if alike and known and min(alike) < min(known) else ()  # type: ignore[type-var]
+    return (min(alike),) if alike and known and min(alike) < min(known) else ()
 
 
 def joined(front: Dummies | None, steps: list[Any]) -> Any:

@@ -61,11 +61,11 @@ def declared_names(steps: list[Any], hints: Hints) -> tuple[list[str], Form] | N
 def inputs_of(steps: list[Any], names: list[str], form: Form, hints: Hints) -> tuple[Schema, Feed, list[int]]:
     """Also gives the columns that are handed to code of the user's own."""
     if form == "records":
-        return _records(steps[0], names), Feed(form, tuple(names), ("plain",) * len(names)), []
+        return _records(steps[0], names), Feed(form, tuple(names), ()), []
     usage = Usage(names, hints.column)
     usage.follow(steps, list(range(len(names))))
     # A frame may lack the columns that the model drops. An array may not.
-    kept = sorted(usage.uses) if form == "frame" and usage.uses else range(len(names))
+    kept = sorted({*usage.uses, *usage.passing}) if form == "frame" and usage.uses else range(len(names))
     inputs = tuple(_settled(usage.input(j), hints, form) for j in kept)
     holdings = tuple(usage.holdings.get(j, "plain") for j in kept)
     feed = Feed(form, tuple(names[j] for j in kept), holdings, hints.dtype)

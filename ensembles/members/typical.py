@@ -12,7 +12,7 @@ MAX_TREES = 10
 
 def typical_values(step: Any, width: int) -> dict[int, float]:
     for name in ("mean_", "center_"):
-        if np.shape(getattr(step, name, None)) == (width,):
+        if getattr(getattr(step, name, None), "shape", None) == (width,):
             return dict(enumerate(getattr(step, name).tolist()))
     if hasattr(step, "data_min_"):
         return dict(enumerate(((step.data_min_ + step.data_max_) / 2).tolist()))

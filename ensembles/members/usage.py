@@ -27,7 +27,7 @@ Origins = list[int | None]
 
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 # Where a wrapper keeps the models that it hands its own rows to.
-_INNER = {
+_INNER: dict[str, Callable[[Any], list[Any]]] = {
     "CalibratedClassifierCV": lambda model: [model.calibrated_classifiers_[0].estimator],
     "TransformedTargetRegressor": lambda model: [model.regressor_],
     **dict.fromkeys(
@@ -52,6 +52,7 @@ class Usage:
     uses: dict[int, Input] = field(default_factory=dict)
     typicals: dict[int, Label] = field(default_factory=dict)
     holdings: dict[int, Holding] = field(default_factory=dict)
+    passing: set[int] = field(default_factory=set)  # asked for by `dummies` or `before`, used or not
     opaque: set[int] = field(default_factory=set)  # handed to code of the user's own
 
     def follow(self, steps: list[Any], origins: Origins) -> Origins:
@@ -155,6 +156,7 @@ class Usage:
         return given
 
     def _adapter(self, step: Dummies | Applied, origins: Origins) -> Origins:
+        self.passing.update(origin for origin in origins if origin is not None)
         by_name = dict(zip(step.feature_names_in_, origins, strict=True))
         if isinstance(step, Dummies):
             for name, categories in step.categories.items():

@@ -17,7 +17,7 @@ from ensembles.tables.limits import Limits, unreadable
 
 BLOCK = 1 << 20
 MAX_ROW = 16 << 20
-SAMPLE = 1 << 16
+SAMPLE_LINES = 128
 
 # A last row of our own. If it does not come back as a row, the block was cut inside a quoted cell.
 _END = "\x00end\x00"
@@ -30,15 +30,18 @@ class Delimited:
         self._limits = limits
         self._blocks = self._as_utf8(stream)
         head = next(self._blocks, b"")
-        sample = head[: max(SAMPLE, 4 * head.find(b"\n"))].decode(errors="ignore")
-        layout = find_layout(sample, wanted)
+        while _sample_end(head) == len(head) < MAX_ROW and (more := next(self._blocks, b"")):
+            head += more
+        layout = find_layout(head[: _sample_end(head)].decode(errors="ignore"), wanted)
         limits.check(columns=len(layout.names))
         self.names, self.delimiter = layout.names, layout.delimiter
         ends = [0, *(end.end() for end in islice(_LINE_END.finditer(head), layout.lines))]
         self._rest = head[ends[-1] :] if len(ends) > layout.lines else b""
-        self._rows = 0
+        self._rows = self._skipped = 0
         # Arrow takes a quote as one only straight after the delimiter, and people type `a, "b"`.
-        self._padded = re.compile(b'("(?:[^"]|"")*")|(?<=' + re.escape(self.delimiter).encode() + b') +(?=")')
+        self._padded = re.compile(
+            b'("(?:[^"]++|"")*+")|(?<=' + re.escape(self.delimiter).encode() + b') +(?=")'
+        )
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         waiting = b""
@@ -104,6 +107,8 @@ class Delimited:
             if not odd or _END in odd[-1].text:
                 return None
             raise self._uneven(odd[-1], len(odd)) from None
+        self._skipped += len(odd)
+        self._limits.check(rows=self._skipped)  # each costs a call into Python
         if not len(table) or table.column(width - 1)[-1].as_py() != _END:
             return None
         columns = [column.combine_chunks()[:-1] for column in table.columns]
@@ -146,6 +151,12 @@ class Delimited:
             return unreadable(f"The table has a row of more than {MAX_ROW >> 20} MB. Shorten it.")
         shown = quoted(line[:200].decode(errors="ignore"))
         return unreadable(f"The line {shown} opens a quote that is never closed. Close it, or double it.")
+
+
+def _sample_end(head: bytes) -> int:
+    """Enough whole lines to hold a title, the header and a row, however wide they are."""
+    end = next(islice(_LINE_END.finditer(head), SAMPLE_LINES, None), None)
+    return end.end() if end else len(head)
 
 
 def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:

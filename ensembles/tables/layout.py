@@ -39,25 +39,27 @@ class _Record:
 def find_layout(text: str, wanted: Sequence[str]) -> Layout:
     """The header is the row with the most `wanted` names or else the first that is like the rest."""
     names = {fold_name(name) for name in wanted}
-    samples = {delimiter: _records(text, delimiter) for delimiter in DELIMITERS}
-    if not samples[","] and not all(samples.values()):
+    samples = {",": _records(text, ",")}
+    if not samples[","]:
         raise unreadable("The table is empty. It needs a header row with the columns' names.")
 
     def found(record: _Record) -> int:
         return len(names.intersection(map(fold_name, record.cells)))
 
+    if found(samples[","][0]) == len(names) > 2:  # a clean file needs no search
+        return _layout(",", samples[","])
+    samples |= {delimiter: records for delimiter in DELIMITERS[1:] if (records := _records(text, delimiter))}
     choices = []
     for delimiter, records in samples.items():
-        if not records:
-            continue
-        most = max(map(found, records))
-        likely = [i for i, record in enumerate(records) if found(record) == most]
+        counts = list(map(found, records))
+        most = max(counts)
+        likely = [i for i, count in enumerate(counts) if count == most]
         index = next((i for i in likely if _heads(records, i)), likely[0])
         width = len(records[index].cells)
         even = sum(len(record.cells) == width for record in records[index:]) / len(records)
         choices.append(((most, width > 1, even, width), delimiter, index))
     (most, *_), delimiter, index = max(choices, key=lambda choice: choice[0])
-    header, *rows = samples[delimiter][index:]
+    header = samples[delimiter][index]
     cells = header.cells
     # pandas numbers the columns of an array, and anything else that is all numbers is a row.
     numbered = [cell for cell in cells if cell] == [str(j) for j in range(header.filled)] and len(cells) > 1
@@ -65,6 +67,12 @@ def find_layout(text: str, wanted: Sequence[str]) -> Layout:
         if list(wanted[: len(cells)]) != [f"x{j}" for j in range(len(cells))]:
             raise unreadable("The table has no header: its first row is numbers. Add a row of column names.")
         return Layout(delimiter, list(wanted[: len(cells)]), header.start)
+    return _layout(delimiter, samples[delimiter][index:])
+
+
+def _layout(delimiter: str, records: list[_Record]) -> Layout:
+    header, *rows = records
+    cells = header.cells
     if len(cells) == 1:
         return Layout(NO_DELIMITER, cells, header.end)
     # Some programs end every row with a delimiter, but not the header, or the other way round.

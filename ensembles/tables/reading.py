@@ -42,7 +42,9 @@ def read_table(
                 raise error.shifted(sum(map(len, tables))) from None
             for name, j in places.items():
                 kept[name].append(batch.column(j))
-        columns = {name: pa.chunked_array(kept[name] or [sheet.empty.column(j)]) for name, j in places.items()}
+        columns = {
+            name: pa.chunked_array(kept[name] or [sheet.empty.column(j)]) for name, j in places.items()
+        }
         return Table.concat(tables or [sheet.table(sheet.empty, schema)]), columns
 
 

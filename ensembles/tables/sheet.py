@@ -45,7 +45,7 @@ class Sheet:
 
     def __init__(self, file: Any, format: Format | None, wanted: Sequence[str], limits: Limits) -> None:
         self._limits = limits
-        stream = next((unpack(file) for start, unpack in _PACKED if re.match(start, _peek(file))), file)
+        stream: Any = next((unpack(file) for start, unpack in _PACKED if re.match(start, _peek(file))), file)
         self.format = _format(_peek(stream), format)
         self._numbers: Numbers | None = None
         self.aside: set[int] = set()  # columns that the caller takes for something else, such as ids
@@ -159,7 +159,7 @@ def _format(head: bytes, said: Format | None) -> Format:
     for start, what in _NOT_TABLES:
         if re.match(start, head):
             raise unreadable(f"The table is {what}.")
-    found = next((format for start, format in _FORMATS if re.match(start, head)), "csv")
+    found: Format = next((format for start, format in _FORMATS if re.match(start, head)), "csv")
     if found == "csv" and said not in (None, "csv"):
         raise unreadable(
             f"The table is not in the {str(said).title()} format. Check its type, or save it again."

@@ -198,6 +198,16 @@ def test_before_applies_each_transformer_to_its_own_columns(tmp_path, notebook):
     np.testing.assert_allclose(output.values[:, 0], native.predict(rows), atol=1e-9)
 
 
+def test_before_may_drop_columns(tmp_path):
+    columns = make_column_transformer((StandardScaler(), NUMBERS)).set_output(transform="pandas").fit(X)
+    model = logistic(columns.transform(X))
+    assert_same(
+        alone(tmp_path, model, before=[saved(tmp_path, columns, "c")]),
+        X,
+        model.predict_proba(columns.transform(X)),
+    )
+
+
 def test_before_takes_a_vectoriser(tmp_path):
     texts = (X["plan"] + " in " + X["zip"]).tolist()
     vectoriser = TfidfVectorizer().fit(texts)

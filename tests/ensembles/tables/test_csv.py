@@ -134,6 +134,17 @@ def test_a_file_that_cannot_be_read_names_the_cause(saved, cause):
         rows_of(saved)
 
 
+def test_a_category_matches_however_its_accents_are_composed():
+    assert rows_of("city\nZu\u0308rich\n", Schema((Input("city", "category", ("Zürich",)),))) == [
+        {"city": "Zürich"}
+    ]
+
+
+def test_a_header_may_be_longer_than_a_block(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 8)
+    assert rows_of(SAVED["title"]) == ROWS
+
+
 def test_a_header_alone_is_no_rows():
     assert rows_of("fee,zip,age") == []
 
@@ -154,12 +165,12 @@ def test_a_bare_arrays_columns_go_by_order_and_no_row_is_lost(saved):
     assert rows_of(saved, Schema((Input("x0"), Input("x1")))) == [{"x0": 1, "x1": 2}, {"x0": 3, "x1": 4}]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_cells_survive_wherever_the_blocks_are_cut(monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(delimited, "BLOCK", rng.randint(24, 300))
     pieces = ["a", "é", "東", '"', ",", ";", "\n", "\r\n", " ", "\t", "'", ', "']
-    rows = [[str(i), *("".join(rng.choices(pieces, k=rng.randint(0, 6))) for _ in "ab")] for i in range(60)]
+    rows = [[str(i), *("".join(rng.choices(pieces, k=rng.randint(0, 6))) for _ in "ab")] for i in range(300)]
     quoting, delimiter = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice(",;\t")
     csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows([["n", "a", "b"], *rows])
     with open_sheet(out.getvalue().encode(), wanted=["n", "a", "b"]) as sheet:
@@ -168,7 +179,7 @@ def test_any_cells_survive_wherever_the_blocks_are_cut(monkeypatch, seed):
 
 def test_a_stray_quote_inside_a_cell_is_a_character(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 64)
-    assert len(rows_of("fee,zip,age\n" + '1,5" nail,2\n1,007,2\n' * 25)) == 50
+    assert len(rows_of("fee,zip,age\n" + '1,5" nail,2\n1,007,2\n' * 125)) == 250
 
 
 def test_a_fault_far_down_has_its_own_row_number(monkeypatch):
