@@ -98,7 +98,7 @@ def checked(model: Model, flow: Flow, **allowed: Any) -> Model:
 
 
 def beside(branches: Sequence[tuple[Step, Flow]]) -> tuple[Step, Flow]:
-    """One step that gives the columns of all these. Its flow has no names, and is sparse if any of them is."""
+    """One step that gives the columns of all these. Its flow has no names, and is sparse if any is."""
     if any(flow.csr for _, flow in branches):
         converted = [(step, *as_csr(flow)) for step, flow in branches]
         branches = [(chain(step, *more), flow) for step, more, flow in converted]

@@ -18,9 +18,9 @@ from ensembles.engine.step import Step
 from ensembles.stored import stored
 
 _NUMPY = (
-    "absolute arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh deg2rad degrees exp exp2 expm1 fabs "
-    "floor log log10 log1p log2 nan_to_num negative rad2deg radians reciprocal rint sign sin sinh sqrt square tan "
-    "tanh trunc"
+    "absolute arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh deg2rad degrees exp exp2 "
+    "expm1 fabs floor log log10 log1p log2 nan_to_num negative rad2deg radians reciprocal rint sign sin "
+    "sinh sqrt square tan tanh trunc "
 )
 # By name, the module of each function that a stored version may call.
 FUNCTIONS = dict.fromkeys(_NUMPY.split(), "numpy") | dict.fromkeys(
@@ -127,7 +127,7 @@ class Normalize(Step):
     def _divided(self, values: NDArray[Any], norms: NDArray[Any]) -> Matrix:
         norms = np.sqrt(norms) if self.norm == "l2" else norms
         norms[norms < self.least] = 1
-        return (values / norms).astype(self.dtype, copy=False).astype(np.float64, copy=False)
+        return np.asarray((values / norms).astype(self.dtype, copy=False), dtype=np.float64)
 
     @property
     def cost(self) -> float:

@@ -82,7 +82,7 @@ class Program(_Shared):
     @cached_property
     def _calls(self) -> tuple[str | None, tuple[Any, ...]]:
         """The key of the prepared rows, and what is left to call: for one row, each call counts."""
-        parts = (*self.model.steps, self.model.model) if isinstance(self.model, Piped) else (self.model,)
+        parts: Any = (*self.model.steps, self.model.model) if isinstance(self.model, Piped) else (self.model,)
         return self.keys[-1] if self.keys else None, tuple(part.run for part in parts)
 
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:

@@ -48,12 +48,12 @@ def _count(width: int) -> int:
 
 def _made_up(column: Input, count: int, rng: np.random.Generator, words: list[Word]) -> Matrix:
     if column.kind == "text":
-        return -2.0 - rng.integers(len(TEXTS), size=count)
+        return -2 - rng.integers(len(TEXTS), size=count).astype(np.float64)
     if column.kind != "number" and not column.categories:
         return np.full(count, encode_cells(column, [column.example], words)[0])
     if column.kind != "number":
         codes = rng.permutation(max(count, len(column.categories)))[:count]
-        return codes % len(column.categories) * 1.0
+        return (codes % len(column.categories)).astype(np.float64)
     if column.categories:
         values: Matrix = rng.choice(np.array(column.categories, dtype=np.float64), count)
     else:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn import calibration
 
 from ensembles.engine.blends import mean, then
 from ensembles.engine.columns import Columns, lanes_of
@@ -15,31 +16,48 @@ from ensembles.engine.importers.linear import written_out
 from ensembles.engine.importers.wrappers import first_method
 from ensembles.engine.kernels import columns as op
 from ensembles.engine.link import Link
-from ensembles.engine.step import Method, Model
+from ensembles.engine.step import Method, Model, Step
+
+# scikit-learn 1.10 names the methods that it prefers, and calibrates the logits of probabilities.
+_PREFERRED = getattr(calibration, "_CLASSIFIER_RESPONSE_METHODS", None)
 
 
-def _tempered(beta: float, classes: int, scores: Method) -> Model:
+def _logits(function: str, width: int, model: Model) -> Step:
+    """A function of probabilities, which are first kept away from 0 and 1."""
+    dtype = "float32" if model.tolerance > 1e-6 else "float64"
+    least = np.finfo(dtype).eps
+    lanes = lanes_of(Flow.numbers(width))
+    if not _PREFERRED:
+        return chain(
+            Columns.of([lane.then(op.ADD, 1e-12) for lane in lanes]), Function(function, "float64", width)
+        )
+    clip = Columns.of([lane.then(op.CLIP, least, 1 - least) for lane in lanes])
+    return chain(clip, Function(function, dtype, width))
+
+
+def _tempered(beta: float, classes: int, scores: Method, model: Model) -> Model:
     if scores == "decision_function" and classes == 2:
         return Link("logistic", scale=np.array([2 * beta]))
     softmax = Link("softmax", scale=np.full(classes, beta))
     if scores == "decision_function":
         return softmax
-    lifted = Columns.of([lane.then(op.ADD, 1e-12) for lane in lanes_of(Flow.numbers(classes))])
-    return after(chain(lifted, Function("log", "float64", classes)), softmax)
+    return after(_logits("log", classes, model), softmax)
 
 
 def _fold(fold: Any, flow: Flow) -> Model:
     classes, curves = len(fold.classes), fold.calibrators
     if len(fold.estimator.classes_) != classes:
         raise Unsupported("one of its folds lacks a class")
-    scores = first_method(fold.estimator, "decision_function", "predict_proba")
+    scores = first_method(fold.estimator, *(_PREFERRED or ("decision_function", "predict_proba")))
     model = import_model(fold.estimator, flow, scores)
     if fold.method == "temperature":
-        return then(model, _tempered(float(curves[0].beta_), classes, scores))
+        return then(model, _tempered(float(curves[0].beta_), classes, scores, model))
     final: Model
     if fold.method == "sigmoid":
         slopes, offsets = (written_out([getattr(curve, name) for curve in curves]) for name in ("a_", "b_"))
         final = Link("logistic", scale=-slopes, shift=-offsets)
+        if _PREFERRED and scores == "predict_proba":
+            final = after(_logits("logit", len(curves), model), final)
     else:
         inputs = tuple(written_out(curve.X_thresholds_) for curve in curves)
         final = after(

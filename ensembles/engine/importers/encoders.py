@@ -40,8 +40,8 @@ def one_hot(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     lanes, columns, unused = [], [], []
     for j, width in enumerate(fitted._n_features_outs):
         codes, infrequent = _grouped(fitted, j)
-        joins = infrequent is not None and fitted.handle_unknown in ("infrequent_if_exist", "warn")
-        codes = np.append(codes, infrequent if joins else -1)
+        joins = fitted.handle_unknown in ("infrequent_if_exist", "warn")
+        codes = np.append(codes, infrequent if joins and infrequent is not None else -1)
         dropped = None if fitted._drop_idx_after_grouping is None else fitted._drop_idx_after_grouping[j]
         if dropped is not None:
             codes = np.where(codes == dropped, -1, codes - (codes > dropped))

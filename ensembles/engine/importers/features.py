@@ -5,7 +5,9 @@ import math
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.utils import get_tags
+from sklearn.utils.fixes import parse_version
 
 from ensembles.engine.columns import Columns, lanes_of
 from ensembles.engine.compose import chain
@@ -22,8 +24,8 @@ from ensembles.engine.step import Step
 @takes("codes", "csr")
 def selector(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     step, picked = select(flow, fitted.get_support(indices=True).tolist())
-    # A frame that stays a frame is not looked at.
-    if not (flow.names and gives_frames(fitted)):
+    # Before scikit-learn 1.10, a frame that stays a frame is not looked at.
+    if not (flow.names and gives_frames(fitted) and parse_version(sklearn.__version__).release < (1, 10)):
         step = chain(finite(flow, allow_nan=get_tags(fitted).input_tags.allow_nan), step)
     return step, as_matrix(picked)
 

@@ -2,12 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
+from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -192,3 +194,12 @@ def test_a_gap_is_imputed_alike_alone_and_in_a_batch():
     for rows in [gaps], [gaps, filled]:
         values = member.run(as_table(member.schema, rows), {}).values
         np.testing.assert_allclose(values[0], model.predict_proba(pd.DataFrame([filled]))[0])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize("inner", [LogisticRegression(), RidgeClassifier(), BernoulliNB()], ids=str)
+def test_calibration_follows_the_installed_release(inner, method, classes):
+    """Releases differ in which of a model's methods they calibrate, and on what scale."""
+    rows, labels = ROWS[["a", "b"]], (ROWS.a + ROWS.b).rank().astype(int) * classes // (len(ROWS) + 1)
+    assert_compiles(CalibratedClassifierCV(inner, method=method, cv=2).fit(rows, labels), rows[:10])
