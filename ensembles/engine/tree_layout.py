@@ -56,7 +56,7 @@ class _Forest(NamedTuple):
     edges: Array
     zero_ranks: Array
 
-    def count(self, kept: Array) -> tuple[Array, Array, Array]:
+    def number(self, kept: Array) -> tuple[Array, Array, Array]:
         """With only these splits: how many leaves each node has, how many of its tree lie left of them, and
         where each tree's start."""
         size, low = np.ones_like(self.tree), np.zeros_like(self.tree)
@@ -147,7 +147,7 @@ def lay_out(
     splits = features[node].astype(np.int64), missing_right != 0, starts_of(cut_counts), ranks
     forest = _Forest(node, left, levels, tree, count, *splits, cuts, edges, zero_ranks)
 
-    size, low, first_leaves = forest.count(np.ones(len(node), bool))
+    size, low, first_leaves = forest.number(np.ones(len(node), bool))
     top = _top(forest, size)
     numbers = first_leaves[tree[leaf]] + low[leaf]
     rows = np.empty(len(leaf), np.int64)  # of `values`, for each leaf from the left
@@ -157,7 +157,9 @@ def lay_out(
     if size.max() <= TOP + 1 or (wide == 1 and 16 * len(values) > len(leaves)):
         values, rows = values[rows], np.arange(len(rows))
     walking, positions = _walking(forest, size, leaf, rows[numbers])
-    sweeping = _sweeping(forest, top, positions) | ({"exits": rows} if top.all() else {})
+    sweeping = _sweeping(forest, top, positions)
+    if top.all():
+        sweeping["exits"] = rows
     adding = _adding(values, np.sort(outputs), base, divisor)
     ranking = _reading(width, csr, columns, codes, cuts, edges) | _search_trees(cuts, edges)
     plan = Plan(**ranking, **adding, **walking, **sweeping)
@@ -211,8 +213,9 @@ def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, e
 def _search_trees(cuts: Array, edges: Array) -> Fields:
     """Built from the bottom, for all features at once. Each level ends in infinity, which stops a search."""
     counts, features = np.diff(edges), np.arange(len(edges) - 1)
-    blocks, owners, starts, used = [], [], [], 0
-    sizes = counts // FAN + 1
+    owners: list[Array] = []
+    starts: list[Array] = []
+    blocks, used, sizes = [], 0, counts // FAN + 1
     while len(features):
         first = FAN * starts_of(sizes)
         level, (owner, place) = np.full(first[-1], np.inf), spread(counts)
@@ -318,7 +321,7 @@ def _top(forest: _Forest, size: Array) -> Array:
 
 def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
     """One move for each cut, parents first. A further cut hands the rows beyond it back to the other side."""
-    size, low, first_exits = forest.count(top)
+    size, low, first_exits = forest.number(top)
     splits = np.flatnonzero(top)
     # Going from left to right, a stretch of leaves at a time, keeps the sets in use in the first-level cache.
     splits = splits[_stable_order(low[forest.node[splits]] // 128)]

@@ -48,7 +48,7 @@ class Trees(Step):
     cut_counts: NDArray[np.int32]
     cuts: Matrix
     leaves: NDArray[np.int32]  # for each leaf, its row of `values`
-    values: NDArray[np.float64] | NDArray[np.float32]  # sums are rounded to this type at every tree
+    values: Array  # float64 or float32, to which sums are rounded at every tree
     outputs: NDArray[np.int32]  # for each tree, the output that it adds to; 0 if a leaf has a value for each
     base: Matrix
     divisor: float

@@ -114,7 +114,7 @@ def _leaves(tree: dict[str, Any]) -> Array:
     if width <= 1:
         return np.array(tree["split_conditions"], np.float32)[leaf, None]
     if "leaf_weights" in tree:  # since XGBoost 3.2; a leaf's right child is then its row here
-        rows = np.array(tree["right_children"])[leaf]
+        rows: Array = np.array(tree["right_children"])[leaf]
         return np.array(tree["leaf_weights"], np.float32).reshape(-1, width)[rows]
     return np.array(tree["base_weights"], np.float32).reshape(-1, width)[leaf]
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.jit import In1, In2, Out1, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, Out1, inner, kernel
 from ensembles.engine.kernels.tree_plan import FAN, Plan, as_written, pointer, unpack
 
 _BYTES = 8 * FAN
 _ROWS = 64  # whose cache lines stay near while their columns are taken in turn
 
 
-@helper
+@inner
 def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
     """No branch depends on the value, so the processor overlaps the searches of several."""
     as_written()
@@ -27,7 +27,7 @@ def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
     return rank - int(values[at] != values[at])
 
 
-@helper
+@inner
 def rank_rows(plan: Plan, x: Any, out: Any) -> None:
     values = pointer(x)
     as_written()
@@ -64,7 +64,7 @@ def rank_sparse(
         out[2 * i + 1] = _rank(plan, plan.first_levels[feature], plan.first_levels[feature + 1], values, i)
 
 
-@helper
+@inner
 def entries_before(plan: Plan, starts: Any, row: int) -> int:
     """Sparse rows say where each starts. The others all have the same number."""
-    return pointer(starts)[row] if len(starts) else row * plan.read_count  # type: ignore[no-any-return]
+    return pointer(starts)[row] if len(starts) else row * plan.read_count

@@ -86,7 +86,7 @@ def _follower(child_of: Any) -> Any:
                 child = child_of(plan, node, rows, path)
                 prefetch(nodes, 8 * child)
                 current[kept], paths[kept] = child, path
-                kept += np.uint32(node) < first_leaf
+                kept += int(np.uint32(node) < first_leaf)
             active, steps = kept, STEPS
 
     return follow

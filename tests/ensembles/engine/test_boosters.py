@@ -108,6 +108,17 @@ def test_boosters_answer_as_the_original(make, classes, options):
     assert_same_in_a_large_batch(assert_compiles(model, x[-40:]), model, np.tile(x, (2, 1)))
 
 
+@pytest.mark.parametrize("make", [lightgbm, xgboost])
+def test_rankers_give_their_scores(make):
+    x = rows()
+    assert_compiles(fit(make("Ranker"), x, target(x, 4), group=[100, 100, 100]), x[-40:])
+
+
+def test_xgboosts_random_forest():
+    x = rows()
+    assert_compiles(fit(xgboost("RFClassifier"), x, target(x, 3)), x[-40:])
+
+
 def test_lightgbm_gives_its_raw_scores_and_its_own_labels():
     check(lightgbm(boosting_type="rf", **BAGGED), samples.numbers(), 5)
 
