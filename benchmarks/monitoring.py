@@ -77,8 +77,8 @@ def measure(definition: Path, rows: Path, rounds: int, scratch: Path) -> bool:
     (scratch / "rows.lua").write_text(SCRIPT)
     name, folder, met = definition.stem, definition.parent, True
     with (
-        serving(SHIPPED, folder, scratch / "a") as shipped,
-        serving(EMPTIED, folder, scratch / "b") as emptied,
+        serving(SHIPPED, folder, scratch / "state") as shipped,
+        serving(EMPTIED, folder, scratch / "state") as emptied,
     ):
         print("connections  without/s     with/s   cost (median, and range over rounds)")
         for connections in (1, 64):

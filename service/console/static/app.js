@@ -28,6 +28,7 @@ async function show() {
   leave.abort();
   const { signal } = (leave = new AbortController());
   const body = h("div.stack", loading());
+  const place = placer();
   // A quick page replaces the last without a flash between them.
   const slow = setTimeout(() => signal.aborted || body.isConnected || fill(main, body), 200);
   let head;
@@ -54,11 +55,14 @@ async function show() {
   if (!signal.aborted && !body.isConnected) place(head, body);
 }
 
-/** Keeps the keyboard's place: on the tab that was pressed, else at the top of the page. */
-function place(head, body) {
+/** A function that shows a page and keeps the keyboard's place: on the tab that was pressed, else at the top. */
+function placer() {
   const [inside, onTab] = ["main", ".tabs"].map((selector) => document.activeElement.closest(selector));
-  fill(main, head, body);
-  if (inside) ((onTab && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
+  return (head, body) => {
+    fill(main, head, body);
+    const tab = onTab && main.querySelector(".tabs [aria-current]");
+    if (inside) (tab || main).focus({ preventScroll: true });
+  };
 }
 
 function listEnsembles(ensembles, chosen) {
