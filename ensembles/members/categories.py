@@ -23,14 +23,16 @@ def trained_categories(model: Any, texts: Texts) -> dict[int, list[Any]]:
             return {}
         kept = booster.get_categories(export_to_arrow=True)
         columns = [] if kept.empty() else kept.to_arrow()
+        arrays = [(j, name, array) for j, (name, array) in enumerate(columns) if array is not None]
+        whole = b"utf8_bytes" in booster.save_raw()  # since 3.5
         return {
-            j: _xgboost(name, array, j, texts) for j, (name, array) in enumerate(columns) if array is not None
+            j: array.to_pylist() if whole else _xgboost(name, array, j, texts) for j, name, array in arrays
         }
     return {}
 
 
 def _xgboost(name: str, array: Any, j: int, texts: Texts) -> list[Any]:
-    """XGBoost counts a name's characters and then keeps that many bytes, which garbles all but ASCII."""
+    """XGBoost counted a name's characters and then kept that many bytes, which garbled all but ASCII."""
     if str(array.type) != "string" or (kept := array.buffers()[2].to_pybytes()).isascii():
         return list(array.to_pylist())
     lengths = np.diff(np.frombuffer(array.buffers()[1], np.int32)).tolist()

@@ -1,6 +1,7 @@
 """A Table as the original model was handed its rows in training."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +11,8 @@ from ensembles.table import Table
 
 Form = Literal["frame", "array", "texts", "records"]
 # How a column is held, where its kind does not say: as a pandas category, with None for a missing value,
-# or with whole numbers as integers.
-Holding = Literal["plain", "category", "none", "integers"]
+# with whole numbers as integers, or with ISO 8601 text as dates.
+Holding = Literal["plain", "category", "none", "integers", "dates"]
 
 
 @stored("member.feed")
@@ -49,6 +50,9 @@ class Feed:
             return _pandas().Categorical.from_codes(known.get_indexer(cells), known)
         if holding == "none":
             return np.where(cells == cells, cells, None)  # type: ignore[call-overload]
+        if holding == "dates":
+            moments = [datetime.fromisoformat(c).replace(tzinfo=None) if c == c else None for c in cells]
+            return np.array(moments, dtype="datetime64[us]")
         if holding == "integers":
             whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells.tolist()]
             return np.array(whole, dtype=np.int64 if all(type(c) is int for c in whole) else object)

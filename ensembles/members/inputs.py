@@ -1,5 +1,6 @@
 """The columns that a model takes: their names, kinds and typical values, and the form it takes them in."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ from ensembles.members.parts import is_foreign, is_vectoriser, names_of, width_o
 from ensembles.members.usage import Usage
 from ensembles.schema import Input, Kind, Schema, locate
 
+A_DATE = "2024-01-15"
 MIN_COMMON = 5  # a value that fewer rows share could tell of one of them
 
 
@@ -88,6 +90,8 @@ def _settled(column: Input, hints: Hints, form: Form) -> Input:
     if column.kind == "number":
         numeric = cells.dtype.kind in "biuf"
         return replace(column, typical=float(f"{cells.astype(float).median():.3g}")) if numeric else column
+    if re.match(r"\d{4}-\d\d-\d\d", str(cells.dropna().iloc[0])):
+        return replace(column, typical=A_DATE)
     counts = cells.value_counts()
     return replace(column, typical=str(counts.index[0])) if counts.iloc[0] >= MIN_COMMON else column
 

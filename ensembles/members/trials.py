@@ -11,6 +11,7 @@ import numpy as np
 from ensembles.errors import InputError, listed, quoted
 from ensembles.frames import as_table
 from ensembles.members.formats.saved import unusable
+from ensembles.members.inputs import A_DATE
 from ensembles.members.member import Output
 from ensembles.members.native import NativeMember
 from ensembles.members.parts import cause
@@ -113,23 +114,26 @@ def with_example(member: NativeMember, row: Table, *, made_up: bool) -> NativeMe
 
 
 def with_text(member: NativeMember) -> NativeMember:
-    """Where nothing tells what a user's own step takes, its complaints may: some columns must be text."""
-    unknown = [j for j, i in enumerate(member.schema.inputs) if i.kind == "any" and i.typical is None][:ROWS]
-
-    def taking(texts: tuple[int, ...]) -> NativeMember:
-        inputs = (
-            replace(i, typical="some text") if j in texts else i for j, i in enumerate(member.schema.inputs)
-        )
-        schema = Schema(tuple(inputs))
-        return member.holding(member.steps, schema=schema, example=made_up(schema)[1:2])
-
-    fault = attempt(member, made_up(member.schema)[1:2]) if unknown else None
-    if not (isinstance(fault, AttributeError | TypeError) and re.search(r"\.str\b|float|'int", str(fault))):
+    """Where nothing tells what a user's own step takes, its complaints may: text, or dates."""
+    inputs = member.schema.inputs
+    unknown = [j for j, i in enumerate(inputs) if i.kind == "any" and not isinstance(i.typical, str)][:ROWS]
+    dated = [j for j, column in enumerate(inputs) if column.typical == A_DATE]
+    fault = attempt(member, made_up(member.schema)[1:2]) if unknown or dated else None
+    if not isinstance(fault, AttributeError | TypeError):
         return member
-    choices = chain(combinations(unknown, 1), islice(combinations(unknown, 2), 4 * ROWS), [tuple(unknown)])
-    for trial in map(taking, choices):
-        if isinstance(attempt(trial, trial.example), Output):
-            return with_example(trial, trial.example, made_up=True)
+    dates = ".dt accessor" in str(fault)
+    if not dates and not re.search(r"\.str\b|float|'int", str(fault)):
+        return member
+    columns = dated + unknown if dates else unknown
+    for chosen in chain(combinations(columns, 1), islice(combinations(columns, 2), 4 * ROWS), [columns]):
+        typical = A_DATE if dates else "some text"
+        schema = Schema(
+            tuple(replace(i, typical=typical) if j in chosen else i for j, i in enumerate(inputs))
+        )
+        holdings = tuple("dates" if dates and j in chosen else h for j, h in enumerate(member.feed.holdings))
+        trial = member.holding(member.steps, schema=schema, feed=replace(member.feed, holdings=holdings))
+        if isinstance(attempt(trial, row := made_up(schema)[1:2]), Output):
+            return with_example(trial, row, made_up=True)
     return member
 
 

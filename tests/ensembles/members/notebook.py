@@ -103,6 +103,11 @@ class FilledFromTheBatch(Own):
         return X.fillna(X.median()).fillna(0)
 
 
+class Month(Own):
+    def transform(self, X):
+        return X.assign(day=X["day"].dt.month)
+
+
 class AsText(Own):
     def transform(self, X):
         return X.astype(str)

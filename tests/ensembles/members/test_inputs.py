@@ -14,13 +14,22 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import ensembles
 from ensembles.errors import BuildError
 from ensembles.frames import as_table
 from ensembles.members import member_of
-from tests.ensembles.members.notebook import NUMBERS, WORDS, AsText, FeePerYear, alone, assert_same, customers
+from tests.ensembles.members.notebook import (
+    NUMBERS,
+    WORDS,
+    AsText,
+    FeePerYear,
+    Month,
+    alone,
+    assert_same,
+    customers,
+)
 
 X, y, _ = customers()
 N = X[NUMBERS]
@@ -156,6 +165,15 @@ def test_whole_numbers_reach_a_users_own_step_as_integers(tmp_path):
     model = make_pipeline(AsText(), OneHotEncoder(handle_unknown="ignore"), LogisticRegression()).fit(rows, y)
     for data in (None, rows.assign(churn=y)):
         assert_same(alone(tmp_path, model, data), rows, model.predict_proba(rows))
+
+
+def test_a_users_own_step_that_wants_dates_is_sent_them_as_text(tmp_path):
+    rows = X[["age"]].assign(day=pd.date_range("2023-01-01", periods=len(X)))
+    model = make_pipeline(Month(), FunctionTransformer(), LogisticRegression()).fit(rows, y)
+    for data in (None, rows.assign(churn=y)):
+        ensemble = alone(tmp_path, model, data)
+        assert_same(ensemble, rows, model.predict_proba(rows))
+        assert_same(ensemble, rows.astype({"day": str}).to_dict("records"), model.predict_proba(rows))
 
 
 def test_a_worker_that_only_serves_imports_no_training_library():
