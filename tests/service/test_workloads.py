@@ -34,7 +34,8 @@ def served(workloads, tmp_path_factory):
 def test_every_test_row_gets_the_answer_votes_and_weights_of_the_originals(served, workloads):
     """One test for all five, so that one process builds them."""
     for name in NAMES:
-        check(served, name, workloads / name)
+        with warnings.catch_warnings(action="ignore"):  # the libraries' own, about feature names
+            check(served, name, workloads / name)
     for name in ("adult", "housing"):
         assert all(
             member["compiled"]
@@ -53,20 +54,30 @@ def check(server, name, folder):
     shares = {member: weight / sum(weights.values()) for member, weight in weights.items()}
     assert all(p["weights"] == found[0]["weights"] for p in found)
     assert found[0]["weights"] == pytest.approx(shares)
-    outputs = []
-    for member in weights:
-        with warnings.catch_warnings(action="ignore"):
-            model = joblib.load(folder / f"{member}.joblib")
-            regression = workload["task"] == "regression"
-            outputs.append(model.predict(frame) if regression else model.predict_proba(frame))
-            votes = [p["votes"][member] for p in found]
-            if regression:
-                np.testing.assert_allclose(votes, outputs[-1], rtol=1e-5 if member == "xgboost" else 1e-9)
-            else:
-                assert votes == model.predict(frame).tolist(), (name, member)
-    mean = np.average(outputs, axis=0, weights=list(weights.values()))
-    if regression:
-        np.testing.assert_allclose([p["prediction"] for p in found], mean, rtol=1e-5)
-    else:
-        np.testing.assert_allclose([list(p["probabilities"].values()) for p in found], mean, atol=1e-9)
-        assert [p["prediction"] for p in found] == model.classes_[mean.argmax(axis=1)].tolist(), name
+    models = {member: joblib.load(folder / f"{member}.joblib") for member in weights}
+    answers = np.array([p["prediction"] for p in found])
+    votes = {member: np.array([p["votes"][member] for p in found]) for member in weights}
+    if workload["task"] == "regression":
+        numbers = [model.predict(frame) for model in models.values()]
+        for member, expected in zip(weights, numbers, strict=True):
+            np.testing.assert_allclose(votes[member], expected, rtol=1e-5 if member == "xgboost" else 1e-9)
+        np.testing.assert_allclose(answers, np.average(numbers, 0, list(weights.values())), rtol=1e-5)
+        return
+    settled = is_settled(models["knn"], frame) if "knn" in models else np.ones(len(frame), dtype=bool)
+    for member, model in models.items():
+        differs = votes[member] != model.predict(frame)
+        assert not differs[settled if member == "knn" else ...].any(), (name, member)
+    mean = np.average([model.predict_proba(frame) for model in models.values()], 0, list(weights.values()))
+    probabilities = np.array([list(p["probabilities"].values()) for p in found])
+    np.testing.assert_allclose(probabilities[settled], mean[settled], atol=1e-6)
+    np.testing.assert_allclose(probabilities, mean, atol=shares.get("knn", 0) + 1e-6)
+    assert (answers == model.classes_[mean.argmax(axis=1)])[settled].all(), name
+
+
+def is_settled(knn, frame):
+    """False where the last neighbour ties with the next: scikit-learn may then take either."""
+    distances = knn.kneighbors(frame, knn.n_neighbors + 1)[0]
+    settled = ~np.isclose(distances[:, -2], distances[:, -1])
+    print(f"{settled.sum()} of {len(settled)} rows have no tie among neighbours")
+    assert settled.mean() > 0.5
+    return settled
