@@ -10,6 +10,7 @@ from mlserver import types
 from mlserver.codecs import NumpyCodec, NumpyRequestCodec, PandasCodec, StringRequestCodec
 
 url, frame = sys.argv[1], pd.DataFrame(json.loads(sys.argv[2]))
+frame = frame.fillna({"city": ""})  # the codec cannot encode a null among strings
 
 
 def call(path, body=None):
