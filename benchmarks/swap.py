@@ -29,21 +29,21 @@ import pandas as pd
 
 TOKEN = "benchmark"
 CONNECTIONS = 64
-SECONDS = 20
 
 
-def load(port, request, seconds, rate=None):
-    """Send at this rate, or as fast as answers come. Returns each request's due time and latency."""
+def load(port, request, done, rate=None):
+    """Send at this rate, or as fast as answers come, until `done()`. Returns due times and latencies."""
     idle = deque(socket.create_connection(("127.0.0.1", port)) for _ in range(CONNECTIONS))
     waiting, timings, sent = {}, [], 0
     began = time.monotonic()
-    while (now := time.monotonic()) < began + seconds or waiting:
-        while idle and now < began + seconds and (due := began + sent / rate if rate else now) <= now:
+    while (sending := not done()) or waiting:
+        now = time.monotonic()
+        while idle and sending and (due := began + sent / rate if rate else now) <= now:
             connection = idle.popleft()
             connection.send(request)
             waiting[connection] = due
             sent += 1
-        pause = max(began + sent / rate - now, 0) if rate and idle else 1
+        pause = max(began + sent / rate - now, 0) if rate and idle and sending else 0.1
         for connection in select.select(list(waiting), [], [], pause)[0]:
             reply = connection.recv(1 << 16)
             if reply.startswith(b"HTTP/") and not reply.startswith(b"HTTP/1.1 200"):
@@ -52,6 +52,8 @@ def load(port, request, seconds, rate=None):
                 due = waiting.pop(connection)
                 timings.append((due, time.monotonic() - due))
                 idle.append(connection)
+    for connection in idle:
+        connection.close()
     return np.array(timings)
 
 
@@ -91,7 +93,7 @@ def operate(port, folder):
     spans = {}
     headers = {"Authorization": f"Bearer {TOKEN}"}
     with httpx.Client(
-        base_url=f"http://127.0.0.1:{port}/v1/ensembles/e", headers=headers, timeout=60
+        base_url=f"http://127.0.0.1:{port}/v1/ensembles/e", headers=headers, timeout=600
     ) as http:
 
         def swap(number):
@@ -114,19 +116,18 @@ def operate(port, folder):
 
 
 def main(workload):
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as generator:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as operator:
         folder = Path(scratch)
         request = prepare(workload, folder)
         with serving(folder):  # builds, so that the measured server has no build process yet
             pass
         with serving(folder) as port:
-            capacity = len(generator.submit(load, port, request, 3).result()) / 3
-            running = generator.submit(load, port, request, SECONDS, capacity / 2)
-            spans = operate(port, folder)
-            due, latency = running.result().T
+            deadline = time.monotonic() + 3
+            capacity = len(load(port, request, lambda: time.monotonic() > deadline)) / 3
+            changing = operator.submit(operate, port, folder)
+            due, latency = load(port, request, changing.done, capacity / 2).T
+            spans = changing.result()
         size = (folder / "forest-1.joblib").stat().st_size
-    if spans["rollback"][1] > due.max():
-        sys.exit(f"The changes took longer than the {SECONDS} s of load.")
     print(f"{size / 1e6:.0f} MB forest; capacity {capacity:,.0f} requests/s, load {capacity / 2:,.0f}")
     print(f"{'':12} {'seconds':>8} {'p50 ms':>8} {'p99 ms':>8} {'max ms':>8}")
     spans["throughout"] = spans["first swap"][0], spans["rollback"][1]
