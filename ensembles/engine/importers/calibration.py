@@ -25,7 +25,7 @@ _PREFERRED = getattr(calibration, "_CLASSIFIER_RESPONSE_METHODS", None)
 def _logits(function: str, width: int, model: Model) -> Step:
     """A function of probabilities, which are first kept away from 0 and 1."""
     dtype = "float32" if model.tolerance > 1e-6 else "float64"
-    least = np.finfo(dtype).eps
+    least = float(np.finfo(dtype).eps)
     lanes = lanes_of(Flow.numbers(width))
     if not _PREFERRED:
         return chain(

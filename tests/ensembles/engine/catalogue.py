@@ -5,12 +5,14 @@ import importlib
 import inspect
 
 import numpy as np
+import pytest
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import all_estimators
 
 from ensembles.engine.importers.table import MODELS, TRANSFORMERS
 from tests.needs import installed
 
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
 BOTH = [False, True]
 # For any class that takes them. Fits are kept small, since the test is of predictions.
 COMMON = {
@@ -111,7 +113,7 @@ def _classes():
     found = dict(all_estimators())
     for entry in [*MODELS.values(), *TRANSFORMERS.values()]:
         for package, _, name in (each.partition(".") for each in entry):
-            if package in ("xgboost", "lightgbm", "catboost") and installed(package):
+            if package in BOOSTERS and installed(package):
                 found[name] = getattr(importlib.import_module(package), name)
     return found
 
@@ -142,7 +144,9 @@ def names_of(table, *entries):
 def draw_model(rng, classifies, *, wrappers=True):
     """A family is picked first, so that one with many classes does not crowd out the rest."""
     while True:
-        name = pick(rng, names_of(MODELS, pick(rng, list(MODELS))))
+        package, _, name = pick(rng, MODELS[pick(rng, list(MODELS))]).partition(".")
+        if package in BOOSTERS and not installed(package):
+            pytest.skip(f"needs {package}")  # drawing again would make a seed mean another pipeline
         if name not in _classes() or name in ("Pipeline", "FrozenEstimator") or "Ranker" in name:
             continue
         inner = {"estimator", "estimators", "regressor"} & set(inspect.signature(_classes()[name]).parameters)
