@@ -4,7 +4,8 @@
     python benchmarks/monitoring.py models/N.yaml ROWS.csv   # any ensemble that has `data`
 
 Needs Linux and wrk. The servers take turns on one core, and wrk has another. Throughput is counted per
-second of the server's CPU time, which a busy machine disturbs least. Each round ends with a scrape.
+second of the server's CPU time, which a busy machine disturbs least. A scrape is timed too, and
+charged once for every 15 seconds of that time.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import psutil
 from service.demo import build_examples
 
 LIMIT = 0.10
+SCRAPE_INTERVAL = 15
 SHIPPED = "from service.cli import main; main()"
 EMPTIED = f"""
 from service.monitoring.monitor import Monitor
@@ -67,9 +69,11 @@ def throughput(server: Running, name: str, connections: int, scratch: Path, *, s
     report = subprocess.run(["taskset", "-c", core, *load, *target], capture_output=True, text=True).stdout
     if "Non-2xx" in report or not (done := re.search(r"(\d+) requests in", report)):
         sys.exit(f"The requests failed:\n{report}")
+    loaded = sum(process.cpu_times()[:2])
     if scrape:
         httpx.get(f"{url}/metrics", trust_env=False, verify=False).raise_for_status()
-    return int(done[1]) / (sum(process.cpu_times()[:2]) - before)
+    scraping = (sum(process.cpu_times()[:2]) - loaded) / SCRAPE_INTERVAL
+    return int(done[1]) / (loaded - before) * (1 - scraping)
 
 
 def measure(definition: Path, rows: Path, rounds: int, scratch: Path) -> bool:
