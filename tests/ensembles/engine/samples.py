@@ -47,12 +47,16 @@ def encoded(model, *, sparse=False):
 
 
 def fitted(model, x, classes=3):
-    """The model fitted on all but the last rows, to a target that partly follows the first column."""
+    """The model fitted on all but the last rows, to a target that partly follows the first column.
+
+    `classes` is a number of labels, or the labels themselves.
+    """
     first = np.asarray(x)[:, 0]
     signal = np.array([len(cell) if isinstance(cell, str) else cell for cell in first], dtype=float)[:-FRESH]
     signal = (signal - signal.mean()) / signal.std() + np.random.default_rng(3).normal(size=len(signal)) / 2
     ranks = signal.argsort().argsort()
-    y = LABELS[classes][ranks * classes // len(ranks)] if is_classifier(model) else np.exp(signal / 2)
+    labels = np.array(LABELS.get(classes, classes))
+    y = labels[ranks * len(labels) // len(ranks)] if is_classifier(model) else np.exp(signal / 2)
     with warnings.catch_warnings(action="ignore"):
         return clone(model).fit(x[:-FRESH], y)
 

@@ -127,7 +127,8 @@ def test_pipelines_inside_a_wrapper_get_the_raw_columns(wrap):
     check(wrap(encoded(LogisticRegression())), mixed(), 2)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+# Fitting a temperature, scikit-learn takes numeric labels as indices, and reads beyond its arrays.
+@pytest.mark.parametrize("classes", [("no", "yes"), ("a", "b", "c")], ids=len)
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
 @pytest.mark.parametrize(("inner", "ensemble"), [(SVC(), False), (GaussianNB(), True)], ids=name)
 def test_calibration_agrees(inner, ensemble, method, classes):
