@@ -8,7 +8,7 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import in_process, offline, over_http, soak, strategies
+from benchmarks import experiments, in_process, monitoring, offline, over_http, soak, start, strategies, swap
 from benchmarks.chart import chart
 from benchmarks.harness import HEADINGS, Bench
 
@@ -22,6 +22,10 @@ PARTS = {
     "csv": offline.csv,
     "cascades": in_process.cascades,
     "features": in_process.features,
+    "swap": swap.swap,
+    "experiments": experiments.experiments,
+    "monitoring": monitoring.monitoring,
+    "start": start.start,
 }
 ON_REQUEST = {"soak": soak.soak}
 

@@ -105,9 +105,6 @@ class Server(NamedTuple):
     def port(self) -> int:
         return int(self.url.rpartition(":")[2])
 
-    def cpu_seconds(self) -> float:
-        return sum(self.process.cpu_times()[:2])
-
     def client(self, path: str = "") -> httpx.Client:
         headers = {"Authorization": f"Bearer {TOKEN}"}
         return httpx.Client(
@@ -221,7 +218,11 @@ class Figure(NamedTuple):
     met: bool | None = None
 
     def line(self) -> str:
-        times = "" if self.times is None else f"{self.times:,.{0 if self.times >= 20 else 1}f}×"
+        times = (
+            ""
+            if self.times is None
+            else f"{self.times:,.{0 if self.times >= 20 else 1 if self.times >= 1 else 2}f}×"
+        )
         verdict = "" if self.met is None or self.met else " (missed)"
         return f"| {' | '.join([*self[:4], times, self.target + verdict])} |"
 

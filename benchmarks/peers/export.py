@@ -22,8 +22,8 @@ def converted(model: Any, inputs: list[Any]) -> bytes:
     import xgboost
     from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
     from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
-    from sklearn.feature_extraction.text import TfidfVectorizer
     from skl2onnx.common import shape_calculator as shapes
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
     labels, numbers = (
         shapes.calculate_linear_classifier_output_shapes,
