@@ -109,7 +109,7 @@ def features(bench: Bench) -> Iterator[Figure]:
     table, plan, truth = as_table(adult.schema, job["rows"] + job["background"]), exact(len(columns)), []
     for row, chosen in zip(table.values, job["classes"], strict=False):
         mixed = (
-            Table(adult.schema, np.where(plan.masks, row, other), table.words)
+            Table(adult.schema, np.where(plan.masks(), row, other), table.words)
             for other in table.values[EXPLAINED_ROWS:]
         )
         values = plan.values(np.column_stack([adult.predict_proba(rows)[:, chosen] for rows in mixed])).mean(

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ensembles.alignment import roster_of, schema_of
 from ensembles.building import Builder, Labelled, as_member
 from ensembles.definition import MemberSpec, parse_choices
@@ -34,7 +36,7 @@ def load(
     `imports` names the modules that define your own classes, `pickle=False` refuses pickles, `trusted` names
     more types for skops files, `allow` names guards to pass, and `progress` is told each step.
     """
-    builder = Builder(Loading(None, pickle, tuple(imports), tuple(trusted)), allow)
+    builder = Builder(Loading(None, pickle, _names(imports), _names(trusted)), _names(allow))
     builder.progress = progress or builder.progress
     return builder.build(read_definition(path)).ensemble
 
@@ -64,10 +66,14 @@ def build(
     choices = parse_choices(
         {
             "combiner": combiner or "vote",
-            "threshold": threshold and {str(label): least for label, least in threshold.items()},
+            "threshold": {str(c): p for c, p in threshold.items()}
+            if isinstance(threshold, Mapping)
+            else threshold,
             "unknown": unknown,
-            "classes": None if classes is None else [getattr(c, "item", lambda c=c: c)() for c in classes],
-            "allow": allow if isinstance(allow, str) else list(allow),
+            "classes": None
+            if classes is None
+            else [c.item() if isinstance(c, np.generic) else c for c in classes],
+            "allow": list(_names(allow)),
         }
     )
     assert choices.combiner
@@ -78,6 +84,10 @@ def build(
     builder = Builder(Loading())
     lesson = builder.lesson(roster, schema, choices, labelled, lambda _: _member("(stack)", stacker, None))
     return builder.finish(lesson, choices.combiner, choices).ensemble
+
+
+def _names(given: Collection[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
 
 
 def _member(name: str, model: Any, rows: Any) -> Member:

@@ -16,6 +16,7 @@ Word = str | float
 NUMBER_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
     ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"), math.nan
 )
+MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # by name, so that pandas need not be imported
 
 
 def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> list[float]:
@@ -43,7 +44,7 @@ def _encode(column: Input, cell: object, words: list[Word]) -> float:
         raise InputError("a cell must hold one value, not a list or an object.", code="bad_value")
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
-    missing = cell is None or (isinstance(cell, float) and math.isnan(cell))
+    missing = math.isnan(cell) if isinstance(cell, float) else type(cell).__name__ in MISSING_TYPES
     if column.kind == "number":
         return math.nan if missing else _number(cell)
     if column.kind == "text":

@@ -1,7 +1,7 @@
 """A definition: members, a combiner and labelled data. The same model reads YAML files and JSON bodies."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
@@ -144,6 +144,9 @@ class Definition(Choices):
         return list(found)
 
 
+Parsed = TypeVar("Parsed", bound=Choices)
+
+
 def parse_definition(value: Any, locate: Callable[[Place], str] = lambda place: "") -> Definition:
     """`locate` begins a message with where a key or an item was written."""
     return _parse(Definition, value, locate)
@@ -153,7 +156,7 @@ def parse_choices(value: Any) -> Choices:
     return _parse(Choices, value, lambda place: "")
 
 
-def _parse(model: Any, value: Any, locate: Callable[[Place], str]) -> Any:
+def _parse(model: type[Parsed], value: Any, locate: Callable[[Place], str]) -> Parsed:
     try:
         return model.model_validate(value)
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
 
+import importlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ def answer(roster: Roster, combiner: Combiner, threshold: Threshold | None, outp
         predictions, probabilities = combiner.decide(blend, leaders, threshold, panel, None), blend
     votes, shares, ran = panel.votes(), weighing.shares, panel.ran
     if shares.ndim != ran.ndim:
-        shares, ran = (np.broadcast_to(part, votes.shape).copy() for part in (shares, ran))
+        shares, ran = np.broadcast_to(shares, votes.shape).copy(), np.broadcast_to(ran, votes.shape).copy()
     result = Result(
         roster.classes, roster.names, predictions, probabilities, votes, shares, ran, weighing.exits
     )
@@ -137,13 +138,18 @@ class Ensemble:
         """Do whatever the first request would otherwise wait for."""
         for member in self.members + self.combiner.models:
             member.warm(loading)
-        self.explanations(self.background[:1])
+        importlib.import_module("ensembles.explain")
+        self.answer(Outputs(self.background[:1]))
 
     def score(self, table: Table, outputs: Outputs | None = None) -> Result:
         """`outputs` are those of the same rows, to share with other ensembles.
 
         Without them a large table is scored in slices, on all the cores that the process may use.
         """
+        if not isinstance(table, Table):
+            raise TypeError(
+                "`score` answers a Table. For a frame use `predict`; `describe()` has the scores."
+            )
         if self.refuses_unknown:
             self._refuse_unknown(table)
         if outputs is None and len(table.values) > self._few:

@@ -48,13 +48,13 @@ def _values(ensemble: Ensemble, rows: Table, chosen: int) -> tuple[Floats, float
     inputs, others = len(rows.schema), len(rows) - 1
     if others << min(inputs, 62) <= EXACT_ROWS:
         exact = shapley.exact(inputs)
-        masks, against = exact.masks.repeat(others, axis=0), np.tile(np.arange(others), len(exact.masks))
+        masks, against = exact.masks().repeat(others, axis=0), np.tile(np.arange(others), len(exact))
         worths = np.concatenate(list(_worths(ensemble, rows, masks, against, chosen))).reshape(-1, others)
         return exact.values(worths).mean(axis=1), float(worths[0].mean())
     # Fresh orders for each background row make the errors cancel, where shared ones would repeat them.
     pairs = max(1, SAMPLED_ROWS // (2 * inputs * others))
     sampled = shapley.sampled(inputs, pairs * others)
-    masks = sampled.masks
+    masks = sampled.masks()
     against = np.arange(others).repeat(len(masks) // others)
     worths = np.concatenate(list(_worths(ensemble, rows, masks, against, chosen)))
     return sampled.values(worths[:, None])[:, 0], float(worths[:: inputs + 1].mean())

@@ -1,7 +1,7 @@
 """Whatever holds rows in Python (pandas, Polars, Arrow, NumPy, lists, a dict of columns) to a Table."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ensembles.cells import Word, encode_cells
 from ensembles.errors import InputError, listed
 from ensembles.rows import from_cells, from_rows
-from ensembles.schema import Input, Schema
+from ensembles.schema import Input, Schema, fold_name
 from ensembles.table import Floats, Table
 
 # Up to here, taking a pandas frame apart by column costs more than reading it cell by cell.
@@ -27,14 +27,17 @@ def as_table(schema: Schema, rows: Any) -> Table:
     if isinstance(rows, np.ndarray):
         return _from_array(schema, rows)
     if isinstance(rows, Mapping):
-        if rows and all(np.ndim(column) == 1 for column in rows.values()):
+        if rows and all(map(_is_column, rows.values())):
             return from_columns(schema, list(rows), list(rows.values()).__getitem__)
         return from_rows(schema, [rows])
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(rows, pandas.DataFrame):
         return _from_pandas(schema, rows)
     if pandas and isinstance(rows, pandas.Series):
-        return _from_pandas(schema, rows.to_frame(schema.names[0]) if len(schema) == 1 else rows.to_frame().T)
+        one_row = len(schema) > 1 or fold_name(schema.names[0]) in map(
+            fold_name, map(str, rows.index[:10_000])
+        )
+        return _from_pandas(schema, rows.to_frame().T if one_row else rows.to_frame(schema.names[0]))
     if hasattr(rows, "__arrow_c_stream__"):
         import pyarrow as pa
 
@@ -46,6 +49,14 @@ def as_table(schema: Schema, rows: Any) -> Table:
         f"Rows cannot be read from a {type(rows).__name__}. "
         "Pass a pandas or Polars frame, an array or a list of dicts.",
         code="bad_row",
+    )
+
+
+def _is_column(cells: object) -> bool:
+    return (
+        isinstance(cells, Sized)
+        and not isinstance(cells, str | bytes | Mapping)
+        and getattr(cells, "ndim", 1) == 1
     )
 
 
@@ -100,12 +111,9 @@ def _from_pandas(schema: Schema, frame: Any) -> Table:
         cells = cells[:, positions]
     if cells.dtype.kind in "biuf" and not schema.coded:
         return _from_array(schema, cells)
-    pandas = sys.modules["pandas"]
     if cells.dtype != object:
         cells = frame.iloc[:, list(positions)].astype(object).to_numpy()  # each column keeps its own type
-    return from_cells(
-        schema, [None if c is pandas.NA or c is pandas.NaT else c for c in cells.ravel().tolist()]
-    )
+    return from_cells(schema, cells.ravel().tolist())
 
 
 def _encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:

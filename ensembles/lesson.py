@@ -62,7 +62,8 @@ class Lesson:
         """The ballots of a member that is always right."""
         if self.roster.classes is None:
             return self.truth[:, None]
-        return (self.truth[:, None] == np.arange(self.roster.width)).astype(np.float64)
+        ideal: Floats = (self.truth[:, None] == np.arange(self.roster.width)) * 1.0
+        return ideal
 
     @cached_property
     def losses(self) -> Floats:
@@ -103,3 +104,9 @@ def dealt(rows: int, classes: Rows | None, folds: int) -> Rows:
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     return order.argsort() % folds
+
+
+def placements(values: Floats, among: Floats) -> Floats:
+    """For each value, the share of `among` below it. An equal one counts half."""
+    among = np.sort(among)
+    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2.0 * len(among))

@@ -20,7 +20,7 @@ from ensembles.definition import Definition, parse_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import VotaryError
 from ensembles.guards import Change
-from ensembles.members.member import Loading
+from ensembles.members.member import Loading, Member
 from ensembles.opened import Opened
 
 Manifest = dict[str, Any]
@@ -84,7 +84,7 @@ def build_manifest(
 
 def _map(manifest: Manifest, loading: Loading) -> Ensemble:
     stored.require_format(manifest["format"])
-    members = {}
+    members: dict[str, Member] = {}
     for digest in manifest["parts"].values():
         part = _part(digest, loading)
         members |= {

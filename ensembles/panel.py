@@ -76,7 +76,7 @@ class Panel:
         self._votes: Indices = np.zeros((members, rows), dtype=np.intp)  # 1 + a vote that was given outright
 
     def __len__(self) -> int:
-        return self.values.shape[1]
+        return len(self.outputs.table.values)
 
     def ask(self, m: int, rows: Rows | None = None) -> None:
         """Have member `m` answer all rows, or these (in rising order)."""

@@ -138,8 +138,10 @@ class Schema:
     @cached_property
     def cells_of(self) -> Callable[[Any], tuple[Any, ...]]:
         """Picks the cells of a row that has exactly these names."""
-        getter = itemgetter(*self.names)
-        return getter if len(self) > 1 else lambda row: (getter(row),)
+        return itemgetter(*self.names) if len(self) > 1 else self._only_cell
+
+    def _only_cell(self, row: Any) -> tuple[Any]:
+        return (row[self.names[0]],)
 
     @cached_property
     def memo(self) -> dict[object, Any]:

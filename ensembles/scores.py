@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.ensemble import answer
-from ensembles.lesson import Lesson
+from ensembles.lesson import Lesson, placements
 from ensembles.result import Result
 from ensembles.table import Floats
 
@@ -92,14 +92,8 @@ def auc_parts(values: Floats, truth: NDArray[Any]) -> tuple[float, Floats] | Non
     for k in present[1:] if values.shape[1] == 2 else present:
         own = truth == k
         ours, theirs = values[own, k], values[~own, k]
-        above, below = _placements(ours, theirs), 1 - _placements(theirs, ours)
+        above, below = placements(ours, theirs), 1 - placements(theirs, ours)
         areas.append(above.mean())
         influence[own] += (above - areas[-1]) / own.mean()
         influence[~own] += (below - areas[-1]) / (~own).mean()
     return float(np.mean(areas)), influence / len(areas)
-
-
-def _placements(values: Floats, among: Floats) -> Floats:
-    """For each value, the share of `among` below it. An equal one counts half."""
-    among = np.sort(among)
-    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2.0 * len(among))

@@ -16,12 +16,19 @@ Masks = NDArray[np.bool_]
 class Exact:
     """Every coalition. The first is empty."""
 
-    masks: Masks  # coalitions by players
     factors: Floats  # players by coalitions
+
+    def __len__(self) -> int:
+        return len(self.factors.T)
+
+    def masks(self, part: slice = slice(None)) -> Masks:
+        """Coalitions by players."""
+        return _members(np.arange(*part.indices(len(self))), len(self.factors))
 
     def values(self, worths: Floats) -> Floats:
         """From coalitions by rows, to players by rows."""
-        return self.factors @ (worths - worths[0])
+        values: Floats = self.factors @ (worths - worths[0])
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,24 +40,32 @@ class Sampled:
 
     ranks: NDArray[np.intp]  # orders by players: when each joins
 
-    @property
-    def masks(self) -> Masks:
-        players = self.ranks.shape[1]
-        return (self.ranks[:, None, :] < np.arange(players + 1)[:, None]).reshape(-1, players)
+    def __len__(self) -> int:
+        return self.ranks.size + len(self.ranks)
+
+    def masks(self, part: slice = slice(None)) -> Masks:
+        """Coalitions by players."""
+        order, size = np.divmod(np.arange(*part.indices(len(self))), self.ranks.shape[1] + 1)
+        masks: Masks = self.ranks[order] < size[:, None]
+        return masks
 
     def values(self, worths: Floats) -> Floats:
-        gains = np.diff(worths.reshape(len(self.ranks), -1, worths.shape[1]), axis=1)
+        gains = np.diff(worths.reshape(len(self.ranks), self.ranks.shape[1] + 1, worths.shape[1]), axis=1)
         values: Floats = np.take_along_axis(gains, self.ranks[:, :, None], axis=1).mean(axis=0)
         return values
 
 
+def _members(coalitions: NDArray[np.intp], players: int) -> Masks:
+    return (coalitions[:, None] >> np.arange(players) & 1).astype(bool)
+
+
 @lru_cache(maxsize=16)
 def exact(players: int) -> Exact:
-    masks = (np.arange(1 << players)[:, None] >> np.arange(players) & 1).astype(bool)
+    masks = _members(np.arange(1 << players), players)
     # By how many others are there already: the chance that a player joins just those.
     chance = np.array([1 / (players * math.comb(players - 1, size)) for size in range(players)] + [0.0])
     sizes = masks.sum(axis=1)
-    return Exact(masks, np.where(masks.T, chance[sizes - 1], -chance[sizes]))
+    return Exact(np.where(masks.T, chance[sizes - 1], -chance[sizes]))
 
 
 def sampled(players: int, pairs: int, seed: int = 0) -> Sampled:

@@ -147,7 +147,8 @@ class _Conversion:
             )
         )
         self.retyped: list[int] = []
-        recoded, starts, lookup = [], [], []
+        recoded, starts = [], []
+        lookup: list[float] = []
         for j, (old, new) in enumerate(zip(given, self.schema.inputs, strict=True)):
             if old.kind != new.kind:
                 self.retyped.append(j)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.combiners.combiner import past_threshold
-from ensembles.lesson import SEED, Lesson
+from ensembles.lesson import SEED, Lesson, placements
 from ensembles.panel import Indices
 from ensembles.table import Floats
 
@@ -131,10 +131,7 @@ def _risk(confidences: Floats, differs: Flags) -> Floats:
 
 def _ranks(values: Floats) -> Floats:
     """From 0 to 1. Ranks, since one member's 0.7 may be surer than another's 0.99."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (
-        2.0 * len(values)
-    )
+    return placements(values, values)
 
 
 def _expit(odds: Floats) -> Floats:

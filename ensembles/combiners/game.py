@@ -50,7 +50,10 @@ class Game:
         few = members <= EXACT_MEMBERS
         plan = exact(self.players) if few else sampled(self.players, ORDER_PAIRS)
         worths = np.concatenate(
-            [self._play(masks)[0][:, np.arange(rows), classes] for masks in self._batches(plan.masks)]
+            [
+                self._play(plan.masks(part))[0][:, np.arange(rows), classes]
+                for part in self._batches(len(plan))
+            ]
         )
         return plan.values(worths), worths[0]
 
@@ -59,7 +62,8 @@ class Game:
         if self.combiner.additive:
             blends = blend - self._shares()[:, :, None] * (self.ballots - self.baselines[:, None])
             return blends, (blends >= blends.max(axis=2, keepdims=True) - TIE).argmax(axis=2)
-        parts = [self._play(m) for m in self._batches(~np.eye(len(self.ballots), self.players, dtype=bool))]
+        absent = np.arange(len(self.ballots))[:, None]
+        parts = [self._play(absent[part] != np.arange(self.players)) for part in self._batches(len(absent))]
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _shares(self) -> Floats:
@@ -70,10 +74,10 @@ class Game:
         weights = self.weights if len(self.weights) == 1 else self.weights[rows]
         return replace(self, ballots=self.ballots[:, rows], weights=weights, table=self.table[rows])
 
-    def _batches(self, masks: Masks) -> list[Masks]:
+    def _batches(self, coalitions: int) -> list[slice]:
         inputs = self.table.values.size if self.combiner.reads_inputs else 0
         step = max(1, CELLS // max(1, self.ballots.size + inputs))
-        return [masks[i : i + step] for i in range(0, len(masks), step)]
+        return [slice(i, i + step) for i in range(0, coalitions, step)]
 
     def _play(self, masks: Masks) -> tuple[Floats, Indices]:
         """Each coalition's blend and leader for each row."""

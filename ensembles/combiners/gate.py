@@ -1,5 +1,6 @@
 """A mixture of experts: a small model places each row among regions, and each region favours some members."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -43,13 +44,15 @@ class Gate(Combiner):
         table = panel.outputs.table.to(self.inputs)
         seen = Table(self.coded, table.values, table.words).to(self.selector.schema)
         weights = self.selector.run(seen, {}).values
+        if not math.isfinite(weights.sum()):  # a row so far from every region that its distances overflow
+            weights = np.where(np.isfinite(weights).all(axis=1, keepdims=True), weights, 1 / weights.shape[1])
         if self.merits is not None:
             weights = _softmax(np.einsum("ir,rm->im", weights, self.merits))
         if self.top is None:
             panel.ask_all()
             return Weighing.by_row(weights)
         chosen = (-weights).argsort(axis=1, kind="stable").argsort(axis=1) < self.top
-        for m in chosen.any(axis=0).nonzero()[0].tolist():
+        for m in np.flatnonzero(chosen.any(axis=0)).tolist():
             panel.ask(m, chosen[:, m].nonzero()[0])
         return Weighing.by_row(weights * chosen)
 
@@ -107,7 +110,7 @@ def _linear(features: Floats, lesson: Lesson) -> tuple[Any, None]:
     if lesson.roster.classes:
         likelihoods = lesson.panel.values[:, np.arange(len(lesson)), lesson.truth].T + 1e-3
     else:
-        likelihoods = _softmax(-lesson.losses / (2 * lesson.losses.mean(axis=0).min() + 1e-300)) + 1e-3
+        likelihoods = _softmax(-_relative_losses(lesson) / 2) + 1e-3
     rows = np.column_stack([features, np.ones(len(features))])
     shape = rows.shape[1], len(lesson.roster)
 
@@ -170,8 +173,11 @@ def _neighbours(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
 
 
 def _relative_losses(lesson: Lesson) -> Floats:
-    losses = lesson.losses
-    return losses if lesson.roster.classes else losses / (losses.mean(axis=0).min() + 1e-300)
+    """For regression, in units of the best member's, which may be none at all."""
+    if lesson.roster.classes:
+        return lesson.losses
+    errors = lesson.losses.mean(axis=0)
+    return lesson.losses / (max(float(errors.min()), float(errors.max()) * 1e-9) or 1.0)
 
 
 def _sharpness(expected: Floats, lesson: Lesson) -> float:

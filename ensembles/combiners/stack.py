@@ -33,6 +33,7 @@ class Columns:
     picked: Indices  # among each row's ballots, laid end to end
     numbered: tuple[int, ...] = ()  # members whose first column is the index of their vote
     passed: Schema | None = None  # inputs that follow
+    codes: tuple[int, ...] = ()  # the index that the meta-learner knows for each class
 
     def table(self, ballots: Floats, table: Table) -> Table:
         members, rows, width = ballots.shape
@@ -40,7 +41,7 @@ class Columns:
         if self.numbered:
             joined = joined.copy()
             for m in self.numbered:
-                joined[:, m * width] = ballots[m] @ np.arange(width)
+                joined[:, m * width] = ballots[m] @ self.codes
         values = joined.take(self.picked, axis=1)
         if self.passed is None:
             return Table(self.schema, values)
@@ -118,17 +119,32 @@ def _probes(baselines: Floats, lesson: Lesson) -> Floats:
     return baselines[:, None] + random.normal(0, scale, (members, PROBES, 1))
 
 
-def _picked(roster: Roster, numbered: Sequence[int] = (), both: bool = False) -> Indices:
+def _picked(
+    roster: Roster, order: Sequence[int], numbered: Sequence[int] = (), both: bool = False
+) -> Indices:
     """Of two classes' columns the first says nothing new, so it is left out unless `both` are wanted."""
-    width = roster.width
-    own = range(1, 2) if width == 2 and not both else range(width)
-    picked = [m * width + k for m in range(len(roster)) for k in ((0,) if m in numbered else own)]
+    own = order[1:] if len(order) == 2 and not both else order
+    picked = [m * roster.width + k for m in range(len(roster)) for k in ((0,) if m in numbered else own)]
     return np.array(picked, dtype=np.intp)
+
+
+def _trained_order(roster: Roster) -> Sequence[int]:
+    """Our classes as the members' own columns have them, which `classes` may have left unsorted."""
+    natural = tuple(range(roster.width))
+    orders = {natural if place is None else tuple(place.tolist()) for place in roster.places}
+    whole = {order for order in orders if len(order) == roster.width}
+    if len(whole) > 1:
+        raise BuildError(
+            "The members have their classes in different orders, so the columns that the stack's `model` was "
+            "fitted on are unknown. Leave `model` out, so that the stack is learned from `data`.",
+            code="wrong_stacker",
+        )
+    return whole.pop() if whole else natural
 
 
 def _stack(meta: Member, columns: Columns, lesson: Lesson, on_labels: bool, by_label: bool) -> Stack:
     roster = lesson.roster
-    classes = roster.classes if by_label or not roster.classes else tuple(range(roster.width))
+    classes = roster.classes if by_label or not roster.classes else columns.codes
     equal = np.full(len(roster), 1 / len(roster))
     return Stack(Roster(("(stack)",), (meta,), classes), columns, on_labels, equal)
 
@@ -139,9 +155,9 @@ def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: 
     numbered = tuple(m for m, member in enumerate(roster.members) if on_labels or member.gives == "labels")
     passed = lesson.schema if passthrough else None
     after = len(passed or ())
-    picked = _picked(roster, numbered)
-    if len(names) != len(picked) + after and len(names) == len(_picked(roster, numbered, both=True)) + after:
-        picked = _picked(roster, numbered, both=True)
+    order = _trained_order(roster)
+    picked, both = _picked(roster, order, numbered), _picked(roster, order, numbered, both=True)
+    picked = both if len(names) == len(both) + after else picked
     if len(names) != len(picked) + after:
         inputs = f" and {after} passed-through inputs" if after else ""
         raise BuildError(
@@ -157,7 +173,7 @@ def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: 
     if not passed or set(tail) != set(passed.names):
         inputs_after = tuple(replace(i, name=name) for i, name in zip(inputs_after, tail, strict=True))
     schema = Schema((*map(Input, head), *inputs_after))
-    columns = Columns(schema, picked, numbered, passed)
+    columns = Columns(schema, picked, numbered, passed, tuple(np.argsort(order).tolist()))
     return _stack(meta, columns, lesson, on_labels, _knows_labels(meta, lesson))
 
 
@@ -216,10 +232,11 @@ class StackOptions(CombinerOptions):
         if self.model:
             meta = lesson.stacker(self.model)
             return fitted_stack(meta, lesson, on_labels=on_labels, passthrough=self.passthrough)
-        picked, panel = _picked(lesson.roster), lesson.panel
+        codes = tuple(range(lesson.roster.width))
+        picked, panel = _picked(lesson.roster, codes), lesson.panel
         passed = lesson.schema if self.passthrough else None
         outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
-        columns = Columns(Schema(outputs + (as_codes(passed) if passed else ())), picked, passed=passed)
+        columns = Columns(Schema(outputs + (as_codes(passed) if passed else ())), picked, (), passed, codes)
         table = columns.table(panel.marks() if on_labels else panel.values, panel.outputs.table)
         with fitting():
             model = self._unfitted(lesson, outputs).fit(table.to_frame(), lesson.truth)

@@ -14,7 +14,7 @@ from ensembles.errors import BuildError, listed
 from ensembles.lesson import Lesson, Threshold
 from ensembles.options import Name, Options
 from ensembles.panel import Indices, Panel
-from ensembles.schema import spelled
+from ensembles.schema import fold_name, spelled
 from ensembles.stored import stored
 from ensembles.table import Floats, Rows, Table
 
@@ -88,14 +88,15 @@ class Vote(Combiner):
                 leaders = leaders.copy()
                 leaders[at] = np.where(tied[at], preference, -np.inf).argmax(axis=1)
         if self.min_share is not None:
-            leaders = np.where(values.max(axis=1) > self.min_share + TIE, leaders, -1)
+            leaders = np.where(values[np.arange(len(values)), leaders] > self.min_share + TIE, leaders, -1)
         return leaders
 
     def _preference(self, panel: Panel, rows: Rows) -> Floats:
         """Rows by classes: among tied classes, the greatest wins."""
         classes = np.arange(panel.roster.width)
         if self.ties == "random":
-            return np.array([_dice(row, len(classes)) for row in panel.outputs.table[rows].to_rows()])
+            own = {fold_name(name) for member in panel.roster.members for name in member.schema.names}
+            return np.array([_dice(row, own, len(classes)) for row in panel.outputs.table[rows].to_rows()])
         if isinstance(self.ties, int):
             panel.ask(self.ties, np.unique(rows))
             # If its own vote is not among the tied classes, the one that it finds likeliest wins.
@@ -109,9 +110,9 @@ class Vote(Combiner):
         return {"weights": dict(zip(names, self.weights.tolist(), strict=True))}
 
 
-def _dice(row: dict[str, Any], sides: int) -> Floats:
-    """A number for each class that depends on the row's cells alone."""
-    cells = repr(sorted((name, spelled(cell)) for name, cell in row.items()))
+def _dice(row: dict[str, Any], columns: set[str], sides: int) -> Floats:
+    """A number for each class that depends on the row's cells in these columns alone."""
+    cells = repr(sorted((fold_name(n), spelled(cell)) for n, cell in row.items() if fold_name(n) in columns))
     return np.frombuffer(hashlib.shake_128(cells.encode()).digest(4 * sides), "<u4").astype(np.float64)
 
 

@@ -11,7 +11,7 @@ from ensembles.assembly import check, run_members
 from ensembles.combiners.combiner import CombinerOptions, past_threshold
 from ensembles.compare.metrics import Estimate, Metric, metric_for
 from ensembles.compare.strategies import options_of, strategies
-from ensembles.compare.tables import number
+from ensembles.compare.tables import MOST_MEMBERS, number
 from ensembles.definition_file import line_of
 from ensembles.ensemble import answer
 from ensembles.errors import BuildError, VotaryError, quoted
@@ -21,7 +21,6 @@ from ensembles.scores import Guesses, member_guesses, out_of_fold
 from ensembles.table import Floats
 
 Z95 = 1.96
-MOST_IN_MATRIX = 20
 CASCADE_LIMITS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 CURRENT = "as defined"
 
@@ -33,6 +32,12 @@ class Candidate:
     estimate: Estimate
     cost: float  # counted microseconds a row
     member: int | None = None  # if it is one member alone
+
+    @property
+    def line(self) -> str:
+        if "from" in self.combiner:
+            return "# Leave `combiner` out, so that the file's own is used."
+        return line_of("combiner", self.combiner)
 
 
 def compare(
@@ -59,6 +64,7 @@ def compare(
     if not members + combined:
         raise VotaryError(f"{metric.name} cannot be measured on these rows and members. Pick another metric.")
     ranked = sorted(members + combined, key=lambda c: -metric.sign * c.estimate.score)
+    shown = [c for c in ranked if c.member is not None][:MOST_MEMBERS]
     adds = _additions(lesson, metric)
 
     def row(candidate: Candidate) -> dict[str, Any]:
@@ -70,7 +76,7 @@ def compare(
             "difference": behind.score,
             "difference_margin": Z95 * behind.error,
             "cost_us": candidate.cost,
-            "line": line_of("combiner", candidate.combiner),
+            "line": candidate.line if candidate.member is None or candidate in shown else None,
             "current": candidate.combiner == current.written(),
         } | ({} if candidate.member is None else {"adds": adds[candidate.member]})
 
@@ -83,7 +89,7 @@ def compare(
         "members": [row(c) for c in ranked if c.member is not None],
         "strategies": [row(c) for c in ranked if c.member is None],
         "skipped": skipped,
-        "diversity": _diversity(lesson, [c.member for c in ranked if c.member is not None][:MOST_IN_MATRIX]),
+        "diversity": _diversity(lesson, [c.member for c in shown if c.member is not None]),
         "cascade": _cascades(lesson, metric),
     }
 
@@ -99,18 +105,25 @@ def _tried(options: CombinerOptions, lesson: Lesson) -> tuple[Result, float]:
 
 
 def _members(lesson: Lesson, metric: Metric) -> list[Candidate]:
-    names, candidates = lesson.roster.names, []
+    """Each is scored as the vote in which it alone has weight would answer."""
+    roster, candidates = lesson.roster, []
     for m, guesses in enumerate(member_guesses(lesson)):
         alone: dict[str, Any] = {"kind": "vote"}
-        if guesses.values is not None and guesses.calibrated and lesson.threshold:
-            guesses = guesses._replace(answers=past_threshold(guesses.values, lesson.threshold))
-        elif guesses.values is not None and not (
-            guesses.calibrated and np.array_equal(guesses.answers, guesses.values.argmax(axis=1))
-        ):
-            alone["voting"] = "hard"
-        alone["weights"] = {name: int(name == names[m]) for name in names}
+        if guesses.values is not None:
+            soft = (
+                past_threshold(guesses.values, lesson.threshold)
+                if lesson.threshold
+                else guesses.values.argmax(axis=1)
+            )
+            own_rule = metric.on_labels and not lesson.threshold and not np.array_equal(soft, guesses.answers)
+            if guesses.calibrated and not own_rule:
+                guesses = guesses._replace(answers=soft)
+            else:
+                alone["voting"] = "hard"
+                guesses = Guesses(guesses.answers, np.eye(roster.width)[guesses.answers], calibrated=False)
+        alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
         if estimate := metric.estimate(guesses, lesson):
-            candidates.append(Candidate(names[m], alone, estimate, lesson.roster.members[m].cost / 1000, m))
+            candidates.append(Candidate(roster.names[m], alone, estimate, roster.members[m].cost / 1000, m))
     return candidates
 
 
@@ -142,7 +155,7 @@ def _recommendation(
     return {
         "name": chosen.name,
         "combiner": chosen.combiner,
-        "line": line_of("combiner", chosen.combiner),
+        "line": chosen.line,
         "why": f"{sentence}.",
     }
 

@@ -36,6 +36,8 @@ class Metric:
         [Guesses, Lesson], Estimate | None
     ]  # None where it needs probabilities that are absent
 
+    on_labels: bool = False  # whether it reads the answers, rather than the probabilities
+
 
 def _mean(values: Floats) -> Estimate:
     return Estimate(float(values.mean()), values - values.mean())
@@ -83,8 +85,8 @@ def _mae(guesses: Guesses, lesson: Lesson) -> Estimate:
 
 # The first of each is the default.
 FOR_CLASSES = (
-    Metric("accuracy", 1, _accuracy),
-    Metric("balanced_accuracy", 1, _balanced_accuracy),
+    Metric("accuracy", 1, _accuracy, on_labels=True),
+    Metric("balanced_accuracy", 1, _balanced_accuracy, on_labels=True),
     Metric("auc", 1, _auc),
     Metric("log_loss", -1, _log_loss),
     Metric("brier", -1, _brier),

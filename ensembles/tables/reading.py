@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ensembles.cells import NUMBER_WORDS
 from ensembles.errors import InputError
-from ensembles.schema import Input, Label, Schema, locate
+from ensembles.schema import Input, Label, Schema, fold_name, locate
 from ensembles.table import Table
 from ensembles.tables.labels import encode_labels
 from ensembles.tables.sheet import Format, Sheet, Source, open_sheet
@@ -69,13 +69,13 @@ def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:
         whole = pa.Table.from_batches(list(sheet), sheet.schema)
         columns = [column.combine_chunks() for column in whole.columns]
         if sheet.format == "csv":
-            columns = _guessed(sheet, columns)
+            columns = _guessed(sheet, columns, wanted)
     named = [j for j, name in enumerate(sheet.names) if name.strip()]
     frame = pa.table([columns[j] for j in named], [str(j) for j in named]).to_pandas()
     return frame.set_axis([sheet.names[j].strip() for j in named], axis=1)
 
 
-def _guessed(sheet: Sheet, columns: list[Any]) -> list[Any]:
+def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[Any]:
     """Numbers where every cell is one, and none has the leading zero of a code such as 007."""
     guessed, numeric = [], []
     for j, column in enumerate(columns):
@@ -85,7 +85,8 @@ def _guessed(sheet: Sheet, columns: list[Any]) -> list[Any]:
         distinct = pc.unique(pc.if_else(absent, None, folded)).drop_null()
         if len(distinct) and len(distinct) <= 2 and set(distinct.to_pylist()) <= {"true", "false"}:
             flags = pc.if_else(absent, None, pc.equal(folded, "true"))
-            guessed.append(flags.cast(pa.float64()) if flags.null_count else flags)
+            label = fold_name(sheet.names[j]) in map(fold_name, wanted)  # which keeps its type
+            guessed.append(flags.cast(pa.float64()) if flags.null_count and not label else flags)
             continue
         guessed.append(pc.if_else(pc.equal(cells, ""), None, cells))
         like = pc.match_substring_regex(distinct, _NUMBER_LIKE).true_count == len(distinct)

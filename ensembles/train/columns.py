@@ -7,17 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
 
 from ensembles.errors import InputError, VotaryError, listed, quoted, suggestion
-from ensembles.schema import locate, spelled
+from ensembles.schema import fold_name, locate, spelled
 
 Task = Literal["classification", "regression"]
 
 FEWEST_ROWS = 40
 MOST_CLASSES = 200
 MOST_NUMBERED_CLASSES = 20
-ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid|key|index|row ?(number|no)|unnamed: \d+)$|[a-z]I[Dd]$|^$")
+ID_NAME = re.compile(
+    r"(^|[\W_])(?i:id|uuid|guid|row ?(number|no)|unnamed: \d+)$|[a-z]I[Dd]$|^(?i:key|index)$"
+)
 
 
 @dataclass
@@ -37,6 +39,10 @@ class Labelled:
 
 def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], None]) -> Labelled:
     """`say` is told of every row and column that is left out."""
+    if twice := frame.columns[frame.columns.map(fold_name).duplicated()].tolist():
+        raise VotaryError(
+            f"The table has the column {listed(twice)} twice. Rename or remove one.", code="ambiguous_column"
+        )
     try:
         target = frame.columns[locate([target], frame.columns.tolist())[0]]
     except InputError:
@@ -53,10 +59,11 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
             f"{FEWEST_ROWS}.",
             code="too_few_rows",
         )
-    labels, classified = _target(frame[target], task, say)
+    labels, classified = _target(_plain(frame[target]), task, say)
     columns, inputs = Columns(), {}
     for name in frame.columns.drop(target):
-        cells = frame[name]
+        cells = _plain(frame[name])
+        _refuse_stray_words(name, cells)
         if why := _useless(name, cells):
             say(f"Left out {quoted(name)}: {why}.")
         elif is_numeric_dtype(cells):
@@ -69,6 +76,23 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
     if not inputs:
         raise VotaryError("The table has no column to learn from besides the target.", code="missing_column")
     return Labelled(pd.DataFrame(inputs), labels, columns, classified)
+
+
+def _plain(cells: Any) -> Any:
+    """Parquet's decimals, and flags that had gaps, arrive as objects."""
+    return cells.astype(np.float64) if infer_dtype(cells) == "decimal" else cells.infer_objects()
+
+
+def _refuse_stray_words(name: str, cells: Any) -> None:
+    """They would turn a number into hundreds of categories."""
+    if infer_dtype(cells) == "string" and cells.nunique() > MOST_NUMBERED_CLASSES:
+        words = cells[cells.notna() & pd.to_numeric(cells, errors="coerce").isna()]
+        if 0 < words.nunique() <= 3 and len(words) < cells.count() / 2:
+            raise VotaryError(
+                f"The column {quoted(name)} holds numbers, but also {listed(words.unique())} (first in row "
+                f"{words.index[0] + 1}). Empty such cells if they are missing, or correct them.",
+                code="not_a_number",
+            )
 
 
 def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple[Any, bool]:
@@ -122,8 +146,9 @@ def _useless(name: str, cells: Any) -> str | None:
         return "it is the same in every row"
     named = ID_NAME.search(name.strip()) is not None
     if is_numeric_dtype(cells):
+        whole = bool((cells.dropna().astype(np.float64) % 1 == 0).all())
         counts_up = not is_bool_dtype(cells) and bool((cells.diff().iloc[1:] == 1).all())
-        return "it looks like an id" if counts_up or (named and distinct > present / 2) else None
+        return "it looks like an id" if counts_up or (named and whole and distinct > present / 2) else None
     if distinct > max(20, present / 2) and (named or not _is_prose(cells)):
         return (
             "it looks like an id" if named else "most rows have a value of their own, as with an id or a date"

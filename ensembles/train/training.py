@@ -40,7 +40,7 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
     seen = np.setdiff1d(np.arange(len(table.rows)), held)
     say(f"Training on {len(seen):,} rows, and holding back {len(held):,} as `data`.")
     plans = recipes(table)
-    members = {}
+    members: dict[str, Trained] = {}
     for (name, recipe), model in zip(
         plans.items(), _fit_all([(r, seen) for r in plans.values()], table), strict=True
     ):
@@ -90,7 +90,7 @@ def _held_back(count: int, codes: Rows | None) -> Rows:
         raise VotaryError(
             "The table has too few rows of each class to hold some back. Add rows.", code="too_few_rows"
         )
-    return held.nonzero()[0]
+    return np.flatnonzero(held)
 
 
 def _fit_all(jobs: list[tuple[Recipe, Rows]], table: Labelled) -> Iterator[Any]:

@@ -44,7 +44,7 @@ def train(
     for path in (out, out.with_suffix("")):
         if path.exists() and not force:
             raise VotaryError(f"{path} exists. Choose another --out, or replace it with --force.")
-    rows = labelled(read_frame(table, wanted=[target]), target, task and task.value, note)
+    rows = labelled(read_frame(table, wanted=[target]), target, task.value if task else None, note)
     members = training.train(rows, out, stack=stack, say=note)
     metric = "accuracy" if rows.classified else "rmse"
     print_table(

@@ -65,7 +65,8 @@ def test_a_null_reaches_the_imputer_as_missing_alone_and_in_a_batch():
     ensemble = ensembles.build({"m": model})
     expected = model.predict_proba(pd.DataFrame({"kind": [np.nan, "None", "007"]}, dtype=object))
     np.testing.assert_allclose(ensemble.predict_proba([{"kind": k} for k in (None, "None", "007")]), expected)
-    np.testing.assert_allclose(ensemble.predict_proba([{"kind": None}]), expected[:1])
+    for row in ({"kind": None}, {"kind": pd.NA}, pd.Series({"a": 1, "kind": pd.NA, "b": 2})):
+        np.testing.assert_allclose(ensemble.predict_proba(row), expected[:1])
 
 
 @pytest.mark.parametrize("good", [1, 40_000])

@@ -106,6 +106,7 @@ def test_beyond_ten_members_contributions_are_seeded_estimates_that_still_add_up
     contributions = np.array([member["contribution"] for member in first["members"].values()])
     assert first == second == ensemble.explain(ROW)[0]
     assert first["baseline"] + contributions.sum() == pytest.approx(explained_value(first))
+    assert ensemble.explain([]) == []
     slopes = meta.coef_[0] * (np.linspace(0.3, 0.9, 12) - 0.5) / 4
     assert np.abs(contributions) == pytest.approx(np.abs(slopes), abs=1e-3)
 

@@ -154,3 +154,10 @@ def test_data_that_cannot_be_used_is_named(change, message, tmp_path):
     change(DATA[0].assign(y=DATA[1])).to_csv(tmp_path / "fit.csv", index=False)
     with pytest.raises(ensembles.BuildError, match=message):
         ensembles.load(path, allow=["weak_member"])
+
+
+def test_data_may_hold_categories_that_callers_may_not_send(tmp_path, versions):
+    ensemble = versions.apply(
+        saved(tmp_path, trio(), "unknown: error", (DATA[0].assign(kind="violet"), DATA[1]))
+    )
+    assert len(ensemble.predict([ensemble.describe()["example"]])) == 1

@@ -1,9 +1,12 @@
+from decimal import Decimal
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
 import ensembles
+from ensembles.tables import read_frame
 from ensembles.train.columns import labelled
 from ensembles.train.training import train
 from tests.ensembles.samples import table
@@ -22,13 +25,14 @@ def test_ids_and_useless_columns_are_left_out_and_said_so():
         line=np.arange(120) + 1,
         day=pd.date_range("2024-01-01", periods=120).astype(str),
         same="x",
-        paid=random.permutation(120) * 7,
+        paid=[Decimal(int(n)) / 4 for n in random.permutation(120)],
+        mass_index=random.permutation(120),
         shop_id=random.integers(4, size=120),
         comment=[f"they said word{n} and left" for n in range(120)],
     )
     rows.loc[3, "y"] = None
     found = labelled(rows.assign(line=rows.line - (rows.index > 3)), " Y", None, notes.append)
-    assert list(found.rows) == ["a", "b", "c", "kind", "paid", "shop_id", "comment"]
+    assert list(found.rows) == ["a", "b", "c", "kind", "paid", "mass_index", "shop_id", "comment"]
     assert (found.columns.categories, found.columns.texts) == (["kind"], ["comment"])
     assert notes[0] == "Left out 1 rows without a label."
     for name in ("customerID", "account_id", "line", "day", "same"):
@@ -48,6 +52,13 @@ def test_ids_and_useless_columns_are_left_out_and_said_so():
             None,
             r'too many for classes. If it is a number, mend "\?"',
         ),
+        (
+            frame().assign(b=["1.5", "?", *map(str, range(118))]),
+            "y",
+            None,
+            r'"b" holds numbers, but also "\?".*row 2',
+        ),
+        (frame().assign(A=1), "y", None, '"A" twice'),
         (frame()[["y"]], "y", None, "no column to learn from"),
     ],
 )
@@ -83,3 +94,12 @@ def test_it_writes_a_compiled_definition_of_members_that_never_saw_its_data(clas
     else:
         assert described["combiner"]["model"].endswith("stack.joblib")
         assert described["scores"]["r2"] > 0.3
+
+
+def test_a_target_of_flags_with_a_gap_stays_flags():
+    text = (
+        frame(classes=("TRUE", "FALSE"))
+        .assign(y=lambda rows: rows.y.mask(rows.index == 2))
+        .to_csv(index=False)
+    )
+    assert labelled(read_frame(text.encode(), ["y"]), "y", None, print).labels.dtype == bool

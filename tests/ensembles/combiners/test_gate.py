@@ -58,3 +58,12 @@ def test_a_gate_takes_categories_unknown_ones_and_few_rows(gate):
     assert sum(row["weights"].values()) == pytest.approx(1)
     mean = sum(member["weight"] * member["probabilities"]["yes"] for member in row["members"].values())
     assert row["probabilities"]["yes"] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("gate", ["linear", "clusters", "neighbours"])
+def test_a_faultless_member_or_a_far_row_leaves_the_weights_finite(gate):
+    rows, labels, _ = regional(100, 1, False)
+    members = experts(False) | {"same": Ridge().fit(rows, labels * 1e5)}
+    truth = ensembles.build({"same": members["same"]}).predict(rows)
+    ensemble = ensembles.build(members, {"kind": "gate", "gate": gate}, X=rows, y=truth, allow="weak_member")
+    assert np.isfinite(ensemble.predict(pd.concat([rows, rows[:1].assign(a=1e200)]))).all()

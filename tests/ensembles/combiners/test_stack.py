@@ -1,3 +1,5 @@
+import re
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -105,3 +107,22 @@ def test_a_class_with_one_row_is_learned_and_one_with_none_is_refused():
     common[common.argmin()] = True
     ensemble = ensembles.build(trio(classes), "stack", X=rows[common], y=labels[common])
     assert ensemble.predict_proba(rows).min() > 0
+
+
+@pytest.mark.parametrize("use", ["probabilities", "labels"])
+def test_a_fitted_meta_learner_keeps_the_order_of_classes_that_it_was_trained_with(use, tmp_path):
+    members, (rows, labels) = trio((0, 1, 2)), table(300, 1, (0, 1, 2))
+    outputs = np.column_stack(
+        [(m.predict if use == "labels" else m.predict_proba)(rows) for m in members.values()]
+    )
+    joblib.dump(meta := LogisticRegression().fit(outputs, labels), tmp_path / "meta.joblib")
+    path = saved(tmp_path, members, f"combiner: {{kind: stack, model: meta.joblib, use: {use}}}")
+    path.write_text(
+        re.sub(r"(?m): (\w+.joblib)$", r": {path: \1, classes: [low, medium, high]}", path.read_text())
+    )
+    np.testing.assert_allclose(
+        ensembles.load(path).predict_proba(rows), meta.predict_proba(outputs)[:, [2, 0, 1]], atol=1e-9
+    )
+    path.write_text(path.read_text().replace("low, medium, high", "high, low, medium", 1))
+    with pytest.raises(ensembles.BuildError, match="different orders"):
+        ensembles.load(path)

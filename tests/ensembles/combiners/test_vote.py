@@ -5,6 +5,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
 import ensembles
+from ensembles.frames import as_table
+from ensembles.schema import Input, Schema
 from tests.ensembles.samples import (
     ROW,
     Scripted,
@@ -203,3 +205,14 @@ def test_greedy_selection_finds_the_best_mix():
 def test_what_makes_no_sense_is_refused(classes, options, message):
     with pytest.raises(ensembles.BuildError, match=message):
         ensembles.build(trio(classes), **options)
+
+
+def test_a_random_tie_ignores_the_columns_of_other_versions():
+    chance = ensembles.build(named(always(label, ["a", "b"]) for label in "ab"), HARD | {"ties": "random"})
+    wider = as_table(Schema((Input("other"), Input("x"))), numbered(50).assign(other=1))
+    assert chance.score(wider).labels().tolist() == chance.predict(numbered(50)).tolist()
+
+
+def test_the_least_share_is_of_the_class_that_a_threshold_chose():
+    members = named([believing({"a": 0.75, "b": 0.25})])
+    assert ensembles.build(members, {"min_share": 0.6}, threshold={"b": 0.2}).predict(ROW)[0] is None
