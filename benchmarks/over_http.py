@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import httpx
+
 from benchmarks.harness import (
     SERVER_CORE,
     Bench,
@@ -32,6 +34,7 @@ CONNECTIONS = 32
 
 
 def warm_load(url: str, bodies: list[Any], connections: int, seconds: int = SECONDS) -> Load:
+    httpx.post(url, json=bodies[0], timeout=120, trust_env=False).raise_for_status()
     load(url, bodies[:200], connections, 1)
     return load(url, bodies, connections, seconds)
 

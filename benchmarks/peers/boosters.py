@@ -54,7 +54,7 @@ def tl2cgen(model: Any, member: str) -> Predict:
             importers[library(model)](), "gcc", path, {"quantize": 1, "parallel_comp": 16}, nthread=1
         )
     predictor = tl2cgen.Predictor(path, nthread=1)
-    return lambda rows: predictor.predict(tl2cgen.DMatrix(rows, dtype=predictor.threshold_type))
+    return lambda rows: predictor.predict(tl2cgen.DMatrix(rows.astype(predictor.threshold_type, copy=False)))
 
 
 def lleaves(model: Any, member: str) -> Predict:
