@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.harness import Bench
 from benchmarks.in_process import TARGETS
 from benchmarks.workload import Workload
-from ensembles.building import Builder
+from ensembles.builds.builder import Builder
 from ensembles.compare.comparison import compare
 from ensembles.compare.strategies import options_of, strategies
 from ensembles.definition_file import read_definition

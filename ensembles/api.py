@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.alignment import roster_of, schema_of
-from ensembles.building import Builder, Labelled, as_member
+from ensembles.builds.alignment import roster_of, schema_of
+from ensembles.builds.builder import Builder, Labelled, as_member
+from ensembles.combiners.panel import Roster
 from ensembles.definition import MemberSpec, parse_choices
 from ensembles.definition_file import read_definition
 from ensembles.ensemble import Ensemble
@@ -16,7 +17,6 @@ from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.frames import as_table
 from ensembles.members import load_member, member_of
 from ensembles.members.member import Loading, Member
-from ensembles.panel import Roster
 from ensembles.schema import Label, Schema
 
 __all__ = ["Ensemble", "build", "load"]

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from ensembles import threads
 from ensembles.combiners.combiner import Combiner, Weighing
+from ensembles.combiners.lesson import Threshold
+from ensembles.combiners.panel import Panel, Roster
 from ensembles.errors import InputError, VotaryError
 from ensembles.frames import as_table
-from ensembles.lesson import Threshold
 from ensembles.members.member import Loading, Member, Output
 from ensembles.outputs import Outputs
-from ensembles.panel import Panel, Roster
 from ensembles.reference import Reference
 from ensembles.result import Result
 from ensembles.rows import from_rows

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ensembles.combiners.game import Game
+from ensembles.combiners.panel import Indices
 from ensembles.ensemble import Answer, Ensemble
 from ensembles.features import feature_values
 from ensembles.outputs import Outputs
-from ensembles.panel import Indices
 from ensembles.result import Result, label_text
 from ensembles.table import Floats
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ensembles import shapley
+from ensembles.combiners.panel import Indices
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError
 from ensembles.outputs import Outputs
-from ensembles.panel import Indices
 from ensembles.table import Floats, Table
 from ensembles.threads import spread
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import importlib
 import json
 import os
 import signal
@@ -34,6 +35,10 @@ def main(nice: int) -> None:
     def report(**event: Any) -> None:
         print(json.dumps(event), file=reports, flush=True)
 
+    for module in ("ensembles.builds.manifest", "sklearn.base", "ensembles.engine.compiler"):
+        if jobs.empty():  # started ahead of its first job
+            with suppress(ImportError):  # the job will say so, if it needs that library
+                importlib.import_module(module)
     while True:
         try:
             report(manifest=_build(jobs.get(), lambda step: report(step=step)))
@@ -68,9 +73,9 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 
 def _build(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+    from ensembles.builds.manifest import build_manifest, open_manifest
     from ensembles.definition import parse_definition
     from ensembles.files import Files
-    from ensembles.manifest import build_manifest, open_manifest
     from ensembles.members.member import Loading
 
     loading = Loading(Files(Path(job["files"])), job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))

@@ -38,7 +38,7 @@ LEAN = 600 * 2**20  # a child that holds more memory than this does not wait
 
 class Child:
     def __init__(self, store: Store, nice: int) -> None:
-        self.idle_since = 0.0
+        self.idle_since = time.monotonic()
         with ExitStack() as stack:
             scratch = stack.enter_context(store.presence.scratch())
             self._output = stack.enter_context((scratch / "output").open("w+b"))
@@ -143,6 +143,12 @@ class Builder:
                         raise
             child = self._parent.submit(Child, self._store, self._settings.build_nice).result()
             return self._use(child, job, progress)
+
+    def expect(self) -> None:
+        """Have a child import the libraries while a model is still being uploaded."""
+        with self._lock:
+            if not (self._idle or self._closed):
+                self._idle.append(self._parent.submit(Child, self._store, self._settings.build_nice).result())
 
     def check_open(self) -> None:
         if self._closed:

@@ -125,7 +125,7 @@ class Registry:
 
     def version(self, name: str, number: int) -> Version:
         """Any kept version, loaded if need be."""
-        from ensembles.manifest import open_manifest
+        from ensembles.builds.manifest import open_manifest
 
         if serving := self.serving.get(name):
             arms = serving.experiment.arms.values() if serving.experiment else ()

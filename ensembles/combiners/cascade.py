@@ -10,11 +10,11 @@ from pydantic import Field, model_validator
 
 from ensembles.combiners.certify import certified_stages, rows_needed
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
+from ensembles.combiners.kernels import sift
+from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.panel import Indices, Panel
 from ensembles.errors import BuildError, quoted
-from ensembles.kernels import sift
-from ensembles.lesson import Lesson
 from ensembles.options import Name, Options, Probability
-from ensembles.panel import Indices, Panel
 from ensembles.stored import stored
 from ensembles.table import Floats, Rows
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.combiners.combiner import past_threshold
-from ensembles.lesson import SEED, Lesson, placements
-from ensembles.panel import Indices
+from ensembles.combiners.lesson import SEED, Lesson, placements
+from ensembles.combiners.panel import Indices
 from ensembles.table import Floats
 
 DOUBT = 0.05

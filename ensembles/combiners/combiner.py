@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ensembles.combiners.kernels import tally
+from ensembles.combiners.lesson import Lesson, Threshold
+from ensembles.combiners.panel import Indices, Panel
 from ensembles.errors import quoted, suggestion
-from ensembles.kernels import tally
-from ensembles.lesson import Lesson, Threshold
 from ensembles.members.member import Member
 from ensembles.options import Options
-from ensembles.panel import Indices, Panel
 from ensembles.table import Floats, Rows, Table
 
 # Shares that differ by less than this differ only by rounding.

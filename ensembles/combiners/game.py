@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ensembles.combiners.combiner import TIE, Combiner
-from ensembles.panel import Indices
+from ensembles.combiners.panel import Indices
 from ensembles.shapley import Masks, exact, sampled
 from ensembles.table import Floats, Table
 

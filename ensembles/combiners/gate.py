@@ -10,10 +10,10 @@ from pydantic import Field
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.combiners.lesson import SEED, Lesson
+from ensembles.combiners.panel import Panel
 from ensembles.errors import BuildError
-from ensembles.lesson import SEED, Lesson
 from ensembles.members.member import Member
-from ensembles.panel import Panel
 from ensembles.schema import Schema
 from ensembles.stored import stored
 from ensembles.table import Floats, Table

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.combiners.lesson import SEED
 from ensembles.errors import BuildError
-from ensembles.lesson import SEED
 from ensembles.members.member import Member
 from ensembles.schema import Input, Schema
 from ensembles.table import Table

@@ -10,12 +10,12 @@ import numpy as np
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.game import Game
 from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.combiners.lesson import SEED, Lesson
+from ensembles.combiners.panel import Indices, Panel, Roster
 from ensembles.errors import BuildError, listed
-from ensembles.lesson import SEED, Lesson
 from ensembles.members.member import Member
 from ensembles.options import File
 from ensembles.outputs import Outputs
-from ensembles.panel import Indices, Panel, Roster
 from ensembles.schema import Input, Labels, Schema
 from ensembles.stored import stored
 from ensembles.table import Floats, Table

@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag
 
 from ensembles.combiners.combiner import TIE, Combiner, CombinerOptions, Weighing, require_member
+from ensembles.combiners.lesson import Lesson, Threshold
+from ensembles.combiners.panel import Indices, Panel
 from ensembles.errors import BuildError, listed
-from ensembles.lesson import Lesson, Threshold
 from ensembles.options import Name, Options
-from ensembles.panel import Indices, Panel
 from ensembles.schema import fold_name, spelled
 from ensembles.stored import stored
 from ensembles.table import Floats, Rows, Table

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.assembly import check, run_members
+from ensembles.builds.assembly import check, run_members
+from ensembles.builds.scores import Guesses, member_guesses, out_of_fold
 from ensembles.combiners.combiner import CombinerOptions, past_threshold
+from ensembles.combiners.lesson import Lesson
 from ensembles.compare.metrics import Estimate, Metric, metric_for
 from ensembles.compare.strategies import options_of, strategies
 from ensembles.compare.tables import MOST_MEMBERS, number
 from ensembles.definition_file import line_of
 from ensembles.ensemble import answer
 from ensembles.errors import BuildError, VotaryError, quoted
-from ensembles.lesson import Lesson
 from ensembles.result import Result
-from ensembles.scores import Guesses, member_guesses, out_of_fold
 from ensembles.table import Floats
 
 Z95 = 1.96

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ensembles.builds.scores import Guesses, auc_parts, log_losses
+from ensembles.combiners.lesson import Lesson
 from ensembles.errors import VotaryError, quoted, suggestion
-from ensembles.lesson import Lesson
-from ensembles.scores import Guesses, auc_parts, log_losses
 from ensembles.table import Floats
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.base import clone
 
 from ensembles import threads
+from ensembles.builds.scores import auc
+from ensembles.combiners.lesson import FEWEST_ROWS, dealt
 from ensembles.definition_file import line_of
 from ensembles.errors import VotaryError, quoted
-from ensembles.lesson import FEWEST_ROWS, dealt
 from ensembles.members.parts import cause
-from ensembles.scores import auc
 from ensembles.table import Floats, Rows
 from ensembles.train.columns import Labelled
 from ensembles.train.recipes import Recipe, meta_learner, recipes

@@ -36,7 +36,7 @@ def compare(
 
     Example: votary compare models/wine.yaml --metric log_loss --html report.html
     """
-    from ensembles.building import Builder
+    from ensembles.builds.builder import Builder
     from ensembles.compare import comparison, tables
     from ensembles.compare.page import page
     from ensembles.definition_file import read_definition

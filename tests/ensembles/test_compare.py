@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.svm import LinearSVC
 
 import ensembles
-from ensembles.building import Builder
+from ensembles.builds.builder import Builder
 from ensembles.compare.comparison import compare
 from ensembles.compare.page import page
 from ensembles.definition_file import read_definition

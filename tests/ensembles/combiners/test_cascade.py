@@ -6,10 +6,10 @@ from scipy.stats import binom
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 
 import ensembles
+from ensembles.combiners.lesson import Lesson
 from ensembles.definition import parse_choices
 from ensembles.ensemble import answer
 from ensembles.frames import as_table
-from ensembles.lesson import Lesson
 from ensembles.outputs import Outputs
 from tests.ensembles.samples import Scripted, numbered, prepared, table, trio
 

@@ -9,8 +9,8 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
+from tests.ensembles.builds.versions import Versions
 from tests.ensembles.samples import prepared, saved, table, trio, unfitted
-from tests.ensembles.versions import Versions
 
 THREE = ("high", "low", "mid")
 LEARNERS = [("linear", LogisticRegression()), ("gone", "drop"), ("bayes", GaussianNB())]

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from ensembles.builds.manifest import build_manifest, open_manifest
 from ensembles.definition_file import read_definition
 from ensembles.files import Files
-from ensembles.manifest import build_manifest, open_manifest
 from ensembles.members.member import Loading
 
 

@@ -7,15 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
+from ensembles.builds.scores import Scores
+from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.panel import Roster
 from ensembles.combiners.stack import StackOptions
 from ensembles.definition import Definition, Guard
 from ensembles.ensemble import Ensemble
 from ensembles.errors import GuardError, VotaryError, listed, quoted
-from ensembles.lesson import Lesson
 from ensembles.members.member import Loading
-from ensembles.panel import Roster
 from ensembles.schema import fold_name
-from ensembles.scores import Scores
 
 Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
 

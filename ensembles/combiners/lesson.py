@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.combiners.panel import Panel, Roster
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
 from ensembles.outputs import Outputs
-from ensembles.panel import Panel, Roster
 from ensembles.rows import from_rows
 from ensembles.schema import Schema
 from ensembles.table import Floats, Rows, Table

@@ -14,14 +14,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ensembles import stored
-from ensembles.assembly import Built
-from ensembles.building import Builder
+from ensembles.builds.assembly import Built
+from ensembles.builds.builder import Builder
+from ensembles.builds.guards import Change
+from ensembles.builds.opened import Opened
 from ensembles.definition import Definition, parse_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import VotaryError
-from ensembles.guards import Change
 from ensembles.members.member import Loading, Member
-from ensembles.opened import Opened
 
 Manifest = dict[str, Any]
 

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensembles.builds.opened import Learner, Opened, OpenedOptions
+from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import Boost, Vote
 from ensembles.definition import MemberSpec
 from ensembles.ensemble import answer
 from ensembles.errors import BuildError, InputError, quoted
-from ensembles.lesson import Lesson
 from ensembles.members.making import Plan, about, make, member_of, plan_of, try_out
 from ensembles.members.member import Loading, Member
 from ensembles.members.native import NativeMember
 from ensembles.members.parts import chained, library, steps_of
 from ensembles.members.quiet import quietly
-from ensembles.opened import Learner, Opened, OpenedOptions
 from ensembles.outputs import Outputs
-from ensembles.panel import Roster
 from ensembles.schema import Schema
 from ensembles.table import Table
 

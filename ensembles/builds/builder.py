@@ -10,21 +10,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ensembles import guards
-from ensembles.alignment import roster_of, schema_of, threshold_of, with_typical
-from ensembles.assembly import Built, assemble, run_members
+from ensembles.builds import guards
+from ensembles.builds.alignment import roster_of, schema_of, threshold_of, with_typical
+from ensembles.builds.assembly import Built, assemble, run_members
+from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.combiners.combiner import CombinerOptions
+from ensembles.combiners.lesson import SEED, Lesson
+from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import VoteOptions
 from ensembles.definition import Choices, Data, Definition, MemberSpec
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.files import digest_of, is_digest
-from ensembles.lesson import SEED, Lesson
 from ensembles.members import load_member, member_key
 from ensembles.members.member import Loading, Member
-from ensembles.opened import Opened, OpenedOptions
 from ensembles.outputs import Outputs
-from ensembles.panel import Roster
 from ensembles.schema import Schema
 from ensembles.table import Table
 
@@ -139,7 +139,7 @@ class Builder:
         return as_member(replace(self, parts={}).build(definition).ensemble, key)
 
     def _open(self, spec: MemberSpec, rows: Any) -> Opened:
-        from ensembles.opening import open_fitted
+        from ensembles.builds.opening import open_fitted
 
         return open_fitted(spec, self.loading, rows)
 

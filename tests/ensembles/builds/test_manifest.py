@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
 import ensembles
+from tests.ensembles.builds.versions import Versions
 from tests.ensembles.samples import prepared, saved, table, trio
-from tests.ensembles.versions import Versions
 
 DATA = table(320, 1)
 

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import InstanceOf
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions
+from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.panel import Roster
 from ensembles.combiners.stack import fitted_stack
 from ensembles.combiners.vote import Vote
-from ensembles.lesson import Lesson
 from ensembles.members.member import Loading, Member
 from ensembles.members.native import Source
-from ensembles.panel import Roster
 from ensembles.schema import Schema
 from ensembles.stored import stored
 from ensembles.table import Table
@@ -37,7 +37,7 @@ class Learner:
     example: Table | None = None  # for the meta-learner
 
     def open(self, loading: Loading) -> Any:
-        from ensembles.opening import reopen
+        from ensembles.builds.opening import reopen
 
         return reopen(self.whole.open(loading), self.index, self.example)
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.alignment import in_order_of
+from ensembles.builds.alignment import in_order_of
+from ensembles.builds.scores import Guesses, Scores, member_guesses, out_of_fold, scores
 from ensembles.combiners.combiner import CombinerOptions
+from ensembles.combiners.lesson import SEED, Lesson
 from ensembles.definition import Choices
 from ensembles.ensemble import Answer, Ensemble, answer
 from ensembles.errors import BuildError, InputError
 from ensembles.features import background_rows
-from ensembles.lesson import SEED, Lesson
 from ensembles.outputs import Outputs
 from ensembles.reference import Reference, Spread, spreads
 from ensembles.result import Result
 from ensembles.schema import Input, Schema
-from ensembles.scores import Guesses, Scores, member_guesses, out_of_fold, scores
 from ensembles.table import Table
 
 

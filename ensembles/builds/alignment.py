@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ensembles.combiners.lesson import Threshold
+from ensembles.combiners.panel import Roster
 from ensembles.errors import BuildError, listed, quoted, suggestion
-from ensembles.lesson import Threshold
 from ensembles.members.member import Member
-from ensembles.panel import Roster
 from ensembles.rows import from_rows
 from ensembles.schema import Input, Label, Labels, Schema, fold_name
 from ensembles.table import Floats, Table

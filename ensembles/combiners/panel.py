@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.combiners.kernels import elect
 from ensembles.errors import BuildError, InputError, quoted
-from ensembles.kernels import elect
 from ensembles.members.member import Member
 from ensembles.outputs import Outputs
 from ensembles.schema import Label, Labels

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.combiners.combiner import CombinerOptions
+from ensembles.combiners.lesson import Lesson, placements
 from ensembles.ensemble import answer
-from ensembles.lesson import Lesson, placements
 from ensembles.result import Result
 from ensembles.table import Floats
 
