@@ -135,4 +135,5 @@ def _ranks(values: Floats) -> Floats:
 
 
 def _expit(odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-odds.clip(-40, 40)))
+    chances: Floats = 1 / (1 + np.exp(-odds.clip(-40, 40)))
+    return chances
