@@ -38,6 +38,14 @@ NEEDS = {
         "CI=1 and uv, since it installs from a package index",
     ),
     "curl": (shutil.which("curl"), "curl on PATH"),
+    "compose": (shutil.which("docker-compose"), "docker-compose on PATH"),
+    "haproxy": (shutil.which("haproxy"), "HAProxy on PATH"),
+    "root": (os.geteuid() == 0, "root, to run programs as another user"),
+    "kubernetes": (
+        all(map(shutil.which, ("etcd", "kube-apiserver", "kubectl", "openssl"))),
+        "etcd, kube-apiserver, kubectl and openssl on PATH",
+    ),
+    "schemathesis": (installed("schemathesis"), "the schemathesis package"),
     "ray": (installed("ray"), "the ray extra"),
     "shap": (installed("shap"), "the shap package"),
 }

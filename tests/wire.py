@@ -40,7 +40,7 @@ class Tally(Counter):
 
 
 @contextmanager
-def load(server, path=PREDICT, clients=3):
+def load(server, path=PREDICT, clients=3, body=None, headers=None):
     """Clients that predict until the block ends. Yields how often each status, or kind of error, came."""
     tally, stop, lock = Tally(), threading.Event(), threading.Lock()
 
@@ -48,7 +48,9 @@ def load(server, path=PREDICT, clients=3):
         with closing(HTTPConnection("127.0.0.1", server.port, timeout=120)) as connection:
             while not stop.wait(0.002):
                 try:
-                    connection.request("POST", path, json.dumps({"rows": [ROW]}).encode())
+                    connection.request(
+                        "POST", path, json.dumps(body or {"rows": [ROW]}).encode(), headers or {}
+                    )
                     reply = connection.getresponse()
                     outcome = reply.status if json.loads(reply.read()) else "empty"
                 except (OSError, HTTPException) as error:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from ensembles import threads
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, listed
-from ensembles.frames import as_table
 from ensembles.schema import Schema, fold_name, locate
 from ensembles.table import Table
 from ensembles.tables.sheet import Format, Sheet
@@ -42,15 +41,6 @@ def id_columns(names: Sequence[str], schema: Schema) -> list[str]:
     """The columns that are named like an id, such as `id`, `order_id` and `customerID`, and are no input."""
     inputs = set(map(fold_name, schema.names)) - {"id"}
     return [name for name in names if _ID.search(name.strip()) and fold_name(name) not in inputs]
-
-
-def score_batch(
-    ensemble: Ensemble, rows: pa.Table, *, keep: Sequence[str] | None = None, votes: bool = True
-) -> pa.Table:
-    """The answers for typed Arrow rows, after the columns to `keep`: by default, those named like an id."""
-    keep = id_columns(rows.column_names, ensemble.schema) if keep is None else keep
-    kept = {name: rows.column(j) for name, j in zip(keep, locate(keep, rows.column_names), strict=True)}
-    return _answers(ensemble, as_table(ensemble.schema, rows), kept, votes)
 
 
 def score_sheet(

@@ -7,10 +7,12 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, cast
+from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, cast
 
 from typer import Argument, Option
 
@@ -23,11 +25,14 @@ from service.cli.building import (
     TrustOption,
     built,
     loading_of,
+    showing_steps,
 )
 from service.cli.output import note
 
 if TYPE_CHECKING:
+    from ensembles.members import Loading
     from ensembles.tables import Format
+    from ensembles.tables.scoring import Summary
 
 FORMATS: dict[str, "Format"] = {
     "": "csv",
@@ -42,7 +47,7 @@ FORMATS: dict[str, "Format"] = {
 
 def predict(
     file: DefinitionArgument,
-    table: Annotated[Path, Argument(metavar="TABLE", help="CSV, Parquet or Arrow; - is standard input.")],
+    table: Annotated[str, Argument(metavar="TABLE", help="CSV, Parquet or Arrow; - is standard input.")],
     out: Annotated[
         Path | None,
         Option(
@@ -61,6 +66,10 @@ def predict(
         ),
     ] = None,
     votes: Annotated[bool, Option(help="Add each member's vote and weight.")] = True,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Score on this Ray cluster. TABLE is a Parquet file, folder or URL."),
+    ] = None,
     imports: ImportOption = None,
     no_pickle: NoPickleOption = False,
     trust: TrustOption = None,
@@ -72,33 +81,71 @@ def predict(
 
     Example: votary predict models/wine.yaml bottles.csv -o answers.csv
     """
-    from ensembles.tables import open_sheet
-    from ensembles.tables.scoring import score_sheet
-
     out = None if str(out) == "-" else out
     format = _format_of(out) if out else "csv"
-    if out and out.exists() and table.exists() and out.samefile(table):
+    if out and out.exists() and Path(table).exists() and out.samefile(table):
         raise VotaryError(f"The answers would replace {table}. Give `-o` another name.")
+    if out and ray and out.resolve().is_relative_to(Path(table).resolve()):
+        raise VotaryError(f"The answers would become part of {table}. Give `-o` a place outside it.")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that nothing is left behind
     with ExitStack() as stack:
-        source = sys.stdin.buffer if str(table) == "-" else stack.enter_context(table.open("rb"))
         sink = stack.enter_context(_whole_or_nothing(out))
         if out and out.suffix.lower() == ".gz":
             sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
-        ensemble = built(file, loading_of(imports, no_pickle, trust), allow)
+        job = _Job(file, loading_of(imports, no_pickle, trust), allow, sink, format, keep or None, votes)
+        summaries = _on_ray(job, table, ray) if ray else [(table, _here(job, table))]
+    unknown = sum((summary.unknown for _, summary in summaries), Counter[str]())
+    for place, summary in summaries:
+        for column, first in summary.first_unknown.items():
+            if count := unknown.pop(column, 0):
+                more = f" In all, {count:,} rows have unknown categories in this column." if count > 1 else ""
+                note(f"Warning: {_placed(place, first)}{more}")
+    if out:
+        rows = sum(summary.rows for _, summary in summaries)
+        note(f"Wrote {rows:,} {'row' if rows == 1 else 'rows'} to {out}")
+
+
+class _Job(NamedTuple):
+    file: Path
+    loading: "Loading"
+    allow: list[str] | None
+    sink: IO[bytes]
+    format: "Format"
+    keep: list[str] | None
+    votes: bool
+
+
+def _here(job: _Job, table: str) -> "Summary":
+    from ensembles.tables import open_sheet
+    from ensembles.tables.scoring import score_sheet
+
+    with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
+        ensemble = built(job.file, job.loading, job.allow)
         try:
             with open_sheet(source, wanted=ensemble.schema.names) as sheet, _bar(source) as progress:
-                summary = score_sheet(
-                    ensemble, sheet, sink, format, keep=keep or None, votes=votes, progress=progress
+                return score_sheet(
+                    ensemble, sheet, job.sink, job.format, keep=job.keep, votes=job.votes, progress=progress
                 )
         except InputError as error:
             raise VotaryError(_placed(table, error)) from None
-    for column, first in summary.first_unknown.items():
-        count = summary.unknown[column]
-        more = f" In all, {count:,} rows have unknown categories in this column." if count > 1 else ""
-        note(f"Warning: {_placed(table, first)}{more}")
-    if out:
-        note(f"Wrote {summary.rows:,} {'row' if summary.rows == 1 else 'rows'} to {out}")
+
+
+def _on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
+    if not find_spec("ray"):
+        raise VotaryError("`--ray` needs Ray. In Votary's folder, install it with: pip install '.[ray]'")
+    from service.ray.data import connected, pack, score_pieces
+    from service.ray.pieces import find_pieces
+
+    pieces, summaries = find_pieces(table), []
+    with connected(address), showing_steps() as progress:
+        packed = pack(job.file, job.loading, job.allow or (), progress)
+        with closing(score_pieces(packed, pieces, job.sink, job.format, job.keep, job.votes)) as outcomes:
+            for piece, outcome in outcomes:
+                if isinstance(outcome, InputError):
+                    raise VotaryError(_placed(piece.file, outcome))
+                summaries.append((piece.file, outcome))
+                progress(f"Scored {len(summaries):,} of {len(pieces):,} pieces")
+    return summaries
 
 
 def _format_of(out: Path) -> "Format":
@@ -110,9 +157,9 @@ def _format_of(out: Path) -> "Format":
     return FORMATS[suffix]
 
 
-def _placed(table: Path, error: InputError) -> str:
+def _placed(table: str, error: InputError) -> str:
     """People count a file's rows from 1."""
-    place = ["standard input" if str(table) == "-" else str(table)]
+    place = ["standard input" if table == "-" else table]
     place += [] if error.row is None else [f"data row {error.row + 1:,}"]
     place += [
         f"{what} {quoted(name)}"

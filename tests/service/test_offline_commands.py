@@ -9,12 +9,10 @@ import sys
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import ensembles
 from ensembles.tables import delimited
-from ensembles.tables.scoring import score_batch
 from service.cli import main
 from tests.needs import ROOT
 from tests.servers import ROW, people, wait_for, write_models
@@ -168,9 +166,3 @@ def test_a_terminated_run_leaves_nothing_behind(models, tmp_path):
         process.terminate()
     assert process.returncode
     assert not list(tmp_path.iterdir())
-
-
-def test_one_batch_of_arrow_rows_is_scored_alike(churn):
-    answers = score_batch(churn, pa.Table.from_pandas(ROWS))
-    assert answers["customerID"].to_pylist() == ROWS["customerID"].tolist()
-    assert answers["prediction"].to_pylist() == churn.predict(ROWS).tolist()

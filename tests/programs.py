@@ -1,0 +1,67 @@
+"""Other people's programs, run in the background for as long as a test needs them."""
+
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import httpx
+import psutil
+
+from tests.servers import wait_for
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def run(command, **options):
+    """What a command that must succeed prints."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command}\n{done.stdout[-8000:]}\n{done.stderr[-4000:]}"
+    return done.stdout
+
+
+def fetch(url, **options):
+    """The reply if it is a 200, else None."""
+    with suppress(httpx.TransportError):
+        reply = httpx.get(url, trust_env=False, verify=False, **options)
+        return reply if reply.status_code == 200 else None
+
+
+def kill(process):
+    """kill -9 a process and all that it started."""
+    with suppress(psutil.NoSuchProcess):
+        for each in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
+class Program:
+    def __init__(self, command, **options):
+        self._log = NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        self.process = psutil.Popen(list(map(str, command)), stdout=self._log, stderr=self._log, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        kill(self.process)
+        self.process.wait()
+        self._log.close()
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def wait_for(self, condition):
+        """Fails at once, with the log, if the program stops first."""
+
+        def met():
+            assert self.process.poll() is None, self.log[-4000:]
+            return condition()
+
+        return wait_for(met, timeout=300)
