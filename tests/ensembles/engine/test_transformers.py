@@ -70,7 +70,7 @@ def both_ways(transformer, rows):
         SimpleImputer(missing_values=2, add_indicator=True),
         make_union(StandardScaler(), "passthrough", FunctionTransformer(np.sqrt)),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_a_column_is_transformed_to_the_last_bit(transformer, dtype):
     rows = (X * [1, 1, 1e-6] if isinstance(transformer, preprocessing.PolynomialFeatures) else X).astype(
@@ -96,7 +96,7 @@ def test_a_column_is_transformed_to_the_last_bit(transformer, dtype):
             transformer_weights={"binarizer": 0.3}
         ),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_a_sparse_matrix_stays_sparse(transformer):
     rows = sparse.csr_matrix(X * (np.random.default_rng(1).random(X.shape) < 0.4))
@@ -113,7 +113,7 @@ def test_a_sparse_matrix_stays_sparse(transformer):
         random_projection.GaussianRandomProjection(2),
         LinearDiscriminantAnalysis(),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_a_projection_gives_the_same_coordinates(transformer):
     rows = X * [1, 1, 1e-9]
@@ -133,7 +133,7 @@ def test_a_projection_gives_the_same_coordinates(transformer):
         make_pipeline(OneHotEncoder(handle_unknown="ignore"), feature_selection.SelectKBest(k=4)),
         make_pipeline(SimpleImputer(strategy="most_frequent", add_indicator=True), OrdinalEncoder()),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_known_unknown_and_missing_categories_are_encoded_as_in_training(encoder):
     columns = ["town"] if "constant" in str(encoder) else ["town", "floor"]
