@@ -1,6 +1,8 @@
 """Why an ensemble answered as it did: what each member said, and how much that counted."""
 
+import math
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from ensembles.combiners.panel import Indices
 from ensembles.ensemble import Answer, Ensemble
 from ensembles.features import feature_values
 from ensembles.outputs import Outputs
-from ensembles.result import Result, label_text
+from ensembles.result import Result, dicts, label_text
 from ensembles.table import Floats
 
 
@@ -54,7 +56,7 @@ def explain(ensemble: Ensemble, outputs: Outputs, features: bool) -> tuple[Resul
     return result, reasons
 
 
-def _pivotal(ensemble: Ensemble, found: Answer, game: Game) -> list[list[bool]]:
+def _pivotal(ensemble: Ensemble, found: Answer, game: Game) -> list[bool]:
     blends, leaders = game.without_each(found.blend)
     members, rows, width = blends.shape
     at = np.arange(members * rows) % max(rows, 1)
@@ -62,7 +64,7 @@ def _pivotal(ensemble: Ensemble, found: Answer, game: Game) -> list[list[bool]]:
         blends.reshape(-1, width), leaders.ravel(), ensemble.threshold, found.panel, at
     )
     differs = labels.reshape(members, rows) != found.result.predictions
-    pivotal: list[list[bool]] = (differs.T & (found.weighing.weights > 0)).tolist()
+    pivotal: list[bool] = (differs.T & (found.weighing.weights > 0)).ravel().tolist()
     return pivotal
 
 
@@ -72,73 +74,67 @@ def _of_classes(
     result: Result,
     explained: Indices,
     contributions: Floats,
-    pivotal: list[list[bool]],
+    pivotal: list[bool],
 ) -> list[dict[str, Any]]:
     classes, names = result.classes or (), result.names
     keys = [label_text(label) for label in classes]
-    gives = [member.gives == "probabilities" for member in ensemble.members]
-    values = found.panel.values.transpose(1, 0, 2).tolist()
-    votes, gains, blends = result.votes.tolist(), contributions.tolist(), found.blend.tolist()
-    reasons = []
-    rows = zip(_voters(result), explained.tolist(), result.predictions.tolist(), strict=True)
-    for i, (voters, chosen, prediction) in enumerate(rows):
-        vote, value, gain, decisive = votes[i], values[i], gains[i], pivotal[i]
-        members = {
-            names[m]: {
-                "vote": classes[vote[m]],
-                "probabilities": dict(zip(keys, value[m], strict=True)) if gives[m] else None,
-                "weight": weight,
-                "contribution": gain[m],
-                "pivotal": decisive[m],
-            }
-            for m, weight in voters.items()
+    cast = zip(
+        result.votes.ravel().tolist(),
+        dicts(keys, found.panel.values.transpose(1, 0, 2).ravel().tolist()),
+        cycle([member.gives == "probabilities" for member in ensemble.members]),
+        cycle(result.weights.ravel().tolist()),
+        contributions.ravel().tolist(),
+        pivotal,
+    )
+    members = result.by_member(
+        {
+            "vote": classes[vote],
+            "probabilities": shares if given else None,
+            "weight": weight,
+            "contribution": gain,
+            "pivotal": decisive,
         }
-        agreeing = [vote[m] for m in voters].count(chosen)
-        lead = f'"{keys[chosen]}" with {blends[i][chosen]:.0%}'
-        opening = (
-            f"The answer is {lead}" if prediction >= 0 else f"There is no answer, since at best it is {lead}"
-        )
-        if len(voters) == 1:
-            support = "from one member alone"
-        else:
-            strongest = names[max(voters, key=gain.__getitem__)]
-            support = f'{agreeing} of {len(voters)} members voted for it, and "{strongest}" contributed most'
-        summary = f"{opening}{',' if len(voters) == 1 else ':'} {support}."
-        reasons.append({"members": members, "agreement": agreeing / len(voters), "summary": summary})
+        for vote, shares, given, weight, gain, decisive in cast
+    )
+    rows = zip(
+        result.predictions.tolist(),
+        explained.tolist(),
+        found.blend.tolist(),
+        ((result.votes == explained[:, None]) & result.ran).sum(axis=1).tolist(),
+        np.where(result.ran, contributions, -np.inf).argmax(axis=1).tolist(),
+        members,
+        strict=False,
+    )
+    reasons = []
+    for prediction, chosen, blend, agreeing, strongest, voters in rows:
+        opening = "The answer is" if prediction >= 0 else "There is no answer, since at best it is"
+        support = ", from one member alone"
+        if len(voters) > 1:
+            most = names[strongest]
+            support = f': {agreeing} of {len(voters)} members voted for it, and "{most}" contributed most'
+        summary = f'{opening} "{keys[chosen]}" with {round(100 * blend[chosen])}%{support}.'
+        reasons.append({"members": voters, "agreement": agreeing / len(voters), "summary": summary})
     return reasons
 
 
 def _of_numbers(result: Result, contributions: Floats) -> list[dict[str, Any]]:
-    names, reasons = result.names, []
-    rows = zip(
-        _voters(result),
-        result.votes.tolist(),
-        contributions.tolist(),
-        result.predictions.tolist(),
-        strict=True,
+    cast = zip(
+        result.votes.ravel().tolist(), cycle(result.weights.ravel().tolist()), contributions.ravel().tolist()
     )
-    for voters, vote, gain, prediction in rows:
-        members = {
-            names[m]: {"vote": vote[m], "weight": w, "contribution": gain[m]} for m, w in voters.items()
-        }
-        cast = [vote[m] for m in voters]
-        mean = sum(cast) / len(cast)
-        spread = (sum([(number - mean) * (number - mean) for number in cast]) / len(cast)) ** 0.5
-        strongest = names[max(voters, key=lambda m: abs(gain[m]))]
+    members = result.by_member(
+        {"vote": vote, "weight": weight, "contribution": gain} for vote, weight, gain in cast
+    )
+    strongest = np.where(result.ran, np.abs(contributions), -1).argmax(axis=1).tolist()
+    reasons = []
+    for prediction, m, voters in zip(result.predictions.tolist(), strongest, members, strict=False):
+        votes = [voter["vote"] for voter in voters.values()]
+        spread = math.dist(votes, [sum(votes) / len(votes)] * len(votes)) / math.sqrt(len(votes))
         summary = (
-            f"The answer is {_short(prediction)}: the votes run from {_short(min(cast))} to "
-            f"{_short(max(cast))}, "
-            f'and "{strongest}" moved it most.'
+            f"The answer is {_short(prediction)}: the votes run from {_short(min(votes))} to "
+            f'{_short(max(votes))}, and "{result.names[m]}" moved it most.'
         )
-        reasons.append({"members": members, "spread": spread, "summary": summary})
+        reasons.append({"members": voters, "spread": spread, "summary": summary})
     return reasons
-
-
-def _voters(result: Result) -> list[dict[int, float]]:
-    """For each row, the members that ran and their weights."""
-    weights, ran = np.atleast_2d(result.weights).tolist(), np.atleast_2d(result.ran).tolist()
-    rows = [{m: w for m, w in enumerate(row) if did[m]} for row, did in zip(weights, ran, strict=True)]
-    return rows * len(result) if result.ran.ndim == 1 else rows
 
 
 def _short(number: float) -> str:

@@ -18,7 +18,7 @@ def label_text(label: Label) -> str:
     return str(label) if type(label) is int else label if isinstance(label, str) else json.dumps(label)
 
 
-def _dicts(keys: Sequence[str], values: Iterable[Any]) -> Iterator[dict[str, Any]]:
+def dicts(keys: Sequence[str], values: Iterable[Any]) -> Iterator[dict[str, Any]]:
     """Row after row of values under the same keys, with no Python run for each: replies wait on this."""
     return map(dict, map(zip, repeat(keys), repeat(iter(values))))
 
@@ -63,7 +63,7 @@ class Result:
             parts = [getattr(result, field) for result in results]
             return None if parts[0] is None else np.concatenate(parts)
 
-        def by_member(field: str) -> Any:
+        def spread(field: str) -> Any:
             return np.concatenate([np.broadcast_to(getattr(r, field), r.votes.shape) for r in results])
 
         constant = all(
@@ -78,8 +78,8 @@ class Result:
             joined("predictions"),
             joined("probabilities"),
             joined("votes"),
-            first.weights if constant else by_member("weights"),
-            first.ran if constant else by_member("ran"),
+            first.weights if constant else spread("weights"),
+            first.ran if constant else spread("ran"),
             joined("exits"),
         )
 
@@ -92,23 +92,23 @@ class Result:
         if self.probabilities is None:
             rows = [{"prediction": answer} for answer in answers]
         else:
-            shares = _dicts(list(map(label_text, classes or ())), self.probabilities.ravel().tolist())
+            shares = dicts(list(map(label_text, classes or ())), self.probabilities.ravel().tolist())
             rows = [{"prediction": answer, "probabilities": next(shares)} for answer in answers]
         if votes:
-            named, weights = self._named(cast), self._weights()
+            named, weights = self.by_member(cast), self._weights()
             for row in rows:
                 row["votes"], row["weights"] = next(named), next(weights)
         return rows
 
     def _weights(self) -> Iterator[dict[str, float]]:
-        named = self._named(self.weights.ravel().tolist())
+        named = self.by_member(self.weights.ravel().tolist())
         return map(dict.copy, repeat(next(named))) if self.weights.ndim == 1 else named
 
-    def _named(self, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    def by_member(self, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
         """Each row's value for each member, of the members that ran for it."""
         ran = self.ran.tolist()
         if self.ran.ndim == 1 and all(ran):
-            return _dicts(self.names, values)
+            return dicts(self.names, values)
         pairs = map(zip, repeat(self.names), repeat(iter(values)))
         return map(dict, map(compress, pairs, repeat(ran) if self.ran.ndim == 1 else ran))
 
