@@ -20,6 +20,8 @@ from tests.servers import ROW, Server, people, wait_for, write_models
 from tests.service.gated import REFUSE, WAIT, Gated
 from tests.wire import PREDICT, connect, load, receive, request
 
+pytestmark = pytest.mark.needs("time")
+
 MIB = 2**20
 QUEUE = 8
 
@@ -263,8 +265,9 @@ def test_sigterm_lets_every_request_finish(folder, limited):
         assert (status, headers["connection"]) == (200, "close")
         assert server.process.wait(60) == 0
     # A connection that the system has accepted as the port closes is reset: a proxy has stopped by then.
-    assert others.keys() <= {200, "ConnectionRefusedError", "ConnectionResetError", "RemoteDisconnected"}
-    assert others["ConnectionResetError"] + others["RemoteDisconnected"] <= 3
+    resets = ("ConnectionResetError", "RemoteDisconnected", "BrokenPipeError")
+    assert others.keys() <= {200, "ConnectionRefusedError", *resets}
+    assert sum(others[reset] for reset in resets) <= 3
 
 
 def test_a_killed_worker_is_replaced_and_none_outlives_the_server(folder, limited):

@@ -129,4 +129,6 @@ def test_the_oldest_entries_make_room(folder, monkeypatch):
     lay_out(1)
     lay_out(2)
     assert not oldest.exists()
-    assert len(derived) == 2
+    lay_out(1)
+    lay_out(2)
+    assert len(derived) == 3

@@ -12,6 +12,8 @@ from sklearn.linear_model import Ridge
 from tests.servers import Server, fitted, wait_for
 from tests.service.changes.helpers import create, live, ok, refusal, saved, swap, traffic, vote
 
+pytestmark = pytest.mark.needs("time")
+
 
 class Calls:
     """Calls a function when it is unpickled."""
@@ -58,7 +60,6 @@ def test_a_bad_file_is_refused_with_its_cause(limited, content, cause):
     assert list(set(answers)) == [(1, vote(0, 1))]
 
 
-@pytest.mark.needs("time")
 def test_a_model_that_hangs_is_stopped_and_a_pickle_can_be_forbidden(tmp_path):
     with Server(tmp_path) as server:
         create(server, "e")

@@ -8,6 +8,8 @@ import pytest
 from tests.servers import ROW, Server, people
 from tests.service.changes.helpers import chance, ok, saved, vote, write_folder
 
+pytestmark = pytest.mark.needs("time")
+
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):

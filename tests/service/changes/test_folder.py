@@ -10,6 +10,8 @@ from service.edits import merge
 from tests.servers import Server, people, wait_for
 from tests.service.changes.helpers import live, ok, problems, rollback, saved, swap, vote, write_folder
 
+pytestmark = pytest.mark.needs("time")
+
 
 def becomes(server, name, version):
     wait_for(lambda: server.admin.get(f"/v1/ensembles/{name}").json().get("version") == version)
@@ -39,7 +41,6 @@ def test_neither_an_edit_nor_a_restart_undoes_a_swap_or_a_rollback(tmp_path):
         assert (live(server, "e"), live(server, "added")) == ((1, vote(0, 1)), (1, vote(4, 1)))
 
 
-@pytest.mark.needs("time")
 def test_a_refused_edit_is_told_only_to_the_admin_and_a_restart_does_not_slip_it_past_a_swap(tmp_path):
     rows = people()
     wider, widest = (LogisticRegression(C=c).fit(rows[["spend"]] / 100, rows["churn"]) for c in (1, 2))

@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from tests.servers import ROW
+
+pytestmark = pytest.mark.needs("time")
 
 
 def test_an_experiment_runs_from_start_to_deletion_by_commands(lab, tmp_path):

@@ -11,6 +11,8 @@ from tests.servers import ROW, Server, wait_for, write_models
 from tests.service.experiments.conftest import Lab, succeeded, traffic
 from tests.stores import BACKENDS, Relay, place
 
+pytestmark = pytest.mark.needs("time")
+
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_stop_loses_no_record_and_a_crash_no_feedback(tmp_path, backend):

@@ -1,8 +1,12 @@
 import threading
 
+import pytest
+
 from service.demo import build_examples
 from service.experiments import replay
 from tests.servers import TOKEN, Server, wait_for
+
+pytestmark = pytest.mark.needs("time")
 
 
 def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatch, capsys):

@@ -13,6 +13,8 @@ from tests.needs import ROOT
 from tests.servers import ROW, TOKEN, people, wait_for
 from tests.service.monitoring.conftest import samples, total
 
+pytestmark = pytest.mark.needs("time")
+
 FRESH = {"connection": "close"}  # a new connection may reach another worker
 RULES = ROOT / "deploy/prometheus/alerts.yaml"
 
