@@ -3,13 +3,14 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 
 from benchmarks.harness import (
     SERVER_CORE,
@@ -30,6 +31,7 @@ from benchmarks.harness import (
 from benchmarks.workload import Workload
 
 SECONDS = 4
+ROUNDS = 5
 CONNECTIONS = 32
 
 
@@ -37,6 +39,12 @@ def warm_load(url: str, bodies: list[Any], connections: int, seconds: int = SECO
     httpx.post(url, json=bodies[0], timeout=120, trust_env=False).raise_for_status()
     load(url, bodies[:200], connections, 1)
     return load(url, bodies, connections, seconds)
+
+
+def in_turn(urls: Sequence[str], bodies: list[Any], connections: int) -> list[Load]:
+    """For each address, the median of short rounds, so that a machine whose speed drifts favours neither."""
+    rounds = [[load(url, bodies, connections, 1) for url in urls] for _ in range(ROUNDS + 1)][1:]
+    return [Load(*figures) for figures in np.median(rounds, axis=0).tolist()]
 
 
 def fastapi(bench: Bench, workload: Workload, engine: str) -> AbstractContextManager[Server]:
@@ -73,10 +81,10 @@ def peers(bench: Bench) -> Iterator[Figure]:
         alone, many = f"`{name}` over HTTP, one row: median", f"`{name}` over HTTP, {CONNECTIONS} connections"
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            with serving(workload.write_definition(folder / f"models/{name}.yaml").parent) as server:
-                ours = [warm_load(f"{server.url}/v1/ensembles/{name}/predict", *case) for case in cases]
-            with fastapi(bench, workload, "onnx") as server:
-                theirs = [warm_load(f"{server.url}/predict", *case) for case in cases]
+            models = workload.write_definition(folder / f"models/{name}.yaml").parent
+            with serving(models) as votary, fastapi(bench, workload, "onnx") as onnx:
+                urls = f"{votary.url}/v1/ensembles/{name}/predict", f"{onnx.url}/predict"
+                ours, theirs = zip(*(in_turn(urls, *case) for case in cases), strict=True)
             peer = "FastAPI + ONNX Runtime"
             yield quicker(alone, ours[0].median, peer, theirs[0].median, 2.5)
             yield busier(many, ours[1].rate, peer, theirs[1].rate, 4)
