@@ -17,8 +17,8 @@ ROUNDS = 3
 MILLION, AT_ONCE, UNITS = 1_000_000, 50_000, 200_000
 ARMS = {
     "hard": {"combiner": {"voting": "hard"}},
-    "stack": {"combiner": "stack"},
-    "gate": {"combiner": "gate"},
+    "stack": {"combiner": {"kind": "stack"}},
+    "gate": {"combiner": {"kind": "gate"}},
 }
 CSV = {"Content-Type": "text/csv"}
 

@@ -130,7 +130,7 @@ def routes(bench: Bench) -> Iterator[Figure]:
                 yield busier(f"`adult` by {title}, one row", rate, "the predict route", native, 0.5)
             for title, bodies in {"one row": rows, "1,000 rows": [{"rows": records[:1000]}]}.items():
                 predict, explain = (
-                    warm_load(f"{base}/{route}", bodies, 1).median for route in ("predict", "explain")
+                    run.median for run in in_turn([f"{base}/predict", f"{base}/explain"], bodies, 1)
                 )
                 yield quicker(f"`adult` explained over HTTP, {title}", explain, "predict", predict, 0.5)
             yield within("one row's p99 beside 100,000-row requests", _beside_large(server, workload), 0.05)

@@ -19,7 +19,7 @@ import httpx
 import joblib
 import numpy as np
 
-from benchmarks.harness import TOKEN, Bench, Figure, load, serving, single_rows, within
+from benchmarks.harness import TOKEN, Bench, Figure, duration, load, serving, single_rows, within
 
 CONNECTIONS = 64
 PATH = "/v1/ensembles/adult"
@@ -85,6 +85,6 @@ def swap(bench: Bench) -> Iterator[Figure]:
         began, swapped, undoing, undone = changing.result()
         yield within(f"a swap of `adult`'s {forest.stat().st_size / 1e6:.0f} MB forest", swapped - began, 5)
     yield within("a rollback", undone - undoing, 0.5)
-    yield within(
-        f"p99 throughout, at {rate:,.0f} requests/s", float(np.percentile(latency[due >= began], 99)), 0.01
-    )
+    calm, busy = (float(np.percentile(latency[rows], 99)) for rows in (due < began, due >= began))
+    figure = within(f"p99 throughout, at {rate:,.0f} requests/s", busy, 0.01)
+    yield figure._replace(against="before the swap", other=duration(calm))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ensembles import threads
 from ensembles.combiners.combiner import Combiner, Weighing
+from ensembles.combiners.game import Game
 from ensembles.combiners.lesson import Threshold
 from ensembles.combiners.panel import Panel, Roster
 from ensembles.errors import InputError, VotaryError
@@ -129,6 +130,17 @@ class Ensemble:
     def cost(self) -> float:
         """If every member runs: roughly nanoseconds a row in a large batch."""
         return sum(member.cost + self.roster.width for member in self.members + self.combiner.models)
+
+    @cached_property
+    def explain_cost(self) -> float:
+        """The same for an explanation without features."""
+        cells = len(self.roster) * (self.roster.width + 4)
+        blends = 0 if self.combiner.additive else Game.size(len(self.roster) + 1)
+        return (
+            self.cost
+            + 300 * cells
+            + blends * (10 * cells + sum(model.cost for model in self.combiner.models))
+        )
 
     @cached_property
     def example(self) -> Table:

@@ -32,8 +32,8 @@ class Answers:
             found: list[Prediction] = []
             for batch in self.batches:
                 rows = batch.result.to_rows(votes=votes)
-                if batch.explanations:
-                    rows = [row | more for row, more in zip(rows, batch.explanations, strict=True)]
+                for row, more in zip(rows, batch.explanations or (), strict=False):
+                    row.update(more)
                 if batch.arm:
                     served = {"arm": batch.arm, "version": batch.version.number}
                     rows = [row | served for row in rows]

@@ -23,6 +23,10 @@ def overloaded() -> UnavailableError:
     )
 
 
+def _alike(exchange: Exchange, first: Exchange) -> bool:
+    return bool(exchange.rows) and (exchange.way, exchange.explain) == (first.way, first.explain)
+
+
 class Lane:
     def __init__(self, work: Callable[[list[Exchange]], None], threads: int, settings: Settings) -> None:
         self._waiting: deque[Exchange] = deque()
@@ -64,7 +68,7 @@ class Lane:
                 return []
             batch = [first := waiting.popleft()]
             rows = first.count if first.rows else BATCH
-            while rows < BATCH and waiting and waiting[0].rows and waiting[0].way == first.way:
+            while rows < BATCH and waiting and _alike(waiting[0], first):
                 batch.append(waiting.popleft())
                 rows += batch[-1].count
             return batch

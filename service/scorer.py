@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ensembles import threads
+from ensembles.ensemble import Ensemble
 from ensembles.errors import quoted
 from ensembles.table import Table
 from service.answers import ArmError, Split, Way, answer
@@ -34,13 +35,17 @@ PER_ROW = 2_000  # decoding and encoding
 Done = tuple[list[tuple[Exchange, Reply]], list[Scored]]
 
 
+def _cost(ensemble: Ensemble, exchange: Exchange) -> float:
+    return ensemble.explain_cost if exchange.explain else ensemble.cost
+
+
 class Scorer:
     def __init__(self, registry: Registry, intake: Intake, settings: Settings) -> None:
         self.listeners: list[Callable[[Scored], None]] = []  # told of each batch once it is answered
         self.split: Split = lambda _, rows: ["control"] * len(rows.positions)
         self.arm_failed: Callable[[Running, str, int], None] = lambda *_: None
         self._registry, self._intake, self._settings = registry, intake, settings
-        self._turn: dict[Way, list[Exchange]] = {}
+        self._turn: dict[tuple[Way, bool], list[Exchange]] = {}
         self._turn_work = 0.0
         self._lanes: WeakKeyDictionary[Version | Running, Lane] = WeakKeyDictionary()
 
@@ -71,11 +76,11 @@ class Scorer:
     def _admit(self, exchange: Exchange, way: Way) -> None:
         exchange.way = version, running = way
         ensemble = version.ensemble
-        compiled, cost = ensemble.compiled, ensemble.cost
+        compiled, cost = ensemble.compiled, _cost(ensemble, exchange)
         owner: Version | Running = version
         if running and running.mode == "split":
             owner, arms = running, [arm.ensemble for arm in running.arms.values()]
-            compiled, cost = all(arm.compiled for arm in arms), max(arm.cost for arm in arms)
+            compiled, cost = all(arm.compiled for arm in arms), max(_cost(arm, exchange) for arm in arms)
         if exchange.small:
             (part,) = exchange.read(ensemble.schema)
             exchange.rows = part()
@@ -95,7 +100,7 @@ class Scorer:
     def _join_turn(self, exchange: Exchange) -> None:
         if not self._turn:
             self._loop.call_soon(self._take_turn)
-        waiting = self._turn.setdefault(exchange.way, [])
+        waiting = self._turn.setdefault((exchange.way, exchange.explain), [])
         if len(waiting) >= self._settings.max_queue:
             raise overloaded()
         waiting.append(exchange)
@@ -137,7 +142,7 @@ class Scorer:
         """Small requests, already decoded, as one batch. If it fails, halves find whose fault that is."""
         requests: list[Any] = [exchange.rows for exchange in exchanges]
         try:
-            answers = answer(exchanges[0].way, requests, self.split, False, False)
+            answers = answer(exchanges[0].way, requests, self.split, exchanges[0].explain, False)
             replies, start = [], 0
             for exchange, rows in zip(exchanges, requests, strict=True):
                 piece = exchange.write(answers, start, rows)

@@ -1,5 +1,6 @@
 """Runs the application under uvicorn, in this process or in several workers on one socket."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -81,10 +82,12 @@ def _share(settings: Settings) -> int:
 
 
 def _worker(settings: Settings, shared: Path | None) -> "FastAPI":
+    gc.set_threshold(5000)  # imports and replies make many objects, and next to no cycles
     from service.app import create_app
 
     threads.set_budget(_share(settings))
-    sys.setswitchinterval(0.0005)  # how long a small request waits for the GIL behind a large one
+    # Beside a busy thread, a small request waits this long for the GIL after each kernel and each write.
+    sys.setswitchinterval(0.0001)
     return create_app(settings, shared)
 
 

@@ -82,7 +82,7 @@ class Exchange(ABC):
         self.began = self.moved = perf_counter()
         self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
         self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
-        self.small = self.is_json() and len(body) <= SMALL and not self.explain
+        self.small = self.is_json() and len(body) <= SMALL and not (self.explain and query.features)
 
     @classmethod
     def default_name(cls, registry: Registry, settings: Settings) -> str:
