@@ -1,6 +1,7 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,7 +82,7 @@ class Ensemble:
 
         `rows` is a pandas or Polars frame, an Arrow table, an array or a list of dicts.
         """
-        result = self.score(as_table(self.schema, rows))
+        result = self._result(rows)
         if self.classes is None or self.combiner.abstains:
             return result.labels()
         labels: NDArray[Any] = self.classes_[result.predictions]
@@ -89,7 +90,7 @@ class Ensemble:
 
     def predict_proba(self, rows: Any) -> Floats:
         """Rows by classes, in the order of `classes_`."""
-        probabilities = self.score(as_table(self.schema, rows)).probabilities
+        probabilities = self._result(rows).probabilities
         if probabilities is None:
             raise VotaryError("A regression has no probabilities. Use `predict`.", code="wrong_task")
         return probabilities
@@ -165,7 +166,7 @@ class Ensemble:
         if self.refuses_unknown:
             self._refuse_unknown(table)
         if outputs is None and len(table.values) > self._few:
-            return self._in_slices(table)
+            return self._in_slices(len(table), table.__getitem__)
         return answer(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
 
     def explanations(
@@ -181,6 +182,15 @@ class Ensemble:
     def answer(self, outputs: Outputs) -> Answer:
         return answer(self.roster, self.combiner, self.threshold, outputs)
 
+    def _result(self, rows: Any) -> Result:
+        long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice
+        if not long or threads.budget() == 1 or hasattr(rows, "toarray"):
+            return self.score(as_table(self.schema, rows))
+        # A long frame or array is also decoded in slices, or that part would keep to one core.
+        return self._in_slices(
+            len(rows), lambda part: as_table(self.schema, getattr(rows, "iloc", rows)[part])
+        )
+
     def _refuse_unknown(self, table: Table) -> None:
         if unknowns := table.to(self.schema).unknowns():
             raise min(unknowns, key=lambda unknown: unknown.row or 0)
@@ -193,18 +203,19 @@ class Ensemble:
     def _few(self) -> int:
         return min(self._slice, max(256, int(2 * WORTH_A_THREAD / self.cost)))
 
-    def _in_slices(self, table: Table) -> Result:
-        cores = max(1, min(threads.budget(), int(len(table) * self.cost / WORTH_A_THREAD)))
-        count = cores * -(-len(table) // (self._slice * cores))
-        step = -(-len(table) // count)
+    def _in_slices(self, rows: int, table_of: Callable[[slice], Table]) -> Result:
+        cores = max(1, min(threads.budget(), int(rows * self.cost / WORTH_A_THREAD)))
+        count = cores * -(-rows // (self._slice * cores))
+        step = -(-rows // count)
 
         def score(start: int) -> Result:
             try:
-                return self.answer(Outputs(table[start : start + step])).result
+                table = table_of(slice(start, start + step))
+                return self.score(table, Outputs(table))
             except InputError as error:
                 raise error.shifted(start) from None
 
-        return Result.concat(threads.spread(score, range(0, len(table), step)))
+        return Result.concat(threads.spread(score, range(0, rows, step)))
 
 
 @stored("nested")

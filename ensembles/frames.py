@@ -70,7 +70,7 @@ def from_columns(schema: Schema, names: Sequence[object], column_at: Callable[[i
             f"The columns have different lengths ({listed(sorted(lengths))}). Send one value for each row.",
             code="wrong_length",
         )
-    return Table(schema, np.ascontiguousarray(np.array(columns, dtype=np.float64).T), words)
+    return Table(schema, np.array(columns).T.astype(np.float64, order="C"), words)
 
 
 def positions_of(schema: Schema, names: Sequence[object]) -> Sequence[int]:
@@ -96,7 +96,7 @@ def _from_array(schema: Schema, array: NDArray[Any]) -> Table:
         )
     if array.dtype.kind in "biuf" and not schema.coded:
         values = np.ascontiguousarray(array, dtype=np.float64)
-        if not np.count_nonzero(np.isinf(values)):
+        if array.dtype.kind != "f" or not np.count_nonzero(np.isinf(values)):
             return Table(schema, values)
     return from_columns(schema, schema.names, lambda j: array[:, j])
 

@@ -2,25 +2,26 @@
 
 import numpy as np
 
-from ensembles.engine.kernels.jit import In1, In2, In3, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.jit import In1, In2, In3, Out1, Out2, inner, kernel
 
 
-@helper
-def _first_largest(values: In1[np.float64]) -> int:
-    best, top = 0, values[0]
-    for k in range(1, len(values)):
-        higher = values[k] > top
+@inner
+def _first_largest(values: In2[np.float64], i: int) -> int:
+    best, top = 0, values[i, 0]
+    for k in range(1, values.shape[1]):
+        higher = values[i, k] > top
         best = k if higher else best
-        top = values[k] if higher else top
+        top = max(top, values[i, k])
     return best
 
 
 @kernel
 def elect(ballots: In3[np.float64], given: In2[np.intp], votes: Out2[np.intp]) -> None:
     """Each member's vote: one less than `given` where that is not 0, else its first largest value."""
-    for i in range(ballots.shape[1]):
-        for m in range(ballots.shape[0]):
-            votes[i, m] = given[m, i] - 1 if given[m, i] else _first_largest(ballots[m, i])
+    for m in range(len(ballots)):
+        own = ballots[m]
+        for i in range(len(own)):
+            votes[i, m] = given[m, i] - 1 if given[m, i] else _first_largest(own, i)
 
 
 @kernel
@@ -37,23 +38,28 @@ def tally(
     finds the leader of `counted` votes before dividing, and that of probabilities after.
     """
     members, rows, width = ballots.shape
-    for i in range(rows):
-        row = weights[i if len(weights) > 1 else 0]
-        mean = means[i]
-        mean[:] = 0.0
-        total = 0.0
-        for m in range(members):
-            weight = row[m]
+    sums = means.reshape(rows * width)
+    sums[:] = 0.0
+    totals = np.zeros(len(weights))
+    for m in range(members):
+        own = ballots[m].reshape(rows * width)
+        span = len(own) // max(len(weights), 1)  # the cells that one row of weights covers
+        for r in range(len(weights)):
+            weight = weights[r, m]
             if weight:
-                total += weight
-                for k in range(width):
-                    mean[k] += weight * ballots[m, i, k]
-        if counted:
-            leaders[i] = _first_largest(mean)
-        for k in range(width):
-            mean[k] /= total
-        if not counted:
-            leaders[i] = _first_largest(mean)
+                totals[r] += weight
+                for at in range(np.uint64(r * span), np.uint64((r + 1) * span)):
+                    sums[at] += weight * own[at]
+    if counted:
+        for i in range(rows):
+            leaders[i] = _first_largest(means, i)
+    for r in range(len(weights)):
+        span, total = len(sums) // len(weights), totals[r]
+        for at in range(np.uint64(r * span), np.uint64((r + 1) * span)):
+            sums[at] /= total
+    if not counted:
+        for i in range(rows):
+            leaders[i] = _first_largest(means, i)
 
 
 @kernel
@@ -68,13 +74,14 @@ def sift(
     `rows` those that fall short of the threshold. Returns their number.
     """
     left = 0
-    sums = np.empty(ballots.shape[2])
     for i in rows:
-        sums[:] = 0.0
-        for m in stages:
-            for k in range(len(sums)):
-                sums[k] += ballots[m, i, k]
-        confidences[i] = sums[_first_largest(sums)] / len(stages)
+        top = 0.0
+        for k in range(ballots.shape[2]):
+            total = 0.0
+            for m in stages:
+                total += ballots[m, i, k]
+            top = max(top, total)
+        confidences[i] = top / len(stages)
         rows[left] = i
         left += confidences[i] < threshold
     return left

@@ -148,3 +148,11 @@ def test_members_that_cannot_be_joined_are_refused():
         ensembles.build(trio() | {"number": saying(1)})
     with pytest.raises(ensembles.DefinitionError, match="must map names to fitted models"):
         ensembles.build([bare])
+
+
+def test_a_long_frame_is_decoded_in_slices_with_the_same_answers_and_row_numbers(ensemble):
+    rows = table(40_000, 1)[0].set_axis(np.arange(40_000)[::-1])
+    np.testing.assert_allclose(ensemble.predict_proba(rows), mean_of(trio(), rows), atol=1e-9)
+    rows.iloc[39_000, 0] = np.inf
+    with pytest.raises(ensembles.InputError, match='Row 39000, column "a"'):
+        ensemble.predict(rows)
