@@ -32,12 +32,16 @@ def trained_categories(model: Any, texts: Texts) -> dict[int, list[Any]]:
 
 
 def _xgboost(name: str, array: Any, j: int, texts: Texts) -> list[Any]:
-    """XGBoost counted a name's characters and then kept that many bytes, which garbled all but ASCII."""
+    """Some versions counted a name's characters and then kept that many bytes, which garbled all but ASCII.
+
+    The model does not say whether its own did, so such names are taken from `data`.
+    """
     if str(array.type) != "string" or (kept := array.buffers()[2].to_pybytes()).isascii():
         return list(array.to_pylist())
     lengths = np.diff(np.frombuffer(array.buffers()[1], np.int32)).tolist()
     seen = sorted(map(str, cells.dropna().unique())) if (cells := texts().get(j)) is not None else []
-    if list(map(len, seen)) == lengths and "".join(seen).encode().startswith(kept):
+    measures = [len(text) for text in seen], [len(text.encode()) for text in seen]
+    if lengths in measures and "".join(seen).encode().startswith(kept):
         return seen
     raise unusable(
         f"has categories beyond ASCII in {quoted(name)}, whose names XGBoost does not keep. "

@@ -114,6 +114,7 @@ def test_rankers_give_their_scores(make):
     assert_compiles(fit(make("Ranker"), x, target(x, 4), group=[100, 100, 100]), x[-40:])
 
 
+@pytest.mark.filterwarnings("ignore:`XGBRFClassifier` is deprecated:FutureWarning")
 def test_xgboosts_random_forest():
     x = rows()
     assert_compiles(fit(xgboost("RFClassifier"), x, target(x, 3)), x[-40:])
