@@ -282,12 +282,12 @@ def test_a_killed_worker_is_replaced_and_none_outlives_the_server(folder, limite
         assert survivor.environ()["MKL_NUM_THREADS"] == share
         with load(server) as others:
             victim.kill()
-            (replacement,) = wait_for(lambda: workers() - {victim, survivor})
-            survivor.suspend()
-            reply = httpx.post(server.url + PREDICT, json={"rows": [ROW]}, timeout=120, trust_env=False)
-            survivor.resume()
-            assert reply.status_code == 200
+            wait_for(lambda: workers() - {victim, survivor})
             others.wait(20)
         assert others.total() - others[200] <= 3  # at most the request that each client had with the victim
+        survivor.kill()
+        replacements = wait_for(lambda: len(found := workers() - {victim, survivor}) == 2 and found)
+        reply = httpx.post(server.url + PREDICT, json={"rows": [ROW]}, timeout=120, trust_env=False)
+        assert reply.status_code == 200
         server.process.kill()
-        wait_for(lambda: not any(w.is_running() and w.status() != "zombie" for w in (survivor, replacement)))
+        wait_for(lambda: not any(w.is_running() and w.status() != "zombie" for w in replacements))
