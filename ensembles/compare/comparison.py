@@ -137,13 +137,15 @@ def _recommendation(
         gaps = (candidate.estimate.minus(other.estimate) for other in (best, leader))
         return all(metric.sign * gap.score >= -gap.error for gap in gaps)
 
-    full = max(c.cost for c in members + combined) or 1.0
+    def dearness(candidate: Candidate, among: list[Candidate]) -> int:
+        """Costs are only counted, so those within a factor of two of the dearest count as equal."""
+        return int(math.log2(candidate.cost / (max(c.cost for c in among) or 1.0) + 1e-9))
+
     if alone := [c for c in members if keeps_up(c)]:
-        chosen = min(alone, key=lambda c: c.cost)
+        chosen = min(alone, key=lambda c: (dearness(c, alone), -metric.sign * c.estimate.score))
         verdict = f"Member {quoted(chosen.name)} alone is as good as any combination"
     else:
-        # Costs within a factor of two count as equal, and the list is already simplest first.
-        chosen = min(filter(keeps_up, combined), key=lambda c: int(math.log2(c.cost / full + 1e-9)))
+        chosen = min(filter(keeps_up, combined), key=lambda c: dearness(c, combined))  # simplest first
         verdict = "Keep the combiner as it is" if chosen.name == CURRENT else f"Use the {chosen.name}"
     sentence = f"{verdict}: {metric.name} {number(chosen.estimate.score)}"
     if chosen.member is None and members:
