@@ -94,7 +94,7 @@ def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
     if spec.output:
         raise BuildError(f"The learners of a model with `output` do not add up. {WHOLE}", code="cannot_open")
     with about("from"), quietly():
-        plan = plan_of(spec, loading, None, rows)
+        plan = plan_of(spec, loading, rows)
         whole, _, table = try_out(plan)
     learners, vote = _family(plan.steps[-1])
     hints = replace(plan.hints, like=whole.schema, rows=None if rows is None else rows[:CHECKED_ROWS])

@@ -28,7 +28,7 @@ from ensembles.members.parts import cause, is_foreign, names_of, parts
 from ensembles.members.quiet import hushed, keep_to_budget, quietly
 from ensembles.members.source import FileSource, classes_in, fitted_steps, require_no_transformers
 from ensembles.rows import from_rows
-from ensembles.schema import Label, Schema
+from ensembles.schema import Label
 from ensembles.table import Table
 
 if TYPE_CHECKING:
@@ -65,23 +65,15 @@ def member_key(spec: "MemberSpec", loading: Loading) -> str:
     return hashlib.sha256(json.dumps([files, keys]).encode()).hexdigest()
 
 
-def load_model(name: str, spec: "MemberSpec", loading: Loading) -> Any:
-    """The fitted object in a member's file."""
+def load_member(name: str, spec: "MemberSpec", loading: Loading, *, rows: Any = None) -> Member:
+    """`rows` is `data` as a pandas frame."""
     with about(name), quietly():
-        return FileSource(spec.path, spec.key).model(loading)
-
-
-def load_member(
-    name: str, spec: "MemberSpec", loading: Loading, *, schema_like: Schema | None = None, rows: Any = None
-) -> Member:
-    """`rows` is `data` as a pandas frame. `schema_like` names the columns of a bare array of its width."""
-    with about(name), quietly():
-        plan = plan_of(spec, loading, schema_like, rows)
+        plan = plan_of(spec, loading, rows)
         forget()
         return make(plan)
 
 
-def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, rows: Any) -> Plan:
+def plan_of(spec: "MemberSpec", loading: Loading, rows: Any) -> Plan:
     classes = classes_in(spec.classes, loading) if isinstance(spec.classes, str) else spec.classes
     columns = tuple(spec.columns) if spec.columns else None
     source = FileSource(spec.path, spec.key, tuple(spec.before), columns)
@@ -98,7 +90,7 @@ def plan_of(spec: "MemberSpec", loading: Loading, schema_like: Schema | None, ro
     if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
         raise unusable(f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key")
     named = (spec.dummies or spec.before) and names_of(steps[0])
-    hints = Hints(None if named else columns, schema_like, rows, saved.columns, spec.dtype)
+    hints = Hints(None if named else columns, None, rows, saved.columns, spec.dtype)
     key, digest = member_key(spec, loading), _digest(spec.path, loading)
     return Plan(steps, hints, key, digest, source, classes, None, spec.output, saved.version)
 
@@ -107,7 +99,6 @@ def member_of(
     name: str,
     model: Any,
     *,
-    schema_like: Schema | None = None,
     rows: Any = None,
     classes: Sequence[Label] | None = None,
     method: str | None = None,
@@ -118,7 +109,7 @@ def member_of(
     """A model in memory, which is left unchanged. `source` opens it again, if it has to run natively."""
     with about(name), quietly():
         steps = hushed(fitted_steps(model), own=False)
-        hints = Hints(like=schema_like, rows=rows)
+        hints = Hints(rows=rows)
         return make(Plan(steps, hints, key or uuid.uuid4().hex, digest, source, classes, method))
 
 
