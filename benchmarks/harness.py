@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
 TOKEN = "benchmark"
-VOTARY = (sys.executable, "-m", "service")
+VOTARY = (sys.executable, "-m", "votary")
 
 # No peer may phone home, or use a second thread to score.
 QUIET = {

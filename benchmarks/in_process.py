@@ -11,9 +11,9 @@ import ensembles
 from benchmarks.harness import Bench, Figure, quicker
 from benchmarks.workload import seconds
 from ensembles import threads
-from ensembles.frames import as_table
-from ensembles.shapley import exact
-from ensembles.table import Table
+from ensembles.combiners.shapley import exact
+from ensembles.data.from_frames import as_table
+from ensembles.data.table import Table
 
 TARGETS = {"adult": 4, "housing": 4, "letter": 4, "pendigits": 4, "sms": 2}
 BOOSTERS = {"adult": ["boost"], "housing": ["histogram", "lightgbm", "xgboost"], "letter": ["boost"]}

@@ -10,8 +10,8 @@ from benchmarks.harness import Bench, Figure, Server, busier, load, serving, sin
 
 ROUNDS = 5
 EMPTIED = """
-from service.cli import main
-from service.monitoring.monitor import Monitor
+from votary.cli import main
+from votary.monitoring.monitor import Monitor
 Monitor.scored = lambda self, batch: None
 Monitor.request = lambda self, route, ensemble, status, seconds: None
 main()

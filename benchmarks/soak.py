@@ -22,7 +22,7 @@ def memory(server: Server) -> int:
     """Of the server and its workers, without files that they map and without a build."""
     family = [server.process, *server.process.children(recursive=True)]
     serving_ = (
-        p.memory_info() for p in family if p.is_running() and "service.build_child" not in p.cmdline()
+        p.memory_info() for p in family if p.is_running() and "votary.changes.build_child" not in p.cmdline()
     )
     return sum(each.rss - each.shared for each in serving_)
 

@@ -16,11 +16,11 @@ from benchmarks.workload import Workload
 from ensembles.builds.builder import Builder
 from ensembles.compare.comparison import compare
 from ensembles.compare.strategies import options_of, strategies
-from ensembles.definition_file import read_definition
+from ensembles.data.from_frames import as_table
+from ensembles.definition.yaml_file import read_definition
 from ensembles.ensemble import answer
-from ensembles.frames import as_table
 from ensembles.members import Loading
-from ensembles.outputs import Outputs
+from ensembles.members.outputs import Outputs
 
 
 def by_hand(workload: Workload) -> Any:
@@ -37,8 +37,8 @@ def column(workload: Workload) -> dict[str, str]:
     rows, truth = workload.labelled("test")
     with tempfile.TemporaryDirectory() as scratch:
         definition = read_definition(workload.write_definition(Path(scratch, "it.yaml")))
-    lesson, current = Builder(Loading()).prepare(definition)
-    outputs = Outputs(as_table(lesson.schema, rows))
+    fit_data, current = Builder(Loading()).prepare(definition)
+    outputs = Outputs(as_table(fit_data.schema, rows))
 
     def score(answers: Any) -> float:
         return (
@@ -46,9 +46,9 @@ def column(workload: Workload) -> dict[str, str]:
         )
 
     def of(options: Any) -> float:
-        return score(answer(lesson.roster, options.learn(lesson), None, outputs).result.labels())
+        return score(answer(fit_data.roster, options.learn(fit_data), None, outputs).result.labels())
 
-    advice = compare(lesson, current, None, lambda step: None)["recommendation"]
+    advice = compare(fit_data, current, None, lambda step: None)["recommendation"]
     alone = [score(model.predict(rows)) for model in workload.models.values()]
     found = {"best member": (max if workload.classified else min)(alone)}
     found |= {

@@ -10,14 +10,15 @@ import numpy as np
 from ensembles.builds.alignment import roster_of, schema_of
 from ensembles.builds.builder import Builder, Labelled, as_member
 from ensembles.combiners.panel import Roster
-from ensembles.definition import MemberSpec, parse_choices
-from ensembles.definition_file import read_definition
+from ensembles.data.from_frames import as_table
+from ensembles.data.schema import Label, Schema
+from ensembles.definition.model import parse_options
+from ensembles.definition.yaml_file import read_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, DefinitionError, InputError
-from ensembles.frames import as_table
 from ensembles.members import load_member, member_of
 from ensembles.members.member import Loading, Member
-from ensembles.schema import Label, Schema
+from ensembles.members.spec import MemberSpec
 
 __all__ = ["Ensemble", "build", "load"]
 
@@ -63,7 +64,7 @@ def build(
     stacker = combiner.get("model") if isinstance(combiner, Mapping) else None
     if isinstance(combiner, Mapping):
         combiner = {**combiner, **({} if stacker is None else {"model": type(stacker).__name__})}
-    choices = parse_choices(
+    choices = parse_options(
         {
             "combiner": combiner or "vote",
             "threshold": {str(c): p for c, p in threshold.items()}
@@ -82,8 +83,10 @@ def build(
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
-    lesson = builder.lesson(roster, schema, choices, labelled, lambda _: _member("(stack)", stacker, None))
-    return builder.finish(lesson, choices.combiner, choices).ensemble
+    fit_data = builder.fit_data(
+        roster, schema, choices, labelled, lambda _: _member("(stack)", stacker, None)
+    )
+    return builder.finish(fit_data, choices.combiner, choices).ensemble
 
 
 def _names(given: Collection[str] | None) -> tuple[str, ...]:

@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 
 from ensembles import threads
 from ensembles.combiners.combiner import Combiner, Weighing
-from ensembles.combiners.game import Game
-from ensembles.combiners.lesson import Threshold
+from ensembles.combiners.contributions import Contributions
+from ensembles.combiners.fit_data import Threshold
 from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.from_frames import as_table
+from ensembles.data.from_rows import from_rows
+from ensembles.data.reference import Reference
+from ensembles.data.schema import Label, Schema
+from ensembles.data.table import Floats, Table
 from ensembles.errors import InputError, VotaryError
-from ensembles.frames import as_table
 from ensembles.members.member import Loading, Member, Output
-from ensembles.outputs import Outputs
-from ensembles.reference import Reference
+from ensembles.members.outputs import Outputs
 from ensembles.result import Result
-from ensembles.rows import from_rows
-from ensembles.schema import Label, Schema
 from ensembles.stored import stored
-from ensembles.table import Floats, Table
 
 # A slice is long enough to pay for bringing a large model into the cache, and its ballots stay small.
 SLICE_ROWS = (256, 16_384)
@@ -47,7 +47,7 @@ def answer(roster: Roster, combiner: Combiner, threshold: Threshold | None, outp
     ballots = combiner.ballots(panel)
     blend, leaders = combiner.blend(ballots, weighing.weights, outputs.table)
     predictions: NDArray[Any]
-    if roster.classes is None:
+    if roster.is_regression:
         predictions, probabilities = blend[:, 0], None
     else:
         leaders = leaders if weighing.leaders is None else weighing.leaders
@@ -83,7 +83,7 @@ class Ensemble:
         `rows` is a pandas or Polars frame, an Arrow table, an array or a list of dicts.
         """
         result = self._result(rows)
-        if self.classes is None or self.combiner.abstains:
+        if self.is_regression or self.combiner.abstains:
             return result.labels()
         labels: NDArray[Any] = self.classes_[result.predictions]
         return labels
@@ -106,7 +106,7 @@ class Ensemble:
 
     @cached_property
     def classes_(self) -> NDArray[Any]:
-        if self.classes is None:
+        if not self.classes:
             raise AttributeError("A regression has no classes_.")
         plain = {type(label) for label in self.classes} in ({int}, {float}, {bool})
         return np.array(self.classes, dtype=None if plain else object)
@@ -114,6 +114,10 @@ class Ensemble:
     @cached_property
     def classes(self) -> tuple[Label, ...] | None:
         return self.roster.classes
+
+    @property
+    def is_regression(self) -> bool:
+        return self.roster.is_regression
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -125,7 +129,7 @@ class Ensemble:
 
     @cached_property
     def compiled(self) -> bool:
-        return all(member.why is None for member in self.members + self.combiner.models)
+        return all(member.compiled for member in self.members + self.combiner.models)
 
     @cached_property
     def cost(self) -> float:
@@ -136,7 +140,7 @@ class Ensemble:
     def explain_cost(self) -> float:
         """The same for an explanation without features."""
         cells = len(self.roster) * (self.roster.width + 4)
-        blends = 0 if self.combiner.additive else Game.size(len(self.roster) + 1)
+        blends = 0 if self.combiner.additive else Contributions.size(len(self.roster) + 1)
         return (
             self.cost
             + 300 * cells
@@ -151,7 +155,7 @@ class Ensemble:
         """Do whatever the first request would otherwise wait for."""
         for member in self.members + self.combiner.models:
             member.warm(loading)
-        importlib.import_module("ensembles.explain")
+        importlib.import_module("ensembles.explain.by_member")
         self.answer(Outputs(self.background[:1]))
 
     def score(self, table: Table, outputs: Outputs | None = None) -> Result:
@@ -173,7 +177,7 @@ class Ensemble:
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False
     ) -> tuple[Result, list[dict[str, Any]]]:
         """The result, and for each row the fields that explain adds to its prediction."""
-        from ensembles.explain import explain
+        from ensembles.explain.by_member import explain
 
         if self.refuses_unknown:
             self._refuse_unknown(table)
@@ -215,7 +219,7 @@ class Ensemble:
             except InputError as error:
                 raise error.shifted(start) from None
 
-        return Result.concat(threads.spread(score, range(0, rows, step)))
+        return Result.concat(threads.parallel_map(score, range(0, rows, step)))
 
 
 @stored("nested")

@@ -1,6 +1,6 @@
 """What every part of a definition has in common."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -9,6 +9,11 @@ class Options(BaseModel):
     """Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def as_list(value: Any) -> Any:
+    """Lets a definition write one string where a list of them is expected."""
+    return [value] if isinstance(value, str) else value
 
 
 def _printable(name: str) -> str:

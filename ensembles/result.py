@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.schema import Label
-from ensembles.table import Floats, Rows
+from ensembles.data.schema import Label
+from ensembles.data.table import Floats, Indices
 
 
 def label_text(label: Label) -> str:
@@ -36,10 +36,14 @@ class Result:
     ran: NDArray[np.bool_]
     exits: NDArray[np.intp] | None = None  # the stage of a cascade at which each row stopped
 
+    @property
+    def is_regression(self) -> bool:
+        return self.classes is None
+
     def __len__(self) -> int:
         return len(self.predictions)
 
-    def __getitem__(self, rows: slice | Rows) -> "Result":
+    def __getitem__(self, rows: slice | Indices) -> "Result":
         constant = self.weights.ndim == 1
         return Result(
             self.classes,

@@ -34,7 +34,7 @@ def set_budget(threads: int) -> None:
     _budget = max(1, threads)
 
 
-def spread(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`work` for each item, in order. Work that spreads again stays on its own thread."""
     if len(items) < 2 or budget() == 1 or getattr(_inside, "pool", False):
         return [work(item) for item in items]

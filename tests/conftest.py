@@ -17,8 +17,14 @@ os.environ.update(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take long")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes long: run `make test ARGS=--slow`")
     for mark in item.iter_markers("needs"):
         for name in mark.args:
             present, what = NEEDS[name]

@@ -20,7 +20,6 @@ def given(variable):
 
 NEEDS = {
     "shared": ((SHARED / "workloads.py").exists(), "the reference workloads beside the checkout"),
-    "time": ("CI" in os.environ, "CI=1, since it takes long"),
     "postgres": given("TEST_POSTGRES_URL"),
     "s3": given("TEST_S3_ENDPOINT"),
     "unshare": (

@@ -97,7 +97,7 @@ class Server:
 
     def __init__(self, folder, *options, env=None, **settings):
         self.folder = Path(folder)
-        self.command = [sys.executable, "-m", "service", "serve", str(folder), *map(str, options)]
+        self.command = [sys.executable, "-m", "votary", "serve", str(folder), *map(str, options)]
         settings = {"admin_token": TOKEN, "port": 0, "build_nice": 0, "drain_delay": 0} | settings
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
@@ -149,7 +149,7 @@ class Server:
 
     def votary(self, *arguments):
         """Run a `votary` command that talks to this server."""
-        command = [sys.executable, "-m", "service", *map(str, arguments)]
+        command = [sys.executable, "-m", "votary", *map(str, arguments)]
         return subprocess.run(
             command, env=self.env | {"VOTARY_URL": self.url}, capture_output=True, text=True
         )

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from service.demo import build_examples
 from tests.needs import ROOT
 from tests.servers import Server
+from votary.demo.examples import build_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -31,7 +31,8 @@ def demo(tmp_path_factory):
         yield server
 
 
-@pytest.mark.needs("curl", "time")
+@pytest.mark.slow
+@pytest.mark.needs("curl")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, demo, monkeypatch):
     monkeypatch.chdir(demo.folder.parent)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensembles.combiners.lesson import Threshold
+from ensembles.combiners.fit_data import Threshold
 from ensembles.combiners.panel import Roster
+from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Input, Label, Labels, Schema, fold_name
+from ensembles.data.table import Floats, Table
 from ensembles.errors import BuildError, listed, quoted, suggestion
 from ensembles.members.member import Member
-from ensembles.rows import from_rows
-from ensembles.schema import Input, Label, Labels, Schema, fold_name
-from ensembles.table import Floats, Table
 
 
 def roster_of(members: Mapping[str, Member], written: Sequence[Label] | None) -> Roster:

@@ -8,96 +8,108 @@ import numpy as np
 from ensembles.builds.alignment import in_order_of
 from ensembles.builds.scores import Guesses, Scores, member_guesses, out_of_fold, scores
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.lesson import SEED, Lesson
-from ensembles.definition import Choices
+from ensembles.combiners.fit_data import SEED, FitData
+from ensembles.data.reference import Histogram, Reference, histograms
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
+from ensembles.definition.model import EnsembleOptions
 from ensembles.ensemble import Answer, Ensemble, answer
 from ensembles.errors import BuildError, InputError
-from ensembles.features import background_rows
-from ensembles.outputs import Outputs
-from ensembles.reference import Reference, Spread, spreads
+from ensembles.explain.by_feature import background_rows
+from ensembles.members.outputs import Outputs
 from ensembles.result import Result
-from ensembles.schema import Input, Schema
-from ensembles.table import Table
 
 
 @dataclass(frozen=True)
 class Built:
     ensemble: Ensemble
-    lesson: Lesson
+    fit_data: FitData
     options: CombinerOptions
     result: Result | None  # on `data`
 
 
-def run_members(lesson: Lesson) -> list[Scores]:
+def run_members(fit_data: FitData) -> list[Scores]:
     """Have every member answer `data`, or the example. Gives their scores, if there are labels."""
     try:
-        lesson.panel  # noqa: B018
+        fit_data.panel  # noqa: B018
     except InputError as error:
         where = (
-            "`data`" if lesson.data else "the example row, which is made from the members' own typical values"
+            "`data`"
+            if fit_data.data
+            else "the example row, which is made from the members' own typical values"
         )
-        fix = "" if lesson.data else " Add `data`, from which a better one is made."
+        fix = "" if fit_data.data else " Add `data`, from which a better one is made."
         if error.code == "not_a_number":
             fix = " If the member was trained on encoded categories, list its encoder under `before`."
         fault = f"A member cannot answer {where}. {error}{fix}"
         raise BuildError(
             fault, code=error.code, row=error.row, column=error.column, member=error.member
         ) from None
-    return [] if lesson.labels is None else [scores(guesses, lesson) for guesses in member_guesses(lesson)]
+    return (
+        [] if fit_data.labels is None else [scores(guesses, fit_data) for guesses in member_guesses(fit_data)]
+    )
 
 
-def check(options: CombinerOptions, lesson: Lesson) -> None:
+def check(options: CombinerOptions, fit_data: FitData) -> None:
     try:
-        options.check_names(lesson.roster.names)
+        options.check_names(fit_data.roster.names)
     except ValueError as error:
         raise BuildError(f"In `combiner`, {error}", code="bad_definition") from None
-    options.check(lesson)
+    options.check(fit_data)
 
 
 def assemble(
-    lesson: Lesson,
+    fit_data: FitData,
     options: CombinerOptions,
-    choices: Choices,
+    choices: EnsembleOptions,
     member_scores: list[Scores],
     live: Schema | None,
 ) -> Built:
     """`live` is the schema that today's callers know."""
-    check(options, lesson)
-    combiner = options.learn(lesson).finished(lesson)
-    found = answer(lesson.roster, combiner, lesson.threshold, lesson.outputs) if lesson.data else None
+    check(options, fit_data)
+    combiner = options.learn(fit_data).finished(fit_data)
+    found = answer(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs) if fit_data.data else None
     overall = None
-    if found and lesson.labels is not None:
-        fair = out_of_fold(options, lesson) if options.learns and options.reads_labels else found.result
-        overall = scores(Guesses.of(fair), lesson)
-    schema = in_order_of(live, lesson.schema) if live else lesson.schema
-    table = lesson.outputs.table.to(schema)
+    if found and fit_data.labels is not None:
+        fair = out_of_fold(options, fit_data) if options.learns and options.reads_labels else found.result
+        overall = scores(Guesses.of(fair), fit_data)
+    schema = in_order_of(live, fit_data.schema) if live else fit_data.schema
+    table = fit_data.outputs.table.to(schema)
     chosen = np.random.default_rng(SEED).permutation(len(table))[: background_rows(len(schema))]
     ensemble = Ensemble(
-        lesson.roster,
+        fit_data.roster,
         schema,
         combiner,
-        lesson.threshold,
+        fit_data.threshold,
         refuses_unknown=choices.unknown == "error",
-        baselines=combiner.baselines(lesson),
+        baselines=combiner.baselines(fit_data),
         background=Table.concat([table[np.sort(chosen)], table[:0]]),  # which drops the other rows' words
-        reference=_reference(table, found.result, lesson, overall) if found else None,
+        reference=_reference(table, found.result, fit_data, overall) if found else None,
     )
     description = _description(ensemble, options, choices, found, member_scores)
-    description |= {"scores": overall, "data_rows": len(lesson)}
-    return Built(replace(ensemble, description=description), lesson, options, found.result if found else None)
+    description |= {"scores": overall, "data_rows": len(fit_data)}
+    return Built(
+        replace(ensemble, description=description), fit_data, options, found.result if found else None
+    )
 
 
-def _reference(table: Table, result: Result, lesson: Lesson, overall: Scores | None) -> Reference:
-    if result.classes is None:
+def _reference(table: Table, result: Result, fit_data: FitData, overall: Scores | None) -> Reference:
+    if result.is_regression:
         rmse = overall["rmse"] if overall else None
-        return Reference(len(table), spreads(table), Spread.of_numbers(result.predictions), None, rmse)
-    width = len(result.classes)
-    shares = None if lesson.labels is None else np.bincount(lesson.labels, minlength=width) / len(table)
-    return Reference(len(table), spreads(table), Spread.of_codes(result.predictions, width), shares, None)
+        return Reference(len(table), histograms(table), Histogram.of_numbers(result.predictions), None, rmse)
+    width = fit_data.roster.width
+    shares = None if fit_data.labels is None else np.bincount(fit_data.labels, minlength=width) / len(table)
+    return Reference(
+        len(table), histograms(table), Histogram.of_codes(result.predictions, width), shares, None
+    )
 
 
 def _description(
-    ensemble: Ensemble, options: CombinerOptions, choices: Choices, found: Answer | None, scored: list[Scores]
+    ensemble: Ensemble,
+    options: CombinerOptions,
+    choices: EnsembleOptions,
+    found: Answer | None,
+    scored: list[Scores],
 ) -> dict[str, Any]:
     weighing = found.weighing if found else None
     shares = (
@@ -107,13 +119,13 @@ def _description(
     )
     members = {}
     for m, (name, member) in enumerate(zip(ensemble.names, ensemble.members, strict=True)):
-        members[name] = {"digest": member.digest, "type": member.type, "compiled": member.why is None}
-        members[name] |= {"why": member.why} if member.why else {}
+        members[name] = {"digest": member.digest, "type": member.type, "compiled": member.compiled}
+        members[name] |= {"why": member.why} if not member.compiled else {}
         members[name] |= {"cost": round(member.cost, 1), "weight": shares[m]}
         members[name] |= {"scores": scored[m]} if scored else {}
     return {
-        "task": "regression" if ensemble.classes is None else "classification",
-        "classes": None if ensemble.classes is None else list(ensemble.classes),
+        "task": "regression" if ensemble.is_regression else "classification",
+        "classes": list(ensemble.classes) if ensemble.classes else None,
         "inputs": [_input(column) for column in ensemble.schema.inputs],
         "example": ensemble.schema.example,
         "combiner": options.written() | {"learned": ensemble.combiner.describe(ensemble.names, weighing)},

@@ -15,18 +15,19 @@ from ensembles.builds.alignment import roster_of, schema_of, threshold_of, with_
 from ensembles.builds.assembly import Built, assemble, run_members
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.lesson import SEED, Lesson
+from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import VoteOptions
-from ensembles.definition import Choices, Data, Definition, MemberSpec
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
+from ensembles.definition.model import Data, Definition, EnsembleOptions
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
 from ensembles.members.member import Loading, Member
-from ensembles.outputs import Outputs
-from ensembles.schema import Schema
-from ensembles.table import Table
+from ensembles.members.outputs import Outputs
+from ensembles.members.spec import MemberSpec
 
 # Beyond these, a seeded sample of `data` is used: more rows would change nothing that is learned.
 MAX_DATA_ROWS = 200_000
@@ -49,12 +50,12 @@ class Builder:
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`known` are the keys of members that passed the guards on the same data."""
-        lesson, options = self.prepare(definition)
+        fit_data, options = self.prepare(definition)
         if definition.from_:  # a booster's learners are weak by design
-            known = [member.key for member in lesson.roster.members]
-        return self.finish(lesson, options, definition, live, known)
+            known = [member.key for member in fit_data.roster.members]
+        return self.finish(fit_data, options, definition, live, known)
 
-    def prepare(self, definition: Definition) -> tuple[Lesson, CombinerOptions]:
+    def prepare(self, definition: Definition) -> tuple[FitData, CombinerOptions]:
         data = definition.data
         rows = cache(lambda: self._frame(data) if data else None)
         options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
@@ -69,45 +70,45 @@ class Builder:
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         labelled = self._read(data, schema, roster) if data else None
-        return self.lesson(roster, schema, definition, labelled, self._stacker), options
+        return self.fit_data(roster, schema, definition, labelled, self._stacker), options
 
-    def lesson(
+    def fit_data(
         self,
         roster: Roster,
         schema: Schema,
-        choices: Choices,
+        choices: EnsembleOptions,
         labelled: Labelled | None,
         stacker: Callable[[str], Member],
-    ) -> Lesson:
+    ) -> FitData:
         for name, member in zip(roster.names, roster.members, strict=True):
-            if member.why:
+            if not member.compiled:
                 self.progress(f"Starting member {quoted(name)}")
             member.warm(self.loading)
-        lesson = Lesson(roster, schema, threshold_of(choices.threshold, roster.classes), stacker)
+        fit_data = FitData(roster, schema, threshold_of(choices.threshold, roster.classes), stacker)
         if labelled is None:
-            return lesson
+            return fit_data
         table, labels = labelled
         if not len(table):
             raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
-        lesson = replace(lesson, schema=with_typical(schema, table), data=Outputs(table), labels=labels)
+        fit_data = replace(fit_data, schema=with_typical(schema, table), data=Outputs(table), labels=labels)
         most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
         if len(table) > most:
-            return lesson[np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])]
-        return lesson
+            return fit_data[np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])]
+        return fit_data
 
     def finish(
         self,
-        lesson: Lesson,
+        fit_data: FitData,
         options: CombinerOptions,
-        choices: Choices,
+        choices: EnsembleOptions,
         live: Schema | None = None,
         known: Collection[str] = (),
     ) -> Built:
         self.progress("Running the members")
-        scores = run_members(lesson)
-        guards.trip("weak_member", guards.weak_member(lesson, scores, known), {*self.allow, *choices.allow})
+        scores = run_members(fit_data)
+        guards.trip("weak_member", guards.weak_member(fit_data, scores, known), {*self.allow, *choices.allow})
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
-        return assemble(lesson, options, choices, scores, live)
+        return assemble(fit_data, options, choices, scores, live)
 
     def _part(self, key: str, step: str, make: Callable[[], Part]) -> Part:
         part: Part | None = self.parts.get(key) or self.reuse(key)  # type: ignore[assignment]
@@ -176,14 +177,14 @@ def as_member(ensemble: Ensemble, key: str) -> Member:
     if ensemble.combiner.abstains:
         raise BuildError("A nested ensemble must always answer. Move `min_share` to the outermost one.")
     pairs = zip(ensemble.names, ensemble.members, strict=True)
-    native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if m.why), None)
+    native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if not m.compiled), None)
     return Nested(
         key=key,
         digest=f"sha256:{key}",
         type=f"{ensemble.description['combiner']['kind']} of {len(ensemble.names)} members",
         schema=ensemble.schema,
         classes=ensemble.classes,
-        gives="numbers" if ensemble.classes is None else "probabilities",
+        gives="numbers" if ensemble.is_regression else "probabilities",
         why=None if ensemble.compiled else native or "its combiner's model is not",
         cost=ensemble.cost,
         ensemble=replace(ensemble, description={}, reference=None),

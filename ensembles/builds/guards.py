@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from ensembles.builds.scores import Scores
-from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.stack import StackOptions
-from ensembles.definition import Definition, Guard
+from ensembles.data.schema import fold_name
+from ensembles.definition.model import Definition, Guard
 from ensembles.ensemble import Ensemble
 from ensembles.errors import GuardError, VotaryError, listed, quoted
 from ensembles.members.member import Loading
-from ensembles.schema import fold_name
 
 Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
 
@@ -29,9 +29,9 @@ def trip(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
         )
 
 
-def weak_member(lesson: Lesson, scores: list[Scores], known: Collection[str] = ()) -> Finding:
+def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] = ()) -> Finding:
     """`known` are the keys of members that were let through on the same data before."""
-    roster = lesson.roster
+    roster = fit_data.roster
     for m, found in enumerate(scores):
         score, least = (found["auc"], 0.5) if roster.classes else (found["r2"], 0.0)
         if score is not None and score <= least + 1e-9 and roster.members[m].key not in known:
@@ -51,7 +51,7 @@ class Change:
     live: Ensemble
     before: Definition
     after: Definition
-    lesson: Lesson
+    fit_data: FitData
     learns: bool
     loading: Loading
 
@@ -68,10 +68,10 @@ class Change:
     @cached_property
     def _new(self) -> list[int]:
         keys = {member.key for member in self.live.members}
-        return [m for m, member in enumerate(self.lesson.roster.members) if member.key not in keys]
+        return [m for m, member in enumerate(self.fit_data.roster.members) if member.key not in keys]
 
     def _new_classes(self) -> Finding:
-        both = self.live.classes, self.lesson.roster.classes
+        both = self.live.classes, self.fit_data.roster.classes
         old, new = (classes and sorted(map(json.dumps, classes)) for classes in both)
         if old == new:
             return None
@@ -80,7 +80,7 @@ class Change:
 
     def _new_column(self) -> Finding:
         sent = {fold_name(column.name): column for column in self.live.schema.inputs}
-        for column in self.lesson.schema.inputs:
+        for column in self.fit_data.schema.inputs:
             old, name = sent.get(fold_name(column.name)), quoted(column.name)
             if old is None:
                 return f"The column {name} would be needed, which callers do not send.", {
@@ -98,40 +98,43 @@ class Change:
             for d in (self.before, self.after)
         )
         keys = [
-            [member.key for member in members] for members in (self.live.members, self.lesson.roster.members)
+            [member.key for member in members]
+            for members in (self.live.members, self.fit_data.roster.members)
         ]
         if not old or old != new or keys[0] == keys[1]:
             return None
         return (
             "The members would change under a meta-learner that was fitted on the old ones. Give a new "
             "`model`, or leave it out so that the stack is learned from `data`.",
-            {"member": self.lesson.roster.names[self._new[0]]} if self._new else {},
+            {"member": self.fit_data.roster.names[self._new[0]]} if self._new else {},
         )
 
     def _leaked_data(self) -> Finding:
-        lesson = self.lesson
-        if not (self.learns and self._new and lesson.labels is not None):
+        fit_data = self.fit_data
+        if not (self.learns and self._new and fit_data.labels is not None):
             return None
         try:
             for member in self.live.members:
                 member.warm(self.loading)
-            live = replace(lesson, roster=Roster(self.live.names, self.live.members, lesson.roster.classes))
+            live = replace(
+                fit_data, roster=Roster(self.live.names, self.live.members, fit_data.roster.classes)
+            )
             best = _errors(live).min() if self._new_classes() is None else 0.0
         except VotaryError:  # the live members cannot read the new data, so there is nothing to compare with
             return None
-        errors = _errors(lesson)
+        errors = _errors(fit_data)
         for m in self._new:
             if errors[m] < best / 2:
                 return (
-                    f"{lesson.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best "
+                    f"{fit_data.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best "
                     f"live member has {best:.3g}. It was probably trained on those rows, and the combiner "
                     "would trust it too much. Give new `data` that no member has seen.",
-                    {"member": lesson.roster.names[m]},
+                    {"member": fit_data.roster.names[m]},
                 )
         return None
 
 
-def _errors(lesson: Lesson) -> np.typing.NDArray[np.float64]:
+def _errors(fit_data: FitData) -> np.typing.NDArray[np.float64]:
     """By member: the share of wrong votes, or the RMSE."""
-    errors: np.typing.NDArray[np.float64] = lesson.losses.mean(axis=0)
-    return errors if lesson.roster.classes else np.sqrt(errors)
+    errors: np.typing.NDArray[np.float64] = fit_data.losses.mean(axis=0)
+    return errors if fit_data.roster.classes else np.sqrt(errors)

@@ -1,114 +1,17 @@
-"""A version as it is stored: a JSON manifest, which names files of plain arrays and the original files.
+"""The JSON document that the store keeps for each version. Its keys are part of the stored format."""
 
-Each member is one file, found by its key, so a member that did not change is neither rebuilt nor stored
-again, and the versions that a process has open share it. One more file holds the rest of the ensemble.
-"""
-
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
-from weakref import WeakValueDictionary
-
-import numpy as np
-
-from ensembles import stored
-from ensembles.builds.assembly import Built
-from ensembles.builds.builder import Builder
-from ensembles.builds.guards import Change
-from ensembles.builds.opened import Opened
-from ensembles.definition import Definition, parse_definition
-from ensembles.ensemble import Ensemble
-from ensembles.errors import VotaryError
-from ensembles.members.member import Loading, Member
-
-Manifest = dict[str, Any]
-
-_mapped: WeakValueDictionary[tuple[Path, Loading], Any] = WeakValueDictionary()
+from typing import Any, TypedDict
 
 
-def open_manifest(manifest: Manifest, loading: Loading) -> Ensemble:
-    """The version, mapped and ready to answer."""
-    ensemble = _map(manifest, loading)
-    ensemble.warm(loading)
-    return ensemble
+class Manifest(TypedDict):
+    """Files are named by their digests."""
 
-
-def build_manifest(
-    definition: Definition,
-    loading: Loading,
-    *,
-    live: Manifest | None = None,
-    allow: Collection[str] = (),
-    progress: Callable[[str], None] | None = None,
-) -> Manifest:
-    """Build a definition whose files are digests, and add the version's own files to `loading.files`."""
-    assert loading.files
-    stored_parts: dict[str, str] = live["parts"] if live else {}
-    builder = Builder(
-        loading, allow, reuse=lambda key: (key in stored_parts and _part(stored_parts[key], loading)) or None
-    )
-    builder.progress = progress or builder.progress
-    changed_share = None
-    if live:
-        current, before = _map(live, loading), parse_definition(live["definition"])
-        known = [member.key for member in current.members] if before.data == definition.data else []
-        built = builder.build(definition, current.schema, known)
-        builder.progress("Comparing with the live version")
-        change = Change(current, before, definition, built.lesson, built.options.learns, loading)
-        change.check({*allow, *definition.allow})
-        changed_share = _changed_share(current, built, loading)
-    else:
-        built = builder.build(definition)
-    builder.progress("Writing the version")
-    ensemble, write = built.ensemble, loading.files.write
-    parts = {
-        key: stored_parts.get(key) or write(partial(stored.write, part))
-        for key, part in builder.parts.items()
-    }
-    rest = replace(ensemble, roster=replace(ensemble.roster, members=()), description={})
-    own = write(partial(stored.write, rest))
-    return {
-        "format": stored.FORMAT,
-        "definition": definition.to_json(),
-        "ensemble": own,
-        "parts": parts,
-        "members": [member.key for member in ensemble.members],
-        "files": sorted({own, *parts.values(), *definition.files()}),
-        "description": ensemble.description,
-        "scores": ensemble.description["scores"],
-        "changed_share": changed_share,
-    }
-
-
-def _map(manifest: Manifest, loading: Loading) -> Ensemble:
-    stored.require_format(manifest["format"])
-    members: dict[str, Member] = {}
-    for digest in manifest["parts"].values():
-        part = _part(digest, loading)
-        members |= {
-            member.key: member for member in (part.roster.members if isinstance(part, Opened) else [part])
-        }
-    rest: Ensemble = stored.read(loading.path(manifest["ensemble"]))
-    roster = replace(rest.roster, members=tuple(members[key] for key in manifest["members"]))
-    return replace(rest, roster=roster, description=manifest["description"])
-
-
-def _part(digest: str, loading: Loading) -> Any:
-    place = loading.path(digest), loading
-    return _mapped.get(place) or _mapped.setdefault(place, stored.read(place[0]))
-
-
-def _changed_share(live: Ensemble, built: Built, loading: Loading) -> float | None:
-    """The share of `data` rows whose answer differs from the live version's."""
-    if built.result is None:
-        return None
-    try:
-        live.warm(loading)
-        before = live.answer(built.lesson.outputs).result
-    except VotaryError:  # it cannot read the new data, or is being replaced because it cannot run
-        return None
-    if before.classes is None and built.result.classes is None:
-        return float(1 - np.isclose(before.predictions, built.result.predictions, rtol=1e-9, atol=0).mean())
-    return float((before.labels() != built.result.labels()).mean())
+    format: int
+    definition: dict[str, Any]
+    ensemble: str  # the file that holds all of the ensemble but its members
+    parts: dict[str, str]  # the file of each member, or of each model opened by `from`, by its key
+    members: list[str]  # the members' keys, in order
+    files: list[str]  # every file that the version needs, the originals included
+    description: dict[str, Any]  # what `Ensemble.describe` gives
+    scores: dict[str, float | None] | None  # the ensemble's, on `data`
+    changed_share: float | None  # of the rows of `data`, those whose answer differs from the live version's

@@ -6,15 +6,15 @@ from typing import Any
 from pydantic import InstanceOf
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions
-from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.stack import fitted_stack
 from ensembles.combiners.vote import Vote
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
 from ensembles.members.member import Loading, Member
 from ensembles.members.native import Source
-from ensembles.schema import Schema
 from ensembles.stored import stored
-from ensembles.table import Table
 
 
 @stored("opened")
@@ -56,11 +56,11 @@ class OpenedOptions(CombinerOptions):
         own = {"kind": "vote", "voting": combines.voting} if isinstance(combines, Vote) else {"kind": "stack"}
         return own | ({"passthrough": True} if passthrough else {}) | {"from": self.opened.type}
 
-    def check(self, lesson: Lesson) -> None:
+    def check(self, fit_data: FitData) -> None:
         """The file's own combiner suits its own learners."""
 
-    def learn(self, lesson: Lesson) -> Combiner:
+    def learn(self, fit_data: FitData) -> Combiner:
         combines = self.opened.combines
         if isinstance(combines, Vote):
             return combines
-        return fitted_stack(combines, lesson, on_labels=False, passthrough=self.opened.passthrough)
+        return fitted_stack(combines, fit_data, on_labels=False, passthrough=self.opened.passthrough)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.lesson import Lesson, placements
+from ensembles.combiners.fit_data import FitData, placements
+from ensembles.data.table import Floats
 from ensembles.ensemble import answer
 from ensembles.result import Result
-from ensembles.table import Floats
 
 Scores = dict[str, float | None]
 
@@ -26,27 +26,31 @@ class Guesses(NamedTuple):
         return cls(result.predictions, result.probabilities)
 
 
-def member_guesses(lesson: Lesson) -> list[Guesses]:
-    votes, classified = lesson.panel.votes(), lesson.roster.classes is not None
+def member_guesses(fit_data: FitData) -> list[Guesses]:
+    votes, classified = fit_data.panel.votes(), not fit_data.roster.is_regression
     return [
-        Guesses(votes[:, m], lesson.panel.values[m] if classified else None, member.gives == "probabilities")
-        for m, member in enumerate(lesson.roster.members)
+        Guesses(
+            votes[:, m], fit_data.panel.values[m] if classified else None, member.gives == "probabilities"
+        )
+        for m, member in enumerate(fit_data.roster.members)
     ]
 
 
-def out_of_fold(options: CombinerOptions, lesson: Lesson) -> Result:
+def out_of_fold(options: CombinerOptions, fit_data: FitData) -> Result:
     """Each row's answer from a combiner that was learned without it."""
-    folds = lesson.folds()
+    folds = fit_data.folds()
     results = [
-        answer(lesson.roster, options.learn(lesson[seen]), lesson.threshold, lesson.outputs[unseen]).result
+        answer(
+            fit_data.roster, options.learn(fit_data[seen]), fit_data.threshold, fit_data.outputs[unseen]
+        ).result
         for seen, unseen in folds
     ]
     return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]
 
 
-def scores(guesses: Guesses, lesson: Lesson) -> Scores:
+def scores(guesses: Guesses, fit_data: FitData) -> Scores:
     """A score that these rows cannot give, such as AUC from one class, is None."""
-    answers, truth = guesses.answers, lesson.truth
+    answers, truth = guesses.answers, fit_data.truth
     if guesses.values is None:
         squared, variance = float(np.square(answers - truth).mean()), float(truth.var())
         r2 = 1 - squared / variance if variance else None
@@ -56,8 +60,8 @@ def scores(guesses: Guesses, lesson: Lesson) -> Scores:
         "auc": auc(guesses.values, truth),
         "log_loss": float(log_losses(guesses.values, truth).mean()) if guesses.calibrated else None,
     }
-    if lesson.roster.width == 2:
-        positive = lesson.threshold[0] if lesson.threshold else 1
+    if fit_data.roster.width == 2:
+        positive = fit_data.threshold[0] if fit_data.threshold else 1
         said, real = answers == positive, truth == positive
         found["precision"] = float(real[said].mean()) if said.any() else None
         found["recall"] = float(said[real].mean()) if real.any() else None

@@ -8,15 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ensembles.combiners.certify import certified_stages, rows_needed
+from ensembles.combiners.cascade_fit import certified_stages, rows_needed
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
+from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.kernels import sift
-from ensembles.combiners.lesson import Lesson
-from ensembles.combiners.panel import Indices, Panel
+from ensembles.combiners.panel import Panel
+from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, quoted
 from ensembles.options import Name, Options, Probability
 from ensembles.stored import stored
-from ensembles.table import Floats, Rows
 
 
 @stored("cascade")
@@ -46,7 +46,7 @@ class Cascade(Combiner):
         weights[last] = 1
         return Weighing(weights, weights, exits, panel.votes()[last].astype(np.intp, copy=False))
 
-    def _unsure(self, panel: Panel, stage: int, rows: Rows, confidences: Floats) -> Rows:
+    def _unsure(self, panel: Panel, stage: int, rows: Indices, confidences: Floats) -> Indices:
         """Those of `rows` that go on from this stage. Overwrites `rows`, and notes their `confidences`."""
         threshold = self.thresholds[stage] if stage < len(self.thresholds) else 0.0
         heard = self.stages[0 if self.pool else stage : stage + 1]
@@ -119,21 +119,24 @@ class CascadeOptions(CombinerOptions):
         for stage in self.stages or ():
             require_member(stage.member, names, "stages")
 
-    def check(self, lesson: Lesson) -> None:
-        roster = lesson.roster
-        lesson.require_classes("A cascade", "They have no confidence to stop at. Use a gate with `top`.")
+    def check(self, fit_data: FitData) -> None:
+        roster = fit_data.roster
+        fit_data.require_classes("A cascade", "They have no confidence to stop at. Use a gate with `top`.")
         staged = [roster.names.index(stage.member) for stage in self.stages or ()]
         roster.require_probabilities(staged or range(len(roster)), "a cascade")
-        if self.max_disagreement and len(lesson) < (needed := rows_needed(self.max_disagreement)):
+        if self.max_disagreement and len(fit_data) < (needed := rows_needed(self.max_disagreement)):
             raise BuildError(
                 f"`max_disagreement: {self.max_disagreement:g}` needs at least {needed:,} rows in `data` "
-                f"(labels are not needed), and it has {len(lesson):,}. Add rows, or allow more disagreement.",
-                code="too_few_rows" if len(lesson) else "needs_data",
+                f"(labels are not needed), and it has {len(fit_data):,}. Add rows, or allow more "
+                "disagreement.",
+                code="too_few_rows" if len(fit_data) else "needs_data",
             )
 
-    def learn(self, lesson: Lesson) -> Cascade:
+    def learn(self, fit_data: FitData) -> Cascade:
         if self.stages is None:
             assert self.max_disagreement
-            return Cascade(*certified_stages(lesson, self.max_disagreement), pool=True)
-        members = np.array([lesson.roster.names.index(stage.member) for stage in self.stages], dtype=np.intp)
+            return Cascade(*certified_stages(fit_data, self.max_disagreement), pool=True)
+        members = np.array(
+            [fit_data.roster.names.index(stage.member) for stage in self.stages], dtype=np.intp
+        )
         return Cascade(members, tuple(stage.threshold or 0.0 for stage in self.stages[:-1]), bool(self.pool))

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ensembles.combiners.fit_data import FitData, Threshold
 from ensembles.combiners.kernels import tally
-from ensembles.combiners.lesson import Lesson, Threshold
-from ensembles.combiners.panel import Indices, Panel
+from ensembles.combiners.panel import Panel
+from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import quoted, suggestion
 from ensembles.members.member import Member
 from ensembles.options import Options
-from ensembles.table import Floats, Rows, Table
 
 # Shares that differ by less than this differ only by rounding.
 TIE = 1e-12
@@ -50,7 +50,12 @@ class Combiner(ABC):
         return means, leaders
 
     def decide(
-        self, values: Floats, leaders: Indices, threshold: Threshold | None, panel: Panel, rows: Rows | None
+        self,
+        values: Floats,
+        leaders: Indices,
+        threshold: Threshold | None,
+        panel: Panel,
+        rows: Indices | None,
     ) -> Indices:
         """The class to answer, or -1. `rows` says where `values` are in the panel, if not row for row."""
         return past_threshold(values, threshold) if threshold else leaders
@@ -80,11 +85,11 @@ class Combiner(ABC):
         """The combiner's own."""
         return ()
 
-    def baselines(self, lesson: Lesson) -> Floats:
+    def baselines(self, fit_data: FitData) -> Floats:
         """Members by classes: the ballot that stands in for each member when it is absent."""
-        roster = lesson.roster
-        if lesson.data is not None or roster.classes is None:
-            means: Floats = self.ballots(lesson.panel).mean(axis=1)
+        roster = fit_data.roster
+        if fit_data.data is not None or roster.is_regression:
+            means: Floats = self.ballots(fit_data.panel).mean(axis=1)
             return means
         uniform = np.zeros((len(roster), roster.width))
         for m, (member, place) in enumerate(zip(roster.members, roster.places, strict=True)):
@@ -92,7 +97,7 @@ class Combiner(ABC):
                 uniform[m, slice(None) if place is None else place] = 1 / len(member.classes or ())
         return uniform
 
-    def finished(self, lesson: Lesson) -> "Combiner":
+    def finished(self, fit_data: FitData) -> "Combiner":
         """This combiner with whatever it needs only for show, which cross-validation can do without."""
         return self
 
@@ -123,11 +128,11 @@ class CombinerOptions(Options, ABC):
         """Raise ValueError unless the members that the options name are these."""
 
     @abstractmethod
-    def check(self, lesson: Lesson) -> None:
+    def check(self, fit_data: FitData) -> None:
         """Raise BuildError unless it can be made from these members and this data."""
 
     @abstractmethod
-    def learn(self, lesson: Lesson) -> Combiner:
+    def learn(self, fit_data: FitData) -> Combiner:
         """The combiner, from a lesson that passed `check` or from most of its rows."""
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import Field
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
+from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
-from ensembles.combiners.lesson import SEED, Lesson
 from ensembles.combiners.panel import Panel
+from ensembles.data.schema import Schema
+from ensembles.data.table import Floats, Table
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
-from ensembles.schema import Schema
 from ensembles.stored import stored
-from ensembles.table import Floats, Table
 
 Kind = Literal["linear", "clusters", "neighbours"]
 
@@ -75,25 +75,25 @@ class GateOptions(CombinerOptions):
         if self.top and self.top > len(names):
             raise ValueError(f"`top` is {self.top}, but there are only {len(names)} members. Lower it.")
 
-    def check(self, lesson: Lesson) -> None:
-        lesson.require_labels("A gate")
-        lesson.roster.require_probabilities(range(len(lesson.roster)), "a gate")
-        if len(lesson.roster) < 2:
+    def check(self, fit_data: FitData) -> None:
+        fit_data.require_labels("A gate")
+        fit_data.roster.require_probabilities(range(len(fit_data.roster)), "a gate")
+        if len(fit_data.roster) < 2:
             raise BuildError("A gate chooses among members, and there is only one. Add one, or use a vote.")
 
-    def learn(self, lesson: Lesson) -> Gate:
+    def learn(self, fit_data: FitData) -> Gate:
         from sklearn.compose import ColumnTransformer
         from sklearn.pipeline import make_pipeline
 
-        if len(lesson) > MOST_ROWS:
-            lesson = lesson[np.sort(np.random.default_rng(SEED).permutation(len(lesson))[:MOST_ROWS])]
-        table = lesson.outputs.table.to(lesson.schema)
-        coded = Table(Schema(as_codes(lesson.schema)), table.values, table.words)
+        if len(fit_data) > MOST_ROWS:
+            fit_data = fit_data[np.sort(np.random.default_rng(SEED).permutation(len(fit_data))[:MOST_ROWS])]
+        table = fit_data.outputs.table.to(fit_data.schema)
+        coded = Table(Schema(as_codes(fit_data.schema)), table.values, table.words)
         with fitting():
             encoder = ColumnTransformer(input_encoders(table), sparse_threshold=0)
-            model, merits = _LEARNERS[self.gate](encoder.fit_transform(coded.to_frame()), lesson)
+            model, merits = _LEARNERS[self.gate](encoder.fit_transform(coded.to_frame()), fit_data)
         selector = compiled("(gate)", make_pipeline(encoder, model), coded)
-        return Gate(lesson.schema, coded.schema, selector, merits, self.top)
+        return Gate(fit_data.schema, coded.schema, selector, merits, self.top)
 
 
 def _softmax(merits: Floats) -> Floats:
@@ -102,17 +102,17 @@ def _softmax(merits: Floats) -> Floats:
     return shares
 
 
-def _linear(features: Floats, lesson: Lesson) -> tuple[Any, None]:
+def _linear(features: Floats, fit_data: FitData) -> tuple[Any, None]:
     """A softmax over the members, fitted for the likelihood of the mixture."""
     from scipy.optimize import minimize
     from sklearn.linear_model import LogisticRegression
 
-    if lesson.roster.classes:
-        likelihoods = lesson.panel.values[:, np.arange(len(lesson)), lesson.truth].T + 1e-3
+    if fit_data.roster.classes:
+        likelihoods = fit_data.panel.values[:, np.arange(len(fit_data)), fit_data.truth].T + 1e-3
     else:
-        likelihoods = _softmax(-_relative_losses(lesson) / 2) + 1e-3
+        likelihoods = _softmax(-_relative_losses(fit_data) / 2) + 1e-3
     rows = np.column_stack([features, np.ones(len(features))])
-    shape = rows.shape[1], len(lesson.roster)
+    shape = rows.shape[1], len(fit_data.roster)
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         slopes = flat.reshape(shape)
@@ -131,7 +131,7 @@ def _linear(features: Floats, lesson: Lesson) -> tuple[Any, None]:
     return model, None
 
 
-def _clusters(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
+def _clusters(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
     """Regions are the components of a Gaussian mixture, which naive Bayes evaluates as it stands."""
     from sklearn.mixture import GaussianMixture
     from sklearn.naive_bayes import GaussianNB
@@ -143,20 +143,20 @@ def _clusters(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
     model.classes_, model.n_features_in_ = np.arange(count), features.shape[1]
     model.class_prior_, model.theta_, model.var_ = mixture.weights_, mixture.means_, mixture.covariances_
     model.epsilon_ = 0.0
-    belongs, losses = mixture.predict_proba(features), _relative_losses(lesson)
+    belongs, losses = mixture.predict_proba(features), _relative_losses(fit_data)
     # Five rows' worth of the overall losses steady a small cluster.
     sizes = belongs.sum(axis=0)[:, None] + 5
     regional = (belongs.T @ losses + 5 * losses.mean(axis=0)) / sizes
     own = (belongs**2 / sizes.T).sum(axis=1, keepdims=True)  # each row's part in its own estimate
-    return model, -regional * _sharpness((belongs @ regional - own * losses) / (1 - own), lesson)
+    return model, -regional * _sharpness((belongs @ regional - own * losses) / (1 - own), fit_data)
 
 
-def _neighbours(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
+def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
     """Regions are the patterns of who errs, so the neighbours' vote on them gives each member's accuracy."""
     from sklearn.cluster import KMeans
     from sklearn.neighbors import KNeighborsClassifier
 
-    losses = _relative_losses(lesson)
+    losses = _relative_losses(fit_data)
     patterns, pattern = np.unique(losses, axis=0, return_inverse=True)
     if len(patterns) > MOST_PATTERNS:
         means = KMeans(MOST_PATTERNS, n_init=1, random_state=SEED).fit(losses)
@@ -169,29 +169,29 @@ def _neighbours(features: Floats, lesson: Lesson) -> tuple[Any, Floats]:
         features, pattern
     )
     others = model.kneighbors(return_distance=False)  # leaves each row itself out
-    return model, -patterns * _sharpness(patterns[pattern[others]].mean(axis=1), lesson)
+    return model, -patterns * _sharpness(patterns[pattern[others]].mean(axis=1), fit_data)
 
 
-def _relative_losses(lesson: Lesson) -> Floats:
+def _relative_losses(fit_data: FitData) -> Floats:
     """For regression, in units of the best member's, which may be none at all."""
-    if lesson.roster.classes:
-        return lesson.losses
-    errors = lesson.losses.mean(axis=0)
-    return lesson.losses / (max(float(errors.min()), float(errors.max()) * 1e-9) or 1.0)
+    if fit_data.roster.classes:
+        return fit_data.losses
+    errors = fit_data.losses.mean(axis=0)
+    return fit_data.losses / (max(float(errors.min()), float(errors.max()) * 1e-9) or 1.0)
 
 
-def _sharpness(expected: Floats, lesson: Lesson) -> float:
+def _sharpness(expected: Floats, fit_data: FitData) -> float:
     """How strongly to favour a low expected loss: whatever gives the blend the least squared error."""
     errors = [
         np.square(
-            np.einsum("im,mik->ik", _softmax(-sharpness * expected), lesson.panel.values) - lesson.ideal
+            np.einsum("im,mik->ik", _softmax(-sharpness * expected), fit_data.panel.values) - fit_data.ideal
         ).sum()
         for sharpness in SHARPNESSES
     ]
     return float(SHARPNESSES[np.argmin(errors)])
 
 
-_LEARNERS: dict[Kind, Callable[[Floats, Lesson], tuple[Any, Floats | None]]] = {
+_LEARNERS: dict[Kind, Callable[[Floats, FitData], tuple[Any, Floats | None]]] = {
     "linear": _linear,
     "clusters": _clusters,
     "neighbours": _neighbours,

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.combiners.lesson import SEED
+from ensembles.combiners.fit_data import SEED
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
-from ensembles.schema import Input, Schema
-from ensembles.table import Table
 
 MOST_CATEGORIES = 32
 MOST_WORDS = 2000

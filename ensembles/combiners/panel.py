@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.combiners.kernels import elect
+from ensembles.data.schema import Label, Labels
+from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.member import Member
-from ensembles.outputs import Outputs
-from ensembles.schema import Label, Labels
+from ensembles.members.outputs import Outputs
 from ensembles.stored import stored
-from ensembles.table import Floats, Rows
-
-Indices = NDArray[np.intp]
 
 
 @stored("roster")
@@ -29,6 +27,10 @@ class Roster:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def is_regression(self) -> bool:
+        return self.classes is None
 
     @cached_property
     def width(self) -> int:
@@ -78,7 +80,7 @@ class Panel:
     def __len__(self) -> int:
         return len(self.outputs.table.values)
 
-    def ask(self, m: int, rows: Rows | None = None) -> None:
+    def ask(self, m: int, rows: Indices | None = None) -> None:
         """Have member `m` answer all rows, or these (in rising order)."""
         roster = self.roster
         try:
@@ -118,7 +120,7 @@ class Panel:
 
     def votes(self) -> NDArray[np.intp] | Floats:
         """Rows by members: the index of each one's label, or its number."""
-        if self.roster.classes is None:
+        if self.roster.is_regression:
             return self.values[:, :, 0].T.copy()
         votes = np.empty(self._votes.shape[::-1], dtype=np.intp)
         elect(self.values, self._votes, votes)

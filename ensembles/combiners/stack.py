@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
-from ensembles.combiners.game import Game
+from ensembles.combiners.contributions import Contributions
+from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
-from ensembles.combiners.lesson import SEED, Lesson
-from ensembles.combiners.panel import Indices, Panel, Roster
+from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.schema import Input, Labels, Schema
+from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import BuildError, listed
 from ensembles.members.member import Member
+from ensembles.members.outputs import Outputs
 from ensembles.options import File
-from ensembles.outputs import Outputs
-from ensembles.schema import Input, Labels, Schema
 from ensembles.stored import stored
-from ensembles.table import Floats, Table
 
 PROBES = 256
 SHARE_BLENDS = 1 << 21  # how many blends the members' shares may take to measure
@@ -26,7 +26,7 @@ SHARE_BLENDS = 1 << 21  # how many blends the members' shares may take to measur
 
 @stored("stack_columns")
 @dataclass(frozen=True, eq=False)
-class Columns:
+class MetaFeatures:
     """How ballots become the meta-learner's table."""
 
     schema: Schema
@@ -53,7 +53,7 @@ class Columns:
 @dataclass(frozen=True, eq=False)
 class Stack(Combiner):
     meta: Roster  # of the meta-learner alone, with our classes as it knows them
-    columns: Columns
+    columns: MetaFeatures
     on_labels: bool
     shares: Floats
 
@@ -83,25 +83,25 @@ class Stack(Combiner):
 
     def blend(self, ballots: Floats, weights: Floats, table: Table) -> tuple[Floats, Indices]:
         panel = Panel(self.meta, Outputs(self.columns.table(ballots, table))).ask_all()
-        if self.meta.classes is None:
+        if self.meta.is_regression:
             return panel.values[0], np.zeros(len(panel), dtype=np.intp)
         values = panel.values if self.meta.members[0].gives == "probabilities" else panel.marks()
         return values[0], panel.votes()[:, 0].astype(np.intp, copy=False)
 
-    def finished(self, lesson: Lesson) -> "Stack":
+    def finished(self, fit_data: FitData) -> "Stack":
         """With each member's share of the mean absolute contribution."""
-        baselines = self.baselines(lesson)
+        baselines = self.baselines(fit_data)
         members = len(baselines)
-        if lesson.data is None:
-            ballots, table = _probes(baselines, lesson), lesson.example[np.zeros(PROBES, dtype=np.intp)]
+        if fit_data.data is None:
+            ballots, table = _probes(baselines, fit_data), fit_data.example[np.zeros(PROBES, dtype=np.intp)]
         else:
-            rows = slice(None, None, -(-len(lesson) * Game.size(members + 1) // SHARE_BLENDS))
+            rows = slice(None, None, -(-len(fit_data) * Contributions.size(members + 1) // SHARE_BLENDS))
             ballots, table = (
-                np.ascontiguousarray(self.ballots(lesson.panel)[:, rows]),
-                lesson.data.table[rows],
+                np.ascontiguousarray(self.ballots(fit_data.panel)[:, rows]),
+                fit_data.data.table[rows],
             )
         weights = self._weighing.weights
-        game = Game(self, ballots, weights, table, baselines, lesson.example)
+        game = Contributions(self, ballots, weights, table, baselines, fit_data.example)
         sizes = np.abs(game.shapley(self.blend(ballots, weights, table)[1])[0][:members]).mean(axis=1)
         return replace(self, shares=sizes / sizes.sum()) if sizes.sum() > 0 else self
 
@@ -109,11 +109,11 @@ class Stack(Combiner):
         return {"weights": dict(zip(names, self.shares.tolist(), strict=True)), "model": self.models[0].type}
 
 
-def _probes(baselines: Floats, lesson: Lesson) -> Floats:
+def _probes(baselines: Floats, fit_data: FitData) -> Floats:
     """Made-up ballots around the baselines."""
     random = np.random.default_rng(SEED)
     members, width = baselines.shape
-    if lesson.roster.classes:
+    if fit_data.roster.classes:
         return random.dirichlet(np.full(width, 0.5), (members, PROBES))
     scale = max(float(np.abs(baselines).mean()) / 4, float(baselines.std())) or 1.0
     return baselines[:, None] + random.normal(0, scale, (members, PROBES, 1))
@@ -142,18 +142,18 @@ def _trained_order(roster: Roster) -> Sequence[int]:
     return whole.pop() if whole else natural
 
 
-def _stack(meta: Member, columns: Columns, lesson: Lesson, on_labels: bool, by_label: bool) -> Stack:
-    roster = lesson.roster
+def _stack(meta: Member, columns: MetaFeatures, fit_data: FitData, on_labels: bool, by_label: bool) -> Stack:
+    roster = fit_data.roster
     classes = roster.classes if by_label or not roster.classes else columns.codes
     equal = np.full(len(roster), 1 / len(roster))
     return Stack(Roster(("(stack)",), (meta,), classes), columns, on_labels, equal)
 
 
-def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: bool) -> Stack:
+def fitted_stack(meta: Member, fit_data: FitData, *, on_labels: bool, passthrough: bool) -> Stack:
     """A stack around a meta-learner that the user fitted."""
-    roster, names = lesson.roster, meta.schema.names
+    roster, names = fit_data.roster, meta.schema.names
     numbered = tuple(m for m, member in enumerate(roster.members) if on_labels or member.gives == "labels")
-    passed = lesson.schema if passthrough else None
+    passed = fit_data.schema if passthrough else None
     after = len(passed or ())
     order = _trained_order(roster)
     picked, both = _picked(roster, order, numbered), _picked(roster, order, numbered, both=True)
@@ -173,14 +173,14 @@ def fitted_stack(meta: Member, lesson: Lesson, *, on_labels: bool, passthrough: 
     if not passed or set(tail) != set(passed.names):
         inputs_after = tuple(replace(i, name=name) for i, name in zip(inputs_after, tail, strict=True))
     schema = Schema((*map(Input, head), *inputs_after))
-    columns = Columns(schema, picked, numbered, passed, tuple(np.argsort(order).tolist()))
-    return _stack(meta, columns, lesson, on_labels, _knows_labels(meta, lesson))
+    columns = MetaFeatures(schema, picked, numbered, passed, tuple(np.argsort(order).tolist()))
+    return _stack(meta, columns, fit_data, on_labels, _knows_labels(meta, fit_data))
 
 
-def _knows_labels(meta: Member, lesson: Lesson) -> bool:
+def _knows_labels(meta: Member, fit_data: FitData) -> bool:
     """Whether the meta-learner answers in the members' classes, rather than in 0, 1, … for them."""
-    ours, theirs = lesson.roster.classes, meta.classes
-    if lesson.threshold and meta.gives != "probabilities":
+    ours, theirs = fit_data.roster.classes, meta.classes
+    if fit_data.threshold and meta.gives != "probabilities":
         raise BuildError(
             f"The stack's model ({meta.type}) gives no probabilities, which `threshold` needs. Leave it out.",
             code="no_probabilities",
@@ -211,14 +211,14 @@ class StackOptions(CombinerOptions):
     def learns(self) -> bool:
         return self.model is None
 
-    def check(self, lesson: Lesson) -> None:
-        classes = lesson.roster.classes
+    def check(self, fit_data: FitData) -> None:
+        classes = fit_data.roster.classes
         if self.use == "labels":
-            lesson.require_classes("`use: labels`", "Leave it out.")
+            fit_data.require_classes("`use: labels`", "Leave it out.")
         if self.learns:
-            lesson.require_labels("A stack without a `model`")
+            fit_data.require_labels("A stack without a `model`")
         if self.learns and classes:
-            counts = np.bincount(lesson.truth, minlength=len(classes))
+            counts = np.bincount(fit_data.truth, minlength=len(classes))
             least = 1 if np.count_nonzero(counts > 1) > 1 else 2
             if rare := [label for label, count in zip(classes, counts, strict=True) if count < least]:
                 raise BuildError(
@@ -227,33 +227,35 @@ class StackOptions(CombinerOptions):
                     code="too_few_rows",
                 )
 
-    def learn(self, lesson: Lesson) -> Stack:
+    def learn(self, fit_data: FitData) -> Stack:
         on_labels = self.use == "labels"
         if self.model:
-            meta = lesson.stacker(self.model)
-            return fitted_stack(meta, lesson, on_labels=on_labels, passthrough=self.passthrough)
-        codes = tuple(range(lesson.roster.width))
-        picked, panel = _picked(lesson.roster, codes), lesson.panel
-        passed = lesson.schema if self.passthrough else None
+            meta = fit_data.stacker(self.model)
+            return fitted_stack(meta, fit_data, on_labels=on_labels, passthrough=self.passthrough)
+        codes = tuple(range(fit_data.roster.width))
+        picked, panel = _picked(fit_data.roster, codes), fit_data.panel
+        passed = fit_data.schema if self.passthrough else None
         outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
-        columns = Columns(Schema(outputs + (as_codes(passed) if passed else ())), picked, (), passed, codes)
+        columns = MetaFeatures(
+            Schema(outputs + (as_codes(passed) if passed else ())), picked, (), passed, codes
+        )
         table = columns.table(panel.marks() if on_labels else panel.values, panel.outputs.table)
         with fitting():
-            model = self._unfitted(lesson, outputs).fit(table.to_frame(), lesson.truth)
-        return _stack(compiled("(stack)", model, table), columns, lesson, on_labels, by_label=False)
+            model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)
+        return _stack(compiled("(stack)", model, table), columns, fit_data, on_labels, by_label=False)
 
-    def _unfitted(self, lesson: Lesson, outputs: Sequence[Input]) -> Any:
+    def _unfitted(self, fit_data: FitData, outputs: Sequence[Input]) -> Any:
         from sklearn.compose import ColumnTransformer
         from sklearn.linear_model import LogisticRegression, RidgeCV
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
 
-        regression = lesson.roster.classes is None
+        regression = fit_data.roster.is_regression
         model = RidgeCV(np.logspace(-3, 3, 13)) if regression else LogisticRegression(max_iter=1000)
         if not (self.passthrough or regression):
             return model
         # A penalty must mean the same whatever the target's unit.
         names = [column.name for column in outputs]
         parts = [("outputs", StandardScaler() if regression else "passthrough", names)]
-        parts += input_encoders(lesson.outputs.table.to(lesson.schema)) if self.passthrough else []
+        parts += input_encoders(fit_data.outputs.table.to(fit_data.schema)) if self.passthrough else []
         return make_pipeline(ColumnTransformer(parts, sparse_threshold=0), model)

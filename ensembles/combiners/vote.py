@@ -10,13 +10,13 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag
 
 from ensembles.combiners.combiner import TIE, Combiner, CombinerOptions, Weighing, require_member
-from ensembles.combiners.lesson import Lesson, Threshold
-from ensembles.combiners.panel import Indices, Panel
+from ensembles.combiners.fit_data import FitData, Threshold
+from ensembles.combiners.panel import Panel
+from ensembles.data.schema import fold_name, spelled
+from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import BuildError, listed
 from ensembles.options import Name, Options
-from ensembles.schema import fold_name, spelled
 from ensembles.stored import stored
-from ensembles.table import Floats, Rows, Table
 
 Voting = Literal["soft", "hard", "confidence", "median"]
 TieRule = Literal["first", "confidence", "random"]
@@ -77,7 +77,12 @@ class Vote(Combiner):
         return np.take_along_axis(votes, np.take_along_axis(order, reached, axis=1), axis=1)
 
     def decide(
-        self, values: Floats, leaders: Indices, threshold: Threshold | None, panel: Panel, rows: Rows | None
+        self,
+        values: Floats,
+        leaders: Indices,
+        threshold: Threshold | None,
+        panel: Panel,
+        rows: Indices | None,
     ) -> Indices:
         if threshold:
             leaders = Combiner.decide(self, values, leaders, threshold, panel, rows)
@@ -91,7 +96,7 @@ class Vote(Combiner):
             leaders = np.where(values[np.arange(len(values)), leaders] > self.min_share + TIE, leaders, -1)
         return leaders
 
-    def _preference(self, panel: Panel, rows: Rows) -> Floats:
+    def _preference(self, panel: Panel, rows: Indices) -> Floats:
         """Rows by classes: among tied classes, the greatest wins."""
         classes = np.arange(panel.roster.width)
         if self.ties == "random":
@@ -169,10 +174,12 @@ class VoteOptions(CombinerOptions):
             if not any(self.weights.values()):
                 raise ValueError("every weight is 0. Give some member a weight above 0.")
 
-    def check(self, lesson: Lesson) -> None:
-        roster = lesson.roster
+    def check(self, fit_data: FitData) -> None:
+        roster = fit_data.roster
         if self.voting in ("hard", "confidence"):
-            lesson.require_classes(f"`voting: {self.voting}`", "Leave it out for the mean, or use `median`.")
+            fit_data.require_classes(
+                f"`voting: {self.voting}`", "Leave it out for the mean, or use `median`."
+            )
         if self.voting == "median" and roster.classes:
             raise BuildError(
                 "`voting: median` is for regressors, and these members are classifiers. Use `soft` or "
@@ -180,11 +187,11 @@ class VoteOptions(CombinerOptions):
                 code="wrong_task",
             )
         if self.ties != "first" or self.min_share is not None:
-            lesson.require_classes("`ties`" if self.min_share is None else "`min_share`", "Leave it out.")
+            fit_data.require_classes("`ties`" if self.min_share is None else "`min_share`", "Leave it out.")
         if self.weights == "adaboost":
-            lesson.require_classes("`weights: adaboost`", "Use `accuracy` or `greedy`.")
+            fit_data.require_classes("`weights: adaboost`", "Use `accuracy` or `greedy`.")
         if self.learns:
-            lesson.require_labels(f"`weights: {self.weights}`")
+            fit_data.require_labels(f"`weights: {self.weights}`")
         written = self.weights if isinstance(self.weights, dict) else {}
         voters = [m for m, name in enumerate(roster.names) if written.get(name, 1)]
         if self.voting != "hard":
@@ -196,13 +203,13 @@ class VoteOptions(CombinerOptions):
                 code="no_probabilities",
             )
 
-    def learn(self, lesson: Lesson) -> Vote:
-        names = lesson.roster.names
+    def learn(self, fit_data: FitData) -> Vote:
+        names = fit_data.roster.names
         weights = np.ones(len(names))
         if isinstance(self.weights, dict):
             weights = np.array([self.weights[name] for name in names])
         elif self.weights:
-            weights = _LEARNERS[self.weights](lesson, Vote(weights, self.voting))
+            weights = _LEARNERS[self.weights](fit_data, Vote(weights, self.voting))
             if not weights.any():
                 raise BuildError(
                     f"No member does better than chance on `data`, so `weights: {self.weights}` gives all 0. "
@@ -213,23 +220,23 @@ class VoteOptions(CombinerOptions):
         return Vote(weights, self.voting, ties, self.min_share)
 
 
-def _by_accuracy(lesson: Lesson, vote: Vote) -> Floats:
+def _by_accuracy(fit_data: FitData, vote: Vote) -> Floats:
     """Each member's accuracy; for regression, the inverse of its mean squared error."""
-    errors = lesson.losses.mean(axis=0)
-    weights: Floats = 1 - errors if lesson.roster.classes else (errors.min() + 1e-300) / (errors + 1e-300)
+    errors = fit_data.losses.mean(axis=0)
+    weights: Floats = 1 - errors if fit_data.roster.classes else (errors.min() + 1e-300) / (errors + 1e-300)
     return weights
 
 
-def _by_adaboost(lesson: Lesson, vote: Vote) -> Floats:
+def _by_adaboost(fit_data: FitData, vote: Vote) -> Floats:
     # Half a row of doubt keeps the weight of a member without errors finite.
-    errors = lesson.losses.mean(axis=0).clip(0.5 / len(lesson), 1 - 0.5 / len(lesson))
-    weights: Floats = 0.5 * np.log((1 - errors) / errors) + 0.5 * np.log(max(lesson.roster.width - 1, 1))
+    errors = fit_data.losses.mean(axis=0).clip(0.5 / len(fit_data), 1 - 0.5 / len(fit_data))
+    weights: Floats = 0.5 * np.log((1 - errors) / errors) + 0.5 * np.log(max(fit_data.roster.width - 1, 1))
     return weights.clip(min=0)
 
 
-def _by_selection(lesson: Lesson, vote: Vote) -> Floats:
+def _by_selection(fit_data: FitData, vote: Vote) -> Floats:
     """Caruana's selection: add, again and again, the member that most lowers the mean's squared error."""
-    residuals = (vote.ballots(lesson.panel) - lesson.ideal).reshape(len(lesson.roster), -1)
+    residuals = (vote.ballots(fit_data.panel) - fit_data.ideal).reshape(len(fit_data.roster), -1)
     products = residuals @ residuals.T
     counts = np.zeros(len(products))
     best, least = counts, np.inf
@@ -241,7 +248,7 @@ def _by_selection(lesson: Lesson, vote: Vote) -> Floats:
     return best
 
 
-_LEARNERS: dict[Learned, Callable[[Lesson, Vote], Floats]] = {
+_LEARNERS: dict[Learned, Callable[[FitData, Vote], Floats]] = {
     "accuracy": _by_accuracy,
     "adaboost": _by_adaboost,
     "greedy": _by_selection,

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ensembles.builds.scores import Guesses, auc_parts, log_losses
-from ensembles.combiners.lesson import Lesson
+from ensembles.combiners.fit_data import FitData
+from ensembles.data.table import Floats
 from ensembles.errors import VotaryError, quoted, suggestion
-from ensembles.table import Floats
 
 
 class Estimate(NamedTuple):
@@ -33,7 +33,7 @@ class Metric:
     name: str
     sign: int  # 1 where higher is better
     estimate: Callable[
-        [Guesses, Lesson], Estimate | None
+        [Guesses, FitData], Estimate | None
     ]  # None where it needs probabilities that are absent
 
     on_labels: bool = False  # whether it reads the answers, rather than the probabilities
@@ -43,44 +43,44 @@ def _mean(values: Floats) -> Estimate:
     return Estimate(float(values.mean()), values - values.mean())
 
 
-def _accuracy(guesses: Guesses, lesson: Lesson) -> Estimate:
-    return _mean((guesses.answers == lesson.truth) * 1.0)
+def _accuracy(guesses: Guesses, fit_data: FitData) -> Estimate:
+    return _mean((guesses.answers == fit_data.truth) * 1.0)
 
 
-def _balanced_accuracy(guesses: Guesses, lesson: Lesson) -> Estimate:
-    _, own, counts = np.unique(lesson.truth, return_inverse=True, return_counts=True)
-    right = guesses.answers == lesson.truth
+def _balanced_accuracy(guesses: Guesses, fit_data: FitData) -> Estimate:
+    _, own, counts = np.unique(fit_data.truth, return_inverse=True, return_counts=True)
+    right = guesses.answers == fit_data.truth
     recalls = np.bincount(own, right) / counts
     return Estimate(float(recalls.mean()), (right - recalls[own]) * len(own) / (counts[own] * len(counts)))
 
 
-def _auc(guesses: Guesses, lesson: Lesson) -> Estimate | None:
-    parts = None if guesses.values is None else auc_parts(guesses.values, lesson.truth)
+def _auc(guesses: Guesses, fit_data: FitData) -> Estimate | None:
+    parts = None if guesses.values is None else auc_parts(guesses.values, fit_data.truth)
     return parts and Estimate(*parts)
 
 
-def _log_loss(guesses: Guesses, lesson: Lesson) -> Estimate | None:
+def _log_loss(guesses: Guesses, fit_data: FitData) -> Estimate | None:
     if guesses.values is None or not guesses.calibrated:
         return None
-    return _mean(log_losses(guesses.values, lesson.truth))
+    return _mean(log_losses(guesses.values, fit_data.truth))
 
 
-def _brier(guesses: Guesses, lesson: Lesson) -> Estimate | None:
+def _brier(guesses: Guesses, fit_data: FitData) -> Estimate | None:
     if guesses.values is None or not guesses.calibrated:
         return None
     return _mean(
-        np.square(guesses.values - lesson.ideal).sum(axis=1) / (2 if lesson.roster.width == 2 else 1)
+        np.square(guesses.values - fit_data.ideal).sum(axis=1) / (2 if fit_data.roster.width == 2 else 1)
     )
 
 
-def _rmse(guesses: Guesses, lesson: Lesson) -> Estimate:
-    squared = _mean(np.square(guesses.answers - lesson.truth))
+def _rmse(guesses: Guesses, fit_data: FitData) -> Estimate:
+    squared = _mean(np.square(guesses.answers - fit_data.truth))
     root = squared.score**0.5
     return Estimate(root, squared.influence / (2 * root or 1))
 
 
-def _mae(guesses: Guesses, lesson: Lesson) -> Estimate:
-    return _mean(np.abs(guesses.answers - lesson.truth))
+def _mae(guesses: Guesses, fit_data: FitData) -> Estimate:
+    return _mean(np.abs(guesses.answers - fit_data.truth))
 
 
 # The first of each is the default.
@@ -94,11 +94,11 @@ FOR_CLASSES = (
 FOR_NUMBERS = (Metric("rmse", -1, _rmse), Metric("mae", -1, _mae))
 
 
-def metric_for(name: str | None, lesson: Lesson) -> Metric:
-    metrics = {metric.name: metric for metric in (FOR_CLASSES if lesson.roster.classes else FOR_NUMBERS)}
+def metric_for(name: str | None, fit_data: FitData) -> Metric:
+    metrics = {metric.name: metric for metric in (FOR_CLASSES if fit_data.roster.classes else FOR_NUMBERS)}
     chosen = next(iter(metrics)) if name is None else name.lower().replace("-", "_")
     if chosen not in metrics:
-        task = "classifiers" if lesson.roster.classes else "regressors"
+        task = "classifiers" if fit_data.roster.classes else "regressors"
         raise VotaryError(
             f"{quoted(name)} is not a metric for {task}. {suggestion(chosen, metrics)}", code="unknown_metric"
         )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.definition import parse_choices
+from ensembles.definition.model import parse_options
 
 _LEARNED = {
     "greedy weights": {"kind": "vote", "weights": "greedy"},
@@ -37,6 +37,6 @@ def strategies(classified: bool) -> dict[str, CombinerOptions]:
 
 
 def options_of(written: Any) -> CombinerOptions:
-    options = parse_choices({"combiner": written}).combiner
+    options = parse_options({"combiner": written}).combiner
     assert options
     return options

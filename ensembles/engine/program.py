@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles import stored as neutral
+from ensembles.data.table import Table
 from ensembles.engine.columns import Columns
 from ensembles.engine.compose import Chain, Piped, after
 from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
@@ -20,7 +21,6 @@ from ensembles.engine.refusals import Check, traced
 from ensembles.engine.step import Model, Part, Step
 from ensembles.errors import InputError
 from ensembles.stored import stored
-from ensembles.table import Table
 
 WARM_SIZES = (1, 256)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensembles.data.table import Table
 from ensembles.engine.flow import Csr, Flow, Matrix
 from ensembles.engine.kernels.columns import first_outside
 from ensembles.engine.step import Step
 from ensembles.errors import InputError
 from ensembles.stored import stored
-from ensembles.table import Table
 
 # The largest float64 that is still finite once it is cast.
 LARGEST = {"float64": float(np.finfo(np.float64).max), "float32": math.nextafter(2.0**128 - 2.0**103, 0)}

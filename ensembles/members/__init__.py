@@ -4,7 +4,7 @@ Importing this package registers the stored members. It imports no training libr
 """
 
 from ensembles.members.compiled import CompiledMember
-from ensembles.members.making import load_member, member_key, member_of
+from ensembles.members.load import load_member, member_key, member_of
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.native import NativeMember
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Label, spelled
 from ensembles.errors import listed, quoted, suggestion
 from ensembles.members.formats.saved import unusable
-from ensembles.members.parts import chained, is_vectoriser, library, names_of, steps_of, width_of
-from ensembles.schema import Label, spelled
+from ensembles.members.introspection import chained, is_vectoriser, library, names_of, steps_of, width_of
 from ensembles.stored import stored
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.table import Floats
 from ensembles.errors import InputError
 from ensembles.members.member import Gives, Output
-from ensembles.table import Floats
 
 _UNDO = {"exp": np.exp, "expm1": np.expm1}
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Kind
 from ensembles.errors import quoted
 from ensembles.members.formats.saved import unusable
-from ensembles.members.parts import library
-from ensembles.schema import Kind
+from ensembles.members.introspection import library
 
 Texts = Callable[[], dict[int, Any]]  # by position, the columns that hold text in `data`
 

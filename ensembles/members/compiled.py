@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ensembles.data.table import Table
 from ensembles.engine.program import Program
 from ensembles.members.answers import as_output
 from ensembles.members.member import Loading, Member, Output
 from ensembles.stored import stored
-from ensembles.table import Table
 
 
 @stored("member.compiled")

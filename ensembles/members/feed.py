@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ensembles.data.table import Table
 from ensembles.stored import stored
-from ensembles.table import Table
 
 Form = Literal["frame", "array", "texts", "records"]
 # How a column is held, where its kind does not say: as a pandas category, with None for a missing value,

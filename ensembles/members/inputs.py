@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ensembles.data.schema import Input, Kind, Schema, locate
 from ensembles.errors import InputError, listed
 from ensembles.members.feed import Feed, Form
 from ensembles.members.formats.saved import unusable
-from ensembles.members.parts import is_foreign, is_vectoriser, names_of, width_of
+from ensembles.members.introspection import is_foreign, is_vectoriser, names_of, width_of
 from ensembles.members.usage import Usage
-from ensembles.schema import Input, Kind, Schema, locate
 
 A_DATE = "2024-01-15"
 MIN_COMMON = 5  # a value that fewer rows share could tell of one of them

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.schema import Label, Schema
+from ensembles.data.table import Floats, Table
 from ensembles.files import Files, is_digest
-from ensembles.schema import Label, Schema
-from ensembles.table import Floats, Table
 
 Gives = Literal["probabilities", "scores", "labels", "numbers"]
 
@@ -61,6 +61,15 @@ class Member(ABC):
     gives: Gives
     why: str | None  # why it is not compiled
     cost: float  # counted, never timed: roughly nanoseconds a row in a large batch
+
+    @property
+    def compiled(self) -> bool:
+        """Whether Votary's kernels run all of it. Otherwise it is native, and `why` gives the reason."""
+        return self.why is None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.classes is None
 
     @abstractmethod
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:

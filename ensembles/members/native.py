@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ensembles.data.from_rows import from_rows
+from ensembles.data.table import Floats, Table
 from ensembles.engine.program import Back, Front
 from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Method
@@ -14,12 +16,10 @@ from ensembles.errors import InputError
 from ensembles.members.answers import as_output, require_finite
 from ensembles.members.feed import Feed
 from ensembles.members.formats.onnx import OnnxModel
+from ensembles.members.introspection import cause, library, steps_of
 from ensembles.members.member import Gives, Loading, Member, Output
-from ensembles.members.parts import cause, library, steps_of
-from ensembles.members.quiet import hushed, keep_to_budget, quietly
-from ensembles.rows import from_rows
+from ensembles.members.thread_limits import hushed, keep_to_budget, quietly
 from ensembles.stored import stored
-from ensembles.table import Floats, Table
 
 METHODS: dict[Gives, Method] = {
     "probabilities": "predict_proba",

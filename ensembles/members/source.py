@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Label
 from ensembles.errors import BuildError, listed, quoted, suggestion
 from ensembles.members.adapters import Dummies, joined, put_before
 from ensembles.members.formats import load_saved
 from ensembles.members.formats.boosters import as_estimator
 from ensembles.members.formats.saved import unusable
+from ensembles.members.introspection import steps_of
 from ensembles.members.member import Loading
-from ensembles.members.parts import steps_of
-from ensembles.schema import Label
 from ensembles.stored import stored
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.members.parts import library
+from ensembles.members.introspection import library
 
 MAX_TREES = 10
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Input, Kind, Label
 from ensembles.members.adapters import Applied, Dummies, Encoded
 from ensembles.members.categories import catboost_kinds, trained_categories
 from ensembles.members.feed import Holding
 from ensembles.members.formats.onnx import OnnxModel
-from ensembles.members.parts import (
+from ensembles.members.introspection import (
     RESHAPERS,
     is_foreign,
     is_vectoriser,
@@ -20,7 +21,6 @@ from ensembles.members.parts import (
     width_of,
 )
 from ensembles.members.typical import typical_values
-from ensembles.schema import Input, Kind, Label
 
 # For each column that a step is handed: the input that it still is, or None once it has been computed.
 Origins = list[int | None]

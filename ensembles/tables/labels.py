@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.from_frames import from_columns
+from ensembles.data.schema import Input, Label, Schema
 from ensembles.errors import InputError, listed, quoted
-from ensembles.frames import from_columns
-from ensembles.schema import Input, Label, Schema
 
 
 def encode_labels(cells: Any, classes: Sequence[Label] | None, column: str = "y") -> NDArray[Any]:

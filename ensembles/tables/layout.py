@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from ensembles.schema import fold_name
+from ensembles.data.schema import fold_name
 from ensembles.tables.limits import MAX_COLUMNS, unreadable
 
 DELIMITERS = ",;\t|"

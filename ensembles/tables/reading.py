@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ensembles.cells import NUMBER_WORDS
+from ensembles.data.cells import NUMBER_WORDS
+from ensembles.data.schema import Input, Label, Schema, fold_name, locate
+from ensembles.data.table import Table
 from ensembles.errors import InputError
-from ensembles.schema import Input, Label, Schema, fold_name, locate
-from ensembles.table import Table
 from ensembles.tables.labels import encode_labels
 from ensembles.tables.sheet import Format, Sheet, Source, open_sheet
 

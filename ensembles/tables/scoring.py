@@ -10,10 +10,10 @@ from typing import IO, Any
 import pyarrow as pa
 
 from ensembles import threads
+from ensembles.data.schema import Schema, fold_name, locate
+from ensembles.data.table import Table
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, listed
-from ensembles.schema import Schema, fold_name, locate
-from ensembles.table import Table
 from ensembles.tables.sheet import Format, Sheet
 from ensembles.tables.writing import Writer, result_table
 

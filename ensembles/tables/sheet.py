@@ -15,10 +15,10 @@ from typing import IO, Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ensembles.data.from_frames import from_columns, positions_of
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
 from ensembles.errors import InputError
-from ensembles.frames import from_columns, positions_of
-from ensembles.schema import Input, Schema
-from ensembles.table import Table
 from ensembles.tables.columnar import plain, read_arrow, read_parquet, unpacked_size
 from ensembles.tables.delimited import BLOCK, Delimited
 from ensembles.tables.limits import Limits, unreadable

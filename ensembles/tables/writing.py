@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ensembles.data.schema import Label
 from ensembles.result import Result, label_text
-from ensembles.schema import Label
 from ensembles.tables.sheet import Format
 
 MEDIA_TYPES: dict[str, Format] = {
@@ -43,7 +43,7 @@ def result_table(
     A member that did not run for a row has neither vote nor weight there.
     """
     count = len(result)
-    labels = None if result.classes is None else _labels(result.classes)
+    labels = _labels(result.classes) if result.classes else None
 
     def answers(values: Any, absent: Any) -> Any:
         return pa.array(values, mask=absent) if labels is None else labels.take(pa.array(values, mask=absent))

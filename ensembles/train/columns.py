@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
 
+from ensembles.data.schema import fold_name, locate, spelled
 from ensembles.errors import InputError, VotaryError, listed, quoted, suggestion
-from ensembles.schema import fold_name, locate, spelled
 
 Task = Literal["classification", "regression"]
 

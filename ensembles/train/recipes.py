@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from ensembles.combiners.lesson import SEED
+from ensembles.combiners.fit_data import SEED
 from ensembles.train.columns import Labelled
 
 MOST_CATEGORIES = 50

@@ -12,11 +12,11 @@ from sklearn.base import clone
 
 from ensembles import threads
 from ensembles.builds.scores import auc
-from ensembles.combiners.lesson import FEWEST_ROWS, dealt
-from ensembles.definition_file import line_of
+from ensembles.combiners.fit_data import FEWEST_ROWS, dealt
+from ensembles.data.table import Floats, Indices
+from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
-from ensembles.members.parts import cause
-from ensembles.table import Floats, Rows
+from ensembles.members.introspection import cause
 from ensembles.train.columns import Labelled
 from ensembles.train.recipes import Recipe, meta_learner, recipes
 
@@ -80,7 +80,7 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
     return members
 
 
-def _held_back(count: int, codes: Rows | None) -> Rows:
+def _held_back(count: int, codes: Indices | None) -> Indices:
     """Every class keeps a row for training."""
     fold = dealt(count, codes, max(HELD_SHARE, -(-count // MOST_HELD)))
     held = fold == 0
@@ -93,7 +93,7 @@ def _held_back(count: int, codes: Rows | None) -> Rows:
     return np.flatnonzero(held)
 
 
-def _fit_all(jobs: list[tuple[Recipe, Rows]], table: Labelled) -> Iterator[Any]:
+def _fit_all(jobs: list[tuple[Recipe, Indices]], table: Labelled) -> Iterator[Any]:
     """Each job's fitted model, or what it failed with."""
     workers = threads.budget() if table.rows.size > 20_000 or table.columns.texts else 1
     calls = []
@@ -120,7 +120,7 @@ def _fit(model: Any, rows: Any, labels: Any) -> Any:
             return cause(error)
 
 
-def _judged(recipe: Recipe, model: Any, table: Labelled, held: Rows) -> Trained:
+def _judged(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Trained:
     rows, truth = table.rows.iloc[held], table.labels.iloc[held].to_numpy()
     if not table.classified:
         error = float(np.square(model.predict(rows) - truth).mean() ** 0.5)
@@ -131,7 +131,7 @@ def _judged(recipe: Recipe, model: Any, table: Labelled, held: Rows) -> Trained:
 
 
 def _meta_learner(
-    plans: list[Recipe], table: Labelled, seen: Rows, codes: Rows | None, say: Callable[[str], None]
+    plans: list[Recipe], table: Labelled, seen: Indices, codes: Indices | None, say: Callable[[str], None]
 ) -> Any:
     """Fitted on each row's outputs from members that were trained without it."""
     classes = np.unique(table.labels) if table.classified else np.zeros(1)

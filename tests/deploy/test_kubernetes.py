@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from service.routes import health
-from service.settings import Settings
 from tests.needs import ROOT
 from tests.programs import Program, fetch, free_ports, run
+from votary.routes import health
+from votary.settings import Settings
 
 pytestmark = pytest.mark.needs("kubernetes")
 

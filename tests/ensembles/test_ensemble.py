@@ -10,8 +10,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import ensembles
 from ensembles import threads
-from ensembles.frames import as_table
-from ensembles.outputs import Outputs
+from ensembles.data.from_frames import as_table
+from ensembles.members.outputs import Outputs
 from tests.ensembles.samples import Scripted, numbered, saying, table, trio
 
 GOOD = {"a": 0.5, "b": -1, "c": 2, "kind": "red"}

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
 from ensembles.engine.columns import Columns, lanes_of
 from ensembles.engine.compiler import probes
 from ensembles.engine.compiler.original import Original
@@ -17,8 +19,6 @@ from ensembles.engine.importers import import_model, import_step
 from ensembles.engine.kernels import columns as op
 from ensembles.engine.program import Back, Front, Program
 from ensembles.engine.step import Method, Model, Step
-from ensembles.schema import Schema
-from ensembles.table import Table
 
 
 class Compiled(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.table import Table
 from ensembles.engine.flow import Matrix, Unsupported, Votes
 from ensembles.engine.step import Method
-from ensembles.table import Table
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ensembles.cells import Word, encode_cells
+from ensembles.data.cells import Word, encode_cells
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
 from ensembles.engine.flow import Flow, Matrix
-from ensembles.schema import Input, Schema
-from ensembles.table import Table
 
 MANY = 256  # rows of each kind, which is enough to reach every batch kernel
 FEW = 16

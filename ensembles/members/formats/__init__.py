@@ -10,8 +10,8 @@ from pathlib import Path
 from ensembles.errors import BuildError, listed
 from ensembles.members.formats import boosters, mlflow, onnx, pickles, skops
 from ensembles.members.formats.saved import MAX_INFLATED, Saved, unusable
+from ensembles.members.introspection import cause
 from ensembles.members.member import Loading
-from ensembles.members.parts import cause
 
 FORMATS = "joblib, pickle, skops, XGBoost, LightGBM, CatBoost or ONNX file, or an MLflow model folder"
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ensembles.members.formats.bounds import check_lightgbm, check_xgboost
 from ensembles.members.formats.saved import Saved, need, unusable
+from ensembles.members.introspection import library
 from ensembles.members.member import Loading
-from ensembles.members.parts import library
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 
 
 def as_estimator(model: Any) -> Any:

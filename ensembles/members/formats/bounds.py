@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ensembles.members.formats.saved import unusable
-from ensembles.members.parts import parts
+from ensembles.members.introspection import parts
 
 
 def check_parts(model: object) -> None:

@@ -14,10 +14,10 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ensembles.data.schema import Kind
 from ensembles.errors import listed, quoted
 from ensembles.members.formats.saved import Saved, unusable
-from ensembles.members.parts import cause
-from ensembles.schema import Kind
+from ensembles.members.introspection import cause
 
 # For each flavour, the key that names the model's file.
 _FLAVOURS = {"sklearn": "pickled_model"} | dict.fromkeys(("xgboost", "lightgbm", "catboost", "onnx"), "data")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.schema import Label, spelled
 from ensembles.errors import listed, quoted
 from ensembles.members.formats.saved import Saved, need, unusable
 from ensembles.members.member import Loading
-from ensembles.schema import Label, spelled
 
 _TYPES = {
     f"tensor({name})": np.dtype(dtype)

@@ -13,8 +13,8 @@ from types import ModuleType
 
 from ensembles.errors import quoted
 from ensembles.members.formats.saved import LIBRARIES, Saved, missing_library, unusable
+from ensembles.members.introspection import cause
 from ensembles.members.member import Loading
-from ensembles.members.parts import cause
 
 _lock = threading.RLock()
 

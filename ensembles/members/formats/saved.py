@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ensembles.data.schema import Kind
 from ensembles.errors import BuildError
-from ensembles.schema import Kind
 
 MAX_INFLATED = 8 << 30
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from ensembles.builds.manifest import build_manifest, open_manifest
-from ensembles.definition_file import read_definition
+from ensembles.builds.versions import build_manifest, open_manifest
+from ensembles.definition.yaml_file import read_definition
 from ensembles.files import Files
 from ensembles.members.member import Loading
 

@@ -6,11 +6,11 @@ from scipy.stats import binom
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 
 import ensembles
-from ensembles.combiners.lesson import Lesson
-from ensembles.definition import parse_choices
+from ensembles.combiners.fit_data import FitData
+from ensembles.data.from_frames import as_table
+from ensembles.definition.model import parse_options
 from ensembles.ensemble import answer
-from ensembles.frames import as_table
-from ensembles.outputs import Outputs
+from ensembles.members.outputs import Outputs
 from tests.ensembles.samples import Scripted, numbered, prepared, table, trio
 
 STAGES = [{"member": "a", "threshold": 0.9}, {"member": "b", "threshold": 0.7}, {"member": "c"}]
@@ -63,12 +63,12 @@ def test_the_bound_breaks_in_at_most_one_resample_in_twenty(rows, limit):
     full = ensembles.build(trio())
     everyone = Outputs(as_table(full.schema, table(20_000, 1)[0]))
     votes = full.score(everyone.table, everyone).predictions
-    options = parse_choices({"combiner": {"kind": "cascade", "max_disagreement": limit}}).combiner
-    lesson, random = Lesson(full.roster, full.schema, None, None), np.random.default_rng(0)
+    options = parse_options({"combiner": {"kind": "cascade", "max_disagreement": limit}}).combiner
+    fit_data, random = FitData(full.roster, full.schema, None, None), np.random.default_rng(0)
     runs = 200 if rows < 1000 else 60
     broken, ran = 0, []
     for _ in range(runs):
-        cascade = options.learn(replace(lesson, data=everyone[random.integers(len(votes), size=rows)]))
+        cascade = options.learn(replace(fit_data, data=everyone[random.integers(len(votes), size=rows)]))
         result = answer(full.roster, cascade, None, everyone).result
         broken += (result.predictions != votes).mean() > limit
         ran.append(result.ran.mean())

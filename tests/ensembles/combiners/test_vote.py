@@ -5,8 +5,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
 import ensembles
-from ensembles.frames import as_table
-from ensembles.schema import Input, Schema
+from ensembles.data.from_frames import as_table
+from ensembles.data.schema import Input, Schema
 from tests.ensembles.samples import (
     ROW,
     Scripted,

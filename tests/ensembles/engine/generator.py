@@ -10,7 +10,7 @@ from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from ensembles.engine.importers.table import TRANSFORMERS
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine.catalogue import draw, draw_model, names_of, pick
 
 FIT, TRY = 120, 40

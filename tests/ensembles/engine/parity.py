@@ -5,17 +5,17 @@ import contextlib
 import numpy as np
 import pandas as pd
 
+from ensembles.data.from_frames import as_table
 from ensembles.errors import InputError
-from ensembles.frames import as_table
 from ensembles.members import member_of
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 
 METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "numbers": "predict"}
 
 
 def assert_compiles(model, rows, **options):
     member = member_of("model", model, **options)
-    assert member.why is None, member.why
+    assert member.compiled, member.why
     assert_same_answers(member, model, rows)
     return member
 
@@ -32,7 +32,7 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
             refused.append(i)
     assert singles, "every row was refused"
     kept = np.array(list(singles))
-    if member.why is None:
+    if member.compiled:
         kept = kept[~member.program.unsettled(table[kept])]
         if not len(kept):  # every row has equally distant neighbours
             return
@@ -47,6 +47,6 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
             values = np.concatenate([output.values for output in outputs])
             scale = 1 if member.gives == "probabilities" else np.nanmedian(np.abs(expected))
             np.testing.assert_allclose(values, expected.reshape(len(kept), -1), tolerance, tolerance * scale)
-        if member.classes is not None:
+        if not member.is_regression:
             votes = np.concatenate([o.values.argmax(axis=1) if o.votes is None else o.votes for o in outputs])
             assert [member.classes[vote] for vote in votes] == labels.tolist()

@@ -9,7 +9,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from ensembles.frames import as_table
+from ensembles.data.from_frames import as_table
 from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
 
@@ -81,7 +81,7 @@ def values(member, x):
 def assert_alone_as_in_a_batch(model, x, classes=5):
     """To the last bit, wherever in a batch a row stands."""
     member = member_of("model", fitted(model, x, classes))
-    assert member.why is None
+    assert member.compiled
     whole = values(member, x)
     for start, stop in [(0, 1), (1, 3), (3, 10), (5, 36), (77, 78), (13, len(x))]:
         np.testing.assert_array_equal(values(member, x[start:stop]), whole[start:stop])

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 from ensembles.members import member_of
 from ensembles.members.formats.boosters import as_estimator
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine import samples
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import check
@@ -179,7 +179,7 @@ def test_category_columns_use_the_training_codes(make):
     trained["town"] = trained["town"].cat.reorder_categories(trained["town"].cat.categories[::-1])
     model = fit(with_categories(make), trained, y[:800])
     member = member_of("model", model)
-    assert member.why is None
+    assert member.compiled
     known = {name: frame[name].where(frame[name].isin(trained[name])) for name in ("town", "zone")}
     expected = model.predict(frame.assign(**known).astype(trained.dtypes))
     np.testing.assert_array_equal(samples.values(member, frame)[:, 0], expected)

@@ -14,12 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
 from ensembles import stored
+from ensembles.data.from_frames import as_table
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
 from ensembles.engine.columns import Columns
 from ensembles.engine.compiler import compile_model
-from ensembles.frames import as_table
 from ensembles.members import member_of
-from ensembles.schema import Input, Schema
-from ensembles.table import Table
 from tests.ensembles.engine.parity import assert_compiles, assert_same_answers
 
 RNG = np.random.default_rng(0)

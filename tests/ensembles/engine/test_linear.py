@@ -12,10 +12,10 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC, LinearSVR
 
+from ensembles.data.from_frames import as_table
 from ensembles.engine.compiler import compile_model
 from ensembles.engine.importers.table import MODELS
 from ensembles.errors import InputError
-from ensembles.frames import as_table
 from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import (

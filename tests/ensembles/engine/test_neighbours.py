@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
-from ensembles.frames import as_table
+from ensembles.data.from_frames import as_table
 from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import (
@@ -74,7 +74,7 @@ def test_the_nearest_point_is_found_where_float32_cannot_tell(metric, rows, widt
 def test_of_equally_distant_points_the_earliest_are_taken(width):
     points = np.random.default_rng(0).integers(12 if width == 2 else 2, size=(3000, width)) * 1.0
     member = member_of("model", KNeighborsRegressor(3).fit(points, np.arange(3000)))
-    assert member.why is None
+    assert member.compiled
     x = points[:50] + 0.5 * (width == 2)
     earliest = np.square(x[:, None] - points).sum(axis=2).argsort(axis=1, kind="stable")[:, :3]
     np.testing.assert_allclose(values(member, x).ravel(), earliest.mean(axis=1))

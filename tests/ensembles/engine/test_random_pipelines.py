@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ensembles.members import member_of
-from ensembles.members.parts import parts
+from ensembles.members.introspection import parts
 from tests.ensembles.engine.generator import case
 from tests.ensembles.engine.parity import assert_same_answers
 
@@ -21,5 +21,5 @@ def test_a_random_pipeline_compiles_and_gives_its_own_answers(seed):
         "colour" in fitted_on and fitted_on["colour"].dtype == "category"
     )
     member = member_of("model", model, rows=fitted_on if seed % 2 or needs_data else None)
-    assert member.why is None or member.why.endswith(NOT_COMPILED), model
+    assert member.compiled or member.why.endswith(NOT_COMPILED), model
     assert_same_answers(member, model, rows)

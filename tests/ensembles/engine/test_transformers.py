@@ -13,12 +13,12 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
+from ensembles.data.from_frames import as_table
 from ensembles.engine.flow import Flow
 from ensembles.engine.handover import Handover, as_rows
 from ensembles.engine.importers import import_step
 from ensembles.errors import InputError
-from ensembles.frames import as_table
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine.parity import assert_compiles
 
 RNG = np.random.default_rng(0)

@@ -19,7 +19,7 @@ from ensembles.engine.importers import import_model
 from ensembles.engine.trees import Trees
 from ensembles.errors import BuildError, InputError
 from ensembles.members import member_of
-from ensembles.members.quiet import quietly
+from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine import samples
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import check

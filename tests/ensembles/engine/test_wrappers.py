@@ -185,7 +185,7 @@ def test_one_vs_rest_keeps_zeros_where_no_class_claims_a_row():
 
 def test_tied_neighbours_inside_a_wrapper_do_not_keep_it_from_compiling():
     x = np.random.default_rng(0).integers(3, size=(300, 17)) * 1.0
-    assert member_of("model", fitted(StackingClassifier(CLASSIFIERS, cv=2), x)).why is None
+    assert member_of("model", fitted(StackingClassifier(CLASSIFIERS, cv=2), x)).compiled
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 import ensembles
 from ensembles import stored
-from ensembles.definition import MemberSpec
+from ensembles.data.from_frames import as_table
 from ensembles.files import Files
-from ensembles.frames import as_table
 from ensembles.members import Loading, load_member
+from ensembles.members.spec import MemberSpec
 
 NUMBERS = ["age", "monthly fee"]
 WORDS = ["plan", "zip"]

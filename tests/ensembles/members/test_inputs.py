@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import ensembles
+from ensembles.data.from_frames import as_table
 from ensembles.errors import BuildError
-from ensembles.frames import as_table
 from ensembles.members import member_of
 from tests.ensembles.members.notebook import (
     NUMBERS,

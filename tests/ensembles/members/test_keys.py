@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import LabelEncoder, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import ensembles
+from ensembles.builds.advice import advice
 from ensembles.errors import BuildError, InputError
-from ensembles.members.advice import advice
 from tests.ensembles.members.notebook import (
     NUMBERS,
     WORDS,
@@ -37,7 +37,7 @@ def logistic(rows, target=y):
 
 
 def assert_compiled_and_same(ensemble, expected, rows=X):
-    assert ensemble.members[0].why is None
+    assert ensemble.members[0].compiled
     assert_same(ensemble, rows, expected)
 
 

@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 
 import ensembles
+from ensembles.data.from_frames import as_table
 from ensembles.errors import BuildError, InputError
-from ensembles.frames import as_table
 from ensembles.members import member_of
 from tests.ensembles.members.notebook import (
     NUMBERS,

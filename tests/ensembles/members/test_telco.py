@@ -58,9 +58,9 @@ def written(folder, without=None, data=True):
 def test_each_member_answers_as_it_did_in_its_notebook(folder, data):
     ensemble, expected = load(folder, data=data), pd.read_csv(folder / "answers.csv")
     assert set(ensemble.schema.names) == set(pd.read_csv(TELCO, nrows=0)) - {"customerID", "Churn"}
-    assert [name for name, member in zip(ensemble.names, ensemble.members, strict=True) if member.why] == [
-        "own"
-    ]
+    assert [
+        name for name, member in zip(ensemble.names, ensemble.members, strict=True) if not member.compiled
+    ] == ["own"]
     table = read_table(TELCO, ensemble.schema)[0]
     assert not table.warnings()
     for name, member in zip(ensemble.names, ensemble.members, strict=True):

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from ensembles.data.from_frames import as_table
+from ensembles.data.schema import Input, Schema
 from ensembles.errors import InputError, LimitError
-from ensembles.frames import as_table
-from ensembles.schema import Input, Schema
 from ensembles.tables import read_table
 from tests.ensembles.tables.test_csv import ROWS, SCHEMA
 

@@ -10,8 +10,8 @@ import random
 import numpy as np
 import pytest
 
+from ensembles.data.schema import Input, Schema
 from ensembles.errors import InputError, LimitError
-from ensembles.schema import Input, Schema
 from ensembles.tables import delimited, open_sheet, read_frame, read_labelled, read_table
 
 SCHEMA = Schema((Input("fee"), Input("zip", "category", ("007", "NA", "a, b")), Input("age")))

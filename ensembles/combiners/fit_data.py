@@ -1,0 +1,112 @@
+"""What a combiner is made from: the members and, where there is `data`, their outputs on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Schema
+from ensembles.data.table import Floats, Indices, Table
+from ensembles.errors import BuildError
+from ensembles.members.member import Member
+from ensembles.members.outputs import Outputs
+
+SEED = 0
+FEWEST_ROWS = 10
+
+Threshold = tuple[int, float]  # a class, and the probability from which it is the answer
+
+
+@dataclass(frozen=True, eq=False)
+class FitData:
+    roster: Roster
+    schema: Schema
+    threshold: Threshold | None
+    stacker: Callable[[str], Member]  # opens the file of a fitted meta-learner
+    data: Outputs | None = None
+    labels: NDArray[Any] | None = None  # indices in the classes, or numbers
+
+    def __len__(self) -> int:
+        return 0 if self.data is None else len(self.data.table)
+
+    def __getitem__(self, rows: Indices) -> "FitData":
+        return replace(
+            self, data=self.outputs[rows], labels=None if self.labels is None else self.labels[rows]
+        )
+
+    @cached_property
+    def example(self) -> Table:
+        return from_rows(self.schema, [self.schema.example])
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        """On `data`, or else on the example."""
+        return Outputs(self.example) if self.data is None else self.data
+
+    @cached_property
+    def panel(self) -> Panel:
+        return Panel(self.roster, self.outputs).ask_all()
+
+    @property
+    def truth(self) -> NDArray[Any]:
+        assert self.labels is not None, "a combiner's `check` requires labels before it learns"
+        return self.labels
+
+    @cached_property
+    def ideal(self) -> Floats:
+        """The ballots of a member that is always right."""
+        if self.roster.is_regression:
+            return self.truth[:, None]
+        ideal: Floats = (self.truth[:, None] == np.arange(self.roster.width)) * 1.0
+        return ideal
+
+    @cached_property
+    def losses(self) -> Floats:
+        """Rows by members: 1 for a wrong vote, or the squared error."""
+        votes, truth = self.panel.votes(), self.truth[:, None]
+        losses: Floats = (votes - truth) ** 2 if self.roster.is_regression else (votes != truth) * 1.0
+        return losses
+
+    def require_labels(self, learner: str) -> None:
+        if self.labels is None:
+            raise BuildError(
+                f"{learner} is learned from labelled rows that no member was trained on. "
+                "Add `data: {path: FILE, target: COLUMN}`.",
+                code="needs_data",
+            )
+        if len(self) < FEWEST_ROWS:
+            raise BuildError(
+                f"{learner} needs at least {FEWEST_ROWS} labelled rows, and `data` has {len(self)}. Add "
+                "rows.",
+                code="too_few_rows",
+            )
+
+    def require_classes(self, option: str, instead: str) -> None:
+        if self.roster.is_regression:
+            raise BuildError(
+                f"{option} is for classifiers, and these members are regressors. {instead}", code="wrong_task"
+            )
+
+    def folds(self, count: int = 5) -> list[tuple[Indices, Indices]]:
+        """Pairs of rows to learn from and rows to score."""
+        fold = dealt(len(self), self.labels if self.roster.classes else None, count)
+        return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
+
+
+def dealt(rows: int, classes: Indices | None, folds: int) -> Indices:
+    """A seeded fold for each row. Each class is dealt out evenly."""
+    order = np.random.default_rng(SEED).permutation(rows)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    return order.argsort() % folds
+
+
+def placements(values: Floats, among: Floats) -> Floats:
+    """For each value, the share of `among` below it. An equal one counts half."""
+    among = np.sort(among)
+    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2.0 * len(among))

@@ -1,0 +1,167 @@
+"""Whatever holds rows in Python (pandas, Polars, Arrow, NumPy, lists, a dict of columns) to a Table."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.cells import Word, encode_cells
+from ensembles.data.from_rows import from_cells, from_rows
+from ensembles.data.schema import Input, Schema, fold_name
+from ensembles.data.table import Floats, Table
+from ensembles.errors import InputError, listed
+
+# Up to here, taking a pandas frame apart by column costs more than reading it cell by cell.
+_FEW_ROWS = 48
+
+
+def as_table(schema: Schema, rows: Any) -> Table:
+    if isinstance(rows, list | tuple):
+        if len(schema) == 1 and rows and all(isinstance(row, str) for row in rows):
+            return from_cells(schema, list(rows))
+        return from_rows(schema, rows)
+    if isinstance(rows, Table):
+        return rows.to(schema)
+    if isinstance(rows, np.ndarray):
+        return _from_array(schema, rows)
+    if isinstance(rows, Mapping):
+        if rows and all(map(_is_column, rows.values())):
+            return from_columns(schema, list(rows), list(rows.values()).__getitem__)
+        return from_rows(schema, [rows])
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(rows, pandas.DataFrame):
+        return _from_pandas(schema, rows)
+    if pandas and isinstance(rows, pandas.Series):
+        one_row = len(schema) > 1 or fold_name(schema.names[0]) in map(
+            fold_name, map(str, rows.index[:10_000])
+        )
+        return _from_pandas(schema, rows.to_frame().T if one_row else rows.to_frame(schema.names[0]))
+    if hasattr(rows, "__arrow_c_stream__"):
+        import pyarrow as pa
+
+        arrow = pa.table(rows)
+        return from_columns(schema, arrow.column_names, arrow.column)
+    if hasattr(rows, "toarray"):
+        return _from_array(schema, rows.toarray())
+    raise InputError(
+        f"Rows cannot be read from a {type(rows).__name__}. "
+        "Pass a pandas or Polars frame, an array or a list of dicts.",
+        code="bad_row",
+    )
+
+
+def _is_column(cells: object) -> bool:
+    return (
+        isinstance(cells, Sized)
+        and not isinstance(cells, str | bytes | Mapping)
+        and getattr(cells, "ndim", 1) == 1
+    )
+
+
+def from_columns(schema: Schema, names: Sequence[object], column_at: Callable[[int], Any]) -> Table:
+    """A Table from named columns, each a list or a NumPy, pandas or Arrow array."""
+    words: list[Word] = []
+    pairs = zip(schema.inputs, positions_of(schema, names), strict=True)
+    columns = [_encode_column(column, column_at(position), words) for column, position in pairs]
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise InputError(
+            f"The columns have different lengths ({listed(sorted(lengths))}). Send one value for each row.",
+            code="wrong_length",
+        )
+    return Table(schema, np.array(columns).T.astype(np.float64, order="C"), words)
+
+
+def positions_of(schema: Schema, names: Sequence[object]) -> Sequence[int]:
+    if tuple(names) == schema.names:
+        return range(len(schema))
+    # Members trained on a bare array know no names, so order is all there is to go by.
+    if schema.positional and len(names) == len(schema) and set(names).isdisjoint(schema.names):
+        return range(len(schema))
+    return schema.locate(names)
+
+
+def _from_array(schema: Schema, array: NDArray[Any]) -> Table:
+    if array.dtype.names:
+        names = array.dtype.names
+        return from_columns(schema, names, lambda j: array[names[j]])
+    if array.ndim == 1:
+        array = array[:, None] if len(schema) == 1 else array[None, :]
+    if array.ndim != 2 or array.shape[1] != len(schema):
+        raise InputError(
+            f"The array has shape {array.shape}, but the inputs are these {len(schema)}: "
+            f"{listed(schema.names)}.",
+            code="wrong_length",
+        )
+    if array.dtype.kind in "biuf" and not schema.coded:
+        values = np.ascontiguousarray(array, dtype=np.float64)
+        if array.dtype.kind != "f" or not np.count_nonzero(np.isinf(values)):
+            return Table(schema, values)
+    return from_columns(schema, schema.names, lambda j: array[:, j])
+
+
+def _from_pandas(schema: Schema, frame: Any) -> Table:
+    names = frame.columns.tolist()
+    if len(frame) > _FEW_ROWS:
+        series = [column for _, column in frame.items()] if len(names) <= 2 * len(schema) else None
+        return from_columns(schema, names, series.__getitem__ if series else lambda j: frame.iloc[:, j])
+    cells = frame.to_numpy()
+    if not isinstance(positions := positions_of(schema, names), range):
+        cells = cells[:, positions]
+    if cells.dtype.kind in "biuf" and not schema.coded:
+        return _from_array(schema, cells)
+    if cells.dtype != object:
+        cells = frame.iloc[:, list(positions)].astype(object).to_numpy()  # each column keeps its own type
+    return from_cells(schema, cells.ravel().tolist())
+
+
+def _encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
+    if hasattr(cells, "null_count"):
+        return _encode_arrow(column, cells, words)
+    if column.kind == "number" and isinstance(getattr(cells, "dtype", None), np.dtype):
+        numbers = np.asarray(cells)
+        if numbers.dtype.kind in "biu" or (numbers.dtype.kind == "f" and not np.isinf(numbers).any()):
+            return numbers
+    if hasattr(cells, "factorize"):
+        if getattr(cells.dtype, "storage", None) == "pyarrow":
+            return _encode_arrow(column, cells.array.__arrow_array__(), words)
+        try:
+            index, distinct = cells.factorize()
+        except TypeError:
+            return np.array(encode_cells(column, cells.tolist(), words))
+        return _encode_distinct(column, distinct.tolist(), index, words)
+    return np.array(encode_cells(column, cells.tolist() if hasattr(cells, "tolist") else cells, words))
+
+
+def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
+    import pyarrow as pa
+
+    if pa.types.is_nested(cells.type):
+        return np.array(encode_cells(column, cells.to_pylist(), words))
+    if pa.types.is_dictionary(cells.type):
+        # Polars holds its categories as views, which Arrow cannot unpack directly.
+        kind = pa.large_string() if pa.types.is_string_view(cells.type.value_type) else cells.type.value_type
+        cells = cells.cast(pa.dictionary(cells.type.index_type, kind)).cast(kind)
+    if column.kind == "number":
+        try:
+            numbers: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            if not np.isinf(numbers).any():
+                return numbers
+        except pa.ArrowException:
+            pass  # some cell is not a plain number: the rule for cells reads it, or names it
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    encoded = cells.dictionary_encode()
+    index = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+    return _encode_distinct(column, encoded.dictionary.to_pylist(), index.to_numpy(), words)
+
+
+def _encode_distinct(column: Input, distinct: list[object], index: NDArray[Any], words: list[Word]) -> Floats:
+    """Each distinct cell is read once. An index of -1 is a missing value."""
+    try:
+        values: Floats = np.array(encode_cells(column, [*distinct, None], words)).take(index)
+    except InputError as error:
+        error.row = int(np.argmax(index == error.row))
+        raise
+    return values

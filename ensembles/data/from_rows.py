@@ -1,0 +1,97 @@
+"""Rows as JSON brings them, objects or lists, to a Table."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ensembles.data.cells import Word, encode_cells
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
+from ensembles.errors import InputError, listed, quoted
+
+
+def from_rows(schema: Schema, rows: Sequence[Any]) -> Table:
+    try:
+        cells = list(chain.from_iterable(map(schema.cells_of, rows)))
+    except (LookupError, TypeError):
+        cells = _cells_of_any_rows(schema, rows)
+    return from_cells(schema, cells)
+
+
+def from_cells(schema: Schema, cells: list[Any]) -> Table:
+    """A Table from its cells, row after row. The list is used up."""
+    width = len(schema.inputs)
+    words: list[Word] = []
+    coders = schema.memo.get("coders")
+    if coders is None:
+        coders = _coders(schema)
+    if len(cells) == width:  # one row of known categories and finite numbers: most requests
+        row = cells.copy()
+        try:
+            for j, code_of in coders:
+                row[j] = code_of(row[j])
+            if math.hypot(*row) != math.inf:  # infinite if any cell is, even beside NaN
+                return Table(schema, np.array([row], np.float64), words)
+        except (KeyError, TypeError, OverflowError):
+            pass
+    for j, code_of in coders:
+        try:
+            cells[j::width] = map(code_of, cells[j::width])
+        except (KeyError, TypeError):
+            cells[j::width] = encode_cells(schema.inputs[j], cells[j::width], words)
+    try:
+        values = np.array(cells, dtype=np.float64)
+        clean = values.ndim == 1 and not np.count_nonzero(np.isinf(values))
+    except (ValueError, TypeError, OverflowError):
+        clean = False
+    if not clean:
+        for j, column in enumerate(schema.inputs):
+            if column.kind == "number":
+                cells[j::width] = encode_cells(column, cells[j::width], words)
+        values = np.array(cells, dtype=np.float64)
+    return Table(schema, values.reshape(-1, width), words)
+
+
+def _coders(schema: Schema) -> list[tuple[int, Callable[[object], float]]]:
+    coders = []
+    for j in schema.coded:
+        column = schema.inputs[j]
+        codes = {label: float(code) for label, code in column.labels.exact.items()} | {None: math.nan}
+        coders.append((j, (codes if column.kind == "category" else {}).__getitem__))
+    schema.memo["coders"] = coders
+    return coders
+
+
+def _cells_of_any_rows(schema: Schema, rows: Sequence[Any]) -> list[Any]:
+    width = len(schema)
+    cells: list[Any] = []
+    names: tuple[object, ...] | None = None
+    positions: list[int] = []
+    for number, row in enumerate(rows):
+        if isinstance(row, list | tuple | np.ndarray):
+            if len(row) != width:
+                raise InputError(
+                    f"it has {len(row)} values, but the inputs are these {width}: {listed(schema.names)}.",
+                    code="wrong_length",
+                    row=number,
+                )
+            cells.extend(row)
+        elif isinstance(row, Mapping):
+            if tuple(row) != names:
+                names = tuple(row)
+                try:
+                    positions = schema.locate(names)
+                except InputError as error:
+                    error.row = number
+                    raise
+            cells.extend(map(list(row.values()).__getitem__, positions))
+        else:
+            raise InputError(
+                f"{quoted(row)} is not a row. Send an object, or a list in the order of the inputs.",
+                code="bad_row",
+                row=number,
+            )
+    return cells

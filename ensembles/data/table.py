@@ -1,0 +1,182 @@
+"""Rows, decoded once: the only form in which input reaches members."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.cells import Word, encode_cells
+from ensembles.data.schema import Input, Schema, spelled
+from ensembles.errors import InputError, nearest, quoted
+from ensembles.stored import stored
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+@stored("table")
+@dataclass(slots=True, eq=False)
+class Table:
+    """`values` is a C-ordered float64 matrix of rows by inputs, never written to; NaN is a missing value.
+
+    A number column holds its numbers. Any other holds an index into the input's categories, or `-1 - i`
+    for `words[i]`: an unknown category, or free text (which is never missing, only empty).
+    """
+
+    schema: Schema
+    values: Floats
+    words: Sequence[Word] = ()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Indices) -> "Table":
+        return Table(self.schema, np.ascontiguousarray(self.values[rows]), self.words)
+
+    @staticmethod
+    def concat(tables: Sequence["Table"]) -> "Table":
+        """The rows of tables that have the same schema."""
+        if len(tables) == 1:
+            return tables[0]
+        schema = tables[0].schema
+        values = np.concatenate([table.values for table in tables])
+        words: list[Word] = []
+        start = 0
+        for table in tables:
+            if table.words:
+                # Only the words in use: a slice still holds all those of the table it was cut from.
+                place = np.s_[start : start + len(table), list(schema.coded)]
+                codes = values[place]
+                used, index = np.unique(codes[codes < 0], return_inverse=True)
+                codes[codes < 0] = -1 - len(words) - index
+                values[place] = codes
+                words += [table.words[int(-1 - code)] for code in used]
+            start += len(table)
+        return Table(schema, values, words)
+
+    def column(self, j: int) -> NDArray[Any]:
+        """The cells as sent: float64 for numbers, else objects with NaN for the missing ones."""
+        codes, column = self.values[:, j], self.schema.inputs[j]
+        if column.kind == "number":
+            return codes
+        distinct, index = np.unique(codes, return_inverse=True)
+        return np.array([self.cell(j, code) for code in distinct.tolist()], dtype=object)[index]
+
+    def cell(self, j: int, value: float) -> Any:
+        """What a value of column `j` stands for."""
+        column = self.schema.inputs[j]
+        if value != value:
+            return np.nan
+        if column.kind == "number":
+            return value
+        return column.categories[int(value)] if value >= 0 else self.words[int(-1 - value)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = {}
+        for j, column in enumerate(self.schema.inputs):
+            cells = self.column(j)
+            if column.kind == "any" and not any(isinstance(cell, str) for cell in cells):
+                cells = cells.astype(np.float64)
+            # Left to itself pandas would pick a type from the values, and so from the other rows.
+            columns[column.name] = pd.Series(cells, dtype=cells.dtype)
+        return pd.DataFrame(columns)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """The rows as JSON objects, with None for a missing value."""
+        columns = [[c if c == c else None for c in self.column(j).tolist()] for j in range(len(self.schema))]
+        return [dict(zip(self.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def to(self, schema: Schema) -> "Table":
+        """These rows for another schema. Its "any" columns keep the kind that they have here."""
+        if schema.key == self.schema.key:
+            return self
+        plan = self.schema.memo.get(schema.key)
+        if plan is None:
+            plan = self.schema.memo[schema.key] = _Conversion(self.schema, schema)
+        converted: Table = plan.apply(self)
+        return converted
+
+    def unknown(self, j: int) -> NDArray[np.bool_]:
+        """Which rows hold, in a column with categories, one that no member was trained on."""
+        codes, column = self.values[:, j], self.schema.inputs[j]
+        if column.kind != "number":
+            return codes < 0
+        if len(codes) <= 64:
+            known = column.labels.exact
+            return np.array([code == code and code not in known for code in codes.tolist()], dtype=bool)
+        return ~(np.isin(codes, np.array(column.categories, dtype=np.float64)) | np.isnan(codes))
+
+    def unknowns(self) -> list[InputError]:
+        """For each column with unknown categories, the first of them."""
+        found = []
+        for j in self.schema.categorical if self.words else self.schema.enumerated:
+            column = self.schema.inputs[j]
+            if (rows := self.unknown(j).nonzero()[0]).size:
+                value = spelled(self.cell(j, float(self.values[rows[0], j])))
+                message = f"no member was trained on the category {quoted(value)}."
+                if close := nearest(value, column.categories[:200]):
+                    message += f" Did you mean {quoted(close)}?"
+                if len(rows) > 1:
+                    message += f" In all, {len(rows)} rows have unknown categories in this column."
+                found.append(
+                    InputError(message, code="unknown_category", row=int(rows[0]), column=column.name)
+                )
+        return found
+
+    def warnings(self) -> list[str]:
+        return [str(unknown) for unknown in self.unknowns()]
+
+
+class _Conversion:
+    """Picks and recodes columns. Known categories go through one array look-up for all columns at once."""
+
+    def __init__(self, source: Schema, target: Schema) -> None:
+        self.columns = np.array(target.locate(source.names), dtype=np.intp)
+        given = [source.inputs[j] for j in self.columns]
+        self.schema = Schema(
+            tuple(
+                Input(new.name, old.kind, old.categories) if new.kind == "any" else new
+                for old, new in zip(given, target.inputs, strict=True)
+            )
+        )
+        self.retyped: list[int] = []
+        recoded, starts = [], []
+        lookup: list[float] = []
+        for j, (old, new) in enumerate(zip(given, self.schema.inputs, strict=True)):
+            if old.kind != new.kind:
+                self.retyped.append(j)
+            elif new.kind == "category" and old.categories != new.categories:
+                # Two slots come first: for a missing value, and for a word. Infinity asks for the slow way.
+                recoded.append(j)
+                starts.append(len(lookup) + 2)
+                lookup += [np.nan, np.inf, *(new.labels.exact.get(c, np.inf) for c in old.categories)]
+        self.recoded = np.array(recoded, dtype=np.intp)
+        self.starts = np.array(starts, dtype=np.intp)
+        self.lookup = np.array(lookup, dtype=np.float64)
+
+    def apply(self, table: Table) -> Table:
+        values = table.values.take(self.columns, axis=1)
+        if not (self.retyped or self.recoded.size):
+            return Table(self.schema, values, table.words)
+        words = list(table.words)
+        if self.recoded.size:
+            slots = np.fmax(np.maximum(values.take(self.recoded, axis=1), -1), -2).astype(np.intp)
+            values[:, self.recoded] = codes = self.lookup[slots + self.starts]
+            for row, place in zip(*np.isinf(codes).nonzero(), strict=True):
+                j = self.recoded[place]
+                cell = table.cell(self.columns[j], table.values[row, self.columns[j]])
+                # Exact only: a member that knows "us" was never shown "US", though another member was.
+                code = self.schema.inputs[j].labels.exact.get(cell)
+                if code is None:
+                    words.append(spelled(cell))
+                values[row, j] = -len(words) if code is None else code
+        for j in self.retyped:
+            values[:, j] = encode_cells(self.schema.inputs[j], table.column(self.columns[j]).tolist(), words)
+        return Table(self.schema, values, words)

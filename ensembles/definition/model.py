@@ -1,0 +1,121 @@
+"""A definition: members, a combiner and labelled data. The same model reads YAML files and JSON bodies."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
+
+from ensembles.combiners import AnyCombiner
+from ensembles.definition.messages import Place, describe_invalid
+from ensembles.errors import DefinitionError
+from ensembles.members.spec import Classes, MemberSpec
+from ensembles.options import File, Name, Options, Probability, as_list
+
+Guard = Literal["new_member", "new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker"]
+GUARDS: tuple[Guard, ...] = get_args(Guard)
+
+MAX_MEMBERS = 5000
+MAX_NESTING = 8
+
+
+def _as_mapping(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class Data(Options):
+    """Rows that no member was trained on. Only a learned cascade can do without their labels."""
+
+    path: File
+    target: str | None = None
+
+
+def is_nested(value: Any) -> bool:
+    """Whether a member, as written or as read, is a definition of its own."""
+    return isinstance(value, Definition) or (
+        isinstance(value, dict) and ("members" in value or "from" in value)
+    )
+
+
+_Saved = Annotated[MemberSpec, BeforeValidator(_as_mapping)]
+_Member = Annotated[
+    Annotated[_Saved, Tag("(saved)")] | Annotated["Definition", Tag("(nested)")],
+    Discriminator(lambda value: "(nested)" if is_nested(value) else "(saved)"),
+]
+
+
+class EnsembleOptions(Options):
+    """All of a definition but its files."""
+
+    combiner: AnyCombiner | None = None
+    threshold: Annotated[dict[str, Probability], Field(min_length=1, max_length=1)] | None = None
+    unknown: Literal["warn", "error"] = "warn"
+    classes: Classes | None = None
+    allow: Annotated[list[Guard], BeforeValidator(as_list)] = []
+
+
+class Definition(EnsembleOptions):
+    members: Annotated[dict[Name, _Member], Field(max_length=MAX_MEMBERS)] = {}
+    from_: _Saved | None = Field(None, alias="from")
+    data: Annotated[Data, BeforeValidator(_as_mapping)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.members) == bool(self.from_):
+            raise ValueError(
+                "a definition takes either `members`, or `from` to open a fitted ensemble. Give one."
+            )
+        if self.members and self.combiner:
+            try:
+                self.combiner.check_names(list(self.members))
+            except ValueError as error:
+                raise ValueError(str(error), "combiner") from None
+        if self._depth() > MAX_NESTING:
+            raise ValueError(f"definitions are nested more than {MAX_NESTING} deep. Flatten them.")
+        return self
+
+    def _depth(self) -> int:
+        return 1 + max((m._depth() for m in self.members.values() if isinstance(m, Definition)), default=0)
+
+    def to_json(self) -> dict[str, Any]:
+        """Only what was written."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+
+    def map_files(self, change: Callable[[str], str]) -> Self:
+        """This definition with each reference to a file changed, as from a path to a digest."""
+        parts: dict[str, Any] = {}
+        if self.members:
+            parts["members"] = {name: member.map_files(change) for name, member in self.members.items()}
+        if self.from_:
+            parts["from_"] = self.from_.map_files(change)
+        if self.data:
+            parts["data"] = self.data.model_copy(update={"path": change(self.data.path)})
+        if self.combiner and (option := self.combiner.takes_file) and getattr(self.combiner, option):
+            parts["combiner"] = self.combiner.model_copy(
+                update={option: change(getattr(self.combiner, option))}
+            )
+        return self.model_copy(update=parts)
+
+    def files(self) -> list[str]:
+        found: dict[str, str] = {}
+        self.map_files(lambda file: found.setdefault(file, file))
+        return list(found)
+
+
+Parsed = TypeVar("Parsed", bound=EnsembleOptions)
+
+
+def parse_definition(value: Any, locate: Callable[[Place], str] = lambda place: "") -> Definition:
+    """`locate` begins a message with where a key or an item was written."""
+    return _parse(Definition, value, locate)
+
+
+def parse_options(value: Any) -> EnsembleOptions:
+    return _parse(EnsembleOptions, value, lambda place: "")
+
+
+def _parse(model: type[Parsed], value: Any, locate: Callable[[Place], str]) -> Parsed:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        place, sentence = describe_invalid(error, value, model)
+        raise DefinitionError(locate(place) + sentence) from None

@@ -1,0 +1,97 @@
+"""Members' outputs for some rows. Each is computed when first asked for, and once for each row.
+
+They are kept by the member's key, so predict, explain and every arm of an experiment read the same ones.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.table import Indices, Table
+from ensembles.errors import InputError
+from ensembles.members.member import Member, Output
+
+
+class Outputs:
+    __slots__ = ("_known", "_shared", "_waiting", "table")
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._known: dict[str, Output] = {}
+        self._waiting: dict[str, NDArray[np.bool_]] = {}  # the rows left out, for a member that ran on some
+        self._shared: dict[Any, Any] = {}
+
+    def of(self, member: Member, rows: Indices | None = None) -> Output:
+        """The member's output for all rows, or for these (in rising order)."""
+        key = member.key
+        known = self._known.get(key)
+        if rows is None or len(rows) == len(self.table.values):
+            if known is None:
+                known = self._known[key] = member.run(self.table.to(member.schema), self._shared)
+            elif key in self._waiting:
+                self._add(member, self._waiting[key].nonzero()[0])
+                del self._waiting[key]
+            return known
+        if known is None:
+            return self._add(member, rows)
+        if key in self._waiting:
+            self._add(member, rows[self._waiting[key][rows]])
+        return _taken(known, rows)
+
+    def _add(self, member: Member, rows: Indices) -> Output:
+        key = member.key
+        if key in self._known and not len(rows):
+            return _taken(self._known[key], rows)
+        try:
+            output = member.run(self.table[rows].to(member.schema), {})
+        except InputError as error:
+            error.row = None if error.row is None else int(rows[error.row])
+            raise
+        self._put(key, rows, output)
+        return output
+
+    def _put(self, key: str, rows: Indices | slice, output: Output) -> None:
+        if key not in self._known:
+            count = len(self.table)
+            votes = None if output.votes is None else np.zeros(count, dtype=np.intp)
+            self._known[key] = Output(np.zeros((count, output.values.shape[1])), votes)
+            self._waiting[key] = np.ones(count, dtype=bool)
+        known = self._known[key]
+        known.values[rows] = output.values
+        if known.votes is not None:
+            known.votes[rows] = output.values.argmax(axis=1) if output.votes is None else output.votes
+        self._waiting[key][rows] = False
+
+    def __getitem__(self, rows: Indices | slice) -> "Outputs":
+        part = Outputs(self.table[rows])
+        part._known = {key: _taken(output, rows) for key, output in self._known.items()}
+        part._waiting = {key: waiting[rows] for key, waiting in self._waiting.items()}
+        return part
+
+    @staticmethod
+    def concat(parts: Sequence["Outputs"]) -> "Outputs":
+        """The outputs for the rows of tables that have the same schema."""
+        if len(parts) == 1:
+            return parts[0]
+        whole = Outputs(Table.concat([part.table for part in parts]))
+        for key in {key for part in parts for key in part._known}:
+            found = [part._known[key] for part in parts if key in part._known and key not in part._waiting]
+            if len(found) == len(parts):
+                votes = [output.votes for output in found if output.votes is not None]
+                values = np.concatenate([output.values for output in found])
+                whole._known[key] = Output(values, np.concatenate(votes) if votes else None)
+                continue
+            start = 0
+            for part in parts:
+                rows = slice(start, start + len(part.table))
+                if key in part._known:
+                    whole._put(key, rows, part._known[key])
+                    whole._waiting[key][rows] = part._waiting.get(key, False)
+                start = rows.stop
+        return whole
+
+
+def _taken(output: Output, rows: Indices | slice) -> Output:
+    return Output(output.values[rows], None if output.votes is None else output.votes[rows])

@@ -1,0 +1,48 @@
+"""A member as a definition writes it: its file, and the keys that say how the model was used in training."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Tag
+
+from ensembles.data.schema import Label
+from ensembles.options import File, Options, as_list
+
+
+def _distinct_labels(labels: Any) -> Any:
+    if not isinstance(labels, list) or not all(isinstance(label, Label) for label in labels):
+        raise ValueError("it must be a list of labels, as in [no, yes].")
+    if len(labels) < 2 or len(set(labels)) < len(labels):
+        raise ValueError("it must list at least two classes, each once.")
+    return labels
+
+
+Classes = Annotated[list[Label], BeforeValidator(_distinct_labels)]
+ColumnNames = Annotated[list[str], BeforeValidator(as_list)]
+
+
+class MemberSpec(Options):
+    """A saved model, and whatever its notebook did around it."""
+
+    path: File
+    classes: (
+        Annotated[
+            Annotated[File, Tag("(file)")] | Annotated[Classes, Tag("(list)")],
+            Discriminator(lambda value: "(file)" if isinstance(value, str) else "(list)"),
+        ]
+        | None
+    ) = None
+    columns: ColumnNames | None = None
+    key: str | None = None
+    before: Annotated[list[File], BeforeValidator(as_list)] = []
+    dummies: ColumnNames = []
+    output: Literal["exp", "expm1"] | None = None
+    dtype: Literal["float32", "float64"] = "float64"
+
+    def map_files(self, change: Callable[[str], str]) -> Self:
+        files: dict[str, Any] = {"path": change(self.path)}
+        if isinstance(self.classes, str):
+            files["classes"] = change(self.classes)
+        if self.before:
+            files["before"] = [change(file) for file in self.before]
+        return self.model_copy(update=files)

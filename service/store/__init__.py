@@ -1,6 +1,0 @@
-"""The store is the truth: versions, which one is live, and their files, shared by all replicas."""
-
-from service.store.catalog import Experiment, State
-from service.store.store import Store
-
-__all__ = ["Experiment", "State", "Store"]

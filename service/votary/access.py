@@ -1,0 +1,94 @@
+"""Who may call what. Every route depends on `ADMIN` or `CALLER`, but for the few that are always open.
+
+Changes, history and reports need the admin token. Predictions, feedback and metadata need a key or the
+admin token, unless the server is public, or listens on loopback and has no keys. In that last case the
+machine is the only lock, so a web page that runs on it is refused: a page on another site gives itself
+away by `Origin`, and one whose name was pointed at 127.0.0.1 by `Host`.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from votary.errors import ForbiddenError, UnauthorizedError
+from votary.settings import Settings, is_loopback
+from votary.tokens import admin_token
+
+Headers = Mapping[bytes, bytes]
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        # Tokens are compared by their hashes, so the time that takes tells nothing of them.
+        self._admin = _hash(admin_token(settings).encode())
+        self._tokens = {self._admin, *(_hash(key.encode()) for key in settings.api_keys)}
+        self._public = settings.public
+        self._open_here = settings.loopback and not settings.api_keys
+
+    def is_admin(self, headers: Headers) -> bool:
+        return _bearer(headers) == self._admin
+
+    def check_admin(self, headers: Headers) -> None:
+        if self.is_admin(headers):
+            return
+        if _bearer(headers) in self._tokens:
+            raise ForbiddenError("This call needs the admin token; an API key is not enough.")
+        raise UnauthorizedError(
+            "This call needs the admin token, as `Authorization: Bearer TOKEN`. It is VOTARY_ADMIN_TOKEN, "
+            "or else the file admin-token in the server's state folder."
+        )
+
+    def check_caller(self, headers: Headers) -> None:
+        if self._public or (self._open_here and _is_local(headers.get(b"host"), headers.get(b"origin"))):
+            return
+        if _bearer(headers) in self._tokens:
+            return
+        reason = (
+            "This call comes from a web page or under another host name, so it"
+            if self._open_here
+            else "This call"
+        )
+        raise UnauthorizedError(
+            f"{reason} needs one of VOTARY_API_KEYS or the admin token, as `Authorization: Bearer TOKEN`."
+        )
+
+
+def _hash(token: bytes) -> bytes:
+    return hashlib.blake2s(token.strip()).digest()
+
+
+def _bearer(headers: Headers) -> bytes | None:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return _hash(token) if scheme.lower() == b"bearer" and token.strip() else None
+
+
+@lru_cache(maxsize=64)
+def _is_local(host: bytes | None, origin: bytes | None) -> bool:
+    """Whether a request is from a program on this machine, or from one of the server's own pages."""
+    if host is None:
+        return origin is None
+    name = host[1:].partition(b"]")[0] if host.startswith(b"[") else host.partition(b":")[0]
+    return is_loopback(name.decode("latin-1")) and origin in (None, b"http://" + host)
+
+
+# Only tells OpenAPI of the scheme; `Access` reads the header itself.
+_Scheme = Annotated[
+    object,
+    Depends(HTTPBearer(scheme_name="token", description="An API key or the admin token.", auto_error=False)),
+]
+
+
+async def admin(request: Request, _: _Scheme) -> None:
+    request.app.state.worker.access.check_admin(dict(request.headers.raw))
+
+
+async def caller(request: Request, _: _Scheme) -> None:
+    request.app.state.worker.access.check_caller(dict(request.headers.raw))
+
+
+ADMIN = Depends(admin)
+CALLER = Depends(caller)

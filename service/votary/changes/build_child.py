@@ -1,0 +1,92 @@
+"""The process that build_pool.py starts: jobs come in, and reports go out, as lines of JSON."""
+
+import ctypes
+import gc
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from ensembles.builds.manifest import Manifest
+from ensembles.errors import BuildError, InputError, VotaryError
+from votary.room import lacks_room
+
+PR_SET_PDEATHSIG = 1
+
+
+def main(nice: int) -> None:
+    if sys.platform == "linux":  # die with the parent, even while a model's code holds the interpreter
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.nice(nice)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, lose the build, not a worker
+    gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
+    # A model's code may print or read, so the jobs and the reports get descriptors of their own.
+    jobs, reports = _read_jobs(os.fdopen(os.dup(0))), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def report(**event: Any) -> None:
+        print(json.dumps(event), file=reports, flush=True)
+
+    for module in ("ensembles.builds.versions", "sklearn.base", "ensembles.engine.compiler"):
+        if jobs.empty():  # started ahead of its first job
+            with suppress(ImportError):  # the job will say so, if it needs that library
+                importlib.import_module(module)
+    while True:
+        try:
+            report(manifest=_build(jobs.get(), lambda step: report(step=step)))
+        except Exception as error:
+            report(**_failure(error))
+        gc.collect()
+        gc.freeze()  # walking the libraries again would take longer than a small build
+
+
+def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
+    jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            for line in lines:
+                jobs.put(json.loads(line))
+        finally:
+            os._exit(1)  # the parent is gone
+
+    threading.Thread(target=read, daemon=True).start()
+    return jobs
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    if lacks_room(error):
+        return {"disk_full": True}
+    if not isinstance(error, VotaryError):
+        error = BuildError(f"The build failed with {type(error).__name__}: {error}")
+    fields = error.to_json()
+    kind = BuildError if isinstance(error, InputError) else type(error)
+    return {"kind": kind.__name__, "message": fields.pop("error"), "fields": fields}
+
+
+def _build(job: dict[str, Any], progress: Callable[[str], None]) -> Manifest:
+    from ensembles.builds.versions import build_manifest, open_manifest
+    from ensembles.definition.model import parse_definition
+    from ensembles.files import Files
+    from ensembles.members.member import Loading
+
+    loading = Loading(Files(Path(job["files"])), job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))
+    definition = parse_definition(job["definition"])
+    manifest = build_manifest(definition, loading, live=job["live"], allow=job["allow"], progress=progress)
+    # Proves that workers can open it, and fills the kernel and layout caches that they will read.
+    progress("Warming up")
+    open_manifest(manifest, loading)
+    return manifest
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

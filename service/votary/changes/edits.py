@@ -1,0 +1,181 @@
+"""Edits: functions from the live definition to the wanted one, both as JSON with digests for files.
+
+An edit may be applied more than once, each time to a fresh copy of whatever is live by then.
+"""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from ensembles.definition.model import parse_definition
+from ensembles.errors import DefinitionError, GuardError, quoted, suggestion
+from ensembles.files import is_digest
+from votary.errors import NotFoundError
+
+Json = dict[str, Any]
+Edit = Callable[[Json], Json]
+
+NAME = re.compile(r"\w[\w.-]{0,99}")
+_ABSENT: Any = object()
+
+
+def check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise DefinitionError(
+            f'An ensemble cannot be named {quoted(name)}. Use up to 100 letters, digits, "_", "-" and ".".',
+            code="bad_name",
+        )
+
+
+def normal(definition: Json) -> Json:
+    """A checked definition, in the one spelling that makes equal definitions equal."""
+    checked = parse_definition(definition).to_json()
+    if "members" in checked and checked.get("combiner") == {"kind": "vote"}:
+        del checked["combiner"]
+    return checked
+
+
+def same(one: object, other: object) -> bool:
+    """Unlike ==, this minds the order of members, and tells 1 from true."""
+    return one is other or (_ABSENT not in (one, other) and json.dumps(one) == json.dumps(other))
+
+
+def files_of(definition: Json) -> list[str]:
+    return parse_definition(definition).files()
+
+
+def swap_member(
+    name: str,
+    keys: Json,
+    *,
+    weight: float | None = None,
+    data: Json | None = None,
+    allow: Collection[str] = (),
+) -> Edit:
+    """Give a member these keys, `path` among them. Those not given are kept, and None removes one."""
+
+    def edit(definition: Json) -> Json:
+        members = _members(definition)
+        if name not in members and "new_member" not in {*allow, *definition.get("allow", ())}:
+            raise GuardError(
+                f"There is no member {quoted(name)} to replace. {suggestion(name, members)} "
+                "To add a member, allow new_member.",
+                code="new_member",
+                member=name,
+            )
+        kept = members[name] if "path" in members.get(name, ()) else {}
+        members[name] = {key: value for key, value in (kept | keys).items() if value is not None}
+        weights = definition.get("combiner", {}).get("weights")
+        if weight is not None:
+            _set_weight(definition, name, weight)
+        elif isinstance(weights, dict):
+            weights.setdefault(name, 1.0)
+        if data:
+            definition["data"] = definition.get("data", {}) | data
+        return definition
+
+    return edit
+
+
+def remove_member(name: str) -> Edit:
+    """Remove a member, with its weight and its stage."""
+
+    def edit(definition: Json) -> Json:
+        members = _members(definition)
+        if name not in members:
+            raise NotFoundError(
+                f"There is no member {quoted(name)}. {suggestion(name, members)}", code="unknown_member"
+            )
+        if len(members) == 1:
+            raise DefinitionError(f"{quoted(name)} is the only member. Swap it, or retire the ensemble.")
+        del members[name]
+        combiner = definition.get("combiner", {})
+        if isinstance(combiner.get("weights"), dict):
+            combiner["weights"].pop(name, None)
+        if combiner.get("stages"):
+            combiner["stages"] = [stage for stage in combiner["stages"] if stage["member"] != name]
+            for last in combiner["stages"][-1:]:
+                last.pop("threshold", None)
+        return definition
+
+    return edit
+
+
+def set_combiner(combiner: Json) -> Edit:
+    return lambda definition: definition | {"combiner": combiner}
+
+
+def _members(definition: Json) -> Json:
+    if "members" not in definition:
+        raise DefinitionError(
+            "This ensemble is one fitted model, opened with `from`, so its members change together. "
+            "Apply a definition with another file, or one that lists `members`."
+        )
+    members: Json = definition["members"]
+    return members
+
+
+def _set_weight(definition: Json, name: str, weight: float) -> None:
+    combiner = definition.setdefault("combiner", {"kind": "vote"})
+    weights = combiner.get("weights", dict.fromkeys(definition["members"], 1.0))
+    if combiner.get("kind", "vote") != "vote" or not isinstance(weights, dict):
+        raise DefinitionError(
+            "The combiner finds its own weights. Leave out `weight`, or change the combiner first."
+        )
+    combiner["weights"] = weights | {name: weight}
+
+
+def merge(base: Any, new: Any, live: Any) -> Any:
+    """The three-way rule: `live`, with whatever differs between `base` and `new` taken from `new`."""
+    if same(base, new):
+        return live
+    if not all(isinstance(part, dict) and _shape(part) == _shape(new) for part in (new, base, live)):
+        return new
+    reordered = [key for key in base if key in new] != [key for key in new if key in base]
+    keys = new | live if reordered or list(base) == list(live) else live | new
+    merged = {key: merge(*(part.get(key, _ABSENT) for part in (base, new, live))) for key in keys}
+    return {key: value for key, value in merged.items() if value is not _ABSENT}
+
+
+def _shape(part: Json) -> tuple[object, ...]:
+    """Parts merge key by key only if they are of one kind. The types tell a keyword from a member's name."""
+    kind = part.get("kind")
+    return kind if isinstance(kind, str) else None, *(isinstance(part.get(k), str) for k in ("path", "from"))
+
+
+def describe(before: Json, after: Json) -> list[str]:
+    """What differs between two definitions, a sentence each."""
+    if not after:
+        return ["Retired the ensemble."] if before else []
+    if not before:
+        return ["Created the ensemble."]
+    said = list(_describe_members(before.get("members", {}), after.get("members", {})))
+    for key in before | after:
+        if key != "members" and not same(before.get(key), after.get(key)):
+            said.append(f"Set {key} to {_shown(after[key])}." if key in after else f"Reset {key}.")
+    return said
+
+
+def _describe_members(before: Json, after: Json) -> Iterator[str]:
+    for name in before | after:
+        if name not in after:
+            yield f"Removed member {name}."
+        elif name not in before:
+            yield f"Added member {name}."
+        elif before[name].get("path") != after[name].get("path"):
+            yield f"Replaced member {name}."
+        elif not same(before[name], after[name]):
+            yield f"Changed member {name}."
+    if before.keys() == after.keys() and list(before) != list(after):
+        yield "Reordered the members."
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_shown(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, str):
+        return value[:19] if is_digest(value) else value
+    return f"{value:g}" if isinstance(value, float) else json.dumps(value)

@@ -1,0 +1,64 @@
+"""What the commands that build a definition on this machine share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from votary.cli.output import plain
+
+if TYPE_CHECKING:
+    from ensembles.ensemble import Ensemble
+    from ensembles.members import Loading
+
+DefinitionArgument = Annotated[Path, Argument(metavar="FILE", help="A definition.")]
+ImportOption = Annotated[
+    list[str] | None,
+    Option("--import", metavar="MODULE", help="Code that pickles need. Repeatable."),
+]
+NoPickleOption = Annotated[bool, Option("--no-pickle", help="Refuse pickle and joblib files.")]
+TrustOption = Annotated[
+    list[str] | None, Option("--trust", metavar="TYPE", help="A type that skops files may hold. Repeatable.")
+]
+AllowOption = Annotated[list[str] | None, Option(metavar="GUARD", help="A guard to pass. Repeatable.")]
+
+
+def loading_of(imports: list[str] | None, no_pickle: bool, trust: list[str] | None) -> "Loading":
+    """An option left out is read from its variable, as `votary serve` reads it."""
+    from ensembles.members import Loading
+    from votary.settings import read_settings
+
+    settings = read_settings(
+        imports=imports or None, no_pickle=no_pickle or None, trusted_types=trust or None
+    )
+    return Loading(None, not settings.no_pickle, settings.imports, settings.trusted_types)
+
+
+@contextmanager
+def showing_steps() -> Iterator[Callable[[str], None]]:
+    """Gives the function that a build reports its steps to. Only a terminal is shown them."""
+    if not sys.stderr.isatty():
+        yield lambda step: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("Reading the definition") as status:
+        yield lambda step: status.update(Text(plain(step)))
+
+
+def built(file: Path, loading: "Loading", allow: list[str] | None) -> "Ensemble":
+    with showing_steps() as progress:
+        import ensembles
+
+        return ensembles.load(
+            file,
+            imports=loading.imports,
+            pickle=loading.pickle,
+            trusted=loading.trusted,
+            allow=allow or (),
+            progress=progress,
+        )

@@ -1,0 +1,171 @@
+"""`votary list`, `apply`, `swap`, `versions` and `rollback`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from votary.cli.output import JsonOption, note, print_json, print_table, say
+from votary.cli.remote import UrlOption, connect, print_outcome
+from votary.client import ensemble_path
+
+Name = Annotated[str, Argument(metavar="ENSEMBLE")]
+Allow = Annotated[
+    list[str] | None, Option(metavar="GUARD", help="Let a guard pass, such as new_column. Repeatable.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Only report what would happen.")]
+IfMatch = Annotated[int | None, Option(metavar="VERSION", help="Refuse unless this version is live.")]
+
+
+def list_ensembles(url: UrlOption = None, as_json: JsonOption = False) -> None:
+    """List the ensembles that a server serves.
+
+    Example: votary list --url http://127.0.0.1:8000
+    """
+    with connect(url) as client:
+        listing = client.ensembles()
+    for name, problem in listing["problems"].items():
+        note(f"Problem with {name}: {problem}")
+    if as_json:
+        print_json(listing)
+    elif listing["ensembles"]:
+        print_table([_summary(ensemble) for ensemble in listing["ensembles"]])
+    else:
+        say("No ensemble is served. Add a definition to the models folder, or use `votary apply`.")
+
+
+def apply(
+    file: Annotated[Path, Argument(metavar="FILE", help="A definition.")],
+    name: Annotated[str | None, Option(help="The ensemble. Default: the file's name")] = None,
+    allow: Allow = None,
+    dry_run: DryRun = False,
+    if_match: IfMatch = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Upload a definition with its files, and make it live as a whole.
+
+    Example: votary apply models/tumour.yaml --dry-run
+    """
+    with connect(url) as client:
+        outcome = client.change(
+            "PUT",
+            ensemble_path(name or file.stem),
+            json=client.upload_definition(file),
+            allow=allow or (),
+            dry_run=dry_run,
+            if_match=if_match,
+        )
+    print_outcome(outcome, as_json)
+
+
+def swap(
+    name: Name,
+    member: Annotated[str, Argument(metavar="MEMBER")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The saved model.")],
+    weight: Annotated[float | None, Option(help="Its weight in the vote.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="New labelled rows for the ensemble.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The labels' column in --data.")] = None,
+    classes: Annotated[str | None, Option(metavar="LIST", help="Like no,yes. Or an encoder's file.")] = None,
+    columns: Annotated[str | None, Option(metavar="LIST", help="For a model trained on an array.")] = None,
+    dummies: Annotated[str | None, Option(metavar="LIST", help="Columns that get_dummies took.")] = None,
+    before: Annotated[list[Path] | None, Option(metavar="FILE", help="A transformer. Repeatable.")] = None,
+    key: Annotated[str | None, Option(help="For a file that holds a dict.")] = None,
+    output: Annotated[str | None, Option(help="exp or expm1.")] = None,
+    dtype: Annotated[str | None, Option(help="float32 or float64.")] = None,
+    unset: Annotated[list[str] | None, Option(metavar="KEY", help="Remove a key. Repeatable.")] = None,
+    allow: Allow = None,
+    dry_run: DryRun = False,
+    if_match: IfMatch = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace a member, under traffic. It keeps the keys that are not given.
+
+    To add a member, give --allow new_member.
+
+    Example: votary swap tumour forest models/tumour/spare.joblib
+    """
+    fields = {"weight": weight, "target": target, "columns": columns, "dummies": dummies, "classes": classes}
+    fields |= {"key": key, "output": output, "dtype": dtype} | dict.fromkeys(unset or (), "")
+    files = [
+        ("file", file),
+        *([("data", data)] if data else []),
+        *(("before", path) for path in before or ()),
+    ]
+    if classes and "," not in classes:
+        files.append(("classes", Path(str(fields.pop("classes")))))
+    with connect(url) as client:
+        form = [(field, client.upload(path)) for field, path in files]
+        form += [(field, str(value)) for field, value in fields.items() if value is not None]
+        outcome = client.change(
+            "PUT",
+            ensemble_path(name, "members", member),
+            files=[(field, (None, text.encode())) for field, text in form],
+            allow=allow or (),
+            dry_run=dry_run,
+            if_match=if_match,
+        )
+    print_outcome(outcome, as_json)
+
+
+def versions(name: Name, url: UrlOption = None, as_json: JsonOption = False) -> None:
+    """Show an ensemble's history, newest first.
+
+    Example: votary versions tumour
+    """
+    with connect(url) as client:
+        history = client.versions(name)
+    if as_json:
+        print_json(history)
+    else:
+        print_table([_entry(entry) for entry in history["versions"]])
+
+
+def rollback(
+    name: Name,
+    version: Annotated[
+        int | None, Argument(metavar="[VERSION]", help="Default: one step further back")
+    ] = None,
+    dry_run: DryRun = False,
+    if_match: IfMatch = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Return to an earlier version. This ends a running experiment.
+
+    Example: votary rollback tumour
+    """
+    with connect(url) as client:
+        path = ensemble_path(name, "rollback")
+        outcome = client.change("POST", path, json={"version": version}, dry_run=dry_run, if_match=if_match)
+    print_outcome(outcome, as_json)
+
+
+def _summary(ensemble: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "ensemble": ensemble["name"],
+        "version": ensemble["version"],
+        "task": ensemble["task"],
+        "combiner": ensemble["combiner"]["kind"],
+        "members": list(ensemble["members"]),
+        **_main_score(ensemble["scores"]),
+        **({"experiment": ensemble["experiment"]} if ensemble["experiment"] else {}),
+    }
+
+
+def _entry(entry: dict[str, Any]) -> dict[str, Any]:
+    marks = {"live": entry["live"], "rolled back": entry["rolled_back"]}
+    marks["cleaned up"] = entry["version"] and not entry["kept"]
+    return {
+        "version": entry["version"],
+        "state": [mark for mark, holds in marks.items() if holds],
+        "when (UTC)": entry["at"][:19].replace("T", " "),
+        "route": entry["route"],
+        **_main_score(entry["scores"]),
+        "changes": " ".join(entry["changes"]),
+    }
+
+
+def _main_score(scores: dict[str, Any] | None) -> dict[str, Any]:
+    return {name: score for name, score in (scores or {}).items() if name in ("accuracy", "rmse")}

@@ -1,0 +1,66 @@
+"""`votary compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from votary.cli.building import (
+    DefinitionArgument,
+    ImportOption,
+    NoPickleOption,
+    TrustOption,
+    loading_of,
+    showing_steps,
+)
+from votary.cli.output import JsonOption, note, print_json, print_table, say
+
+MOST_PAIRS = 10
+
+
+def compare(
+    file: DefinitionArgument,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            help="accuracy (default), balanced_accuracy, auc, log_loss or brier; rmse (default) or mae."
+        ),
+    ] = None,
+    html: Annotated[Path | None, typer.Option(help="Also write a report with plots to this file.")] = None,
+    as_json: JsonOption = False,
+    imports: ImportOption = None,
+    no_pickle: NoPickleOption = False,
+    trust: TrustOption = None,
+) -> None:
+    """Cross-validate every member and combiner on `data`, and recommend one.
+
+    Example: votary compare models/wine.yaml --metric log_loss --html report.html
+    """
+    from ensembles.builds.builder import Builder
+    from ensembles.compare import comparison, tables
+    from ensembles.compare.page import page
+    from ensembles.definition.yaml_file import read_definition
+
+    with showing_steps() as progress:
+        builder = Builder(loading_of(imports, no_pickle, trust), progress=progress)
+        report = comparison.compare(*builder.prepare(read_definition(file)), metric, progress)
+    if as_json:
+        print_json(report)
+    else:
+        say(tables.legend(report))
+        for rows in (
+            tables.ranking(report, "members"),
+            tables.pairs(report)[:MOST_PAIRS],
+            tables.ranking(report, "strategies"),
+        ):
+            if rows:
+                say()
+                print_table([{key: cell for key, cell in row.items() if key != "line"} for row in rows])
+        say()
+        for name, why in report["skipped"].items():
+            say(f"Not tried: {name}. {why}")
+        say(report["recommendation"]["why"])
+        say(report["recommendation"]["line"])
+    if html:
+        html.write_text(page(file.stem, report), encoding="utf-8")
+        note(f"Wrote {html}.")

@@ -1,0 +1,293 @@
+"""`votary experiment start`, `report`, `promote`, `stop`, `list` and `delete`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from ensembles.errors import VotaryError, quoted
+from votary.cli.output import JsonOption, note, print_json, print_table, say
+from votary.cli.remote import UrlOption, connect, print_outcome
+
+if TYPE_CHECKING:
+    from votary.client import Client
+
+Json = dict[str, Any]
+
+experiment = Typer(no_args_is_help=True, help="Compare versions of an ensemble on live traffic.")
+
+Ensemble = Annotated[str, Argument(help="The ensemble.")]
+Name = Annotated[str, Argument(help="The experiment.")]
+Newest = Annotated[str | None, Argument(help="The experiment. Default: the newest.")]
+
+COUNTS = {
+    "waiting": "too young to count",
+    "defaulted": "given the default label",
+    "without_unit": "without a unit",
+    "repeated": "repeated",
+    "dropped": "dropped",
+    "unmatched_feedback": "ids in feedback with no prediction",
+}
+
+
+@experiment.command()
+def start(
+    ensemble: Ensemble,
+    name: Name,
+    arm: Annotated[
+        list[str],
+        Option(
+            help="NAME=WHAT, once for each arm. WHAT is a combiner (stack, '{kind: vote, weights: greedy}'), "
+            "a version's number, a definition's file, or a change ('{members: {boost: new.joblib}}')."
+        ),
+    ],
+    metric: Annotated[
+        str,
+        Option(
+            help="accuracy, balanced_accuracy, brier, log_loss, mae, mse, reward, '{cost: {no: 1, yes: 5}}'."
+        ),
+    ],
+    mode: Annotated[str | None, Option(help="shadow (the default), or split.")] = None,
+    share: Annotated[
+        list[str] | None, Option(help="ARM=SHARE of a split's units. Arms left out divide the rest equally.")
+    ] = None,
+    label_delay: Annotated[
+        str | None, Option(help="Count only predictions older than this, like 90d.")
+    ] = None,
+    default_label: Annotated[str | None, Option(help="For rows still unlabelled after the delay.")] = None,
+    alpha: Annotated[float | None, Option(help="The chance of any false verdict. Default: 0.05")] = None,
+    margin: Annotated[float | None, Option(help="A difference within this is equivalent.")] = None,
+    bounds: Annotated[
+        tuple[float, float] | None, Option("--range", help="Clip an unbounded metric to LOW HIGH.")
+    ] = None,
+    unit_window: Annotated[
+        int | None, Option(help="How many of a unit's first rows count. Default: 10")
+    ] = None,
+    max_rows: Annotated[int | None, Option(help="Record no more rows than this.")] = None,
+    allow: Annotated[list[str] | None, Option(help="A guard to let pass while the arms are built.")] = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start an experiment against the live version.
+
+    Example: votary experiment start tumour stack-vs-vote --arm stacked=stack --metric accuracy
+    """
+    arms = _pairs("--arm", arm)
+    body = {
+        "name": name,
+        "mode": mode or ("split" if share else None),
+        "metric": _yaml("--metric", metric),
+        "shares": _shares(_pairs("--share", share), ["control", *arms]) if share else None,
+        "label_delay": label_delay,
+        "default_label": default_label,
+        "alpha": alpha,
+        "margin": margin,
+        "range": bounds,
+        "unit_window": unit_window,
+        "max_rows": max_rows,
+    }
+    with connect(url) as client:
+        body = {key: value for key, value in body.items() if value is not None}
+        body["arms"] = {each: _arm(client, what) for each, what in arms.items()}
+        started = client.call("POST", _path(ensemble), json=body, params={"allow": allow or []})
+    for warning in started["warnings"]:
+        note(f"Warning: {warning}")
+    if as_json:
+        print_json(started)
+        return
+    say(f"{ensemble}: {name} is running in {started['mode']} mode.")
+    shares = started["shares"]
+    rows = [
+        {"arm": each, "version": number} | ({"share": shares[each]} if shares else {})
+        for each, number in started["versions"].items()
+    ]
+    print_table(rows)
+    say(f"Next: `votary feedback {ensemble} FILE` with labels, then `votary experiment report {ensemble}`.")
+
+
+@experiment.command()
+def report(
+    ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False
+) -> None:
+    """Say what to do, and how each arm and member is doing.
+
+    Example: votary experiment report tumour
+    """
+    with connect(url) as client:
+        found = client.call("GET", _path(ensemble, name or _newest(client, ensemble)))
+    if as_json:
+        print_json(found)
+        return
+    metric = "cost" if isinstance(found["metric"], dict) else found["metric"]
+    say(found["summary"])
+    say()
+    say(f"{ensemble}: {found['name']}, {found['mode']} mode, {found['status'].replace('_', ' ')}")
+    rows = [_arm_row(each, measured, metric) for each, measured in found["arms"].items()]
+    shown = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    print_table([{key: row[key] for key in shown} for row in rows])
+    say()
+    if members := [
+        {"member": m, metric: score} for m, score in found["members"].items() if score is not None
+    ]:
+        print_table(members)
+        say()
+    counts = [f"{found[key]:,} {words}" for key, words in COUNTS.items() if found[key]]
+    if clipped := sum(measured["clipped"] for measured in found["arms"].values()):
+        counts.append(f"{clipped:,} values clipped")
+    say(", ".join([f"{found['rows']:,} rows", f"{found['labelled']:,} labelled", *counts]) + ".")
+
+
+@experiment.command()
+def promote(
+    ensemble: Ensemble,
+    name: Name,
+    arm: Annotated[str, Argument(help="The arm to make live.")],
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make an arm live, and end the experiment.
+
+    Example: votary experiment promote tumour stack-vs-vote stacked
+    """
+    with connect(url) as client:
+        outcome = client.call("POST", _path(ensemble, name, "promote"), json={"arm": arm})
+    print_outcome(outcome, as_json)
+
+
+@experiment.command()
+def stop(ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False) -> None:
+    """End an experiment and keep control. Labels that come later still count.
+
+    Example: votary experiment stop tumour
+    """
+    with connect(url) as client:
+        name = name or _newest(client, ensemble)
+        outcome = client.call("POST", _path(ensemble, name, "stop"))
+    for warning in outcome["warnings"]:
+        note(f"Warning: {warning}")
+    if as_json:
+        print_json(outcome)
+    else:
+        say(f"{ensemble}: {name} has ended.")
+
+
+@experiment.command("list")
+def listing(ensemble: Ensemble, url: UrlOption = None, as_json: JsonOption = False) -> None:
+    """List an ensemble's experiments, newest first.
+
+    Example: votary experiment list tumour
+    """
+    with connect(url) as client:
+        found = client.call("GET", _path(ensemble))["experiments"]
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(
+            [
+                {key: each[key] for key in ("name", "status", "mode", "started_at", "promoted")}
+                for each in found
+            ]
+        )
+    else:
+        say(f"{ensemble} has had no experiment.")
+
+
+@experiment.command()
+def delete(ensemble: Ensemble, name: Name, url: UrlOption = None) -> None:
+    """Delete an ended experiment with its records, for good.
+
+    Example: votary experiment delete tumour stack-vs-vote
+    """
+    with connect(url) as client:
+        client.call("DELETE", _path(ensemble, name))
+    say(f"{ensemble}: {name} is deleted.")
+
+
+def _path(ensemble: str, *parts: str) -> str:
+    from votary.client import ensemble_path
+
+    return ensemble_path(ensemble, "experiments", *parts)
+
+
+def _newest(client: "Client", ensemble: str) -> str:
+    for found in client.call("GET", _path(ensemble))["experiments"]:
+        return str(found["name"])
+    raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
+
+
+def _pairs(option: str, given: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            example = "stacked=stack" if option == "--arm" else "stacked=0.1"
+            raise VotaryError(
+                f"{option} takes a name, = and a value, like {example}, and not {quoted(text)}."
+            )
+        if name in pairs:
+            raise VotaryError(f"{option} names {quoted(name)} twice. Give it once.")
+        pairs[name] = value
+    return pairs
+
+
+def _shares(given: dict[str, str], arms: list[str]) -> dict[str, float]:
+    try:
+        shares = {arm: float(text.rstrip("%")) / (100 if "%" in text else 1) for arm, text in given.items()}
+    except ValueError:
+        raise VotaryError("--share takes a number from 0 to 1, like stacked=0.1.") from None
+    others = [arm for arm in arms if arm not in shares]
+    return {arm: max(0, 1 - sum(shares.values())) / len(others) for arm in others} | shares
+
+
+def _yaml(option: str, text: str) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError):
+        raise VotaryError(
+            f"{option} cannot be read as YAML or JSON: {quoted(text)}. Check its braces."
+        ) from None
+
+
+def _arm(client: "Client", text: str) -> Any:
+    if text.lower().endswith((".yaml", ".yml")):
+        return {"definition": client.upload_definition(Path(text))}
+    what = _yaml("--arm", text)
+    if isinstance(what, int):
+        return {"version": what}
+    if not isinstance(what, dict):
+        return {"combiner": {"kind": text}}
+    return _uploaded(client, {"combiner": what} if "kind" in what else what)
+
+
+def _uploaded(client: "Client", value: Any, is_file: bool = False, key: str = "") -> Any:
+    """A change, with digests in place of the files that it names."""
+    if isinstance(value, dict):
+        files = ("path", "from", "model", "before") + ("classes",) * isinstance(value.get("classes"), str)
+        return {k: _uploaded(client, v, key == "members" or k in files, k) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_uploaded(client, item, is_file) for item in value]
+    if is_file and isinstance(value, str) and not value.startswith("sha256:"):
+        return client.upload(Path(value))
+    return value
+
+
+def _arm_row(name: str, arm: Json, metric: str) -> Json:
+    recalls, interval = arm["recall"] or {}, arm["interval"]
+    return {
+        "arm": name,
+        "version": arm["version"],
+        "rows": arm["rows"],
+        "labelled": arm["labelled"],
+        "errors": arm["errors"],
+        metric: arm["score"],
+        **({f"recall of {label}": recall for label, recall in recalls.items()} if len(recalls) == 2 else {}),
+        "positive rate": arm["positive_rate"],
+        "ms a row": arm["latency_ms"],
+        "disagreement": arm["disagreement"],
+        "difference": arm["difference"],
+        "interval": interval and f"{interval[0]:+.3g} to {interval[1]:+.3g}",
+        "verdict": arm["verdict"],
+    }

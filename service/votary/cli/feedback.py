@@ -1,0 +1,60 @@
+"""`votary feedback`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ensembles.errors import VotaryError, listed
+from votary.cli.output import JsonOption, print_json, print_table, say
+from votary.cli.remote import UrlOption, connect
+
+if TYPE_CHECKING:
+    from votary.client import Client
+
+SHOWN = 10
+
+
+def feedback(
+    words: Annotated[
+        list[str],
+        Argument(metavar="[ENSEMBLE] FILE", help="The ensemble, unless the server has just one; a table."),
+    ],
+    id_column: Annotated[str, Option(help="The column with each prediction's id.")] = "id",
+    label_column: Annotated[str, Option(help="The column with the labels.")] = "label",
+    reward_column: Annotated[str, Option(help="The column with the rewards.")] = "reward",
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send how predictions turned out: a table of id, label or reward, and if need be row.
+
+    Example: votary feedback tumour labels.csv
+    """
+    from votary.client import ensemble_path
+
+    *named, file = words
+    if len(named) > 1:
+        raise VotaryError("Give one ensemble and one file, like: votary feedback tumour labels.csv")
+    path = Path(file)
+    columns = {"id_column": id_column, "label_column": label_column, "reward_column": reward_column}
+    headers = {"content-type": "application/json" if path.suffix.lower() == ".json" else "text/csv"}
+    with connect(url) as client:
+        route = ensemble_path(named[0] if named else _only_ensemble(client), "feedback")
+        receipt = client.call("POST", route, content=path.read_bytes(), params=columns, headers=headers)
+    if as_json:
+        print_json(receipt)
+    else:
+        say(f"Stored {receipt['accepted']:,} of {receipt['accepted'] + receipt['rejected']:,} items.")
+        if refused := receipt["refused"][:SHOWN]:
+            print_table([{key: each[key] for key in ("item", "id", "error")} for each in refused])
+    if receipt["rejected"]:
+        raise VotaryError(
+            f"Refused {receipt['rejected']:,}. Mend them and send the file again: a repeat counts once."
+        )
+
+
+def _only_ensemble(client: "Client") -> str:
+    names = [each["name"] for each in client.ensembles()["ensembles"]]
+    if len(names) != 1:
+        raise VotaryError(f"Name the ensemble before the file. The server has {listed(names) or 'none'}.")
+    return str(names[0])

@@ -1,0 +1,215 @@
+"""`votary predict`."""
+
+import gzip
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, cast
+
+from typer import Argument, Option
+
+from ensembles.errors import InputError, VotaryError, quoted
+from votary.cli.building import (
+    AllowOption,
+    DefinitionArgument,
+    ImportOption,
+    NoPickleOption,
+    TrustOption,
+    built,
+    loading_of,
+    showing_steps,
+)
+from votary.cli.output import note
+
+if TYPE_CHECKING:
+    from ensembles.members import Loading
+    from ensembles.tables import Format
+    from ensembles.tables.scoring import Summary
+
+FORMATS: dict[str, "Format"] = {
+    "": "csv",
+    ".csv": "csv",
+    ".txt": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+}
+
+
+def predict(
+    file: DefinitionArgument,
+    table: Annotated[str, Argument(metavar="TABLE", help="CSV, Parquet or Arrow; - is standard input.")],
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out",
+            "-o",
+            metavar="OUT",
+            help=".csv, .csv.gz, .parquet or .arrow. Default: CSV on standard output",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(
+            "--id-column",
+            metavar="COLUMN",
+            help="A column to copy to the answers. Repeatable. Default: those named like an id",
+        ),
+    ] = None,
+    votes: Annotated[bool, Option(help="Add each member's vote and weight.")] = True,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Score on this Ray cluster. TABLE is a Parquet file, folder or URL."),
+    ] = None,
+    imports: ImportOption = None,
+    no_pickle: NoPickleOption = False,
+    trust: TrustOption = None,
+    allow: AllowOption = None,
+) -> None:
+    """Score a table of any length, without a server.
+
+    The answers appear whole or not at all.
+
+    Example: votary predict models/wine.yaml bottles.csv -o answers.csv
+    """
+    out = None if str(out) == "-" else out
+    format = _format_of(out) if out else "csv"
+    if out and out.exists() and Path(table).exists() and out.samefile(table):
+        raise VotaryError(f"The answers would replace {table}. Give `-o` another name.")
+    if out and ray and out.resolve().is_relative_to(Path(table).resolve()):
+        raise VotaryError(f"The answers would become part of {table}. Give `-o` a place outside it.")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that nothing is left behind
+    with ExitStack() as stack:
+        sink = stack.enter_context(_whole_or_nothing(out))
+        if out and out.suffix.lower() == ".gz":
+            sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
+        job = _Job(file, loading_of(imports, no_pickle, trust), allow, sink, format, keep or None, votes)
+        summaries = _on_ray(job, table, ray) if ray else [(table, _here(job, table))]
+    unknown = sum((summary.unknown for _, summary in summaries), Counter[str]())
+    for place, summary in summaries:
+        for column, first in summary.first_unknown.items():
+            if count := unknown.pop(column, 0):
+                more = f" In all, {count:,} rows have unknown categories in this column." if count > 1 else ""
+                note(f"Warning: {_placed(place, first)}{more}")
+    if out:
+        rows = sum(summary.rows for _, summary in summaries)
+        note(f"Wrote {rows:,} {'row' if rows == 1 else 'rows'} to {out}")
+
+
+class _Job(NamedTuple):
+    file: Path
+    loading: "Loading"
+    allow: list[str] | None
+    sink: IO[bytes]
+    format: "Format"
+    keep: list[str] | None
+    votes: bool
+
+
+def _here(job: _Job, table: str) -> "Summary":
+    from ensembles.tables import open_sheet
+    from ensembles.tables.scoring import score_sheet
+
+    with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
+        ensemble = built(job.file, job.loading, job.allow)
+        try:
+            with open_sheet(source, wanted=ensemble.schema.names) as sheet, _bar(source) as progress:
+                return score_sheet(
+                    ensemble, sheet, job.sink, job.format, keep=job.keep, votes=job.votes, progress=progress
+                )
+        except InputError as error:
+            raise VotaryError(_placed(table, error)) from None
+
+
+def _on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
+    if not find_spec("ray"):
+        raise VotaryError("`--ray` needs Ray. In Votary's folder, install it with: pip install '.[ray]'")
+    from votary.ray.data import connected, pack, score_pieces
+    from votary.ray.pieces import find_pieces
+
+    pieces, summaries = find_pieces(table), []
+    with connected(address), showing_steps() as progress:
+        packed = pack(job.file, job.loading, job.allow or (), progress)
+        with closing(score_pieces(packed, pieces, job.sink, job.format, job.keep, job.votes)) as outcomes:
+            for piece, outcome in outcomes:
+                if isinstance(outcome, InputError):
+                    raise VotaryError(_placed(piece.file, outcome))
+                summaries.append((piece.file, outcome))
+                progress(f"Scored {len(summaries):,} of {len(pieces):,} pieces")
+    return summaries
+
+
+def _format_of(out: Path) -> "Format":
+    suffix = Path(out.name.lower().removesuffix(".gz")).suffix
+    if suffix not in FORMATS:
+        raise VotaryError(
+            f"Answers cannot be written as {quoted(suffix)}. Use .csv, .csv.gz, .parquet or .arrow."
+        )
+    return FORMATS[suffix]
+
+
+def _placed(table: str, error: InputError) -> str:
+    """People count a file's rows from 1."""
+    place = ["standard input" if table == "-" else table]
+    place += [] if error.row is None else [f"data row {error.row + 1:,}"]
+    place += [
+        f"{what} {quoted(name)}"
+        for what, name in (("column", error.column), ("member", error.member))
+        if name
+    ]
+    return f"{', '.join(place)}: {error.message}"
+
+
+@contextmanager
+def _whole_or_nothing(out: Path | None) -> Iterator[IO[bytes]]:
+    """A file is renamed into place. A pipe cannot take anything back, so it is sent the finished answers."""
+    if out is None or (out.exists() and not out.is_file()):
+        with ExitStack() as stack:
+            pipe = stack.enter_context(out.open("wb")) if out else sys.stdout.buffer
+            yield (spool := stack.enter_context(tempfile.TemporaryFile()))
+            spool.seek(0)
+            shutil.copyfileobj(spool, pipe)
+            pipe.flush()
+        return
+    target = out.resolve()
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        sink = partial.open("xb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(out)) from None
+    try:
+        with sink:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield sink
+            sink.flush()
+            os.fsync(sink.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _bar(source: IO[bytes]) -> Iterator[Callable[[int], None]]:
+    """How far the file has been read, on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda rows: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    size = os.fstat(source.fileno()).st_size if source.seekable() else None
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Scoring", total=size)
+        yield lambda rows: bar.update(
+            task, description=f"{rows:,} rows", completed=source.tell() if size else 0
+        )

@@ -1,0 +1,71 @@
+"""What the commands that talk to a server share: its address, progress, and how a change is reported."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from votary.cli.output import note, plain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from votary.client import Client
+
+UrlOption = Annotated[
+    str | None, Option("--url", help="The server, also VOTARY_URL. Default: http://127.0.0.1:8000")
+]
+
+
+@contextmanager
+def connect(url: str | None) -> Iterator["Client"]:
+    """A client that shows its progress on standard error: a spinner in a terminal, else a line a step."""
+    from votary.client import Client
+
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with (
+            Console(stderr=True).status("") as status,
+            Client(url, progress=lambda step: status.update(Text(plain(step)))) as client,
+        ):
+            yield client
+        return
+    shown: set[str] = set()
+
+    def show(step: str) -> None:
+        if (title := step.partition(": ")[0]) not in shown:
+            shown.add(title)
+            note(title)
+
+    with Client(url, progress=show) as client:
+        yield client
+
+
+def print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
+    for warning in outcome["warnings"]:
+        note(f"Warning: {warning}")
+    if as_json:
+        print_json(outcome)
+        return
+    say(_headline(outcome))
+    if not outcome["changed"]:
+        return
+    for change in outcome["changes"]:
+        say(change)
+    if outcome["changed_share"] is not None:
+        say(f"The answer differs for {outcome['changed_share']:.1%} of the rows of `data`.")
+    before, after = outcome["scores_before"] or {}, outcome["scores_after"] or {}
+    if after:
+        print_table([{"score": name, "before": before.get(name), "after": after[name]} for name in after])
+
+
+def _headline(outcome: dict[str, Any]) -> str:
+    name, version, previous = outcome["ensemble"], outcome["version"], outcome["previous"]
+    state = f"version {version} is live" if version else "it is retired"
+    if not outcome["changed"]:
+        return f"{name}: nothing to change; {state}."
+    if outcome["dry_run"]:
+        return f"{name}: a dry run, so nothing was changed. It would do this:"
+    return f"{name}: {state}" + (f" (was version {previous})." if previous else ".")

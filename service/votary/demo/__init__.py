@@ -1,0 +1,1 @@
+"""What `votary demo` serves: the example ensembles, and traffic for them."""

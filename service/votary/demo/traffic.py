@@ -1,0 +1,96 @@
+"""`votary demo --traffic`: the examples' held-out rows as live traffic, with an experiment to watch.
+
+A row always goes under the same id, so however often it is replayed, an experiment counts it once.
+"""
+
+import csv
+import time
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle
+from pathlib import Path
+from typing import Any
+
+from ensembles.errors import VotaryError
+from votary.cli.output import say
+from votary.client import Client, ensemble_path
+from votary.demo.examples import EXAMPLES
+
+# An ensemble of its own, so that the examples stay free to change. Its forest is right as often as the
+# other members but far less sure, and leaning on it gives poor probabilities.
+SOURCE, TRIAL = "digits", "digits-trial"
+CONTROL = {"kind": "vote", "weights": {"linear": 1, "network": 1, "forest": 8}}
+ARMS = {"stacked": {"combiner": {"kind": "stack"}}}
+STEP_SECONDS, STEP_ROWS, STEPS_A_LOOK = 0.25, 6, 12
+
+Row = dict[str, str]
+
+
+def replay(url: str, token: str, folder: Path, names: Sequence[str]) -> None:
+    """Runs until the server stops."""
+    with Client(url, token) as client:
+        streams = {name: _stream(client, name, _read(folder, name)) for name in names}
+        if SOURCE in names:
+            streams[TRIAL] = _trial(client, url, folder)
+        while True:
+            began = time.monotonic()
+            for name, stream in streams.items():
+                try:
+                    next(stream, None)
+                except VotaryError as error:
+                    if error.code == "unreachable":
+                        return
+                    say(f"No more traffic for {name}: {error}")
+            time.sleep(max(0, began + STEP_SECONDS - time.monotonic()))
+
+
+def _read(folder: Path, name: str) -> list[Row]:
+    target = next(example.target for example in EXAMPLES if example.name == name)
+    with (folder / name / "test.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return [row | {"id": f"row-{number}", "label": row[target]} for number, row in enumerate(rows)]
+
+
+def _send(client: Client, name: str, rows: list[Row]) -> None:
+    client.call("POST", ensemble_path(name, "predict"), json={"rows": rows, "id_column": "id"})
+    labels = [{"id": row["id"], "label": row["label"]} for row in rows]
+    client.call("POST", ensemble_path(name, "feedback"), json={"feedback": labels})
+
+
+def _stream(client: Client, name: str, rows: list[Row]) -> Iterator[None]:
+    for row in cycle(rows):
+        _send(client, name, [row])
+        yield
+
+
+def _trial(client: Client, url: str, folder: Path) -> Iterator[None]:
+    name = _start(client, folder)
+    say(f"Experiment {name} on {TRIAL}: does a stack beat a vote that leans on the forest?")
+    say(f"Watch it at {url}/console/#/{TRIAL}/experiments")
+    rows, report = _read(folder, SOURCE), dict[str, Any]()
+    for step, start in enumerate(range(0, len(rows), STEP_ROWS), 1):
+        _send(client, TRIAL, rows[start : start + STEP_ROWS])
+        if not report.get("winner") and (step % STEPS_A_LOOK == 0 or start + STEP_ROWS >= len(rows)):
+            report = client.call("GET", ensemble_path(TRIAL, "experiments", name))
+            say(report["summary"])
+            if report["status"] != "running":
+                return
+            if report["winner"]:
+                say(f"To do so: votary experiment promote {TRIAL} {name} {report['winner']} --url {url}")
+        yield
+
+
+def _start(client: Client, folder: Path) -> str:
+    """Put the trial back as it began, whatever an earlier demo left, and return the experiment's name."""
+    route, earlier = ensemble_path(TRIAL, "experiments"), []
+    try:
+        earlier = [each["name"] for each in client.call("GET", route)["experiments"]]
+    except VotaryError as error:
+        if error.code != "unknown_ensemble":
+            raise
+    for newest in earlier[:1]:
+        client.call("POST", ensemble_path(TRIAL, "experiments", newest, "stop"))
+    definition = client.upload_definition(folder / f"{SOURCE}.yaml") | {"combiner": CONTROL}
+    client.call("PUT", ensemble_path(TRIAL), json=definition)
+    name = next(name for number in count(1) if (name := f"stack-vs-vote-{number}") not in earlier)
+    client.call("POST", route, json={"name": name, "metric": "brier", "arms": ARMS})
+    return name

@@ -1,0 +1,1 @@
+"""The HTTP transport below the routes: connections, request limits and uploads."""

@@ -1,0 +1,186 @@
+"""Whether recent rows still look like `data`.
+
+A column has moved when the change is both large and real. Large is a population stability index of 0.2 or
+more. Real is a G-test that chance cannot explain, given how few rows there are on either side: with a small
+`data`, the index alone would raise an alarm on unshifted rows.
+"""
+
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from ensembles.data.reference import Histogram, Reference
+from ensembles.data.schema import Label
+from ensembles.data.table import Floats
+from ensembles.errors import listed, quoted
+from ensembles.result import label_text
+from votary.monitoring.sample import joined, window
+from votary.monitoring.snapshot import Snapshot
+from votary.registry import Version
+
+LARGE_PSI = 0.2
+LARGE_UNKNOWN = 0.01  # a rise in the share of unknown categories; one rare name barely moves the index
+FALSE_ALARM = 1e-4  # for one look at all columns
+FEWEST_ROWS = 30
+MOST_BINS = 20  # rarer categories are pooled
+FLOOR = 1e-4  # stands in for a share of 0 under a logarithm
+
+
+class Bin(BaseModel):
+    label: str = Field(description="A category, or a range by number: cut points would be values of `data`.")
+    expected: float = Field(description="Its share of `data`.")
+    observed: float = Field(description="Its share of the recent rows.")
+
+
+class Column(BaseModel):
+    name: str | None = Field(description="Null for the answers.")
+    psi: float = Field(description="The population stability index.")
+    moved: bool
+    why: str | None
+    ordered: bool = Field(description="Whether the bins are ranges of a number, from low to high.")
+    bins: list[Bin]
+
+
+class Drift(BaseModel):
+    ensemble: str
+    version: int
+    status: Literal["no_data", "waiting", "steady", "moved"]
+    summary: str
+    rows: int = Field(0, description="In the recent sample.")
+    data_rows: int = 0
+    moved: list[str] = Field([], description="The inputs that moved, most first.")
+    inputs: list[Column] = []
+    answers: Column | None = None
+
+
+def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
+    ensemble, reference = version.ensemble, version.ensemble.reference
+    summary = "Drift is measured against `data`. Add that to the definition."
+    drift = Drift(ensemble=version.name, version=version.number, status="no_data", summary=summary)
+    if reference is None:
+        return drift
+    blocks = window(snapshot.blocks.get((version.name, version.number), ()))
+    hashes = [code for block in blocks for code in block.hashes]
+    drift.rows, drift.data_rows = len(hashes), reference.rows
+    evidence = len(set(hashes)) if _rows_are_unique(reference) else len(hashes)
+    if evidence < FEWEST_ROWS:
+        drift.status = "waiting"
+        drift.summary = f"Drift needs {FEWEST_ROWS} different rows, and this version has answered {evidence}."
+        return drift
+
+    *counts, answers = joined(blocks).counts
+    alpha = FALSE_ALARM / (len(counts) + 1)
+    categories = {column.name: column.categories for column in ensemble.schema.inputs}
+    drift.inputs = [
+        _compare(name, spread, categories[name], recent, evidence, alpha)
+        for (name, spread), recent in zip(reference.inputs.items(), counts, strict=True)
+    ]
+    drift.answers = _compare(None, reference.answers, ensemble.classes or (), answers, evidence, alpha)
+    drift.moved = [
+        c.name for c in sorted(drift.inputs, key=lambda c: -c.psi) if c.moved and c.name is not None
+    ]
+    drift.status = "moved" if drift.moved or drift.answers.moved else "steady"
+    drift.summary = _summary(drift.moved, drift.answers.moved)
+    return drift
+
+
+def _rows_are_unique(reference: Reference) -> bool:
+    """Whether two equal rows are more likely a repeat, such as a probe or a retry, than a coincidence."""
+    chances = [
+        np.square(np.append(s.counts, s.missing) / reference.rows).sum() for s in reference.inputs.values()
+    ]
+    return bool(np.prod(chances) < 0.01)
+
+
+def _summary(moved: list[str], answers: bool) -> str:
+    if not moved:
+        return (
+            "The answers have moved, though no single input has."
+            if answers
+            else "Recent rows look like `data`."
+        )
+    subject = "One input has" if len(moved) == 1 else f"{len(moved)} inputs have"
+    return f"{subject} moved{', and so have the answers' if answers else ''}: {listed(moved)}."
+
+
+def _compare(
+    name: str | None,
+    spread: Histogram,
+    categories: tuple[Label, ...],
+    recent: list[int],
+    evidence: int,
+    alpha: float,
+) -> Column:
+    """`evidence` is the number of independent rows among the recent ones."""
+    counts = np.array([[*spread.counts, spread.missing], recent], dtype=np.float64)
+    counts[1] *= evidence / counts[1].sum()
+    ordered = len(spread.edges) > 0
+    if ordered:
+        labels = [f"range {i + 1} of {len(spread.counts)}" for i in range(len(spread.counts))] + ["(missing)"]
+    else:
+        labels = [
+            *map(label_text, categories),
+            "(unknown)" if name is not None else "(abstained)",
+            "(missing)",
+        ]
+        counts, labels = _pool_rare(counts, labels)
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    floored = np.maximum(shares, FLOOR)
+    psi = float((floored[1] - floored[0]) @ np.log(floored[1] / floored[0]))
+
+    why = None
+    unknown = np.column_stack([counts[:, -2], counts.sum(axis=1) - counts[:, -2]])
+    if not ordered and shares[1, -2] - shares[0, -2] >= LARGE_UNKNOWN and _beyond_chance(unknown, alpha):
+        why = _changed(
+            "An unknown category is in" if name is not None else "There is no answer for", shares[:, -2]
+        )
+    elif psi >= LARGE_PSI and _beyond_chance(counts, alpha):
+        why = _explain(shares, labels, ordered)
+    bins = [
+        Bin(label=label, expected=expected, observed=observed)
+        for label, (expected, observed) in zip(labels, shares.T.tolist(), strict=True)
+        if expected or observed
+    ]
+    return Column(name=name, psi=psi, moved=why is not None, why=why, ordered=ordered, bins=bins)
+
+
+def _pool_rare(counts: Floats, labels: list[str]) -> tuple[Floats, list[str]]:
+    """Many thin categories would each differ by chance. The last two bins are never pooled."""
+    if len(labels) <= MOST_BINS + 2:
+        return counts, labels
+    # Ranked on both sides together, which favours neither.
+    ranked = np.argsort(-counts[:, :-2].sum(axis=0), kind="stable")
+    common, rare = ranked[: MOST_BINS - 1], ranked[MOST_BINS - 1 :]
+    pooled = np.column_stack([counts[:, common], counts[:, rare].sum(axis=1), counts[:, -2:]])
+    return pooled, [*(labels[i] for i in common), "(others)", *labels[-2:]]
+
+
+def _beyond_chance(counts: Floats, alpha: float) -> bool:
+    """A G-test of whether two rows of counts come from one distribution."""
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    seen = counts > 0
+    g = 2 * counts[seen] @ np.log(counts[seen] / expected[seen])
+    freedom = max(1, int(seen.any(axis=0).sum()) - 1)
+    # Wilson and Hilferty's quantile of chi-squared spares a worker the import of SciPy.
+    variance = 2 / (9 * freedom)
+    return bool(g > freedom * (1 - variance - NormalDist().inv_cdf(alpha) * variance**0.5) ** 3)
+
+
+def _explain(shares: Floats, labels: list[str], ordered: bool) -> str:
+    gaps = shares[1] - shares[0]
+    widest = int(np.abs(gaps).argmax())
+    if widest == len(labels) - 1 or abs(gaps[-1]) > 0.9 * abs(gaps[widest]):
+        return _changed("The value is missing in", shares[:, -1])
+    if not ordered:
+        return _changed(f"{quoted(labels[widest])} is in", shares[:, widest])
+    below = gaps[:-1].cumsum()
+    lower, higher = below.max(), -below.min()
+    if min(lower, higher) > max(lower, higher) / 2:
+        return "Values are spread differently than in `data`."
+    return f"Values are {'higher' if higher > lower else 'lower'} than in `data`."
+
+
+def _changed(opening: str, shares: Floats) -> str:
+    return f"{opening} {shares[1]:.1%} of recent rows, against {shares[0]:.1%} in `data`."

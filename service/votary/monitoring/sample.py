@@ -1,0 +1,66 @@
+"""A bounded sample of one version's recent rows.
+
+Between two publications a worker keeps a uniform draw of what it answered, so a busy second or a large sorted
+request does not stand for all traffic. The draw is then reduced to counts and forgotten.
+"""
+
+from collections.abc import Iterable
+from time import time
+from zlib import crc32
+
+import numpy as np
+
+from ensembles.data.reference import Reference
+from ensembles.data.schema import Schema
+from ensembles.data.table import Floats
+from votary.monitoring.snapshot import Block
+
+WINDOW = 2000  # rows that drift is judged on
+DRAW = 500  # the most that join them at each publication
+BLOCK = 200  # rows leave the window at least this many at a time
+
+
+class Sample:
+    def __init__(self, schema: Schema, reference: Reference) -> None:
+        self._columns = [*schema.locate(list(reference.inputs)), len(schema)]
+        self._spreads = [*reference.inputs.values(), reference.answers]
+        self._random = np.random.default_rng()
+        self._drawn = np.empty((0, len(schema) + 1))
+        self._tickets = np.empty(0)  # the lowest win
+        self._blocks: list[Block] = []  # newest first
+
+    def offer(self, values: Floats, predictions: np.ndarray) -> None:
+        tickets = np.concatenate([self._tickets, self._random.random(len(values))])
+        won = tickets <= np.partition(tickets, DRAW - 1)[DRAW - 1] if len(tickets) > DRAW else tickets >= 0
+        kept, new = np.split(won, [len(self._tickets)])
+        self._drawn = np.concatenate([self._drawn[kept], np.column_stack([values[new], predictions[new]])])
+        self._tickets = tickets[won]
+
+    def blocks(self) -> list[Block]:
+        """The window, with the rows drawn since the last call."""
+        if len(self._drawn):
+            rows = self._drawn[:, self._columns]
+            spreads = [spread.like(column) for spread, column in zip(self._spreads, rows.T, strict=True)]
+            block = Block(time(), [[*s.counts.tolist(), s.missing] for s in spreads], _hashes(rows))
+            if self._blocks and len(self._blocks[0].hashes) < BLOCK:
+                block = joined([block, self._blocks.pop(0)])
+            self._blocks = window([block, *self._blocks])
+            self._drawn, self._tickets = self._drawn[:0].copy(), np.empty(0)
+        return self._blocks
+
+
+def window(blocks: Iterable[Block]) -> list[Block]:
+    """The newest blocks, of any workers, that fill the window."""
+    newest = sorted(blocks, key=lambda block: -block.time)
+    rows = np.cumsum([len(block.hashes) for block in newest])
+    return newest[: np.searchsorted(rows, WINDOW) + 1]
+
+
+def joined(blocks: list[Block]) -> Block:
+    counts = [np.sum(column, axis=0).tolist() for column in zip(*(b.counts for b in blocks), strict=True)]
+    return Block(blocks[0].time, counts, [code for block in blocks for code in block.hashes])
+
+
+def _hashes(rows: Floats) -> list[int]:
+    """The same in every worker, and too short to give a row away."""
+    return [crc32(row.tobytes()) & 0xFFFF for row in rows]

@@ -1,0 +1,48 @@
+"""KServe's first protocol: `:predict` and `:explain`."""
+
+from itertools import chain
+from typing import Any
+
+from ensembles.data.schema import Schema
+from ensembles.errors import InputError
+from votary.protocols.instances import Instances
+from votary.scoring.large_json import ARRAYS, parse
+from votary.scoring.request import Part, bad_request
+
+
+class KServePredict(Instances):
+    route = "kserve_predict"
+
+    def read(self, schema: Schema) -> list[Part]:
+        body = parse(self.body)
+        if type(body) is not dict or (instances := body.get("instances", body.get("inputs"))) is None:
+            raise bad_request('The body must be an object with a list of rows: {"instances": [{…}, …]}.')
+        self.read_options(body.get("parameters"))
+        if isinstance(instances, ARRAYS) and len(instances) == 1:
+            (only,) = instances
+            instances = only if _is_frame(only) else instances
+        elif type(instances) is list and instances and _is_frame(instances[0]):
+            instances = list(chain.from_iterable(map(_rows_of, instances)))
+        return self.by_instances(schema, instances)
+
+
+class KServeExplain(KServePredict):
+    route = "kserve_explain"
+    explain = True
+
+
+def _is_frame(instance: Any) -> bool:
+    """To KServe's servers an instance may be several rows: an object of columns, or a list of objects."""
+    if type(instance) is dict:
+        return isinstance(next(iter(instance.values()), None), ARRAYS)
+    return isinstance(instance, ARRAYS) and type(next(iter(instance), None)) is dict
+
+
+def _rows_of(instance: Any) -> Any:
+    if not _is_frame(instance):
+        return [instance]
+    if isinstance(instance, ARRAYS):
+        return instance
+    if {type(column) for column in instance.values()} != {list} or len(set(map(len, instance.values()))) > 1:
+        raise InputError("An object of columns needs lists of one length.", code="wrong_length")
+    return [dict(zip(instance, cells, strict=True)) for cells in zip(*instance.values(), strict=True)]

@@ -1,0 +1,144 @@
+"""Scores a Parquet data set on Ray Data. The answers come back in order, as one process would write them.
+
+The ensemble is built once, here, and sent to the nodes in its stored form, so only the rows need to be where
+every node can read them. Ray spreads the pieces, and runs again those of a node that dies.
+"""
+
+import io
+import logging
+import pickle
+import socket
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from ensembles import threads
+from ensembles.builds.manifest import Manifest
+from ensembles.builds.versions import build_manifest, open_manifest
+from ensembles.definition.yaml_file import read_definition
+from ensembles.ensemble import Ensemble
+from ensembles.errors import InputError, VotaryError, quoted
+from ensembles.files import Files, with_names
+from ensembles.members.member import Loading
+from ensembles.tables import Format, open_sheet
+from ensembles.tables.scoring import Summary, score_sheet
+from ensembles.tables.writing import Writer
+from votary.ray.pieces import Piece
+
+_opened: dict[str, Ensemble] = {}  # in a worker, whose process belongs to one run
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A built ensemble, with the content of each file that opening it takes."""
+
+    manifest: Manifest
+    contents: list[bytes]
+    loading: Loading
+
+    def open(self) -> Ensemble:
+        with TemporaryDirectory() as folder:  # mapped arrays outlive their files
+            files = Files(Path(folder))
+            for content in self.contents:
+                files.write(lambda out, content=content: out.write(content))  # type: ignore[misc]
+            return open_manifest(self.manifest, replace(self.loading, files=files))
+
+
+def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callable[[str], None]) -> Packed:
+    written = read_definition(file)
+    with TemporaryDirectory() as folder:
+        files = Files(Path(folder))
+        digests = {path: files.add(Path(path)) for path in written.files()}
+        definition = written.map_files(digests.__getitem__)
+        try:
+            manifest = build_manifest(
+                definition, replace(loading, files=files), allow=allow, progress=progress
+            )
+        except VotaryError as error:
+            names = {digest: Path(path).name for path, digest in digests.items()}
+            raise VotaryError(with_names(str(error), names)) from None
+        compiled = all(member["compiled"] for member in manifest["description"]["members"].values())
+        needed = set(manifest["files"]) - set(digests.values() if compiled else ())
+        return Packed(manifest, [files.path(digest).read_bytes() for digest in needed], loading)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Be a job of the cluster at `address`, which is what `ray.init` takes."""
+    host, _, port = address.rpartition(":")
+    try:
+        if "://" in address or not (port.isdecimal() or address in ("auto", "local")):
+            raise ValueError("that is not a head node's address")
+        if host:  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise VotaryError(
+            f"No Ray cluster can be joined at {quoted(address)}: {str(error).rstrip('.')}. "
+            "On one of its nodes, give `--ray auto` or the head's HOST:PORT."
+        ) from None
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        raise VotaryError(
+            f"The cluster failed: {cause}. Every node needs Votary, the members' libraries and the data set."
+        ) from None
+    finally:
+        ray.shutdown()
+
+
+def score_pieces(
+    packed: Packed,
+    pieces: Sequence[Piece],
+    sink: IO[bytes],
+    format: Format,
+    keep: Sequence[str] | None,
+    votes: bool,
+) -> Generator[tuple[Piece, Summary | InputError]]:
+    """Write each piece's answers, and yield how it went. Rows in errors are counted from its file's start."""
+    options = {"packed": [ray.put(packed)], "keep": keep, "votes": votes}
+    rows = ray.data.from_items([{"piece": pickle.dumps(p)} for p in pieces], override_num_blocks=len(pieces))
+    scored = rows.map(_score, fn_kwargs=options).iter_rows()
+    writer = None
+    with ExitStack() as stack:
+        for piece, row in zip(pieces, scored, strict=True):
+            answers, outcome = pickle.loads(row["outcome"])
+            if answers is not None:
+                if not writer:
+                    columns = answers.schema
+                    writer = stack.enter_context(Writer(sink, format, columns, file=True))
+                try:
+                    writer.write(writer.prepare(answers.select(columns.names).cast(columns)))
+                except (KeyError, pa.ArrowException):
+                    outcome = InputError(
+                        f"its id columns differ from those of {quoted(pieces[0].file)}. "
+                        "Name with `--id-column` those that all files have, with one type."
+                    )
+            yield piece, outcome
+
+
+def _score(row: dict[str, bytes], packed: list[Any], keep: Sequence[str] | None, votes: bool) -> Any:
+    threads.set_budget(1)  # a task is given one core
+    if (key := packed[0].hex()) not in _opened:
+        _opened[key] = ray.get(packed[0]).open()
+    piece: Piece = pickle.loads(row["piece"])
+    try:
+        with open_sheet(piece.read()) as sheet:
+            summary = score_sheet(_opened[key], sheet, sink := io.BytesIO(), "arrow", keep=keep, votes=votes)
+    except InputError as error:  # a result, since Ray would wrap it in a traceback
+        return {"outcome": pickle.dumps((None, error.shifted(piece.start)))}
+    for unknown in summary.first_unknown.values():
+        unknown.shifted(piece.start)
+    return {"outcome": pickle.dumps((pa.ipc.open_file(sink.getvalue()).read_all(), summary))}

@@ -1,0 +1,131 @@
+"""Changing an ensemble, and its history. All of it needs the admin token."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field
+
+from ensembles.errors import DefinitionError, quoted
+from votary.access import ADMIN
+from votary.changes.edits import Json, remove_member, set_combiner
+from votary.changes.operations import Outcome
+from votary.registry import unknown_ensemble
+from votary.routes.change_requests import Asked, answer, body_of, read_object
+from votary.store.history import ROLLBACK
+from votary.worker import CurrentWorker
+
+router = APIRouter(prefix="/v1/ensembles/{name}", tags=["changes"], dependencies=[ADMIN])
+
+JSON = "application/json"
+
+
+class Entry(BaseModel):
+    version: int | None = Field(description="Null where the ensemble was retired.")
+    at: datetime
+    route: str = Field(description="folder, apply, swap, remove, combiner, arm, promote, rollback or retire")
+    previous: int | None = Field(description="The version that was live until then.")
+    changes: list[str]
+    scores: dict[str, Any] | None
+    changed_share: float | None
+    went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
+    live: bool = Field(description="Whether this entry made the live version live.")
+    kept: bool = Field(description="Whether the version can still be asked, or rolled back to.")
+    rolled_back: bool
+
+
+class History(BaseModel):
+    ensemble: str
+    live: int | None
+    versions: list[Entry] = Field(description="Newest first.")
+
+
+@router.put(
+    "",
+    response_model=Outcome,
+    openapi_extra=body_of(JSON, {"type": "object", "example": {"members": {"linear": "sha256:…"}}}),
+)
+async def apply(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+    """Create or replace an ensemble from a whole definition, with digests from `POST /v1/files` for paths."""
+    definition = await read_object(request)
+    return await answer(
+        request,
+        lambda progress: worker.changes.change(
+            name, lambda _: definition, replace(ask, route="apply", progress=progress), create=True
+        ),
+    )
+
+
+@router.delete("", response_model=Outcome)
+async def retire(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+    """Stop serving an ensemble. Its versions are kept, and a rollback brings it back."""
+    return await answer(
+        request,
+        lambda progress: worker.changes.retire(name, replace(ask, route="retire", progress=progress)),
+    )
+
+
+@router.delete("/members/{member}", response_model=Outcome)
+async def remove(name: str, member: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+    """Remove a member, with its weight and its stage."""
+    return await answer(
+        request,
+        lambda progress: worker.changes.change(
+            name, remove_member(member), replace(ask, route="remove", progress=progress)
+        ),
+    )
+
+
+@router.put(
+    "/combiner",
+    response_model=Outcome,
+    openapi_extra=body_of(JSON, {"type": "object", "example": {"kind": "stack"}}),
+)
+async def combiner(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+    """Give an ensemble another combiner."""
+    edit = set_combiner(await read_object(request))
+    return await answer(
+        request,
+        lambda progress: worker.changes.change(name, edit, replace(ask, route="combiner", progress=progress)),
+    )
+
+
+@router.post(
+    "/rollback",
+    response_model=Outcome,
+    openapi_extra=body_of(
+        JSON, {"type": "object", "properties": {"version": {"type": "integer", "minimum": 1}}}, required=False
+    ),
+)
+async def rollback(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+    """Return to a version or, with no body, one step further back. Ends a running experiment."""
+    number = _version_in(await read_object(request, required=False))
+    return await answer(
+        request,
+        lambda progress: worker.changes.rollback(
+            name, number, replace(ask, route=ROLLBACK, progress=progress)
+        ),
+    )
+
+
+@router.get("/versions")
+def versions(
+    name: str, worker: CurrentWorker, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> History:
+    """What changed, when and by what route."""
+    state = worker.store.state(name)
+    if not state.newest:
+        raise unknown_ensemble(name, list(worker.registry.serving))
+    return History(ensemble=name, live=state.live, versions=worker.store.history(name, limit))
+
+
+def _version_in(body: Json) -> int | None:
+    for key in body.keys() - {"version"}:
+        raise DefinitionError(f'A rollback takes "version", and not {quoted(key)}.', code="bad_request")
+    version = body.get("version")
+    if version is not None and (type(version) is not int or version < 1):
+        raise DefinitionError(
+            f'"version" is a number from 1 up, and not {quoted(version)}.', code="bad_request"
+        )
+    return version

@@ -1,0 +1,104 @@
+"""What the clients of other servers ask besides predictions: models, their tensors and their readiness."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse
+
+from ensembles.data.schema import Schema
+from votary import __version__
+from votary.access import CALLER
+from votary.protocols.inference import outputs_of
+from votary.protocols.tensors import datatype_of
+from votary.registry import Version
+from votary.routes.scoring import version_number
+from votary.scoring.large_json import parse
+from votary.worker import CurrentWorker
+
+router = APIRouter(dependencies=[CALLER])
+V2: list[Any] = ["Open Inference Protocol"]
+
+
+@router.get("/v2", tags=V2)
+async def server_metadata() -> dict[str, Any]:
+    return {
+        "name": "votary",
+        "version": __version__,
+        "extensions": ["binary_tensor_data", "model_repository"],
+    }
+
+
+@router.get("/v2/models/{name}", tags=V2)
+async def model_metadata(name: str, worker: CurrentWorker) -> dict[str, Any]:
+    return _metadata(worker.registry.get(name).live)
+
+
+@router.get("/v2/models/{name}/versions/{version}", tags=V2)
+async def version_metadata(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
+    worker.registry.get(name)
+    return _metadata(await run_in_threadpool(worker.registry.version, name, version_number(version)))
+
+
+@router.get("/v2/models/{name}/ready", tags=V2)
+@router.get("/v1/models/{name}", tags=["KServe"])
+async def model_ready(name: str, worker: CurrentWorker) -> dict[str, Any]:
+    worker.registry.get(name)
+    return {"name": name, "ready": True}
+
+
+@router.get("/v2/models/{name}/versions/{version}/ready", tags=V2)
+async def version_ready(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
+    await version_metadata(name, version, worker)
+    return {"name": name, "ready": True}
+
+
+@router.post("/v2/repository/index", tags=V2)
+async def repository_index(request: Request, worker: CurrentWorker) -> list[dict[str, str]]:
+    """Every ensemble; with `{"ready": true}`, only those that are served."""
+    asked = await run_in_threadpool(parse, await request.body() or b"{}")
+    serving, problems = worker.registry.serving, worker.registry.callers_problems
+    index = [
+        {"name": name, "version": str(served.live.number), "state": "READY", "reason": ""}
+        for name, served in serving.items()
+    ]
+    if isinstance(asked, dict) and asked.get("ready"):
+        return index
+    broken = sorted(problems.keys() - serving.keys() - {"(store)"})
+    return index + [{"name": name, "state": "UNAVAILABLE", "reason": problems[name]} for name in broken]
+
+
+@router.get("/v1/models", tags=["KServe"])
+async def list_models(worker: CurrentWorker) -> dict[str, list[str]]:
+    return {"models": list(worker.registry.serving)}
+
+
+@router.get("/version", tags=["MLflow"], response_class=PlainTextResponse)
+async def server_version() -> str:
+    return __version__
+
+
+def _metadata(version: Version) -> dict[str, Any]:
+    return {
+        "name": version.name,
+        "versions": [str(version.number)],
+        "platform": "votary",
+        "inputs": _inputs(version.ensemble.schema),
+        "outputs": [
+            {"name": name, "datatype": output.datatype, "shape": [-1, *output.shape]}
+            for name, output in outputs_of(version).items()
+        ],
+    }
+
+
+def _inputs(schema: Schema) -> list[dict[str, Any]]:
+    if schema.positional and not schema.coded:
+        return [{"name": "input-0", "datatype": "FP64", "shape": [-1, len(schema)]}]
+    return [
+        {
+            "name": column.name,
+            "datatype": "FP64" if column.kind == "number" else datatype_of(column.categories or [""]),
+            "shape": [-1, 1],
+        }
+        for column in schema.inputs
+    ]

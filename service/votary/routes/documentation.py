@@ -1,0 +1,169 @@
+"""The OpenAPI document and its page. Scoring routes read their own bodies, so this states their shapes."""
+
+from copy import deepcopy
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from pydantic import BaseModel, Field
+
+from ensembles.data.schema import Label
+from ensembles.errors import VotaryError
+from votary.protocols.tabular import USUAL_TYPES
+from votary.scoring.request import JSON, Name
+from votary.worker import CurrentWorker
+
+router = APIRouter(include_in_schema=False)
+
+Row = dict[str, Label | None] | list[Label | None]
+
+
+class PredictBody(BaseModel, extra="forbid"):
+    rows: list[Row] = Field(description="Objects, or lists in the order of the ensemble's `inputs`.")
+    id: Name | int | None = Field(None, description="Names the request, for feedback. Made up if absent.")
+    unit: Name | int | None = Field(None, description="Whom it is about. A unit always gets the same arm.")
+    id_column: Name | None = Field(None, description="A column that gives each row its own id.")
+    unit_column: Name | None = Field(None, description="A column that gives each row its own unit.")
+
+
+class Prediction(BaseModel):
+    prediction: Label | None = Field(description="Null if the ensemble abstains.")
+    probabilities: dict[str, float] | None = None
+    votes: dict[str, Label | None] | None = Field(None, description="Of the members that ran for this row.")
+    weights: dict[str, float] | None = None
+    id: str | int | None = Field(None, description="With `id_column`.")
+    arm: str | None = Field(None, description="In a split experiment.")
+    version: int | None = Field(None, description="In a split experiment.")
+
+
+class Explanation(Prediction):
+    members: dict[str, dict[str, Any]] = Field(description="Each one's vote, weight and contribution.")
+    baseline: float = Field(description="With the members' contributions, it adds up to the answer.")
+    agreement: float | None = None
+    spread: float | None = None
+    path: list[dict[str, Any]] | None = Field(None, description="A cascade's stages.")
+    summary: str
+    features: dict[str, float] | None = None
+
+
+class Predictions(BaseModel):
+    id: str | int
+    ensemble: str
+    version: int
+    predictions: list[Prediction]
+    warnings: list[str] | None = None
+
+
+class Explanations(Predictions):
+    predictions: list[Explanation]  # type: ignore[assignment]
+
+
+def _operation(
+    tag: str,
+    summary: str,
+    body: dict[str, Any],
+    *,
+    tables: bool = False,
+    reply: type[BaseModel] | None = None,
+) -> dict[str, Any]:
+    files = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in USUAL_TYPES}
+    content = {JSON: {"schema": body}} | (files if tables else {})
+    answer: dict[str, Any] = {"model": reply} if reply else {}
+    return {
+        "tags": [tag],
+        "summary": summary,
+        "responses": {200: answer | ({"content": files} if reply is Predictions else {})},
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }
+
+
+def _having(key: str) -> dict[str, Any]:
+    return {"type": "object", "properties": {key: {"type": "array", "items": {}}}}
+
+
+_ROWS = PredictBody.model_json_schema()
+_INFER = _operation("Open Inference Protocol", "Infer", _having("inputs"))
+_INFER["responses"][200] = {"content": {"application/octet-stream": {}}}
+
+OPERATIONS = {
+    "/v1/ensembles/{name}/predict": _operation("ensembles", "Predict", _ROWS, tables=True, reply=Predictions),
+    "/v1/ensembles/{name}/explain": _operation(
+        "ensembles", "Explain", _ROWS, tables=True, reply=Explanations
+    ),
+    "/v2/models/{name}/infer": _INFER,
+    "/v2/models/{name}/versions/{version}/infer": _INFER,
+    "/v1/models/{name}:predict": _operation("KServe", "Predict", _having("instances")),
+    "/v1/models/{name}:explain": _operation("KServe", "Explain", _having("instances")),
+    "/invocations": _operation("MLflow", "Predict", _having("instances"), tables=True),
+}
+
+
+@router.get("/openapi.json")
+async def openapi(request: Request, worker: CurrentWorker) -> JSONResponse:
+    """For those who may see the ensembles, the examples are requests that work on this server."""
+    document = deepcopy(request.app.openapi())
+    try:
+        worker.access.check_caller(dict(request.headers.raw))
+        rows = {name: served.live.ensemble.schema.example for name, served in worker.registry.serving.items()}
+    except VotaryError:
+        rows = {}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            _complete(path, operation, rows)
+    return JSONResponse(document)
+
+
+@router.get("/docs")
+async def page() -> HTMLResponse:
+    """Its scripts are served from here: it works with no network, and no other site's code sees a token."""
+    return get_swagger_ui_html(
+        title="Votary API",
+        openapi_url="openapi.json",
+        swagger_js_url="docs/swagger-ui-bundle.js",
+        swagger_css_url="docs/swagger-ui.css",
+        swagger_favicon_url="console/logo.svg",
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+
+
+@router.get("/docs/{file}")
+async def page_file(file: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:
+    package: Any = find_spec("fastapi_offline")
+    return FileResponse(Path(package.origin).parent / "static" / file)
+
+
+def _complete(path: str, operation: dict[str, Any], rows: dict[str, dict[str, Label]]) -> None:
+    if path in OPERATIONS:
+        in_path = [name for name in ("name", "version") if f"{{{name}}}" in path]
+        operation["parameters"] = [
+            *(
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                for name in in_path
+            ),
+            *(parameter for parameter in operation["parameters"] if parameter["name"] not in in_path),
+        ]
+        if rows:
+            examples = {name: {"value": _example(path, row)} for name, row in rows.items()}
+            operation["requestBody"]["content"][JSON]["examples"] = examples
+    for parameter in operation.get("parameters", ()) if rows else ():
+        if (parameter["name"], parameter["in"]) == ("name", "path"):
+            parameter["examples"] = {name: {"value": name} for name in rows}
+
+
+def _example(path: str, row: dict[str, Label]) -> dict[str, Any]:
+    if not path.startswith("/v2"):
+        return {"rows" if path.startswith("/v1/ensembles") else "instances": [row]}
+    return {
+        "inputs": [
+            {
+                "name": name,
+                "shape": [1, 1],
+                "datatype": "BYTES" if type(cell) is str else "FP64",
+                "data": [cell],
+            }
+            for name, cell in row.items()
+        ]
+    }

@@ -1,0 +1,48 @@
+"""What is being served."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from votary.access import CALLER
+from votary.registry import Serving
+from votary.worker import CurrentWorker
+
+router = APIRouter(prefix="/v1/ensembles", tags=["ensembles"], dependencies=[CALLER])
+
+
+class Description(BaseModel, extra="allow"):
+    name: str
+    version: int = Field(description="The live version.")
+    experiment: str | None = Field(description="The experiment that is running.")
+    task: str
+    classes: list[Any] | None = None
+    inputs: list[dict[str, Any]] = Field(description="The columns, in the order that a list row has them.")
+    example: dict[str, Any] = Field(description="A made-up typical row.")
+    combiner: dict[str, Any]
+    members: dict[str, dict[str, Any]]
+    scores: dict[str, Any] | None = Field(None, description="On `data`.")
+
+
+class Ensembles(BaseModel):
+    ensembles: list[Description]
+    problems: dict[str, str] = Field(description="By name, why a definition or a version is not served.")
+
+
+@router.get("")
+async def list_ensembles(request: Request, worker: CurrentWorker) -> Ensembles:
+    described = [_describe(serving) for serving in worker.registry.serving.values()]
+    registry, admin = worker.registry, worker.access.is_admin(dict(request.headers.raw))
+    return Ensembles(ensembles=described, problems=registry.problems if admin else registry.callers_problems)
+
+
+@router.get("/{name}")
+async def describe_ensemble(name: str, worker: CurrentWorker) -> Description:
+    return _describe(worker.registry.get(name))
+
+
+def _describe(serving: Serving) -> Description:
+    live, running = serving.live, serving.experiment
+    own = {"name": live.name, "version": live.number, "experiment": running and running.name}
+    return Description.model_validate(own | live.manifest["description"])

@@ -1,0 +1,35 @@
+"""What the server is doing. These routes are not async, so that adding up never holds the event loop."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from votary.access import CALLER
+from votary.monitoring.drift import Drift, measure_drift
+from votary.monitoring.traffic import Traffic, read_traffic
+from votary.worker import CurrentWorker
+
+router = APIRouter(tags=["monitoring"], dependencies=[CALLER])
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(worker: CurrentWorker) -> Response:
+    """For Prometheus: the totals over all of this server's workers."""
+    from votary.monitoring.metrics import exposition
+
+    snapshot = worker.monitor.read()
+    drifts = [measure_drift(snapshot, serving.live) for serving in worker.registry.serving.values()]
+    return Response(exposition(snapshot, worker.registry, drifts), media_type="text/plain; version=0.0.4")
+
+
+@router.get("/v1/ensembles/{name}/traffic")
+def traffic(name: str, worker: CurrentWorker) -> Traffic:
+    """Recent requests and their latency, and what has been answered since the server started."""
+    live = worker.registry.get(name).live
+    return read_traffic(worker.monitor.read(), live)
+
+
+@router.get("/v1/ensembles/{name}/drift")
+def drift(name: str, worker: CurrentWorker) -> Drift:
+    """How the live version's recent inputs and answers compare with its `data`."""
+    live = worker.registry.get(name).live
+    return measure_drift(worker.monitor.read(), live)

@@ -1,0 +1,1 @@
+"""The one path from a decoded request to its reply, which every protocol shares."""

@@ -1,0 +1,84 @@
+"""What travels along the scoring path: rows on their way in, and scored batches on their way out.
+
+Nothing here changes once it is made, so the hooks may keep it and read it from any thread.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ensembles.data.table import Table
+    from ensembles.members.outputs import Outputs
+    from ensembles.result import Result
+    from votary.registry import RunningExperiment, Version
+
+
+@dataclass(slots=True)
+class RequestRows:
+    """Some rows of one request: all of a small one, a slice of a large one, or one arm's share."""
+
+    table: Table
+    positions: Sequence[int]  # within the request
+    id: str
+    unit: str | None
+    ids: Sequence[str] | None  # from `id_column`
+    units: Sequence[str | None] | None  # from `unit_column`
+    sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
+
+    def keys(self) -> list[tuple[str, int]]:
+        """For each row, the `id` and `row` by which feedback names it."""
+        if self.ids is None:
+            return [(self.id, position) for position in self.positions]
+        return [(row_id, 0) for row_id in self.ids]
+
+    def take(self, indices: Sequence[int]) -> RequestRows:
+        def pick(values: Any) -> Any:
+            return values and [values[index] for index in indices]
+
+        table = self.table[np.array(indices, dtype=np.intp)]
+        return RequestRows(table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units))
+
+    def slices(self, most: int) -> list[RequestRows]:
+        """These rows in even slices of at most this many."""
+        size = len(self.positions)
+        if size <= most:
+            return [self]
+        step = math.ceil(size / math.ceil(size / most))
+        cuts = [slice(start, start + step) for start in range(0, size, step)]
+        lists: Any = self.ids, self.units, self.sent_ids
+        return [
+            RequestRows(
+                self.table[cut], self.positions[cut], self.id, self.unit, *(v and v[cut] for v in lists)
+            )
+            for cut in cuts
+        ]
+
+    def each_unit(self) -> Sequence[str | None]:
+        return [self.unit] * len(self.positions) if self.units is None else self.units
+
+
+@dataclass(slots=True)
+class ScoredBatch:
+    """One batch that one version answered. Its rows are those of `requests`, in order."""
+
+    version: Version
+    running: RunningExperiment | None  # the experiment that it counts for; None for explain and `?version=`
+    arm: str | None  # None outside a split
+    requests: Sequence[RequestRows]
+    table: Table
+    outputs: Outputs
+    result: Result
+    seconds: float
+    explanations: list[dict[str, Any]] | None = None
+
+    def keys(self) -> list[tuple[str, int]]:
+        return [key for rows in self.requests for key in rows.keys()]  # noqa: SIM118
+
+    def units(self) -> list[str | None]:
+        return [unit for rows in self.requests for unit in rows.each_unit()]

@@ -1,0 +1,156 @@
+"""JSON of any size. A long array is cut into pieces, and each is parsed only when it is wanted.
+
+Parsed whole, a large body would hold the GIL against every other request, and would take many times its size
+in memory before any limit could be checked.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ensembles.engine.kernels.commas import find_cuts
+from ensembles.errors import LimitError
+from votary.errors import BadRequestError
+
+PIECE = 512 * 1024
+MAX_DEPTH = 16
+MAX_VALUE = 4 * 2**20  # a row, or all of a long object but its arrays
+SHORT = 128  # no value up to this size is left unparsed
+
+_decode = msgspec.json.Decoder().decode
+_KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
+_SPACE = re.compile(rb"\s*")
+_SPACES = b" \t\r\n"
+
+
+def parse(body: bytes) -> Any:
+    """The value of a body. Past `PIECE` bytes, the arrays in it are `LongList`s."""
+    if len(body) <= PIECE:
+        return _loads(body)
+    if (encoding := json.detect_encoding(body)) not in ("utf-8", "utf-8-sig"):
+        body = body.decode(encoding, "replace").encode()
+    return _Opener().open(memoryview(body)[len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8) :])
+
+
+class LongList:
+    """An array whose length is known and whose elements are still text."""
+
+    def __init__(self, text: memoryview) -> None:
+        self._text = text
+        self._cuts = _cut(text, PIECE, 2 * len(text) // PIECE + 4)
+        self.starts = [count for _, count in self._cuts[:-1]]  # each piece's first element
+
+    def __len__(self) -> int:
+        return self._cuts[-1][1]
+
+    def __iter__(self) -> Iterator[Any]:
+        """The elements, of which the long ones are still unparsed too."""
+        for number, (before, after) in enumerate(pairwise(self._cuts)):
+            if after[1] - before[1] == 1:
+                yield _Opener().open(self._text[before[0] + 1 : after[0]])
+            else:
+                yield from self.piece(number)
+
+    def piece(self, number: int) -> list[Any]:
+        text = self._text[self._cuts[number][0] + 1 : self._cuts[number + 1][0]]
+        if len(text) > MAX_VALUE:
+            raise _too_long()
+        elements: list[Any] = _loads(b"".join((b"[", text, b"]")))
+        if not elements:
+            raise _malformed("an element is missing")
+        return elements
+
+
+Array = list[Any] | LongList
+ARRAYS = (list, LongList)
+
+
+def _loads(text: bytes | memoryview) -> Any:
+    try:
+        try:
+            return _decode(text)
+        except ValueError:
+            # Slower, but it reads what real clients send: NaN, a byte-order mark, UTF-16.
+            return json.loads(bytes(text))
+    except RecursionError:
+        raise _too_deep() from None
+    except json.JSONDecodeError as error:
+        near = error.doc[error.pos : error.pos + 20]
+        raise _malformed(f"{error.msg.lower()} {f'before {near!a}' if near else 'at its end'}") from None
+    except UnicodeDecodeError:
+        raise _malformed("it is not UTF-8") from None
+    except ValueError:
+        raise _malformed("a number has too many digits") from None
+
+
+class _Opener:
+    """Parses all of a value but its long arrays, within one allowance of bytes."""
+
+    def __init__(self) -> None:
+        self._left = MAX_VALUE
+
+    def open(self, text: memoryview, share: int = 1) -> Any:
+        if len(text) > max(PIECE // share, SHORT):
+            text = _stripped(text)
+            ends = bytes(text[:1]) + bytes(text[-1:])
+            if ends in (b"[]", b"{}") and not _SPACE.fullmatch(text[1:-1]):
+                self._spend(SHORT)
+                return LongList(text) if ends == b"[]" else self._object(text)
+            if ends[:1] in (b"[", b"{") and ends not in (b"[]", b"{}"):
+                raise _malformed("its brackets do not match")
+        self._spend(len(text))
+        return _loads(text)
+
+    def _object(self, text: memoryview) -> dict[str, Any]:
+        found = {}
+        cuts = _cut(text, 0, MAX_VALUE // SHORT)
+        for (start, _), (stop, _) in pairwise(cuts):
+            if not (key := _KEY.match(text, start + 1, stop)):
+                raise _malformed("a key in double quotes is missing")
+            self._spend(len(key[1]))
+            found[_loads(key[1])] = self.open(text[key.end() : stop], len(cuts))
+        return found
+
+    def _spend(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise _too_long()
+
+
+def _stripped(text: memoryview) -> memoryview:
+    while len(text) and text[-1] in _SPACES:
+        tail = bytes(text[-4096:])
+        text = text[: len(text) - len(tail) + len(tail.rstrip(_SPACES))]
+    return text[space.end() :] if (space := _SPACE.match(text)) else text
+
+
+def _cut(text: memoryview, every: int, most: int) -> list[list[int]]:
+    cuts = np.empty((most, 2), np.int64)
+    found, depth = find_cuts(np.frombuffer(text, np.uint8), every, cuts)
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if found < 0:
+        raise _too_long()
+    if not found:
+        raise _malformed("its brackets do not match")
+    return [[0, 0], *cuts[:found].tolist()]
+
+
+def _malformed(cause: str) -> BadRequestError:
+    return BadRequestError(
+        f"The body is not JSON: {cause}. Mend it, or name its format in Content-Type.", code="bad_json"
+    )
+
+
+def _too_deep() -> LimitError:
+    return LimitError(f"The JSON is nested more than {MAX_DEPTH} deep. Send flat rows.", code="too_deep")
+
+
+def _too_long() -> LimitError:
+    return LimitError(f"A row or a value takes over {MAX_VALUE:,} bytes. Leave out what no member uses.")

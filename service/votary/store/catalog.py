@@ -1,0 +1,123 @@
+"""One ensemble's rows, inside a transaction that has locked them: the only code that moves a live pointer."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from ensembles.builds.manifest import Manifest
+from votary.errors import ConflictError, NotFoundError
+from votary.store import tables
+from votary.store.database import Database
+from votary.store.history import read_kept
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """What workers should serve under a name. `live` is None before the first version and once retired."""
+
+    name: str
+    live: int | None = None
+    experiment: int | None = None
+    revision: int = 0
+    newest: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    id: int
+    ensemble: str
+    name: str
+    plan: Json
+    arms: dict[str, int]
+    started_at: float
+    ended_at: float | None
+    outcome: str | None  # stopped, promoted or rolled_back
+    promoted: str | None
+
+
+def no_version(name: str, number: int) -> NotFoundError:
+    return NotFoundError(
+        f'"{name}" has no version {number}: it never had, or it was cleaned up. '
+        f"`votary versions {name}` lists those that are kept.",
+        code="unknown_version",
+    )
+
+
+class Catalog:
+    def __init__(self, database: Database, db: sa.Connection, name: str) -> None:
+        self.db, self.name, self._now = db, name, database.now
+        ensembles = tables.ensembles
+        db.execute(
+            database.insert(ensembles).values(name=name, revision=0, newest=0).on_conflict_do_nothing()
+        )
+        row = db.execute(ensembles.select().where(ensembles.c.name == name).with_for_update()).one()
+        self.state = State(*row)
+
+    def add_version(self, manifest: Manifest) -> int:
+        number = self.state.newest + 1
+        self.db.execute(
+            tables.versions.insert().values(
+                ensemble=self.name,
+                number=number,
+                base=self.state.live,
+                files=list(manifest["files"]),
+                manifest=manifest,
+            )
+        )
+        self._update(newest=number)
+        return number
+
+    def set_live(self, number: int | None, route: str, report: Json) -> None:
+        if number is not None:
+            self._require([number])
+        self.note(number, route, report, went_live=True)
+        self._update(live=number, revision=self.state.revision + 1)
+
+    def note(self, number: int | None, route: str, report: Json, *, went_live: bool = False) -> None:
+        self.db.execute(
+            tables.history.insert().values(
+                ensemble=self.name,
+                at=self._now,
+                route=route,
+                version=number,
+                previous=self.state.live,
+                went_live=went_live,
+                report=report,
+            )
+        )
+
+    def start_experiment(self, name: str, arms: dict[str, int], plan: Json) -> None:
+        table = tables.experiments
+        self._require(list(arms.values()))
+        if self.db.scalar(sa.select(table.c.id).where(table.c.ensemble == self.name, table.c.name == name)):
+            raise ConflictError(
+                f'"{self.name}" has had an experiment named "{name}". Choose another name.',
+                code="experiment_exists",
+            )
+        row = {"ensemble": self.name, "name": name, "plan": plan, "arms": arms, "started_at": self._now}
+        started = self.db.scalar(table.insert().values(row).returning(table.c.id))
+        self._update(experiment=started, revision=self.state.revision + 1)
+
+    def end_experiment(self, outcome: str, promoted: str | None = None) -> None:
+        table = tables.experiments
+        ending = table.update().values(ended_at=self._now, outcome=outcome, promoted=promoted)
+        self.db.execute(ending.where(table.c.id == self.state.experiment))
+        self._update(experiment=None, revision=self.state.revision + 1)
+
+    def promote_late(self, experiment: int, arm: str) -> None:
+        """For one that had ended already."""
+        table = tables.experiments
+        self.db.execute(
+            table.update().values(outcome="promoted", promoted=arm).where(table.c.id == experiment)
+        )
+
+    def _require(self, numbers: list[int]) -> None:
+        if missing := set(numbers) - read_kept(self.db, self.name):
+            raise no_version(self.name, min(missing))
+
+    def _update(self, **values: Any) -> None:
+        self.db.execute(tables.ensembles.update().where(tables.ensembles.c.name == self.name).values(values))
+        self.state = replace(self.state, **values)

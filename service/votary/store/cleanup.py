@@ -1,0 +1,65 @@
+"""Clean-up: old versions go, and a file goes a day after the last version that needed it.
+
+Kept are the newest versions, the live one, the one that a rollback would return to, and every arm. Any
+number of workers may clean at once.
+"""
+
+import time
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from votary.errors import ConflictError
+from votary.store.catalog import Catalog
+from votary.store.history import read_kept, read_trail
+from votary.store.record_tables import decision_chunks
+from votary.store.store import MARK, Store
+from votary.store.tables import experiments, orphans, versions, workers
+
+DAY = 24 * 3600
+
+
+def drop_old_versions(catalog: Catalog, keep: int) -> None:
+    db, name = catalog.db, catalog.name
+    kept = read_kept(db, name)
+    old = set(sorted(kept)[:-keep]) - {catalog.state.live}
+    if not old:
+        return
+    old -= {read_trail(db, name).back(kept)}
+    for arms in db.scalars(sa.select(experiments.c.arms).where(experiments.c.ensemble == name)):
+        old -= set(arms.values())
+    recorded = decision_chunks.c  # a past decision is explained by the version that made it
+    old -= {
+        n
+        for n in old
+        if db.scalar(sa.select(sa.exists().where(recorded.ensemble == name, recorded.version == n)))
+    }
+    db.execute(versions.delete().where(versions.c.ensemble == name, versions.c.number.in_(old)))
+
+
+def drop_unneeded_files(store: Store, grace: float = DAY) -> None:
+    if others := {name for name in store.files.names() if name.startswith(MARK)} - {store.mark()}:
+        raise ConflictError(
+            "Another database keeps files in the same place, so none is deleted. Give each its own --files "
+            f"or, if the other is gone for good, delete the file {min(others)} there."
+        )
+    present = store.files.digests()
+    with store.writing() as db:
+        needed = {digest for files in db.scalars(sa.select(versions.c.files)) for digest in files}
+        unneeded = present - needed
+        marked = set(db.scalars(sa.select(orphans.c.digest)))
+        for digest in sorted(marked - unneeded):
+            db.execute(orphans.delete().where(orphans.c.digest == digest))
+        for digest in sorted(unneeded - marked):
+            db.execute(store.insert(orphans).values(digest=digest, since=store.now).on_conflict_do_nothing())
+        db.execute(workers.delete().where(workers.c.seen_at < store.now - DAY))
+    overdue = orphans.delete().where(orphans.c.since <= store.now - grace)
+    for digest in unneeded & marked:
+        # A change that wants this file again takes its mark away first, so it waits for this transaction.
+        with store.writing() as db:
+            if db.execute(overdue.where(orphans.c.digest == digest)).rowcount:
+                store.files.remove(digest)
+    for path in store.files.leftovers(needed):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime <= time.time() - grace:
+                path.unlink()

@@ -1,0 +1,148 @@
+"""Versions' files by digest: a local folder, or any fsspec URL with a local cache in front.
+
+Builds and uploads write locally; `publish` then makes a file every replica's. A file is never rewritten.
+"""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ensembles.errors import BuildError, VotaryError
+from ensembles.files import Files, is_digest
+from votary.errors import UnavailableError
+from votary.room import needing_room
+
+# botocore's own patience would hold a change for minutes during an outage.
+S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 20, "retries": {"max_attempts": 0}}}
+
+
+class StoredFiles:
+    """Files in a folder that every worker can see."""
+
+    def __init__(self, root: Path) -> None:
+        self.local = Files(root.absolute())
+        self.readable = self.local  # what versions are opened from
+
+    def fetch(self, digests: Iterable[str]) -> None:
+        """Have these files in the local folder."""
+        for digest in digests:
+            if not self.readable.path(digest).exists():
+                raise BuildError(
+                    f"The store has no file {digest}. Upload it with POST /v1/files; "
+                    "an upload that no version uses is kept for a day.",
+                    code="unknown_file",
+                )
+
+    def publish(self, digests: Iterable[str]) -> None:
+        self.fetch(digests)
+
+    def mark(self, name: str) -> None:
+        """Leave an empty file of this name beside the others."""
+        with needing_room():
+            self.local.root.mkdir(parents=True, exist_ok=True)
+            (self.local.root / name).touch()
+
+    def names(self) -> set[str]:
+        return {path.name for path in self.local.root.glob("*")}
+
+    def digests(self) -> set[str]:
+        return _digests(self.names())
+
+    def remove(self, digest: str) -> None:
+        self.local.path(digest).unlink(missing_ok=True)
+
+    def leftovers(self, needed: set[str]) -> list[Path]:
+        """Local files that can go once they are old, without a word to other replicas."""
+        return list(self.local.root.glob(".partial-*"))
+
+
+class RemoteFiles(StoredFiles):
+    def __init__(self, url: str, cache: Path) -> None:
+        import fsspec
+
+        super().__init__(cache)
+        self.readable = _Fetching(self.local.root, self)
+        options = S3_OPTIONS if url.startswith("s3://") else {}
+        try:
+            self._remote, root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
+        except (ImportError, ValueError) as error:
+            fix = "Install it with: pip install 'votary[s3]'" if options else "Give a folder or an s3:// URL."
+            raise VotaryError(f"--files cannot be used ({error}). {fix}", code="bad_setting") from None
+        self._root = root.rstrip("/")
+
+    def publish(self, digests: Iterable[str]) -> None:
+        for digest in digests:
+            with _reaching():
+                # Unlike `exists`, `info` does not take an outage for absence.
+                with suppress(FileNotFoundError):
+                    self._remote.info(self._key(digest))
+                    continue
+                self.fetch([digest])
+                self._remote.put_file(str(self.local.path(digest)), self._key(digest))
+
+    def download(self, digest: str) -> None:
+        """Cache this file, if the store has it."""
+        with _reaching(), suppress(FileNotFoundError), self._remote.open(self._key(digest)) as source:
+            if self.local.write(lambda out: shutil.copyfileobj(source, out, 1 << 22)) != digest:
+                raise BuildError(
+                    f"The stored file {digest} is damaged. Restore it from a backup.", code="damaged_file"
+                )
+
+    def mark(self, name: str) -> None:
+        with _reaching():
+            self._remote.pipe_file(f"{self._root}/{name}", b"")
+
+    def names(self) -> set[str]:
+        with _reaching(), suppress(FileNotFoundError):
+            return {Path(key).name for key in self._remote.ls(self._root, detail=False)}
+        return set()
+
+    def remove(self, digest: str) -> None:
+        with _reaching():
+            self._remote.rm_file(self._key(digest))
+
+    def leftovers(self, needed: set[str]) -> list[Path]:
+        cached = _digests(super().names())
+        return super().leftovers(needed) + [self.local.path(digest) for digest in cached - needed]
+
+    def _key(self, digest: str) -> str:
+        return f"{self._root}/{self.local.path(digest).name}"
+
+
+@dataclass(frozen=True)
+class _Fetching(Files):
+    """Downloads a file when its path is asked for: a compiled version never needs its large originals."""
+
+    source: RemoteFiles
+
+    def path(self, digest: str) -> Path:
+        path = super().path(digest)
+        if not path.exists():
+            self.source.download(digest)
+        return path
+
+
+def open_files(url: str, cache: Path) -> StoredFiles:
+    location = url.removeprefix("file://")
+    return RemoteFiles(url, cache) if "://" in location else StoredFiles(Path(location))
+
+
+def _digests(names: Iterable[str]) -> set[str]:
+    return set(filter(is_digest, (f"sha256:{name}" for name in names)))
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        with needing_room():
+            yield
+    except VotaryError:
+        raise
+    except Exception as error:  # each of fsspec's back ends raises its own library's errors
+        raise UnavailableError(
+            f"The file store is not available ({type(error).__name__}: {error}). "
+            "Predictions go on; try again once it is back.",
+            code="files_unavailable",
+        ) from error

@@ -1,0 +1,54 @@
+"""The tables behind experiments and recorded decisions. A change here needs a migration in the store."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
+
+from votary.store.tables import metadata
+
+# SQLite numbers rows by itself only for this exact type, which there has 64 bits too.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+# Runs of fixed-size records. One SQL row per record would cost more than the prediction it records.
+log_chunks = Table(
+    "log_chunks",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("log", Text, nullable=False),
+    Column("rows", Integer, nullable=False),
+    Column("newest", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("log_chunks_by_log", "ensemble", "log", "rows"),
+)
+
+# Sums that every worker adds to. The arm "" holds those of the whole experiment.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("experiment", Integer, primary_key=True),
+    Column("arm", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+# Inputs and answers kept by --record. Clean-up keeps the versions named here, to explain them.
+decision_chunks = Table(
+    "decision_chunks",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("decision_chunks_by_version", "ensemble", "version"),
+    Index("decision_chunks_by_age", "expires"),
+)
+
+# Which chunks hold an id, by a hash of the id and its ensemble.
+decision_keys = Table(
+    "decision_keys",
+    metadata,
+    Column("chunk", BigInteger, primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    Index("decision_keys_by_key", "key"),
+    sqlite_with_rowid=False,
+)

@@ -1,0 +1,104 @@
+"""The database and the files as one object, with the reads that need no lock."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from ensembles.builds.manifest import Manifest
+from ensembles.errors import quoted
+from votary.errors import NotFoundError
+from votary.settings import Settings
+from votary.store import tables
+from votary.store.catalog import Catalog, Experiment, Json, State, no_version
+from votary.store.database import Database
+from votary.store.files import open_files
+from votary.store.history import read_history
+from votary.store.presence import Presence
+
+MARK = "used-by-database-"
+LARGEST_NUMBER = 2**31 - 1
+ALL_STATES = tables.ensembles.select()
+
+
+class Store(Database):
+    def __init__(self, settings: Settings) -> None:
+        settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        super().__init__(settings.database)
+        self.files = open_files(settings.files, settings.state / "fetched")
+        self.presence = Presence(self, settings.state / "workers")
+
+    @contextmanager
+    def editing(self, name: str) -> Iterator[Catalog]:
+        """One transaction, in which nobody else changes this ensemble."""
+        with self.writing() as db:
+            yield Catalog(self, db, name)
+
+    def states(self) -> list[State]:
+        with self.reading() as db:
+            return [State(*row) for row in db.execute(ALL_STATES)]
+
+    def state(self, name: str) -> State:
+        """An unknown name has the empty state."""
+        with self.reading() as db:
+            row = db.execute(ALL_STATES.where(tables.ensembles.c.name == name)).first()
+        return State(*row) if row else State(name)
+
+    def manifest(self, name: str, number: int) -> Manifest:
+        manifest: Manifest = self._version(tables.versions.c.manifest, name, number)
+        return manifest
+
+    def base(self, name: str, number: int) -> int | None:
+        """The version that was live when this one was built."""
+        base: int | None = self._version(tables.versions.c.base, name, number)
+        return base
+
+    def history(self, name: str, limit: int = 100) -> list[Json]:
+        with self.reading() as db:
+            return read_history(db, name, limit)
+
+    def experiments(self, name: str) -> list[Experiment]:
+        """Newest first."""
+        return self._experiments(tables.experiments.c.ensemble == name)
+
+    def experiment(self, name: str, experiment: str) -> Experiment:
+        column = tables.experiments.c
+        for found in self._experiments(column.ensemble == name, column.name == experiment):
+            return found
+        raise NotFoundError(
+            f"{quoted(name)} has no experiment {quoted(experiment)}. GET …/experiments lists them.",
+            code="unknown_experiment",
+        )
+
+    def running(self, state: State) -> Experiment | None:
+        if state.experiment is None:
+            return None
+        return next(iter(self._experiments(tables.experiments.c.id == state.experiment)), None)
+
+    def publish(self, digests: Collection[str]) -> None:
+        """Make local files every replica's, and safe from clean-up for a day."""
+        with self.writing() as db:
+            db.execute(tables.orphans.delete().where(tables.orphans.c.digest.in_(digests)))
+        self.files.mark(self.mark())
+        self.files.publish(digests)
+
+    def mark(self) -> str:
+        """The name of the empty file that says that this database keeps files in a place."""
+        with self.reading() as db:
+            return f"{MARK}{db.scalar(tables.identity.select())}"
+
+    def _version(self, wanted: sa.Column[Any], name: str, number: int) -> Any:
+        column = tables.versions.c
+        query = sa.select(wanted).where(column.ensemble == name, column.number == number)
+        with self.reading() as db:
+            row = db.execute(query).first() if 0 < number <= LARGEST_NUMBER else None
+        if row is None:
+            raise no_version(name, number)
+        return row[0]
+
+    def _experiments(self, *conditions: sa.ColumnElement[bool]) -> list[Experiment]:
+        table = tables.experiments
+        with self.reading() as db:
+            rows = db.execute(table.select().where(*conditions).order_by(table.c.id.desc()))
+            return [Experiment(*row) for row in rows]

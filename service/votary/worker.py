@@ -1,0 +1,95 @@
+"""The parts of one worker process, made and started in one place. Routes get them as `CurrentWorker`."""
+
+import asyncio
+import gc
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from votary.access import Access
+from votary.changes.folder_watcher import FolderWatcher
+from votary.changes.operations import Changes
+from votary.experiments.assignment import assign
+from votary.experiments.feedback import FeedbackWriter
+from votary.experiments.lifecycle import Experiments
+from votary.experiments.recorder import Recorder
+from votary.monitoring.monitor import Monitor
+from votary.registry import Registry
+from votary.scoring.memory import MemoryBudget
+from votary.scoring.scorer import Scorer
+from votary.settings import Settings
+from votary.store import Store
+
+
+class Worker:
+    def __init__(self, settings: Settings, shared: Path | None = None) -> None:
+        """`shared` is a temporary folder common to the workers of one server, if it has several."""
+        self.settings = settings
+        self.draining = False
+        self._shared = shared
+        self.access = Access(settings)
+        self.memory = MemoryBudget(settings)
+        self.store = Store(settings)
+        self.registry = Registry(self.store, settings)
+        self.monitor = Monitor(self.registry, shared)
+        self.changes = Changes(self.store, self.registry, settings, self.monitor.build_failed)
+        self.experiments = Experiments(self.store, self.registry, self.changes)
+        self.feedback = FeedbackWriter(self.store)
+        self.recorder = Recorder(self.store, settings, self.monitor.dropped)
+        self.scorer = Scorer(
+            self.registry,
+            self.memory,
+            settings,
+            listeners=(self.monitor.scored, self.recorder.scored),
+            split=assign,
+            on_arm_failure=self.recorder.arm_failed,
+        )
+        # Context managers: started in order, and stopped in reverse.
+        self._parts: list[Any] = [
+            self.registry,
+            self.monitor,
+            self.recorder,
+            self.changes,
+            FolderWatcher(self.store, self.registry, self.changes, settings),
+        ]
+
+    @property
+    def ready(self) -> bool:
+        """Whether the server should get traffic. A probe reaches one worker, which answers for all."""
+        return self.registry.ready and not self.draining and (not self._shared or self._all_have_loaded())
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[dict[str, "Worker"]]:
+        with ExitStack() as stack:
+            self.scorer.start()
+            replacing = self._all_have_loaded()
+            for part in self._parts:
+                stack.enter_context(part)
+            loaded = asyncio.create_task(self._load())
+            if replacing:
+                await asyncio.wait([loaded], timeout=60)  # the other workers take the traffic meanwhile
+            yield {"worker": self}
+            loaded.cancel()
+
+    async def _load(self) -> None:
+        while not self.registry.ready:
+            await asyncio.sleep(0.02)
+        gc.freeze()  # or each full collection would stall requests to walk the libraries' objects
+        if self._shared:
+            with suppress(OSError):
+                (self._shared / f"loaded-{os.getpid()}").touch()
+
+    def _all_have_loaded(self) -> bool:
+        return self._shared is not None and len(list(self._shared.glob("loaded-*"))) >= self.settings.workers
+
+
+async def _worker(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
+
+
+CurrentWorker = Annotated[Worker, Depends(_worker)]

@@ -1,0 +1,123 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from sklearn import metrics
+from sklearn.svm import LinearSVC
+
+import ensembles
+from ensembles.builds.builder import Builder
+from ensembles.compare.comparison import compare
+from ensembles.compare.page import page
+from ensembles.definition.yaml_file import read_definition
+from ensembles.members import Loading
+from tests.ensembles.combiners.test_gate import experts, regional
+from tests.ensembles.samples import prepared, saved, table, trio
+
+HOSTILE = "<script>alert(1)</script>, no"
+
+
+def compared(path, metric=None):
+    report = compare(*Builder(Loading()).prepare(read_definition(path)), metric, lambda step: None)
+    return json.loads(json.dumps(report, allow_nan=False))
+
+
+def by_name(rows):
+    return {row["name"]: row for row in rows}
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Three members and a copy of one under an awkward name."""
+    path = saved(tmp_path_factory.mktemp("twins"), trio(), f'  "{HOSTILE}": linear.joblib\n')
+    rows, labels = table(320, 1)
+    rows.assign(y=labels).to_csv(path.with_name("fit.csv"), index=False)
+    path.write_text(path.read_text() + "data: {path: fit.csv, target: y}\n")
+    return path, compared(path)
+
+
+def test_scores_margins_and_diversity_are_the_textbooks(twins):
+    _, report = twins
+    rows, labels = table(320, 1)
+    votes = {name: model.predict(rows) for name, model in trio().items()}
+    for name, own in votes.items():
+        accuracy, found = metrics.accuracy_score(labels, own), by_name(report["members"])[name]
+        assert found["score"] == pytest.approx(accuracy)
+        assert found["margin"] == pytest.approx(1.96 * np.sqrt(accuracy * (1 - accuracy) / 319))
+    diversity = report["diversity"]
+    linear, forest, twin = map(diversity["members"].index, ("linear", "forest", HOSTILE))
+    assert diversity["disagreement"][linear][forest] == np.mean(votes["linear"] != votes["forest"])
+    errors = np.corrcoef(votes["linear"] != labels, votes["forest"] != labels)[0, 1]
+    assert diversity["error_correlation"][linear][forest] == pytest.approx(errors)
+    assert (diversity["disagreement"][linear][twin], diversity["error_correlation"][linear][twin]) == (
+        0,
+        pytest.approx(1),
+    )
+    without = ensembles.build(trio(), X=rows, y=labels).describe()["scores"]["accuracy"]
+    whole = by_name(report["strategies"])["soft vote"]["score"]
+    assert by_name(report["members"])[HOSTILE]["adds"] == pytest.approx(whole - without)
+
+
+@pytest.mark.parametrize("name", [HOSTILE, "stack", "cascade at 1%"])
+def test_a_pasted_line_builds_what_was_scored(twins, name):
+    path, report = twins
+    row = by_name(report["members"] + report["strategies"])[name]
+    pasted = path.with_name("pasted.yaml")
+    pasted.write_text(path.read_text() + row["line"])
+    assert ensembles.load(pasted).describe()["scores"]["accuracy"] == pytest.approx(row["score"])
+
+
+def test_the_page_has_its_plots_and_shows_names_as_text(twins):
+    tags, texts = [], []
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
+    parser.feed(html := page(HOSTILE, twins[1]))
+    assert (tags.count("svg"), "script" in tags, "http" in html) == (2, False, False)
+    assert HOSTILE in texts
+
+
+def test_it_says_so_when_one_member_alone_is_as_good(tmp_path):
+    rows, labels, region = regional(450, 1, False)
+    labels = labels + np.random.default_rng(0).normal(0, 0.3, len(labels))
+    report = compared(saved(tmp_path, experts(False), data=(rows[region == 1], labels[region == 1])))
+    assert report["recommendation"]["why"].startswith('Member "expert1" alone is as good')
+    assert report["recommendation"]["combiner"]["weights"] == {"expert0": 0, "expert1": 1, "expert2": 0}
+
+
+def test_it_recommends_a_gate_for_regional_experts(tmp_path):
+    report = compared(saved(tmp_path, experts(False), data=regional(400, 1, False)[:2]), "MAE")
+    assert report["recommendation"]["combiner"]["kind"] == "gate"
+
+
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        ("balanced_accuracy", lambda y, p: metrics.balanced_accuracy_score(y, p > 0.5)),
+        ("auc", metrics.roc_auc_score),
+        ("log_loss", metrics.log_loss),
+        ("brier", metrics.brier_score_loss),
+    ],
+)
+def test_each_metric_and_its_margin_agree_with_a_bootstrap(metric, oracle, tmp_path):
+    rows, labels = table(200, 1)
+    members = {"linear": trio()["linear"], "svm": prepared(LinearSVC()).fit(*table(400))}
+    report = compared(saved(tmp_path, members, data=(rows, labels)), metric)
+    found, truth, shares = (
+        by_name(report["members"])["linear"],
+        (labels == "yes").to_numpy(),
+        members["linear"].predict_proba(rows)[:, 1],
+    )
+    assert found["score"] == pytest.approx(oracle(truth, shares))
+    resamples = np.random.default_rng(0).integers(200, size=(150, 200))
+    assert found["margin"] == pytest.approx(
+        1.96 * np.std([oracle(truth[r], shares[r]) for r in resamples]), rel=0.2
+    )
+    assert "gives no probabilities" in report["skipped"]["soft vote"]
+
+
+def test_it_needs_labels_and_a_metric_that_fits(tmp_path):
+    with pytest.raises(ensembles.VotaryError, match="Add `data"):
+        compared(saved(tmp_path, trio()))
+    with pytest.raises(ensembles.VotaryError, match='"rmse" is not a metric for classifiers'):
+        compared(saved(tmp_path, trio(), data=table(50, 1)), "rmse")

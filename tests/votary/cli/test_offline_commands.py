@@ -1,0 +1,168 @@
+"""`votary check` and `votary predict`."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ensembles
+from ensembles.tables import delimited
+from tests.needs import ROOT
+from tests.servers import ROW, people, wait_for, write_models
+from votary.cli import main
+
+ROWS = people(500, seed=5)[list(ROW)].assign(customerID=[f"{i:05}" for i in range(500)], note="-")
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return write_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="module")
+def churn(models):
+    return ensembles.load(models / "churn.yaml")
+
+
+@pytest.fixture
+def votary(tmp_path, monkeypatch, capfd):
+    """Runs a command in this process, in a folder that holds `rows.csv`, read in many batches."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(delimited, "BLOCK", 2048)
+    ROWS.to_csv("rows.csv", index=False)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["votary", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capfd.readouterr()
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+def read_answers(source):
+    return pd.read_csv(source, dtype={"customerID": str})
+
+
+def test_check_prints_inputs_classes_and_members(votary, models):
+    status, out, err = votary("check", models / "churn.yaml")
+    lines = [line.split() for line in out.splitlines()]
+    assert (status, err) == (0, "")
+    assert '"no", "yes"' in out
+    assert "Lima, Oslo, Pune" in out
+    assert ["forest", "RandomForestClassifier", "yes"] in [line[:3] for line in lines]
+    described = json.loads(votary("check", models / "spend.yaml", "--json")[1])
+    assert described["task"] == "regression"
+    assert described["members"]["forest"]["cost"] > described["members"]["linear"]["cost"] > 0
+
+
+def test_check_fails_with_one_line(votary, models, monkeypatch):
+    monkeypatch.setenv("VOTARY_NO_PICKLE", "1")
+    status, out, err = votary("check", models / "churn.yaml")
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert "--no-pickle" in err
+
+
+def test_predict_writes_csv_with_the_id_column(votary, models, churn):
+    status, out, err = votary("predict", models / "churn.yaml", "rows.csv")
+    answers = read_answers(io.StringIO(out))
+    assert (status, err) == (0, "")
+    assert list(answers)[:5] == [
+        "customerID",
+        "prediction",
+        "probability_no",
+        "probability_yes",
+        "vote_linear",
+    ]
+    assert answers["customerID"].tolist() == ROWS["customerID"].tolist()
+    assert answers["prediction"].tolist() == churn.predict(ROWS).tolist()
+    np.testing.assert_allclose(
+        answers[["probability_no", "probability_yes"]], churn.predict_proba(ROWS), 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("a.csv.gz", read_answers), ("a.parquet", pd.read_parquet), ("a.arrow", pd.read_feather)],
+)
+def test_predict_writes_the_format_that_the_name_asks_for(votary, models, churn, name, read):
+    ROWS.astype({"note": "category"}).to_parquet("rows.parquet", row_group_size=100)
+    options = ("-o", name, "--no-votes", "--id-column", "NOTE", "--id-column", "age")
+    assert votary("predict", models / "churn.yaml", "rows.parquet", *options) == (
+        0,
+        "",
+        f"Wrote 500 rows to {name}\n",
+    )
+    answers = read(name)
+    assert list(answers) == ["note", "age", "prediction", "probability_no", "probability_yes"]
+    assert answers["prediction"].tolist() == churn.predict(ROWS).tolist()
+
+
+def test_a_failure_far_down_leaves_no_output_and_spoils_none(votary, models, tmp_path):
+    with (tmp_path / "rows.csv").open("a") as rows:
+        rows.write("old,1,Oslo,9,-\n")
+    (tmp_path / "kept.csv").write_text("yesterday's")
+    for out in ((), ("-o", "kept.csv"), ("-o", "new.parquet")):
+        status, printed, err = votary("predict", models / "spend.yaml", "rows.csv", *out)
+        assert (status, printed) == (1, "")
+        assert 'rows.csv, data row 501, column "age": "old" is not a number' in err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept.csv", "rows.csv"]
+    assert (tmp_path / "kept.csv").read_text() == "yesterday's"
+
+
+def test_unknown_categories_are_counted_over_the_whole_file(votary, models):
+    ROWS.assign(city=ROWS["city"].mask(ROWS.index % 200 == 99, "Olso")).to_csv("rows.csv", index=False)
+    status, _, err = votary("predict", models / "spend.yaml", "rows.csv")
+    assert (status, err.count("\n")) == (0, 1)
+    assert all(part in err for part in ("data row 100,", '"Olso"', 'Did you mean "Oslo"', "In all, 3 rows"))
+
+
+def test_a_table_of_no_rows_gives_a_header(votary, models):
+    ROWS[:0].to_csv("rows.csv", index=False)
+    assert votary("predict", models / "spend.yaml", "rows.csv", "--no-votes")[:2] == (
+        0,
+        "customerID,prediction\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("absent.csv",), "absent.csv: No such file"),
+        (("rows.csv", "-o", "rows.csv"), "would replace"),
+        (("rows.csv", "-o", "a.xlsx"), ".parquet"),
+        (("rows.csv", "-o", "nowhere/a.csv"), "nowhere/a.csv: No such file"),
+        (("rows.csv", "--id-column", "customer"), '"customerID"'),
+    ],
+)
+def test_predict_names_a_wrong_argument(votary, models, arguments, cause):
+    status, _, err = votary("predict", models / "spend.yaml", *arguments)
+    assert status == 1
+    assert cause in err
+
+
+def test_a_terminated_run_leaves_nothing_behind(models, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "votary",
+        "predict",
+        models / "spend.yaml",
+        "-",
+        "-o",
+        tmp_path / "a.csv",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=ENVIRONMENT) as process:
+        wait_for(lambda: list(tmp_path.iterdir()))
+        process.terminate()
+    assert process.returncode
+    assert not list(tmp_path.iterdir())

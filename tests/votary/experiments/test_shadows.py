@@ -1,0 +1,123 @@
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import joblib
+import pytest
+
+from tests.servers import ROW, Server, example_members, wait_for, write_models
+from tests.votary.experiments import odd
+from tests.votary.experiments.conftest import Lab, succeeded, traffic
+from votary.experiments.shadows import Shadows
+from votary.registry import Version
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """`churn`, whose `linear` is an Odd; `extra` is another, uploaded for arms to use."""
+    folder = write_models(tmp_path_factory.mktemp("models"), ["churn"])
+    for name, model in (("linear", "linear"), ("extra", "forest")):
+        joblib.dump(
+            odd.Odd(example_members()["churn"][model], str(folder), name), folder / f"churn/{name}.joblib"
+        )
+    with Server(folder, "--import", odd.__name__, member_timeout=300, max_backlog="1MB") as server:
+        uploaded = server.admin.post("/v1/files", content=(folder / "churn/extra.joblib").read_bytes())
+        server.extra = {"members": {"forest": succeeded(uploaded)["file"]}}
+        server.extra_version = (lab := Lab(server)).start(arms={"b": server.extra})["versions"]["b"]
+        lab.stop()
+        yield server
+
+
+@pytest.fixture
+def lab(watched):
+    yield (lab := Lab(watched))
+    lab.stop()
+
+
+@contextmanager
+def extra(lab, does):
+    (flag := lab.server.folder / f"extra.{does}").touch()
+    try:
+        yield
+    finally:
+        flag.unlink()
+
+
+def rows_seen(lab, member):
+    return sum(map(int, (lab.server.folder / f"{member}.rows").read_text().split()))
+
+
+def test_a_shared_member_runs_once_for_each_row_however_many_arms_there_are(lab):
+    stages = [{"member": "forest", "threshold": 0.8}, {"member": "linear"}]
+    arms = {
+        "cascade": lab.server.extra | {"combiner": {"kind": "cascade", "stages": stages}},
+        "hard": lab.server.extra | {"combiner": {"kind": "vote", "voting": "hard"}},
+        "stack": {"combiner": {"kind": "stack"}},
+    }
+    lab.start(arms=arms, metric="brier")
+    before = {member: rows_seen(lab, member) for member in ("linear", "extra")}
+    rows, _ = traffic(120)
+    for row in rows[:20]:
+        lab.predict([row])
+    lab.predict(rows[20:])
+    report = lab.report(120)
+    assert {(arm["rows"], arm["errors"]) for arm in report["arms"].values()} == {(120, 0)}
+    assert {member: rows_seen(lab, member) - seen for member, seen in before.items()} == {
+        "linear": 120,
+        "extra": 120,
+    }
+    assert list(report["members"]) == ["linear", "boost", "forest", "cascade/forest"]
+
+
+@pytest.mark.parametrize(("does", "errors"), [("crashes", 10), ("hangs", 0)])
+def test_an_arm_that_fails_or_is_slow_changes_no_answer(lab, does, errors):
+    rows, _ = traffic(10)
+    usual = [lab.predict([row]) for row in rows]
+    lab.start(arms={"b": {"version": lab.server.extra_version}, "c": {"version": 1}})
+    with extra(lab, does):
+        assert [lab.predict([row]) for row in rows] == usual
+        if errors:
+            assert lab.report(10)["arms"]["b"]["verdict"] == "withheld"
+    assert [arm["errors"] for arm in lab.report(10)["arms"].values()] == [0, errors, 0]
+
+
+def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_has():
+    calls, release = [], threading.Event()
+
+    def score(table, _):
+        calls.append(table)
+        return release.wait()
+
+    arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
+    shadows, outputs = Shadows(patience=0.5), SimpleNamespace(table=[ROW])
+    wait_for(lambda: shadows.run(arm, outputs) == [] and calls)
+    assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
+    release.set()
+    wait_for(lambda: shadows.run(arm, outputs))
+
+
+def test_a_row_that_an_arm_refuses_costs_only_itself(lab):
+    lab.start(arms={"b": {"version": lab.server.extra_version}})
+    rows, _ = traffic(50)
+    rows[7]["age"] = rows[31]["age"] = 99
+    with extra(lab, "refuses"):
+        lab.predict(rows)
+        assert lab.report(50)["arms"]["b"]["errors"] == 2
+
+
+def test_a_split_arm_that_fails_its_callers_is_counted(lab):
+    lab.start(mode="split", arms={"b": {"version": lab.server.extra_version}})
+    with extra(lab, "refuses"):
+        body = {"rows": [ROW | {"age": 99}]}
+        failed = sum(lab.server.http.post(f"{lab.base}/predict", json=body).is_error for _ in range(30))
+    wait_for(lambda: lab.report(30 - failed)["arms"]["b"]["errors"] == failed > 0)
+
+
+def test_a_full_queue_drops_whole_requests_and_counts_them(lab):
+    lab.start(arms={"b": {"version": lab.server.extra_version}})
+    with extra(lab, "hangs"):
+        for _ in range(3):
+            lab.predict([ROW] * 5000)
+    report = lab.report(15_000)
+    assert report["rows"] + report["dropped"] == 15_000
+    assert report["dropped"] in (5000, 10_000)

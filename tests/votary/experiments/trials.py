@@ -1,0 +1,66 @@
+"""Made-up records and feedback, put through the code that makes every report."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from votary.experiments.logs import FEEDBACK, class_values
+from votary.experiments.plan import Plan
+from votary.experiments.report import make_report
+from votary.store import Experiment
+
+START, DAY = 1.7e9, 86_400
+
+
+class Trial:
+    """`answers` has a column for each arm. In a split, `arm` says which of them each row was served."""
+
+    def __init__(self, answers, labels, *, arm=None, units=None, days=None, lag=0, chances=None, **settings):
+        answers, rows = np.asarray(answers), len(labels)
+        defaults = {
+            "mode": "shadow" if arm is None else "split",
+            "metric": "accuracy",
+            "classes": ["no", "yes"],
+            "arms": ["control", "b", "c", "d"][: answers.shape[1]],
+        }
+        self.plan = plan = Plan(**defaults | {"salt": "", "margin": 0, "max_rows": 10**7} | settings)
+        self.records = records = plan.blank(rows)
+        records["key"] = scattered(np.arange(rows))
+        records["time"] = START + (np.arange(rows) if days is None else days * DAY)
+        if units is not None:
+            records["unit"] = scattered(units)
+        if arm is None:
+            records["answers"] = answers
+        else:
+            records["arm"], records["answers"][:, 0] = arm, answers[np.arange(rows), arm]
+        if chances is not None:
+            records["probabilities"] = chances
+        self.feedback = np.zeros(rows, FEEDBACK)
+        self.feedback["key"], self.feedback["time"] = records["key"], records["time"] + lag * DAY
+        named = plan.classes and plan.metric != "reward"
+        self.feedback["value"] = class_values(plan.classes)[labels] if named else labels
+
+    def report(self, day=10_000):
+        """As it would read on this day."""
+        now, versions = START + day * DAY, {arm: 1 + i for i, arm in enumerate(self.plan.arms)}
+        stored = Experiment(1, "churn", "trial", self.plan.model_dump(), versions, START, None, None, None)
+        records, feedback = (
+            log.take((log["time"] <= now).nonzero()[0]) for log in (self.records, self.feedback)
+        )
+        return make_report(stored, records, [feedback], defaultdict(float), now)
+
+
+def scattered(numbers):
+    """Stands for a hash: distinct, never 0, and in no order."""
+    return (np.asarray(numbers, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def paired(random, rows, control=0.86, arm=0.86, disagreement=0.04):
+    """Two arms' answers and the labels, with these accuracies."""
+    only_control = (disagreement + control - arm) / 2
+    both = control - only_control
+    drawn, labels = random.random(rows), random.integers(0, 2, rows)
+    right = np.stack(
+        [drawn < control, (drawn < both) | ((drawn >= control) & (drawn < both + disagreement))], 1
+    )
+    return np.where(right, labels[:, None], 1 - labels[:, None]), labels

@@ -1,0 +1,105 @@
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import ensembles
+from ensembles.data.from_frames import as_table
+from tests.servers import ROW, fitted, people, wait_for
+from tests.votary.monitoring.conftest import samples, total
+from votary.monitoring.drift import measure_drift
+from votary.monitoring.monitor import Monitor
+from votary.monitoring.sample import DRAW, WINDOW
+from votary.registry import Serving, Version
+
+
+def churn(data_rows=300, seed=100):
+    data = people(data_rows, seed)
+    return ensembles.build({"linear": MODEL}, {"kind": "vote"}, X=data[list(ROW)], y=data["churn"])
+
+
+MODEL = fitted(LogisticRegression())
+
+
+def drift_after(ensemble, *frames, workers=(None,)):
+    """The drift once the frames have been answered, one after another and by the workers in turn."""
+    version = Version("churn", 1, ensemble, {"description": ensemble.describe()})
+    registry = SimpleNamespace(serving={"churn": Serving(version)})
+    monitors = [Monitor(registry, folder) for folder in workers]
+    for i, frame in enumerate(frames):
+        table, monitor = as_table(ensemble.schema, frame), monitors[i % len(monitors)]
+        monitor.scored(SimpleNamespace(version=version, table=table, result=ensemble.score(table)))
+        monitor.publish()
+    return measure_drift(monitors[0].read(), version)
+
+
+@pytest.mark.parametrize("data_rows", [40, 300, 5000])
+def test_unshifted_rows_raise_no_alarm(data_rows):
+    for seed in range(4):
+        ensemble = churn(data_rows, seed + 100)
+        for count in (35, 100, 500):
+            assert drift_after(ensemble, people(count, seed + 1)).status == "steady"
+
+
+def test_repeats_of_a_few_rows_are_no_more_evidence_than_those_rows():
+    ensemble, few = churn(5000), people(32, 3)
+    assert drift_after(ensemble, *[pd.concat([few] * 15)] * 4).status == "steady"
+    assert drift_after(ensemble, pd.DataFrame([ROW] * 400)).status == "waiting"
+
+
+def test_a_large_sorted_request_is_sampled_evenly():
+    drift = drift_after(churn(), people(20_000, 2).sort_values("age"))
+    assert (drift.status, drift.rows) == ("steady", DRAW)
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "words"),
+    [
+        ("income", lambda values: values / 1000, "lower"),
+        ("age", lambda values: values * 12, "higher"),
+        ("city", lambda values: values.replace("Oslo", "Christiania"), "unknown category"),
+        ("city", lambda values: values.replace("Oslo", "Lima"), "is in"),
+        ("age", lambda values: values.mask(np.arange(len(values)) % 3 == 0), "missing"),
+    ],
+)
+def test_only_the_changed_column_moves(column, change, words):
+    rows = people(400, 7)
+    drift = drift_after(churn(), rows.assign(**{column: change(rows[column])}))
+    assert drift.moved == [column]
+    assert words in next(found.why for found in drift.inputs if found.moved)
+
+
+def test_old_rows_leave_the_window_whichever_worker_saw_them(tmp_path):
+    shifted = people(500, 1).assign(age=200)
+    later = [people(500, seed) for seed in range(2, 6)]
+    workers = [tmp_path] * 5
+    assert drift_after(churn(), shifted, *later[:1], workers=workers).moved == ["age"]
+    drift = drift_after(churn(), shifted, *later, workers=workers)
+    assert (drift.status, drift.rows) == ("steady", WINDOW)
+
+
+@pytest.mark.needs("shared")
+def test_on_real_rows_a_rare_renamed_category_and_a_mostly_zero_unit_are_found(workloads):
+    folder = workloads / "adult"
+    fit, test = pd.read_csv(folder / "fit.csv"), pd.read_csv(folder / "test.csv")
+    members = {"linear": joblib.load(folder / "linear.joblib")}
+    ensemble = ensembles.build(members, {"kind": "vote"}, X=fit.drop(columns="income"), y=fit["income"])
+    parts = [test[start : start + 500] for start in range(0, 2000, 500)]
+    assert drift_after(ensemble, *parts).status == "steady"
+    cents = [part.assign(**{"capital_gain": part["capital_gain"] * 100}) for part in parts]
+    assert drift_after(ensemble, *cents).moved == ["capital_gain"]
+    renamed = [part.replace({"workclass": {"Federal-gov": "Federal"}}) for part in parts]
+    assert drift_after(ensemble, *renamed).moved == ["workclass"]
+
+
+def test_drift_shows_in_the_api_and_the_metrics(pair):
+    rows = people(500, 9)[list(ROW)]
+    pair.predict("spend", rows.assign(income=rows["income"] / 1000).to_dict("records"))
+    drift = wait_for(lambda: (found := pair.http.get("/v1/ensembles/spend/drift").json())["moved"] and found)
+    assert (drift["moved"], drift["answers"]["moved"]) == (["income"], True)
+    wait_for(lambda: total(samples(pair), "input_drift_moved", ensemble="spend", column="income") == 1)
+    assert total(samples(pair), "input_drift_moved", ensemble="spend") == 1
+    assert pair.http.get("/v1/ensembles/staged/drift").json()["status"] == "no_data"

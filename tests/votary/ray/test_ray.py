@@ -1,0 +1,199 @@
+"""Ray Serve and Ray Data on one cluster of two nodes. The last test kills a node, so order matters."""
+
+import os
+import re
+import secrets
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import httpx
+import joblib
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import ensembles
+from tests.needs import ROOT
+from tests.programs import Program, fetch, free_ports, kill, run
+from tests.servers import ROW, TOKEN, people, wait_for, write_models
+from tests.stores import place
+from tests.votary.gated import WAIT, Gated
+
+pytestmark = pytest.mark.needs("ray")
+
+BIN = Path(sys.executable).parent
+PREDICT = [sys.executable, "-m", "votary", "predict"]
+ADMIN = {"Authorization": f"Bearer {TOKEN}"}
+NODES = """
+import signal, sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+each = {"num_cpus": 2, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+nodes = cluster.add_node(gcs_server_port=int(sys.argv[1]), no_monitor=True, **each), cluster.add_node(**each)
+print("Raylets:", *(node.all_processes["raylet"][0].process.pid for node in nodes), flush=True)
+signal.pause()
+"""
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = write_models(tmp_path_factory.mktemp("ray") / "models", ["churn"])
+    joblib.dump(Gated().fit(None), folder.parent / "gated.joblib")
+    (folder.parent / "gated.yaml").write_text("members: {only: gated.joblib}")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster(models):
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(TemporaryDirectory(prefix="ray")))  # short, for its sockets' names
+        # With usage statistics off, Ray still asks cloud metadata services where it is, unless this file
+        # exists, and still reports that they are off, unless it has no URL to report to.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        env = os.environ | {
+            "HOME": str(home),
+            "RAY_USAGE_STATS_REPORT_URL": "nowhere",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray to loopback
+            "RAY_preload_python_modules": "tests.votary.ray.loopback",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
+            "RAY_TMPDIR": str(home),
+            "RAY_worker_niceness": "0",  # or other tests starve them
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+            "RAY_health_check_period_ms": "500",
+            "RAY_health_check_initial_delay_ms": "0",
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "PYTHONPATH": str(ROOT),
+            "GATE": str(models.parent),
+        }
+        (port,) = free_ports(1)
+        nodes = stack.enter_context(Program([sys.executable, "-c", NODES, port], env=env))
+        raylets = nodes.wait_for(lambda: re.search(r"Raylets: (\d+) (\d+)\n", nodes.log)).groups()
+        head, worker = (psutil.Process(int(pid)) for pid in raylets)
+        yield SimpleNamespace(address=f"127.0.0.1:{port}", env=env, head=head, worker=worker)
+
+
+@pytest.fixture(scope="module")
+def served(cluster, models):
+    """Two replicas, which Ray puts on a node each."""
+    (port,) = free_ports(1)
+    serve, at = BIN / "serve", f"--address={cluster.address}"
+    with place() as where:
+        env = cluster.env | {"VOTARY_DATABASE": where["database"], "VOTARY_ADMIN_TOKEN": TOKEN}
+        run([serve, "start", at, f"--http-port={port}", "--proxy-location=HeadOnly"], env=env)
+        app = ["votary.ray.serve:app", "folder=models", "files=files", "replicas=2", "build_nice=0"]
+        with (
+            Program([serve, "run", at, *app], env=env, cwd=models.parent) as job,
+            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http,
+        ):
+            job.wait_for(lambda: "is ready at" in job.log)
+            yield SimpleNamespace(http=http, job=job)
+
+
+def running(node, title):
+    return [each for each in node.children() if title in " ".join(each.cmdline())]
+
+
+def ask(served, rows):
+    reply = served.http.post("/v1/ensembles/churn/predict", json={"rows": rows}, headers=ADMIN)
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def on_ray(cluster, *arguments):
+    command = [*PREDICT, *arguments, "--ray", cluster.address]
+    return subprocess.run(command, env=cluster.env, capture_output=True, text=True)
+
+
+def test_a_partitioned_data_set_gets_the_answers_of_one_process(cluster, models, tmp_path):
+    rows = people(260_000)[list(ROW)].assign(id=np.arange(260_000))
+    rows["city"] = np.repeat(["Lima", "Oslo", "Rome"], [259_000, 997, 3])
+    for city, part in rows.groupby("city"):
+        (folder := tmp_path / f"rows/city={city}").mkdir(parents=True)
+        part.drop(columns="city").to_parquet(folder / "0.parquet", index=False, row_group_size=50_000)
+    (tmp_path / "rows/_SUCCESS").touch()
+    rows.to_parquet(tmp_path / "rows.parquet")
+    run([*PREDICT, models / "churn.yaml", tmp_path / "rows.parquet", "-o", tmp_path / "one.csv"])
+
+    done = on_ray(cluster, models / "churn.yaml", tmp_path / "rows")
+    assert done.returncode == 0, done.stderr
+    same = done.stdout == (tmp_path / "one.csv").read_text()  # too long for pytest to compare
+    assert same, done.stdout[:500]
+    (warning,) = done.stderr.splitlines()
+    assert 'city=Rome/0.parquet, data row 1, column "city"' in warning
+    assert "In all, 3 rows" in warning
+
+
+def test_a_bad_row_is_named_with_its_file_and_nothing_is_written(cluster, models, tmp_path):
+    rows = people(260_000)[list(ROW)]
+    rows.loc[255_000, "income"] = np.inf
+    rows.to_parquet(tmp_path / "rows.parquet", row_group_size=50_000)
+    done = on_ray(cluster, models / "churn.yaml", tmp_path / "rows.parquet", "-o", tmp_path / "out.parquet")
+    assert done.returncode == 1
+    assert done.stderr.startswith(f'Error: {tmp_path}/rows.parquet, data row 255,001, column "income"')
+    assert os.listdir(tmp_path) == ["rows.parquet"]  # noqa: PTH208
+
+
+def test_an_address_with_no_cluster_is_refused_at_once():
+    from votary.ray.data import connected
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for address in (f"127.0.0.1:{deaf.getsockname()[1]}", "head"):
+            with pytest.raises(ensembles.VotaryError, match="No Ray cluster"), connected(address):
+                pass
+
+
+@pytest.mark.needs("postgres", "s3")
+def test_serve_gives_the_answers_of_one_process_to_callers_with_a_token(cluster, served, models):
+    assert [len(running(node, "ServeReplica")) for node in (cluster.head, cluster.worker)] == [1, 1]
+    (replica,) = running(cluster.head, "ServeReplica")
+    assert all(each.laddr.ip.endswith("127.0.0.1") for each in replica.net_connections())
+    rows = people(20, seed=5)[list(ROW)]
+    expected = ensembles.load(models / "churn.yaml").predict_proba(rows).tolist()
+    for _ in range(10):
+        answers = ask(served, rows.to_dict("records"))["predictions"]
+        assert [list(answer["probabilities"].values()) for answer in answers] == expected
+    assert served.http.post("/v1/ensembles/churn/predict", json={"rows": [ROW]}).status_code == 401
+    assert served.http.get("/console/").status_code == 200
+
+
+@pytest.mark.needs("postgres", "s3")
+def test_a_swap_through_serve_reaches_both_nodes(served, models):
+    member = (models / "churn/linear.joblib").read_bytes()
+    reply = served.http.put("/v1/ensembles/churn/members/forest", files={"file": member}, headers=ADMIN)
+    assert reply.status_code == 200, reply.text
+    assert {ask(served, [ROW])["version"] for _ in range(20)} == {2}
+    assert any((models.parent / "files").iterdir())  # relative to where `serve run` ran
+
+
+@pytest.mark.needs("postgres", "s3")
+def test_a_killed_node_changes_no_answer(cluster, served, models, tmp_path):
+    gate, out = models.parent, tmp_path / "answers.parquet"
+    x = np.arange(400.0)
+    x[::100] = WAIT
+    (tmp_path / "rows").mkdir()
+    for number, part in enumerate(np.split(x, 4)):
+        pd.DataFrame({"x": part}).to_parquet(tmp_path / f"rows/{number}.parquet")
+    before = ask(served, [ROW])["predictions"]
+    (gate / "batches").touch()
+    (gate / "shut").touch()
+    command = [*PREDICT, gate / "gated.yaml", tmp_path / "rows", "-o", out, "--import", "tests.votary.gated"]
+    with Program([*command, "--ray", cluster.address], env=cluster.env) as job:
+        # Each node has one core free, so both are then in the middle of a piece.
+        job.wait_for(lambda: (gate / "batches").read_text().split().count("100") == 2)
+        kill(cluster.worker)
+        wait_for(lambda: fetch(str(served.http.base_url.join("/health/ready"))))
+        assert all(ask(served, [ROW])["predictions"] == before for _ in range(20))
+        served.job.process.terminate()  # which frees the cores that are left
+        (gate / "shut").unlink()
+        assert job.process.wait(300) == 0, job.log
+    assert pd.read_parquet(out)["prediction"].tolist() == (2 * x).tolist()
+    assert (gate / "batches").read_text().split().count("100") > 4
