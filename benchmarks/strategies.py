@@ -14,11 +14,11 @@ from benchmarks.harness import Bench
 from benchmarks.in_process import TARGETS
 from benchmarks.workload import Workload
 from ensembles.builds.builder import Builder
+from ensembles.combiners.combine import combine
 from ensembles.compare.comparison import compare
 from ensembles.compare.strategies import options_of, strategies
 from ensembles.data.from_frames import as_table
 from ensembles.definition.yaml_file import read_definition
-from ensembles.ensemble import answer
 from ensembles.members import Loading
 from ensembles.members.outputs import Outputs
 
@@ -46,7 +46,7 @@ def column(workload: Workload) -> dict[str, str]:
         )
 
     def of(options: Any) -> float:
-        return score(answer(fit_data.roster, options.learn(fit_data), None, outputs).result.labels())
+        return score(combine(fit_data.roster, options.learn(fit_data), None, outputs).result.labels())
 
     advice = compare(fit_data, current, None, lambda step: None)["recommendation"]
     alone = [score(model.predict(rows)) for model in workload.models.values()]

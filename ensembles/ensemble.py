@@ -4,21 +4,22 @@ import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensembles import threads
-from ensembles.combiners.combiner import Combiner, Weighing
+from ensembles.combiners.combine import Combination, combine
+from ensembles.combiners.combiner import Combiner
 from ensembles.combiners.contributions import Contributions
-from ensembles.combiners.fit_data import Threshold
-from ensembles.combiners.panel import Panel, Roster
+from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
 from ensembles.data.reference import Reference
 from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
+from ensembles.decisions.threshold import Threshold
 from ensembles.errors import InputError, VotaryError
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.outputs import Outputs
@@ -29,36 +30,6 @@ from ensembles.stored import stored
 SLICE_ROWS = (256, 16_384)
 SLICE_CELLS = 1 << 21
 WORTH_A_THREAD = 300_000  # nanoseconds
-
-
-class Answer(NamedTuple):
-    """A result, with the workings that explain it."""
-
-    result: Result
-    panel: Panel
-    weighing: Weighing
-    ballots: Floats
-    blend: Floats
-
-
-def answer(roster: Roster, combiner: Combiner, threshold: Threshold | None, outputs: Outputs) -> Answer:
-    panel = Panel(roster, outputs)
-    weighing = combiner.weigh(panel)
-    ballots = combiner.ballots(panel)
-    blend, leaders = combiner.blend(ballots, weighing.weights, outputs.table)
-    predictions: NDArray[Any]
-    if roster.is_regression:
-        predictions, probabilities = blend[:, 0], None
-    else:
-        leaders = leaders if weighing.leaders is None else weighing.leaders
-        predictions, probabilities = combiner.decide(blend, leaders, threshold, panel, None), blend
-    votes, shares, ran = panel.votes(), weighing.shares, panel.ran
-    if shares.ndim != ran.ndim:
-        shares, ran = np.broadcast_to(shares, votes.shape).copy(), np.broadcast_to(ran, votes.shape).copy()
-    result = Result(
-        roster.classes, roster.names, predictions, probabilities, votes, shares, ran, weighing.exits
-    )
-    return Answer(result, panel, weighing, ballots, blend)
 
 
 @stored("ensemble")
@@ -156,7 +127,7 @@ class Ensemble:
         for member in self.members + self.combiner.models:
             member.warm(loading)
         importlib.import_module("ensembles.explain.by_member")
-        self.answer(Outputs(self.background[:1]))
+        self.combine(Outputs(self.background[:1]))
 
     def score(self, table: Table, outputs: Outputs | None = None) -> Result:
         """`outputs` are those of the same rows, to share with other ensembles.
@@ -171,7 +142,7 @@ class Ensemble:
             self._refuse_unknown(table)
         if outputs is None and len(table.values) > self._few:
             return self._in_slices(len(table), table.__getitem__)
-        return answer(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
+        return combine(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
 
     def explanations(
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False
@@ -183,8 +154,8 @@ class Ensemble:
             self._refuse_unknown(table)
         return explain(self, outputs or Outputs(table), features)
 
-    def answer(self, outputs: Outputs) -> Answer:
-        return answer(self.roster, self.combiner, self.threshold, outputs)
+    def combine(self, outputs: Outputs) -> Combination:
+        return combine(self.roster, self.combiner, self.threshold, outputs)
 
     def _result(self, rows: Any) -> Result:
         long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice

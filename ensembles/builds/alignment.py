@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensembles.combiners.fit_data import Threshold
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Input, Label, Labels, Schema, fold_name
 from ensembles.data.table import Floats, Table
-from ensembles.errors import BuildError, listed, quoted, suggestion
+from ensembles.errors import BuildError, listed, quoted
 from ensembles.members.member import Member
 
 
@@ -114,18 +113,3 @@ def _typical(column: Input, values: Floats) -> Input:
         usual = float(np.quantile(values, 0.5, method="lower"))
         usual = usual if usual.is_integer() or len(distinct) < 100 else float(f"{usual:.4g}")
     return replace(column, typical=int(usual) if usual.is_integer() and abs(usual) < 2**53 else usual)
-
-
-def threshold_of(written: Mapping[str, float] | None, classes: Sequence[Label] | None) -> Threshold | None:
-    if not written:
-        return None
-    if not classes or len(classes) != 2:
-        have = f"there are {len(classes)}" if classes else "these members are regressors"
-        raise BuildError(f"`threshold` is for two classes, and {have}. Leave it out.", code="wrong_task")
-    ((label, probability),) = written.items()
-    if (chosen := Labels(classes).find(label)) is None:
-        raise BuildError(
-            f"`threshold` names {quoted(label)}, which is not a class. {suggestion(label, classes)}",
-            code="class_mismatch",
-        )
-    return chosen, probability

@@ -7,14 +7,15 @@ import numpy as np
 
 from ensembles.builds.alignment import in_order_of
 from ensembles.builds.scores import Guesses, Scores, member_guesses, out_of_fold, scores
+from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.data.reference import Histogram, Reference, histograms
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
 from ensembles.definition.model import EnsembleOptions
-from ensembles.ensemble import Answer, Ensemble, answer
-from ensembles.errors import BuildError, InputError
+from ensembles.ensemble import Ensemble
+from ensembles.errors import BuildError
 from ensembles.explain.by_feature import background_rows
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
@@ -28,23 +29,8 @@ class Built:
     result: Result | None  # on `data`
 
 
-def run_members(fit_data: FitData) -> list[Scores]:
-    """Have every member answer `data`, or the example. Gives their scores, if there are labels."""
-    try:
-        fit_data.panel  # noqa: B018
-    except InputError as error:
-        where = (
-            "`data`"
-            if fit_data.data
-            else "the example row, which is made from the members' own typical values"
-        )
-        fix = "" if fit_data.data else " Add `data`, from which a better one is made."
-        if error.code == "not_a_number":
-            fix = " If the member was trained on encoded categories, list its encoder under `before`."
-        fault = f"A member cannot answer {where}. {error}{fix}"
-        raise BuildError(
-            fault, code=error.code, row=error.row, column=error.column, member=error.member
-        ) from None
+def member_scores(fit_data: FitData) -> list[Scores]:
+    """Each member's scores, if there are labels."""
     return (
         [] if fit_data.labels is None else [scores(guesses, fit_data) for guesses in member_guesses(fit_data)]
     )
@@ -62,13 +48,17 @@ def assemble(
     fit_data: FitData,
     options: CombinerOptions,
     choices: EnsembleOptions,
-    member_scores: list[Scores],
+    scored: list[Scores],
     live: Schema | None,
 ) -> Built:
     """`live` is the schema that today's callers know."""
     check(options, fit_data)
     combiner = options.learn(fit_data).finished(fit_data)
-    found = answer(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs) if fit_data.data else None
+    found = (
+        combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs)
+        if fit_data.has_data
+        else None
+    )
     overall = None
     if found and fit_data.labels is not None:
         fair = out_of_fold(options, fit_data) if options.learns and options.reads_labels else found.result
@@ -86,7 +76,7 @@ def assemble(
         background=Table.concat([table[np.sort(chosen)], table[:0]]),  # which drops the other rows' words
         reference=_reference(table, found.result, fit_data, overall) if found else None,
     )
-    description = _description(ensemble, options, choices, found, member_scores)
+    description = _description(ensemble, options, choices, found, scored)
     description |= {"scores": overall, "data_rows": len(fit_data)}
     return Built(
         replace(ensemble, description=description), fit_data, options, found.result if found else None
@@ -108,12 +98,12 @@ def _description(
     ensemble: Ensemble,
     options: CombinerOptions,
     choices: EnsembleOptions,
-    found: Answer | None,
+    found: Combination | None,
     scored: list[Scores],
 ) -> dict[str, Any]:
     weighing = found.weighing if found else None
     shares = (
-        np.atleast_2d((found or ensemble.answer(Outputs(ensemble.example))).result.weights)
+        np.atleast_2d((found or ensemble.combine(Outputs(ensemble.example))).result.weights)
         .mean(axis=0)
         .tolist()
     )

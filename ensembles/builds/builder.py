@@ -11,15 +11,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ensembles.builds import guards
-from ensembles.builds.alignment import roster_of, schema_of, threshold_of, with_typical
-from ensembles.builds.assembly import Built, assemble, run_members
+from ensembles.builds.alignment import roster_of, schema_of, with_typical
+from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import SEED, FitData
-from ensembles.combiners.panel import Roster
+from ensembles.combiners.panel import Panel, Roster
 from ensembles.combiners.vote import VoteOptions
+from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
+from ensembles.decisions.threshold import threshold_of
 from ensembles.definition.model import Data, Definition, EnsembleOptions
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, quoted
@@ -84,17 +86,16 @@ class Builder:
             if not member.compiled:
                 self.progress(f"Starting member {quoted(name)}")
             member.warm(self.loading)
-        fit_data = FitData(roster, schema, threshold_of(choices.threshold, roster.classes), stacker)
-        if labelled is None:
-            return fit_data
-        table, labels = labelled
-        if not len(table):
-            raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
-        fit_data = replace(fit_data, schema=with_typical(schema, table), data=Outputs(table), labels=labels)
-        most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
-        if len(table) > most:
-            return fit_data[np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])]
-        return fit_data
+        threshold = threshold_of(choices.threshold, roster.classes)
+        table, labels = labelled or (from_rows(schema, [schema.example]), None)
+        if labelled:
+            if not len(table):
+                raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
+            schema = with_typical(schema, table)
+            table, labels = _sample(table, labels, roster)
+        self.progress("Running the members")
+        outputs = _run_members(roster, table, is_data=bool(labelled))
+        return FitData(roster, schema, threshold, outputs, labels, bool(labelled), stacker)
 
     def finish(
         self,
@@ -104,8 +105,7 @@ class Builder:
         live: Schema | None = None,
         known: Collection[str] = (),
     ) -> Built:
-        self.progress("Running the members")
-        scores = run_members(fit_data)
+        scores = member_scores(fit_data)
         guards.trip("weak_member", guards.weak_member(fit_data, scores, known), {*self.allow, *choices.allow})
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
         return assemble(fit_data, options, choices, scores, live)
@@ -171,6 +171,31 @@ class Builder:
             raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
         except OSError as error:
             raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
+
+
+def _sample(table: Table, labels: Any, roster: Roster) -> Labelled:
+    most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
+    if len(table) <= most:
+        return table, labels
+    rows = np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])
+    return table[rows], None if labels is None else labels[rows]
+
+
+def _run_members(roster: Roster, table: Table, *, is_data: bool) -> Outputs:
+    """Every member's outputs for `data`, or for the example row."""
+    try:
+        return Panel(roster, Outputs(table)).ask_all().outputs
+    except InputError as error:
+        where, fix = "`data`", ""
+        if not is_data:
+            where = "the example row, which is made from the members' own typical values"
+            fix = " Add `data`, from which a better one is made."
+        if error.code == "not_a_number":
+            fix = " If the member was trained on encoded categories, list its encoder under `before`."
+        fault = f"A member cannot answer {where}. {error}{fix}"
+        raise BuildError(
+            fault, code=error.code, row=error.row, column=error.column, member=error.member
+        ) from None
 
 
 def as_member(ensemble: Ensemble, key: str) -> Member:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensembles.builds.opened import Learner, Opened, OpenedOptions
+from ensembles.combiners.combine import combine
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import Boost, Vote
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
-from ensembles.ensemble import answer
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.introspection import chained, library, steps_of
 from ensembles.members.load import Plan, about, make, member_of, plan_of, try_out
@@ -179,9 +179,9 @@ def reopen(model: Any, index: int, example: Table | None) -> Any:
 
 def _require_same(opened: Opened, whole: Member, table: Table) -> None:
     expected = whole.run(table, {})
-    fit_data = FitData(opened.roster, opened.schema, None, lambda file: whole)
+    fit_data = FitData(opened.roster, opened.schema, None, Outputs(table), has_data=False)
     try:
-        found = answer(opened.roster, OpenedOptions(opened=opened).learn(fit_data), None, Outputs(table))
+        found = combine(opened.roster, OpenedOptions(opened=opened).learn(fit_data), None, Outputs(table))
     except InputError as error:
         raise BuildError(f"A learner in `from` refuses a row that the whole takes. {error} {WHOLE}") from None
     same = whole.gives in ("labels", "scores") or np.allclose(found.blend, expected.values, 1e-5, 1e-6)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData, placements
 from ensembles.data.table import Floats
-from ensembles.ensemble import answer
 from ensembles.result import Result
 
 Scores = dict[str, float | None]
@@ -40,7 +40,7 @@ def out_of_fold(options: CombinerOptions, fit_data: FitData) -> Result:
     """Each row's answer from a combiner that was learned without it."""
     folds = fit_data.folds()
     results = [
-        answer(
+        combine(
             fit_data.roster, options.learn(fit_data[seen]), fit_data.threshold, fit_data.outputs[unseen]
         ).result
         for seen, unseen in folds

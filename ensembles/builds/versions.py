@@ -105,7 +105,7 @@ def _changed_share(live: Ensemble, built: Built, loading: Loading) -> float | No
         return None
     try:
         live.warm(loading)
-        before = live.answer(built.fit_data.outputs).result
+        before = live.combine(built.fit_data.outputs).result
     except VotaryError:  # it cannot read the new data, or is being replaced because it cannot run
         return None
     if before.is_regression and built.result.is_regression:

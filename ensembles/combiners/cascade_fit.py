@@ -11,9 +11,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.combiners.combiner import past_threshold
 from ensembles.combiners.fit_data import SEED, FitData, placements
 from ensembles.data.table import Floats, Indices
+from ensembles.decisions.threshold import apply_threshold
 
 DOUBT = 0.05
 FEWEST_DESIGN_ROWS = 100
@@ -72,7 +72,7 @@ def _orders(costs: Floats) -> list[Indices]:
 def _trial(fit_data: FitData, rows: Indices, order: Indices) -> tuple[Floats, Flags]:
     """Stages by rows: the confidence at all but the last, and whether stopping would change the answer."""
     means = fit_data.panel.values[:, rows][order].cumsum(axis=0) / np.arange(1, len(order) + 1)[:, None, None]
-    answers = past_threshold(means, fit_data.threshold) if fit_data.threshold else means.argmax(axis=2)
+    answers = apply_threshold(means, fit_data.threshold) if fit_data.threshold else means.argmax(axis=2)
     return means[:-1].max(axis=2), answers != answers[-1]
 
 

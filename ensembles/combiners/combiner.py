@@ -6,16 +6,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ensembles.combiners.fit_data import FitData, Threshold
+from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.kernels import tally
 from ensembles.combiners.panel import Panel
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.threshold import Threshold, apply_threshold
 from ensembles.errors import quoted, suggestion
 from ensembles.members.member import Member
 from ensembles.options import Options
-
-# Shares that differ by less than this differ only by rounding.
-TIE = 1e-12
 
 
 class Weighing(NamedTuple):
@@ -58,7 +56,7 @@ class Combiner(ABC):
         rows: Indices | None,
     ) -> Indices:
         """The class to answer, or -1. `rows` says where `values` are in the panel, if not row for row."""
-        return past_threshold(values, threshold) if threshold else leaders
+        return apply_threshold(values, threshold) if threshold else leaders
 
     @property
     def counts_votes(self) -> bool:
@@ -88,7 +86,7 @@ class Combiner(ABC):
     def baselines(self, fit_data: FitData) -> Floats:
         """Members by classes: the ballot that stands in for each member when it is absent."""
         roster = fit_data.roster
-        if fit_data.data is not None or roster.is_regression:
+        if fit_data.has_data or roster.is_regression:
             means: Floats = self.ballots(fit_data.panel).mean(axis=1)
             return means
         uniform = np.zeros((len(roster), roster.width))
@@ -134,11 +132,6 @@ class CombinerOptions(Options, ABC):
     @abstractmethod
     def learn(self, fit_data: FitData) -> Combiner:
         """The combiner, from a lesson that passed `check` or from most of its rows."""
-
-
-def past_threshold(values: Floats, threshold: Threshold) -> Indices:
-    chosen, least = threshold
-    return np.where(values[..., chosen] >= least - TIE, chosen, 1 - chosen)
 
 
 def require_member(name: str, names: Sequence[str], option: str) -> None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensembles.combiners.combiner import TIE, Combiner
+from ensembles.combiners.combiner import Combiner
 from ensembles.combiners.shapley import Masks, exact, sampled
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.threshold import TIE
 
 EXACT_MEMBERS = 10
 ORDER_PAIRS = 16

@@ -12,6 +12,7 @@ from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.threshold import Threshold
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
@@ -19,34 +20,33 @@ from ensembles.members.outputs import Outputs
 SEED = 0
 FEWEST_ROWS = 10
 
-Threshold = tuple[int, float]  # a class, and the probability from which it is the answer
-
 
 @dataclass(frozen=True, eq=False)
 class FitData:
+    """The members' outputs for some rows, and those rows' labels.
+
+    It does not matter where the outputs come from, so they may also be known ones that no member has to
+    compute. Only a combiner that reads the inputs needs `outputs.table` to have any columns.
+    """
+
     roster: Roster
     schema: Schema
     threshold: Threshold | None
-    stacker: Callable[[str], Member]  # opens the file of a fitted meta-learner
-    data: Outputs | None = None
+    outputs: Outputs
     labels: NDArray[Any] | None = None  # indices in the classes, or numbers
+    has_data: bool = True  # without `data`, the outputs are those for the example row
+    load_model: Callable[[str], Member] | None = None  # opens a file that the combiner's options name
 
     def __len__(self) -> int:
-        return 0 if self.data is None else len(self.data.table)
+        return len(self.outputs.table) if self.has_data else 0
 
     def __getitem__(self, rows: Indices) -> "FitData":
-        return replace(
-            self, data=self.outputs[rows], labels=None if self.labels is None else self.labels[rows]
-        )
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, outputs=self.outputs[rows], labels=labels)
 
     @cached_property
     def example(self) -> Table:
         return from_rows(self.schema, [self.schema.example])
-
-    @cached_property
-    def outputs(self) -> Outputs:
-        """On `data`, or else on the example."""
-        return Outputs(self.example) if self.data is None else self.data
 
     @cached_property
     def panel(self) -> Panel:

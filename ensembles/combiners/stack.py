@@ -92,13 +92,13 @@ class Stack(Combiner):
         """With each member's share of the mean absolute contribution."""
         baselines = self.baselines(fit_data)
         members = len(baselines)
-        if fit_data.data is None:
+        if not fit_data.has_data:
             ballots, table = _probes(baselines, fit_data), fit_data.example[np.zeros(PROBES, dtype=np.intp)]
         else:
             rows = slice(None, None, -(-len(fit_data) * Contributions.size(members + 1) // SHARE_BLENDS))
             ballots, table = (
                 np.ascontiguousarray(self.ballots(fit_data.panel)[:, rows]),
-                fit_data.data.table[rows],
+                fit_data.outputs.table[rows],
             )
         weights = self._weighing.weights
         game = Contributions(self, ballots, weights, table, baselines, fit_data.example)
@@ -230,7 +230,8 @@ class StackOptions(CombinerOptions):
     def learn(self, fit_data: FitData) -> Stack:
         on_labels = self.use == "labels"
         if self.model:
-            meta = fit_data.stacker(self.model)
+            assert fit_data.load_model
+            meta = fit_data.load_model(self.model)
             return fitted_stack(meta, fit_data, on_labels=on_labels, passthrough=self.passthrough)
         codes = tuple(range(fit_data.roster.width))
         picked, panel = _picked(fit_data.roster, codes), fit_data.panel

@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Discriminator, Field, Tag
 
-from ensembles.combiners.combiner import TIE, Combiner, CombinerOptions, Weighing, require_member
-from ensembles.combiners.fit_data import FitData, Threshold
+from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
+from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Panel
 from ensembles.data.schema import fold_name, spelled
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.threshold import TIE, Threshold
 from ensembles.errors import BuildError, listed
 from ensembles.options import Name, Options
 from ensembles.stored import stored

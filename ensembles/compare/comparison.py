@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.builds.assembly import check, run_members
+from ensembles.builds.assembly import check
 from ensembles.builds.scores import Guesses, member_guesses, out_of_fold
-from ensembles.combiners.combiner import CombinerOptions, past_threshold
+from ensembles.combiners.combine import combine
+from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
 from ensembles.compare.metrics import Estimate, Metric, metric_for
 from ensembles.compare.strategies import options_of, strategies
 from ensembles.compare.tables import MOST_MEMBERS, number
 from ensembles.data.table import Floats
+from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.yaml_file import line_of
-from ensembles.ensemble import answer
 from ensembles.errors import BuildError, VotaryError, quoted
 from ensembles.result import Result
 
@@ -46,7 +47,6 @@ def compare(
     """The report, as `votary compare --json` prints it."""
     fit_data.require_labels("A comparison")
     metric = metric_for(metric_name, fit_data)
-    run_members(fit_data)
     members = _members(fit_data, metric)
     tried = strategies(not fit_data.roster.is_regression)
     if current.written() not in [options.written() for options in tried.values()]:
@@ -97,7 +97,7 @@ def compare(
 def _tried(options: CombinerOptions, fit_data: FitData) -> tuple[Result, float]:
     check(options, fit_data)
     combiner = options.learn(fit_data)
-    result = answer(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs).result
+    result = combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs).result
     costs = [member.cost for member in fit_data.roster.members]
     cost = np.atleast_2d(result.ran).mean(axis=0) @ costs + sum(model.cost for model in combiner.models)
     fair = out_of_fold(options, fit_data) if options.learns and options.reads_labels else result
@@ -111,7 +111,7 @@ def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
         alone: dict[str, Any] = {"kind": "vote"}
         if guesses.values is not None:
             soft = (
-                past_threshold(guesses.values, fit_data.threshold)
+                apply_threshold(guesses.values, fit_data.threshold)
                 if fit_data.threshold
                 else guesses.values.argmax(axis=1)
             )
@@ -170,7 +170,7 @@ def _additions(fit_data: FitData, metric: Metric) -> list[float | None]:
     ballots = fit_data.panel.values if soft else fit_data.panel.marks()
 
     def score(mean: Floats) -> float | None:
-        answers = past_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
+        answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
         guesses = Guesses(answers, mean) if fit_data.roster.classes else Guesses(mean[:, 0], None)
         estimate = metric.estimate(guesses, fit_data)
         return estimate and metric.sign * estimate.score

@@ -69,5 +69,5 @@ def _worths(
         mixed = np.where(masks[part], rows.values[0], rows.values[1 + against[part]])
         # An input that the two rows share changes nothing when it joins, so such a row is scored once.
         fresh = np.append(True, (mixed[1:].view(np.int64) != mixed[:-1].view(np.int64)).any(axis=1))
-        blend = ensemble.answer(Outputs(Table(rows.schema, mixed[fresh], rows.words))).blend
+        blend = ensemble.combine(Outputs(Table(rows.schema, mixed[fresh], rows.words))).blend
         yield blend[fresh.cumsum() - 1, chosen]

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.combiners.combine import Combination
 from ensembles.combiners.contributions import Contributions
 from ensembles.data.table import Floats, Indices
-from ensembles.ensemble import Answer, Ensemble
+from ensembles.ensemble import Ensemble
 from ensembles.explain.by_feature import feature_values
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result, dicts, label_text
 
 
 def explain(ensemble: Ensemble, outputs: Outputs, features: bool) -> tuple[Result, list[dict[str, Any]]]:
-    found = ensemble.answer(outputs)
+    found = ensemble.combine(outputs)
     result = replace(
         found.result, ran=found.result.ran.copy()
     )  # a tie that might have been asks a member too
@@ -55,7 +56,7 @@ def explain(ensemble: Ensemble, outputs: Outputs, features: bool) -> tuple[Resul
     return result, reasons
 
 
-def _pivotal(ensemble: Ensemble, found: Answer, game: Contributions) -> list[bool]:
+def _pivotal(ensemble: Ensemble, found: Combination, game: Contributions) -> list[bool]:
     blends, leaders = game.without_each(found.blend)
     members, rows, width = blends.shape
     at = np.arange(members * rows) % max(rows, 1)
@@ -69,7 +70,7 @@ def _pivotal(ensemble: Ensemble, found: Answer, game: Contributions) -> list[boo
 
 def _of_classes(
     ensemble: Ensemble,
-    found: Answer,
+    found: Combination,
     result: Result,
     explained: Indices,
     contributions: Floats,

@@ -1,15 +1,13 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.stats import binom
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 
 import ensembles
+from ensembles.combiners.combine import combine
 from ensembles.combiners.fit_data import FitData
 from ensembles.data.from_frames import as_table
 from ensembles.definition.model import parse_options
-from ensembles.ensemble import answer
 from ensembles.members.outputs import Outputs
 from tests.ensembles.samples import Scripted, numbered, prepared, table, trio
 
@@ -64,12 +62,12 @@ def test_the_bound_breaks_in_at_most_one_resample_in_twenty(rows, limit):
     everyone = Outputs(as_table(full.schema, table(20_000, 1)[0]))
     votes = full.score(everyone.table, everyone).predictions
     options = parse_options({"combiner": {"kind": "cascade", "max_disagreement": limit}}).combiner
-    fit_data, random = FitData(full.roster, full.schema, None, None), np.random.default_rng(0)
+    fit_data, random = FitData(full.roster, full.schema, None, everyone), np.random.default_rng(0)
     runs = 200 if rows < 1000 else 60
     broken, ran = 0, []
     for _ in range(runs):
-        cascade = options.learn(replace(fit_data, data=everyone[random.integers(len(votes), size=rows)]))
-        result = answer(full.roster, cascade, None, everyone).result
+        cascade = options.learn(fit_data[random.integers(len(votes), size=rows)])
+        result = combine(full.roster, cascade, None, everyone).result
         broken += (result.predictions != votes).mean() > limit
         ran.append(result.ran.mean())
     assert broken <= binom.ppf(0.99, runs, 0.05)
