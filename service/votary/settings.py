@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 
 MIB = 2**20
@@ -93,7 +94,6 @@ def read_settings(**options: Any) -> Settings:
         return Settings(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0]).upper().removeprefix("VOTARY_")
-        raise VotaryError(
-            f"The setting VOTARY_{name} cannot be {problem['input']!r}: {problem['msg']}.", code="bad_setting"
-        ) from None
+        name = "VOTARY_" + str(problem["loc"][0]).upper().removeprefix("VOTARY_")
+        cause = describe_problems([{**problem, "loc": (name,)}], {name: problem["input"]})
+        raise VotaryError(f"A setting is not valid. {cause}", code="bad_setting") from None

@@ -23,10 +23,23 @@ def test_an_option_beats_the_environment_which_beats_the_default(monkeypatch):
     assert (settings.max_body, settings.imports, settings.port) == (2**21, ("a", "b"), 8000)
 
 
-def test_a_bad_setting_is_named(monkeypatch):
-    monkeypatch.setenv("VOTARY_MAX_ROWS", "many")
-    with pytest.raises(VotaryError, match="VOTARY_MAX_ROWS cannot be 'many'"):
+@pytest.mark.parametrize(
+    ("name", "value", "rule"),
+    [
+        ("VOTARY_MAX_ROWS", "many", "be a valid integer"),
+        ("VOTARY_WORKERS", "0", "be greater than 0"),
+        ("VOTARY_MAX_BODY", "big", "be a size such as `64MiB`"),
+        ("VOTARY_MAX_BODY", "3 tons", "be a size such as `64MiB`"),
+        ("VOTARY_LOG_FORMAT", "xml", "be `text` or `json`"),
+        ("VOTARY_PUBLIC", "maybe", "be a valid boolean"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_rule_and_its_value(monkeypatch, name, value, rule):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(VotaryError) as caught:
         read_settings()
+    assert str(caught.value) == f'A setting is not valid. In `{name}`, it must {rule}, not "{value}".'
+    assert caught.value.code == "bad_setting"
 
 
 def test_a_misspelt_folder_is_refused_and_not_made(tmp_path):

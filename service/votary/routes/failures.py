@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 from votary.errors import HEADERS, BadRequestError, describe_error
 
@@ -42,7 +43,7 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, ClientDisconnect):
         error = BadRequestError("The client left before it had sent its request.")
     elif isinstance(error, RequestValidationError):
-        error = _invalid(error)
+        error = _invalid(request, error)
     elif isinstance(error, HTTPException):
         if isinstance(error.__cause__, VotaryError):  # FastAPI wraps whatever goes wrong as it reads a body
             return failure_response(error.__cause__)
@@ -55,9 +56,14 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
     return failure_response(error)
 
 
-def _invalid(error: RequestValidationError) -> VotaryError:
+def _invalid(request: Request, error: RequestValidationError) -> VotaryError:
     problems = error.errors()
     if problems[0]["type"] == "json_invalid":
         return BadRequestError(f"The body is not JSON: {problems[0]['ctx']['error']}.", code="bad_json")
-    causes = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems[:5])
-    return VotaryError(f"The request is not valid. {'; '.join(causes)}.", code="bad_request")
+    sent = {
+        "path": request.path_params,
+        "query": request.query_params,
+        "header": request.headers,
+        "body": error.body,
+    }
+    return VotaryError(f"The request is not valid. {describe_problems(problems, sent)}", code="bad_request")
