@@ -21,7 +21,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Commands that only talk to a server import this package too, and should not wait for Numba."""
+    """Import the API on first use, so that commands which only talk to a server do not load Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'ensembles' has no attribute {name!r}")
     return getattr(importlib.import_module("ensembles.api"), name)

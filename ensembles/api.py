@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.alignment import roster_of, schema_of
-from ensembles.builds.builder import Builder, Labelled, as_member
+from ensembles.builds.builder import Builder, Labelled, as_member, silent
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Label, Schema
@@ -37,8 +37,9 @@ def load(
     `imports` names the modules that define your own classes, `pickle=False` refuses pickles, `trusted` names
     more types for skops files, `allow` names guards to pass, and `progress` is told each step.
     """
-    builder = Builder(Loading(None, pickle, _names(imports), _names(trusted)), _names(allow))
-    builder.progress = progress or builder.progress
+    builder = Builder(
+        Loading(None, pickle, _names(imports), _names(trusted)), _names(allow), progress or silent
+    )
     return builder.build(read_definition(path)).ensemble
 
 
@@ -61,10 +62,10 @@ def build(
         raise DefinitionError('`members` must map names to fitted models, as in {"forest": forest}.')
     if X is None and y is not None:
         raise DefinitionError("`y` labels the rows of `X`, which is not given. Pass both.")
-    stacker = combiner.get("model") if isinstance(combiner, Mapping) else None
+    meta_learner = combiner.get("model") if isinstance(combiner, Mapping) else None
     if isinstance(combiner, Mapping):
-        combiner = {**combiner, **({} if stacker is None else {"model": type(stacker).__name__})}
-    choices = parse_options(
+        combiner = {**combiner, **({} if meta_learner is None else {"model": type(meta_learner).__name__})}
+    options = parse_options(
         {
             "combiner": combiner or "vote",
             "threshold": {str(c): p for c, p in threshold.items()}
@@ -77,16 +78,16 @@ def build(
             "allow": list(_names(allow)),
         }
     )
-    assert choices.combiner
+    assert options.combiner
     rows = X if hasattr(X, "iloc") and X.ndim == 2 else None
-    roster = roster_of({name: _member(name, model, rows) for name, model in members.items()}, choices.classes)
+    roster = roster_of({name: _member(name, model, rows) for name, model in members.items()}, options.classes)
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
     fit_data = builder.fit_data(
-        roster, schema, choices, labelled, lambda _: _member("(stack)", stacker, None)
+        roster, schema, options, labelled, lambda _: _member("(stack)", meta_learner, None)
     )
-    return builder.finish(fit_data, choices.combiner, choices).ensemble
+    return builder.finish(fit_data, options.combiner, options).ensemble
 
 
 def _names(given: Collection[str] | None) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,15 +20,18 @@ from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
 from ensembles.decisions.threshold import Threshold
 from ensembles.errors import InputError, VotaryError
+from ensembles.explain.by_feature import Model, explain_by_feature
+from ensembles.explain.by_member import explain_by_member, explained_classes
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
 from ensembles.stored import stored
 
-# A slice is long enough to pay for bringing a large model into the cache, and its ballots stay small.
+# A large table is scored in slices. A slice has enough rows to pay for loading a large model into the
+# processor's cache, and few enough cells that its ballots stay small.
 SLICE_ROWS = (256, 16_384)
 SLICE_CELLS = 1 << 21
-WORTH_A_THREAD = 300_000  # nanoseconds
+WORTH_A_THREAD = 300_000  # the nanoseconds of work that pay for handing a slice to another thread
 
 
 @stored("ensemble")
@@ -40,9 +42,9 @@ class Ensemble:
     combiner: Combiner
     threshold: Threshold | None
     refuses_unknown: bool
-    baselines: Floats  # members by classes: the ballot of a member that is absent
-    background: Table  # the rows from which an absent input takes its value
-    reference: Reference | None
+    baselines: Floats  # members by classes: the ballot that an explanation gives a member that it leaves out
+    background: Table  # the rows from which an explanation takes the inputs that it leaves out
+    reference: Reference | None  # the summary of `data` against which drift is measured
     description: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -68,8 +70,8 @@ class Ensemble:
 
     def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
         """For each row, what the explain route gives. `features` adds each input's Shapley value."""
-        result, reasons = self.explanations(as_table(self.schema, rows), features=features)
-        return [row | reason for row, reason in zip(result.to_rows(), reasons, strict=True)]
+        result, explanations = self.explanations(as_table(self.schema, rows), features=features)
+        return [row | explanation for row, explanation in zip(result.to_rows(), explanations, strict=True)]
 
     def describe(self) -> dict[str, Any]:
         """The task, classes, inputs, an example row, the combiner, the members and the scores on `data`."""
@@ -104,12 +106,12 @@ class Ensemble:
 
     @cached_property
     def cost(self) -> float:
-        """If every member runs: roughly nanoseconds a row in a large batch."""
+        """About the nanoseconds that a row of a large batch takes, if every member runs."""
         return sum(member.cost + self.roster.width for member in self.members + self.combiner.models)
 
     @cached_property
     def explain_cost(self) -> float:
-        """The same for an explanation without features."""
+        """About the nanoseconds that explaining a row by member takes."""
         cells = len(self.roster) * (self.roster.width + 4)
         blends = 0 if self.combiner.additive else Contributions.size(len(self.roster) + 1)
         return (
@@ -126,13 +128,12 @@ class Ensemble:
         """Do whatever the first request would otherwise wait for."""
         for member in self.members + self.combiner.models:
             member.warm(loading)
-        importlib.import_module("ensembles.explain.by_member")
         self.combine(Outputs(self.background[:1]))
 
     def score(self, table: Table, outputs: Outputs | None = None) -> Result:
-        """`outputs` are those of the same rows, to share with other ensembles.
+        """The Result for these rows. Pass their `outputs` to share the members' work with other ensembles.
 
-        Without them a large table is scored in slices, on all the cores that the process may use.
+        Without that, a large table is scored in slices, on all the cores that the process may use.
         """
         if not isinstance(table, Table):
             raise TypeError(
@@ -140,7 +141,7 @@ class Ensemble:
             )
         if self.refuses_unknown:
             self._refuse_unknown(table)
-        if outputs is None and len(table.values) > self._few:
+        if outputs is None and len(table.values) > self._unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
         return combine(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
 
@@ -148,20 +149,29 @@ class Ensemble:
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False
     ) -> tuple[Result, list[dict[str, Any]]]:
         """The result, and for each row the fields that explain adds to its prediction."""
-        from ensembles.explain.by_member import explain
-
         if self.refuses_unknown:
             self._refuse_unknown(table)
-        return explain(self, outputs or Outputs(table), features)
+        found = self.combine(outputs or Outputs(table))
+        result, explanations = explain_by_member(
+            found, self.combiner, self.threshold, self.baselines, self.example
+        )
+        if features:
+            model = Model(
+                lambda rows: self.combine(Outputs(rows)).blend, len(self.roster) * self.roster.width
+            )
+            values = explain_by_feature(model, self.background, table, explained_classes(found))
+            for explanation, (by_input, baseline) in zip(explanations, values, strict=True):
+                explanation["features"], explanation["features_baseline"] = by_input, baseline
+        return result, explanations
 
     def combine(self, outputs: Outputs) -> Combination:
         return combine(self.roster, self.combiner, self.threshold, outputs)
 
     def _result(self, rows: Any) -> Result:
-        long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice
+        long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows
         if not long or threads.budget() == 1 or hasattr(rows, "toarray"):
             return self.score(as_table(self.schema, rows))
-        # A long frame or array is also decoded in slices, or that part would keep to one core.
+        # A long frame or array is decoded in slices too, so that decoding also uses every core.
         return self._in_slices(
             len(rows), lambda part: as_table(self.schema, getattr(rows, "iloc", rows)[part])
         )
@@ -171,16 +181,16 @@ class Ensemble:
             raise min(unknowns, key=lambda unknown: unknown.row or 0)
 
     @cached_property
-    def _slice(self) -> int:
+    def _slice_rows(self) -> int:
         return int(np.clip(SLICE_CELLS // (len(self.roster) * self.roster.width), *SLICE_ROWS))
 
     @cached_property
-    def _few(self) -> int:
-        return min(self._slice, max(256, int(2 * WORTH_A_THREAD / self.cost)))
+    def _unsliced_rows(self) -> int:
+        return min(self._slice_rows, max(256, int(2 * WORTH_A_THREAD / self.cost)))
 
     def _in_slices(self, rows: int, table_of: Callable[[slice], Table]) -> Result:
         cores = max(1, min(threads.budget(), int(rows * self.cost / WORTH_A_THREAD)))
-        count = cores * -(-rows // (self._slice * cores))
+        count = cores * -(-rows // (self._slice_rows * cores))
         step = -(-rows // count)
 
         def score(start: int) -> Result:

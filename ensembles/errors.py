@@ -1,4 +1,4 @@
-"""What can go wrong, named for the situation. A message names the cause and the fix."""
+"""The library's errors, and helpers for their messages. A message names the cause and the fix."""
 
 import difflib
 import json
@@ -8,7 +8,7 @@ from typing import Any, Self
 
 
 class VotaryError(Exception):
-    """A fault that the user can mend. `code` is stable; the message is for people."""
+    """An error that the user can fix. `code` is stable; the message is for people."""
 
     code = "error"
 
@@ -33,7 +33,7 @@ class VotaryError(Exception):
         return {"error": str(self), "code": self.code} | {k: v for k, v in place.items() if v is not None}
 
     def shifted(self, rows: int) -> Self:
-        """This error, for a table whose slice began `rows` rows in."""
+        """This error, with its row renumbered from a slice that starts at row `rows` to the whole table."""
         if self.row is not None:
             self.row += rows
         return self
@@ -58,7 +58,7 @@ class GuardError(BuildError):
 class InputError(VotaryError, ValueError):
     """Rows that cannot be scored.
 
-    The message leaves out the row, column and member: they are only known, or renumbered, further up.
+    `message` leaves out the row, column and member, since callers fill in or renumber them. `str` adds them.
     """
 
     code = "bad_input"

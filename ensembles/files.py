@@ -78,7 +78,7 @@ class Files:
                 os.fsync(handle)
             digest = digest_of(partial)
             if self.path(digest).exists():
-                self.path(digest).touch()  # clean-up goes by age, and this file is wanted again
+                self.path(digest).touch()  # Clean-up deletes by age, so restart this file's clock.
             else:
                 partial.replace(self.path(digest))
                 self._sync()

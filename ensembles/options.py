@@ -1,4 +1,4 @@
-"""What every part of a definition has in common."""
+"""The pydantic base class and the field types that all parts of a definition share."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 class Options(BaseModel):
-    """Unknown keys are errors."""
+    """A part of a definition. It is immutable, and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 

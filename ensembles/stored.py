@@ -1,4 +1,4 @@
-"""The neutral stored form: data only, so that reading it runs no code of the file's choosing.
+"""The file format of stored versions. It holds data only, so reading a file runs no code from it.
 
 A file is `MAGIC`, the length of a JSON header, the header, and the arrays that it points to, each aligned
 to 64 bytes. In the header an object is `{"$": name, field: value, ...}`. The names given to `@stored` and

@@ -1,4 +1,4 @@
-"""The process's share of the cores, and how one large batch is spread over it.
+"""The process's share of the cores, and the thread pool over which a large batch is spread.
 
 Kernels are single-threaded and release the GIL, so this is the only place where scoring goes parallel.
 """
@@ -26,6 +26,7 @@ def cores() -> int:
 
 
 def budget() -> int:
+    """How many threads may score at once: every core, unless a server shares them among its workers."""
     return _budget or cores()
 
 
@@ -35,7 +36,7 @@ def set_budget(threads: int) -> None:
 
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`work` for each item, in order. Work that spreads again stays on its own thread."""
+    """`work` for each item, in order. A call from inside the pool stays on its thread, or it could hang."""
     if len(items) < 2 or budget() == 1 or getattr(_inside, "pool", False):
         return [work(item) for item in items]
     return list(_pool(budget(), os.getpid()).map(work, items))

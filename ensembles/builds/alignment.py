@@ -14,7 +14,7 @@ from ensembles.members.member import Member
 
 
 def roster_of(members: Mapping[str, Member], written: Sequence[Label] | None) -> Roster:
-    """`written` is the definition's `classes`."""
+    """The members with their common classes. `written` is the definition's `classes`."""
     roster = Roster(tuple(members), tuple(members.values()), None)
     sets = [member.classes or () for member in roster.members]
     if any(sets) and not all(sets):
@@ -85,7 +85,7 @@ def schema_of(roster: Roster) -> Schema:
 
 
 def in_order_of(live: Schema, schema: Schema) -> Schema:
-    """Callers may send a row as a list, so a change must not reorder the inputs that stay."""
+    """`schema`, with the live version's inputs in their live order, since callers may send rows as lists."""
     places = {fold_name(name): place for place, name in enumerate(live.names)} | {
         n: p for p, n in enumerate(live.names)
     }
@@ -94,7 +94,7 @@ def in_order_of(live: Schema, schema: Schema) -> Schema:
 
 
 def with_typical(schema: Schema, table: Table) -> Schema:
-    """The schema, with an example made of each column's usual value, unless that would be a real row."""
+    """The schema, with each column's typical value as its example, unless that would expose a real row."""
     typical = Schema(tuple(map(_typical, schema.inputs, table.values.T)))
     example = from_rows(typical, [typical.example]).values
     return schema if (table.values == example).all(axis=1).any() else typical

@@ -1,4 +1,4 @@
-"""The first half of a build: from a definition to its members and its data."""
+"""Builds a definition: loads its members, reads `data`, runs the members on it, and assembles the rest."""
 
 import hashlib
 import json
@@ -40,24 +40,32 @@ Labelled = tuple[Table, Any]  # rows, and their labels or None
 Progress = Callable[[str], None]
 
 
+def silent(step: str) -> None:
+    """The `progress` of a build that nobody watches."""
+
+
 @dataclass
 class Builder:
-    """`reuse` gives a part that was built before, by its key. `parts` gathers the outermost ones."""
+    """A part is what is stored as one file: a member, or a model opened by `from`.
+
+    `reuse` gives a part that an earlier build made, by its key. `parts` collects those of this build.
+    """
 
     loading: Loading
     allow: Collection[str] = ()
-    progress: Progress = lambda step: None
+    progress: Progress = silent
     reuse: Callable[[str], Any] = lambda key: None
     parts: dict[str, Member | Opened] = field(default_factory=dict)
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
-        """`known` are the keys of members that passed the guards on the same data."""
+        """`live` is the live version's schema, and `known` the keys of members that the guards may skip."""
         fit_data, options = self.prepare(definition)
-        if definition.from_:  # a booster's learners are weak by design
+        if definition.from_:  # The learners of AdaBoost are weak by design.
             known = [member.key for member in fit_data.roster.members]
         return self.finish(fit_data, options, definition, live, known)
 
     def prepare(self, definition: Definition) -> tuple[FitData, CombinerOptions]:
+        """All of a build that comes before the combiner is learned."""
         data = definition.data
         rows = cache(lambda: self._frame(data) if data else None)
         options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
@@ -72,21 +80,21 @@ class Builder:
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         labelled = self._read(data, schema, roster) if data else None
-        return self.fit_data(roster, schema, definition, labelled, self._stacker), options
+        return self.fit_data(roster, schema, definition, labelled, self._load_meta_learner), options
 
     def fit_data(
         self,
         roster: Roster,
         schema: Schema,
-        choices: EnsembleOptions,
+        ensemble_options: EnsembleOptions,
         labelled: Labelled | None,
-        stacker: Callable[[str], Member],
+        load_model: Callable[[str], Member],
     ) -> FitData:
         for name, member in zip(roster.names, roster.members, strict=True):
             if not member.compiled:
                 self.progress(f"Starting member {quoted(name)}")
             member.warm(self.loading)
-        threshold = threshold_of(choices.threshold, roster.classes)
+        threshold = threshold_of(ensemble_options.threshold, roster.classes)
         table, labels = labelled or (from_rows(schema, [schema.example]), None)
         if labelled:
             if not len(table):
@@ -95,20 +103,22 @@ class Builder:
             table, labels = _sample(table, labels, roster)
         self.progress("Running the members")
         outputs = _run_members(roster, table, is_data=bool(labelled))
-        return FitData(roster, schema, threshold, outputs, labels, bool(labelled), stacker)
+        return FitData(roster, schema, threshold, outputs, labels, bool(labelled), load_model)
 
     def finish(
         self,
         fit_data: FitData,
         options: CombinerOptions,
-        choices: EnsembleOptions,
+        ensemble_options: EnsembleOptions,
         live: Schema | None = None,
         known: Collection[str] = (),
     ) -> Built:
         scores = member_scores(fit_data)
-        guards.trip("weak_member", guards.weak_member(fit_data, scores, known), {*self.allow, *choices.allow})
+        guards.enforce(
+            "weak_member", guards.weak_member(fit_data, scores, known), {*self.allow, *ensemble_options.allow}
+        )
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
-        return assemble(fit_data, options, choices, scores, live)
+        return assemble(fit_data, options, ensemble_options, scores, live)
 
     def _part(self, key: str, step: str, make: Callable[[], Part]) -> Part:
         part: Part | None = self.parts.get(key) or self.reuse(key)  # type: ignore[assignment]
@@ -144,7 +154,7 @@ class Builder:
 
         return open_fitted(spec, self.loading, rows)
 
-    def _stacker(self, file: str) -> Member:
+    def _load_meta_learner(self, file: str) -> Member:
         self.progress("Building the stack's model")
         return load_member("(stack)", MemberSpec(path=file), self.loading)
 

@@ -1,4 +1,4 @@
-"""Changes that build, but look like mistakes. Each guard gives its finding, or None."""
+"""Guards: checks that refuse a change which builds but looks like a mistake, unless it is allowed by name."""
 
 import json
 from collections.abc import Callable, Collection
@@ -10,7 +10,6 @@ import numpy as np
 from ensembles.builds.scores import Scores
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
-from ensembles.combiners.stack import StackOptions
 from ensembles.data.schema import fold_name
 from ensembles.definition.model import Definition, Guard
 from ensembles.ensemble import Ensemble
@@ -20,7 +19,8 @@ from ensembles.members.member import Loading
 Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
 
 
-def trip(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
+def enforce(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
+    """Raise GuardError if the guard found something and is not allowed."""
     if finding and guard not in allow:
         sentence, about = finding
         fix = f"If this is meant, allow `{guard}` (in the definition's `allow:`, or with ?allow= or --allow)."
@@ -30,7 +30,7 @@ def trip(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
 
 
 def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] = ()) -> Finding:
-    """`known` are the keys of members that were let through on the same data before."""
+    """Finds a member that is no better than a constant. `known` are the keys of members to skip."""
     roster = fit_data.roster
     for m, found in enumerate(scores):
         score, least = (found["auc"], 0.5) if roster.classes else (found["r2"], 0.0)
@@ -46,7 +46,7 @@ def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] 
 
 @dataclass(frozen=True)
 class Change:
-    """A new version beside the live one."""
+    """The guards that compare a new version with the live one."""
 
     live: Ensemble
     before: Definition
@@ -63,10 +63,11 @@ class Change:
             "leaked_data": self._leaked_data,
         }
         for guard, find in guards.items():
-            trip(guard, None if guard in allow else find(), allow)
+            enforce(guard, None if guard in allow else find(), allow)
 
     @cached_property
     def _new(self) -> list[int]:
+        """The indices of the members that the live version does not have."""
         keys = {member.key for member in self.live.members}
         return [m for m, member in enumerate(self.fit_data.roster.members) if member.key not in keys]
 
@@ -93,10 +94,7 @@ class Change:
         return None
 
     def _stale_stacker(self) -> Finding:
-        old, new = (
-            d.combiner.model if isinstance(d.combiner, StackOptions) else None
-            for d in (self.before, self.after)
-        )
+        old, new = (d.combiner.fitted_model if d.combiner else None for d in (self.before, self.after))
         keys = [
             [member.key for member in members]
             for members in (self.live.members, self.fit_data.roster.members)

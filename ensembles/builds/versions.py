@@ -1,10 +1,10 @@
-"""A version as it is stored: a JSON manifest, which names files of plain arrays and the original files.
+"""Writes a version as files of plain arrays and a manifest that names them, and opens it again.
 
 Each member is one file, found by its key, so a member that did not change is neither rebuilt nor stored
 again, and the versions that a process has open share it. One more file holds the rest of the ensemble.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 
 from ensembles import stored
 from ensembles.builds.assembly import Built
-from ensembles.builds.builder import Builder
+from ensembles.builds.builder import Builder, Progress, silent
 from ensembles.builds.guards import Change
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.opened import Opened
@@ -40,27 +40,29 @@ def build_manifest(
     *,
     live: Manifest | None = None,
     allow: Collection[str] = (),
-    progress: Callable[[str], None] | None = None,
+    progress: Progress = silent,
 ) -> Manifest:
     """Build a definition whose files are digests, and add the version's own files to `loading.files`."""
     assert loading.files
     stored_parts: dict[str, str] = live["parts"] if live else {}
     builder = Builder(
-        loading, allow, reuse=lambda key: (key in stored_parts and _part(stored_parts[key], loading)) or None
+        loading,
+        allow,
+        progress,
+        reuse=lambda key: (key in stored_parts and _part(stored_parts[key], loading)) or None,
     )
-    builder.progress = progress or builder.progress
     changed_share = None
     if live:
         current, before = _map(live, loading), parse_definition(live["definition"])
         known = [member.key for member in current.members] if before.data == definition.data else []
         built = builder.build(definition, current.schema, known)
-        builder.progress("Comparing with the live version")
+        progress("Comparing with the live version")
         change = Change(current, before, definition, built.fit_data, built.options.learns, loading)
         change.check({*allow, *definition.allow})
         changed_share = _changed_share(current, built, loading)
     else:
         built = builder.build(definition)
-    builder.progress("Writing the version")
+    progress("Writing the version")
     ensemble, write = built.ensemble, loading.files.write
     parts = {
         key: stored_parts.get(key) or write(partial(stored.write, part))

@@ -1,4 +1,7 @@
-"""One file for each combiner: its options, how it learns and how it combines."""
+"""The combiners: vote, stack, cascade and gate.
+
+Each is one file with its options, how it learns and how it combines. A new one joins `AnyCombiner` below.
+"""
 
 from typing import Annotated, Any
 
@@ -11,6 +14,7 @@ from ensembles.combiners.vote import VoteOptions
 
 
 def _with_kind(value: Any) -> Any:
+    """A definition may give the kind alone, or leave the kind out for a vote."""
     if isinstance(value, str):
         return {"kind": value}
     return {"kind": "vote"} | value if isinstance(value, dict) else value

@@ -1,4 +1,4 @@
-"""A cascade: each row goes from stage to stage until one is sure enough, and later members never see it."""
+"""A cascade: each row goes from member to member until one is confident enough, and skips the rest."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ensembles.combiners.cascade_fit import certified_stages, rows_needed
-from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
+from ensembles.combiners.combiner import Combiner, CombinerOptions, Details, Weighing, require_member
 from ensembles.combiners.fit_data import FitData
-from ensembles.combiners.kernels import sift
+from ensembles.combiners.kernels import keep_unsure
 from ensembles.combiners.panel import Panel
 from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, quoted
@@ -22,9 +22,9 @@ from ensembles.stored import stored
 @stored("cascade")
 @dataclass(frozen=True, eq=False)
 class Cascade(Combiner):
-    stages: Indices  # members, in order
+    stages: Indices  # the index of each stage's member
     thresholds: tuple[float, ...]  # for all but the last stage; infinite where no row stops
-    pool: bool
+    pool: bool  # whether a stage uses the mean of all members so far, rather than its own member alone
 
     def weigh(self, panel: Panel) -> Weighing:
         rows = np.arange(len(panel))
@@ -47,17 +47,21 @@ class Cascade(Combiner):
         return Weighing(weights, weights, exits, panel.votes()[last].astype(np.intp, copy=False))
 
     def _unsure(self, panel: Panel, stage: int, rows: Indices, confidences: Floats) -> Indices:
-        """Those of `rows` that go on from this stage. Overwrites `rows`, and notes their `confidences`."""
+        """The rows that go on to the next stage. It overwrites `rows`, and fills in their `confidences`."""
         threshold = self.thresholds[stage] if stage < len(self.thresholds) else 0.0
-        heard = self.stages[0 if self.pool else stage : stage + 1]
-        return rows[: sift(panel.values, heard, threshold, rows, confidences)]
+        pooled = self.stages[0 if self.pool else stage : stage + 1]
+        return rows[: keep_unsure(panel.values, pooled, threshold, rows, confidences)]
 
     def _stages(self, names: Sequence[str]) -> list[dict[str, Any]]:
         thresholds = [t if math.isfinite(t) else None for t in self.thresholds]
         pairs = zip(self.stages.tolist(), [*thresholds, None], strict=True)
         return [{"member": names[m], "threshold": threshold} for m, threshold in pairs]
 
-    def paths(self, panel: Panel, weighing: Weighing) -> list[list[dict[str, Any]]]:
+    def stage_names(self, names: Sequence[str]) -> list[str]:
+        return [names[m] for m in self.stages.tolist()]
+
+    def details(self, panel: Panel) -> list[Details]:
+        """Each row's `path`: the stages that it went through, with its confidence at each."""
         paths: list[list[dict[str, Any]]] = [[] for _ in range(len(panel))]
         rows, confidences = np.arange(len(panel)), np.empty(len(panel))
         for stage, step in enumerate(self._stages(panel.roster.names)):
@@ -67,7 +71,7 @@ class Cascade(Combiner):
                 paths[row].append(step | {"confidence": confidence})
             if not len(rows):
                 break
-        return paths
+        return [Details({"path": path}, f'the cascade stopped at "{path[-1]["member"]}"') for path in paths]
 
     def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
         stages = self._stages(names)
@@ -114,6 +118,14 @@ class CascadeOptions(CombinerOptions):
     @property
     def learns(self) -> bool:
         return self.stages is None
+
+    def without_member(self, name: str) -> dict[str, Any]:
+        written = self.written()
+        if self.stages:
+            written["stages"] = [stage for stage in written["stages"] if stage["member"] != name]
+            if written["stages"]:
+                written["stages"][-1].pop("threshold", None)  # The last stage takes every row that is left.
+        return written
 
     def check_names(self, names: Sequence[str]) -> None:
         for stage in self.stages or ():

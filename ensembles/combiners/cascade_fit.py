@@ -1,8 +1,9 @@
-"""Learns a pooled cascade that differs from the full soft vote on at most a given share of rows.
+"""Learns a pooled cascade that disagrees with the full soft vote on at most a given share of rows.
 
-Some rows *design* a sequence of cascades, from the most careful to the most hasty. The others *certify*
-them in that order with a binomial test, and the first that fails ends the search. Testing in a fixed
-sequence keeps the chance of any false pass at the level of a single test, however long the sequence.
+The method is Learn-then-Test with fixed-sequence testing. The design rows give a sequence of cascades, from
+the one that stops fewest rows early to the one that stops most. The other rows test them in that order with a
+binomial test, and the first to fail ends the search. Because the order is fixed, the chance of any false pass
+is that of a single test, however long the sequence.
 """
 
 import itertools
@@ -15,21 +16,21 @@ from ensembles.combiners.fit_data import SEED, FitData, placements
 from ensembles.data.table import Floats, Indices
 from ensembles.decisions.threshold import apply_threshold
 
-DOUBT = 0.05
+ALPHA = 0.05  # the chance that a learned cascade breaks its limit
 FEWEST_DESIGN_ROWS = 100
 MOST_DESIGN_ROWS = 4000
 MOST_ORDERS = 24
-# What one disagreement is worth, in the cost of one row's full vote. Each price designs one cascade.
+# The price of one disagreement, in units of one row's full vote. Each price gives one cascade.
 PRICES = np.geomspace(1e6, 1e-2, 160)
-# The log-odds of a disagreement, against the rank of a row's confidence, before any row is seen.
+# The prior intercept and slope for the log-odds of a disagreement, against the rank of a row's confidence.
 PRIOR = np.array([0.0, -10.0])
 
 Flags = NDArray[np.bool_]
 
 
 def rows_needed(limit: float) -> int:
-    """With fewer, even no disagreement at all would not prove the limit."""
-    return math.ceil(math.log(DOUBT) / math.log1p(-limit))
+    """The fewest rows with which the binomial test can pass, which it then does only with no disagreement."""
+    return math.ceil(math.log(ALPHA) / math.log1p(-limit))
 
 
 def certified_stages(fit_data: FitData, limit: float) -> tuple[Indices, tuple[float, ...]]:
@@ -41,19 +42,19 @@ def certified_stages(fit_data: FitData, limit: float) -> tuple[Indices, tuple[fl
     spare = min(len(rows) // 3, len(rows) - rows_needed(limit), MOST_DESIGN_ROWS)
     if spare >= FEWEST_DESIGN_ROWS:
         design, rows = rows[:spare], rows[spare:]
-        plans = [_designed(fit_data, design, order, costs, limit) for order in _orders(costs)]
+        plans = [_design(fit_data, design, order, costs, limit) for order in _orders(costs)]
         _, order, sequence = min(plans, key=lambda plan: plan[0])
     else:
         # No row can be spared, so the design sees only the confidences, never which rows disagree.
         order = costs.argsort(kind="stable")
-        confidences, _ = _trial(fit_data, rows, order)
+        confidences, _ = _replay(fit_data, rows, order)
         risks = [_expit(PRIOR[0] + PRIOR[1] * _ranks(stage)) for stage in confidences]
         sequence = _thresholds(confidences, risks, costs[order])
-    confidences, differs = _trial(fit_data, rows, order)
+    confidences, differs = _replay(fit_data, rows, order)
     best, least = np.full(len(order) - 1, np.inf), 1.0
     for thresholds in sequence:
         exits = _exits(confidences, thresholds)
-        if bdtr(np.count_nonzero(differs[exits, np.arange(len(rows))]), len(rows), limit) > DOUBT:
+        if bdtr(np.count_nonzero(differs[exits, np.arange(len(rows))]), len(rows), limit) > ALPHA:
             break
         if (cost := costs[order].cumsum()[exits].mean()) < least:
             best, least = thresholds, cost
@@ -61,7 +62,7 @@ def certified_stages(fit_data: FitData, limit: float) -> tuple[Indices, tuple[fl
 
 
 def _orders(costs: Floats) -> list[Indices]:
-    """All orders of a few members; of more, the cheapest first, or one other moved before them."""
+    """The orders to try: all for a few members, else cheapest first with one member moved to the front."""
     cheapest = costs.argsort(kind="stable")
     if math.factorial(min(len(costs), 10)) <= MOST_ORDERS:
         return [np.array(order) for order in itertools.permutations(cheapest)]
@@ -69,8 +70,8 @@ def _orders(costs: Floats) -> list[Indices]:
     return [np.array([m, *cheapest[cheapest != m]]) for m in cheapest[:tried]]
 
 
-def _trial(fit_data: FitData, rows: Indices, order: Indices) -> tuple[Floats, Flags]:
-    """Stages by rows: the confidence at all but the last, and whether stopping would change the answer."""
+def _replay(fit_data: FitData, rows: Indices, order: Indices) -> tuple[Floats, Flags]:
+    """As stages by rows: the confidence (the last stage needs none), and whether stopping there disagrees."""
     means = fit_data.panel.values[:, rows][order].cumsum(axis=0) / np.arange(1, len(order) + 1)[:, None, None]
     answers = apply_threshold(means, fit_data.threshold) if fit_data.threshold else means.argmax(axis=2)
     return means[:-1].max(axis=2), answers != answers[-1]
@@ -82,25 +83,25 @@ def _exits(confidences: Floats, thresholds: Floats) -> Indices:
     return exits
 
 
-def _designed(
+def _design(
     fit_data: FitData, rows: Indices, order: Indices, costs: Floats, limit: float
 ) -> tuple[float, Indices, Floats]:
-    """The cost that this order promises, the order, and its sequence of thresholds."""
-    confidences, differs = _trial(fit_data, rows, order)
+    """The expected cost of a row under this order, the order, and its sequence of thresholds."""
+    confidences, differs = _replay(fit_data, rows, order)
     risks = [_risk(stage, wrong) for stage, wrong in zip(confidences, differs, strict=False)]
     sequence = _thresholds(confidences, risks, costs[order])
     by_stage = np.vstack([*risks, np.zeros(len(rows))])
     promised = 1.0
     for thresholds in sequence:
         exits = _exits(confidences, thresholds)
-        if by_stage[exits, np.arange(len(rows))].mean() > 0.7 * limit:  # the test will need some room
+        if by_stage[exits, np.arange(len(rows))].mean() > 0.7 * limit:  # The test needs a margin.
             break
         promised = min(promised, costs[order].cumsum()[exits].mean())
     return promised, order, sequence
 
 
 def _thresholds(confidences: Floats, risks: list[Floats], costs: Floats) -> Floats:
-    """Prices by stages. From the last stage back, each takes the threshold at which stopping pays best."""
+    """Prices by stages, by backward induction: each stage takes the threshold that saves the most cost."""
     rows = confidences.shape[1]
     thresholds = np.empty((len(PRICES), len(confidences)))
     ahead = np.zeros((len(PRICES), rows))  # what each row still costs once the next stage has run
@@ -116,20 +117,20 @@ def _thresholds(confidences: Floats, risks: list[Floats], costs: Floats) -> Floa
 
 
 def _risk(confidences: Floats, differs: Flags) -> Floats:
-    """Each row's chance of a disagreement: a logistic curve, which unlike a count is never quite 0."""
+    """Each row's chance of a disagreement: a penalised logistic regression, so that none is exactly 0."""
     features = np.column_stack([np.ones(len(confidences)), _ranks(confidences)])
-    pull = np.diag([0.1, 0.02])  # toward the prior
+    penalty = np.diag([0.1, 0.02])  # a ridge penalty toward PRIOR
     curve = PRIOR.copy()
-    for _ in range(25):
+    for _ in range(25):  # Newton's method, with capped steps
         risks = _expit(features @ curve)
-        slope = features.T @ (risks - differs) + pull @ (curve - PRIOR)
-        step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + pull, slope)
+        slope = features.T @ (risks - differs) + penalty @ (curve - PRIOR)
+        step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + penalty, slope)
         curve -= step / max(1.0, np.abs(step).max() / 3)
     return _expit(features @ curve)
 
 
 def _ranks(values: Floats) -> Floats:
-    """From 0 to 1. Ranks, since one member's 0.7 may be surer than another's 0.99."""
+    """Ranks from 0 to 1. Unlike probabilities, they mean the same however a member is calibrated."""
     return placements(values, values)
 
 

@@ -1,4 +1,8 @@
-"""A blend as a game among the members: what would it give if some cast their baseline ballots instead?"""
+"""Each member's contribution to a blend, as its Shapley value.
+
+The members are the players. A coalition's worth is the blend in which each member outside it casts its
+baseline ballot in place of its real one.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,14 +13,14 @@ from ensembles.combiners.shapley import Masks, exact, sampled
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.decisions.threshold import TIE
 
-EXACT_MEMBERS = 10
+EXACT_MEMBERS = 10  # With more members, the values are estimated from sampled orders.
 ORDER_PAIRS = 16
 CELLS = 1 << 21  # the most ballot cells or worths in memory at once
 
 
 @dataclass(frozen=True, eq=False)
 class Contributions:
-    """Passed-through inputs are one more player, after the members. Absent, they are the example's."""
+    """If the combiner reads the inputs, they are one more player, whose baseline is the example row."""
 
     combiner: Combiner
     ballots: Floats
@@ -27,7 +31,7 @@ class Contributions:
 
     @staticmethod
     def size(players: int) -> int:
-        """At most how many blends a row's Shapley values take."""
+        """The most blends that one row's Shapley values take."""
         return 1 << players if players <= EXACT_MEMBERS + 1 else 2 * ORDER_PAIRS * (players + 1)
 
     @property
@@ -48,22 +52,25 @@ class Contributions:
             ]
             return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
         few = members <= EXACT_MEMBERS
-        plan = exact(self.players) if few else sampled(self.players, ORDER_PAIRS)
+        coalitions = exact(self.players) if few else sampled(self.players, ORDER_PAIRS)
         worths = np.concatenate(
             [
-                self._play(plan.masks(part))[0][:, np.arange(rows), classes]
-                for part in self._batches(len(plan))
+                self._blend_coalitions(coalitions.masks(part))[0][:, np.arange(rows), classes]
+                for part in self._batches(len(coalitions))
             ]
         )
-        return plan.values(worths), worths[0]
+        return coalitions.values(worths), worths[0]
 
     def without_each(self, blend: Floats) -> tuple[Floats, Indices]:
-        """The blend and its leader with each member absent in turn: members by rows (by classes)."""
+        """The blend and its most probable class with each member left out in turn, indexed by that member."""
         if self.combiner.additive:
             blends = blend - self._shares()[:, :, None] * (self.ballots - self.baselines[:, None])
             return blends, (blends >= blends.max(axis=2, keepdims=True) - TIE).argmax(axis=2)
         absent = np.arange(len(self.ballots))[:, None]
-        parts = [self._play(absent[part] != np.arange(self.players)) for part in self._batches(len(absent))]
+        parts = [
+            self._blend_coalitions(absent[part] != np.arange(self.players))
+            for part in self._batches(len(absent))
+        ]
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _shares(self) -> Floats:
@@ -79,8 +86,8 @@ class Contributions:
         step = max(1, CELLS // max(1, self.ballots.size + inputs))
         return [slice(i, i + step) for i in range(0, coalitions, step)]
 
-    def _play(self, masks: Masks) -> tuple[Floats, Indices]:
-        """Each coalition's blend and leader for each row."""
+    def _blend_coalitions(self, masks: Masks) -> tuple[Floats, Indices]:
+        """Each coalition's blend and most probable class, for each row."""
         members, rows, width = self.ballots.shape
         present = masks.T[:members, :, None, None]
         mixed = np.where(present, self.ballots[:, None], self.baselines[:, None, None])

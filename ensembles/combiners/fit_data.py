@@ -1,4 +1,4 @@
-"""What a combiner is made from: the members and, where there is `data`, their outputs on it."""
+"""What a combiner learns from: the members' outputs for some rows, and the labels of those rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,10 +23,9 @@ FEWEST_ROWS = 10
 
 @dataclass(frozen=True, eq=False)
 class FitData:
-    """The members' outputs for some rows, and those rows' labels.
+    """The outputs may come from anywhere: a build runs the members, but known outputs serve as well.
 
-    It does not matter where the outputs come from, so they may also be known ones that no member has to
-    compute. Only a combiner that reads the inputs needs `outputs.table` to have any columns.
+    Only a combiner that reads the inputs needs `outputs.table` to have any columns.
     """
 
     roster: Roster
@@ -93,13 +92,13 @@ class FitData:
             )
 
     def folds(self, count: int = 5) -> list[tuple[Indices, Indices]]:
-        """Pairs of rows to learn from and rows to score."""
+        """For each fold of a cross-validation, the rows to learn from and the rows to score."""
         fold = dealt(len(self), self.labels if self.roster.classes else None, count)
         return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
 
 
 def dealt(rows: int, classes: Indices | None, folds: int) -> Indices:
-    """A seeded fold for each row. Each class is dealt out evenly."""
+    """A seeded fold for each row, stratified by class."""
     order = np.random.default_rng(SEED).permutation(rows)
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]

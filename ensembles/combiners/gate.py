@@ -1,4 +1,8 @@
-"""A mixture of experts: a small model places each row among regions, and each region favours some members."""
+"""A gate, or mixture of experts: the members' weights depend on the row.
+
+A small classifier, the selector, gives each row a probability for each region of the input space. Each region
+has its own weights for the members.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +28,7 @@ MOST_ROWS = 20_000
 MOST_CLUSTERS = 16
 MOST_PATTERNS = 64
 NEIGHBOURS = 25
+# The inverse temperatures that are tried for the softmax from expected losses to weights.
 SHARPNESSES = np.array([0.0, *np.geomspace(0.25, 64, 9)])
 
 
@@ -31,9 +36,9 @@ SHARPNESSES = np.array([0.0, *np.geomspace(0.25, 64, 9)])
 @dataclass(frozen=True, eq=False)
 class Gate(Combiner):
     inputs: Schema
-    coded: Schema  # the same columns, as the selector sees them
+    coded: Schema  # the same columns as the selector reads them, with each category as its code
     selector: Member  # gives each row a probability for each region
-    merits: Floats | None  # regions by members: log-weights. None where each member is a region of its own
+    merits: Floats | None  # log-weights, as regions by members; None if each region is simply one member
     top: int | None
 
     @property
@@ -44,7 +49,8 @@ class Gate(Combiner):
         table = panel.outputs.table.to(self.inputs)
         seen = Table(self.coded, table.values, table.words).to(self.selector.schema)
         weights = self.selector.run(seen, {}).values
-        if not math.isfinite(weights.sum()):  # a row so far from every region that its distances overflow
+        if not math.isfinite(weights.sum()):
+            # A row so far from every region that its distances overflow belongs equally to all.
             weights = np.where(np.isfinite(weights).all(axis=1, keepdims=True), weights, 1 / weights.shape[1])
         if self.merits is not None:
             weights = _softmax(np.einsum("ir,rm->im", weights, self.merits))
@@ -132,7 +138,7 @@ def _linear(features: Floats, fit_data: FitData) -> tuple[Any, None]:
 
 
 def _clusters(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
-    """Regions are the components of a Gaussian mixture, which naive Bayes evaluates as it stands."""
+    """Regions are the components of a diagonal Gaussian mixture, stored as the equivalent naive Bayes."""
     from sklearn.mixture import GaussianMixture
     from sklearn.naive_bayes import GaussianNB
 
@@ -144,15 +150,16 @@ def _clusters(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
     model.class_prior_, model.theta_, model.var_ = mixture.weights_, mixture.means_, mixture.covariances_
     model.epsilon_ = 0.0
     belongs, losses = mixture.predict_proba(features), _relative_losses(fit_data)
-    # Five rows' worth of the overall losses steady a small cluster.
+    # Each cluster's mean loss is shrunk toward the overall mean, which counts as five more rows.
     sizes = belongs.sum(axis=0)[:, None] + 5
     regional = (belongs.T @ losses + 5 * losses.mean(axis=0)) / sizes
-    own = (belongs**2 / sizes.T).sum(axis=1, keepdims=True)  # each row's part in its own estimate
+    # A row's own loss is taken out of its estimate, so that the sharpness is chosen by leave-one-out.
+    own = (belongs**2 / sizes.T).sum(axis=1, keepdims=True)
     return model, -regional * _sharpness((belongs @ regional - own * losses) / (1 - own), fit_data)
 
 
 def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
-    """Regions are the patterns of who errs, so the neighbours' vote on them gives each member's accuracy."""
+    """Each region is one pattern of members' losses, so a k-NN vote on regions gives their local losses."""
     from sklearn.cluster import KMeans
     from sklearn.neighbors import KNeighborsClassifier
 
@@ -173,7 +180,7 @@ def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
 
 
 def _relative_losses(fit_data: FitData) -> Floats:
-    """For regression, in units of the best member's, which may be none at all."""
+    """The losses. For regression they are divided by the best member's mean loss, floored above zero."""
     if fit_data.roster.classes:
         return fit_data.losses
     errors = fit_data.losses.mean(axis=0)
@@ -181,7 +188,7 @@ def _relative_losses(fit_data: FitData) -> Floats:
 
 
 def _sharpness(expected: Floats, fit_data: FitData) -> float:
-    """How strongly to favour a low expected loss: whatever gives the blend the least squared error."""
+    """The inverse temperature on the expected losses that gives the blend the least squared error."""
     errors = [
         np.square(
             np.einsum("im,mik->ik", _softmax(-sharpness * expected), fit_data.panel.values) - fit_data.ideal

@@ -1,4 +1,7 @@
-"""The loops of combining. `ballots` is members by rows by classes; `weights` has one row, or one for each."""
+"""The kernels of combining.
+
+`ballots` is members by rows by classes. `weights` holds one row of weights for all rows, or one for each.
+"""
 
 import numpy as np
 
@@ -16,8 +19,8 @@ def _first_largest(values: In2[np.float64], i: int) -> int:
 
 
 @kernel
-def elect(ballots: In3[np.float64], given: In2[np.intp], votes: Out2[np.intp]) -> None:
-    """Each member's vote: one less than `given` where that is not 0, else its first largest value."""
+def find_votes(ballots: In3[np.float64], given: In2[np.intp], votes: Out2[np.intp]) -> None:
+    """Each member's vote. `given` holds 1 plus a vote that the member made itself, or 0 for the argmax."""
     for m in range(len(ballots)):
         own = ballots[m]
         for i in range(len(own)):
@@ -25,17 +28,17 @@ def elect(ballots: In3[np.float64], given: In2[np.intp], votes: Out2[np.intp]) -
 
 
 @kernel
-def tally(
+def weighted_mean(
     ballots: In3[np.float64],
     weights: In2[np.float64],
     counted: bool,
     means: Out2[np.float64],
     leaders: Out1[np.intp],
 ) -> None:
-    """The weighted mean of the ballots, and the class that leads it.
+    """The weighted mean of the ballots, and its most probable class.
 
-    Near ties must fall as in scikit-learn, so the sum goes in the members' order and is divided once. It
-    finds the leader of `counted` votes before dividing, and that of probabilities after.
+    Near ties must round as they do in scikit-learn. So the sum runs in the members' order and is divided
+    once. The argmax is taken before that division for hard votes (`counted`), and after it for probabilities.
     """
     members, rows, width = ballots.shape
     sums = means.reshape(rows * width)
@@ -63,15 +66,16 @@ def tally(
 
 
 @kernel
-def sift(
+def keep_unsure(
     ballots: In3[np.float64],
     stages: In1[np.intp],
     threshold: float,
     rows: Out1[np.intp],
     confidences: Out1[np.float64],
 ) -> int:
-    """Note each of `rows`' top probability in the mean of the members in `stages`, and move to the front of
-    `rows` those that fall short of the threshold. Returns their number.
+    """Move the rows whose confidence is below the threshold to the front of `rows`, and return their number.
+
+    A row's confidence, written to `confidences`, is the top probability of the mean over `stages`.
     """
     left = 0
     for i in rows:

@@ -28,7 +28,7 @@ def as_codes(schema: Schema) -> tuple[Input, ...]:
 
 
 def input_encoders(table: Table) -> list[tuple[str, Any, Any]]:
-    """The parts of a ColumnTransformer that turn `as_codes` columns into dense features of like scale."""
+    """The parts of a ColumnTransformer that turn `as_codes` columns into dense features of similar scale."""
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.impute import SimpleImputer
@@ -78,7 +78,7 @@ def fitting() -> Iterator[None]:
 
 
 def compiled(name: str, model: Any, table: Table) -> Member:
-    """A model that was fitted on this table's frame, as a member."""
+    """Compile a model that was fitted on this table's frame, so that it runs like a member."""
     import joblib
 
     from ensembles.members import member_of

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.combiners.kernels import elect
+from ensembles.combiners.kernels import find_votes
 from ensembles.data.schema import Label, Labels
 from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, InputError, quoted
@@ -38,7 +38,7 @@ class Roster:
 
     @cached_property
     def places(self) -> tuple[Indices | None, ...]:
-        """For each member, where its classes are among ours. None where its output can be taken as it is."""
+        """For each member, the index of each of its classes among ours. None if it needs no aligning."""
         labels = Labels(self.classes or ())
         return tuple(
             None
@@ -50,11 +50,11 @@ class Roster:
     def title(self, m: int) -> str:
         return f"Member {quoted(self.names[m])} ({self.members[m].type})"
 
-    def require_probabilities(self, members: Iterable[int], needer: str) -> None:
+    def require_probabilities(self, members: Iterable[int], needed_by: str) -> None:
         for m in members:
             if self.members[m].gives in ("scores", "labels"):
                 raise BuildError(
-                    f"{self.title(m)} gives no probabilities, which {needer} needs. "
+                    f"{self.title(m)} gives no probabilities, which {needed_by} needs. "
                     "Use `voting: hard`, or wrap it in CalibratedClassifierCV.",
                     code="no_probabilities",
                     member=self.names[m],
@@ -62,9 +62,11 @@ class Roster:
 
 
 class Panel:
-    """`values` is members by rows by classes: probabilities, else decision scores, else 1 for the vote.
+    """The members' outputs for some rows, in one array. A member runs only once a combiner asks for it.
 
-    A member's part is zero until it is asked. `ran` is by member, or by row and member once they differ.
+    `values` is members by rows by classes. It holds a member's probabilities, else its decision scores, else
+    a one-hot vote; and zeros until the member has run. `ran` has a flag for each member, or for each row and
+    member once some member has run on only part of the rows.
     """
 
     __slots__ = ("_votes", "outputs", "ran", "roster", "values")
@@ -75,13 +77,14 @@ class Panel:
         self.outputs = outputs
         self.values: Floats = np.zeros((members, rows, roster.width))
         self.ran: NDArray[np.bool_] = np.zeros(members, dtype=bool)
-        self._votes: Indices = np.zeros((members, rows), dtype=np.intp)  # 1 + a vote that was given outright
+        # 1 plus the vote of a member that gives its own, or 0 where the vote is the argmax of its values.
+        self._votes: Indices = np.zeros((members, rows), dtype=np.intp)
 
     def __len__(self) -> int:
         return len(self.outputs.table.values)
 
     def ask(self, m: int, rows: Indices | None = None) -> None:
-        """Have member `m` answer all rows, or these (in rising order)."""
+        """Run member `m` on all rows, or on these, which must be in ascending order."""
         roster = self.roster
         try:
             values, votes = self.outputs.of(roster.members[m], rows)
@@ -123,7 +126,7 @@ class Panel:
         if self.roster.is_regression:
             return self.values[:, :, 0].T.copy()
         votes = np.empty(self._votes.shape[::-1], dtype=np.intp)
-        elect(self.values, self._votes, votes)
+        find_votes(self.values, self._votes, votes)
         return votes
 
     def marks(self) -> Floats:

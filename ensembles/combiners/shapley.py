@@ -1,4 +1,4 @@
-"""Which coalitions to evaluate for Shapley values, and how their worths become those values."""
+"""Shapley values of any game: which coalitions to evaluate, and how their worths become the values."""
 
 import math
 from dataclasses import dataclass
@@ -33,9 +33,9 @@ class Exact:
 
 @dataclass(frozen=True, eq=False)
 class Sampled:
-    """The players join one by one, in seeded orders and in the reverse of each. The first coalition is empty.
+    """Antithetic permutation sampling: the players join one by one, in seeded orders and in their reverses.
 
-    The gains along one order add up to the whole, so these values do too, though each is an estimate.
+    The first coalition is empty. The gains along one order add up to the whole, so the estimates do too.
     """
 
     ranks: NDArray[np.intp]  # orders by players: when each joins
@@ -62,7 +62,7 @@ def _members(coalitions: NDArray[np.intp], players: int) -> Masks:
 @lru_cache(maxsize=16)
 def exact(players: int) -> Exact:
     masks = _members(np.arange(1 << players), players)
-    # By how many others are there already: the chance that a player joins just those.
+    # For each size, the chance that a player joins after one given coalition of that size.
     chance = np.array([1 / (players * math.comb(players - 1, size)) for size in range(players)] + [0.0])
     sizes = masks.sum(axis=1)
     return Exact(np.where(masks.T, chance[sizes - 1], -chance[sizes]))

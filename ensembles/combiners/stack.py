@@ -1,9 +1,9 @@
-"""Stacking: a meta-learner reads the members' outputs, in the columns of scikit-learn's stacking."""
+"""Stacking: a meta-learner reads the members' outputs, laid out as scikit-learn's stacking lays them out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -20,20 +20,20 @@ from ensembles.members.outputs import Outputs
 from ensembles.options import File
 from ensembles.stored import stored
 
-PROBES = 256
-SHARE_BLENDS = 1 << 21  # how many blends the members' shares may take to measure
+PROBES = 256  # how many made-up rows of ballots measure the members' shares when there is no `data`
+SHARE_BLENDS = 1 << 21  # the most blends to spend on measuring the members' shares
 
 
 @stored("stack_columns")
 @dataclass(frozen=True, eq=False)
 class MetaFeatures:
-    """How ballots become the meta-learner's table."""
+    """How the members' ballots become the meta-learner's input columns."""
 
     schema: Schema
-    picked: Indices  # among each row's ballots, laid end to end
-    numbered: tuple[int, ...] = ()  # members whose first column is the index of their vote
-    passed: Schema | None = None  # inputs that follow
-    codes: tuple[int, ...] = ()  # the index that the meta-learner knows for each class
+    picked: Indices  # the positions to take from a row's ballots, once all members' are laid end to end
+    numbered: tuple[int, ...] = ()  # the members that are read as one column: the index of their vote
+    passed: Schema | None = None  # with `passthrough`, the inputs that follow the members' columns
+    codes: tuple[int, ...] = ()  # for each of our classes, the index by which the meta-learner knows it
 
     def table(self, ballots: Floats, table: Table) -> Table:
         members, rows, width = ballots.shape
@@ -52,10 +52,10 @@ class MetaFeatures:
 @stored("stack")
 @dataclass(frozen=True, eq=False)
 class Stack(Combiner):
-    meta: Roster  # of the meta-learner alone, with our classes as it knows them
+    meta: Roster  # holds the meta-learner alone, so that its classes are aligned like a member's
     columns: MetaFeatures
     on_labels: bool
-    shares: Floats
+    shares: Floats  # the weights that replies show; the blend does not use them
 
     @cached_property
     def _weighing(self) -> Weighing:
@@ -89,7 +89,7 @@ class Stack(Combiner):
         return values[0], panel.votes()[:, 0].astype(np.intp, copy=False)
 
     def finished(self, fit_data: FitData) -> "Stack":
-        """With each member's share of the mean absolute contribution."""
+        """Measures the weights to show: each member's share of the mean absolute Shapley value."""
         baselines = self.baselines(fit_data)
         members = len(baselines)
         if not fit_data.has_data:
@@ -122,14 +122,14 @@ def _probes(baselines: Floats, fit_data: FitData) -> Floats:
 def _picked(
     roster: Roster, order: Sequence[int], numbered: Sequence[int] = (), both: bool = False
 ) -> Indices:
-    """Of two classes' columns the first says nothing new, so it is left out unless `both` are wanted."""
+    """The ballots' columns to take. With two classes the first is redundant, and only `both` keeps it."""
     own = order[1:] if len(order) == 2 and not both else order
     picked = [m * roster.width + k for m in range(len(roster)) for k in ((0,) if m in numbered else own)]
     return np.array(picked, dtype=np.intp)
 
 
 def _trained_order(roster: Roster) -> Sequence[int]:
-    """Our classes as the members' own columns have them, which `classes` may have left unsorted."""
+    """Our classes in the order of the members' own columns, which differs where `classes` renamed them."""
     natural = tuple(range(roster.width))
     orders = {natural if place is None else tuple(place.tolist()) for place in roster.places}
     whole = {order for order in orders if len(order) == roster.width}
@@ -178,7 +178,7 @@ def fitted_stack(meta: Member, fit_data: FitData, *, on_labels: bool, passthroug
 
 
 def _knows_labels(meta: Member, fit_data: FitData) -> bool:
-    """Whether the meta-learner answers in the members' classes, rather than in 0, 1, … for them."""
+    """Whether the meta-learner was fitted on the classes' labels, rather than on their indices."""
     ours, theirs = fit_data.roster.classes, meta.classes
     if fit_data.threshold and meta.gives != "probabilities":
         raise BuildError(
@@ -205,11 +205,16 @@ class StackOptions(CombinerOptions):
     passthrough: bool = False
     model: File | None = None
 
-    takes_file: ClassVar[str | None] = "model"
-
     @property
     def learns(self) -> bool:
         return self.model is None
+
+    @property
+    def fitted_model(self) -> str | None:
+        return self.model
+
+    def map_files(self, change: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"model": change(self.model)}) if self.model else self
 
     def check(self, fit_data: FitData) -> None:
         classes = fit_data.roster.classes
@@ -255,7 +260,7 @@ class StackOptions(CombinerOptions):
         model = RidgeCV(np.logspace(-3, 3, 13)) if regression else LogisticRegression(max_iter=1000)
         if not (self.passthrough or regression):
             return model
-        # A penalty must mean the same whatever the target's unit.
+        # Scaling makes the ridge penalty independent of the target's unit.
         names = [column.name for column in outputs]
         parts = [("outputs", StandardScaler() if regression else "passthrough", names)]
         parts += input_encoders(fit_data.outputs.table.to(fit_data.schema)) if self.passthrough else []

@@ -32,7 +32,7 @@ _BY_SHAPE = Discriminator(lambda value: "(word)" if isinstance(value, str) else 
 class Vote(Combiner):
     weights: Floats
     voting: Voting = "soft"
-    ties: TieRule | int = "first"  # a number is the member that decides
+    ties: TieRule | int = "first"  # a number is the index of the member that breaks ties
     min_share: float | None = None
 
     @cached_property
@@ -70,7 +70,7 @@ class Vote(Combiner):
         return (low + high) / 2, np.zeros(len(low), dtype=np.intp)
 
     def quantile(self, ballots: Floats, share: float) -> Floats:
-        """The least vote that, with all below it, holds this share of the weight."""
+        """The weighted quantile: the least vote that, with all votes below it, has this share of weight."""
         votes = ballots[self._voters, :, 0].T
         order = votes.argsort(axis=1)
         below = self.weights[self._voters][order].cumsum(axis=1)
@@ -98,11 +98,13 @@ class Vote(Combiner):
         return leaders
 
     def _preference(self, panel: Panel, rows: Indices) -> Floats:
-        """Rows by classes: among tied classes, the greatest wins."""
+        """Rows by classes: a preference for each class. Among tied classes, the greatest preference wins."""
         classes = np.arange(panel.roster.width)
         if self.ties == "random":
             own = {fold_name(name) for member in panel.roster.members for name in member.schema.names}
-            return np.array([_dice(row, own, len(classes)) for row in panel.outputs.table[rows].to_rows()])
+            return np.array(
+                [_hashed_draws(row, own, len(classes)) for row in panel.outputs.table[rows].to_rows()]
+            )
         if isinstance(self.ties, int):
             panel.ask(self.ties, np.unique(rows))
             # If its own vote is not among the tied classes, the one that it finds likeliest wins.
@@ -116,10 +118,10 @@ class Vote(Combiner):
         return {"weights": dict(zip(names, self.weights.tolist(), strict=True))}
 
 
-def _dice(row: dict[str, Any], columns: set[str], sides: int) -> Floats:
-    """A number for each class that depends on the row's cells in these columns alone."""
+def _hashed_draws(row: dict[str, Any], columns: set[str], count: int) -> Floats:
+    """A pseudo-random number for each class, seeded by the row's cells so that its answer is repeatable."""
     cells = repr(sorted((fold_name(n), spelled(cell)) for n, cell in row.items() if fold_name(n) in columns))
-    return np.frombuffer(hashlib.shake_128(cells.encode()).digest(4 * sides), "<u4").astype(np.float64)
+    return np.frombuffer(hashlib.shake_128(cells.encode()).digest(4 * count), "<u4").astype(np.float64)
 
 
 @stored("boost")
@@ -163,6 +165,19 @@ class VoteOptions(CombinerOptions):
     @property
     def learns(self) -> bool:
         return isinstance(self.weights, str)
+
+    def with_member(self, name: str, weight: float | None, names: Sequence[str]) -> dict[str, Any]:
+        if self.learns or (self.weights is None and weight is None):
+            return super().with_member(name, weight, names)
+        weights = dict(self.weights) if isinstance(self.weights, dict) else dict.fromkeys(names, 1.0)
+        weights[name] = weights.get(name, 1.0) if weight is None else weight
+        return self.written() | {"weights": weights}
+
+    def without_member(self, name: str) -> dict[str, Any]:
+        written = self.written()
+        if isinstance(self.weights, dict):
+            written["weights"].pop(name, None)
+        return written
 
     def check_names(self, names: Sequence[str]) -> None:
         if isinstance(self.ties, TieMember):
@@ -229,14 +244,14 @@ def _by_accuracy(fit_data: FitData, vote: Vote) -> Floats:
 
 
 def _by_adaboost(fit_data: FitData, vote: Vote) -> Floats:
-    # Half a row of doubt keeps the weight of a member without errors finite.
+    # Counting at least half an error keeps the weight of a perfect member finite.
     errors = fit_data.losses.mean(axis=0).clip(0.5 / len(fit_data), 1 - 0.5 / len(fit_data))
     weights: Floats = 0.5 * np.log((1 - errors) / errors) + 0.5 * np.log(max(fit_data.roster.width - 1, 1))
     return weights.clip(min=0)
 
 
 def _by_selection(fit_data: FitData, vote: Vote) -> Floats:
-    """Caruana's selection: add, again and again, the member that most lowers the mean's squared error."""
+    """Caruana's ensemble selection: each round adds the member that most lowers the blend's squared error."""
     residuals = (vote.ballots(fit_data.panel) - fit_data.ideal).reshape(len(fit_data.roster), -1)
     products = residuals @ residuals.T
     counts = np.zeros(len(products))

@@ -1,4 +1,4 @@
-"""The one rule for what a cell means, whichever way it arrived. Readers use it when their quick way fails."""
+"""What a cell means, in whichever format it arrived. Readers fall back on this from their fast paths."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ import numpy as np
 from ensembles.data.schema import Input, fold, spelled
 from ensembles.errors import InputError, quoted
 
-Word = str | float
+Word = str | float  # a cell that has no code: an unknown category, or free text
 
-# In a number column these cannot mean anything else. In a category column "NA" may be Namibia.
+# These words have a fixed meaning in a number column only. In a category column "NA" may be Namibia.
 NUMBER_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
     ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"), math.nan
 )

@@ -1,4 +1,4 @@
-"""Whatever holds rows in Python (pandas, Polars, Arrow, NumPy, lists, a dict of columns) to a Table."""
+"""Decodes Python's containers of rows into a Table: pandas, Polars, Arrow, NumPy, lists and dicts."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -149,7 +149,7 @@ def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
             if not np.isinf(numbers).any():
                 return numbers
         except pa.ArrowException:
-            pass  # some cell is not a plain number: the rule for cells reads it, or names it
+            pass  # Some cell is not a plain number, so `encode_cells` reads it or names it in an error.
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     encoded = cells.dictionary_encode()

@@ -1,4 +1,4 @@
-"""A summary of `data` that holds none of its rows: what live traffic is compared with."""
+"""A summary of `data` that holds none of its rows. Drift is measured against it."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ DECILES = np.arange(1, 10) / 10
 @stored("spread")
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """How one column's values fall: into bins between `edges`, or without edges by code, the unknown last."""
+    """One column's counts: in bins between `edges`, or without edges by category, with the unknown last."""
 
     edges: Floats
     counts: NDArray[np.intp]
@@ -26,14 +26,14 @@ class Histogram:
         # The deciles of the distinct values keep some detail in a column that is nearly all zeros.
         cuts = [np.quantile(part, DECILES, method="lower") for part in (present, np.unique(present))]
         edges = np.unique(cuts)
-        return cls(edges, np.zeros(len(edges) + 1, dtype=np.intp), 0).like(values)
+        return cls(edges, np.zeros(len(edges) + 1, dtype=np.intp), 0).in_same_bins(values)
 
     @classmethod
     def of_codes(cls, codes: NDArray[np.generic], known: int) -> "Histogram":
-        return cls(np.empty(0), np.zeros(known + 1, dtype=np.intp), 0).like(codes)
+        return cls(np.empty(0), np.zeros(known + 1, dtype=np.intp), 0).in_same_bins(codes)
 
-    def like(self, values: NDArray[np.generic]) -> "Histogram":
-        """Other values, in the same bins. A negative code is an unknown category or an abstention."""
+    def in_same_bins(self, values: NDArray[np.generic]) -> "Histogram":
+        """The histogram of other values. A negative code is an unknown category or an abstention."""
         numbers = values.astype(np.float64)
         present = numbers[~np.isnan(numbers)]
         if len(self.edges):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
 from ensembles.combiners import AnyCombiner
+from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition.messages import Place, describe_invalid
 from ensembles.errors import DefinitionError
 from ensembles.members.spec import Classes, MemberSpec
@@ -44,7 +45,7 @@ _Member = Annotated[
 
 
 class EnsembleOptions(Options):
-    """All of a definition but its files."""
+    """The keys of a definition other than its members and `data`. `ensembles.build` takes these too."""
 
     combiner: AnyCombiner | None = None
     threshold: Annotated[dict[str, Probability], Field(min_length=1, max_length=1)] | None = None
@@ -77,7 +78,7 @@ class Definition(EnsembleOptions):
         return 1 + max((m._depth() for m in self.members.values() if isinstance(m, Definition)), default=0)
 
     def to_json(self) -> dict[str, Any]:
-        """Only what was written."""
+        """The definition as JSON, without the defaults that it left out."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
 
     def map_files(self, change: Callable[[str], str]) -> Self:
@@ -89,10 +90,8 @@ class Definition(EnsembleOptions):
             parts["from_"] = self.from_.map_files(change)
         if self.data:
             parts["data"] = self.data.model_copy(update={"path": change(self.data.path)})
-        if self.combiner and (option := self.combiner.takes_file) and getattr(self.combiner, option):
-            parts["combiner"] = self.combiner.model_copy(
-                update={option: change(getattr(self.combiner, option))}
-            )
+        if self.combiner:
+            parts["combiner"] = self.combiner.map_files(change)
         return self.model_copy(update=parts)
 
     def files(self) -> list[str]:
@@ -105,12 +104,18 @@ Parsed = TypeVar("Parsed", bound=EnsembleOptions)
 
 
 def parse_definition(value: Any, locate: Callable[[Place], str] = lambda place: "") -> Definition:
-    """`locate` begins a message with where a key or an item was written."""
+    """`locate` gives the start of an error message, such as the file and line of the key at fault."""
     return _parse(Definition, value, locate)
 
 
 def parse_options(value: Any) -> EnsembleOptions:
     return _parse(EnsembleOptions, value, lambda place: "")
+
+
+def parse_combiner(value: Any) -> CombinerOptions:
+    combiner = parse_options({"combiner": value}).combiner
+    assert combiner
+    return combiner
 
 
 def _parse(model: type[Parsed], value: Any, locate: Callable[[Place], str]) -> Parsed:

@@ -16,12 +16,12 @@ from ensembles.errors import DefinitionError, quoted
 from ensembles.files import is_digest
 
 MAX_BYTES = 1 << 20
-MAX_VALUES = 200_000  # with aliases and nested files written out
+MAX_VALUES = 200_000  # counted with aliases and nested files expanded
 SUFFIXES = (".yaml", ".yml")
 
 
 def read_definition(path: str | os.PathLike[str]) -> Definition:
-    """Its paths are made absolute, and its nested definitions are read in."""
+    """The definition in a file, with its paths made absolute and its nested definitions read in."""
     return _Reader().read(Path(path), ())
 
 
@@ -116,7 +116,7 @@ class _Reader:
 
 
 def _scalar(node: Node) -> Any:
-    """As in JSON. What only YAML reads as a number or a date, such as 007, stays text, as a label must."""
+    """A scalar by JSON's rules. What only YAML takes for a number or a date, such as a label 007, is text."""
     kind, text = str(node.tag).rpartition(":")[2], node.value
     if kind == "null":
         return None

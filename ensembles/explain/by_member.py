@@ -1,4 +1,4 @@
-"""Why an ensemble answered as it did: what each member said, and how much that counted."""
+"""Explains an answer by member: what each one said, and how much that contributed."""
 
 import math
 from dataclasses import replace
@@ -8,80 +8,74 @@ from typing import Any
 import numpy as np
 
 from ensembles.combiners.combine import Combination
+from ensembles.combiners.combiner import Combiner
 from ensembles.combiners.contributions import Contributions
-from ensembles.data.table import Floats, Indices
-from ensembles.ensemble import Ensemble
-from ensembles.explain.by_feature import feature_values
-from ensembles.members.outputs import Outputs
+from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.threshold import Threshold
 from ensembles.result import Result, dicts, label_text
 
+Explanation = dict[str, Any]
 
-def explain(ensemble: Ensemble, outputs: Outputs, features: bool) -> tuple[Result, list[dict[str, Any]]]:
-    found = ensemble.combine(outputs)
-    result = replace(
-        found.result, ran=found.result.ran.copy()
-    )  # a tie that might have been asks a member too
-    game = Contributions(
-        ensemble.combiner,
-        found.ballots,
-        found.weighing.weights,
-        outputs.table,
-        ensemble.baselines,
-        ensemble.example,
-    )
-    if result.is_regression:
-        explained = np.zeros(len(result), dtype=np.intp)
-    else:
-        explained = np.where(result.predictions < 0, found.blend.argmax(axis=1), result.predictions)
-    contributions, baselines = game.shapley(explained)
+
+def explain_by_member(
+    found: Combination, combiner: Combiner, threshold: Threshold | None, baselines: Floats, example: Table
+) -> tuple[Result, list[Explanation]]:
+    """The result, and for each row the fields that an explanation adds to its prediction."""
+    # Finding the pivotal members can run a tie-breaking member, which must not show in this result.
+    result = replace(found.result, ran=found.result.ran.copy())
+    table = found.panel.outputs.table
+    game = Contributions(combiner, found.ballots, found.weighing.weights, table, baselines, example)
+    explained = explained_classes(found)
+    contributions, row_baselines = game.shapley(explained)
     by_member = contributions[: len(result.names)].T
     if result.is_regression:
-        reasons = _of_numbers(result, by_member)
+        explanations = _of_numbers(result, by_member)
     else:
-        reasons = _of_classes(ensemble, found, result, explained, by_member, _pivotal(ensemble, found, game))
-    for reason, baseline in zip(reasons, baselines.tolist(), strict=True):
-        reason["baseline"] = baseline
-    if ensemble.combiner.reads_inputs:
-        for reason, contribution in zip(reasons, contributions[-1].tolist(), strict=True):
-            reason["passthrough"] = {"contribution": contribution}
-    if paths := ensemble.combiner.paths(found.panel, found.weighing):
-        for reason, path in zip(reasons, paths, strict=True):
-            reason["path"] = path
-            reason["summary"] = f'{reason["summary"][:-1]}; the cascade stopped at "{path[-1]["member"]}".'
-    if features:
-        for reason, (values, baseline) in zip(
-            reasons, feature_values(ensemble, outputs.table, explained), strict=True
-        ):
-            reason["features"], reason["features_baseline"] = values, baseline
-    return result, reasons
+        explanations = _of_classes(found, result, explained, by_member, _pivotal(found, game, threshold))
+    for explanation, baseline in zip(explanations, row_baselines.tolist(), strict=True):
+        explanation["baseline"] = baseline
+    if combiner.reads_inputs:
+        for explanation, contribution in zip(explanations, contributions[-1].tolist(), strict=True):
+            explanation["passthrough"] = {"contribution": contribution}
+    if details := combiner.details(found.panel):
+        for explanation, (fields, remark) in zip(explanations, details, strict=True):
+            explanation.update(fields)
+            explanation["summary"] = f"{explanation['summary'].removesuffix('.')}; {remark}."
+    return result, explanations
 
 
-def _pivotal(ensemble: Ensemble, found: Combination, game: Contributions) -> list[bool]:
+def explained_classes(found: Combination) -> Indices:
+    """The blend's column to explain for each row: the answer's, or the most probable for an abstention."""
+    result = found.result
+    if result.is_regression:
+        return np.zeros(len(result), dtype=np.intp)
+    return np.where(result.predictions < 0, found.blend.argmax(axis=1), result.predictions)
+
+
+def _pivotal(found: Combination, game: Contributions, threshold: Threshold | None) -> list[bool]:
+    """For each row and then each member, whether the answer would be another without that member."""
     blends, leaders = game.without_each(found.blend)
     members, rows, width = blends.shape
     at = np.arange(members * rows) % max(rows, 1)
-    labels = ensemble.combiner.decide(
-        blends.reshape(-1, width), leaders.ravel(), ensemble.threshold, found.panel, at
-    )
+    labels = game.combiner.decide(blends.reshape(-1, width), leaders.ravel(), threshold, found.panel, at)
     differs = labels.reshape(members, rows) != found.result.predictions
     pivotal: list[bool] = (differs.T & (found.weighing.weights > 0)).ravel().tolist()
     return pivotal
 
 
 def _of_classes(
-    ensemble: Ensemble,
     found: Combination,
     result: Result,
     explained: Indices,
     contributions: Floats,
     pivotal: list[bool],
-) -> list[dict[str, Any]]:
+) -> list[Explanation]:
     classes, names = result.classes or (), result.names
     keys = [label_text(label) for label in classes]
-    cast = zip(
+    by_row_and_member = zip(
         result.votes.ravel().tolist(),
         dicts(keys, found.panel.values.transpose(1, 0, 2).ravel().tolist()),
-        cycle([member.gives == "probabilities" for member in ensemble.members]),
+        cycle([member.gives == "probabilities" for member in found.panel.roster.members]),
         cycle(result.weights.ravel().tolist()),
         contributions.ravel().tolist(),
         pivotal,
@@ -94,7 +88,7 @@ def _of_classes(
             "contribution": gain,
             "pivotal": decisive,
         }
-        for vote, shares, given, weight, gain, decisive in cast
+        for vote, shares, given, weight, gain, decisive in by_row_and_member
     )
     rows = zip(
         result.predictions.tolist(),
@@ -105,7 +99,7 @@ def _of_classes(
         members,
         strict=False,
     )
-    reasons = []
+    explanations = []
     for prediction, chosen, blend, agreeing, strongest, voters in rows:
         opening = "The answer is" if prediction >= 0 else "There is no answer, since at best it is"
         support = ", from one member alone"
@@ -113,19 +107,19 @@ def _of_classes(
             most = names[strongest]
             support = f': {agreeing} of {len(voters)} members voted for it, and "{most}" contributed most'
         summary = f'{opening} "{keys[chosen]}" with {round(100 * blend[chosen])}%{support}.'
-        reasons.append({"members": voters, "agreement": agreeing / len(voters), "summary": summary})
-    return reasons
+        explanations.append({"members": voters, "agreement": agreeing / len(voters), "summary": summary})
+    return explanations
 
 
-def _of_numbers(result: Result, contributions: Floats) -> list[dict[str, Any]]:
-    cast = zip(
+def _of_numbers(result: Result, contributions: Floats) -> list[Explanation]:
+    by_row_and_member = zip(
         result.votes.ravel().tolist(), cycle(result.weights.ravel().tolist()), contributions.ravel().tolist()
     )
     members = result.by_member(
-        {"vote": vote, "weight": weight, "contribution": gain} for vote, weight, gain in cast
+        {"vote": vote, "weight": weight, "contribution": gain} for vote, weight, gain in by_row_and_member
     )
     strongest = np.where(result.ran, np.abs(contributions), -1).argmax(axis=1).tolist()
-    reasons = []
+    explanations = []
     for prediction, m, voters in zip(result.predictions.tolist(), strongest, members, strict=False):
         votes = [voter["vote"] for voter in voters.values()]
         spread = math.dist(votes, [sum(votes) / len(votes)] * len(votes)) / math.sqrt(len(votes))
@@ -133,8 +127,8 @@ def _of_numbers(result: Result, contributions: Floats) -> list[dict[str, Any]]:
             f"The answer is {_short(prediction)}: the votes run from {_short(min(votes))} to "
             f'{_short(max(votes))}, and "{result.names[m]}" moved it most.'
         )
-        reasons.append({"members": voters, "spread": spread, "summary": summary})
-    return reasons
+        explanations.append({"members": voters, "spread": spread, "summary": summary})
+    return explanations
 
 
 def _short(number: float) -> str:

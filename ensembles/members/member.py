@@ -30,7 +30,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Loading:
-    """Where files are, and what the operator allows them to do."""
+    """The options for loading files: where they are, and what code the operator lets them run."""
 
     files: Files | None = None
     pickle: bool = True
@@ -48,7 +48,7 @@ class Loading:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Member(ABC):
-    """A member has no name of its own: versions and arms share it under any name.
+    """One model of an ensemble. It has no name, so that versions and arms can share it under any name.
 
     Subclasses are `@stored`.
     """
@@ -59,8 +59,10 @@ class Member(ABC):
     schema: Schema
     classes: tuple[Label, ...] | None  # None for a regressor
     gives: Gives
-    why: str | None  # why it is not compiled
-    cost: float  # counted, never timed: roughly nanoseconds a row in a large batch
+    why: str | None  # why it is not compiled, or None if it is
+    cost: (
+        float  # about the nanoseconds a row takes in a large batch; estimated, so that builds are repeatable
+    )
 
     @property
     def compiled(self) -> bool:

@@ -1,9 +1,9 @@
 """Members' outputs for some rows. Each is computed when first asked for, and once for each row.
 
-They are kept by the member's key, so predict, explain and every arm of an experiment read the same ones.
+They are cached under the member's key, so predict, explain and every arm of an experiment read the same ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,16 @@ from ensembles.members.member import Member, Output
 class Outputs:
     __slots__ = ("_known", "_shared", "_waiting", "table")
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, known: Mapping[str, Output] | None = None) -> None:
+        """`known` holds outputs for all rows, by member key. Those members are never run."""
         self.table = table
-        self._known: dict[str, Output] = {}
-        self._waiting: dict[str, NDArray[np.bool_]] = {}  # the rows left out, for a member that ran on some
-        self._shared: dict[Any, Any] = {}
+        self._known = dict(known) if known else {}
+        # For a member that has run on only some rows, which rows it has not.
+        self._waiting: dict[str, NDArray[np.bool_]] = {}
+        self._shared: dict[Any, Any] = {}  # the preprocessing that members have in common
 
     def of(self, member: Member, rows: Indices | None = None) -> Output:
-        """The member's output for all rows, or for these (in rising order)."""
+        """The member's output for all rows, or for these (in ascending order)."""
         key = member.key
         known = self._known.get(key)
         if rows is None or len(rows) == len(self.table.values):

@@ -1,4 +1,4 @@
-"""Parquet and Arrow to batches. Both can declare far more than they hold, so sizes are checked first."""
+"""Reads Parquet and Arrow into batches. A small file can unpack to a huge one, so sizes are checked first."""
 
 import struct
 from collections.abc import Iterator
@@ -34,14 +34,14 @@ def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Re
         yield from opened.iter_batches(count, range(len(groups)), column_indices=flat, use_threads=False)
 
     def measurable() -> Iterator[pa.RecordBatch]:
-        """As a dictionary, a long text that every row repeats is held once until it has been measured."""
+        """Reads text dictionary-encoded, so that a long repeated value is measured before it is expanded."""
         done, text = 0, [j for j in flat if leaves[j].physical_type == "BYTE_ARRAY"]
         try:
             for batch in batches(reader(text), _batch_rows(width)):
                 done += len(batch)
                 yield batch
         except OSError as error:
-            if "Not yet implemented" not in str(error):  # the delta encodings
+            if "Not yet implemented" not in str(error):  # Delta encodings cannot be read as dictionaries.
                 raise
             # No cell is larger than its row group, so this many rows stay near the limit.
             for batch in batches(file, min(_batch_rows(width), 4 * (limits.size or 0) // max(sizes))):
@@ -75,7 +75,7 @@ def _batch_rows(width: int) -> int:
 def _sliced(batches: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         limits.check(rows=len(batch), size=8 * len(batch) * batch.num_columns)
-        batch.validate(full=True)  # Arrow follows a stream's offsets without looking
+        batch.validate(full=True)  # Arrow does not check a stream's offsets before it follows them.
         step = _batch_rows(batch.num_columns)
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
@@ -126,7 +126,7 @@ def _structs(flat: memoryview, field: int, layout: str) -> Iterator[tuple[int, .
 
 
 def unpacked_size(column: Any) -> int:
-    """Its bytes once every row has its own copy of its value."""
+    """A column's size in bytes once every row has its own copy of its value."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return int(pc.sum(_lengths(column.dictionary).take(column.indices)).as_py() or 0)
@@ -147,7 +147,7 @@ def _lengths(values: Any) -> Any:
 
 
 def plain(column: Any) -> Any:
-    """In a type that all of Arrow's functions take: neither a dictionary nor a view."""
+    """The column in a type that all of Arrow's functions take: neither a dictionary nor a view."""
     if pa.types.is_dictionary(column.type):
         return plain(column.dictionary).take(column.indices)
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column

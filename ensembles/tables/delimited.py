@@ -1,4 +1,9 @@
-"""CSV to batches of text, a block at a time. No cell is interpreted here; an empty one is null."""
+"""Reads CSV into batches of text, a block at a time. No cell is interpreted here, and an empty one is null.
+
+pyarrow parses each block, but the blocks are cut here. Its streaming reader, `open_csv`, needs blocks as long
+as the longest row and reads over 30 of them ahead, which is 560 MB for our limit of 16 MB a row. It also
+takes a quote that never closes for one long cell, and cannot read `a, "b"`.
+"""
 
 import codecs
 import json
@@ -19,16 +24,16 @@ BLOCK = 1 << 20
 MAX_ROW = 16 << 20
 SAMPLE_LINES = 128
 
-# A last row of our own. If it does not come back as a row, the block was cut inside a quoted cell.
+# A sentinel row, added to each block. If it is not parsed as a row, the block was cut inside a quoted cell.
 _END = "\x00end\x00"
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum)\W*")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
-class Delimited:
+class CsvReader:
     def __init__(self, stream: IO[bytes], wanted: Sequence[str], limits: Limits) -> None:
         self._limits = limits
-        self._blocks = self._as_utf8(stream)
+        self._blocks = self._as_utf8(self._read_blocks(stream))
         head = next(self._blocks, b"")
         while _sample_end(head) == len(head) < MAX_ROW and (more := next(self._blocks, b"")):
             head += more
@@ -58,18 +63,20 @@ class Delimited:
             elif waiting and (last or len(waiting) > MAX_ROW):
                 raise self._unclosed(waiting)
 
-    def _as_utf8(self, stream: IO[bytes]) -> Iterator[bytes]:
-        block = stream.read(BLOCK)
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(block))()
-        size = lines = 0
+    def _read_blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+        size = 0
+        while block := stream.read(BLOCK):
+            size += len(block)
+            self._limits.check(size=size)
+            yield block
+
+    def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        first, lines = next(blocks, b""), 0
         try:
-            while block:
-                size += len(block)
-                self._limits.check(size=size)
-                yield (text := decoder.decode(block).encode())
-                lines += text.count(b"\n")
-                block = stream.read(BLOCK)
-            decoder.decode(b"", final=True)
+            # A table may be UTF-8 or UTF-16, with or without a byte-order mark, which is also JSON's rule.
+            for text in codecs.iterdecode(chain([first], blocks), json.detect_encoding(first)):
+                yield (block := text.encode())
+                lines += block.count(b"\n")
         except UnicodeError as error:
             lines += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
             raise unreadable(
@@ -108,7 +115,7 @@ class Delimited:
                 return None
             raise self._uneven(odd[-1], len(odd)) from None
         self._skipped += len(odd)
-        self._limits.check(rows=self._skipped)  # each costs a call into Python
+        self._limits.check(rows=self._skipped)  # Each skipped row costs a call into Python.
         if not len(table) or table.column(width - 1)[-1].as_py() != _END:
             return None
         columns = [column.combine_chunks()[:-1] for column in table.columns]
@@ -154,7 +161,7 @@ class Delimited:
 
 
 def _sample_end(head: bytes) -> int:
-    """Enough whole lines to hold a title, the header and a row, however wide they are."""
+    """The end of enough whole lines to hold a title, the header and a row, however wide they are."""
     end = next(islice(_LINE_END.finditer(head), SAMPLE_LINES, None), None)
     return end.end() if end else len(head)
 
@@ -168,7 +175,7 @@ def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
 
 
 def _last_row_end(block: bytes) -> int:
-    """After the last line that closes its quotes, if one is near the end; else after the last line."""
+    """Where to cut: after the last line that leaves no quote open, or if none is near, after the last."""
     newline = b"\n" if b"\n" in block else b"\r"
     last = end = block.rfind(newline) + 1
     quotes = block.count(b'"', 0, end)

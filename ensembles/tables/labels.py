@@ -1,4 +1,4 @@
-"""The known answers of labelled rows."""
+"""Decodes the labels of `data` into class indices or numbers."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 class Layout:
     delimiter: str
     names: list[str]
-    lines: int  # before the first row
+    lines: int  # how many lines come before the first row
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ def find_layout(text: str, wanted: Sequence[str]) -> Layout:
         counts = list(map(found, records))
         most = max(counts)
         likely = [i for i, count in enumerate(counts) if count == most]
-        index = next((i for i in likely if _heads(records, i)), likely[0])
+        index = next((i for i in likely if _is_header(records, i)), likely[0])
         width = len(records[index].cells)
         even = sum(len(record.cells) == width for record in records[index:]) / len(records)
         choices.append(((most, width > 1, even, width), delimiter, index))
     (most, *_), delimiter, index = max(choices, key=lambda choice: choice[0])
     header = samples[delimiter][index]
     cells = header.cells
-    # pandas numbers the columns of an array, and anything else that is all numbers is a row.
+    # pandas names an array's columns 0, 1, 2, …. Any other line of numbers alone is a row, not a header.
     numbered = [cell for cell in cells if cell] == [str(j) for j in range(header.filled)] and len(cells) > 1
     if not most and not numbered and all(_NUMBER.fullmatch(cell) for cell in cells if cell):
         if list(wanted[: len(cells)]) != [f"x{j}" for j in range(len(cells))]:
@@ -82,8 +82,8 @@ def _layout(delimiter: str, records: list[_Record]) -> Layout:
     return Layout(delimiter, cells, header.end)
 
 
-def _heads(records: list[_Record], index: int) -> bool:
-    """A title has fewer cells than the rows below, even where a spreadsheet has padded it."""
+def _is_header(records: list[_Record], index: int) -> bool:
+    """Whether this record can be the header. A title fills fewer cells than the rows below it do."""
     record, below = records[index], records[index + 1 :]
     if not below:
         return index == 0 or record.filled > 1
@@ -108,5 +108,5 @@ def _records(text: str, delimiter: str) -> list[_Record]:
                 break
             start = reader.line_num
     except csv.Error:
-        pass  # a very long cell: the rows before it are sample enough
+        pass  # A cell is too long for the csv module. The rows before it are enough of a sample.
     return records

@@ -1,7 +1,7 @@
 """Numbers in a CSV file, whichever decimal mark it uses.
 
-Most cells speak for themselves: 1,5 and 1.234,5 and 1,234.5. One such as 1,234 does not. It follows the other
-numbers in its column or else in the file, and without any it is refused.
+Most cells have one reading: 1,5 and 1.234,5 and 1,234.5. A cell such as 1,234 has two. It takes the decimal
+mark of the other numbers in its column, or else in the file. If those do not show one mark, it is refused.
 """
 
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ _WRITTEN = {
 }
 
 
-class Numbers:
-    """Remembers the marks that earlier batches showed."""
+class NumberReader:
+    """Reads the number columns of one file, and remembers the decimal marks that earlier batches showed."""
 
     def __init__(self, delimiter: str) -> None:
-        # Semicolons are what spreadsheets write where the comma is taken, so there 1.234 is in doubt too.
-        self._wary = delimiter == ";"
+        # Spreadsheets write semicolons where the comma is the decimal mark, so there 1.234 is ambiguous too.
+        self._points_are_ambiguous = delimiter == ";"
         self._marks: dict[int, set[str]] = {}
 
     def read(self, batch: pa.RecordBatch, positions: Sequence[int]) -> dict[int, Any]:
@@ -35,13 +35,17 @@ class Numbers:
         columns = {j: batch.column(j) for j in positions}
         plain = {j: _cast(column) for j, column in columns.items()}
         commas = any(plain[j] is None and _holds(column, b",") for j, column in columns.items())
-        self._wary |= commas
-        if not self._wary and all(cells is not None for cells in plain.values()):
+        self._points_are_ambiguous |= commas
+        if not self._points_are_ambiguous and all(cells is not None for cells in plain.values()):
             for j, column in columns.items():
                 if j not in self._marks and _holds(column, b"."):
                     self._marks[j] = {"."}
             return plain
-        odd = {j: c for j, c in columns.items() if plain[j] is None or (self._wary and _holds(c, b"."))}
+        odd = {
+            j: c
+            for j, c in columns.items()
+            if plain[j] is None or (self._points_are_ambiguous and _holds(c, b"."))
+        }
         tidy = {j: self._survey(j, column) for j, column in odd.items()}
         return plain | {j: self._rewritten(j, batch.schema.names[j], *parts) for j, parts in tidy.items()}
 
@@ -60,10 +64,10 @@ class Numbers:
         if either.true_count:
             marks = self._marks[j] or set().union(*self._marks.values())
             pointed = not _holds(cells.filter(either), b",")
-            if not marks and pointed and not self._wary:
+            if not marks and pointed and not self._points_are_ambiguous:
                 marks = {"."}
             if len(marks) != 1:
-                raise _in_doubt(name, cells, either)
+                raise _ambiguous(name, cells, either)
             (mark,) = marks
             written[mark] = pc.or_(written[mark], either)
         for mark, other in (".,", ",."):
@@ -74,7 +78,7 @@ class Numbers:
         return cells if numbers is None else numbers
 
 
-def _in_doubt(name: str, cells: Any, either: Any) -> InputError:
+def _ambiguous(name: str, cells: Any, either: Any) -> InputError:
     row = pc.index(either, True).as_py()
     cell = cells[row].as_py()
     whole, decimal = cell.replace(",", "").replace(".", ""), cell.replace(",", ".")
@@ -89,7 +93,7 @@ def _in_doubt(name: str, cells: Any, either: Any) -> InputError:
 
 def _cast(column: Any) -> Any:
     try:
-        # A cast that fails is slow, so a column of words is told by its beginning.
+        # A cast that fails is slow, so try a few cells first, which rules out most columns of words.
         column[:8].cast(pa.float64())
         return column.cast(pa.float64())
     except pa.ArrowInvalid:

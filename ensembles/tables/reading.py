@@ -1,4 +1,4 @@
-"""Whole tables, in memory."""
+"""Reads a whole table into memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +31,7 @@ def read_table(
     wanted = (*schema.names, *keep)
     with open_sheet(source, format, wanted=wanted, max_rows=max_rows, max_bytes=max_bytes) as sheet:
         places = dict(zip(keep, locate(keep, sheet.names), strict=True))
-        sheet.aside.update(places.values())
+        sheet.reserved.update(places.values())
         sheet.positions(schema)
         tables: list[Table] = []
         kept: dict[str, list[Any]] = {name: [] for name in keep}
@@ -55,7 +55,7 @@ def read_labelled(
     if target is None:
         return read_table(source, schema)[0], None
     if classes is None and not schema.positional:
-        # Read with the other numbers, since they tell how the file writes its own.
+        # The target is read with the other number columns, since they show the file's decimal mark.
         table = read_table(source, Schema.merge([schema, Schema((Input(target),))]))[0]
         return table.to(schema), encode_labels(table.to(Schema((Input(target),))).values[:, 0], None, target)
     table, kept = read_table(source, schema, keep=[target])
@@ -76,7 +76,7 @@ def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:
 
 
 def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[Any]:
-    """Numbers where every cell is one, and none has the leading zero of a code such as 007."""
+    """A CSV column becomes numbers if every cell is one, and none has the leading zero of a code (007)."""
     guessed, numeric = [], []
     for j, column in enumerate(columns):
         cells = pc.utf8_trim_whitespace(column)
@@ -85,7 +85,7 @@ def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[An
         distinct = pc.unique(pc.if_else(absent, None, folded)).drop_null()
         if len(distinct) and len(distinct) <= 2 and set(distinct.to_pylist()) <= {"true", "false"}:
             flags = pc.if_else(absent, None, pc.equal(folded, "true"))
-            label = fold_name(sheet.names[j]) in map(fold_name, wanted)  # which keeps its type
+            label = fold_name(sheet.names[j]) in map(fold_name, wanted)  # A target stays boolean.
             guessed.append(flags.cast(pa.float64()) if flags.null_count and not label else flags)
             continue
         guessed.append(pc.if_else(pc.equal(cells, ""), None, cells))

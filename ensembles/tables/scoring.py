@@ -38,7 +38,7 @@ class Summary:
 
 
 def id_columns(names: Sequence[str], schema: Schema) -> list[str]:
-    """The columns that are named like an id, such as `id`, `order_id` and `customerID`, and are no input."""
+    """The columns that are named like an id, such as `order_id` or `customerID`, and are not inputs."""
     inputs = set(map(fold_name, schema.names)) - {"id"}
     return [name for name in names if _ID.search(name.strip()) and fold_name(name) not in inputs]
 
@@ -53,10 +53,10 @@ def score_sheet(
     votes: bool = True,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> Summary:
-    """This thread reads and writes, in order, while others score. Only a few batches exist at any time."""
+    """The calling thread reads and writes in order while a pool scores, so only a few batches are held."""
     keep = id_columns(sheet.names, ensemble.schema) if keep is None else keep
     places = {sheet.names[j].strip(): j for j in locate(keep, sheet.names)}
-    sheet.aside.update(places.values())
+    sheet.reserved.update(places.values())
     none = {name: sheet.empty.column(j) for name, j in places.items()}
     columns = _answers(ensemble, sheet.table(sheet.empty, ensemble.schema), none, votes).schema
     summary = Summary()

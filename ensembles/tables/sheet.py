@@ -20,9 +20,9 @@ from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
 from ensembles.errors import InputError
 from ensembles.tables.columnar import plain, read_arrow, read_parquet, unpacked_size
-from ensembles.tables.delimited import BLOCK, Delimited
+from ensembles.tables.delimited import BLOCK, CsvReader
 from ensembles.tables.limits import Limits, unreadable
-from ensembles.tables.numbers import Numbers
+from ensembles.tables.numbers import NumberReader
 
 Format = Literal["csv", "parquet", "arrow"]
 Source = Path | str | bytes | bytearray | IO[bytes]
@@ -36,22 +36,22 @@ _NOT_TABLES = (
     (rb"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull`"),
     (rb"(?i)\s*<(!doctype html|html)", "a web page. Download the raw file again"),
 )
-# What pandas reads as missing, and so what a model that does not know them as categories saw as missing.
+# pandas reads these as missing, so a model saw them as missing in training, unless they are its categories.
 _MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 
 
 class Sheet:
-    """Iterate once, for pyarrow batches. A CSV file's hold its cells as text, and null for empty ones."""
+    """A table being read. Iterate once for pyarrow batches, in which CSV cells are text, or null if empty."""
 
     def __init__(self, file: Any, format: Format | None, wanted: Sequence[str], limits: Limits) -> None:
         self._limits = limits
         stream: Any = next((unpack(file) for start, unpack in _PACKED if re.match(start, _peek(file))), file)
         self.format = _format(_peek(stream), format)
-        self._numbers: Numbers | None = None
-        self.aside: set[int] = set()  # columns that the caller takes for something else, such as ids
+        self._numbers: NumberReader | None = None
+        self.reserved: set[int] = set()  # columns that the caller takes for something else, such as ids
         if self.format == "csv":
-            text = Delimited(stream, wanted, limits)
-            self._batches, self._numbers = iter(text), Numbers(text.delimiter)
+            text = CsvReader(stream, wanted, limits)
+            self._batches, self._numbers = iter(text), NumberReader(text.delimiter)
             schema = pa.schema([(name, pa.string()) for name in text.names])
         else:
             whole = limits.size or stream is not file or not file.seekable()
@@ -81,9 +81,9 @@ class Sheet:
         return pa.RecordBatch.from_arrays([read.get(j, cells) for j, cells in enumerate(batch)], self.names)
 
     def positions(self, schema: Schema) -> Sequence[int]:
-        """Where each input is. A bare array's columns go by order, less the index that pandas writes."""
+        """Each input's column. Unnamed inputs are matched by order, skipping the index that pandas writes."""
         by_order = schema.positional and set(self.names).isdisjoint(schema.names)
-        named = [j for j, name in enumerate(self.names) if not by_order or (name and j not in self.aside)]
+        named = [j for j, name in enumerate(self.names) if not by_order or (name and j not in self.reserved)]
         if by_order and len(named) != len(schema):
             raise InputError(
                 f"The members take {len(schema)} unnamed columns, and the table has {len(named)}. "
@@ -180,7 +180,7 @@ def _reading() -> Iterator[None]:
         struct.error,
         UnicodeError,
     ) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the table's
+        if getattr(error, "errno", None):  # The disk failed, and the table may be sound.
             raise
         cause = str(error).strip().partition("\n")[0][:160].rstrip(".")
         raise unreadable(f"The table is damaged or cut short ({cause}). Save or send it again.") from None

@@ -1,4 +1,4 @@
-"""What each column of a table is good for: the target, an input of some kind, or nothing."""
+"""Sorts the columns of a training table into the target, numbers, categories, texts and those left out."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,7 @@ ID_NAME = re.compile(
 
 
 @dataclass
-class Columns:
+class ColumnsByKind:
     numbers: list[str] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Columns:
 class Labelled:
     rows: Any  # a frame of the inputs alone
     labels: Any  # a series, named after the target
-    columns: Columns
+    columns: ColumnsByKind
     classified: bool
 
 
@@ -60,7 +60,7 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
             code="too_few_rows",
         )
     labels, classified = _target(_plain(frame[target]), task, say)
-    columns, inputs = Columns(), {}
+    columns, inputs = ColumnsByKind(), {}
     for name in frame.columns.drop(target):
         cells = _plain(frame[name])
         _refuse_stray_words(name, cells)
@@ -79,12 +79,12 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
 
 
 def _plain(cells: Any) -> Any:
-    """Parquet's decimals, and flags that had gaps, arrive as objects."""
+    """Converts Parquet's decimals, and booleans that had missing values, which both arrive as objects."""
     return cells.astype(np.float64) if infer_dtype(cells) == "decimal" else cells.infer_objects()
 
 
 def _refuse_stray_words(name: str, cells: Any) -> None:
-    """They would turn a number into hundreds of categories."""
+    """Refuses a number column with a few words in it, which would be taken for hundreds of categories."""
     if infer_dtype(cells) == "string" and cells.nunique() > MOST_NUMBERED_CLASSES:
         words = cells[cells.notna() & pd.to_numeric(cells, errors="coerce").isna()]
         if 0 < words.nunique() <= 3 and len(words) < cells.count() / 2:

@@ -24,12 +24,12 @@ TOPICS = 64
 class Recipe:
     about: str
     model: Any
-    most_rows: int  # beyond which it is trained on a sample of its own
+    most_rows: int  # With more rows than this, it is trained on a sample.
 
 
 def recipes(table: Labelled) -> dict[str, Recipe]:
     rows, classified = len(table.rows), table.classified
-    # Early stopping holds out rows of every class.
+    # Early stopping holds out a stratified sample, so it needs enough rows of every class.
     stops_early = rows >= 2000 and not (classified and table.labels.value_counts().min() < 10)
 
     def either(module: Any, stem: str, *given: Any, **options: Any) -> Any:
@@ -99,7 +99,7 @@ def _encoder(table: Labelled, sparse: bool) -> Any:
     ]
     for j, name in enumerate(columns.texts):
         words = TfidfVectorizer(max_features=MOST_WORDS)
-        # Half, since each fold of the rows sees fewer words.
+        # There are at most half as many topics as words, since a fold of the rows has fewer words.
         topics = max(1, min(TOPICS, len(TfidfVectorizer().fit(table.rows[name][:2000]).vocabulary_) // 2))
         parts.append(
             (

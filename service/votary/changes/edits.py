@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from ensembles.definition.model import parse_definition
+from ensembles.combiners.combiner import CombinerOptions
+from ensembles.definition.model import parse_combiner, parse_definition
 from ensembles.errors import DefinitionError, GuardError, quoted, suggestion
 from ensembles.files import is_digest
 from votary.errors import NotFoundError
@@ -29,7 +30,7 @@ def check_name(name: str) -> None:
 
 
 def normal(definition: Json) -> Json:
-    """A checked definition, in the one spelling that makes equal definitions equal."""
+    """The definition, validated and in canonical form, so that equal definitions have equal JSON."""
     checked = parse_definition(definition).to_json()
     if "members" in checked and checked.get("combiner") == {"kind": "vote"}:
         del checked["combiner"]
@@ -37,7 +38,7 @@ def normal(definition: Json) -> Json:
 
 
 def same(one: object, other: object) -> bool:
-    """Unlike ==, this minds the order of members, and tells 1 from true."""
+    """Equality of JSON values that, unlike ==, respects the order of members and tells 1 from true."""
     return one is other or (_ABSENT not in (one, other) and json.dumps(one) == json.dumps(other))
 
 
@@ -66,11 +67,7 @@ def swap_member(
             )
         kept = members[name] if "path" in members.get(name, ()) else {}
         members[name] = {key: value for key, value in (kept | keys).items() if value is not None}
-        weights = definition.get("combiner", {}).get("weights")
-        if weight is not None:
-            _set_weight(definition, name, weight)
-        elif isinstance(weights, dict):
-            weights.setdefault(name, 1.0)
+        definition["combiner"] = _combiner(definition).with_member(name, weight, list(members))
         if data:
             definition["data"] = definition.get("data", {}) | data
         return definition
@@ -79,7 +76,7 @@ def swap_member(
 
 
 def remove_member(name: str) -> Edit:
-    """Remove a member, with its weight and its stage."""
+    """Remove a member, and whatever the combiner says about it."""
 
     def edit(definition: Json) -> Json:
         members = _members(definition)
@@ -90,13 +87,7 @@ def remove_member(name: str) -> Edit:
         if len(members) == 1:
             raise DefinitionError(f"{quoted(name)} is the only member. Swap it, or retire the ensemble.")
         del members[name]
-        combiner = definition.get("combiner", {})
-        if isinstance(combiner.get("weights"), dict):
-            combiner["weights"].pop(name, None)
-        if combiner.get("stages"):
-            combiner["stages"] = [stage for stage in combiner["stages"] if stage["member"] != name]
-            for last in combiner["stages"][-1:]:
-                last.pop("threshold", None)
+        definition["combiner"] = _combiner(definition).without_member(name)
         return definition
 
     return edit
@@ -116,18 +107,12 @@ def _members(definition: Json) -> Json:
     return members
 
 
-def _set_weight(definition: Json, name: str, weight: float) -> None:
-    combiner = definition.setdefault("combiner", {"kind": "vote"})
-    weights = combiner.get("weights", dict.fromkeys(definition["members"], 1.0))
-    if combiner.get("kind", "vote") != "vote" or not isinstance(weights, dict):
-        raise DefinitionError(
-            "The combiner finds its own weights. Leave out `weight`, or change the combiner first."
-        )
-    combiner["weights"] = weights | {name: weight}
+def _combiner(definition: Json) -> CombinerOptions:
+    return parse_combiner(definition.get("combiner", "vote"))
 
 
 def merge(base: Any, new: Any, live: Any) -> Any:
-    """The three-way rule: `live`, with whatever differs between `base` and `new` taken from `new`."""
+    """A three-way merge: `live`, with whatever differs between `base` and `new` taken from `new`."""
     if same(base, new):
         return live
     if not all(isinstance(part, dict) and _shape(part) == _shape(new) for part in (new, base, live)):
@@ -139,7 +124,10 @@ def merge(base: Any, new: Any, live: Any) -> Any:
 
 
 def _shape(part: Json) -> tuple[object, ...]:
-    """Parts merge key by key only if they are of one kind. The types tell a keyword from a member's name."""
+    """Two mappings merge key by key only if their shapes are equal, such as two combiners of one kind.
+
+    A member may itself be named `kind`, `path` or `from`, but then its value is a mapping, not text.
+    """
     kind = part.get("kind")
     return kind if isinstance(kind, str) else None, *(isinstance(part.get(k), str) for k in ("path", "from"))
 

@@ -1,1 +1,1 @@
-"""What the service is doing, for those who watch it: metrics, drift and logs."""
+"""Monitoring: counts of requests and answers, drift, and their forms for Prometheus and the console."""

@@ -1,4 +1,4 @@
-"""Counts what scored batches held and what was answered, many batches in each NumPy call."""
+"""Counts the inputs, votes and answers of scored batches. Many batches share each NumPy call."""
 
 from collections.abc import Iterable, Sequence
 
@@ -46,9 +46,7 @@ def count_batches(
         differs = ran & (votes != predictions[:, None]) & (predictions >= 0)[:, None]
         count("member_disagreements", ensemble.names, differs.sum(axis=0))
     if exits := [result.exits for result in results if result.exits is not None]:
-        stages = [
-            stage["member"] for stage in version.manifest["description"]["combiner"]["learned"]["stages"]
-        ]
+        stages = ensemble.combiner.stage_names(ensemble.names)
         count("cascade_exits", stages, np.bincount(np.concatenate(exits), minlength=len(stages)))
     return predictions
 

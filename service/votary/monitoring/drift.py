@@ -22,7 +22,7 @@ from votary.registry import Version
 
 LARGE_PSI = 0.2
 LARGE_UNKNOWN = 0.01  # a rise in the share of unknown categories; one rare name barely moves the index
-FALSE_ALARM = 1e-4  # for one look at all columns
+FALSE_ALARM = 1e-4  # the chance of a false alarm in one check of all columns
 FEWEST_ROWS = 30
 MOST_BINS = 20  # rarer categories are pooled
 FLOOR = 1e-4  # stands in for a share of 0 under a logarithm
@@ -64,20 +64,22 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
     blocks = window(snapshot.blocks.get((version.name, version.number), ()))
     hashes = [code for block in blocks for code in block.hashes]
     drift.rows, drift.data_rows = len(hashes), reference.rows
-    evidence = len(set(hashes)) if _rows_are_unique(reference) else len(hashes)
-    if evidence < FEWEST_ROWS:
+    distinct_rows = len(set(hashes)) if _rows_are_unique(reference) else len(hashes)
+    if distinct_rows < FEWEST_ROWS:
         drift.status = "waiting"
-        drift.summary = f"Drift needs {FEWEST_ROWS} different rows, and this version has answered {evidence}."
+        drift.summary = (
+            f"Drift needs {FEWEST_ROWS} different rows, and this version has answered {distinct_rows}."
+        )
         return drift
 
     *counts, answers = joined(blocks).counts
     alpha = FALSE_ALARM / (len(counts) + 1)
     categories = {column.name: column.categories for column in ensemble.schema.inputs}
     drift.inputs = [
-        _compare(name, spread, categories[name], recent, evidence, alpha)
-        for (name, spread), recent in zip(reference.inputs.items(), counts, strict=True)
+        _compare(name, histogram, categories[name], recent, distinct_rows, alpha)
+        for (name, histogram), recent in zip(reference.inputs.items(), counts, strict=True)
     ]
-    drift.answers = _compare(None, reference.answers, ensemble.classes or (), answers, evidence, alpha)
+    drift.answers = _compare(None, reference.answers, ensemble.classes or (), answers, distinct_rows, alpha)
     drift.moved = [
         c.name for c in sorted(drift.inputs, key=lambda c: -c.psi) if c.moved and c.name is not None
     ]
@@ -107,18 +109,20 @@ def _summary(moved: list[str], answers: bool) -> str:
 
 def _compare(
     name: str | None,
-    spread: Histogram,
+    histogram: Histogram,
     categories: tuple[Label, ...],
     recent: list[int],
-    evidence: int,
+    distinct_rows: int,
     alpha: float,
 ) -> Column:
-    """`evidence` is the number of independent rows among the recent ones."""
-    counts = np.array([[*spread.counts, spread.missing], recent], dtype=np.float64)
-    counts[1] *= evidence / counts[1].sum()
-    ordered = len(spread.edges) > 0
+    """Compares one column. The recent counts are scaled to `distinct_rows`, since a repeat is no evidence."""
+    counts = np.array([[*histogram.counts, histogram.missing], recent], dtype=np.float64)
+    counts[1] *= distinct_rows / counts[1].sum()
+    ordered = len(histogram.edges) > 0
     if ordered:
-        labels = [f"range {i + 1} of {len(spread.counts)}" for i in range(len(spread.counts))] + ["(missing)"]
+        labels = [f"range {i + 1} of {len(histogram.counts)}" for i in range(len(histogram.counts))] + [
+            "(missing)"
+        ]
     else:
         labels = [
             *map(label_text, categories),
@@ -147,10 +151,10 @@ def _compare(
 
 
 def _pool_rare(counts: Floats, labels: list[str]) -> tuple[Floats, list[str]]:
-    """Many thin categories would each differ by chance. The last two bins are never pooled."""
+    """Pools rare categories, which would differ by chance. The unknown and missing bins stay apart."""
     if len(labels) <= MOST_BINS + 2:
         return counts, labels
-    # Ranked on both sides together, which favours neither.
+    # Categories are ranked by their count in `data` and in the recent rows together, to favour neither.
     ranked = np.argsort(-counts[:, :-2].sum(axis=0), kind="stable")
     common, rare = ranked[: MOST_BINS - 1], ranked[MOST_BINS - 1 :]
     pooled = np.column_stack([counts[:, common], counts[:, rare].sum(axis=1), counts[:, -2:]])
@@ -163,7 +167,7 @@ def _beyond_chance(counts: Floats, alpha: float) -> bool:
     seen = counts > 0
     g = 2 * counts[seen] @ np.log(counts[seen] / expected[seen])
     freedom = max(1, int(seen.any(axis=0).sum()) - 1)
-    # Wilson and Hilferty's quantile of chi-squared spares a worker the import of SciPy.
+    # The Wilson-Hilferty approximation to the chi-squared quantile saves a worker from importing SciPy.
     variance = 2 / (9 * freedom)
     return bool(g > freedom * (1 - variance - NormalDist().inv_cdf(alpha) * variance**0.5) ** 3)
 

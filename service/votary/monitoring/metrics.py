@@ -41,7 +41,7 @@ GAUGES = {
     "answer_drift_psi": ("ensemble", "Population stability index of recent answers against those on data."),
     "answer_drift_moved": ("ensemble", "1 while the answers have moved by more than chance."),
 }
-# Then the bounds that are counted, and the step between those that Prometheus is shown.
+# name: (labels, help, bucket bounds, n), where Prometheus is shown every nth bound
 HISTOGRAMS = {
     "request_duration_seconds": ("route ensemble", "Time taken to answer.", SECONDS, 2),
     "batch_rows": ("ensemble", "Rows scored together.", BATCH_ROWS, 1),

@@ -1,11 +1,12 @@
 """The hooks through which the rest of the service reports what it does. All are safe from any thread.
 
-A request costs two list appends. The lists are folded into counts a few hundred entries at a time, and once
-more each time this worker publishes.
+A request costs two list appends. The lists are aggregated into counts a few hundred entries at a time, and
+also each time that this worker publishes its snapshot.
 """
 
 import threading
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from time import time
 from typing import Self, TypeVar
@@ -17,7 +18,7 @@ from ensembles.result import Result
 from votary.monitoring.counts import count_batches
 from votary.monitoring.requests import Request, count_requests, forget_old_slots
 from votary.monitoring.sample import Sample
-from votary.monitoring.snapshot import Exchange, Snapshot
+from votary.monitoring.snapshot import Snapshot, SnapshotFiles
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, Version
 from votary.scoring.batches import ScoredBatch
@@ -34,7 +35,7 @@ class Monitor:
     def __init__(self, registry: Registry, folder: Path | None = None) -> None:
         """`folder` is shared by the workers of one server, if it has several."""
         self._registry = registry
-        self._exchange = Exchange(folder)
+        self._files = SnapshotFiles(folder)
         self._batches: list[tuple[Version, Floats, Result]] = []
         self._cells = 0
         self._requests: list[Request] = []
@@ -42,49 +43,50 @@ class Monitor:
         self._snapshot = Snapshot()
         self._samples: dict[Version, Sample] = {}
         self._publisher = PeriodicTask("Publishing metrics", self.publish, INTERVAL)
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self._publisher.__enter__()
+        self._stack.callback(self.publish)
+        self._stack.enter_context(self._publisher)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._publisher.__exit__()
-        self.publish()
+        self._stack.close()
 
     def scored(self, batch: ScoredBatch) -> None:
         """A batch was answered."""
         values = batch.table.values
         self._batches.append((batch.version, values, batch.result))
-        self._cells += values.size  # a lost update only delays a fold
+        self._cells += values.size  # A race here can only delay the next aggregation.
         if len(self._batches) >= MOST_BATCHES or self._cells >= MOST_CELLS:
-            self._fold_if_free()
+            self._aggregate_if_free()
 
     def request(self, route: str, ensemble: str, status: int, seconds: float) -> None:
         """A request ended. `route` is one of the server's own; `ensemble` may be any text."""
         self._requests.append((route, ensemble, status, seconds, time()))
         if len(self._requests) >= MOST_REQUESTS:
-            self._fold_if_free()
+            self._aggregate_if_free()
 
     def build_failed(self, ensemble: str) -> None:
         """A change could not be built."""
         self._count("failed_builds", ensemble, 1)
 
     def dropped(self, ensemble: str, records: int = 1) -> None:
-        """Records of predictions were shed."""
+        """Records of predictions were dropped under load."""
         self._count("dropped_records", ensemble, records)
 
     def publish(self) -> None:
         with self._lock:
-            self._fold()
+            self._aggregate()
             forget_old_slots(self._snapshot)
             self._samples = {v: sample for v, sample in self._samples.items() if self._is_live(v)}
             self._snapshot.blocks = {(v.name, v.number): s.blocks() for v, s in self._samples.items()}
-            self._exchange.publish(self._snapshot)
+            self._files.publish(self._snapshot)
 
     def read(self) -> Snapshot:
         """The sum over all workers: this one up to now, the others up to their last publication."""
         self.publish()
-        return self._exchange.read()
+        return self._files.read()
 
     def _count(self, metric: str, ensemble: str, amount: int) -> None:
         with self._lock:
@@ -94,15 +96,15 @@ class Monitor:
         serving = self._registry.serving.get(version.name)
         return serving is not None and serving.live is version
 
-    def _fold_if_free(self) -> None:
-        """The event loop never waits for another thread's fold."""
+    def _aggregate_if_free(self) -> None:
+        """Skips if another thread is aggregating, so that the event loop never waits for the lock."""
         if self._lock.acquire(blocking=False):
             try:
-                self._fold()
+                self._aggregate()
             finally:
                 self._lock.release()
 
-    def _fold(self) -> None:
+    def _aggregate(self) -> None:
         count_requests(self._snapshot, _take(self._requests), self._registry.serving)
         self._cells = 0
         groups = defaultdict(list)

@@ -12,9 +12,9 @@ from votary.monitoring.snapshot import Snapshot, accumulate, histogram
 Request = tuple[str, str, int, float, float]  # route, ensemble, status, seconds taken, time
 
 SECONDS = tuple(float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 1.5, 2.5, 3.5, 5, 7))
-SLOT = 2
+SLOT = 2  # the seconds in one step of the timeline
 SLOTS = 150
-SCORING = ("predict", "explain", "infer", "invocations")  # how the routes that score rows end
+SCORING = ("predict", "explain", "infer", "invocations")  # the endings of the scoring routes' names
 
 
 class Period(BaseModel):
@@ -29,7 +29,7 @@ class Period(BaseModel):
 
 
 def count_requests(snapshot: Snapshot, requests: Iterable[Request], ensembles: Container[str]) -> None:
-    """A name that is not in `ensembles` came from a caller, and must not become a label."""
+    """A name that is not in `ensembles` is counted under "", so that callers cannot create series."""
     groups = defaultdict(list)
     for route, name, status, seconds, ended in requests:
         groups[route, name if name in ensembles else "", status, ended // SLOT].append(seconds)

@@ -1,7 +1,8 @@
-"""A bounded sample of one version's recent rows.
+"""A bounded sample of one version's recent rows, on which drift is measured.
 
-Between two publications a worker keeps a uniform draw of what it answered, so a busy second or a large sorted
-request does not stand for all traffic. The draw is then reduced to counts and forgotten.
+Between two publications of its counts, a worker keeps a uniform reservoir sample of the rows that it
+answered, so that neither a busy second nor one large sorted request can fill the window. The sample is then
+reduced to histograms, and its rows are dropped.
 """
 
 from collections.abc import Iterable
@@ -23,29 +24,32 @@ BLOCK = 200  # rows leave the window at least this many at a time
 class Sample:
     def __init__(self, schema: Schema, reference: Reference) -> None:
         self._columns = [*schema.locate(list(reference.inputs)), len(schema)]
-        self._spreads = [*reference.inputs.values(), reference.answers]
+        self._histograms = [*reference.inputs.values(), reference.answers]
         self._random = np.random.default_rng()
         self._drawn = np.empty((0, len(schema) + 1))
-        self._tickets = np.empty(0)  # the lowest win
+        self._keys = np.empty(0)  # a random key for each drawn row; the rows with the lowest keys stay
         self._blocks: list[Block] = []  # newest first
 
     def offer(self, values: Floats, predictions: np.ndarray) -> None:
-        tickets = np.concatenate([self._tickets, self._random.random(len(values))])
-        won = tickets <= np.partition(tickets, DRAW - 1)[DRAW - 1] if len(tickets) > DRAW else tickets >= 0
-        kept, new = np.split(won, [len(self._tickets)])
+        keys = np.concatenate([self._keys, self._random.random(len(values))])
+        drawn = keys <= np.partition(keys, DRAW - 1)[DRAW - 1] if len(keys) > DRAW else keys >= 0
+        kept, new = np.split(drawn, [len(self._keys)])
         self._drawn = np.concatenate([self._drawn[kept], np.column_stack([values[new], predictions[new]])])
-        self._tickets = tickets[won]
+        self._keys = keys[drawn]
 
     def blocks(self) -> list[Block]:
         """The window, with the rows drawn since the last call."""
         if len(self._drawn):
             rows = self._drawn[:, self._columns]
-            spreads = [spread.like(column) for spread, column in zip(self._spreads, rows.T, strict=True)]
-            block = Block(time(), [[*s.counts.tolist(), s.missing] for s in spreads], _hashes(rows))
+            histograms = [
+                histogram.in_same_bins(column)
+                for histogram, column in zip(self._histograms, rows.T, strict=True)
+            ]
+            block = Block(time(), [[*s.counts.tolist(), s.missing] for s in histograms], _hashes(rows))
             if self._blocks and len(self._blocks[0].hashes) < BLOCK:
                 block = joined([block, self._blocks.pop(0)])
             self._blocks = window([block, *self._blocks])
-            self._drawn, self._tickets = self._drawn[:0].copy(), np.empty(0)
+            self._drawn, self._keys = self._drawn[:0].copy(), np.empty(0)
         return self._blocks
 
 
@@ -62,5 +66,5 @@ def joined(blocks: list[Block]) -> Block:
 
 
 def _hashes(rows: Floats) -> list[int]:
-    """The same in every worker, and too short to give a row away."""
+    """A hash of each row, to count repeats. It is the same in every worker, and too short to reveal a row."""
     return [crc32(row.tobytes()) & 0xFFFF for row in rows]

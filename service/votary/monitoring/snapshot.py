@@ -21,7 +21,7 @@ class Block(msgspec.Struct):
 
     time: float
     counts: list[list[int]]  # for each input, then for the answer
-    hashes: list[int]  # one for each row, to tell repeats
+    hashes: list[int]  # one for each row, to detect repeated rows
 
 
 class Snapshot(msgspec.Struct):
@@ -62,17 +62,17 @@ def add_up(encoded: Iterable[bytes]) -> Snapshot:
     return total
 
 
-class Exchange:
-    """`folder` is None for a server of one worker."""
+class SnapshotFiles:
+    """The files through which workers share their snapshots. `folder` is None for a lone worker."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._file = folder and folder / f"{secrets.token_hex(8)}.counts"  # process ids get reused
+        self._file = folder and folder / f"{secrets.token_hex(8)}.counts"  # A process id could be reused.
         self._own = b""
 
     def publish(self, snapshot: Snapshot) -> None:
         content = msgspec.msgpack.encode(snapshot)
         if self._file and content != self._own:
-            self._file.parent.mkdir(mode=0o700, exist_ok=True)  # cleaners sweep idle temporary folders
+            self._file.parent.mkdir(mode=0o700, exist_ok=True)  # The system may have deleted it as idle.
             draft = self._file.with_suffix(".draft")
             draft.write_bytes(content)
             draft.replace(self._file)

@@ -1,4 +1,4 @@
-"""What the server is doing. These routes are not async, so that adding up never holds the event loop."""
+"""Metrics, traffic and drift. These routes are not async, so that summing never blocks the event loop."""
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse

@@ -29,6 +29,7 @@ SAVED = {
     "old mac": CLEAN.replace("\n", "\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": EUROPEAN.replace(";", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "decimal commas": EUROPEAN,
     "semicolons with points": EUROPEAN.replace("4,5", "4.5").replace("0,25", "0.25"),
     "bars": EUROPEAN.replace(";", "|"),
