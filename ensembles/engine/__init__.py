@@ -1,12 +1,15 @@
-"""The engine: importers turn fitted models into neutral steps, which run on kernels that know no library.
+"""The engine compiles fitted models into plain arrays, and runs them without their libraries.
 
-Importing this package registers every stored step. `importers` and `compiler` are for builds alone: only
-they may import a training library or pandas, and they define no stored class.
+- `importers/` read a fitted object and return steps.
+- `steps/` hold those arrays in a neutral, stored form. `step.py` is their interface, and `flow.py` describes
+  the matrices that pass between them.
+- `kernels/` are the Numba loops that the steps call. `cache.py` keeps their machine code.
+- `compiler/` imports a whole model, checks it against the original and returns a `Program` (`program.py`).
+
+Importing this package registers every stored class. `importers` and `compiler` run only in builds: only they
+may import a training library, and they define no stored class.
 """
 
-import importlib
-import pkgutil
+from ensembles.engine import program, steps
 
-for _module in pkgutil.iter_modules(__path__):
-    if _module.name not in ("importers", "compiler", "__main__"):
-        importlib.import_module(f"{__name__}.{_module.name}")
+__all__ = ["program", "steps"]

@@ -1,7 +1,7 @@
-"""A private folder for what can be derived again: machine code, and arrays laid out for a kernel.
+"""An on-disk cache of what can be derived again: kernels' machine code, and arrays laid out for a kernel.
 
-Entries are named by a hash of all that went into them and appear by rename, so processes need no lock. The
-cache is never needed: where it cannot be read or written, the work is done again in memory.
+An entry is named by a hash of everything that went into it and is published by an atomic rename, so processes
+need no lock. The cache is optional: where it cannot be read or written, the work is done again in memory.
 """
 
 import ast
@@ -30,7 +30,7 @@ T = TypeVar("T")
 MAX_BYTES = {"kernels": 256 << 20, "layouts": 2 << 30}
 SMALLEST_LAYOUT = 1 << 20
 _ALIGN = 64
-_FOOTER = struct.Struct("<IQ")  # a checksum of all before it, and where the arrays end
+_FOOTER = struct.Struct("<IQ")  # a CRC-32 of everything before it, and the end of the arrays
 
 
 def _folder(kind: str) -> Path:
@@ -38,14 +38,14 @@ def _folder(kind: str) -> Path:
     folder = Path(os.environ.get("VOTARY_CACHE") or Path(home, "votary"), kind)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
-    # Entries are code, so nobody else may have written them.
+    # Entries are unpickled and executed, so no other user may be able to write them.
     if os.name == "posix" and (status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022):
         raise PermissionError(f"{folder} is not private")
     return folder
 
 
 def read(kind: str, key: str) -> Any:
-    """The entry, with its arrays mapped read-only; None if it is absent or damaged."""
+    """The entry, with its arrays memory-mapped read-only, or None if it is absent or damaged."""
     try:
         path = _folder(kind) / key
         with path.open("rb") as file:
@@ -62,12 +62,15 @@ def read(kind: str, key: str) -> Any:
 
 
 def write(kind: str, key: str, body: bytes, buffers: Iterable[pickle.PickleBuffer] = ()) -> None:
-    """Keep a pickle and its out-of-band arrays, then drop the entries least lately used beyond the bound."""
+    """Save a pickle and its out-of-band arrays, then evict the least recently used entries over the limit."""
     pieces: list[bytes | memoryview] = []
     spans, end = [], 0
     for buffer in buffers:
-        pieces += bytes(padding := -end % _ALIGN), buffer.raw()
-        spans.append((end + padding, end := end + padding + buffer.raw().nbytes))
+        padding = -end % _ALIGN
+        pieces += bytes(padding), buffer.raw()
+        start = end + padding
+        end = start + buffer.raw().nbytes
+        spans.append((start, end))
     pieces.append(pickle.dumps((spans, body)))
     checksum = functools.reduce(lambda so_far, piece: zlib.crc32(piece, so_far), pieces, 0)
     with contextlib.suppress(OSError, RuntimeError):
@@ -113,16 +116,16 @@ def processor_features() -> str:
 
 
 def layout(derive: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """`derive(*args)`, written once and mapped if it is large, so that all workers share its arrays.
+    """`derive(*args)`, cached and memory-mapped if it is large, so that all workers share its arrays.
 
-    `derive` is a module-level function of arrays and scalars alone. It returns arrays in any picklable
-    container, and they may come back read-only.
+    `derive` must be a module-level function that depends only on its arguments, which are arrays and scalars.
+    It returns arrays in any picklable container, and they may come back read-only.
     """
     given = [*args, *kwargs.values()]
     if sum(value.nbytes for value in given if isinstance(value, np.ndarray)) < SMALLEST_LAYOUT:
         return derive(*args, **kwargs)
     digest = hashlib.sha256(f"{source_digest(derive.__module__)} {derive.__name__} {list(kwargs)}".encode())
-    digest.update(processor_features().encode())  # a layout may follow the width of the registers
+    digest.update(processor_features().encode())  # a layout may depend on the width of the registers
     for value in given:
         if isinstance(value, np.ndarray):
             digest.update(f"{value.dtype} {value.shape}".encode())

@@ -1,8 +1,9 @@
 """What passes between steps: at run time a matrix, and at build time a `Flow` that describes it.
 
-A step is handed a C-ordered float64 matrix, which it must not change. Where the original would hold float32,
-the values are already rounded to it. The matrix is narrower than the original's wherever one *code* stands
-for a group of one-hot columns. Vectorised text travels as `Csr`, and text itself as `Texts`.
+"The original" is the fitted model or transformer as its own library runs it. A step receives a C-ordered
+float64 matrix, which it must not modify. Where the original would hold float32, the values are already
+rounded to float32. A group of one-hot columns travels as a single column of *codes*, so the engine's matrix
+may be narrower than the original's. A sparse matrix travels as a `Csr`, and free text as a `TextMatrix`.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ class Unsupported(Exception):
 
 
 class Csr(NamedTuple):
-    """Row i holds `values[starts[i]:starts[i + 1]]`, in those `columns`, which ascend."""
+    """Compressed sparse rows: row i has `values[starts[i]:starts[i + 1]]` in those ascending `columns`."""
 
     starts: NDArray[np.int64]
     columns: NDArray[np.int32]
@@ -36,7 +37,7 @@ class Csr(NamedTuple):
         return len(self.starts) - 1, self.width
 
 
-class Texts(NamedTuple):
+class TextMatrix(NamedTuple):
     """A matrix with free text in it: as in a Table, the value `-1 - i` stands for `words[i]`."""
 
     values: Matrix
@@ -47,22 +48,22 @@ class Texts(NamedTuple):
         return self.values.shape
 
     def column(self, j: int, categories: Sequence[Any] = ()) -> list[Any]:
-        """A column's values, with None where one is missing. `categories` are those of its `Column`."""
+        """A column's values, with None where one is missing. `categories` come from its `FlowColumn`."""
         words, codes = self.words, self.values[:, j].tolist()
         return [None if c != c else words[-1 - int(c)] if c < 0 else categories[int(c)] for c in codes]
 
 
 @stored("engine.column")
 @dataclass(frozen=True)
-class Column:
-    """One column of the matrix.
+class FlowColumn:
+    """One column of the engine's matrix, of one of four kinds.
 
-    - number: a number, or NaN. It has `categories` if the original is handed it as a `category` column.
-    - code: stands for `width` one-hot columns. It holds which of them is 1, or -1 if none is; never NaN.
+    - number: a number, or NaN. It has `categories` if the original receives it as a pandas `category` column.
+    - code: stands for `width` one-hot columns. It holds the index of the 1, or -1 if all are 0; never NaN.
     - category: not yet encoded. It holds an index in `categories`, NaN if missing, or below 0 if unknown.
-    - text: the same, for free text. A flow with any is carried by `Texts`.
+    - text: free text, held like a category. A matrix with a text column is a `TextMatrix`.
 
-    `origin` names the input that it comes from, for errors.
+    `origin` names the input that the column comes from, for error messages.
     """
 
     kind: Literal["number", "code", "category", "text"] = "number"
@@ -72,27 +73,28 @@ class Column:
 
     @property
     def raw(self) -> bool:
+        """Whether the column holds categories or text that no step has turned into numbers yet."""
         return self.kind in ("category", "text")
 
 
 @dataclass(frozen=True)
 class Flow:
-    """The matrix that a step is handed, and what the original would be handed in its place."""
+    """Describes the matrix that a step receives, and the one that the original would receive in its place."""
 
-    columns: tuple[Column, ...]
-    dtype: str = "float64"  # of the original's numbers
-    sparse: bool = False  # the original's matrix is sparse, and holds no zeros
-    csr: bool = False  # ours is a `Csr`; all its columns are numbers
-    names: tuple[str, ...] | None = None  # the original's is a data frame with these columns
-    flat: bool = False  # the original's is one-dimensional, as a vectoriser takes it
+    columns: tuple[FlowColumn, ...]
+    dtype: str = "float64"  # the type of the original's numbers
+    sparse: bool = False  # the original's matrix is sparse, and stores no zeros
+    csr: bool = False  # the engine's matrix is a `Csr`, whose columns are all numbers
+    names: tuple[str, ...] | None = None  # the original's matrix is a data frame with these columns
+    flat: bool = False  # the original's matrix is one-dimensional, as a vectoriser takes it
 
     @classmethod
     def numbers(cls, width: int, dtype: str = "float64", *, csr: bool = False) -> "Flow":
-        return cls((Column(),) * width, dtype, sparse=csr, csr=csr)
+        return cls((FlowColumn(),) * width, dtype, sparse=csr, csr=csr)
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
-        """For each of our columns, the first of the original's that it stands for; then their total."""
+        """The index of each column's first column in the original's matrix, followed by the total width."""
         return np.cumsum([0, *(column.width for column in self.columns)], dtype=np.int64)
 
     @property
@@ -102,7 +104,7 @@ class Flow:
 
     @cached_property
     def places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """For each of the original's columns: ours, and the code at which it is 1 (-1 for a number)."""
+        """For each of the original's columns: the engine's column, and its code (-1 for a number)."""
         ours = np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
         coded = np.array([column.kind == "code" for column in self.columns], dtype=bool)
         return ours, np.where(coded[ours], np.arange(self.width) - self.starts[ours], -1)
@@ -110,5 +112,5 @@ class Flow:
     def has(self, kind: str) -> bool:
         return any(column.kind == kind for column in self.columns)
 
-    def but(self, **changes: Any) -> "Flow":
+    def replace(self, **changes: Any) -> "Flow":
         return replace(self, **changes)

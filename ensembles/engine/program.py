@@ -1,4 +1,8 @@
-"""A compiled model, ready for Tables, and the compiled half of a Pipeline whose other half is native."""
+"""The compiler's products, which members store and run.
+
+A `Program` is a fully compiled model. A Pipeline that compiles only in part has either a `Front`, its
+compiled first steps, or a `Back`, its compiled last steps and model. The rest of it runs natively.
+"""
 
 import hashlib
 import io
@@ -8,48 +12,53 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ensembles import stored as neutral
 from ensembles.data.table import Table
-from ensembles.engine.columns import Columns
-from ensembles.engine.compose import Chain, Piped, after
-from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Votes
-from ensembles.engine.forms import Densify, Expand
-from ensembles.engine.handover import Handover
-from ensembles.engine.refusals import Check, traced
-from ensembles.engine.step import Model, Part, Step
+from ensembles.engine.flow import Csr, Flow, Matrix, TextMatrix, Votes
+from ensembles.engine.refusals import trace_to_input
+from ensembles.engine.step import Component, Model, Step
+from ensembles.engine.steps.columnwise import Columnwise
+from ensembles.engine.steps.compose import Chain, Piped, piped
+from ensembles.engine.steps.conversions import Densify, ExpandOneHot
+from ensembles.engine.steps.input_check import InputCheck
+from ensembles.engine.steps.native_format import NativeFormat
 from ensembles.errors import InputError
-from ensembles.stored import stored
+from ensembles.stored import stored, write
 
 WARM_SIZES = (1, 256)
 
 
 @dataclass(frozen=True, eq=False)
-class _Shared(Part, ABC):
-    """Steps whose results members share. `keys[i]` is a hash of the schema and of `steps[: i + 1]`."""
+class _SharedSteps(Component, ABC):
+    """Preprocessing steps whose results are shared by all members that begin with the same steps.
+
+    `keys[i]` is a hash of the schema and of `steps[: i + 1]`. It is the key of that step's result in the
+    `shared` dict of a batch.
+    """
 
     steps: tuple[Step, ...]
     keys: tuple[str, ...]
-    example: Table  # a row that they take
+    example: Table  # one valid row, for warming up
 
     @staticmethod
     def _keys(steps: tuple[Step, ...], example: Table) -> tuple[str, ...]:
         digest, keys = hashlib.sha256(example.schema.key.encode()), []
         for step in steps:
-            neutral.write(step, written := io.BytesIO())
+            written = io.BytesIO()
+            write(step, written)
             digest.update(written.getbuffer())
             keys.append(digest.hexdigest()[:32])
         return tuple(keys)
 
     @cached_property
-    def _plan(self) -> tuple[bool, tuple[tuple[str, Any], ...]]:
+    def _keyed_steps(self) -> tuple[bool, tuple[tuple[str, Any], ...]]:
+        """Whether the rows hold free text, and each step's key and `run` method."""
         text = any(column.kind == "text" for column in self.example.schema.inputs)
         return text, tuple((key, step.run) for key, step in zip(self.keys, self.steps, strict=True))
 
     def _prepared(self, table: Table, shared: dict[Any, Any]) -> Any:
-        text, steps = self._plan
-        x: Any = Texts(table.values, table.words) if text else table.values
+        text, steps = self._keyed_steps
+        x: Any = TextMatrix(table.values, table.words) if text else table.values
         for key, run in steps:
             done = shared.get(key)
             if done is None:
@@ -69,70 +78,71 @@ class _Shared(Part, ABC):
 
 @stored("engine.program")
 @dataclass(frozen=True, eq=False)
-class Program(_Shared):
+class Program(_SharedSteps):
+    """A fully compiled member: shared preprocessing steps, then a model."""
+
     model: Model
 
     @classmethod
     def of(cls, steps: tuple[Step, ...], model: Model, example: Table) -> "Program":
-        # Other models often begin alike. These steps are not fused, so that all share the ones before.
-        while isinstance(model, Piped) and isinstance(model.steps[0], Check | Columns | Densify | Expand):
-            steps, model = (*steps, model.steps[0]), after(Chain(model.steps[1:]), model.model)
+        # Many models begin with the same check or conversion, so those move into the shared steps. They are
+        # not fused with the steps before them, which would change the keys of those.
+        while isinstance(model, Piped) and isinstance(
+            model.steps[0], InputCheck | Columnwise | Densify | ExpandOneHot
+        ):
+            steps, model = (*steps, model.steps[0]), piped(Chain(model.steps[1:]), model.model)
         return cls(steps, cls._keys(steps, example), example, model)
 
     @cached_property
     def _calls(self) -> tuple[str | None, tuple[Any, ...]]:
-        """The key of the prepared rows, and what is left to call: for one row, each call counts."""
+        """The key of the last shared result, and the model's calls, flattened to save time on one row."""
         parts: Any = (*self.model.steps, self.model.model) if isinstance(self.model, Piped) else (self.model,)
         return self.keys[-1] if self.keys else None, tuple(part.run for part in parts)
 
     def run(self, table: Table, shared: dict[Any, Any]) -> tuple[Matrix, Votes | None]:
-        """What `Model.run` gives. Members that see the same rows pass the same `shared`."""
+        """The model's values and votes. Members that run on the same rows pass the same `shared`."""
         key, calls = self._calls
         try:
             x: Any = shared[key] if key in shared else self._prepared(table, shared)
             for run in calls:
                 x = run(x)
         except InputError as error:
-            raise traced(error, table) from None
+            raise trace_to_input(error, table) from None
         return x  # type: ignore[no-any-return]
-
-    def unsettled(self, table: Table) -> NDArray[np.bool_]:
-        """The rows whose answer the original leaves to chance."""
-        return self.model.unsettled(self._prepared(table, {}))
 
 
 @stored("engine.front")
 @dataclass(frozen=True, eq=False)
-class Front(_Shared):
-    """Compiled steps ahead of native ones."""
+class Front(_SharedSteps):
+    """The compiled first steps of a Pipeline whose remaining steps run natively."""
 
-    handover: Handover
+    handover: NativeFormat  # what the first native step takes
 
     @classmethod
     def of(cls, steps: tuple[Step, ...], flow: Flow, example: Table) -> "Front":
-        return cls(steps, cls._keys(steps, example), example, Handover.of(flow))
+        return cls(steps, cls._keys(steps, example), example, NativeFormat.of(flow))
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Any:
-        """What the first native step takes."""
-        return self.handover.give(self._prepared(table, shared))
+        """The transformed rows, in the format that the first native step expects."""
+        return self.handover.to_native(self._prepared(table, shared))
 
 
 @stored("engine.back")
 @dataclass(frozen=True, eq=False)
-class Back(Part):
-    """A compiled model behind native steps."""
+class Back(Component):
+    """The compiled last steps and model of a Pipeline whose first steps run natively."""
 
     model: Model
-    handover: Handover
-    example: Matrix | None  # a row that it takes; a sparse one may be empty
+    handover: NativeFormat  # what the last native step gives
+    example: Matrix | None  # one valid row, for warming up; None if the rows are sparse
 
     @classmethod
     def of(cls, model: Model, flow: Flow, example: Matrix | Csr) -> "Back":
-        return cls(model, Handover.of(flow), None if isinstance(example, Csr) else example)
+        return cls(model, NativeFormat.of(flow), None if isinstance(example, Csr) else example)
 
     def run(self, given: Any) -> tuple[Matrix, Votes | None]:
-        """Values and votes for what the last native step gave."""
-        return self.model.run(self.handover.take(given))
+        """The values and votes for the output of the last native step."""
+        return self.model.run(self.handover.from_native(given))
 
     def warm(self) -> None:
         super().warm()

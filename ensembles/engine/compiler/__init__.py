@@ -8,27 +8,27 @@ import numpy as np
 
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
-from ensembles.engine.columns import Columns, lanes_of
 from ensembles.engine.compiler import probes
 from ensembles.engine.compiler.original import Original
-from ensembles.engine.compiler.verify import Rows, verify_model, verify_step
-from ensembles.engine.compose import after, chain, flatten
-from ensembles.engine.flow import Column, Flow, Texts, Unsupported
-from ensembles.engine.handover import Handover, as_rows, flow_of
+from ensembles.engine.compiler.verify import SampleRows, verify_model, verify_step
+from ensembles.engine.flow import Flow, FlowColumn, TextMatrix, Unsupported
 from ensembles.engine.importers import import_model, import_step
-from ensembles.engine.kernels import columns as op
+from ensembles.engine.kernels import columnwise as op
 from ensembles.engine.program import Back, Front, Program
 from ensembles.engine.step import Method, Model, Step
+from ensembles.engine.steps.columnwise import Columnwise, identity_exprs
+from ensembles.engine.steps.compose import chain, flatten, piped
+from ensembles.engine.steps.native_format import NativeFormat, flow_of, from_native_matrix
 
 
 class Compiled(NamedTuple):
-    """At most one of `program`, `front` and `back`. `why` says what keeps a model from being a `program`."""
+    """The result of compiling: at most one of `program`, `front` and `back`."""
 
     program: Program | None = None
-    front: Front | None = None  # does steps[:cut]
-    back: Back | None = None  # does steps[cut:]
+    front: Front | None = None  # replaces steps[:cut]
+    back: Back | None = None  # replaces steps[cut:]
     cut: int = 0
-    why: str | None = None
+    why: str | None = None  # the reason that there is no `program`
 
 
 def compile_model(
@@ -40,35 +40,39 @@ def compile_model(
 ) -> Compiled:
     """Compile fitted transformers and the model after them, as far as they give the original's answers.
 
-    `feed` turns rows into what the first step is handed. `rows` are real ones to check on, beside probes.
+    `feed` converts a Table to what the first step takes. `rows` are real rows, which are checked together
+    with the synthetic ones from `probes`.
     """
     with np.errstate(all="ignore"):
-        build = _Build(Original(list(steps), method), schema, feed, rows)
+        compilation = _Compilation(Original(list(steps), method), schema, feed, rows)
         try:
-            return Compiled(program=build.whole())
+            return Compiled(program=compilation.whole())
         except Unsupported as error:
             why = str(error)
-        except Exception as error:  # a model that an importer never foresaw must still be served
-            why = f"reading it failed ({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})"
-        # The model is tried first: it is usually the dearer part.
-        for cut in range(max(1, min(build.reached + 1, build.last)), len(steps)):
+        except Exception as error:  # a model that breaks its importer must still be served, natively
+            first_line = str(error).partition("\n")[0]
+            why = f"reading it failed ({type(error).__name__}: {first_line[:200]})"
+        # Only one side of a cut can be compiled. Prefer the side with the model, which usually costs more.
+        for cut in range(max(1, min(compilation.reached + 1, compilation.last)), len(steps)):
             with contextlib.suppress(Exception):
-                return Compiled(back=build.back(cut), cut=cut, why=why)
+                return Compiled(back=compilation.back(cut), cut=cut, why=why)
         with contextlib.suppress(Exception):
-            if build.fronts:
-                cut = max(build.fronts)
-                return Compiled(front=build.front(cut), cut=cut, why=why)
+            if compilation.fronts:
+                cut = max(compilation.fronts)
+                return Compiled(front=compilation.front(cut), cut=cut, why=why)
         return Compiled(why=why)
 
 
-class _Build:
+class _Compilation:
+    """The attempts to compile one model: whole, or else its back or its front."""
+
     def __init__(
         self, original: Original, schema: Schema, feed: Callable[[Table], Any], rows: Table | None
     ) -> None:
         self.original, self.schema, self.feed = original, schema, feed
         self.last = len(original.steps) - 1
         self.table = probes.table_rows(schema, rows)
-        self.reached = 0  # how many steps have been found to agree
+        self.reached = 0  # how many leading steps are known to agree with the original
         self.fronts: dict[int, tuple[Step, Flow]] = {}
 
     def whole(self) -> Program:
@@ -81,9 +85,9 @@ class _Build:
         accepted, _ = verify_step(step, flow, self.original[:cut], self._start()[1])
         front = Front.of(flatten(step), flow, self._table(accepted.x)[:1])
         rest, table = self.original[cut:], self._table(accepted.x)[: probes.FEW]
-        # Equal numbers are not enough: a step of the user's may depend on the type that holds them.
+        # Equal numbers are not enough, since a user's own step may depend on the dtype or the container.
         given = self.original[:cut].transform(self.feed(table))
-        if flow_of(given).but(columns=flow.columns, csr=flow.csr) != flow:
+        if flow_of(given).replace(columns=flow.columns, csr=flow.csr) != flow:
             raise Unsupported("its rows change type")
         rest.require_alike(front.run(table, {}), given)
         return front
@@ -91,56 +95,58 @@ class _Build:
     def back(self, cut: int) -> Back:
         given = self.original[:cut].transform_some(self.feed, self.table)
         flow = flow_of(given)
-        rows = Rows(as_rows(given), flow, Handover.of(flow).give)
+        rows = SampleRows(from_native_matrix(given), flow, NativeFormat.of(flow).to_native)
         step, model, accepted = self._compile(cut, chain(), rows, {})
-        self.original[cut:].require_alike(rows.fed, given)
-        return Back.of(after(step, model), flow, accepted[:1].x)
+        self.original[cut:].require_alike(rows.native, given)
+        return Back.of(piped(step, model), flow, accepted[:1].x)
 
     def _table(self, x: Any) -> Table:
-        return Table(self.schema, *(x if isinstance(x, Texts) else (x, self.table.words)))
+        return Table(self.schema, *(x if isinstance(x, TextMatrix) else (x, self.table.words)))
 
-    def _start(self) -> tuple[Step, Rows]:
-        """The rows as the first step sees them, and the rounding that feeding them to it does."""
+    def _start(self) -> tuple[Step, SampleRows]:
+        """A step that rounds to float32 if `feed` does, and the rows that the first step is checked on."""
         given = self.feed(self.table[:1])
         frame = given.select_dtypes("category") if hasattr(given, "columns") else ()
         columns = tuple(
-            Column(categories=i.categories if i.name in frame else (), origin=i.name)
+            FlowColumn(categories=i.categories if i.name in frame else (), origin=i.name)
             if i.kind == "number"
-            else Column("text" if i.kind == "text" else "category", 1, i.categories, i.name)
+            else FlowColumn("text" if i.kind == "text" else "category", 1, i.categories, i.name)
             for i in self.schema.inputs
         )
         names = tuple(map(str, given.columns)) if hasattr(given, "columns") else None
         types = list(given.dtypes) if names else [getattr(given, "dtype", None)]
-        narrow = "float32" in types and "float64" not in types
-        flow = Flow(columns, "float32" if narrow else "float64", names=names, flat=np.ndim(given) == 1)
-        lanes = [
-            lane if column.raw else lane.then(op.FLOAT32)
-            for lane, column in zip(lanes_of(flow), columns, strict=True)
+        is_float32 = "float32" in types and "float64" not in types
+        flow = Flow(columns, "float32" if is_float32 else "float64", names=names, flat=np.ndim(given) == 1)
+        exprs = [
+            expr if column.raw else expr.then(op.FLOAT32)
+            for expr, column in zip(identity_exprs(flow), columns, strict=True)
         ]
-        x = Texts(self.table.values, self.table.words) if flow.has("text") else self.table.values
-        first = Columns.of(lanes, text=flow.has("text")) if narrow else chain()
-        return first, Rows(x, flow, lambda x: self.feed(self._table(x)))
+        x = TextMatrix(self.table.values, self.table.words) if flow.has("text") else self.table.values
+        first = Columnwise.of(exprs, text=flow.has("text")) if is_float32 else chain()
+        return first, SampleRows(x, flow, lambda x: self.feed(self._table(x)))
 
     def _compile(
-        self, start: int, first: Step, given: Rows, fronts: dict[int, tuple[Step, Flow]]
-    ) -> tuple[Step, Model, Rows]:
-        """Import the steps from `start` on, and check each on its own input, then all together.
+        self, start: int, first: Step, given: SampleRows, fronts: dict[int, tuple[Step, Flow]]
+    ) -> tuple[Step, Model, SampleRows]:
+        """Import the steps from `start` on, and verify each on its own input, then all together.
 
-        Also returns the given rows that they answer, and leaves in `fronts` each beginning that agreed.
+        Returns the transformers as one step, the model, and the given rows that they accept. Each verified
+        prefix of the steps is recorded in `fronts`, under its length.
         """
         done, pending, checked, rows, flow = chain(), first, start, given, given.flow
         for index in range(start, self.last):
             step, flow = import_step(self.original.steps[index], flow)
             pending = chain(pending, step)
-            # Categories not yet encoded have no form that both sides take, so such steps go together.
+            # Unencoded categories cannot be converted between the two sides, so a step that gives them is
+            # verified together with the next.
             if not flow.flat and not any(column.raw for column in flow.columns):
                 _, rows = verify_step(pending, flow, self.original[checked : index + 1], rows)
                 done, pending, checked = chain(done, pending), chain(), index + 1
                 fronts[checked] = done, flow
             self.reached = max(self.reached, index + 1)
         model = import_model(self.original.steps[-1], flow, self.original.method)
-        accepted = verify_model(after(pending, model), self.original[checked:], rows)
+        accepted = verify_model(piped(pending, model), self.original[checked:], rows)
         done = chain(done, pending)
         if checked > start:
-            accepted = verify_model(after(done, model), self.original[start:], given)
+            accepted = verify_model(piped(done, model), self.original[start:], given)
         return done, model, accepted

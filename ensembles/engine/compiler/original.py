@@ -1,4 +1,4 @@
-"""The original's steps, run by their own libraries: the oracle of a build."""
+"""The original's steps, run by their own libraries. A build treats their answers as the truth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class Original:
         return given
 
     def transform_some(self, feed: Callable[[Table], Any], table: Table) -> Any:
-        """As many of the leading rows as it takes. Real rows come first, and made-up ones may be refused."""
+        """Transform the table, retrying with fewer leading rows for as long as the original refuses them.
+
+        Real rows come first in the table, and synthetic ones are more likely to be refused.
+        """
         while len(table) > 1:
             try:
                 return self.transform(feed(table))
@@ -38,7 +41,7 @@ class Original:
         return self.transform(feed(table))
 
     def answer(self, given: Any) -> tuple[Matrix | None, Votes | None]:
-        """The method's values, if they are numbers, and a classifier's votes."""
+        """The values of `method` (None if those are labels) and the votes (None for a regressor)."""
         given, model = self[:-1].transform(given), self.steps[-1]
         # CatBoost's regressor has an empty list of classes.
         classes = model.classes_ if len(getattr(model, "classes_", ())) else None
@@ -55,7 +58,10 @@ class Original:
         return values, votes
 
     def require_alike(self, ours: Any, theirs: Any) -> None:
-        """These steps must answer the same whichever side prepared their rows, if they answer at all."""
+        """Require the same answers on rows prepared by compiled steps (`ours`) and native ones (`theirs`).
+
+        There is nothing to compare if these steps refuse `theirs`.
+        """
         try:
             expected = self.answer(theirs)
         except Exception:

@@ -1,6 +1,7 @@
-"""Rows that find differences: real ones, made-up ones, values on thresholds, gaps and unknown categories.
+"""Probes: test rows that are likely to expose a difference between a compiled model and its original.
 
-Every draw is seeded, so that a model always builds the same.
+They are real rows, synthetic rows, values on thresholds, missing values and unknown categories. Every random
+draw is seeded, so that building the same model always has the same result.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
 from ensembles.engine.flow import Flow, Matrix
 
-MANY = 256  # rows of each kind, which is enough to reach every batch kernel
+MANY = 256  # rows of each kind, enough to reach every kernel for batches
 FEW = 16
 MAX_CELLS = 1 << 20
 BEYOND_FLOAT32 = 1e39
@@ -28,25 +29,28 @@ TEXTS = (
 
 
 def table_rows(schema: Schema, rows: Table | None) -> Table:
-    """Some real rows, the schema's example, then made-up rows. `words[0]` is an unknown category."""
+    """A sample of the real rows, then the schema's example, then synthetic rows.
+
+    In the result, `words[0]` is an unknown category, so that a probe can use the value -1 for one.
+    """
     rng = np.random.default_rng(0)
     count = _count(len(schema))
     words: list[Word] = [UNKNOWN_WORD, *TEXTS]
-    made = np.column_stack([_made_up(column, count, rng, words) for column in schema.inputs])
+    synthetic = np.column_stack([_synthetic(column, count, rng, words) for column in schema.inputs])
     if rows is None or not len(rows):
-        return Table(schema, made, words)
+        return Table(schema, synthetic, words)
     sample = rows[np.sort(rng.permutation(len(rows))[: 2 * count])]
-    real = Table.concat([sample, sample[:0]])  # which keeps only the words in use
+    real = Table.concat([sample, sample[:0]])  # concatenating drops the words that no row uses
     values, coded = real.values, list(schema.coded)
     values[:, coded] -= len(words) * (values[:, coded] < 0)
-    return Table(schema, np.concatenate([values, made[: count // 2]]), [*words, *real.words])
+    return Table(schema, np.concatenate([values, synthetic[: count // 2]]), [*words, *real.words])
 
 
 def _count(width: int) -> int:
     return max(FEW, min(MANY, MAX_CELLS // max(width, 1)))
 
 
-def _made_up(column: Input, count: int, rng: np.random.Generator, words: list[Word]) -> Matrix:
+def _synthetic(column: Input, count: int, rng: np.random.Generator, words: list[Word]) -> Matrix:
     if column.kind == "text":
         return -2 - rng.integers(len(TEXTS), size=count).astype(np.float64)
     if column.kind != "number" and not column.categories:
@@ -67,7 +71,7 @@ def _made_up(column: Input, count: int, rng: np.random.Generator, words: list[Wo
 
 
 def on_thresholds(x: Matrix, flow: Flow, thresholds: dict[int, Matrix]) -> Matrix:
-    """Rows of `x` with numbers moved onto thresholds, or one step of either precision beside them."""
+    """Rows of `x` with numbers moved onto thresholds, or onto the adjacent float64 or float32."""
     rng = np.random.default_rng(1)
     count = _count(flow.width)
     rows = x[rng.integers(len(x), size=count)]
@@ -75,21 +79,24 @@ def on_thresholds(x: Matrix, flow: Flow, thresholds: dict[int, Matrix]) -> Matri
         values = values[np.abs(values) < 1e38]
         if flow.columns[j].kind != "number" or not len(values):
             continue
-        wide = rng.choice(values, count).astype(np.float64)
-        narrow = wide.astype(np.float32)
-        beside = [np.nextafter(on, on.dtype.type(to)) for on in (wide, narrow) for to in (-np.inf, np.inf)]
-        moved = np.choose(rng.integers(6, size=count), [wide, narrow, *beside]).astype(flow.dtype)
+        doubles = rng.choice(values, count).astype(np.float64)
+        singles = doubles.astype(np.float32)
+        beside = [
+            np.nextafter(on, on.dtype.type(to)) for on in (doubles, singles) for to in (-np.inf, np.inf)
+        ]
+        moved = np.choose(rng.integers(6, size=count), [doubles, singles, *beside]).astype(flow.dtype)
         rows[:, j] = np.where(rng.random(count) < np.linspace(0.1, 1, count), moved, rows[:, j])
     return rows
 
 
-def with_one_odd_value(x: Matrix, flow: Flow) -> Matrix:
-    """Rows of `x` with one column missing, unknown, zero or negative."""
-    odd = {"number": (np.nan, 0.0, -1.5), "category": (np.nan, -1.0), "code": (), "text": ()}
-    return _changed(x, flow, [(j, v) for j, column in enumerate(flow.columns) for v in odd[column.kind]])
+def with_one_edge_case(x: Matrix, flow: Flow) -> Matrix:
+    """Rows of `x`, each with one value made missing, unknown, zero or negative."""
+    cases = {"number": (np.nan, 0.0, -1.5), "category": (np.nan, -1.0), "code": (), "text": ()}
+    return _changed(x, flow, [(j, v) for j, column in enumerate(flow.columns) for v in cases[column.kind]])
 
 
 def with_one_huge_value(x: Matrix, flow: Flow) -> Matrix:
+    """Rows of `x` with the first or the last number column set to a value that overflows float32."""
     numbers = [j for j, column in enumerate(flow.columns) if column.kind == "number"]
     value = BEYOND_FLOAT32 if flow.dtype == "float64" else np.inf
     return _changed(x, flow, [(j, value) for j in numbers[:1] + numbers[1:][-1:]])
@@ -105,8 +112,8 @@ def _changed(x: Matrix, flow: Flow, changes: list[tuple[int, float]]) -> Matrix:
     return rows
 
 
-def scattered(flow: Flow, thresholds: dict[int, Matrix]) -> Any:
-    """Sparse rows that reach the columns which no sample does, with values on their thresholds."""
+def sparse_rows(flow: Flow, thresholds: dict[int, Matrix]) -> Any:
+    """Random sparse rows, with values on thresholds, which reach columns that no sample of real rows does."""
     rng = np.random.default_rng(3)
     columns = rng.choice(list(thresholds) or flow.width, MANY * FEW)
     values = np.array([rng.choice(thresholds[j]) if thresholds else rng.random() for j in columns.tolist()])

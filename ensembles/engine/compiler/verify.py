@@ -1,4 +1,4 @@
-"""Comparing a compiled step or model with its original: answers and refusals, for one row and for many."""
+"""Compares a compiled step or model with its original: answers and refused rows, singly and in batches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,21 +10,21 @@ from scipy import sparse
 
 from ensembles.engine.compiler import probes
 from ensembles.engine.compiler.original import Original
-from ensembles.engine.flow import Csr, Flow, Matrix, Texts, Unsupported, Votes
-from ensembles.engine.handover import Handover, as_rows
-from ensembles.engine.step import Model, Part, Step
+from ensembles.engine.flow import Csr, Flow, Matrix, TextMatrix, Unsupported, Votes
+from ensembles.engine.step import Component, Model, Step
+from ensembles.engine.steps.native_format import NativeFormat, from_native_matrix
 from ensembles.errors import InputError
 
 T = TypeVar("T")
 
-# The original refuses a whole batch at once, so each refusal costs a call of its own.
+# The original refuses a whole batch for one bad row, so checking each refused row costs a call of its own.
 MAX_REFUSALS = 12
 STEP_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows in our form, and how to hand such rows to the original."""
+class SampleRows:
+    """Rows to compare on, in the engine's format, with the function that converts them for the original."""
 
     x: Any
     flow: Flow
@@ -33,56 +33,60 @@ class Rows:
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
-    def __getitem__(self, index: slice | NDArray[Any]) -> "Rows":
-        return self.holding(self.matrix[index])
+    def __getitem__(self, index: slice | NDArray[Any]) -> "SampleRows":
+        return self.with_matrix(self.matrix[index])
 
     @property
     def matrix(self) -> Any:
+        """The rows as a NumPy array or a SciPy matrix, which can be indexed and stacked."""
         if isinstance(self.x, Csr):
             return sparse.csr_matrix((self.x.values, self.x.columns, self.x.starts), self.x.shape)
-        return self.x.values if isinstance(self.x, Texts) else self.x
+        return self.x.values if isinstance(self.x, TextMatrix) else self.x
 
     @property
-    def fed(self) -> Any:
+    def native(self) -> Any:
+        """The rows as the original takes them."""
         return self.feed(self.x)
 
-    def holding(self, matrix: Any) -> "Rows":
+    def with_matrix(self, matrix: Any) -> "SampleRows":
         if isinstance(self.x, Csr):
-            return replace(self, x=as_rows(matrix))
+            return replace(self, x=from_native_matrix(matrix))
         matrix = np.ascontiguousarray(matrix)
-        return replace(self, x=Texts(matrix, self.x.words) if isinstance(self.x, Texts) else matrix)
+        return replace(self, x=TextMatrix(matrix, self.x.words) if isinstance(self.x, TextMatrix) else matrix)
 
-    def plus(self, matrix: Any) -> "Rows":
+    def plus(self, matrix: Any) -> "SampleRows":
         if isinstance(self.x, Csr):
-            return self.holding(sparse.vstack([self.matrix, matrix]))
-        return self.holding(np.concatenate([self.matrix, matrix]))
+            return self.with_matrix(sparse.vstack([self.matrix, matrix]))
+        return self.with_matrix(np.concatenate([self.matrix, matrix]))
 
 
-def verify_step(step: Step, flow: Flow, original: Original, rows: Rows) -> tuple[Rows, Rows]:
-    """Raise `Unsupported` unless they agree. Returns the rows that both take, and what they become."""
+def verify_step(
+    step: Step, flow: Flow, original: Original, rows: SampleRows
+) -> tuple[SampleRows, SampleRows]:
+    """Raise `Unsupported` unless they agree. Returns the rows that both accept, before and after the step."""
     accepted, probed, given = _agree_on_refusals(step, original.transform, original.name, rows)
     tolerance = STEP_TOLERANCE[flow.dtype if rows.flow.dtype == "float64" else "float32"]
     expected = sparse.csr_matrix(given) if sparse.issparse(given) else np.asarray(given, dtype=np.float64)
-    narrow = np.asarray(given.data if sparse.issparse(given) else given).dtype == np.float32
-    if sparse.issparse(given) != flow.sparse or narrow != (flow.dtype == "float32"):
+    is_float32 = np.asarray(given.data if sparse.issparse(given) else given).dtype == np.float32
+    if sparse.issparse(given) != flow.sparse or is_float32 != (flow.dtype == "float32"):
         raise Unsupported(f"{original.name} gives another kind of matrix than its compiled form")
-    scale, unnamed = _scale(expected), Handover.of(flow.but(names=None))
+    scale, unnamed = _scale(expected), NativeFormat.of(flow.replace(names=None))
     for index in _batches(len(probed)):
-        got = unnamed.give(step.run(probed[index].x))
+        got = unnamed.to_native(step.run(probed[index].x))
         _require_close(got, expected[index], scale, tolerance, original.name)
-    return accepted, Rows(step.run(accepted.x), flow, Handover.of(flow).give)
+    return accepted, SampleRows(step.run(accepted.x), flow, NativeFormat.of(flow).to_native)
 
 
-def verify_model(model: Model, original: Original, rows: Rows) -> Rows:
-    """Raise `Unsupported` unless they agree. Returns the rows that both take."""
+def verify_model(model: Model, original: Original, rows: SampleRows) -> SampleRows:
+    """Raise `Unsupported` unless the model agrees with the original. Returns the rows that both accept."""
     name = original.name
     accepted, probed, (values, votes) = _agree_on_refusals(model, original.answer, name, rows)
-    settled = ~model.unsettled(probed.x)
+    comparable = ~model.ambiguous(probed.x)
     tolerance = max(model.tolerance, STEP_TOLERANCE[rows.flow.dtype])
     scale = 1.0 if values is None or original.method == "predict_proba" else _scale(values)
     for index in _batches(len(probed)):
         got, voted = model.run(probed[index].x)
-        keep = settled[index]
+        keep = comparable[index]
         if values is not None:
             _require_close(got[keep], values[index][keep], scale, tolerance, name)
         if votes is not None and not np.array_equal(_votes(got, voted)[keep], votes[index][keep]):
@@ -95,63 +99,71 @@ def _votes(values: Matrix, votes: Votes | None) -> Votes:
 
 
 def _batches(count: int) -> list[slice]:
-    """All rows, a few, and single ones from all over: each size may have a kernel of its own."""
+    """All rows, a few rows, and evenly spaced single rows, since each size may use a different kernel."""
     singles = np.unique(np.linspace(0, count - 1, 2 * probes.FEW).astype(int)).tolist()
     return [slice(None), slice(-7, None), *(slice(i, i + 1) for i in singles)]
 
 
 def _agree_on_refusals(
-    part: Step | Model, native: Callable[[Any], T], name: str, rows: Rows
-) -> tuple[Rows, Rows, T]:
-    """The given rows that `part` takes; these with the probes that it takes; what the original gives."""
-    taken = _taken(part, rows)
-    if not taken.any():
+    component: Step | Model, native: Callable[[Any], T], name: str, rows: SampleRows
+) -> tuple[SampleRows, SampleRows, T]:
+    """Raise `Unsupported` unless `component` and the original refuse the same rows.
+
+    Returns the accepted rows, those rows plus the accepted probes, and the original's result for the latter.
+    """
+    is_accepted = _accepted(component, rows)
+    if not is_accepted.any():
         raise Unsupported(f"{name} refuses every row that it could be checked on; give the ensemble `data`")
-    accepted = rows[taken]
-    odd, huge = _probes(part, accepted)
-    odd_taken = _taken(part, odd)
-    # So far out, rounding decides the answer, and only whether there is one can be compared.
+    accepted = rows[is_accepted]
+    edge_cases, huge = _probes(component, accepted)
+    edge_accepted = _accepted(component, edge_cases)
+    # For huge numbers rounding decides the answer, so only compare whether the row is accepted.
     for index in range(len(huge)):
-        if _taken(part, one := huge[index : index + 1])[0] == _refuses(native, one):
+        if _accepted(component, one := huge[index : index + 1])[0] == _refuses(native, one):
             raise Unsupported(f"{name} treats huge numbers otherwise than its compiled form")
-    for refused, most in ((rows[~taken], MAX_REFUSALS // 4), (odd[~odd_taken], MAX_REFUSALS)):
+    for refused, most in (
+        (rows[~is_accepted], MAX_REFUSALS // 4),
+        (edge_cases[~edge_accepted], MAX_REFUSALS),
+    ):
         if not all(_refuses(native, refused[i : i + 1], or_nan=True) for i in range(min(len(refused), most))):
             raise Unsupported(f"{name} answers a row that its compiled form refuses")
-    probed = accepted.plus(odd[odd_taken].matrix)
+    probed = accepted.plus(edge_cases[edge_accepted].matrix)
     try:
-        return accepted, probed, native(probed.fed)
+        return accepted, probed, native(probed.native)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:160].rstrip(".")
         raise Unsupported(f"{name} refuses a row that its compiled form answers ({cause})") from error
 
 
-def _probes(part: Part, rows: Rows) -> tuple[Rows, Rows]:
-    found = part.thresholds()
+def _probes(component: Component, rows: SampleRows) -> tuple[SampleRows, SampleRows]:
+    """Probes whose answers must agree, and probes with huge numbers, which must only be refused alike."""
+    found = component.thresholds()
     if isinstance(rows.x, Csr):
-        return rows.holding(probes.scattered(rows.flow, found)), rows[:0]
-    odd = rows.holding(probes.with_one_odd_value(rows.matrix, rows.flow))
+        return rows.with_matrix(probes.sparse_rows(rows.flow, found)), rows[:0]
+    edge_cases = rows.with_matrix(probes.with_one_edge_case(rows.matrix, rows.flow))
     if found:
-        odd = odd.plus(probes.on_thresholds(rows.matrix, rows.flow, found))
-    return odd, rows.holding(probes.with_one_huge_value(rows.matrix, rows.flow))
+        edge_cases = edge_cases.plus(probes.on_thresholds(rows.matrix, rows.flow, found))
+    return edge_cases, rows.with_matrix(probes.with_one_huge_value(rows.matrix, rows.flow))
 
 
-def _taken(part: Step | Model, rows: Rows) -> NDArray[np.bool_]:
+def _accepted(component: Step | Model, rows: SampleRows) -> NDArray[np.bool_]:
+    """Which rows `component` accepts. A refused batch is split until the refused rows are found."""
     if not len(rows):
         return np.ones(0, dtype=bool)
     try:
-        part.run(rows.x)
+        component.run(rows.x)
     except InputError:
         if len(rows) == 1:
             return np.zeros(1, dtype=bool)
         size = -(-len(rows) // 8)
-        return np.concatenate([_taken(part, rows[i : i + size]) for i in range(0, len(rows), size)])
+        return np.concatenate([_accepted(component, rows[i : i + size]) for i in range(0, len(rows), size)])
     return np.ones(len(rows), dtype=bool)
 
 
-def _refuses(native: Callable[[Any], object], rows: Rows, *, or_nan: bool = False) -> bool:
+def _refuses(native: Callable[[Any], object], rows: SampleRows, *, or_nan: bool = False) -> bool:
     """With `or_nan`, a model that does not check its input and answers NaN counts as refusing."""
     try:
-        result = native(rows.fed)
+        result = native(rows.native)
     except Exception:
         return True
     values = result[0] if or_nan and isinstance(result, tuple) else None
@@ -159,7 +171,7 @@ def _refuses(native: Callable[[Any], object], rows: Rows, *, or_nan: bool = Fals
 
 
 def _scale(values: Any) -> float:
-    """The usual size of these numbers. One that cancels to nearly zero is judged against it, not itself."""
+    """A typical magnitude of these numbers. The error of a value near zero is measured relative to it."""
     sizes = np.abs(values.data if sparse.issparse(values) else values).ravel()
     sizes = sizes[:: 1 + len(sizes) // 4096]
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]

@@ -1,10 +1,11 @@
-"""Importers: each reads a fitted object of one family and gives its neutral form, or raises `Unsupported`.
+"""Importers: each reads a fitted object of one family and returns its compiled form, or raises `Unsupported`.
 
     def transformer(fitted, flow: Flow) -> tuple[Step, Flow]
     def model(fitted, flow: Flow, method: Method) -> Model
 
-An importer is handed plain numbers, one column for each of the original's, unless `@takes` says that it can
-do with less. A wrapper takes anything, and calls `import_model` or `import_step` for what it holds.
+`supported.py` maps classes to importers. By default an importer's flow is a dense matrix of numbers with
+exactly the original's columns. `@takes` declares which other representations it handles. The importer of a
+meta-estimator takes them all, and calls `import_model` or `import_step` for the estimators inside.
 """
 
 import contextlib
@@ -12,20 +13,20 @@ import importlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from ensembles.engine.compose import after, chain
 from ensembles.engine.flow import Flow, Unsupported
-from ensembles.engine.forms import as_dense, require_numbers
-from ensembles.engine.importers.table import MODELS, TRANSFORMERS
+from ensembles.engine.importers.supported import MODELS, TRANSFORMERS
 from ensembles.engine.step import Method, Model, Step
+from ensembles.engine.steps.compose import chain, piped
+from ensembles.engine.steps.conversions import as_dense, require_numbers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def takes(*forms: Literal["codes", "csr", "raw"]) -> Callable[[F], F]:
-    """Declare that an importer takes codes, a `Csr`, or raw category and text columns."""
+def takes(*accepted: Literal["codes", "csr", "raw"]) -> Callable[[F], F]:
+    """Declare that an importer handles codes for one-hot columns, a `Csr`, or raw categories and text."""
 
     def declare(importer: F) -> F:
-        importer.__dict__["forms"] = forms
+        importer.__dict__["accepted"] = accepted
         return importer
 
     return declare
@@ -40,20 +41,20 @@ def gives_frames(fitted: object) -> bool:
     return bool(getattr(fitted, "_sklearn_output_config", {}).get("transform", "default") != "default")
 
 
-def _call(table: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more: Any) -> tuple[Step, Any]:
-    """The step that gives the importer the form that it takes, and what the importer returns."""
+def _call(importers: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more: Any) -> tuple[Step, Any]:
+    """Run the importer of `fitted`. Returns the conversion that its input needs, and its result."""
     name = type(fitted).__name__
-    entry = next((entry for entry, names in table.items() if type_name(fitted) in names), None)
+    entry = next((entry for entry, names in importers.items() if type_name(fitted) in names), None)
     if entry is None:
         raise Unsupported(f"{name} has no compiled form")
     module, function = entry.split(":")
     importer = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    forms = getattr(importer, "forms", ())
+    accepted = getattr(importer, "accepted", ())
     steps: tuple[Step, ...] = ()
     try:
-        if "raw" not in forms:
+        if "raw" not in accepted:
             require_numbers(flow)
-        if ("csr" if flow.csr else "codes") not in forms:
+        if ("csr" if flow.csr else "codes") not in accepted:
             steps, flow = as_dense(flow)
         return chain(*steps), importer(fitted, flow, *more)
     except Unsupported as error:
@@ -65,10 +66,10 @@ def import_step(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     first, (step, flow) = _call(TRANSFORMERS, fitted, flow)
     if gives_frames(fitted) and hasattr(fitted, "get_feature_names_out"):
         with contextlib.suppress(AttributeError):  # a Pipeline with a step that does not name its columns
-            flow = flow.but(names=tuple(fitted.get_feature_names_out()))
+            flow = flow.replace(names=tuple(fitted.get_feature_names_out()))
     return chain(first, step), flow
 
 
 def import_model(fitted: Any, flow: Flow, method: Method) -> Model:
-    """The model that gives what this method of `fitted` gives."""
-    return after(*_call(MODELS, fitted, flow, method))
+    """The model that computes this method of `fitted`."""
+    return piped(*_call(MODELS, fitted, flow, method))

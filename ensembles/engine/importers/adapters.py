@@ -1,61 +1,67 @@
-"""The steps that a member's `dummies` and `before` stand for."""
+"""Importers for the preprocessing that Votary itself adds to a member, as for `dummies` and `before`."""
 
 from typing import Any
 
-from ensembles.engine.columns import UNKNOWN, lanes_of
-from ensembles.engine.compose import beside, chain
-from ensembles.engine.flow import Column, Flow
-from ensembles.engine.forms import as_dense
+from ensembles.engine.flow import Flow, FlowColumn
 from ensembles.engine.importers import import_step, takes
-from ensembles.engine.importers.lanes import made, select
+from ensembles.engine.importers.column_tools import columnwise_step, select
 from ensembles.engine.step import Step
+from ensembles.engine.steps.columnwise import UNKNOWN, identity_exprs
+from ensembles.engine.steps.compose import beside, chain
+from ensembles.engine.steps.conversions import as_dense
 
 
-def _places(fitted: Any, flow: Flow) -> dict[str, int]:
+def _positions(fitted: Any, flow: Flow) -> dict[str, int]:
     return {name: j for j, name in enumerate(flow.names or fitted.feature_names_in_)}
 
 
-def _handed_on(fitted: Any, flow: Flow) -> Flow:
-    return flow.but(names=None if fitted.bare else tuple(fitted.names), sparse=False)
+def _output_flow(fitted: Any, flow: Flow) -> Flow:
+    return flow.replace(names=None if fitted.bare else tuple(fitted.names), sparse=False)
 
 
 @takes("raw")
 def dummies(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    places, given = _places(fitted, flow), lanes_of(flow)
-    lanes, columns = [], []
+    """`pandas.get_dummies`, with the columns that it made in training."""
+    places, given = _positions(fitted, flow), identity_exprs(flow)
+    exprs, columns = [], []
     for name in fitted.names:
         source, values = fitted.made.get(name, (name, None))
-        lane, column = given[places[source]], flow.columns[places[source]]
+        expr, column = given[places[source]], flow.columns[places[source]]
         if values is not None:
-            lane = lane.recode(column, dict.fromkeys(values, 1.0), 0.0, float(not values))
-            column = Column(origin=column.origin)
-        lanes.append(lane)
+            expr = expr.recode(column, dict.fromkeys(values, 1.0), 0.0, float(not values))
+            column = FlowColumn(origin=column.origin)
+        exprs.append(expr)
         columns.append(column)
-    step, result = made(lanes, columns, dtype=flow.dtype)
-    return step, _handed_on(fitted, result)
+    step, result = columnwise_step(exprs, columns, dtype=flow.dtype)
+    return step, _output_flow(fitted, result)
 
 
 @takes("raw")
 def applied(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    places = _places(fitted, flow)
+    """A transformer that is applied to some of the columns, while the others pass through."""
+    places = _positions(fitted, flow)
     pick, picked = select(flow, [places[name] for name in fitted.takes])
     step, result = import_step(fitted.step, picked)
     expand, result = as_dense(result)
     both, joined = beside(
-        [(chain(pick, step, *expand), result), made(lanes_of(flow), flow.columns, dtype=flow.dtype)]
+        [
+            (chain(pick, step, *expand), result),
+            columnwise_step(identity_exprs(flow), flow.columns, dtype=flow.dtype),
+        ]
     )
     order = {name: len(fitted.gives) + j for name, j in places.items()}
     order |= {name: j for j, name in enumerate(fitted.gives)}
     arrange, arranged = select(joined, [order[name] for name in fitted.names])
-    return chain(both, arrange), _handed_on(fitted, arranged)
+    return chain(both, arrange), _output_flow(fitted, arranged)
 
 
 @takes("raw")
 def encoded(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    lanes = []
-    for lane, column, known in zip(lanes_of(flow), flow.columns, fitted.categories_, strict=True):
+    """Replaces each category by its index, and refuses unknown ones."""
+    exprs = []
+    for expr, column, known in zip(identity_exprs(flow), flow.columns, fitted.categories_, strict=True):
         codes = {value: float(code) for code, value in enumerate(known.tolist())}
         missing = next((code for value, code in codes.items() if value is None or value != value), UNKNOWN)
         present = {value: code for value, code in codes.items() if value is not None and value == value}
-        lanes.append(lane.recode(column, present, UNKNOWN, missing))
-    return made(lanes)
+        exprs.append(expr.recode(column, present, UNKNOWN, missing))
+    return columnwise_step(exprs)

@@ -1,4 +1,4 @@
-"""CatBoost on numbers, read from its JSON form. It compares in float32 and adds in float64."""
+"""CatBoost with numeric features, read from its JSON export. It compares in float32 and sums in float64."""
 
 import json
 import math
@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.compose import after
 from ensembles.engine.flow import Flow, Matrix, Unsupported
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import Nodes, at_most_float32, joined, trees_of
-from ensembles.engine.link import Kind, Link
 from ensembles.engine.step import Method, Model
-from ensembles.engine.tree_layout import Array, spread, starts_of
+from ensembles.engine.steps.compose import piped
+from ensembles.engine.steps.links import Link, LinkKind
+from ensembles.engine.steps.tree_layout import Array, group_positions, starts_of
 
-_CLASSIFYING: dict[str, Kind] = {
+_CLASSIFYING: dict[str, LinkKind] = {
     "Logloss": "logistic",
     "CrossEntropy": "logistic",
     "Focal": "logistic",
     "MultiClass": "softmax",
     "MultiClassOneVsAll": "sigmoid",
 }
-# Beyond this, writing out a symmetric tree costs more than CatBoost's own way of indexing it.
+# Above this size, an oblivious tree expanded into nodes is slower than CatBoost's own evaluation.
 MAX_MEAN_LEAVES = 1024
 
 
@@ -39,8 +39,9 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     if fitted.get_tree_leaf_counts().mean() > MAX_MEAN_LEAVES:
         raise Unsupported(f"its trees have more than {MAX_MEAN_LEAVES:,} leaves")
     with tempfile.TemporaryDirectory() as folder:
-        fitted.save_model(path := f"{folder}/model.json", format="json")
-        saved = json.loads(Path(path).read_bytes())
+        path = Path(folder, "model.json")
+        fitted.save_model(str(path), format="json")
+        saved = json.loads(path.read_bytes())
     scale, bias = saved["scale_and_bias"]
     link, cut = _link(fitted, len(bias))
     nodes, values = (
@@ -50,11 +51,11 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     high = np.array([feature["nan_value_treatment"] == "AsTrue" for feature in features])
     nodes.missing_right = high[nodes.features]
     step = trees_of(nodes, scale * values.reshape(-1, len(bias)), flow, base=np.array(bias) - cut)
-    return after(step, link)
+    return piped(step, link)
 
 
 def _link(fitted: Any, width: int) -> tuple[Link, float]:
-    """Also the score above which it votes for the second of two classes."""
+    """The link, and the raw score above which a binary classifier votes for its second class."""
     if type(fitted).__name__ == "CatBoostRegressor":
         if width > 1:
             raise Unsupported("it has several outputs")
@@ -69,18 +70,21 @@ def _link(fitted: Any, width: int) -> tuple[Link, float]:
 
 
 def _tests(splits: list[Any]) -> tuple[Array, Matrix]:
-    """Their features and cuts, and after those a leaf's."""
+    """The splits' features and cuts, each followed by one placeholder for leaves, which index -1 selects."""
     features = np.array([*(split["float_feature_index"] for split in splits), -1])
     return features, at_most_float32(np.array([*(split["border"] for split in splits), 0], np.float32))
 
 
 def _symmetric(trees: list[Any]) -> tuple[Nodes, Matrix]:
-    """Each level has one test. The last is the highest bit of a leaf's number, so it becomes the root."""
+    """Expand oblivious trees, which have one split for each level, into nodes and leaf values.
+
+    CatBoost's last split is the highest bit of a leaf's index, so it becomes the root.
+    """
     levels = [(tree["splits"] or [])[::-1] for tree in trees]
     depths = np.array([len(splits) for splits in levels])
     features, cuts = _tests([split for splits in levels for split in splits])
     sizes = 2 ** (depths + 1) - 1
-    tree, node = spread(sizes)
+    tree, node = group_positions(sizes)
     level = np.frexp(node + 1)[1] - 1
     test = np.where(level < depths[tree], starts_of(depths)[tree] + level, -1)
     nodes = Nodes(sizes, features[test], 2 * node + 1, 2 * node + 2, cuts[test], np.zeros(len(node), bool))
@@ -88,6 +92,7 @@ def _symmetric(trees: list[Any]) -> tuple[Nodes, Matrix]:
 
 
 def _nested(trees: list[Any]) -> tuple[Nodes, Matrix]:
+    """Flatten the nested trees of the Depthwise and Lossguide policies into nodes and leaf values."""
     splits: list[Any] = []
     sizes, tests, lefts, values = [], [], [], []
     for tree in trees:

@@ -1,21 +1,21 @@
-"""scikit-learn's decision trees, forests and both gradient boostings."""
+"""scikit-learn's decision trees, forests, gradient boosting and histogram gradient boosting."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ensembles.engine.compose import after, chain
 from ensembles.engine.flow import Flow, Matrix, Unsupported
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import Nodes, at_most_float32, encoded, joined, runs, set_bits, trees_of
-from ensembles.engine.link import Kind, Link
-from ensembles.engine.refusals import Check
 from ensembles.engine.step import Method, Model, Step
-from ensembles.engine.tree_layout import Array
+from ensembles.engine.steps.compose import chain, piped
+from ensembles.engine.steps.input_check import InputCheck
+from ensembles.engine.steps.links import Link, LinkKind
+from ensembles.engine.steps.tree_layout import Array
 
 _BITSET, _HASH = 1, 2  # the kinds of a split on categories
-_LINKS: dict[str, tuple[Kind, float]] = {
+_LINKS: dict[str, tuple[LinkKind, float]] = {
     "IdentityLink": ("identity", 1),
     "LogLink": ("exp", 1),
     "LogitLink": ("logistic", 1),
@@ -31,7 +31,7 @@ def leaf_values(tree: Any) -> Matrix:
     return np.asarray(tree.tree_.value[tree.tree_.children_left < 0, 0])
 
 
-def summed(
+def sum_trees(
     trees: Sequence[Any],
     values: Sequence[Matrix],
     flow: Flow,
@@ -39,12 +39,13 @@ def summed(
     columns: Sequence[Array] | None = None,
     allow_nan: bool = True,
     has_codes: bool = False,
-    **adding: Any,
+    **options: Any,
 ) -> Step:
-    """The step that adds up the leaves of decision trees, and refuses the rows that they refuse.
+    """The step that sums the leaves of these decision trees, and refuses the rows that they refuse.
 
-    `values` has a matrix like `leaf_values` for each tree, and `columns` those that each tree is given.
-    `has_codes` says that their categories are already encoded. `adding` is for `trees_of`.
+    `values` has a matrix like `leaf_values` for each tree. `columns` has the columns that each tree was
+    fitted on, if not all. `has_codes` says that categories are already encoded. Other options go to
+    `trees_of`.
     """
     categorical = getattr(trees[0], "is_categorical_", None) is not None
     if categorical and not has_codes:
@@ -64,11 +65,12 @@ def summed(
     if categorical:
         _split_categories(nodes, joined(array.__getstate__()["nodes"] for array in arrays), arrays[0])
     allow_nan = allow_nan and not flow.sparse and trees[0].__sklearn_tags__().input_tags.allow_nan
-    check = Check.of(flow, dtype="float32", allow_nan=allow_nan)
-    return chain(check, trees_of(nodes, joined(values), flow, **adding))
+    check = InputCheck.of(flow, dtype="float32", allow_nan=allow_nan)
+    return chain(check, trees_of(nodes, joined(values), flow, **options))
 
 
 def _split_categories(nodes: Nodes, records: Array, tree: Any) -> None:
+    """Turn the splits on categories, by bitset or by hash, into cuts around the codes that go left."""
     counts, kinds, bitsets = tree._n_categories, records["split_kind"], records["left_cat_bitset"]
     if counts[nodes.features[kinds == _HASH]].sum() > 20_000_000:
         raise Unsupported("it splits too many categories at random")
@@ -101,8 +103,8 @@ def forest(fitted: Any, flow: Flow, method: Method) -> Model:
     """A single tree is a forest of one."""
     encode, flow = _encoded(fitted, flow, "categorical")
     trees = getattr(fitted, "estimators_", None) or [fitted]
-    step = summed(trees, [leaf_values(tree) for tree in trees], flow, has_codes=True, divisor=len(trees))
-    return after(chain(encode, step), Link())
+    step = sum_trees(trees, [leaf_values(tree) for tree in trees], flow, has_codes=True, divisor=len(trees))
+    return piped(chain(encode, step), Link())
 
 
 def _link(fitted: Any, method: Method, rule: Any) -> Link:
@@ -118,7 +120,7 @@ def _link(fitted: Any, method: Method, rule: Any) -> Link:
 
 
 @takes("codes", "csr")
-def boosting(fitted: Any, flow: Flow, method: Method) -> Model:
+def gradient_boosting(fitted: Any, flow: Flow, method: Method) -> Model:
     from sklearn.ensemble._gb import _init_raw_predictions
 
     rounds, width = fitted.estimators_.shape
@@ -131,19 +133,19 @@ def boosting(fitted: Any, flow: Flow, method: Method) -> Model:
     trees = fitted.estimators_.ravel()
     values = [fitted.learning_rate * leaf_values(tree) for tree in trees]
     allow_nan = fitted.__sklearn_tags__().input_tags.allow_nan
-    step = summed(
+    step = sum_trees(
         trees, values, flow, allow_nan=allow_nan, outputs=np.tile(np.arange(width), rounds), base=base
     )
-    return after(step, _link(fitted, method, ">="))
+    return piped(step, _link(fitted, method, ">="))
 
 
 @takes("codes", "raw")
-def histogram(fitted: Any, flow: Flow, method: Method) -> Model:
+def histogram_boosting(fitted: Any, flow: Flow, method: Method) -> Model:
     encode, flow = _encoded(fitted, flow, "encoder")
     trees = [tree for one_round in fitted._predictors for tree in one_round]
     records, sizes = joined(tree.nodes for tree in trees), np.array([len(tree.nodes) for tree in trees])
     leaf, features = records["is_leaf"] != 0, records["feature_idx"]
-    if fitted.is_categorical_ is not None:  # the trees saw these columns first
+    if fitted.is_categorical_ is not None:  # the model moves its categorical columns to the front
         features = np.argsort(~fitted.is_categorical_, kind="stable")[features]
     nodes = Nodes(
         sizes,
@@ -161,4 +163,4 @@ def histogram(fitted: Any, flow: Flow, method: Method) -> Model:
     step = trees_of(
         nodes, records["value"][leaf, None], flow, outputs=np.arange(len(trees)) % len(base), base=base
     )
-    return after(chain(encode, step), _link(fitted, method, ">"))
+    return piped(chain(encode, step), _link(fitted, method, ">"))

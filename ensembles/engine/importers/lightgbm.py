@@ -1,25 +1,25 @@
-"""LightGBM, read from its text form, which holds every number in full and stops at the best iteration."""
+"""LightGBM, read from its text export, which has every number in full and stops at the best iteration."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-from ensembles.engine.compose import after, chain
 from ensembles.engine.flow import Flow, Unsupported
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import Nodes, encoded, runs, set_bits, trees_of
-from ensembles.engine.link import Kind, Link
 from ensembles.engine.step import Method, Model
-from ensembles.engine.tree_layout import Array, spread, starts_of
+from ensembles.engine.steps.compose import chain, piped
+from ensembles.engine.steps.links import Link, LinkKind
+from ensembles.engine.steps.tree_layout import Array, group_positions, starts_of
 
-# Values this near 0 are read as 0. These are the cuts around them.
+# LightGBM treats values within 1e-35 of 0 as 0. These are the cuts on either side of that range.
 _ZERO_HIGH = float(np.float32(1e-35))
 _ZERO_LOW = float(np.nextafter(-_ZERO_HIGH, -1))
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # the low bits of a decision type
-_NONE, _ZERO = 0, 1  # the next two: what counts as missing, if not NaN alone
+_NONE, _ZERO = 0, 1  # the next two bits: which values count as missing, if not NaN alone
 
-_OBJECTIVES: dict[Kind, tuple[str, ...]] = {
+_OBJECTIVES: dict[LinkKind, tuple[str, ...]] = {
     "identity": (
         "regression",
         "regression_l1",
@@ -55,7 +55,7 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
         divisor=count // width if "average_output" in header and not raw else 1,
     )
     link = _link(header.get("objective", ""), width, hasattr(fitted, "classes_"))
-    return after(chain(encode, step), Link(rule=">") if raw else link)
+    return piped(chain(encode, step), Link(rule=">") if raw else link)
 
 
 def _link(objective: str, width: int, classifies: bool) -> Link:
@@ -75,7 +75,7 @@ def _link(objective: str, width: int, classifies: bool) -> Link:
 
 
 def _categories(lists: list[list[Any]] | None, flow: Flow) -> dict[int, list[Any]]:
-    """The model has a list for each `category` column of the frame that it was trained on."""
+    """Match the model's lists of categories, one for each `category` column in training, to the columns."""
     if not lists or flow.names is None:
         return {}
     columns = [j for j, column in enumerate(flow.columns) if column.categories]
@@ -85,14 +85,14 @@ def _categories(lists: list[list[Any]] | None, flow: Flow) -> dict[int, list[Any
 
 
 def _numbers(text: str, key: str, dtype: Any = np.int64) -> Array:
-    """The numbers on this line of every tree."""
+    """The numbers on the line `key=...` of every tree, concatenated."""
     return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), dtype)
 
 
 def _nodes(text: str) -> Nodes:
-    """Each tree's splits, then its leaves."""
+    """Parse the trees. Within each tree, the splits are numbered first and the leaves after them."""
     counts = _numbers(text, "num_leaves") - 1
-    tree, place = spread(counts)
+    tree, place = group_positions(counts)
     starts = starts_of(2 * counts + 1)
     splits = starts[tree] + place
 

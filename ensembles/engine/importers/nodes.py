@@ -1,6 +1,7 @@
-"""What the importers of trees share: from nodes that point to their children, to the `Trees` step.
+"""Helpers for the importers of trees: from `Nodes`, which point to their children, to the `Trees` step.
 
-A cut is the largest float64 that still goes left, so a library's casts and comparisons all become one `<`.
+A cut is the largest float64 that still goes left, so every library's casts and comparisons become the one
+test `cut < value`.
 """
 
 import math
@@ -10,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.columns import Columns, lanes_of
-from ensembles.engine.compose import chain
-from ensembles.engine.flow import Column, Flow, Matrix, Unsupported
-from ensembles.engine.forms import as_dense, require_numbers
+from ensembles.engine.flow import Flow, FlowColumn, Matrix, Unsupported
 from ensembles.engine.step import Step
-from ensembles.engine.tree_layout import Array, starts_of
-from ensembles.engine.trees import Trees
+from ensembles.engine.steps.columnwise import Columnwise, identity_exprs
+from ensembles.engine.steps.compose import chain
+from ensembles.engine.steps.conversions import as_dense, require_numbers
+from ensembles.engine.steps.tree_layout import Array, starts_of
+from ensembles.engine.steps.trees import Trees
 
 
 def at_most_float32(limits: Array) -> Matrix:
@@ -36,7 +37,7 @@ def below_float32(limits: Array) -> Matrix:
 
 
 def runs(codes: Array) -> Matrix:
-    """Where each run of consecutive codes starts, and one past its end."""
+    """For each run of consecutive codes, its first code and the one after its last, in ascending order."""
     return np.setxor1d(codes, codes + 1).astype(np.float64)
 
 
@@ -48,20 +49,20 @@ def set_bits(words: Array) -> Array:
 class Nodes:
     """The nodes of all trees, one tree after another and each root first. Importers edit them in place."""
 
-    sizes: Array  # of each tree
-    features: Array  # the original's column; below 0 for a leaf
-    left: Array  # counted within the tree
+    sizes: Array  # the number of nodes in each tree
+    features: Array  # the original's column that a node splits on; below 0 for a leaf
+    left: Array  # the children's indices, counted from the root of their tree
     right: Array
     cuts: Matrix
     missing_right: Array
-    several: dict[int, Matrix] = field(default_factory=dict)  # the splits with more cuts than one
+    multiple_cuts: dict[int, Matrix] = field(default_factory=dict)  # the splits with more cuts than one
 
     def send_right(self, node: int, cuts: Matrix) -> None:
-        """Values between the first cut and the second, the third and the fourth and so on go right."""
-        self.several[node] = cuts if len(cuts) else np.array([np.inf])
+        """Make a split send right the values between its cuts 1 and 2, 3 and 4, and so on."""
+        self.multiple_cuts[node] = cuts if len(cuts) else np.array([np.inf])
 
     def send_left(self, node: int, cuts: Matrix) -> None:
-        """Such values go left, and all others right."""
+        """Like `send_right`, but the values between the pairs of cuts go left, and all others right."""
         self.send_right(node, cuts)
         self.swap(node)
 
@@ -71,25 +72,26 @@ class Nodes:
 
     def goes_right(self, value: float) -> Array:
         right = self.cuts < value
-        for node, cuts in self.several.items():
+        for node, cuts in self.multiple_cuts.items():
             right[node] = np.searchsorted(cuts, value) % 2
         return right
 
     def as_missing(self, low: float, high: float, where: Array | bool = True) -> None:
-        """Send the values above `low` and up to `high`, which no cut separates, where missing ones go."""
-        astray = where & (self.features >= 0) & (self.goes_right(high) != self.missing_right)
-        for node in np.flatnonzero(astray).tolist():
-            self.several[node] = np.sort([*self.several.get(node, [self.cuts[node]]), low, high])
+        """Make the values in (low, high] go the same way as missing ones. No cut may lie between them."""
+        misrouted = where & (self.features >= 0) & (self.goes_right(high) != self.missing_right)
+        for node in np.flatnonzero(misrouted).tolist():
+            self.multiple_cuts[node] = np.sort([*self.multiple_cuts.get(node, [self.cuts[node]]), low, high])
 
     def simplify(self, binary: Array) -> None:
-        """Give one cut to each of these splits, whose column is only ever 0 or 1."""
+        """Reduce to a single cut each split marked in `binary`, whose column is only ever 0 or 1."""
         zero, one = self.goes_right(0), self.goes_right(1)
         self.swap(np.flatnonzero(binary & zero))
         self.missing_right[binary] = False
         self.cuts[binary] = np.where(zero != one, 0.5, np.inf)[binary]
-        self.several = {node: cuts for node, cuts in self.several.items() if not binary[node]}
+        self.multiple_cuts = {node: cuts for node, cuts in self.multiple_cuts.items() if not binary[node]}
 
     def by_level(self) -> Array:
+        """The nodes' indices in breadth-first order across all trees, as `Trees` stores them."""
         starts = starts_of(self.sizes)
         first, levels, count = np.repeat(starts[:-1], self.sizes), [starts[:-1]], 0
         while len(splits := levels[-1][self.features[levels[-1]] >= 0]):
@@ -109,9 +111,10 @@ def trees_of(
     base: Array | None = None,
     divisor: float = 1.0,
 ) -> Trees:
-    """`values` has a row for each leaf, in the order of the nodes, and the type that sums are rounded to.
+    """Build the `Trees` step.
 
-    Each tree adds to the first outputs, unless `outputs` names another run of them.
+    `values` has a row for each leaf, in the order of the nodes. Its dtype is the one that sums are rounded
+    to. `outputs` names the output that each tree adds to, which is the first by default.
     """
     require_numbers(flow)
     if not len(nodes.sizes):
@@ -129,12 +132,12 @@ def trees_of(
     features[is_split] = (np.cumsum(used) - 1)[nodes.features[splits]]
 
     counts = np.ones(len(nodes.cuts), np.int32)
-    counts[list(nodes.several)] = [len(cuts) for cuts in nodes.several.values()]
+    counts[list(nodes.multiple_cuts)] = [len(cuts) for cuts in nodes.multiple_cuts.values()]
     cuts = np.repeat(nodes.cuts[splits], counts[splits])
-    if nodes.several:
-        several = np.isin(splits, list(nodes.several))
-        found = [nodes.several[node] for node in splits[several].tolist()]
-        cuts[np.repeat(several, counts[splits])] = np.concatenate([[], *found])
+    if nodes.multiple_cuts:
+        multiple_cuts = np.isin(splits, list(nodes.multiple_cuts))
+        found = [nodes.multiple_cuts[node] for node in splits[multiple_cuts].tolist()]
+        cuts[np.repeat(multiple_cuts, counts[splits])] = np.concatenate([[], *found])
 
     values, rows = _distinct(values)
     outputs = np.zeros(len(nodes.sizes)) if outputs is None else outputs
@@ -156,9 +159,12 @@ def trees_of(
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:
-    """Fewer rows, and which of them each row is. Most leaves of a forest hold one of a few."""
-    prints = np.einsum("ij,j->i", values, np.random.default_rng(0).random(values.shape[1]))
-    _, first, group = np.unique(prints, return_index=True, return_inverse=True)
+    """Deduplicate rows, since most leaves of a forest repeat. Returns the kept rows and each row's index.
+
+    Rows are grouped by a random projection, which is faster than sorting them, and then compared exactly.
+    """
+    fingerprints = np.einsum("ij,j->i", values, np.random.default_rng(0).random(values.shape[1]))
+    _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
     same = (values == values[first][group]).all(axis=1)
     kept, rows = np.unique(np.where(same, first[group], np.arange(len(values))), return_inverse=True)
     return values[kept], rows
@@ -175,11 +181,11 @@ def encoded(
     if not categories:
         return chain(), flow
     steps, flow = as_dense(flow)
-    lanes, columns = lanes_of(flow), list(flow.columns)
+    exprs, columns = identity_exprs(flow), list(flow.columns)
     for j, known in categories.items():
         codes = {category: code for code, category in enumerate(known) if category == category}
         missing = codes.pop(None, math.nan)
-        lane = lanes[j].finite(allow_nan=True) if finite and not columns[j].raw else lanes[j]
-        lanes[j] = lane.recode(columns[j], codes, math.nan, missing)
-        columns[j] = Column(origin=columns[j].origin)
-    return chain(*steps, Columns.of(lanes)), flow.but(columns=tuple(columns))
+        expr = exprs[j].finite(allow_nan=True) if finite and not columns[j].raw else exprs[j]
+        exprs[j] = expr.recode(columns[j], codes, math.nan, missing)
+        columns[j] = FlowColumn(origin=columns[j].origin)
+    return chain(*steps, Columnwise.of(exprs)), flow.replace(columns=tuple(columns))

@@ -1,4 +1,4 @@
-"""Scalers, and the other transformers that reshape each number by itself."""
+"""Scalers, Normalizer, Binarizer, and the power and quantile transforms."""
 
 import math
 from collections.abc import Callable
@@ -6,24 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.columns import Columns, Lane, lanes_of
-from ensembles.engine.compose import chain
 from ensembles.engine.flow import Flow, Unsupported
-from ensembles.engine.forms import as_dense
-from ensembles.engine.functions import Function, Normalize, Power, function_named
 from ensembles.engine.importers import takes
-from ensembles.engine.importers.lanes import as_matrix, finite, finite_lanes, made, multiplied, rounded
-from ensembles.engine.kernels import columns as op
+from ensembles.engine.importers.column_tools import (
+    as_matrix,
+    columnwise_step,
+    finite,
+    finite_exprs,
+    multiplied,
+    rounded,
+)
+from ensembles.engine.kernels import columnwise as op
 from ensembles.engine.step import Step
+from ensembles.engine.steps.columnwise import ColumnExpr, Columnwise, identity_exprs
+from ensembles.engine.steps.compose import chain
+from ensembles.engine.steps.conversions import as_dense
+from ensembles.engine.steps.functions import Function, Normalize, Power, function_named
 
 QUANTILE_MARGIN = 1e-7
 
 
-def _each(lanes: list[Lane], code: int, values: Any, dtype: str) -> list[Lane]:
-    """One operation on every lane, with that column's value; none if the original has no values."""
+def _each(exprs: list[ColumnExpr], code: int, values: Any, dtype: str) -> list[ColumnExpr]:
+    """Append an operation to each expression, with that column's value. Does nothing if `values` is None."""
     if values is None:
-        return lanes
-    return [lane.then(code, value, dtype=dtype) for lane, value in zip(lanes, values.tolist(), strict=True)]
+        return exprs
+    return [expr.then(code, value, dtype=dtype) for expr, value in zip(exprs, values.tolist(), strict=True)]
 
 
 def _scaled(flow: Flow, centre: Any, scale: Any, limit: float = math.inf) -> tuple[Step, Flow]:
@@ -32,11 +39,11 @@ def _scaled(flow: Flow, centre: Any, scale: Any, limit: float = math.inf) -> tup
         step, scaled = multiplied(flow, 1.0 if scale is None else 1 / scale, limit)
         return chain(finite(flow, allow_nan=True), step), as_matrix(scaled)
     steps, flow = as_dense(flow)
-    lanes = _each(finite_lanes(flow, allow_nan=True), op.ADD, None if centre is None else -centre, flow.dtype)
-    lanes = _each(lanes, op.DIVIDE, scale, flow.dtype)
+    exprs = _each(finite_exprs(flow, allow_nan=True), op.ADD, None if centre is None else -centre, flow.dtype)
+    exprs = _each(exprs, op.DIVIDE, scale, flow.dtype)
     if limit < math.inf:
-        lanes = [lane.then(op.CLIP, -limit, limit) for lane in lanes]
-    return chain(*steps, Columns.of(lanes)), as_matrix(flow)
+        exprs = [expr.then(op.CLIP, -limit, limit) for expr in exprs]
+    return chain(*steps, Columnwise.of(exprs)), as_matrix(flow)
 
 
 @takes("codes", "csr")
@@ -57,34 +64,34 @@ def max_abs(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
 
 
 def min_max(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    lanes = _each(finite_lanes(flow, allow_nan=True), op.MULTIPLY, fitted.scale_, flow.dtype)
-    lanes = _each(lanes, op.ADD, fitted.min_, flow.dtype)
+    exprs = _each(finite_exprs(flow, allow_nan=True), op.MULTIPLY, fitted.scale_, flow.dtype)
+    exprs = _each(exprs, op.ADD, fitted.min_, flow.dtype)
     if fitted.clip:
-        lanes = [lane.then(op.CLIP, *np.array(fitted.feature_range, dtype=flow.dtype)) for lane in lanes]
-    return made(lanes, dtype=flow.dtype)
+        exprs = [expr.then(op.CLIP, *np.array(fitted.feature_range, dtype=flow.dtype)) for expr in exprs]
+    return columnwise_step(exprs, dtype=flow.dtype)
 
 
 @takes("codes", "csr")
 def normalizer(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    steps, after = ((), flow) if flow.csr and flow.sparse else as_dense(flow)
+    steps, transformed = ((), flow) if flow.csr and flow.sparse else as_dense(flow)
     least = math.ulp(0) if flow.sparse else 10 * float(np.finfo(flow.dtype).eps)
-    return chain(finite(flow), *steps, Normalize(fitted.norm, least, flow.dtype)), as_matrix(after)
+    return chain(finite(flow), *steps, Normalize(fitted.norm, least, flow.dtype)), as_matrix(transformed)
 
 
 def binarizer(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    lanes = [lane.then(op.ABOVE, rounded(fitted.threshold, flow.dtype)) for lane in finite_lanes(flow)]
-    return made(lanes, dtype=flow.dtype, sparse=flow.sparse)
+    exprs = [expr.then(op.ABOVE, rounded(fitted.threshold, flow.dtype)) for expr in finite_exprs(flow)]
+    return columnwise_step(exprs, dtype=flow.dtype, sparse=flow.sparse)
 
 
 def power(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     box_cox = fitted.method == "box-cox"
-    lanes = finite_lanes(flow, allow_nan=True)
+    exprs = finite_exprs(flow, allow_nan=True)
     if box_cox:
-        lanes = [lane.then(op.REFUSE, math.ulp(0), math.inf, False) for lane in lanes]
+        exprs = [expr.then(op.REFUSE, math.ulp(0), math.inf, False) for expr in exprs]
     exponents = fitted.lambdas_.astype(np.result_type(flow.dtype, fitted.lambdas_))
-    steps: list[Step] = [Columns.of(lanes), Power(exponents, box_cox)]
+    steps: list[Step] = [Columnwise.of(exprs), Power(exponents, box_cox)]
     if exponents.dtype != flow.dtype:
-        steps.append(Columns.of([lane.then(op.FLOAT32) for lane in lanes_of(flow)]))
+        steps.append(Columnwise.of([expr.then(op.FLOAT32) for expr in identity_exprs(flow)]))
     if fitted.standardize:
         steps.append(standard(fitted._scaler, flow)[0])
     return chain(*steps), as_matrix(flow)
@@ -98,26 +105,31 @@ def quantile(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     normal = fitted.output_distribution == "normal"
     lows, highs = fitted.quantiles_[[0, -1]]
     if normal:
-        lows = _last(lambda x: x - QUANTILE_MARGIN < fitted.quantiles_[0], lows, flow.dtype)
-        highs = -_last(lambda x: -x + QUANTILE_MARGIN > fitted.quantiles_[-1], -highs, flow.dtype)
-    lanes = [
-        lane.then(op.RANK, low, high, *quantiles, *fitted.references_, dtype=flow.dtype)
-        for lane, low, high, quantiles in zip(
-            finite_lanes(flow, allow_nan=True), lows, highs, fitted.quantiles_.T, strict=True
+        lows = _largest_where(lambda x: x - QUANTILE_MARGIN < fitted.quantiles_[0], lows, flow.dtype)
+        highs = -_largest_where(lambda x: -x + QUANTILE_MARGIN > fitted.quantiles_[-1], -highs, flow.dtype)
+    exprs = [
+        expr.then(op.RANK, low, high, *quantiles, *fitted.references_, dtype=flow.dtype)
+        for expr, low, high, quantiles in zip(
+            finite_exprs(flow, allow_nan=True), lows, highs, fitted.quantiles_.T, strict=True
         )
     ]
     if not normal:
-        return made(lanes, dtype=flow.dtype)
+        return columnwise_step(exprs, dtype=flow.dtype)
     edge = QUANTILE_MARGIN - math.ulp(1)
     bounds = function_named("ndtri")([edge, 1 - edge])
-    clip = Columns.of([lane.then(op.CLIP, *bounds, dtype=flow.dtype) for lane in lanes_of(flow)])
-    return chain(Columns.of(lanes), Function("ndtri", flow.dtype, flow.width), clip), as_matrix(flow)
+    clip = Columnwise.of([expr.then(op.CLIP, *bounds, dtype=flow.dtype) for expr in identity_exprs(flow)])
+    return chain(Columnwise.of(exprs), Function("ndtri", flow.dtype, flow.width), clip), as_matrix(flow)
 
 
-def _last(holds: Callable[[Any], Any], near: Any, dtype: str) -> Any:
-    """For each column, the largest number of this type for which a condition that ends `near` here holds."""
+def _largest_where(holds: Callable[[Any], Any], near: Any, dtype: str) -> Any:
+    """For each column, bisect for the largest number of type `dtype` for which `holds` is true.
+
+    The condition must turn from true to false close to `near`.
+    """
     reach = 1 + np.abs(near) / 1000
     low, high = (near - reach).astype(dtype), (near + reach).astype(dtype)
-    while ((middle := low / 2 + high / 2) != low)[middle != high].any():
+    while True:
+        middle = low / 2 + high / 2
+        if ((middle == low) | (middle == high)).all():
+            return low
         low, high = np.where(holds(middle), middle, low), np.where(holds(middle), high, middle)
-    return low

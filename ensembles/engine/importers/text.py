@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.compose import chain
-from ensembles.engine.flow import Column, Flow, Unsupported
-from ensembles.engine.forms import as_csr
+from ensembles.engine.flow import Flow, FlowColumn, Unsupported
 from ensembles.engine.importers import takes
-from ensembles.engine.importers.lanes import finite, float_type
+from ensembles.engine.importers.column_tools import finite, float_type
 from ensembles.engine.step import Step
-from ensembles.engine.text import Terms, TfIdf, code_points
+from ensembles.engine.steps.compose import chain
+from ensembles.engine.steps.conversions import as_csr
+from ensembles.engine.steps.text import TermCounts, TfIdf, code_points
 
 
-def _weighing(fitted: Any, dtype: str) -> Step:
+def _tf_idf_step(fitted: Any, dtype: str) -> Step:
     idf = np.array(getattr(fitted, "idf_", ()), dtype=np.float64)
     return TfIdf(bool(fitted.sublinear_tf), idf, fitted.norm, dtype)
 
@@ -30,8 +30,8 @@ def vectoriser(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     stop_words = (fitted.analyzer == "word" and fitted.get_stop_words()) or frozenset()
     terms = sorted({*fitted.vocabulary_, *stop_words})
     column = flow.columns[0]
-    step: Step = Terms(
-        column=Column("text", 1, column.categories, column.origin),
+    step: Step = TermCounts(
+        column=FlowColumn("text", 1, column.categories, column.origin),
         letters=code_points("".join(terms)),
         edges=np.cumsum([0, *map(len, terms)], dtype=np.int64),
         places=np.array([fitted.vocabulary_.get(term, -1) for term in terms], dtype=np.int32),
@@ -46,11 +46,13 @@ def vectoriser(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     )
     dtype = float_type(fitted.dtype)
     if hasattr(fitted, "_tfidf"):
-        step = chain(step, _weighing(fitted._tfidf, dtype))
+        step = chain(step, _tf_idf_step(fitted._tfidf, dtype))
     return step, Flow.numbers(len(fitted.vocabulary_), dtype, csr=True)
 
 
 @takes("codes", "csr")
-def weights(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
+def tf_idf(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     steps, sparse = as_csr(flow)
-    return chain(finite(flow), *steps, _weighing(fitted, flow.dtype)), sparse.but(sparse=True, names=None)
+    return chain(finite(flow), *steps, _tf_idf_step(fitted, flow.dtype)), sparse.replace(
+        sparse=True, names=None
+    )

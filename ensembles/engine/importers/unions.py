@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from ensembles.engine.columns import Columns, lanes_of
-from ensembles.engine.compose import beside, chain
 from ensembles.engine.flow import Flow, Unsupported
-from ensembles.engine.forms import require_numbers
 from ensembles.engine.importers import import_step, takes
-from ensembles.engine.importers.lanes import multiplied, rounded, select
+from ensembles.engine.importers.column_tools import multiplied, rounded, select
 from ensembles.engine.step import Step
+from ensembles.engine.steps.columnwise import Columnwise, identity_exprs
+from ensembles.engine.steps.compose import beside, chain
+from ensembles.engine.steps.conversions import require_numbers
 
 
 @takes("codes", "csr", "raw")
-def by_column(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
+def column_transformer(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     names = getattr(fitted, "feature_names_in_", None)
     places = {name: j for j, name in enumerate(flow.names or ())}
     branches = []
@@ -23,16 +23,16 @@ def by_column(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
         if names is not None and places:
             wanted = [places[names[j]] for j in wanted]
         first, picked = select(flow, wanted)
-        picked = picked.but(flat=True, names=None) if isinstance(columns, str | int) else picked
+        picked = picked.replace(flat=True, names=None) if isinstance(columns, str | int) else picked
         branches.append(_branch(fitted, name, transformer, first, picked))
     step, joined = _joined(branches)
-    return step, joined.but(sparse=bool(fitted.sparse_output_))
+    return step, joined.replace(sparse=bool(fitted.sparse_output_))
 
 
 @takes("codes", "csr", "raw")
-def union(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    # Beginning each branch with lanes lets those that need nothing else fuse.
-    first = chain() if flow.csr else Columns.of(lanes_of(flow), text=flow.has("text"))
+def feature_union(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
+    # Starting every branch with a `Columnwise` lets the branches that are only columnwise fuse into one step.
+    first = chain() if flow.csr else Columnwise.of(identity_exprs(flow), text=flow.has("text"))
     kept = [(name, transformer) for name, transformer in fitted.transformer_list if transformer != "drop"]
     return _joined([_branch(fitted, name, transformer, first, flow) for name, transformer in kept])
 

@@ -1,27 +1,27 @@
-"""Searches, frozen models, tuned thresholds and transformed targets, which wrap a model. And dummies."""
+"""Meta-estimators that wrap one model (searches, thresholds, transformed targets), and dummy models."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import FunctionTransformer
 
-from ensembles.engine.blends import Constant, Cut, Overruled, then
-from ensembles.engine.compose import after, chain
-from ensembles.engine.curves import Interpolate, InversePower
 from ensembles.engine.flow import Flow, Unsupported
-from ensembles.engine.functions import Function
 from ensembles.engine.importers import import_model, import_step, takes, type_name
-from ensembles.engine.importers.linear import require_one_target, written_out
+from ensembles.engine.importers.linear import as_float64, require_one_target
 from ensembles.engine.importers.scalers import QUANTILE_MARGIN
-from ensembles.engine.link import Link
-from ensembles.engine.network import linear
 from ensembles.engine.step import Method, Model, Step
+from ensembles.engine.steps.compose import chain, piped
+from ensembles.engine.steps.functions import Function, Interpolate, InversePower
+from ensembles.engine.steps.links import Link
+from ensembles.engine.steps.meta_estimators import Constant, DecisionThreshold, SeparateVotes, stack
+from ensembles.engine.steps.network import linear
 
 _TARGET = Flow.numbers(1)
 _SCALERS = ("sklearn.StandardScaler", "sklearn.MinMaxScaler", "sklearn.RobustScaler", "sklearn.MaxAbsScaler")
 
 
 def first_method(fitted: Any, *methods: Method) -> Method:
+    """The first of these methods that `fitted` has."""
     for method in methods:
         if hasattr(fitted, method):
             return method
@@ -44,17 +44,19 @@ def frozen_step(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
 
 
 @takes("codes", "csr")
-def consensus(fitted: Any, flow: Flow, method: Method) -> Model:
-    return import_model(fitted.estimator_, flow.but(names=None), method)
+def ransac(fitted: Any, flow: Flow, method: Method) -> Model:
+    return import_model(fitted.estimator_, flow.replace(names=None), method)
 
 
-def cut_at(
+def with_threshold(
     inner: Any, flow: Flow, method: Method, scores: Method, threshold: float, positive: int = 1
 ) -> Model:
     """A binary classifier that votes for `positive` once its `scores` for that class reach the threshold."""
     column, sign = (positive, 1.0) if scores == "predict_proba" else (0, 1.0 if positive else -1.0)
-    voter = then(import_model(inner, flow, scores), Cut(column, sign, float(threshold), positive))
-    return voter if method in (scores, "predict") else Overruled(import_model(inner, flow, method), voter)
+    voter = stack(
+        import_model(inner, flow, scores), DecisionThreshold(column, sign, float(threshold), positive)
+    )
+    return voter if method in (scores, "predict") else SeparateVotes(import_model(inner, flow, method), voter)
 
 
 @takes("codes", "csr", "raw")
@@ -68,11 +70,11 @@ def thresholded(fitted: Any, flow: Flow, method: Method) -> Model:
         usual = 0.5 if scores == "predict_proba" else 0.0
         threshold, label = usual if fitted.threshold == "auto" else fitted.threshold, fitted.pos_label
     positive = 1 if label is None else fitted.classes_.tolist().index(label)
-    return cut_at(inner, flow, method, scores, threshold, positive)
+    return with_threshold(inner, flow, method, scores, threshold, positive)
 
 
 def _undo_quantiles(fitted: Any) -> Step:
-    ranks, quantiles = written_out(fitted.references_), written_out(fitted.quantiles_[:, 0])
+    ranks, quantiles = as_float64(fitted.references_), as_float64(fitted.quantiles_[:, 0])
     if fitted.output_distribution != "normal":
         return Interpolate((ranks,), (quantiles,))
     # Within the margin of either end, the answer jumps to that end.
@@ -105,7 +107,7 @@ def _undo(fitted: Any) -> Step:
 
 @takes("codes", "csr", "raw")
 def transformed_target(fitted: Any, flow: Flow, method: Method) -> Model:
-    return then(import_model(fitted.regressor_, flow, method), after(_undo(fitted.transformer_), Link()))
+    return stack(import_model(fitted.regressor_, flow, method), piped(_undo(fitted.transformer_), Link()))
 
 
 @takes("codes", "csr", "raw")
@@ -113,4 +115,4 @@ def dummy(fitted: Any, flow: Flow, method: Method) -> Model:
     require_one_target(fitted.n_outputs_)
     if fitted.strategy in ("stratified", "uniform"):
         raise Unsupported("it answers at random")
-    return Constant(written_out(getattr(fitted, first_method(fitted, "predict_proba", "predict"))([[0]])))
+    return Constant(as_float64(getattr(fitted, first_method(fitted, "predict_proba", "predict"))([[0]])))

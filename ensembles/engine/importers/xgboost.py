@@ -1,4 +1,4 @@
-"""XGBoost, read from its JSON form. It compares and adds in float32."""
+"""XGBoost, read from its JSON export. It compares and sums in float32."""
 
 import json
 import math
@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.engine.columns import Columns, lanes_of
-from ensembles.engine.compose import after, chain
 from ensembles.engine.flow import Flow, Unsupported
-from ensembles.engine.forms import require_numbers
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import (
     Nodes,
@@ -21,14 +18,17 @@ from ensembles.engine.importers.nodes import (
     runs,
     trees_of,
 )
-from ensembles.engine.kernels import columns as op
-from ensembles.engine.link import Kind, Link
-from ensembles.engine.network import linear
-from ensembles.engine.refusals import Check
+from ensembles.engine.kernels import columnwise as op
 from ensembles.engine.step import Method, Model, Step
-from ensembles.engine.tree_layout import Array, starts_of
+from ensembles.engine.steps.columnwise import Columnwise, identity_exprs
+from ensembles.engine.steps.compose import chain, piped
+from ensembles.engine.steps.conversions import require_numbers
+from ensembles.engine.steps.input_check import InputCheck
+from ensembles.engine.steps.links import Link, LinkKind
+from ensembles.engine.steps.network import linear
+from ensembles.engine.steps.tree_layout import Array, starts_of
 
-_OBJECTIVES: dict[Kind, tuple[str, ...]] = {
+_OBJECTIVES: dict[LinkKind, tuple[str, ...]] = {
     "identity": (
         *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
         *("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map"),
@@ -57,20 +57,25 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
         step = _linear(fitted, np.array(booster["model"]["weights"], np.float32), flow)
     else:
         step = _trees(fitted, learner, base, flow)
-    return after(step, Link("logistic" if classifies and kind == "sigmoid" else kind, dtype="float32"))
+    return piped(step, Link("logistic" if classifies and kind == "sigmoid" else kind, dtype="float32"))
 
 
 def _linear(fitted: Any, weights: Array, flow: Flow) -> Step:
-    """A missing value adds nothing, as 0 does. Versions differ in how they count the intercept."""
+    """The gblinear booster, in which a missing value counts as 0.
+
+    XGBoost's releases combine the intercept differently, so it is taken from a prediction on zeros.
+    """
     require_numbers(flow)
     if fitted.missing and not math.isnan(fitted.missing):
         raise Unsupported("it is linear, and takes a number for missing")
     bias = fitted.predict(np.zeros((1, flow.width)), output_margin=True, validate_features=False).ravel()
     network = linear(flow, weights.reshape(-1, len(bias))[:-1], bias)
-    check = Check.of(flow, dtype="float32", allow_nan=True)
+    check = InputCheck.of(flow, dtype="float32", allow_nan=True)
     if flow.csr:
         return chain(check, network)
-    return chain(check, Columns.of([lane.then(op.FILL, math.nan, 0) for lane in lanes_of(flow)]), network)
+    return chain(
+        check, Columnwise.of([expr.then(op.FILL, math.nan, 0) for expr in identity_exprs(flow)]), network
+    )
 
 
 def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Step:
@@ -87,7 +92,7 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
     if fitted.missing is not None and not math.isnan(fitted.missing):
         marker = np.array([fitted.missing], np.float32)
         nodes.as_missing(below_float32(marker)[0], at_most_float32(marker)[0])
-    if flow.sparse:  # what a sparse matrix leaves out is missing too
+    if flow.sparse:  # XGBoost treats the entries absent from a sparse matrix as missing
         nodes.as_missing(math.nextafter(0, -1), 0)
     weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
     values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))
@@ -96,13 +101,13 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
 
 
 def _categories(forest: dict[str, Any]) -> dict[int, list[Any]]:
-    """Those of the frame that it was trained on, which it keeps since XGBoost 3.1."""
+    """By column, the categories of the training frame. XGBoost saves them from release 3.1 on."""
     found = {}
     for j, column in enumerate(forest.get("cats", {}).get("enc", ())):
         values = column.get("values") or column.get("utf8_bytes", [])
         if "offsets" in column:
             text = bytes(value & 255 for value in values)
-            whole = "utf8_bytes" in column or text.isascii()  # the older form garbles the rest
+            whole = "utf8_bytes" in column or text.isascii()  # the older format garbles non-ASCII text
             values = [text[start:end].decode() for start, end in pairwise(column["offsets"]) if whole]
         if values:
             found[j] = values

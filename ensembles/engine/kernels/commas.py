@@ -1,21 +1,23 @@
-"""Where a large JSON array or object can be cut, found without parsing it and without the GIL."""
+"""Finds the commas at which a large JSON array or object can be split, without parsing it."""
 
 import numpy as np
 
 from ensembles.engine.kernels.jit import In1, Out2, kernel
 
 QUOTE, BACKSLASH, COMMA = b'"\\,'
-# With this bit set, "[" reads as "{" and "]" as "}".
+# "[" and "{" differ only in the ASCII case bit, as do "]" and "}", so setting it tests for both at once.
 CASE, OPEN, CLOSE = b" {}"
 
 
 @kernel
 def find_cuts(text: In1[np.uint8], every: int, cuts: Out2[np.int64]) -> tuple[int, int]:
-    """Cut the container that opens at `text[0]` at its own commas, about `every` bytes apart.
+    """Split the container that opens at `text[0]` at its top-level commas, about `every` bytes apart.
 
-    Each row of `cuts` gets a position and the number of elements before it. The last is the closing bracket,
-    and an element longer than `every` has a piece to itself. Returns the number of cuts, which is 0 if the
-    container does not end with the text and -1 if `cuts` is too short, and the greatest depth.
+    Each row of `cuts` receives a byte position and the number of elements before it. The last cut is the
+    closing bracket, and an element longer than `every` gets a piece to itself.
+
+    Returns the number of cuts and the deepest nesting. The number is 0 if the container does not end where
+    the text does, and -1 if `cuts` is too short.
     """
     depth = deepest = found = elements = cut = comma = i = 0
     size = len(text)

@@ -1,18 +1,22 @@
-"""Squared distances from each class's mean, in that class's own units."""
+"""Gaussian log-likelihoods: each class's bias minus half the squared Mahalanobis distance to its mean."""
 
 import numpy as np
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, In3, Out2, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS
-from ensembles.engine.kernels.tiles import LANES, PANEL, dot, lined, sum_products
+from ensembles.engine.kernels.tiles import LANES, PANEL, aligned_zeros, dot, sum_products
 
 
 @kernel
 def independent(
     x: In2[np.float64], terms: In3[np.float64], bias: In1[np.float64], out: Out2[np.float64]
 ) -> None:
-    """`terms[k]` holds class k's means and the inverses of its deviations, filled up to whole registers."""
+    """For diagonal covariances. `terms[k]` holds class k's means and inverse standard deviations.
+
+    Both are zero-padded to whole registers, and each row is copied to a padded buffer, so the loop has no
+    tail.
+    """
     padded = terms.shape[2]
     row = np.zeros(padded)
     for i in range(len(x)):
@@ -36,13 +40,16 @@ def correlated(
     bias: In1[np.float64],
     out: Out2[np.float64],
 ) -> None:
-    """`whiteners[k]` holds, as panels, the matrix that makes class k's spread the same in all directions."""
+    """For full covariances. `whiteners[k]` holds class k's whitening matrix, as panels (see `tiles`).
+
+    A block of rows is centred and whitened together, so that each panel is loaded once for several rows.
+    """
     depth = x.shape[1]
     width = whiteners.shape[1] // depth
     block = 8 * ROWS
     centred, white = (
-        lined(min(block, len(x)), depth, np.float64),
-        lined(min(block, len(x)), width, np.float64),
+        aligned_zeros(min(block, len(x)), depth, np.float64),
+        aligned_zeros(min(block, len(x)), width, np.float64),
     )
     for first in range(0, len(x), block):
         count = min(block, len(x) - first)

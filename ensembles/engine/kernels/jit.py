@@ -57,7 +57,10 @@ def _choices(hint: Any) -> list[Any]:
 
 
 class _Cache(NullCache):  # type: ignore[misc]
-    """One file for each variant. Numba's own cache raises on a damaged entry and misses edits to helpers."""
+    """Keeps each compiled variant in the engine's cache.
+
+    Numba's own cache raises on a damaged entry, and does not notice an edit to a helper in another module.
+    """
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self._module = function.__module__
@@ -69,7 +72,7 @@ class _Cache(NullCache):  # type: ignore[misc]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Machine code needs only Numba's runtime. The rest of it, half a second of imports, is for compiling.
+        # Loading needs only Numba's runtime. Refreshing the whole context would add half a second of imports.
         rtsys.initialize(context)
         try:
             entry = cache.read("kernels", self._key(signature, context.codegen()))
@@ -83,7 +86,11 @@ class _Cache(NullCache):  # type: ignore[misc]
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
-    """A dispatcher that compiles only declared variants. Once it has seen a call's types, no Python runs."""
+    """A Numba dispatcher that compiles only the variants that the annotations declare.
+
+    A call with other but convertible types, such as a writable array for a read-only one, is registered as an
+    alias of a declared variant. Later calls with those types then run no Python.
+    """
 
     def declared(self) -> dict[str, list[Any]]:
         hints = get_type_hints(self.py_func, include_extras=True)
@@ -128,7 +135,7 @@ def helper(function: F, **options: Any) -> F:
 
 
 def inner(function: F) -> F:
-    """A helper that neither makes nor returns an array, and so need not count references at every call."""
+    """A `helper` compiled without reference counting, which is faster. It may not make or return an array."""
     return helper(function, _nrt=False)
 
 

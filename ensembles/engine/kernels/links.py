@@ -19,11 +19,11 @@ def link(
     out: Out2[np.float64],
     votes: Out1[np.int64],
 ) -> None:
-    """Scores are first multiplied by `affine[0]` and moved by `affine[1]`, if that has columns.
+    """Apply the link `kind` to `scores * affine[0] + affine[1]`, or to the scores alone if `affine` is empty.
 
-    `out` has one more column than `scores` where one score stands for two classes. `votes`, unless empty,
-    gets the first largest score's column, or whether a single score is above `cut`. A block of rows is turned
-    on its side, so that each lane holds a row and two classes fill a register as well as twenty.
+    Where one score stands for two classes, `out` has one more column than `scores`. `votes`, unless it is
+    empty, receives the argmax of the scores, or whether a single score is above `cut`. Each block of rows is
+    transposed, so that a SIMD lane holds a row and registers are as full with two classes as with twenty.
     """
     rows, width = scores.shape
     for i in range(len(votes)):
@@ -33,42 +33,42 @@ def link(
             best, highest = (j, score) if score > highest else (best, highest)
         votes[i] = best if width > 1 else highest > cut
     block = LANES if rows <= LANES else 64 if width < 32 else 16
-    side = np.zeros((width + 1, block))
-    zero = simd.zeros(side, REGISTER)
-    one, pair = simd.like(zero, 1.0), out.shape[1] - width
+    transposed = np.zeros((width + 1, block))
+    zero = simd.zeros(transposed, REGISTER)
+    one, pair = simd.full_like(zero, 1.0), out.shape[1] - width
     sigmoid = kind in (SIGMOID, LOGISTIC)
     for first in range(0, rows, block):
         count = min(block, rows - first)
         for j in range(width):
             scale, shift = (affine[0, j], affine[1, j]) if affine.shape[1] else (1.0, 0.0)
             for i in range(count):
-                side[np.uint64(j + pair), i] = scores[np.uint64(first + i), j] * scale + shift
+                transposed[np.uint64(j + pair), i] = scores[np.uint64(first + i), j] * scale + shift
         for i in range(0, count if kind != IDENTITY else 0, LANES):
             start, stop = pair * block + i, (pair + width) * block
-            top = simd.load(side, start, REGISTER) if kind == SOFTMAX else zero
+            top = simd.load(transposed, start, REGISTER) if kind == SOFTMAX else zero
             for at in range(start, stop if kind == SOFTMAX else 0, block):
-                top = simd.maximum(top, simd.load(side, at, REGISTER))
+                top = simd.maximum(top, simd.load(transposed, at, REGISTER))
             total = zero
             for at in range(start, stop, block):
-                value = simd.load(side, at, REGISTER)
+                value = simd.load(transposed, at, REGISTER)
                 if kind == HUBER:
-                    value = simd.minimum(simd.maximum(value, simd.like(one, -1.0)), one)
-                    value = simd.multiply(simd.add(value, one), simd.like(one, 0.5))
+                    value = simd.minimum(simd.maximum(value, simd.full_like(one, -1.0)), one)
+                    value = simd.multiply(simd.add(value, one), simd.full_like(one, 0.5))
                 elif kind <= SOFTMAX:
                     value = simd.exp(simd.subtract(zero, value) if sigmoid else simd.subtract(value, top))
                     value = simd.divide(one, simd.add(one, value)) if sigmoid else value
-                simd.store(side, at, value)
+                simd.store(transposed, at, value)
                 total = simd.add(total, value)
             if pair:
-                simd.store(side, i, simd.subtract(one, total))
+                simd.store(transposed, i, simd.subtract(one, total))
             elif kind > SIGMOID:
                 for at in range(start, stop, block):
-                    simd.store(side, at, simd.divide(simd.load(side, at, REGISTER), total))
+                    simd.store(transposed, at, simd.divide(simd.load(transposed, at, REGISTER), total))
                 empty = simd.equal(total, zero)
                 while empty:
                     for j in range(width):
-                        side[j, i + simd.lowest_bit(empty)] = (kind != RATIO) / width
+                        transposed[j, i + simd.lowest_bit(empty)] = (kind != RATIO) / width
                     empty &= empty - 1
         for j in range(width + pair):
             for i in range(count):
-                out[np.uint64(first + i), j] = side[j, i]
+                out[np.uint64(first + i), j] = transposed[j, i]

@@ -1,8 +1,9 @@
-"""The k nearest training points: sifted in float32, then measured in float64.
+"""Exact k-nearest-neighbour search by filter and refine: filter in float32, then measure in float64.
 
-A sieve only passes over points that are certainly too far, with a margin for its own rounding. Those that
-remain are measured exactly and kept in order, where of two equally distant points the earlier one wins. So
-all three searches find the same points, in whatever order they meet them. Euclidean distances stay squared.
+The filter skips only points that are certainly too far, with a margin for its own rounding. The others are
+measured exactly and inserted into the row's sorted `distances` and `found`, where the earlier of two equally
+distant points wins. So all three searches find the same points, in whatever order they meet them. Euclidean
+distances stay squared.
 """
 
 from typing import Any
@@ -12,17 +13,23 @@ import numpy as np
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out2, inner, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
-from ensembles.engine.kernels.tiles import LANES, lined, sparse_products, sum_gaps, sum_products
+from ensembles.engine.kernels.tiles import (
+    LANES,
+    aligned_zeros,
+    sparse_products,
+    sum_abs_differences,
+    sum_products,
+)
 
 LEAF, GROUP = 64, 16  # points in a leaf, leaves in a group
-LEAF_BYTES, GROUP_BYTES, SIEVE = 4 * LEAF, 4 * GROUP, WIDE // 4
+LEAF_BYTES, GROUP_BYTES, PANEL_POINTS = 4 * LEAF, 4 * GROUP, WIDE // 4
 ROUNDING = 2.0**-23
-NOBODY = 2**62
+NO_POINT = 2**62
 
 
 @inner
 def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> None:
-    """Put a point among row i's neighbours, and drop the last. Long stretches move by registers."""
+    """Insertion sort: add a point to row i's neighbours and drop the farthest, a register at a time."""
     k = found.shape[1]
     at = k - 1
     while at >= LANES and distances[i, np.uint64(at - LANES)] > distance:
@@ -38,20 +45,22 @@ def _insert(distances: Any, found: Any, i: int, distance: float, point: int) -> 
 
 @inner
 def _before(distance: float, point: int, distances: Any, found: Any, i: int, at: int) -> Any:
+    """Whether a point comes before row i's neighbour `at`: by distance, and then by training order."""
     other = distances[i, np.uint64(at)]
     return (distance < other) | ((distance == other) & (point < found[i, np.uint64(at)]))
 
 
 @inner
-def _offer(
+def _measure_and_insert(
     x: Any, i: int, points: Any, at: int, order: Any, manhattan: bool, distances: Any, found: Any
 ) -> None:
+    """Measure `points[at]` against row i in float64, and keep it if it is among the k nearest so far."""
     depth = x.shape[1]
     whole = depth - depth % LANES
     sums = simd.zeros(x, REGISTER)
     for j in range(0, whole, LANES):
         a, b = simd.load(x, i * depth + j, REGISTER), simd.load(points, at * depth + j, REGISTER)
-        sums = simd.add_gap(a, b, sums) if manhattan else simd.add_square(a, b, sums)
+        sums = simd.add_abs_difference(a, b, sums) if manhattan else simd.add_squared_difference(a, b, sums)
     distance = simd.total(sums)
     for j in range(whole, depth):
         gap = abs(x[i, j] - points[at, j])
@@ -63,28 +72,32 @@ def _offer(
 @inner
 def _clear(distances: Any, found: Any, i: int) -> None:
     for j in range(found.shape[1]):
-        distances[i, j], found[i, j] = np.inf, NOBODY
+        distances[i, j], found[i, j] = np.inf, NO_POINT
 
 
 @inner
-def _to_boxes(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
-    """The distance to each of a block's boxes, which has a line of lows and one of highs for each input."""
+def _box_distances(query: Any, boxes: Any, block: int, manhattan: bool) -> Any:
+    """The distances to a block of `GROUP` boxes, which holds their lows and then highs for each column."""
     sums = simd.zeros(boxes, GROUP_BYTES)
     for j in range(len(query)):
         value, at = simd.splat(query, j, GROUP_BYTES), (block * len(query) + j) * 2 * GROUP
         low, high = simd.load(boxes, at, GROUP_BYTES), simd.load(boxes, at + GROUP, GROUP_BYTES)
         nearest = simd.minimum(simd.maximum(value, low), high)
-        sums = simd.add_gap(value, nearest, sums) if manhattan else simd.add_square(value, nearest, sums)
+        sums = (
+            simd.add_abs_difference(value, nearest, sums)
+            if manhattan
+            else simd.add_squared_difference(value, nearest, sums)
+        )
     return sums
 
 
 @inner
 def _take_least(values: Any, start: int, stop: int, limit: float) -> int:
-    """The place of the least value that is within the limit, or -1. It is struck out with NaN."""
-    least = simd.like(simd.load(values, start, GROUP_BYTES), limit)
+    """The index of the smallest value that is at most `limit`, or -1. That value is replaced by NaN."""
+    least = simd.full_like(simd.load(values, start, GROUP_BYTES), limit)
     for at in range(start, stop, GROUP):
         least = simd.minimum(least, simd.load(values, at, GROUP_BYTES))
-    least = simd.like(least, simd.least(least))
+    least = simd.full_like(least, simd.least(least))
     for at in range(start, stop, GROUP):
         bits = simd.equal(simd.load(values, at, GROUP_BYTES), least)
         if bits:
@@ -107,10 +120,12 @@ def search_boxes(
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
-    """For points that fill few dimensions: visit groups, and their leaves, the nearest box first.
+    """Branch and bound over a two-level tree of bounding boxes, for points of low intrinsic dimension.
 
-    `points` are in leaf order, and `order` has their training rows. `leaves` has a panel of
-    `(points - centre) * scale` for each leaf. `boxes` has a block for each group's leaves, then the groups'.
+    It visits the groups, and the leaves of each, nearest box first, and stops at the first box beyond the
+    k-th neighbour. `points` are in leaf order, and `order` has their training rows. `leaves` has one panel of
+    `(points - centre) * scale` for each leaf. `boxes` has one block for each group's leaves, followed by the
+    blocks for the groups themselves.
     """
     depth, count = x.shape[1], -(-len(points) // LEAF)
     groups = -(-count // GROUP)
@@ -128,14 +143,14 @@ def search_boxes(
         moved = 2 * ROUNDING * size
         margin, limit = (moved if manhattan else 1002 * moved * moved) + 1e-30, np.inf
         for at in range(0, padded, GROUP):
-            simd.store(gaps, at, _to_boxes(query, boxes, groups + at // GROUP, manhattan))
+            simd.store(gaps, at, _box_distances(query, boxes, groups + at // GROUP, manhattan))
         for at in range(groups, padded):
             gaps[at] = np.nan
         for _ in range(groups):
             group = _take_least(gaps, 0, padded, limit)
             if group < 0:
                 break
-            simd.store(gaps, padded, _to_boxes(query, boxes, group, manhattan))
+            simd.store(gaps, padded, _box_distances(query, boxes, group, manhattan))
             for at in range(count - group * GROUP, GROUP):
                 gaps[padded + at] = np.nan
             for _ in range(GROUP):
@@ -149,18 +164,22 @@ def search_boxes(
                         simd.splat(query, j, LEAF_BYTES),
                         simd.load(leaves, first * depth + j * LEAF, LEAF_BYTES),
                     )
-                    sums = simd.add_gap(a, b, sums) if manhattan else simd.add_square(a, b, sums)
-                if not simd.within(sums, simd.like(sums, limit)):
+                    sums = (
+                        simd.add_abs_difference(a, b, sums)
+                        if manhattan
+                        else simd.add_squared_difference(a, b, sums)
+                    )
+                if not simd.not_above(sums, simd.full_like(sums, limit)):
                     continue
                 simd.store(near, 0, sums)
                 for at in range(len(points) - first, LEAF):
                     near[at] = np.nan
-                # The nearest first, which spares measuring most of the others.
+                # Taking the nearest first tightens the limit, so most of the others are never measured.
                 for _ in range(LEAF):
                     point = _take_least(near, 0, LEAF, limit)
                     if point < 0:
                         break
-                    _offer(x, i, points, first + point, order, manhattan, distances, found)
+                    _measure_and_insert(x, i, points, first + point, order, manhattan, distances, found)
                     limit = distances[i, -1] * factor + margin
 
 
@@ -176,13 +195,13 @@ def search_all(
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
-    """Sift every point, for a block of rows at a time.
+    """Brute force: filter every point with a matrix product, for a block of rows at a time.
 
-    `panels` holds y = `(points - centre) * scale` and a last line of |y|², so that its product with
-    (-2x, 1) is the squared distance less |x|².
+    `panels` holds y = `(points - centre) * scale` with |y|² as a last coordinate, so that its product with
+    (-2x, 1) is the squared distance minus |x|².
     """
     depth, block = x.shape[1], min(len(x), 24 * ROWS)
-    queries, sums = np.empty((block, depth + 1), np.float32), lined(block, SIEVE, np.float32)
+    queries, sums = np.empty((block, depth + 1), np.float32), aligned_zeros(block, PANEL_POINTS, np.float32)
     margins, limits = np.empty(block), np.empty(block, np.float32)
     error = (depth + 8) * ROUNDING
     factor = (1 + 4 * error) * (scale if manhattan else scale * scale)
@@ -200,21 +219,21 @@ def search_all(
             margins[i] = (2 * ROUNDING * size if manhattan else (8 * error - 1) * size) + 1e-30
             if size > 1e30:
                 margins[i] = np.inf
-        for first in range(0, len(points), SIEVE):
-            # The last panel is filled up with points that do not exist.
-            real = -1 if len(points) - first >= SIEVE else (1 << len(points) - first) - 1
+        for first in range(0, len(points), PANEL_POINTS):
+            # A bit mask of the real points, since the last panel is padded.
+            real = -1 if len(points) - first >= PANEL_POINTS else (1 << len(points) - first) - 1
             if manhattan:
-                sum_gaps(queries, 0, count, depth, panels, first * (depth + 1), sums, 0)
+                sum_abs_differences(queries, 0, count, depth, panels, first * (depth + 1), sums, 0)
             else:
                 sum_products(queries, 0, count, depth + 1, panels, first * (depth + 1), sums, 0)
             for i in range(count):
-                row = simd.load(sums, i * SIEVE, WIDE)
-                bits = simd.within(row, simd.splat(limits, i, WIDE)) & real
+                row = simd.load(sums, i * PANEL_POINTS, WIDE)
+                bits = simd.not_above(row, simd.splat(limits, i, WIDE)) & real
                 while bits:
                     at = first + simd.lowest_bit(bits)
-                    _offer(x, start + i, points, at, order, manhattan, distances, found)
+                    _measure_and_insert(x, start + i, points, at, order, manhattan, distances, found)
                     limits[i] = distances[start + i, -1] * factor + margins[i]
-                    bits &= (bits - 1) & simd.within(row, simd.splat(limits, i, WIDE))
+                    bits &= (bits - 1) & simd.not_above(row, simd.splat(limits, i, WIDE))
 
 
 @kernel
@@ -229,7 +248,7 @@ def search_sparse(
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
-    """CSR rows against points that are indexed by column. `norms` are the points' squared lengths."""
+    """Brute force for CSR rows, through an inverted index. `norms` are the points' squared lengths."""
     products = np.empty((1, len(norms)))
     for i in range(len(found)):
         _clear(distances, found, i)
@@ -253,9 +272,9 @@ def tally(
     power: float,
     out: Out2[np.float64],
 ) -> None:
-    """Average the targets, or count them as classes, by 1 / distance ** power.
+    """Average the neighbours' targets, or count their classes, with the weights 1 / distance ** power.
 
-    `power` is 0, 0.5 or 1. Points at no distance at all share the whole weight.
+    `power` is 0, 0.5 or 1. With weights, any points at distance 0 share the whole weight, as in scikit-learn.
     """
     k = found.shape[1]
     for i in range(len(out)):
@@ -268,7 +287,7 @@ def tally(
                 weight = 1.0 if distance == 0 else 0.0
             elif power and nearest < np.inf:
                 weight = 1.0 / (distance if power == 1 else np.sqrt(distance))
-            # A row with NaN finds nobody. It is refused before it gets here, but must not read out of bounds.
+            # A row with NaN has no neighbours. It is refused earlier, but must never read out of bounds.
             target = targets[min(found[i, j], len(targets) - 1)]
             out[i, int(target) if classify else 0] += weight if classify else weight * target
             total += weight

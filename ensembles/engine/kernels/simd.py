@@ -1,9 +1,10 @@
-"""Explicit vectors for kernels, as portable LLVM IR.
+"""Explicit SIMD vectors for kernels, as Numba intrinsics that emit portable LLVM IR.
 
-A vector holds `size` bytes of an array's element type, and LLVM spreads it over as many registers as this
-processor needs. `REGISTER` is the size of one register. `WIDE` is the size at which `ROWS` running sums
-still stay in registers, which is what a matrix product needs to be limited by arithmetic and not by loads.
-Indices count elements from the start of a pointer or a C-ordered array, and nothing checks them.
+A vector holds `size` bytes of an array's element type, and LLVM maps it to as many registers as this
+processor needs. A lane is one element of a vector. `REGISTER` is the size of one register. `WIDE` is the
+largest size at which `ROWS` accumulators still fit in registers, which a matrix product needs in order to be
+limited by arithmetic and not by loads. Indices count elements from the start of a pointer or a C-ordered
+array, and nothing checks them.
 """
 
 import math
@@ -58,7 +59,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vect
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
-def emit_spread(builder: Any, value: Any, lanes: int) -> Any:
+def emit_broadcast(builder: Any, value: Any, lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, value, _I32(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
@@ -90,13 +91,13 @@ def load(_: Any, array: Any, index: Any, size: Any) -> Any:
 
 @intrinsic
 def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
-    """A register of `count` elements and then zeros. Nothing beyond those elements is read."""
+    """A masked load of `count` elements into a register of zeros. Nothing beyond them is read."""
     vector = Vector(array.dtype, REGISTER)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(vector)
         places = ir.Constant(ir.VectorType(_I64, kind.count), list(range(kind.count)))
-        mask = builder.icmp_signed("<", places, emit_spread(builder, args[2], kind.count))
+        mask = builder.icmp_signed("<", places, emit_broadcast(builder, args[2], kind.count))
         given = (
             _address(context, builder, array, args[0], args[1], kind),
             _I32(4),
@@ -123,7 +124,7 @@ def splat(_: Any, array: Any, index: Any, size: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
-        return emit_spread(builder, builder.load(address), vector.lanes)
+        return emit_broadcast(builder, builder.load(address), vector.lanes)
 
     return vector(array, types.intp, size), emit
 
@@ -136,9 +137,9 @@ def zeros(_: Any, array: Any, size: Any) -> Any:
 
 
 @intrinsic
-def like(_: Any, vector: Any, number: Any) -> Any:
+def full_like(_: Any, vector: Any, number: Any) -> Any:
     """`number` in every lane of a vector like the one given."""
-    return vector(vector, vector.dtype), lambda _, builder, __, args: emit_spread(
+    return vector(vector, vector.dtype), lambda _, builder, __, args: emit_broadcast(
         builder, args[1], vector.lanes
     )
 
@@ -166,7 +167,7 @@ add = _binary(ir.IRBuilder.fadd)
 subtract = _binary(ir.IRBuilder.fsub)
 multiply = _binary(ir.IRBuilder.fmul)
 divide = _binary(ir.IRBuilder.fdiv)
-# As a comparison, NaN in `a` stays NaN, and x86 needs one instruction.
+# Written as compare and select, which keeps a NaN in `a` and is one instruction on x86.
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
 minimum = _binary(_smaller)
 
@@ -182,21 +183,23 @@ def emit_product(builder: Any, a: Any, b: Any, total: Any) -> Any:
     return _call(builder, "fmuladd", a, b, total)
 
 
-def emit_square(builder: Any, a: Any, b: Any, total: Any) -> Any:
+def emit_squared_difference(builder: Any, a: Any, b: Any, total: Any) -> Any:
     gap = builder.fsub(a, b)
     return emit_product(builder, gap, gap, total)
 
 
-def emit_gap(builder: Any, a: Any, b: Any, total: Any) -> Any:
+def emit_abs_difference(builder: Any, a: Any, b: Any, total: Any) -> Any:
     return builder.fadd(total, _call(builder, "fabs", builder.fsub(a, b)))
 
 
 add_product = _summand(emit_product)  # total + a * b
-add_square = _summand(emit_square)  # total + (a - b) ** 2
-add_gap = _summand(emit_gap)  # total + |a - b|
+add_squared_difference = _summand(emit_squared_difference)  # total + (a - b) ** 2
+add_abs_difference = _summand(emit_abs_difference)  # total + |a - b|
 
 
 def _by_halves(operation: Callable[[Any, Any, Any], Any]) -> Any:
+    """A horizontal reduction, which combines the two halves of a vector until one lane is left."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) > 0:
@@ -224,8 +227,8 @@ def _bits(compare: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
-# One bit for each lane that is not above its limit, or that is equal.
-within = _bits(lambda builder, a, limits: builder.fcmp_unordered("<=", a, limits))
+# Comparisons that give a mask with one bit for each lane. NaN counts as not above.
+not_above = _bits(lambda builder, a, limits: builder.fcmp_unordered("<=", a, limits))
 equal = _bits(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 
 
@@ -236,17 +239,17 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def exp(_: Any, vector: Any) -> Any:
-    """exp, computed in float64, within 1e-14, with the same overflow, underflow and NaN as NumPy's.
+    """The exponential, in float64 to a relative 1e-14, with the same overflow, underflow and NaN as NumPy's.
 
-    With x = n ln 2 + r and |r| <= ln 2 / 2, a Taylor series gives exp(r), and n goes into the exponent in two
-    halves, so that results too small for a normal number still round properly.
+    Cody-Waite range reduction writes x = n ln 2 + r with |r| <= ln 2 / 2, and a Taylor series gives exp(r).
+    The factor 2 ** n is applied in two halves, so that subnormal results still round properly.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(ir.DoubleType(), vector.lanes)
         x = builder.fpext(args[0], kind)
         whole = ir.VectorType(_I64, kind.count)
-        # Arithmetic that underflows is slow on some processors, so lanes that end as 0 take no part.
+        # Underflow is slow on some processors, so lanes whose result is 0 are masked out first.
         vanishes = builder.fcmp_ordered("<", x, _full(kind, -745.14))
         x = builder.select(vanishes, _full(kind, 0.0), x)
         x = builder.select(builder.fcmp_ordered(">", x, _full(kind, 710.0)), _full(kind, 710.0), x)
@@ -270,5 +273,5 @@ def exp(_: Any, vector: Any) -> Any:
 
 @inner
 def tanh(x: Any) -> Any:
-    below = add(exp(multiply(x, like(x, -2.0))), like(x, 1.0))
-    return subtract(divide(like(x, 2.0), below), like(x, 1.0))
+    below = add(exp(multiply(x, full_like(x, -2.0))), full_like(x, 1.0))
+    return subtract(divide(full_like(x, 2.0), below), full_like(x, 1.0))

@@ -14,7 +14,10 @@ def compress(
     columns: Out1[np.int32],
     values: Out1[np.float64],
 ) -> int:
-    """Keep what is not zero. Column j goes to `places[j]`, and a code becomes a 1 that far beyond it."""
+    """Dense to CSR. Column j goes to `places[j]`, or if it is `coded`, a 1 goes that far beyond.
+
+    Returns the number of entries.
+    """
     starts[0] = at = 0
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
@@ -30,6 +33,7 @@ def compress(
 def scatter(
     starts: In1[np.int64], columns: In1[np.int32], values: In1[np.float64], out: Out2[np.float64]
 ) -> None:
+    """CSR to dense. `out` must hold zeros."""
     for i in range(out.shape[0]):
         for at in range(starts[i], starts[i + 1]):
             out[i, columns[at]] = values[at]
@@ -45,7 +49,7 @@ def append_rows(
     all_columns: Out1[np.int32],
     all_values: Out1[np.float64],
 ) -> None:
-    """Add one matrix's entries to each row of a wider one. `ends` is where each row has got to."""
+    """Append a matrix's rows to those of a wider one, `shift` columns in. `ends` has each row's next slot."""
     for i in range(len(ends)):
         for at in range(starts[i], starts[i + 1]):
             all_columns[ends[i]] = columns[at] + shift

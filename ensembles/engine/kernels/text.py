@@ -1,7 +1,7 @@
-"""From text to counts of known terms, without making a string for any token.
+"""From text to counts of known terms, without making a Python string for any token.
 
-Text is an array of code points. Terms are found through an open-addressed table of their FNV-1a hashes, and
-then compared letter by letter, so a collision changes nothing.
+Text is an array of code points. Terms are looked up by their FNV-1a hashes in a table with linear probing,
+and then compared letter by letter, so a collision cannot change a count.
 """
 
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 
 from ensembles.engine.kernels.jit import In1, Out1, inner, kernel
 
-# What a piece of text is: one that holds words, one token, characters, or one word's characters.
+# What each piece of text is: text to split into words, one token, text to split into characters, or one word
+# with a space on either side, to split into characters.
 WORDS, TOKEN, CHARACTERS, PADDED = range(4)
 NONE, L1, L2 = range(3)
 SPACE = 32
@@ -31,7 +32,7 @@ def _slot(value: Any, slots: Any) -> Any:
 
 @kernel
 def index_terms(letters: In1[np.uint32], edges: In1[np.int64], slots: Out1[np.int64]) -> None:
-    """A slot holds the upper half of a term's hash and, below it, one more than the term's number."""
+    """Fill the hash table. A slot holds the high 32 bits of a term's hash, and the term's index plus 1."""
     for term in range(len(edges) - 1):
         value = _hashed(SEED, letters, edges[term], edges[term + 1])
         at = _slot(value, slots)
@@ -42,6 +43,7 @@ def index_terms(letters: In1[np.uint32], edges: In1[np.int64], slots: Out1[np.in
 
 @inner
 def _find(value: Any, text: Any, start: int, stop: int, letters: Any, edges: Any, slots: Any) -> int:
+    """The index of the term `text[start:stop]`, whose hash is `value`, or -1 if it is not a known term."""
     at = _slot(value, slots)
     while slots[at]:
         if slots[at] >> 32 == np.int64(value) >> 32:
@@ -58,7 +60,7 @@ def _find(value: Any, text: Any, start: int, stop: int, letters: Any, edges: Any
 
 @inner
 def _sort(keys: Any, count: int, limit: int, spare: Any, bins: Any) -> None:
-    """Sort numbers below `limit`, six bits at a time: linear for a book, and without guesses for a line."""
+    """LSD radix sort of keys below `limit`, six bits a pass. It takes linear time and compares no keys."""
     shift = 0
     while limit >> shift:
         for digit in range(65):
@@ -94,11 +96,13 @@ def count_terms(
     columns: Out1[np.int32],
     values: Out1[np.float64],
 ) -> int:
-    """Count each row's runs of `low` to `high` units, as CSR. Returns the number of entries.
+    """Count each row's n-grams of `low` to `high` units (words or characters), as CSR.
 
-    `pieces` holds the length of each piece of `text`, and `rows` how many pieces each row has, or nothing if
-    each has one. A row's units are first written to `line`, words with a space between them and without stop
-    words, so that every run is one stretch of it. `places` gives each term's column, or -1.
+    `pieces` holds the length of each piece of `text`. `rows` holds the number of pieces in each row, or is
+    empty if each has one. A row's units are first copied to `line`, without stop words and with a space
+    between words, and `marks` records where each starts. Every n-gram is then one slice of `line`, and its
+    hash extends that of the shorter n-gram. The columns found (`places[term]`, unless -1) are sorted, so that
+    equal ones can be counted. Returns the number of entries.
     """
     room = piece = 0
     for row in range(len(starts) - 1):
@@ -140,7 +144,7 @@ def count_terms(
                 marks[units] = end + at - begin + gap
             if form == TOKEN and piece < last:
                 continue
-            # A padded word that is shorter than every run counts once, as a whole.
+            # As in scikit-learn, a padded word shorter than the shortest n-gram counts once, whole.
             fewest = min(low, units) if form == PADDED else low
             for first in range(units - fewest + 1):
                 value, begin = SEED, marks[first]
@@ -165,8 +169,8 @@ def count_terms(
 
 
 @inner
-def _kept(value: float, narrow: bool) -> float:
-    return float(np.float64(np.float32(value))) if narrow else value
+def _rounded(value: float, float32: bool) -> float:
+    return float(np.float64(np.float32(value))) if float32 else value
 
 
 @kernel
@@ -176,16 +180,16 @@ def weigh_terms(
     values: In1[np.float64],
     idf: In1[np.float64],
     norm: int,
-    narrow: bool,
+    float32: bool,
     out: Out1[np.float64],
 ) -> None:
-    """Multiply by `idf`, if there is one, and divide by each row's norm; in float32 if `narrow`."""
+    """Multiply by `idf`, unless it is empty, and divide by each row's norm. `float32` rounds each result."""
     for row in range(len(starts) - 1):
         total = 0.0
         for at in range(starts[row], starts[row + 1]):
-            out[at] = value = _kept(values[at] * idf[columns[at]], narrow) if len(idf) else values[at]
-            total += _kept(value * value, narrow) if norm == L2 else abs(value)
+            out[at] = value = _rounded(values[at] * idf[columns[at]], float32) if len(idf) else values[at]
+            total += _rounded(value * value, float32) if norm == L2 else abs(value)
         if norm != NONE and total:
             total = np.sqrt(total) if norm == L2 else total
             for at in range(starts[row], starts[row + 1]):
-                out[at] = _kept(out[at] / total, narrow)
+                out[at] = _rounded(out[at] / total, float32)

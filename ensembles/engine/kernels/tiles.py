@@ -1,8 +1,9 @@
-"""The inner loop of every dense model: some rows against one panel of columns.
+"""The inner loop of every dense model: a register-blocked matrix product on packed panels, as in BLAS.
 
-A panel holds `WIDE` bytes of columns for each of `depth` inputs, contiguously. `ROWS` rows at a time keep
-their sums in registers, so each panel line is loaded once for all of them. Every sum runs over the inputs
-in order, in a full tile as in a last, single row: a row's result never depends on the rows beside it.
+A *panel* holds `WIDE` bytes of a matrix's columns for each of its `depth` rows, contiguously. A *tile* is
+`ROWS` rows of the input against one panel. Its sums stay in registers, so each line of the panel is loaded
+once for all of those rows. Unlike in BLAS, every sum runs in the same order in a full tile and in a single
+row, so a row's result never depends on the rest of its batch.
 """
 
 from collections.abc import Callable
@@ -20,13 +21,13 @@ from ensembles.engine.kernels.jit import helper, inner
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE, Vector
 
 LANES, PANEL = REGISTER // 8, WIDE // 8  # in float64
-# A kernel that takes either a matrix or CSR rows is given these for the other.
+# A kernel that takes either a dense matrix or CSR rows is given these empty arrays for the other.
 NO_CSR = np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int32), np.empty(0)
 NO_MATRIX = np.empty((0, 0))
 
 
 def panels(matrix: NDArray[Any], lanes: int = 0) -> NDArray[Any]:
-    """A matrix of inputs by columns as panels, the last one filled up with zeros."""
+    """Pack a matrix (inputs by outputs) into panels. The last panel is padded with zeros."""
     depth, width = matrix.shape
     lanes = lanes or WIDE // matrix.itemsize
     padded = np.pad(matrix, ((0, 0), (0, -width % lanes)))
@@ -34,7 +35,7 @@ def panels(matrix: NDArray[Any], lanes: int = 0) -> NDArray[Any]:
 
 
 @helper
-def lined(rows: int, stride: int, dtype: Any) -> Any:
+def aligned_zeros(rows: int, stride: int, dtype: Any) -> Any:
     """A matrix of zeros that starts on a cache line."""
     memory = np.zeros(rows * stride + 16, dtype)
     start = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
@@ -43,7 +44,7 @@ def lined(rows: int, stride: int, dtype: Any) -> Any:
 
 @inner
 def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
-    """The dot product of two stretches of arrays."""
+    """The dot product of `length` elements of `a` from `at`, and of `b` from `bt`."""
     lanes = simd.lanes(a)
     whole = length & -lanes
     sums = simd.zeros(a, REGISTER)
@@ -61,7 +62,10 @@ def dot(a: Any, at: int, b: Any, bt: int, length: int) -> Any:
 def sparse_products(
     starts: Any, columns: Any, values: Any, row: int, index: Any, points: Any, entries: Any, out: Any, i: int
 ) -> float:
-    """`out[i]` = a CSR row's products with points that are indexed by column. Returns its squared length."""
+    """Fill `out[i]` with a CSR row's dot products with all points of an inverted index.
+
+    Returns the row's squared length.
+    """
     for j in range(out.shape[1]):
         out[i, j] = 0.0
     size = 0.0
@@ -73,8 +77,11 @@ def sparse_products(
     return size
 
 
-def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
-    """For i < count, `out[i, column:]` = the sum of term(x[first + i, k], the panel at `start`, line k)."""
+def _tile_loop(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """Make an intrinsic that sums `term` over `count` rows of `x`, from `first`, and the panel at `start`.
+
+    Row i's sums go to `out[i, column:]`. Rows are taken in tiles of `ROWS`, then of 2, then of 1.
+    """
 
     def typed(
         _: Any, x: Any, first: Any, count: Any, depth: Any, panel: Any, start: Any, out: Any, column: Any
@@ -99,7 +106,7 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
             with cgutils.for_range(builder, depth) as loop:
                 line = builder.load(builder.gep(lines, [loop.index]), align=4)
                 for values, total in zip(inputs, sums, strict=True):
-                    value = simd.emit_spread(
+                    value = simd.emit_broadcast(
                         builder, builder.load(builder.gep(values, [loop.index])), vector.count
                     )
                     builder.store(term(builder, value, line, builder.load(total)), total)
@@ -117,6 +124,6 @@ def _sweep(term: Callable[[Any, Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
-sum_products = _sweep(simd.emit_product)
-sum_squares = _sweep(simd.emit_square)
-sum_gaps = _sweep(simd.emit_gap)
+sum_products = _tile_loop(simd.emit_product)
+sum_squared_differences = _tile_loop(simd.emit_squared_difference)
+sum_abs_differences = _tile_loop(simd.emit_abs_difference)

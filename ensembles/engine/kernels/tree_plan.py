@@ -1,7 +1,8 @@
-"""All that the tree kernels know of a model, packed into one array.
+"""`TreePlan`: everything that the tree kernels know of a model, packed into one array.
 
-Numba takes longer to unbox a dozen arrays than to walk a small tree, and tests every index into one for a
-negative sign. So a kernel is given one array, and `unpack` turns it into a `Plan` of plain pointers.
+Numba takes longer to unbox a dozen arrays than to walk a small tree, and tests every array index for a
+negative sign. So a kernel receives one array, which `unpack` turns into a `TreePlan` of raw pointers. This
+module also has the intrinsics for working with such pointers. `steps/tree_layout.py` builds the plan.
 """
 
 from typing import Any, NamedTuple, get_args, get_type_hints
@@ -17,67 +18,71 @@ from ensembles.engine.kernels.jit import In1
 from ensembles.engine.kernels.simd import aligned
 
 BLOCK = 512  # rows that are swept together, one bit each
-TOP = 255  # a byte can say where a row leaves this many splits
-FAN = 16  # cuts that are compared at once
+TOP = 255  # the splits that are swept in a huge tree, so that their 256 exits fit in a byte
+FAN = 16  # cuts in a node of a search tree, which are compared at once
 
 
-class Plan(NamedTuple):
-    """A feature is a number or a one-hot column that some split reads. A last, spare one takes the rest."""
+class TreePlan(NamedTuple):
+    """The trees, indexed for each of the kernels.
+
+    A feature is a number or a one-hot column that some split reads. A spare last feature, which has no cuts,
+    stands for all columns that no split reads.
+    """
 
     features: int
     width: int
-    columns: In1[np.int32]
-    codes: In1[np.int32]
-    # Ranking. Each feature's cuts form a search tree in `cuts`, whose blocks hold their children's last.
+    columns: In1[np.int32]  # for each feature, its column of the input
+    codes: In1[np.int32]  # for each feature, the code at which it is 1, or -1 for a number
+    # For tree_ranks. Each feature's cuts form a B+ tree in `cuts`, whose nodes hold each child's last cut.
     reads: In1[np.int32]  # (column, feature, 0) for a number; (column, start in `hot`, how many) for a code
     read_count: int
-    hot: In1[np.int32]  # an entry for each code from -1 on
+    hot: In1[np.int32]  # (feature, rank) for each code of each coded column, from -1 on
     hot_count: int
-    column_features: In1[np.int32]  # for sparse rows
+    column_features: In1[np.int32]  # each column's feature, for sparse rows
     cuts: In1[np.float64]
     levels: In1[np.int32]  # where each level of a search tree starts
     first_levels: In1[np.int32]  # for each feature, where its levels start
-    first_cuts: In1[np.int32]  # and its lowest, which has all its cuts
-    # Adding. Trees are ordered by output, and a leaf has `lanes` values.
+    first_cuts: In1[np.int32]  # for each feature, where its lowest level starts, which has all its cuts
+    # For tree_sums. Trees are ordered by output, and a leaf has `lanes` values of `item_size` bytes.
     trees: int
     outputs: In1[np.int32]
-    run_ends: In1[np.int32]  # one past the last tree with the same output
+    run_ends: In1[np.int32]  # for each tree, one past the last tree with the same output
     values: In1[np.uint8]
     lanes: int
     item_size: int
-    base: In1[np.uint8]  # for each output, its first sums repeated to fill whole cache lines
-    sums: int
+    base: In1[np.uint8]  # for each output, its initial sums, repeated to fill whole cache lines
+    sums: int  # the number of sums for one row, with padding
     divisor: In1[np.float64]
-    # Walking.
+    # For tree_walk.
     nodes: In1[np.uint64]  # the roots come first
     blank: In1[np.uint32]  # the keys of a row of zeros
-    keys: int
-    shift: int
-    first_steps: int  # before the first look for finished paths
-    # Sweeping.
-    places: In1[np.int32]  # for each feature, those of NaN and of 0
+    keys: int  # the number of keys for one row
+    shift: int  # how many low bits of a key hold the rank
+    first_steps: int  # the steps to take before first checking for finished paths
+    # For tree_sweep.
+    places: In1[np.int32]  # for each feature, the place of NaN, which is its first, and the place of 0
     tests: In1[np.int32]  # twice the lowest place that goes right, plus 1 if NaN does too
-    test_cuts: In1[np.float64]
-    first_tests: In1[np.int32]  # of each feature
-    move_tests: In1[np.uint32]
-    moves: In1[np.uint16]  # the set to write, that for rows that pass the test, that for the others
-    symmetric: int  # each level of each tree has one test; there is then a move for each level
-    first_moves: In1[np.int32]  # of each tree
-    first_exits: In1[np.int32]
-    exits: In1[np.uint32]  # the nodes just below the top; for whole trees, the leaves' rows of values
-    most_exits: int  # of any tree
+    test_cuts: In1[np.float64]  # each test's cut
+    first_tests: In1[np.int32]  # where each feature's tests start
+    move_tests: In1[np.uint32]  # each move's test
+    moves: In1[np.uint16]  # three sets each: to write, to read if a row passes the test, and if not
+    symmetric: int  # whether the trees are oblivious (one test a level), with one move for each level
+    first_moves: In1[np.int32]  # where each tree's moves start
+    first_exits: In1[np.int32]  # where each tree's exits start
+    exits: In1[np.uint32]  # each exit's node or, if trees are swept whole, its row of `values`
+    most_exits: int  # the greatest number of exits in one tree
 
 
 _DTYPES = [
     None if hint is int else np.dtype(get_args(get_args(hint)[1])[0])
-    for hint in get_type_hints(Plan).values()
+    for hint in get_type_hints(TreePlan).values()
 ]
 _TYPES = [types.int64 if dtype is None else types.CPointer(numba.from_dtype(dtype)) for dtype in _DTYPES]
 _LINE = 64
 
 
-def pack(plan: Plan) -> In1[np.uint8]:
-    """A word for each field, which is the number itself or where its array starts. The arrays follow."""
+def pack(plan: TreePlan) -> In1[np.uint8]:
+    """Pack a plan: a 64-bit word for each field, with its number or its array's offset, then the arrays."""
     words, arrays, end = [], [], 8 * len(plan)
     for value, dtype in zip(plan, _DTYPES, strict=True):
         if dtype is None:
@@ -94,7 +99,7 @@ def pack(plan: Plan) -> In1[np.uint8]:
 
 @intrinsic
 def unpack(_: Any, packed: Any) -> Any:
-    result = types.NamedTuple(_TYPES, Plan)
+    result = types.NamedTuple(_TYPES, TreePlan)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start, word = context.make_array(packed)(context, builder, args[0]).data, ir.IntType(64)
@@ -111,7 +116,7 @@ def unpack(_: Any, packed: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The elements of a C-ordered argument."""
+    """A raw pointer to the elements of a C-ordered array, which the caller must keep alive."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
@@ -120,8 +125,8 @@ def pointer(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def after(_: Any, start: Any, count: Any, kind: Any) -> Any:
-    """A pointer to `kind`, `count` elements after `start`."""
+def advance(_: Any, start: Any, count: Any, kind: Any) -> Any:
+    """A pointer to elements of type `kind`, at `count` of `start`'s own elements past `start`."""
     result = types.CPointer(kind.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -132,12 +137,12 @@ def after(_: Any, start: Any, count: Any, kind: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, start: Any, offset: Any) -> Any:
-    """Ask for the line `offset` bytes on, and go on without it. No address is an error."""
+    """Prefetch the cache line `offset` bytes after `start`. An invalid address is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        octets, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [octets, flag, flag, flag])
-        address = builder.gep(builder.bitcast(args[0], octets), [args[1]])
+        raw_bytes, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [raw_bytes, flag, flag, flag])
+        address = builder.gep(builder.bitcast(args[0], raw_bytes), [args[1]])
         ask = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(ask, [address, flag(0), flag(3), flag(1)])
 
@@ -145,7 +150,7 @@ def prefetch(_: Any, start: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def as_written(_: Any) -> Any:
+def no_unrolling(_: Any) -> Any:
     """Keep LLVM from unrolling the caller's loops, which spills their registers and slows compiling."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -155,12 +160,12 @@ def as_written(_: Any) -> Any:
 
 
 @intrinsic
-def line(_: Any, start: Any) -> Any:
-    """The first cache line at or after a pointer."""
+def align_to_line(_: Any, start: Any) -> Any:
+    """Round a pointer up to the start of a cache line."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, octets = ir.IntType(64), builder.bitcast(args[0], ir.IntType(8).as_pointer())
-        gap = builder.and_(builder.neg(builder.ptrtoint(octets, word)), word(_LINE - 1))
-        return builder.bitcast(builder.gep(octets, [gap]), args[0].type)
+        word, raw_bytes = ir.IntType(64), builder.bitcast(args[0], ir.IntType(8).as_pointer())
+        gap = builder.and_(builder.neg(builder.ptrtoint(raw_bytes, word)), word(_LINE - 1))
+        return builder.bitcast(builder.gep(raw_bytes, [gap]), args[0].type)
 
     return start(start), emit

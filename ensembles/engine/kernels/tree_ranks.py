@@ -1,7 +1,8 @@
-"""The trees' view of a row: each value replaced by its rank, the number of its feature's cuts below it.
+"""Quantises rows for the trees: each value becomes its rank, the number of its feature's cuts below it.
 
-A row becomes entries of (feature, rank), with rank -1 for a missing value. A feature that has no entry is 0,
-so a code gives one entry for all its one-hot columns.
+Comparing ranks gives the same branches as comparing values. A row becomes a list of *entries* (feature,
+rank), with rank -1 for a missing value. A feature without an entry has the value 0, so sparse rows stay
+sparse, and a code needs one entry for all of its one-hot columns.
 """
 
 from typing import Any
@@ -10,27 +11,31 @@ import numpy as np
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out1, inner, kernel
-from ensembles.engine.kernels.tree_plan import FAN, Plan, as_written, pointer, unpack
+from ensembles.engine.kernels.tree_plan import FAN, TreePlan, no_unrolling, pointer, unpack
 
 _BYTES = 8 * FAN
-_ROWS = 64  # whose cache lines stay near while their columns are taken in turn
+_ROWS = 64  # rows that are ranked together, column by column, while they stay in the cache
 
 
 @inner
-def _rank(plan: Plan, first: int, last: int, values: Any, at: int) -> int:
-    """No branch depends on the value, so the processor overlaps the searches of several."""
-    as_written()
+def _rank(plan: TreePlan, first: int, last: int, values: Any, at: int) -> int:
+    """Search a feature's B+ tree, whose levels are `first` to `last`, with one SIMD comparison for each.
+
+    No branch depends on the value, so the processor overlaps the searches for several values.
+    """
+    no_unrolling()
     rank, value = 0, simd.splat(values, at, _BYTES)
     for level in range(first, last):
         block = simd.load(plan.cuts, plan.levels[level] + FAN * rank, _BYTES)
-        rank = FAN * rank + simd.lowest_bit(simd.within(value, block))
+        rank = FAN * rank + simd.lowest_bit(simd.not_above(value, block))
     return rank - int(values[at] != values[at])
 
 
 @inner
-def rank_rows(plan: Plan, x: Any, out: Any) -> None:
+def rank_rows(plan: TreePlan, x: Any, out: Any) -> None:
+    """Write `read_count` entries for each row of `x` to `out`."""
     values = pointer(x)
-    as_written()
+    no_unrolling()
     for tile in range((len(x) + _ROWS - 1) // _ROWS):
         rows, stride = range(tile * _ROWS, min((tile + 1) * _ROWS, len(x))), 2 * plan.read_count
         for j in range(plan.read_count):
@@ -56,7 +61,7 @@ def rank_matrix(x: In2[np.float64], packed: In1[np.uint8], entries: Out1[np.int3
 def rank_sparse(
     columns: In1[np.int32], values: In1[np.float64], packed: In1[np.uint8], entries: Out1[np.int32]
 ) -> None:
-    """One entry for each stored value."""
+    """Write one entry for each stored value of a CSR matrix."""
     plan, out = unpack(packed), pointer(entries)
     for i in range(len(columns)):
         feature = plan.column_features[columns[i]]
@@ -65,6 +70,6 @@ def rank_sparse(
 
 
 @inner
-def entries_before(plan: Plan, starts: Any, row: int) -> int:
-    """Sparse rows say where each starts. The others all have the same number."""
+def entries_before(plan: TreePlan, starts: Any, row: int) -> int:
+    """The index of a row's first entry. Sparse rows have `starts`, and dense rows are all equally long."""
     return pointer(starts)[row] if len(starts) else row * plan.read_count

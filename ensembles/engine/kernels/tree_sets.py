@@ -1,7 +1,7 @@
-"""Sets of rows for the sweep, as vectors of 512 bits.
+"""Bitsets over a block of 512 rows, for the sweep.
 
-Row `r` is bit `r // 64` of byte `r % 64`, because `transpose` then leaves the rows in order. A set is
-addressed by its first 64-bit word.
+Row `r` is bit `r // 64` of byte `r % 64`, because `transpose` then leaves the rows in order. A set is `WORDS`
+64-bit words long, and is addressed by the index of its first word.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import helper
 
 WORDS = 8
-LOOKS_UP = simd.REGISTER == 64  # only AVX-512 can index a table that is held in registers
+HAS_REGISTER_LOOKUP = simd.REGISTER == 64  # only AVX-512 can index a table that is held in registers
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _SET = ir.VectorType(_I64, WORDS)
@@ -23,13 +23,13 @@ _Set = simd.Vector(types.uint64, 64)
 
 
 @helper
-def get(sets: Any, word: int) -> Any:
+def load_set(sets: Any, word: int) -> Any:
     return simd.load(sets, word, 64)
 
 
 @intrinsic
 def count_from(_: Any, bits: Any, position: Any) -> Any:
-    """How many of 32 bits are set at `position % 32` or above."""
+    """A population count of the 32 `bits`, from bit `position % 32` upwards."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.ctpop(builder.lshr(args[0], builder.and_(args[1], _I32(31)))), _I64)
@@ -38,12 +38,12 @@ def count_from(_: Any, bits: Any, position: Any) -> Any:
 
 
 @intrinsic
-def nobody(_: Any) -> Any:
+def empty_set(_: Any) -> Any:
     return _Set(), lambda *_: _SET(None)
 
 
 @intrinsic
-def others(_: Any, rows: Any) -> Any:
+def complement(_: Any, rows: Any) -> Any:
     return _Set(rows), lambda _, builder, __, args: builder.not_(args[0])
 
 
@@ -52,14 +52,14 @@ def xor(_: Any, a: Any, b: Any) -> Any:
     return _Set(a, b), lambda _, builder, __, args: builder.xor(*args)
 
 
-def _blend(builder: Any, test: Any, yes: Any, no: Any) -> Any:
+def _select(builder: Any, test: Any, yes: Any, no: Any) -> Any:
     return builder.xor(no, builder.and_(test, builder.xor(yes, no)))
 
 
 @intrinsic
-def blend(_: Any, test: Any, yes: Any, no: Any) -> Any:
+def select(_: Any, test: Any, yes: Any, no: Any) -> Any:
     """Bit by bit, `yes if test else no`."""
-    return _Set(test, yes, no), lambda _, builder, __, args: _blend(builder, *args)
+    return _Set(test, yes, no), lambda _, builder, __, args: _select(builder, *args)
 
 
 @intrinsic
@@ -73,10 +73,11 @@ def ones_where(_: Any, codes: Any, code: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, bits: Any, octets: Any, above: Any) -> Any:
-    """Turn eight sets, each one bit of every row's Gray code, into one plain byte for each row.
+def transpose(_: Any, bits: Any, raw_bytes: Any, above: Any) -> Any:
+    """Transpose eight bit planes of the rows' Gray codes into one plain binary byte for each row.
 
-    `above` is the next higher bit of the plain number. The lowest bit is returned, to serve as such.
+    Decoding a Gray code needs the next higher bit of the binary number, which is given as the set `above`.
+    The lowest binary bit is returned, to be `above` for the next lower byte.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -89,18 +90,21 @@ def transpose(_: Any, bits: Any, octets: Any, above: Any) -> Any:
             keep, shift = _SET([byte * 0x0101010101010101] * WORDS), _SET([gap] * WORDS)
             for i in (i for i in range(8) if not i & gap):
                 low, high = planes[i], planes[i + gap]
-                planes[i] = _blend(builder, keep, low, builder.shl(high, shift))
-                planes[i + gap] = _blend(builder, keep, builder.lshr(low, shift), high)
+                planes[i] = _select(builder, keep, low, builder.shl(high, shift))
+                planes[i + gap] = _select(builder, keep, builder.lshr(low, shift), high)
         for i, plane in enumerate(planes):
             builder.store(plane, builder.gep(target, [_I64(i)]), align=1)
         return lowest
 
-    return _Set(bits, octets, above), emit
+    return _Set(bits, raw_bytes, above), emit
 
 
 @intrinsic
-def look_up(_: Any, table: Any, octets: Any, start: Any) -> Any:
-    """One register of `table[octets[start + i]]`. An instruction picks from two registers of the table."""
+def look_up(_: Any, table: Any, raw_bytes: Any, start: Any) -> Any:
+    """One register of `table[raw_bytes[start + i]]`, for a table that is itself held in registers.
+
+    Each AVX-512 permute picks from two registers of the table, and the index's high bits select among those.
+    """
     result = simd.Vector(table.dtype, 64)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -123,4 +127,4 @@ def look_up(_: Any, table: Any, octets: Any, start: Any) -> Any:
             found = [builder.select(later, b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
         return found[0]
 
-    return result(table, octets, types.intp), emit
+    return result(table, raw_bytes, types.intp), emit

@@ -1,6 +1,7 @@
-"""Adding up leaves, always tree by tree in the original's order, so that every kernel agrees to the last bit.
+"""Sums the leaves tree by tree, in the original's order, so that every kernel agrees to the last bit.
 
-Sums are held by output, then row, then lane. `lanes` is 1, or fills 16 bytes, or whole cache lines.
+Sums are indexed by output, then row, then lane. The `lanes` values of a leaf are a single number, or fill 16
+bytes, or fill whole cache lines, so that each case is added with vectors of a fixed size.
 """
 
 from typing import Any
@@ -9,28 +10,31 @@ import numpy as np
 
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import helper
-from ensembles.engine.kernels.tree_plan import Plan, after, as_written
+from ensembles.engine.kernels.tree_plan import TreePlan, advance, no_unrolling
 
 
 @helper
-def begin(plan: Plan, sums: Any, rows: int, stride: int) -> None:
-    """`stride` is the number of rows that there is room for. Up to a cache line more is written."""
-    as_written()
-    size, octets, output = max(plan.lanes * plan.item_size, 64), after(sums, 0, np.uint8), 0
+def begin(plan: TreePlan, sums: Any, rows: int, stride: int) -> None:
+    """Set the sums of `rows` rows to the base. Each output has room for `stride` rows.
+
+    This writes whole cache lines, so up to one line beyond the last row is overwritten.
+    """
+    no_unrolling()
+    size, raw_bytes, output = max(plan.lanes * plan.item_size, 64), advance(sums, 0, np.uint8), 0
     while output * plan.lanes < plan.sums:
         at = output * stride * plan.lanes * plan.item_size
         stop = at + rows * plan.lanes * plan.item_size
         while at < stop:
             for part in range(size >> 6):
-                simd.store(octets, at + 64 * part, simd.load(plan.base, output * size + 64 * part, 64))
+                simd.store(raw_bytes, at + 64 * part, simd.load(plan.base, output * size + 64 * part, 64))
             at += size
         output += 1
 
 
 @helper
-def add(plan: Plan, sums: Any, rows: int, leaves: Any, trees: int, values: Any) -> None:
-    """`leaves` has, by tree and then row, the row of `values` to add."""
-    as_written()
+def add(plan: TreePlan, sums: Any, rows: int, leaves: Any, trees: int, values: Any) -> None:
+    """Add the leaves of `trees` trees. `leaves` holds, by tree and then by row, an index into `values`."""
+    no_unrolling()
     lanes = plan.lanes
     if lanes == 1:
         for r in range(rows):
@@ -55,7 +59,8 @@ def add(plan: Plan, sums: Any, rows: int, leaves: Any, trees: int, values: Any) 
 
 
 @helper
-def finish(plan: Plan, sums: Any, rows: int, stride: int, out: Any, width: int) -> None:
+def finish(plan: TreePlan, sums: Any, rows: int, stride: int, out: Any, width: int) -> None:
+    """Divide the sums by the divisor, and write them to `out` as float64 rows of this `width`."""
     divisor, lanes = plan.divisor[0], plan.lanes
     outer, inner, gaps = (width, rows, (stride, 1, width)) if lanes == 1 else (rows, width, (lanes, width, 1))
     for i in range(outer):

@@ -1,8 +1,11 @@
-"""Following rows down trees: all the way for a few rows, or from where the sweep left many.
+"""The walk: branch-free traversal of many root-to-leaf paths at once, interleaved to hide memory latency.
 
-A node is the bits (left child, channel, cut), and a row's key for that channel is (channel, rank), so the row
-goes right if its key is the larger. Each feature has two channels: NaN is lowest in one and highest in the
-other. A leaf is (itself, a channel whose key is 0, its row of values).
+It takes a few rows all the way down, or many rows on from the exits where the sweep left them.
+
+A node packs (left child, channel, rank of the cut) into 64 bits. A row has a *key* (channel, rank of the
+value) for each channel, so one unsigned comparison says whether it goes right. Each feature has two
+*channels*: NaN ranks lowest in one and highest in the other, and a split picks the one that sends NaN its
+way. A leaf packs (itself, a channel whose key is 0, its row of values), so a finished path stays in place.
 """
 
 from typing import Any
@@ -12,18 +15,27 @@ from numba import types
 from numba.extending import intrinsic
 
 from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
-from ensembles.engine.kernels.tree_plan import BLOCK, Plan, after, as_written, line, pointer, prefetch, unpack
+from ensembles.engine.kernels.tree_plan import (
+    BLOCK,
+    TreePlan,
+    advance,
+    align_to_line,
+    no_unrolling,
+    pointer,
+    prefetch,
+    unpack,
+)
 from ensembles.engine.kernels.tree_ranks import entries_before, rank_rows
 from ensembles.engine.kernels.tree_sums import add, begin, finish
 
-PATHS = 2048  # how many are followed side by side
-PATH_WORDS = 4 * PATHS + 64  # of scratch, besides each row's keys, sums and entries
-STEPS = 2  # passes between two looks for finished paths
+PATHS = 2048  # paths that are followed at once
+PATH_WORDS = 4 * PATHS + 64  # of scratch space, besides each row's keys, sums and entries
+STEPS = 2  # steps between two checks for finished paths
 
 
 @intrinsic
 def _child(_: Any, node: Any, keys: Any, row: Any, shift: Any) -> Any:
-    """Numba would widen each 32-bit operation, at an instruction apiece."""
+    """The child that a row goes to. It is written in IR because Numba would widen each 32-bit operation."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         node, keys, row, shift = args
@@ -48,13 +60,13 @@ def _pick(_: Any, test: Any, yes: Any, no: Any) -> Any:
 
 
 @helper
-def _by_key(plan: Plan, node: Any, keys: Any, row: int) -> Any:
+def _by_key(plan: TreePlan, node: Any, keys: Any, row: int) -> Any:
     return _child(node, keys, row, plan.shift)
 
 
 @helper
-def _by_value(plan: Plan, node: Any, x: Any, row: int) -> Any:
-    """Slower, but where paths read few of a row's values it saves ranking them all."""
+def _by_value(plan: TreePlan, node: Any, x: Any, row: int) -> Any:
+    """The child, from the row's own value. Slower than by key, but it saves ranking values no path reads."""
     test, spare = np.int64(np.uint32(node)), plan.features - 1
     test = _pick(test < 2 * plan.features << plan.shift, test, spare << plan.shift)
     missing_right = test >> plan.shift > spare
@@ -68,11 +80,14 @@ def _by_value(plan: Plan, node: Any, x: Any, row: int) -> Any:
 
 def _follower(child_of: Any) -> Any:
     @helper
-    def follow(plan: Plan, current: Any, paths: Any, active: int, rows: Any, leaves: Any) -> None:
-        """Each pass takes every unfinished path one step down and asks for its next node, so that a large
-        forest's cache misses overlap. A path is the bits (its place in `leaves`, its row's start in `rows`).
+    def follow(plan: TreePlan, current: Any, paths: Any, active: int, rows: Any, leaves: Any) -> None:
+        """Follow `active` paths from their `current` nodes to their leaves.
+
+        Each pass takes every path one step down and prefetches its next node, so that the cache misses of a
+        large forest overlap. Finished paths are dropped every few passes. A path packs (its index in
+        `leaves`, its row's offset in `rows`) into 64 bits.
         """
-        as_written()
+        no_unrolling()
         nodes, first_leaf, steps = plan.nodes, 2 * plan.features << plan.shift, plan.first_steps
         while active:
             for _ in range(steps):
@@ -107,21 +122,22 @@ def walk(
     scratch: Out1[np.float64] | Out1[np.float32],
     out: Out2[np.float64],
 ) -> None:
-    """Takes `tile` rows at a time, from the roots unless the sweep gave `exits`.
+    """Walk `tile` rows at a time to their leaves, from the roots or from the sweep's `exits`, and sum them.
 
-    Rows are entries, or else `x`. That is ranked here, which saves a call, unless it is to be read `direct`.
+    The rows are in `x` or, if that is empty, in `entries`. With `direct`, the values of `x` are compared with
+    the cuts themselves. Otherwise `x` is ranked here, which saves a separate kernel call.
     """
-    as_written()
+    no_unrolling()
     plan, entry, (count, width) = unpack(packed), pointer(entries), out.shape
-    current = after(line(pointer(scratch)), 0, np.uint32)
-    paths = after(current, PATHS, np.int64)
-    leaves = after(paths, PATHS, np.uint32)
-    keys = after(leaves, PATHS, np.uint32)
-    sums = line(after(keys, tile * plan.keys, scratch.dtype))
+    current = advance(align_to_line(pointer(scratch)), 0, np.uint32)
+    paths = advance(current, PATHS, np.int64)
+    leaves = advance(paths, PATHS, np.uint32)
+    keys = advance(leaves, PATHS, np.uint32)
+    sums = align_to_line(advance(keys, tile * plan.keys, scratch.dtype))
     if len(x) and not direct:
-        entry = after(sums, tile * plan.sums + 16, np.int32)
+        entry = advance(sums, tile * plan.sums + 16, np.int32)
         rank_rows(plan, x, entry)
-    values, highest = after(plan.values, 0, scratch.dtype), (1 << plan.shift) - 1
+    values, highest = advance(plan.values, 0, scratch.dtype), (1 << plan.shift) - 1
     stride = plan.width if direct else plan.keys
     for r in range(0 if direct else tile):
         for c in range(plan.keys):
@@ -135,7 +151,7 @@ def walk(
                 c, rank = entry[2 * e], entry[2 * e + 1]
                 keys[r * plan.keys + c] = c << plan.shift | max(rank, 0)
                 keys[r * plan.keys + c + plan.features] = c + plan.features << plan.shift | rank & highest
-        for at in range(rows * stride >> 3 if direct else 0):  # quicker in order than as the paths come
+        for at in range(rows * stride >> 3 if direct else 0):  # loading in order beats random access
             prefetch(pointer(x), 8 * first * stride + 64 * at)
         begin(plan, sums, rows, rows)
         together = PATHS // rows
@@ -154,18 +170,18 @@ def walk(
                         i = (t - low) * rows + r
                         current[i], paths[i] = t, i << 32 | r * stride
             if direct:
-                some_rows = after(pointer(x), first * stride, np.float64)
+                some_rows = advance(pointer(x), first * stride, np.float64)
                 _follow_values(plan, current, paths, (high - low) * rows, some_rows, leaves)
             else:
                 _follow_keys(plan, current, paths, (high - low) * rows, keys, leaves)
             t = low
             while t < high:
                 stop = min(plan.run_ends[t], high)
-                some = after(sums, plan.outputs[t] * rows * plan.lanes, scratch.dtype)
-                add(plan, some, rows, after(leaves, (t - low) * rows, np.uint32), stop - t, values)
+                some = advance(sums, plan.outputs[t] * rows * plan.lanes, scratch.dtype)
+                add(plan, some, rows, advance(leaves, (t - low) * rows, np.uint32), stop - t, values)
                 t = stop
-        finish(plan, sums, rows, rows, after(pointer(out), first * width, np.float64), width)
-        # Wide rows have far fewer entries than keys, so only those are wiped.
+        finish(plan, sums, rows, rows, advance(pointer(out), first * width, np.float64), width)
+        # Wide rows have far fewer entries than keys, so reset only the keys that were set.
         for r in range(0 if direct or first + rows == count else rows):
             for e in range(
                 entries_before(plan, starts, first + r), entries_before(plan, starts, first + r + 1)

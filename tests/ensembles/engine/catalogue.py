@@ -1,4 +1,4 @@
-"""Estimators with random options. Whatever the importers' table lists is drawn, if only with defaults."""
+"""Draws estimators with random options. Every supported class is drawn, if only with its defaults."""
 
 import functools
 import importlib
@@ -9,12 +9,12 @@ import pytest
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import all_estimators
 
-from ensembles.engine.importers.table import MODELS, TRANSFORMERS
+from ensembles.engine.importers.supported import MODELS, TRANSFORMERS
 from tests.needs import installed
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 BOTH = [False, True]
-# For any class that takes them. Fits are kept small, since the test is of predictions.
+# Options for any class that takes them. Fits are kept small, since only predictions are tested.
 COMMON = {
     "random_state": [0, 1],
     "n_estimators": [1, 4, 9],
@@ -25,7 +25,7 @@ COMMON = {
 }
 TREE = {"max_depth": [1, 4, None], "min_samples_leaf": [1, 4], "max_features": [None, 0.5]}
 SVM = {"kernel": ["linear", "poly", "rbf", "sigmoid"], "degree": [2, 3], "coef0": [0, 0.5], "max_iter": [500]}
-# By a part of the class's name. Later entries win.
+# Options for the classes whose name contains the key. Later entries win.
 OPTIONS = {
     "Tree": TREE,
     "RandomForest": TREE,

@@ -1,4 +1,4 @@
-"""Seeded random pipelines, each fitted on a small awkward table, with rows to try it on."""
+"""Seeded random pipelines, each fitted on a small table of awkward columns, with rows to test it on."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -9,11 +9,11 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
-from ensembles.engine.importers.table import TRANSFORMERS
+from ensembles.engine.importers.supported import TRANSFORMERS
 from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine.catalogue import draw, draw_model, names_of, pick
 
-FIT, TRY = 120, 40
+FIT, TEST = 120, 40
 LABELS = [(0, 1), (-1, 1), (False, True), ("no", "sí"), (1, 2, 3), ("a", "B", "東", "007"), None, None]
 NUMBERS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -30,9 +30,9 @@ CATEGORIES = {
     "floor": ([3, 10, -1, 7], 4),
 }
 WORDS = "the a cheap prize meeting Lunch today WIN café naïve e-mail 42 x it's".split()  # noqa: SIM905
-RESHAPERS = [entry for entry in TRANSFORMERS if entry.startswith("scalers:")]
-RESHAPERS += ["encoders:bins", "features:function", "features:polynomial", "features:selector"]
-PROJECTIONS = ["features:principal", "features:projection", "features:independent", "features:discriminant"]
+NUMBER_TRANSFORMERS = [entry for entry in TRANSFORMERS if entry.startswith("scalers:")]
+NUMBER_TRANSFORMERS += ["encoders:bins", "features:function", "features:polynomial", "features:selector"]
+PROJECTIONS = ["features:pca", "features:projection", "features:ica", "features:lda"]
 VECTORIZERS = [name for name in names_of(TRANSFORMERS, *TRANSFORMERS) if name.endswith("Vectorizer")]
 
 
@@ -49,13 +49,13 @@ def case(seed):
         with quietly():
             model, rows, target = _draw_case(rng)
             try:
-                narrow = seed % 3 == 0 and isinstance(rows, np.ndarray)
-                model.fit(rows[:FIT].astype(np.float32) if narrow else rows[:FIT], target[:FIT])
-                sane = _sane(model, rows[:FIT])
+                float32 = seed % 3 == 0 and isinstance(rows, np.ndarray)
+                model.fit(rows[:FIT].astype(np.float32) if float32 else rows[:FIT], target[:FIT])
+                usable = _well_conditioned(model, rows[:FIT])
             except Exception:
                 continue
-        if sane:
-            return Case(model, pd.DataFrame(rows[:FIT]).rename(columns=_named), _awkward(rng, rows))
+        if usable:
+            return Case(model, pd.DataFrame(rows[:FIT]).rename(columns=_named), _edge_case_rows(rng, rows))
     raise AssertionError
 
 
@@ -63,18 +63,20 @@ def _named(column):
     return column if isinstance(column, str) else f"x{column}"
 
 
-def _sane(model, rows):
-    """Not a fit that diverged, or that divides by a variance of nothing: rounding decides what those give."""
+def _well_conditioned(model, rows):
+    """False if the fit diverged or divides by a variance near 0, since rounding then decides the answers."""
     prepared = model[:-1].transform(rows) if len(model) > 1 else rows
     if hasattr(model, "predict_proba") and not np.isfinite(model.predict_proba(rows)).all():
         return False
     answers = np.ravel(model.predict(rows))
     if answers.dtype.kind == "f" and not (np.abs(answers) < 1e6).all():
         return False
-    spreads = [
+    variances = [
         getattr(step, "explained_variance_", [1]) for step in _all_steps(model) if getattr(step, "whiten", 0)
     ]
-    return 0 < prepared.shape[1] < 400 and all(min(spread) > 1e-8 * max(*spread, 1) for spread in spreads)
+    return 0 < prepared.shape[1] < 400 and all(
+        min(variance) > 1e-8 * max(*variance, 1) for variance in variances
+    )
 
 
 def _all_steps(step):
@@ -87,23 +89,25 @@ def _all_steps(step):
 def _draw_case(rng):
     labels = pick(rng, LABELS)
     names = list(rng.choice(list(NUMBERS), rng.integers(2, 6), replace=False))
-    rows = pd.DataFrame({str(name): NUMBERS[name](rng, FIT + TRY) for name in names})
+    rows = pd.DataFrame({str(name): NUMBERS[name](rng, FIT + TEST) for name in names})
     numbers = list(rows)
     signal = rows.rank(pct=True) @ rng.normal(size=len(numbers)) + rng.normal(0, 0.2, len(rows))
-    gaps = rng.random() < 0.4
-    if gaps:
+    has_missing = rng.random() < 0.4
+    if has_missing:
         rows[numbers[0]] = rows[numbers[0]].mask(rng.random(len(rows)) < 0.15)
     layout = pick(rng, ["array", "frame", "mixed", "mixed", "mixed", "bare"])
-    steps = _number_steps(rng, gaps) if layout in ("array", "frame") else []
+    steps = _number_steps(rng, has_missing) if layout in ("array", "frame") else []
     if layout in ("mixed", "bare"):
         for name in rng.choice(list(CATEGORIES), rng.integers(1, 4), replace=False).tolist():
             known = CATEGORIES[name][0]
             codes = np.minimum(rng.geometric(0.4, len(rows)) - 1, len(known) - 1)
-            rows[name] = pd.Series([known[code] for code in codes]).mask(rng.random(len(rows)) < 0.1 * gaps)
+            rows[name] = pd.Series([known[code] for code in codes]).mask(
+                rng.random(len(rows)) < 0.1 * has_missing
+            )
             signal += rng.normal(0, 0.3, len(known))[codes]
     model = draw_model(rng, labels is not None)
     if layout == "mixed":
-        steps = [_by_column(rng, rows, numbers, gaps), *_number_steps(rng, False, most=1)]
+        steps = [_by_column(rng, rows, numbers, has_missing), *_number_steps(rng, False, most=1)]
     elif layout == "bare":
         categories = rows.columns.difference(numbers)
         boosted = type(model).__name__.startswith(("LGBM", "XGB", "Hist"))
@@ -118,8 +122,8 @@ def _draw_case(rng):
     return pipeline, rows.to_numpy() if layout == "array" else rows, target
 
 
-def _number_steps(rng, gaps, most=2):
-    steps = [draw(rng, "SimpleImputer")] if gaps and rng.random() < 0.7 else []
+def _number_steps(rng, has_missing, most=2):
+    steps = [draw(rng, "SimpleImputer")] if has_missing and rng.random() < 0.7 else []
     for _ in range(rng.integers(most + 1)):
         if rng.random() < 0.15:
             others = ["passthrough", _number_step(rng), draw(rng, "MissingIndicator")]
@@ -131,7 +135,9 @@ def _number_steps(rng, gaps, most=2):
 
 
 def _number_step(rng):
-    name = pick(rng, names_of(TRANSFORMERS, pick(rng, PROJECTIONS if rng.random() < 0.15 else RESHAPERS)))
+    name = pick(
+        rng, names_of(TRANSFORMERS, pick(rng, PROJECTIONS if rng.random() < 0.15 else NUMBER_TRANSFORMERS))
+    )
     needs_model = name in ("SelectFromModel", "RFE", "RFECV", "SequentialFeatureSelector")
     return draw(rng, name, **({"estimator": _Ranker(max_depth=3, random_state=0)} if needs_model else {}))
 
@@ -146,20 +152,23 @@ class _Ranker(DecisionTreeRegressor):
         return super().score(rows, np.unique(target, return_inverse=True)[1])
 
 
-def _by_column(rng, rows, numbers, gaps):
+def _by_column(rng, rows, numbers, has_missing):
     branches = []
     for name in rows.columns.difference(numbers):
         kind = pick(rng, ["OneHotEncoder", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"])
         unknown = {"handle_unknown": "use_encoded_value", "unknown_value": pick(rng, [-1, np.nan])}
-        options = pick(rng, [{}, unknown, unknown | {"encoded_missing_value": -2}]) if kind[1] == "r" else {}
+        options = {}
+        if kind == "OrdinalEncoder":
+            options = pick(rng, [{}, unknown, unknown | {"encoded_missing_value": -2}])
         fill = draw(rng, "SimpleImputer", strategy=pick(rng, ["most_frequent", "constant"]))
-        steps = [*[fill][: rng.integers(2)], draw(rng, kind, **options)]
+        steps = [fill] if rng.integers(2) else []
+        steps.append(draw(rng, kind, **options))
         branches.append((name, make_pipeline(*steps), [name]))
     if VECTORIZERS and rng.random() < 0.15:
         rows["note"] = [" ".join(rng.choice(WORDS, rng.integers(6))) for _ in range(len(rows))]
         branches.append(("note", draw(rng, pick(rng, VECTORIZERS)), "note"))
     cut = rng.integers(1, len(numbers) + 1)
-    steps = _number_steps(rng, gaps)
+    steps = _number_steps(rng, has_missing)
     columns = pick(rng, [numbers[:cut], numbers[:cut][::-1], list(range(cut)), slice(0, cut)])
     branches.insert(
         rng.integers(len(branches) + 1), ("n", make_pipeline(*steps) if steps else "passthrough", columns)
@@ -172,12 +181,12 @@ def _by_column(rng, rows, numbers, gaps):
     )
 
 
-def _awkward(rng, rows):
-    """Fresh rows, training rows, and rows with gaps, unknown categories and values where trees split."""
+def _edge_case_rows(rng, rows):
+    """Fresh rows, training rows, and rows with missing values, unknown categories and values on splits."""
     frame = pd.DataFrame(rows)
     tried = pd.concat([frame[FIT:], frame[:10], frame[FIT:]], ignore_index=True)
     for name, column in frame.items():
-        odd = (tried.index >= TRY + 10) & (rng.random(len(tried)) < 0.5)
+        odd = (tried.index >= TEST + 10) & (rng.random(len(tried)) < 0.5)
         if name in CATEGORIES:
             choices = [*CATEGORIES[name][0], CATEGORIES[name][1], np.nan]
             cells = [

@@ -33,7 +33,7 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
     assert singles, "every row was refused"
     kept = np.array(list(singles))
     if member.compiled:
-        kept = kept[~member.program.unsettled(table[kept])]
+        kept = kept[~member.program.ambiguous(table[kept])]
         if not len(kept):  # every row has equally distant neighbours
             return
     with quietly():

@@ -22,7 +22,7 @@ def numbers(rows=160, width=7, seed=0):
 
 
 def mixed(rows=160, categories=6):
-    """Numbers and categories. The last row has an unknown category and the one before it a gap."""
+    """Numbers and categories. The last row has an unknown category, and the one before it a missing value."""
     rng = np.random.default_rng(1)
     frame = pd.DataFrame({"a": rng.normal(size=rows), "b": rng.normal(size=rows) * 100})
     frame["town"] = [f"t{i}" for i in rng.integers(categories, size=rows)]
@@ -62,7 +62,7 @@ def fitted(model, x, classes=3):
 
 
 def check(model, x, classes=3):
-    """Through each method that gives numbers. Labels are compared every time."""
+    """Fit the model, and compare labels and values for each of its methods that gives numbers."""
     model = fitted(model, x, classes)
     methods = [method for method in ("predict_proba", "decision_function") if hasattr(model, method)]
     for method in methods or ["predict"]:
@@ -79,7 +79,7 @@ def values(member, x):
 
 
 def assert_alone_as_in_a_batch(model, x, classes=5):
-    """To the last bit, wherever in a batch a row stands."""
+    """A row's values must be the same to the last bit, whatever its batch and its position in it."""
     member = member_of("model", fitted(model, x, classes))
     assert member.compiled
     whole = values(member, x)

@@ -1,4 +1,4 @@
-"""LightGBM, XGBoost and CatBoost against themselves."""
+"""Compiled LightGBM, XGBoost and CatBoost models against their own libraries."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine import samples
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import check
-from tests.ensembles.engine.test_trees import categorical, with_gaps
+from tests.ensembles.engine.test_trees import categorical, with_missing
 
 pytestmark = pytest.mark.needs("boosters")
 
@@ -45,8 +45,8 @@ def target(x, classes):
 
 
 def rows(count=300):
-    """With gaps, zeros and a marker. The last rows also have extremes, and gaps where training had none."""
-    x = with_gaps(samples.numbers(count, 5))
+    """Rows with NaN, zeros and the marker -999. The last ones have extremes, and NaN in every column."""
+    x = with_missing(samples.numbers(count, 5))
     x[::4, 3], x[1::9, 3] = 0, -999
     x[-9:] = np.array([np.nan, 0, -0.0, 1e-36, -1e-36, 2e-35, -1e-50, 1e30, -1e30])[:, None]
     return x
@@ -183,7 +183,7 @@ def test_category_columns_use_the_training_codes(make):
     known = {name: frame[name].where(frame[name].isin(trained[name])) for name in ("town", "zone")}
     expected = model.predict(frame.assign(**known).astype(trained.dtypes))
     np.testing.assert_array_equal(samples.values(member, frame)[:, 0], expected)
-    for row in (0, 1, 898, 899):  # a gap, a known town, an unknown zone and an unknown town
+    for row in (0, 1, 898, 899):  # a missing value, a known town, an unknown zone and an unknown town
         assert samples.values(member, frame[row : row + 1])[0, 0] == expected[row]
 
 

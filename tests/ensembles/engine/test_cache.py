@@ -1,3 +1,5 @@
+"""The cache of machine code and of layouts."""
+
 import os
 import subprocess
 import sys
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from ensembles.engine import cache
-from ensembles.engine.kernels.columns import first_outside
+from ensembles.engine.kernels.columnwise import first_outside
 from tests.needs import ROOT
 
 KERNEL = """

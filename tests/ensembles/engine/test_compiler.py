@@ -1,3 +1,5 @@
+"""The compiler's check against the original, and partly compiled Pipelines."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,8 +19,8 @@ from ensembles import stored
 from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
-from ensembles.engine.columns import Columns
 from ensembles.engine.compiler import compile_model
+from ensembles.engine.steps.columnwise import Columnwise
 from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles, assert_same_answers
 
@@ -94,7 +96,7 @@ def test_a_difference_only_on_a_threshold_is_found(monkeypatch):
 
 
 def test_a_difference_only_for_single_rows_is_found(monkeypatch):
-    alter(monkeypatch, Columns, "run", lambda f, x: f(x) * [1 + (len(x) == 1), 1, 1])
+    alter(monkeypatch, Columnwise, "run", lambda f, x: f(x) * [1 + (len(x) == 1), 1, 1])
     assert "differs" in compiled(pipeline(LogisticRegression())).why
 
 
@@ -164,7 +166,7 @@ def test_members_with_the_same_preprocessing_run_it_once(monkeypatch):
     models.append(pipeline(LogisticRegression(), numbers=StandardScaler(with_mean=False)))
     programs = [compiled(model).program for model in models]
     calls, shared, table = [], {}, as_table(SCHEMA, ROWS)
-    alter(monkeypatch, Columns, "run", lambda f, x: calls.append(1) or f(x))
+    alter(monkeypatch, Columnwise, "run", lambda f, x: calls.append(1) or f(x))
     for model, program in zip(models, programs, strict=True):
         np.testing.assert_allclose(program.run(table, shared)[0], model.predict_proba(ROWS))
     assert len(calls) == 2
@@ -181,17 +183,17 @@ def test_a_program_is_stored_as_data_and_is_the_same_each_time(tmp_path):
     np.testing.assert_allclose(program.run(as_table(SCHEMA, ROWS), {})[0], model.predict_proba(ROWS))
 
 
-def test_a_gap_is_imputed_alike_alone_and_in_a_batch():
+def test_a_missing_value_is_imputed_alike_alone_and_in_a_batch():
     words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
     model = make_pipeline(
         make_column_transformer((SimpleImputer(), ["a"]), (words, ["kind"])), LogisticRegression()
     ).fit(ROWS, Y)
     member = assert_compiles(model, ROWS)
-    gaps, filled = (
+    missing, filled = (
         {"a": None, "b": 0, "kind": None},
         {"a": ROWS.a.mean(), "b": 0, "kind": ROWS.kind.mode()[0]},
     )
-    for rows in [gaps], [gaps, filled]:
+    for rows in [missing], [missing, filled]:
         values = member.run(as_table(member.schema, rows), {}).values
         np.testing.assert_allclose(values[0], model.predict_proba(pd.DataFrame([filled]))[0])
 

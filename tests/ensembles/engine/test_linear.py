@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC, LinearSVR
 
 from ensembles.data.from_frames import as_table
 from ensembles.engine.compiler import compile_model
-from ensembles.engine.importers.table import MODELS
+from ensembles.engine.importers.supported import MODELS
 from ensembles.errors import InputError
 from ensembles.members import member_of
 from tests.ensembles.engine.parity import assert_compiles
@@ -89,7 +89,7 @@ def test_layers_of_any_shape_agree(layers, width):
     ],
     ids=str,
 )
-def test_regressors_with_a_link_or_a_consensus_agree(model):
+def test_regressors_with_a_link_or_ransac_agree(model):
     check(encoded(model, sparse=True), mixed())
 
 
@@ -133,7 +133,7 @@ def test_categorical_bayes_cuts_fractions_and_refuses_codes_that_it_lacks():
             values(member, np.array([[0, code, 0]]))
 
 
-def test_a_gap_is_refused_by_row_and_column():
+def test_a_missing_value_is_refused_by_row_and_column():
     member = check(encoded(lm.LogisticRegression()), mixed())
     with pytest.raises(InputError) as refusal:
         values(member, mixed())

@@ -1,10 +1,10 @@
-"""docs/compiled.md lists what the importers' table holds. Run this module to rewrite the lists."""
+"""docs/compiled.md lists what `importers/supported.py` holds. Run this module to rewrite the lists."""
 
 import re
 import textwrap
 
-from ensembles.engine.functions import FUNCTIONS
-from ensembles.engine.importers.table import MODELS, TRANSFORMERS
+from ensembles.engine.importers.supported import MODELS, TRANSFORMERS
+from ensembles.engine.steps.functions import FUNCTIONS
 from tests.needs import ROOT
 
 PAGE = ROOT / "docs" / "compiled.md"

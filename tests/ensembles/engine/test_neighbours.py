@@ -33,7 +33,7 @@ def on_text(model):
     return make_pipeline(make_column_transformer((TfidfVectorizer(), "text"), sparse_threshold=1), model)
 
 
-# Few inputs and many points are searched by boxes, and the others are all sifted.
+# Many points in few dimensions are searched by boxes, and the other shapes by brute force.
 @pytest.mark.parametrize(("rows", "width"), [(70, 3), (3000, 2), (500, 37)])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_neighbours_agree(metric, rows, width):
@@ -80,7 +80,7 @@ def test_of_equally_distant_points_the_earliest_are_taken(width):
     np.testing.assert_allclose(values(member, x).ravel(), earliest.mean(axis=1))
 
 
-def test_arrays_that_do_not_fit_never_reach_a_kernel():
+def test_inconsistent_arrays_never_reach_a_kernel():
     model = fitted(KNeighborsClassifier(1), numbers())
     model._y[model._fit_X[:, 0].argmax()] = 10**9
     model._fit_X[model._fit_X[:, 0].argmax()] = 1e6
@@ -107,7 +107,7 @@ def test_what_is_not_compiled_says_why(model, why):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("classes", [2, 5])
-def test_machines_agree_on_numbers_categories_and_text(kernel, classes):
+def test_svms_agree_on_numbers_categories_and_text(kernel, classes):
     model = SVC(kernel=kernel, coef0=0.5, degree=classes)
     check(model, numbers(), classes)
     check(encoded(model), mixed(), classes)
@@ -120,11 +120,11 @@ def test_machines_agree_on_numbers_categories_and_text(kernel, classes):
     [*(SVR(kernel=kernel) for kernel in KERNELS), NuSVR(), NuSVC(), SVC(decision_function_shape="ovo")],
     ids=str,
 )
-def test_other_machines_agree(model):
+def test_other_svms_agree(model):
     check(model, numbers(), 5)
 
 
-def test_tied_duels_go_to_the_first_class_unless_margins_break_them():
+def test_tied_one_vs_one_votes_go_to_the_first_class_unless_margins_break_them():
     x = numbers(1500, 3)
     y = np.random.default_rng(0).integers(5, size=150)
     plain, broken = (SVC(break_ties=each).fit(x[:150], y) for each in (False, True))
@@ -142,7 +142,7 @@ def test_coupled_probabilities_agree(kernel, classes):
 
 
 @platt
-def test_a_machine_votes_as_it_predicts_and_not_by_its_probabilities():
+def test_an_svm_votes_as_it_predicts_and_not_by_its_probabilities():
     x = numbers(400)
     model = fitted(SVC(probability=True, random_state=0), x[: 100 + FRESH], 5)
     member = member_of("model", model)

@@ -1,3 +1,5 @@
+"""Compiled transformers against scikit-learn."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 
 from ensembles.data.from_frames import as_table
 from ensembles.engine.flow import Flow
-from ensembles.engine.handover import Handover, as_rows
 from ensembles.engine.importers import import_step
+from ensembles.engine.steps.native_format import NativeFormat, from_native_matrix
 from ensembles.errors import InputError
 from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine.parity import assert_compiles
@@ -42,8 +44,11 @@ def fitted(*steps, rows=PEOPLE):
 def both_ways(transformer, rows):
     flow = Flow.numbers(rows.shape[1], rows.dtype.name, csr=sparse.issparse(rows))
     with quietly():
-        step, after = import_step(transformer, flow)
-        results = Handover.of(after).give(step.run(as_rows(rows))), transformer.transform(rows)
+        step, transformed = import_step(transformer, flow)
+        results = (
+            NativeFormat.of(transformed).to_native(step.run(from_native_matrix(rows))),
+            transformer.transform(rows),
+        )
     assert sparse.issparse(results[0]) == sparse.issparse(results[1])
     return [each.toarray() if sparse.issparse(each) else each for each in results]
 
@@ -144,7 +149,7 @@ def test_known_unknown_and_missing_categories_are_encoded_as_in_training(encoder
     assert_compiles(model, tried)
 
 
-def test_an_imputer_drops_a_column_that_was_empty_but_still_marks_its_gaps():
+def test_an_imputer_drops_a_column_that_was_empty_but_still_marks_its_missing_values():
     rows = np.where([True, False, False], np.nan, X)
     assert_compiles(fitted(SimpleImputer(add_indicator=True), Ridge(), rows=rows), np.vstack([rows, X])[::9])
 
@@ -183,7 +188,7 @@ def test_scaled_values_on_and_beside_each_threshold_reach_the_same_leaves():
     ("column", "value", "code"),
     [("town", "Bern", "unknown_category"), ("floor", 4, "unknown_category"), ("age", None, "missing_value")],
 )
-def test_a_refusal_names_the_row_and_the_column(column, value, code):
+def test_an_error_names_the_row_and_the_column(column, value, code):
     columns = make_column_transformer((OneHotEncoder(), ["town", "floor"]), (StandardScaler(), ["age"]))
     rows = PEOPLE.fillna(40)
     member = assert_compiles(fitted(columns, Ridge(), rows=rows), rows[:5])
@@ -197,7 +202,7 @@ def test_a_refusal_names_the_row_and_the_column(column, value, code):
     ("column", "value", "code"),
     [("town", "Bern", "unknown_category"), ("floor", -5, "out_of_range"), ("age", None, "missing_value")],
 )
-def test_a_refusal_tells_of_what_was_sent_and_not_of_what_a_step_made_of_it(column, value, code):
+def test_an_error_describes_the_value_that_was_sent_and_not_a_steps_result(column, value, code):
     columns = make_column_transformer(
         (OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan), ["town"]),
         (FunctionTransformer(np.log1p), ["floor"]),
@@ -211,7 +216,7 @@ def test_a_refusal_tells_of_what_was_sent_and_not_of_what_a_step_made_of_it(colu
     assert (refused.value.code, refused.value.row, refused.value.column) == (code, 7, column)
 
 
-def test_an_imputer_fills_a_word_that_marks_gaps():
+def test_an_imputer_fills_a_word_that_marks_missing_values():
     rows = PEOPLE[["town"]].replace("Lima", "?")
     imputer = SimpleImputer(missing_values="?", strategy="most_frequent")
     assert_compiles(fitted(imputer, OneHotEncoder(), Ridge(), rows=rows), rows[:30])

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ensembles.engine.flow import Csr, Flow
 from ensembles.engine.importers import import_model
-from ensembles.engine.trees import Trees
+from ensembles.engine.steps.trees import Trees
 from ensembles.errors import BuildError, InputError
 from ensembles.members import member_of
 from ensembles.members.thread_limits import quietly
@@ -53,12 +53,12 @@ def name(model):
     return type(model).__name__
 
 
-def with_gaps(x, share=0.15):
+def with_missing(x, share=0.15):
     return np.where(np.random.default_rng(5).random(x.shape) < share * (np.arange(x.shape[1]) > 0), np.nan, x)
 
 
 def categorical(rows=300):
-    """Categories of text and of numbers, with gaps. The last rows have unknown ones."""
+    """Text and number categories, some of them missing. The last rows have unknown ones."""
     rng = np.random.default_rng(4)
     town, zone = rng.integers(40, size=rows), rng.integers(9, size=rows)
     frame = pd.DataFrame({"a": np.sin(town * 5) + np.cos(zone * 3), "town": [f"t{i}" for i in town]})
@@ -82,13 +82,13 @@ def trees_in(model, flow):
     return next(step for step in compiled.steps if isinstance(step, Trees))
 
 
-def every_way(trees):
+def every_strategy(trees):
     """The step as it is, and then held to each way that it could choose for some other model or batch."""
     yield trees
-    for way in np.flatnonzero(np.isfinite(trees._costs[:, 1])):
-        held = replace(trees)
-        vars(held).update(layout=trees.layout, _ways=[way] * len(trees._ways))
-        yield held
+    for strategy in np.flatnonzero(np.isfinite(trees._costs[:, 1])):
+        forced = replace(trees)
+        vars(forced).update(layout=trees.layout, _strategies=[strategy] * len(trees._strategies))
+        yield forced
 
 
 @pytest.mark.parametrize("model", FORESTS + HISTOGRAMS + BOOSTINGS, ids=name)
@@ -104,7 +104,7 @@ def test_the_exponential_loss_doubles_the_score():
 @pytest.mark.parametrize("model", FORESTS[::2] + HISTOGRAMS[:1], ids=name)
 @pytest.mark.parametrize("seen_in_training", [True, False])
 def test_a_missing_value_goes_where_the_original_sends_it(model, seen_in_training):
-    x = with_gaps(samples.numbers())
+    x = with_missing(samples.numbers())
     assert_compiles(samples.fitted(model, x if seen_in_training else samples.numbers()), x)
 
 
@@ -181,13 +181,13 @@ def test_every_size_of_tree_and_batch_gives_the_original_to_the_last_bit(leaves,
     """Small trees, large ones and huge ones are swept differently, and a few rows are walked."""
     rng = np.random.default_rng(6)
     x = rng.normal(size=(5200, 5)) * (rng.random((5200, 5)) < 0.7)
-    x = sparse.csr_matrix(x) if csr else with_gaps(x, 0.05)
+    x = sparse.csr_matrix(x) if csr else with_missing(x, 0.05)
     kind = ensemble.ExtraTreesClassifier if classes else ensemble.ExtraTreesRegressor
     y = rng.integers(classes, size=3000) if classes else rng.normal(size=3000)
     model = kind(3, max_leaf_nodes=leaves, max_features=1, random_state=0).fit(x[:3000], y)
     expected = model.predict_proba(x) if classes else model.predict(x)[:, None]
     trees = trees_in(model, Flow.numbers(5, csr=csr))
-    for each in every_way(trees):
+    for each in every_strategy(trees):
         for start, stop in [(0, 0), (0, 1), (5, 12), (0, 511), (100, 613), (3000, 5049), (0, 5200)]:
             some = x[start:stop]
             rows = Csr(some.indptr.astype(np.int64), some.indices, some.data, 5) if csr else some
@@ -195,14 +195,14 @@ def test_every_size_of_tree_and_batch_gives_the_original_to_the_last_bit(leaves,
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_every_way_follows_the_stored_rule_on_random_trees(seed):
+def test_every_strategy_follows_the_stored_rule_on_random_trees(seed):
     """With sets of categories, one-hot codes, several outputs and both precisions, against a plain loop."""
     rng = np.random.default_rng(seed)
     trees = random_trees(rng)
     x = rng.choice([*np.arange(-3, 4, 0.25), np.nan, np.inf, -np.inf], (600, 4))
     x[:, 3] = rng.integers(-1, 5, 600)
     expected = np.array([by_the_rule(trees, row) for row in x[::6]])
-    for each in every_way(trees):
+    for each in every_strategy(trees):
         np.testing.assert_array_equal(each.run(x)[::6], expected)
 
 
@@ -233,6 +233,7 @@ def random_trees(rng):
 
 
 def by_the_rule(trees, row):
+    """One row's result, by a plain loop that follows the docstring of `steps/trees.py`."""
     sums = trees.base.astype(trees.values.dtype).reshape(-1, trees.values.shape[1])
     splits_before, cut_ends = (
         np.cumsum(trees.features >= 0) - (trees.features >= 0),

@@ -1,4 +1,4 @@
-"""`Link`: the last part of most models, which turns raw scores into what the model gives, and its votes."""
+"""`Link`: the inverse link function that ends most models, and turns raw scores into values and votes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,12 @@ import numpy as np
 
 from ensembles.engine.flow import Matrix, Votes
 from ensembles.engine.kernels import links
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Model
+from ensembles.engine.step import Model, require_consistent
 from ensembles.stored import stored
 
-Kind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber", "ratio"]
+LinkKind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber", "ratio"]
 
+# The kernel tests `score > cut`, so ">= 0" becomes "above the negative number nearest to 0".
 _CUTS = {">": 0.0, ">=": -5e-324}
 _NO_VOTES = np.empty(0, dtype=np.int64)
 
@@ -21,19 +21,20 @@ _NO_VOTES = np.empty(0, dtype=np.int64)
 @stored("engine.link")
 @dataclass(frozen=True, eq=False)
 class Link(Model):
-    """`kind` is applied to `scores * scale + shift`.
+    """Applies the function `kind` to `scores * scale + shift`.
 
-    - identity, exp, sigmoid: each column by itself.
-    - softmax: across the columns.
-    - share: a single column p becomes (1 - p, p); several are divided by their sum, or equal if that is 0.
-    - ratio: the same, but columns whose sum is 0 stay 0.
-    - logistic, huber: the share of each column's sigmoid, or of (clip(score, -1, 1) + 1) / 2.
+    - identity, exp, sigmoid: applied to each column by itself.
+    - softmax: applied across the columns.
+    - share: a single column p becomes (1 - p, p). Several are divided by their sum, or made equal if it is 0.
+    - ratio: like share, but columns whose sum is 0 stay 0.
+    - logistic: the sigmoid of each column, followed by share.
+    - huber: (clip(score, -1, 1) + 1) / 2 for each column, followed by share.
 
-    With a `rule`, votes come from the scores as given: the first largest, or for a single column whether it
-    is > or >= 0. `dtype` is what the original computes in.
+    With a `rule`, the vote is taken from the unscaled scores: their argmax, or for a single column whether it
+    is > 0 or >= 0. `dtype` is the type that the original computes in, and sets only the tolerance.
     """
 
-    kind: Kind = "identity"
+    kind: LinkKind = "identity"
     rule: Literal[">", ">="] | None = None
     scale: Matrix | None = None
     shift: Matrix | None = None
@@ -52,7 +53,7 @@ class Link(Model):
         if kind == links.IDENTITY and self.rule is None and self.scale is None:
             return x, None
         rows, width = x.shape
-        require_fit(width and affine.shape[1] in (0, width))
+        require_consistent(width and affine.shape[1] in (0, width))
         out = np.empty(
             (rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width)
         )

@@ -1,4 +1,4 @@
-"""`Terms` counts the known words or n-grams of a text, and `TfIdf` weighs those counts. Both stay sparse."""
+"""`TermCounts` counts a text's words or n-grams, and `TfIdf` weights the counts. Both give sparse rows."""
 
 import functools
 import re
@@ -14,17 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine import cache
-from ensembles.engine.flow import Column, Csr, Matrix, Texts
+from ensembles.engine.flow import Csr, FlowColumn, Matrix, TextMatrix
 from ensembles.engine.kernels import text as kernels
 from ensembles.engine.refusals import refusal
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Step
+from ensembles.engine.step import Step, require_consistent
 from ensembles.stored import stored
 
-# The patterns that mean every whole word of at least so many characters, which the kernel finds by itself.
+# Token patterns that match every word of at least this many characters. The kernel finds those without `re`.
 _SHORTEST = {r"\b\w\w+\b": 2, r"\w\w+": 2, r"\w{2,}": 2, r"\b\w+\b": 1, r"\w+": 1, r"\w{1,}": 1}
 _SPACES = re.compile(r"\s\s+")
-_ONE_EACH = np.empty(0, dtype=np.int64)
+_ONE_PIECE_PER_ROW = np.empty(0, dtype=np.int64)
 
 
 def code_points(text: str) -> NDArray[np.uint32]:
@@ -40,6 +39,7 @@ def _word_characters() -> NDArray[np.bool_]:
 
 
 def _index(letters: NDArray[np.uint32], edges: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The hash table of the terms, at most half full."""
     slots = np.zeros(2 << len(edges).bit_length(), dtype=np.int64)
     kernels.index_terms(letters, edges, slots)
     return slots
@@ -58,29 +58,30 @@ def _without_accents(text: str, keep: str) -> str:
 
 @stored("engine.terms")
 @dataclass(frozen=True, eq=False)
-class Terms(Step):
-    """Term t is `letters[edges[t]:edges[t + 1]]`. It counts in column `places[t]`, unless that is -1.
+class TermCounts(Step):
+    """The compiled form of CountVectorizer.
 
-    `stops`, unless empty, marks the terms that are stop words. The options are those of CountVectorizer.
+    Term t is `letters[edges[t]:edges[t + 1]]`, as code points. It is counted in column `places[t]`, unless
+    that is -1. `stops` marks the terms that are stop words, or is empty if there are none.
     """
 
-    column: Column
+    column: FlowColumn
     letters: NDArray[np.uint32]
     edges: NDArray[np.int64]
     places: NDArray[np.int32]
     stops: NDArray[np.bool_]
     width: int
     analyzer: Literal["word", "char", "char_wb"]
-    pattern: str
-    lengths: tuple[int, int]
+    pattern: str  # `token_pattern`
+    lengths: tuple[int, int]  # `ngram_range`
     lowercase: bool
-    accents: str | None
+    accents: str | None  # `strip_accents`
     binary: bool
 
     @cached_property
-    def _plan(self) -> tuple[Callable[[str], list[str]] | None, tuple[Any, ...]]:
-        """What cuts a text into pieces, if it is more than one, and the kernel's arguments."""
-        require_fit(self.places.max() < self.width and 0 < self.lengths[0] <= self.lengths[1])
+    def _kernel_call(self) -> tuple[Callable[[str], list[str]] | None, tuple[Any, ...]]:
+        """The function that splits a text in Python, if the kernel cannot, and the kernel's arguments."""
+        require_consistent(self.places.max() < self.width and 0 < self.lengths[0] <= self.lengths[1])
         split: Callable[[str], list[str]] | None = None
         shortest = _SHORTEST.get(self.pattern.removeprefix("(?u)"), 0)
         if self.analyzer == "char_wb":
@@ -102,7 +103,7 @@ class Terms(Step):
             self.stops,
         )
 
-    def _prepared(self, x: Texts) -> list[str]:
+    def _prepared(self, x: TextMatrix) -> list[str]:
         texts = x.column(0, self.column.categories)
         if None in texts:
             raise refusal(np.nan, texts.index(None), self.column.origin)
@@ -112,9 +113,9 @@ class Terms(Step):
             texts = [_without_accents(text, self.accents) for text in texts]
         return [_SPACES.sub(" ", text) for text in texts] if self.analyzer == "char" else texts
 
-    def run(self, x: Texts) -> Csr:
-        split, arguments = self._plan
-        pieces, rows = self._prepared(x), _ONE_EACH
+    def run(self, x: TextMatrix) -> Csr:
+        split, arguments = self._kernel_call
+        pieces, rows = self._prepared(x), _ONE_PIECE_PER_ROW
         starts = np.empty(len(pieces) + 1, dtype=np.int64)
         if split is not None:
             cut = list(map(split, pieces))
@@ -135,7 +136,7 @@ class Terms(Step):
 @stored("engine.tf_idf")
 @dataclass(frozen=True, eq=False)
 class TfIdf(Step):
-    """Counts, or 1 + their logarithms, times `idf` unless that is empty, over each row's `norm`."""
+    """Multiplies counts (1 + log(count) if `sublinear`) by `idf`, if any, and normalises each row."""
 
     sublinear: bool
     idf: Matrix
@@ -143,7 +144,7 @@ class TfIdf(Step):
     dtype: str
 
     def run(self, x: Csr) -> Csr:
-        require_fit(len(self.idf) in (0, x.width))
+        require_consistent(len(self.idf) in (0, x.width))
         values, out = x.values, np.empty(len(x.values))
         if self.sublinear:
             with np.errstate(all="ignore"):

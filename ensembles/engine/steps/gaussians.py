@@ -1,4 +1,4 @@
-"""`Gaussians`: each class's log-likelihood under a normal distribution of its own."""
+"""`Gaussians`: the log-likelihood of each class under its own normal distribution, for GaussianNB and QDA."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +9,7 @@ from ensembles.engine import cache
 from ensembles.engine.flow import Matrix
 from ensembles.engine.kernels.gaussians import correlated, independent
 from ensembles.engine.kernels.tiles import LANES, panels
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Step
+from ensembles.engine.step import Step, require_consistent
 from ensembles.stored import stored
 
 
@@ -23,7 +22,11 @@ def _lay_out(means: Matrix, whiteners: Matrix) -> Matrix:
 @stored("engine.gaussians")
 @dataclass(frozen=True, eq=False)
 class Gaussians(Step):
-    """Column k is `bias[k] - |(x - means[k]) @ whiteners[k]|² / 2`. A diagonal whitener is a vector."""
+    """Column k is `bias[k] - |(x - means[k]) @ whiteners[k]|² / 2`.
+
+    A whitener is the matrix that turns the class's covariance into the identity. A diagonal one is stored as
+    a vector of inverse standard deviations.
+    """
 
     means: Matrix
     whiteners: Matrix
@@ -32,12 +35,12 @@ class Gaussians(Step):
     @cached_property
     def _layout(self) -> Matrix:
         classes, width = self.means.shape
-        require_fit(self.whiteners.shape in ((classes, width), (classes, width, width)))
-        require_fit(len(self.bias) == classes)
+        require_consistent(self.whiteners.shape in ((classes, width), (classes, width, width)))
+        require_consistent(len(self.bias) == classes)
         return cache.layout(_lay_out, self.means, self.whiteners)
 
     def run(self, x: Matrix) -> Matrix:
-        require_fit(x.shape[1] == self.means.shape[1])
+        require_consistent(x.shape[1] == self.means.shape[1])
         out = np.empty((len(x), len(self.bias)))
         if self.whiteners.ndim == 3:
             correlated(x, self.means, self._layout, self.bias, out)

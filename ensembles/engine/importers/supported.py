@@ -1,14 +1,14 @@
-"""Which function imports which class.
+"""The classes that can be compiled, each under the importer that reads it.
 
-A key is `module:function` within this package. Its classes are written as top-level package and class name,
-and match by exact type, since a subclass may predict differently. No module is imported until it is needed.
+A key is `module:function` within this package. A class is written as its top-level package and its name, and
+matches by exact type, since a subclass may predict differently. No importer is loaded until it is needed.
 """
 
 TRANSFORMERS: dict[str, tuple[str, ...]] = {
     # Composition
     "pipelines:transformer": ("sklearn.Pipeline",),
-    "unions:by_column": ("sklearn.ColumnTransformer",),
-    "unions:union": ("sklearn.FeatureUnion",),
+    "unions:column_transformer": ("sklearn.ColumnTransformer",),
+    "unions:feature_union": ("sklearn.FeatureUnion",),
     "wrappers:frozen_step": ("sklearn.FrozenEstimator",),
     "adapters:dummies": ("ensembles.Dummies",),
     "adapters:applied": ("ensembles.Applied",),
@@ -41,15 +41,15 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
         "sklearn.RFECV",
         "sklearn.SequentialFeatureSelector",
     ),
-    "features:principal": ("sklearn.PCA", "sklearn.IncrementalPCA"),
+    "features:pca": ("sklearn.PCA", "sklearn.IncrementalPCA"),
     "features:projection": ("sklearn.TruncatedSVD", "sklearn.GaussianRandomProjection"),
-    "features:independent": ("sklearn.FastICA",),
-    "features:discriminant": ("sklearn.LinearDiscriminantAnalysis",),
+    "features:ica": ("sklearn.FastICA",),
+    "features:lda": ("sklearn.LinearDiscriminantAnalysis",),
     "features:polynomial": ("sklearn.PolynomialFeatures",),
     "features:function": ("sklearn.FunctionTransformer",),
     # Text
     "text:vectoriser": ("sklearn.CountVectorizer", "sklearn.TfidfVectorizer"),
-    "text:weights": ("sklearn.TfidfTransformer",),
+    "text:tf_idf": ("sklearn.TfidfTransformer",),
 }
 
 MODELS: dict[str, tuple[str, ...]] = {
@@ -64,8 +64,11 @@ MODELS: dict[str, tuple[str, ...]] = {
         "sklearn.ExtraTreesClassifier",
         "sklearn.ExtraTreesRegressor",
     ),
-    "forests:boosting": ("sklearn.GradientBoostingClassifier", "sklearn.GradientBoostingRegressor"),
-    "forests:histogram": ("sklearn.HistGradientBoostingClassifier", "sklearn.HistGradientBoostingRegressor"),
+    "forests:gradient_boosting": ("sklearn.GradientBoostingClassifier", "sklearn.GradientBoostingRegressor"),
+    "forests:histogram_boosting": (
+        "sklearn.HistGradientBoostingClassifier",
+        "sklearn.HistGradientBoostingRegressor",
+    ),
     "catboost:model": ("catboost.CatBoostClassifier", "catboost.CatBoostRegressor"),
     "lightgbm:model": ("lightgbm.LGBMClassifier", "lightgbm.LGBMRegressor", "lightgbm.LGBMRanker"),
     "xgboost:model": (
@@ -75,7 +78,6 @@ MODELS: dict[str, tuple[str, ...]] = {
         "xgboost.XGBRFRegressor",
         "xgboost.XGBRanker",
     ),
-    # ---
     # Linear models, networks, kernels and neighbours
     "linear:classifier": (
         "sklearn.LogisticRegression",
@@ -116,15 +118,14 @@ MODELS: dict[str, tuple[str, ...]] = {
         "sklearn.TweedieRegressor",
         "sklearn.PLSRegression",
     ),
-    "linear:perceptron": ("sklearn.MLPClassifier", "sklearn.MLPRegressor"),
+    "linear:mlp": ("sklearn.MLPClassifier", "sklearn.MLPRegressor"),
     "neighbours:neighbours": ("sklearn.KNeighborsClassifier", "sklearn.KNeighborsRegressor"),
-    "neighbours:machine": ("sklearn.SVC", "sklearn.NuSVC", "sklearn.SVR", "sklearn.NuSVR"),
+    "svm:model": ("sklearn.SVC", "sklearn.NuSVC", "sklearn.SVR", "sklearn.NuSVR"),
     "bayes:gaussian": ("sklearn.GaussianNB",),
-    "bayes:counts": ("sklearn.MultinomialNB", "sklearn.ComplementNB"),
+    "bayes:multinomial": ("sklearn.MultinomialNB", "sklearn.ComplementNB"),
     "bayes:bernoulli": ("sklearn.BernoulliNB",),
     "bayes:categorical": ("sklearn.CategoricalNB",),
-    "bayes:quadratic": ("sklearn.QuadraticDiscriminantAnalysis",),
-    # ---
+    "bayes:qda": ("sklearn.QuadraticDiscriminantAnalysis",),
     # Wrappers
     "wrappers:search": (
         "sklearn.GridSearchCV",
@@ -133,18 +134,17 @@ MODELS: dict[str, tuple[str, ...]] = {
         "sklearn.HalvingRandomSearchCV",
     ),
     "wrappers:frozen": ("sklearn.FrozenEstimator",),
-    "wrappers:consensus": ("sklearn.RANSACRegressor",),
+    "wrappers:ransac": ("sklearn.RANSACRegressor",),
     "wrappers:thresholded": ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV"),
     "wrappers:transformed_target": ("sklearn.TransformedTargetRegressor",),
     "wrappers:dummy": ("sklearn.DummyClassifier", "sklearn.DummyRegressor"),
     "calibration:calibrated": ("sklearn.CalibratedClassifierCV",),
-    "committees:voting": ("sklearn.VotingClassifier", "sklearn.VotingRegressor"),
-    "committees:stacking": ("sklearn.StackingClassifier", "sklearn.StackingRegressor"),
-    "committees:one_vs_rest": ("sklearn.OneVsRestClassifier",),
-    "committees:bagging": ("sklearn.BaggingClassifier", "sklearn.BaggingRegressor"),
-    "committees:boosted_classes": ("sklearn.AdaBoostClassifier",),
-    "committees:boosted_numbers": ("sklearn.AdaBoostRegressor",),
-    # ---
+    "ensemble_methods:voting": ("sklearn.VotingClassifier", "sklearn.VotingRegressor"),
+    "ensemble_methods:stacking": ("sklearn.StackingClassifier", "sklearn.StackingRegressor"),
+    "ensemble_methods:one_vs_rest": ("sklearn.OneVsRestClassifier",),
+    "ensemble_methods:bagging": ("sklearn.BaggingClassifier", "sklearn.BaggingRegressor"),
+    "ensemble_methods:adaboost_classifier": ("sklearn.AdaBoostClassifier",),
+    "ensemble_methods:adaboost_regressor": ("sklearn.AdaBoostRegressor",),
     # Pipelines
     "pipelines:model": ("sklearn.Pipeline",),
 }

@@ -1,7 +1,7 @@
-"""From stored trees to the `Plan` that the tree kernels read.
+"""Derives the `TreePlan` that the tree kernels read from the fields of a stored `Trees` step.
 
-`lay_out` first checks the stored arrays, then builds every index itself, so no file can steer a kernel
-outside its memory. It works on all trees at once, level by level.
+`lay_out` first validates the stored arrays and then builds every index itself, so that no file can make a
+kernel read outside its memory. It is vectorised over all trees, one level at a time.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -10,20 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.flow import Unsupported
-from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, Plan, pack
+from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, TreePlan, pack
 from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import OVERREAD
 from ensembles.errors import BuildError
 
 Array: TypeAlias = NDArray[Any]
-Fields: TypeAlias = dict[str, Any]  # some of a Plan's
+Fields: TypeAlias = dict[str, Any]  # some of the fields of a `TreePlan`
 
-# Trees are swept whole up to this many leaves. Beyond, a block's rows miss too many of their splits.
+# Trees are swept whole up to this mean and this greatest number of leaves. In larger ones, most splits are
+# reached by no row of a block, so only the top is swept.
 _WHOLE_MEAN, _WHOLE_MOST = 1500, 8000
 
 
-class Layout(NamedTuple):
-    """The packed plan, and the sizes that its callers need."""
+class TreeLayout(NamedTuple):
+    """The packed `TreePlan`, and the sizes that `Trees` needs for scratch space and for its cost model."""
 
     packed: Array
     cuts: Array  # feature f has the ascending cuts[edges[f] : edges[f + 1]]
@@ -35,30 +36,33 @@ class Layout(NamedTuple):
     moves: int
     most_exits: int
     index_words: int
-    sets: int  # the most that sorting a block's rows can need
-    steps: float  # of all a row's paths, if every leaf of a tree were as likely
-    deep_steps: float  # those of them that the sweep leaves to the walk
+    sets: int  # the most sets of rows that `sort_rows` can need for a block
+    steps: float  # the splits that a row passes in all trees, if a tree's leaves are equally likely
+    deep_steps: float  # how many of those lie below the swept top, and are left to the walk
 
 
 class _Forest(NamedTuple):
-    """Split k is `node[k]`, and its children are `left[k]` and the next."""
+    """The validated structure of all trees. Split k is `node[k]`, with children `left[k]` and the next."""
 
     node: Array
     left: Array
-    levels: list[slice]  # of splits
-    tree: Array  # for each node, in the kernels' order of trees
+    levels: list[slice]  # the splits at each depth
+    tree: Array  # each node's tree, numbered in the kernels' order
     trees: int
     feature: Array
     missing_right: Array
     cut_starts: Array
-    ranks: Array  # each cut's place among its feature's
+    ranks: Array  # each cut's index among the distinct cuts of its feature
     cuts: Array
     edges: Array
-    zero_ranks: Array
+    zero_ranks: Array  # for each feature, the rank of the value 0
 
-    def number(self, kept: Array) -> tuple[Array, Array, Array]:
-        """With only these splits: how many leaves each node has, how many of its tree lie left of them, and
-        where each tree's start."""
+    def number_leaves(self, kept: Array) -> tuple[Array, Array, Array]:
+        """Number each tree's leaves from the left, treating every split that is not `kept` as a leaf.
+
+        Returns the number of leaves below each node, the number of each node's leftmost leaf within its tree,
+        and where each tree's leaves start among those of all trees.
+        """
         size, low = np.ones_like(self.tree), np.zeros_like(self.tree)
         for level in reversed(self.levels):
             left = self.left[level]
@@ -85,17 +89,18 @@ def _within(indices: Array, low: int, high: int) -> bool:
 
 
 def starts_of(counts: Array) -> Array:
+    """The offset of each of several consecutive groups with these sizes, followed by their total."""
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
 
-def spread(counts: Array) -> tuple[Array, Array]:
-    """For items that come `counts[i]` to an owner: each item's owner, and its place among that owner's."""
+def group_positions(counts: Array) -> tuple[Array, Array]:
+    """For items in consecutive groups of these sizes: each item's group, and its index in that group."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - starts_of(counts)[owner]
 
 
 def _stable_order(keys: Array) -> Array:
-    """NumPy sorts in linear time where the keys fit in 16 bits."""
+    """A stable argsort in the smallest integer type, since NumPy radix-sorts keys of up to 16 bits."""
     return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
 
 
@@ -113,7 +118,7 @@ def lay_out(
     outputs: Array,
     base: Array,
     divisor: float,
-) -> Layout:
+) -> TreeLayout:
     """The arguments are the fields of `Trees`."""
     _require(_within(columns, 0, width), "a feature has no column")
     _require(len(codes) == len(columns) and _within(codes, -1, 2**24), "a feature has no code")
@@ -121,18 +126,19 @@ def lay_out(
     node, leaf, count = np.flatnonzero(features >= 0), np.flatnonzero(features < 0), len(outputs)
     left = count + 2 * np.arange(len(node))
     _require(
-        count > 0 and len(features) == count + 2 * len(node) and (left > node).all(), "they are no trees"
+        count > 0 and len(features) == count + 2 * len(node) and (left > node).all(),
+        "the nodes form no trees",
     )
     _require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
     _require(
         _within(cut_counts, 1, len(cuts) + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts"
     )
-    _require(not np.isnan(cuts).any(), "a cut is no number")
-    _require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are no matrix")
+    _require(not np.isnan(cuts).any(), "a cut is NaN")
+    _require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are not a matrix")
     _require(len(leaves) == len(leaf) and _within(leaves, 0, len(values)), "a leaf has no values")
-    wide = values.shape[1]
-    _require(base.ndim == 1 and wide in (1, len(base)) and len(base), "the outputs differ in number")
-    _require(_within(outputs, 0, len(base) // wide), "a tree has no output")
+    leaf_width = values.shape[1]
+    _require(base.ndim == 1 and leaf_width in (1, len(base)) and len(base), "the outputs differ in number")
+    _require(_within(outputs, 0, len(base) // leaf_width), "a tree has no output")
 
     levels: list[slice] = []
     tree, stop = np.empty(len(features), np.int64), count
@@ -147,28 +153,29 @@ def lay_out(
     splits = features[node].astype(np.int64), missing_right != 0, starts_of(cut_counts), ranks
     forest = _Forest(node, left, levels, tree, count, *splits, cuts, edges, zero_ranks)
 
-    size, low, first_leaves = forest.number(np.ones(len(node), bool))
-    top = _top(forest, size)
+    size, low, first_leaves = forest.number_leaves(np.ones(len(node), bool))
+    top = _swept_splits(forest, size)
     numbers = first_leaves[tree[leaf]] + low[leaf]
-    rows = np.empty(len(leaf), np.int64)  # of `values`, for each leaf from the left
+    rows = np.empty(len(leaf), np.int64)  # for each leaf from the left, its row of `values`
     rows[numbers] = leaves
-    # The sweep finds a small tree's values by position. A large tree's are quicker kept together than shared,
-    # unless they are few or long.
-    if size.max() <= TOP + 1 or (wide == 1 and 16 * len(values) > len(leaves)):
+    # Give each leaf its own row of values where that pays. The sweep finds a small tree's values by position.
+    # A large tree's are faster to read side by side than shared, unless there are few distinct ones or each
+    # is long.
+    if size.max() <= TOP + 1 or (leaf_width == 1 and 16 * len(values) > len(leaves)):
         values, rows = values[rows], np.arange(len(rows))
-    walking, positions = _walking(forest, size, leaf, rows[numbers])
-    sweeping = _sweeping(forest, top, positions)
+    walking, positions = _walk_fields(forest, size, leaf, rows[numbers])
+    sweeping = _sweep_fields(forest, top, positions)
     if top.all():
         sweeping["exits"] = rows
-    adding = _adding(values, np.sort(outputs), base, divisor)
-    ranking = _reading(width, csr, columns, codes, cuts, edges) | _search_trees(cuts, edges)
-    plan = Plan(**ranking, **adding, **walking, **sweeping)
+    adding = _sum_fields(values, np.sort(outputs), base, divisor)
+    ranking = _input_fields(width, csr, columns, codes, cuts, edges) | _search_tree_fields(cuts, edges)
+    plan = TreePlan(**ranking, **adding, **walking, **sweeping)
 
     shares = size[node] / np.diff(first_leaves)[tree[node]]
     sets = 2 * (np.minimum(np.diff(edges) + 2, BLOCK + 1) + 1).sum() + 1
     index_words = int(plan.places[-1, 0] // 32)
     sizes = plan.read_count, plan.keys, plan.sums, len(plan.tests), len(plan.moves), plan.most_exits
-    return Layout(
+    return TreeLayout(
         pack(plan),
         cuts,
         edges,
@@ -181,7 +188,10 @@ def lay_out(
 
 
 def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array, Array]:
-    """Each feature's distinct cuts, with a spare feature at the end, and each cut's place among them."""
+    """Sort each feature's distinct cuts. Returns `edges`, those cuts, and the rank of each given cut.
+
+    `edges` includes a spare last feature, which has no cuts.
+    """
     order = np.argsort(cuts)
     order = order[_stable_order(owners[order])]
     owner, cut = owners[order], cuts[order].astype(np.float64)
@@ -193,7 +203,8 @@ def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array,
     return edges, cut[new], ranks
 
 
-def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, edges: Array) -> Fields:
+def _input_fields(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, edges: Array) -> Fields:
+    """The fields that map the input's columns and codes to features."""
     spare, plain, coded = len(columns), np.flatnonzero(codes < 0), np.flatnonzero(codes >= 0)
     column_features = np.full(width if csr else 0, spare)
     if csr:
@@ -210,15 +221,18 @@ def _reading(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, e
     return {"reads": reads, "hot": hot, "column_features": column_features, **sources, **sizes}
 
 
-def _search_trees(cuts: Array, edges: Array) -> Fields:
-    """Built from the bottom, for all features at once. Each level ends in infinity, which stops a search."""
+def _search_tree_fields(cuts: Array, edges: Array) -> Fields:
+    """A static B+ tree over each feature's cuts, built from the bottom for all features at once.
+
+    Each level ends in infinity, which stops a search.
+    """
     counts, features = np.diff(edges), np.arange(len(edges) - 1)
     owners: list[Array] = []
     starts: list[Array] = []
     blocks, used, sizes = [], 0, counts // FAN + 1
     while len(features):
         first = FAN * starts_of(sizes)
-        level, (owner, place) = np.full(first[-1], np.inf), spread(counts)
+        level, (owner, place) = np.full(first[-1], np.inf), group_positions(counts)
         level[first[owner] + place] = cuts
         blocks.append(level)
         owners.insert(0, features)
@@ -235,16 +249,17 @@ def _search_trees(cuts: Array, edges: Array) -> Fields:
     }
 
 
-def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Fields:
-    wide, size = values.shape[1], values.itemsize
-    unit = (size if wide == 1 else 16 if wide * size <= 16 else 64) // size
-    lanes = -(-wide // unit) * unit
-    base = np.pad(base, (0, lanes - wide)).astype(values.dtype)
+def _sum_fields(values: Array, outputs: Array, base: Array, divisor: float) -> Fields:
+    """The fields for adding up leaves, with each leaf's values padded to a size that vectors can load."""
+    leaf_width, size = values.shape[1], values.itemsize
+    unit = (size if leaf_width == 1 else 16 if leaf_width * size <= 16 else 64) // size
+    lanes = -(-leaf_width // unit) * unit
+    base = np.pad(base, (0, lanes - leaf_width)).astype(values.dtype)
     return {
         "trees": len(outputs),
         "outputs": outputs,
         "run_ends": np.searchsorted(outputs, outputs, side="right"),
-        "values": np.pad(values, ((0, OVERREAD // size), (0, lanes - wide))).reshape(-1).view(np.uint8),
+        "values": np.pad(values, ((0, OVERREAD // size), (0, lanes - leaf_width))).reshape(-1).view(np.uint8),
         "lanes": lanes,
         "item_size": size,
         "base": np.tile(base.reshape(-1, lanes), -(-64 // (lanes * size))).reshape(-1).view(np.uint8),
@@ -253,11 +268,11 @@ def _adding(values: Array, outputs: Array, base: Array, divisor: float) -> Field
     }
 
 
-def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
-    """The fields, and each node's position.
+def _walk_fields(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
+    """The fields for the walk, and each node's position in `nodes`.
 
     Siblings are adjacent and the larger one's children follow them, so a path touches few cache lines. A
-    split of several cuts becomes a binary search among them, which ends in copies of its children.
+    split with several cuts becomes a binary search among them, which ends in copies of its children.
     """
     roots, node, left = forest.trees + forest.trees % 2, forest.node, forest.left
     pair = np.empty_like(size)  # where a node's children are
@@ -276,7 +291,7 @@ def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fi
         raise Unsupported("its trees have too many splits")
 
     def test(split: Array, cut: Array, child: Array) -> Array:
-        # NaN must end beside the first cut, on the side that the split names.
+        # NaN must end up just left or just right of the first cut, as `missing_right` says.
         channel = forest.feature[split] + features * (forest.missing_right[split] & (cut == 0))
         return np.asarray(child << 32 | channel << shift | forest.ranks[forest.cut_starts[split] + cut])
 
@@ -307,23 +322,26 @@ def _walking(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fi
     }, position
 
 
-def _top(forest: _Forest, size: Array) -> Array:
-    """Whether each split is swept. Those with the most leaves below are, since most rows pass them."""
+def _swept_splits(forest: _Forest, size: Array) -> Array:
+    """Which splits are swept: in large trees, the `TOP` with most leaves below, as most rows pass those."""
     tree, below = forest.tree[forest.node], size[forest.node]
     if size.max() <= _WHOLE_MOST and len(tree) <= _WHOLE_MEAN * forest.trees:
         return np.ones(len(tree), bool)
     order = _stable_order(below.max(initial=0) - below)
     order = order[_stable_order(tree[order])]
     top = np.empty(len(tree), bool)
-    top[order] = spread(np.bincount(tree))[1] < TOP
+    top[order] = group_positions(np.bincount(tree))[1] < TOP
     return top
 
 
-def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
-    """One move for each cut, parents first. A further cut hands the rows beyond it back to the other side."""
-    size, low, first_exits = forest.number(top)
+def _sweep_fields(forest: _Forest, top: Array, positions: Array) -> Fields:
+    """The fields for the sweep: one move for each cut, parents first (see `tree_sweep._sweep_tree`).
+
+    Each further cut of a split moves the rows above it back to the other side.
+    """
+    size, low, first_exits = forest.number_leaves(top)
     splits = np.flatnonzero(top)
-    # Going from left to right, a stretch of leaves at a time, keeps the sets in use in the first-level cache.
+    # Going from left to right, 128 leaves at a time, keeps the sets that are in use in the L1 cache.
     splits = splits[_stable_order(low[forest.node[splits]] // 128)]
     splits = splits[_stable_order(forest.tree[forest.node[splits]])]
     reached = np.concatenate([np.arange(forest.trees), forest.left[splits], forest.left[splits] + 1])
@@ -331,7 +349,7 @@ def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
     exits = np.empty(first_exits[-1], np.int64)
     exits[first_exits[forest.tree[ends]] + low[ends]] = positions[ends]
 
-    owner, cut = spread(np.diff(forest.cut_starts)[splits])
+    owner, cut = group_positions(np.diff(forest.cut_starts)[splits])
     split = splits[owner]
     first_places, feature = 32 * starts_of((np.diff(forest.edges) + 33) // 32), forest.feature[split]
     rank = forest.ranks[forest.cut_starts[split] + cut]
@@ -339,12 +357,13 @@ def _sweeping(forest: _Forest, top: Array, positions: Array) -> Fields:
     tests, first_uses, move_tests = np.unique(test, return_index=True, return_inverse=True)
 
     node, gap = forest.node[split], low[forest.left[split] + 1]
-    before, after = low[node], low[node] + size[node]
-    moves = WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)])
+    before, piped = low[node], low[node] + size[node]
+    moves = WORDS * np.column_stack([gap, np.where(cut % 2, piped, before), np.where(cut, gap, piped)])
     levels = forest.tree[node] * _WHOLE_MOST + size[node]
     kept = np.flatnonzero(before == 0)
-    symmetric = (2 * gap == before + after).all() and top.all() and not cut.any()
-    if not (symmetric := symmetric and len(np.unique(levels * len(tests) + move_tests)) == len(kept)):
+    symmetric = (2 * gap == before + piped).all() and top.all() and not cut.any()
+    symmetric = symmetric and len(np.unique(levels * len(tests) + move_tests)) == len(kept)
+    if not symmetric:
         kept = np.arange(len(node))
     return {
         "places": np.column_stack([first_places, np.append(first_places[:-1] + 1 + forest.zero_ranks, 0)]),

@@ -1,4 +1,4 @@
-"""Steps one after another, steps side by side, and steps in front of a model."""
+"""Composition: steps in sequence, steps side by side, and steps in front of a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.engine.columns import Columns
 from ensembles.engine.flow import Csr, Flow, Matrix, Unsupported, Votes
-from ensembles.engine.forms import as_csr, join_csr
-from ensembles.engine.refusals import Check
 from ensembles.engine.step import Model, Step
+from ensembles.engine.steps.columnwise import Columnwise
+from ensembles.engine.steps.conversions import as_csr, join_csr
+from ensembles.engine.steps.input_check import InputCheck
 from ensembles.stored import stored
 
 
 @stored("engine.chain")
 @dataclass(frozen=True, eq=False)
 class Chain(Step):
+    """Runs its steps in order. With no steps, it passes the rows through."""
+
     steps: tuple[Step, ...]
 
     def run(self, x: Any) -> Any:
@@ -26,18 +28,18 @@ class Chain(Step):
         return x
 
     def thresholds(self) -> dict[int, Matrix]:
-        return self.before({})
+        return self.trace_thresholds({})
 
-    def before(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
+    def trace_thresholds(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
         for step in reversed(self.steps):
-            thresholds = step.before(thresholds)
+            thresholds = step.trace_thresholds(thresholds)
         return thresholds
 
 
 @stored("engine.union")
 @dataclass(frozen=True, eq=False)
 class Union(Step):
-    """The columns of each branch, side by side."""
+    """Runs every branch on the same rows, and joins their columns side by side."""
 
     branches: tuple[Step, ...]
 
@@ -52,6 +54,8 @@ class Union(Step):
 @stored("engine.piped")
 @dataclass(frozen=True, eq=False)
 class Piped(Model):
+    """Runs its steps in order, and then the model."""
+
     steps: tuple[Step, ...]
     model: Model
 
@@ -60,19 +64,19 @@ class Piped(Model):
             x = step.run(x)
         return self.model.run(x)
 
-    def unsettled(self, x: Any) -> NDArray[np.bool_]:
-        return self.model.unsettled(Chain(self.steps).run(x))
+    def ambiguous(self, x: Any) -> NDArray[np.bool_]:
+        return self.model.ambiguous(Chain(self.steps).run(x))
 
     def thresholds(self) -> dict[int, Matrix]:
-        return Chain(self.steps).before(self.model.thresholds())
+        return Chain(self.steps).trace_thresholds(self.model.thresholds())
 
 
 def flatten(*steps: Step) -> tuple[Step, ...]:
-    """The same work with no chains inside, and neighbouring column steps fused."""
+    """The same steps, with chains unpacked and adjacent `Columnwise` steps fused."""
     flat: list[Step] = []
     for outer in steps:
         for step in outer.steps if isinstance(outer, Chain) else (outer,):
-            if flat and isinstance(flat[-1], Columns) and isinstance(step, Columns):
+            if flat and isinstance(flat[-1], Columnwise) and isinstance(step, Columnwise):
                 flat[-1] = flat[-1].then(step)
             else:
                 flat.append(step)
@@ -80,32 +84,32 @@ def flatten(*steps: Step) -> tuple[Step, ...]:
 
 
 def chain(*steps: Step) -> Step:
-    """One step that does these in order."""
+    """One step that runs these steps in order."""
     flat = flatten(*steps)
     return flat[0] if len(flat) == 1 else Chain(flat)
 
 
-def after(step: Step, model: Model) -> Model:
-    """A model that runs `step` first."""
+def piped(step: Step, model: Model) -> Model:
+    """A model that runs `step`, and then `model` on the result."""
     later, last = (model.steps, model.model) if isinstance(model, Piped) else ((), model)
     steps = flatten(step, *later)
     return Piped(steps, last) if steps else last
 
 
 def checked(model: Model, flow: Flow, **allowed: Any) -> Model:
-    """A model that first refuses NaN and infinity, but for what `Check.of` is told to allow."""
-    return after(Check.of(flow, **allowed), model)
+    """A model that first refuses NaN and infinity. `allowed` holds the options of `InputCheck.of`."""
+    return piped(InputCheck.of(flow, **allowed), model)
 
 
 def beside(branches: Sequence[tuple[Step, Flow]]) -> tuple[Step, Flow]:
-    """One step that gives the columns of all these. Its flow has no names, and is sparse if any is."""
+    """One step that joins the columns of all branches. Its flow has no names, and is sparse if any is."""
     if any(flow.csr for _, flow in branches):
         converted = [(step, *as_csr(flow)) for step, flow in branches]
         branches = [(chain(step, *more), flow) for step, more, flow in converted]
     steps: list[Step] = []
     for step, _ in branches:
-        if steps and isinstance(steps[-1], Columns) and isinstance(step, Columns):
-            steps[-1] = Columns.beside([steps[-1], step])
+        if steps and isinstance(steps[-1], Columnwise) and isinstance(step, Columnwise):
+            steps[-1] = Columnwise.beside([steps[-1], step])
         else:
             steps.append(step)
     flows = [flow for _, flow in branches]

@@ -1,4 +1,4 @@
-"""Changes of form that change no value: codes to one-hot columns, and to and from CSR."""
+"""Conversions that change a matrix's representation but no value: codes to one-hot, dense to and from CSR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,27 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.engine.flow import Column, Csr, Flow, Matrix, Unsupported
-from ensembles.engine.kernels.columns import expand_codes
+from ensembles.engine.flow import Csr, Flow, FlowColumn, Matrix, Unsupported
+from ensembles.engine.kernels.columnwise import expand_codes
 from ensembles.engine.kernels.sparse import append_rows, compress, scatter
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
-# A wider matrix stays sparse, or is left to the original: 1,000 dense rows of this width take 160 MB.
+# A wider matrix stays sparse or runs natively, since 1,000 dense rows of this width take 160 MB.
 MAX_DENSE_WIDTH = 20_000
 
 
 @stored("engine.expand")
 @dataclass(frozen=True, eq=False)
-class Expand(Step):
-    """Writes out the one-hot columns that codes stand for."""
+class ExpandOneHot(Step):
+    """Expands each column of codes into the one-hot columns that it stands for."""
 
-    starts: NDArray[np.int64]
-    coded: NDArray[np.bool_]
-    csr: bool
+    starts: NDArray[np.int64]  # as `Flow.starts`
+    coded: NDArray[np.bool_]  # for each column, whether it holds codes
+    csr: bool  # whether the result is a `Csr`
 
     @classmethod
-    def of(cls, flow: Flow, *, csr: bool = False) -> "Expand":
+    def of(cls, flow: Flow, *, csr: bool = False) -> "ExpandOneHot":
         return cls(flow.starts, np.array([c.kind == "code" for c in flow.columns], dtype=bool), csr)
 
     def run(self, x: Matrix) -> Matrix | Csr:
@@ -54,11 +54,11 @@ class Densify(Step):
         return out
 
 
-def _written_out(flow: Flow) -> tuple[Column, ...]:
+def _expanded_columns(flow: Flow) -> tuple[FlowColumn, ...]:
     return tuple(
         each
         for column in flow.columns
-        for each in ([Column(origin=column.origin)] * column.width if column.kind == "code" else [column])
+        for each in ([FlowColumn(origin=column.origin)] * column.width if column.kind == "code" else [column])
     )
 
 
@@ -69,26 +69,28 @@ def require_numbers(flow: Flow) -> None:
 
 
 def as_dense(flow: Flow) -> tuple[tuple[Step, ...], Flow]:
-    """The steps, if any, after which each of the original's columns is one column of a matrix."""
+    """The steps, if any, that give a dense matrix with exactly the original's columns, and its flow."""
     if not flow.csr and not flow.has("code"):
         return (), flow
     if flow.sparse and flow.width > MAX_DENSE_WIDTH:
         raise Unsupported(f"it is given {flow.width:,} sparse columns, and is compiled only for dense ones")
     if flow.has("text"):
         raise Unsupported("it is given text beside one-hot columns")
-    return (Densify() if flow.csr else Expand.of(flow),), flow.but(columns=_written_out(flow), csr=False)
+    return (Densify() if flow.csr else ExpandOneHot.of(flow),), flow.replace(
+        columns=_expanded_columns(flow), csr=False
+    )
 
 
 def as_csr(flow: Flow) -> tuple[tuple[Step, ...], Flow]:
-    """The steps, if any, after which the rows are a `Csr`."""
+    """The steps, if any, that turn the rows into a `Csr`, and its flow."""
     if flow.csr:
         return (), flow
     require_numbers(flow)
-    return (Expand.of(flow, csr=True),), flow.but(columns=_written_out(flow), csr=True)
+    return (ExpandOneHot.of(flow, csr=True),), flow.replace(columns=_expanded_columns(flow), csr=True)
 
 
 def join_csr(parts: Sequence[Csr]) -> Csr:
-    """These matrices side by side."""
+    """Join the matrices side by side."""
     starts = sum((part.starts for part in parts[1:]), parts[0].starts)
     columns, values = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1])
     ends, width = starts[:-1].copy(), 0

@@ -1,4 +1,4 @@
-"""Support vector machines: `Machine` scores each pair of classes, and `Duels` makes answers of that."""
+"""Support vector machines: `KernelSvm` scores each pair of classes, and `OneVsOne` combines the scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Matrix, Votes
 from ensembles.engine.kernels import simd
-from ensembles.engine.kernels.machines import KERNELS, count_wins, couple, score_pairs
+from ensembles.engine.kernels.svm import KERNELS, count_wins, pairwise_coupling, score_pairs
 from ensembles.engine.kernels.tiles import LANES, NO_CSR, NO_MATRIX, PANEL, panels
-from ensembles.engine.link import Link
-from ensembles.engine.points import SparsePoints
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Model, Step
+from ensembles.engine.step import Model, Step, require_consistent
+from ensembles.engine.steps.links import Link
+from ensembles.engine.steps.points import SparsePoints
 from ensembles.stored import stored
 
 
 def pair_weights(weights: Matrix, counts: NDArray[np.int64]) -> list[tuple[int, int, Matrix]]:
-    """For each side of each pair: the pair's column, the side's first vector, and its vectors' weights."""
+    """Unpack LIBSVM's dual coefficients into one entry for each class of each pair of classes.
+
+    An entry holds the pair's column, the index of the class's first support vector, and its vectors' weights.
+    """
     if len(counts) == 1:
         return [(0, 0, weights[0])]
     ends = counts.cumsum().tolist()
@@ -35,7 +37,7 @@ def pair_weights(weights: Matrix, counts: NDArray[np.int64]) -> list[tuple[int, 
 
 
 def _lay_out_weights(weights: Matrix, counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], Matrix]:
-    """Each side's weights, with zeros around them out to whole registers, in the order of their vectors."""
+    """The `runs` and `weights` of `score_pairs`: each class's weights, zero-padded to whole registers."""
     runs, stretches = [], []
     for pair, start, side in sorted(pair_weights(weights, counts), key=lambda side: side[1]):
         stretches.append(np.pad(side, (start % LANES, -(start + len(side)) % LANES)))
@@ -49,12 +51,12 @@ def _lay_out_vectors(vectors: Matrix) -> Matrix:
 
 @stored("engine.machine")
 @dataclass(frozen=True, eq=False)
-class Machine(Step):
-    """A column for each pair of classes i < j, or a single one if `counts` has one entry.
+class KernelSvm(Step):
+    """The decision value of each pair of classes i < j, or a single value if `counts` has one entry.
 
-    `vectors` come class by class, `counts` of each. Line m of `weights` is what a vector weighs against the
-    m-th of the other classes. The kernels are exp(-gamma |x - v|²), (gamma x·v + shift) ** degree and
-    tanh(gamma x·v + shift).
+    The support `vectors` are grouped by class, and `counts` has the number in each class. Row m of `weights`
+    holds each vector's dual coefficient against the m-th of the other classes, as in LIBSVM. The kernel
+    functions are exp(-gamma |x - v|²), (gamma x·v + shift) ** degree and tanh(gamma x·v + shift).
     """
 
     vectors: Matrix | SparsePoints
@@ -69,9 +71,9 @@ class Machine(Step):
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
         vectors, classes = self.vectors, len(self.counts)
-        require_fit(self.counts.min() >= 0 and self.counts.sum() == len(vectors))
-        require_fit(self.weights.shape == (max(classes - 1, 1), len(vectors)))
-        require_fit(len(self.bias) == max(comb(classes, 2), 1))
+        require_consistent(self.counts.min() >= 0 and self.counts.sum() == len(vectors))
+        require_consistent(self.weights.shape == (max(classes - 1, 1), len(vectors)))
+        require_consistent(len(self.bias) == max(comb(classes, 2), 1))
         norms = np.zeros(len(vectors) + -len(vectors) % PANEL)
         if isinstance(vectors, SparsePoints):
             index = vectors.starts, vectors.points, vectors.values
@@ -91,7 +93,7 @@ class Machine(Step):
         )
 
     def run(self, x: Matrix | Csr) -> Matrix:
-        require_fit(x.shape[1] == self.vectors.shape[1])
+        require_consistent(x.shape[1] == self.vectors.shape[1])
         out = np.empty((x.shape[0], len(self.bias)))
         rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
         arguments: tuple[Any, ...] = *rows, *self._arguments, out
@@ -106,24 +108,24 @@ class Machine(Step):
 
 @stored("engine.duels")
 @dataclass(frozen=True, eq=False)
-class Duels(Model):
-    """Votes for the class that wins the most pairs, the first of them unless margins are to `break_ties`.
+class OneVsOne(Model):
+    """Votes for the class that wins the most pairs. A tie goes to the first, or by margin if `break_ties`.
 
-    It gives each class's "wins", the "pairs" as they are, or probabilities if `chances` turns each pair's
-    score into the chance that its first class wins.
+    Its values are each class's "wins", or the scores of the "pairs" unchanged. With `chances`, they are
+    probabilities from pairwise coupling.
     """
 
     classes: int
     break_ties: bool
     gives: Literal["wins", "pairs"] = "wins"
-    chances: Link | None = None
+    chances: Link | None = None  # Platt scaling, from a pair's score to the probability of its first class
 
     def run(self, x: Matrix) -> tuple[Matrix, Votes]:
-        require_fit(x.shape[1] == comb(self.classes, 2))
+        require_consistent(x.shape[1] == comb(self.classes, 2))
         out, votes = np.empty((len(x), self.classes)), np.empty(len(x), dtype=np.int64)
         count_wins(x, self.break_ties, out, votes)
         if self.chances is not None:
-            couple(self.chances.run(x)[0], out)
+            pairwise_coupling(self.chances.run(x)[0], out)
         return x if self.gives == "pairs" else out, votes
 
     @property

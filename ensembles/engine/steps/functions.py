@@ -1,7 +1,7 @@
-"""Steps that compute more than a lane can: functions, powers, products and norms.
+"""Numeric transforms that a `ColumnExpr` cannot express: functions, powers, products, norms, interpolation.
 
-Functions are NumPy's and SciPy's own, as in the original, since another logarithm would differ in the last
-bit and so, now and then, in the leaf that a row reaches.
+The functions are NumPy's and SciPy's own, as in the original. Another implementation of the logarithm would
+differ in the last bit, which now and then changes the leaf that a row reaches.
 """
 
 import importlib
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.flow import Csr, Matrix
-from ensembles.engine.kernels.columns import multiply_terms
+from ensembles.engine.kernels.columnwise import multiply_terms
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
@@ -22,7 +22,7 @@ _NUMPY = (
     "expm1 fabs floor log log10 log1p log2 nan_to_num negative rad2deg radians reciprocal rint sign sin "
     "sinh sqrt square tan tanh trunc "
 )
-# By name, the module of each function that a stored version may call.
+# The only functions that a stored version may call, each with the module that holds it.
 FUNCTIONS = dict.fromkeys(_NUMPY.split(), "numpy") | dict.fromkeys(
     ("expit", "logit", "ndtr", "ndtri"), "scipy.special"
 )
@@ -35,11 +35,11 @@ def function_named(name: str) -> Any:
 @stored("engine.function")
 @dataclass(frozen=True, eq=False)
 class Function(Step):
-    """One of `FUNCTIONS` of each value, computed in `dtype`. For a `Csr` it must keep zero."""
+    """Applies one of `FUNCTIONS` to each value, in `dtype`. For a `Csr`, the function must map 0 to 0."""
 
     name: str
     dtype: str
-    width: int
+    width: int  # the number of values in a row, used only for `cost`
 
     @cached_property
     def _function(self) -> Any:
@@ -59,7 +59,7 @@ class Function(Step):
 @stored("engine.power")
 @dataclass(frozen=True, eq=False)
 class Power(Step):
-    """Box-Cox's or else Yeo-Johnson's transform, with an exponent for each column, in the exponents' type."""
+    """The Box-Cox or Yeo-Johnson transform, with an exponent for each column, in the exponents' dtype."""
 
     exponents: NDArray[np.floating[Any]]
     box_cox: bool
@@ -134,38 +134,40 @@ class Normalize(Step):
         return 30.0
 
 
-@stored("engine.sparse_scale")
+@stored("engine.interpolate")
 @dataclass(frozen=True, eq=False)
-class SparseScale(Step):
-    """Multiplies each column of a `Csr` by its factor, and keeps the result within plus and minus `limit`."""
+class Interpolate(Step):
+    """Piecewise-linear interpolation, constant beyond the ends. Column j maps `inputs[j]` to `outputs[j]`."""
 
-    factors: Matrix
-    limit: float
-    dtype: str
+    inputs: tuple[Matrix, ...]
+    outputs: tuple[Matrix, ...]
+
+    def run(self, x: Matrix) -> Matrix:
+        out = np.empty(x.shape)
+        for j, points in enumerate(zip(self.inputs, self.outputs, strict=True)):
+            out[:, j] = np.interp(x[:, j], *points)
+        return out
+
+    @property
+    def cost(self) -> float:
+        return 20.0 * len(self.inputs)
+
+
+@stored("engine.inverse_power")
+@dataclass(frozen=True, eq=False)
+class InversePower(Step):
+    """The inverse of the Box-Cox or Yeo-Johnson transform."""
+
+    exponent: float
+    box_cox: bool
 
     @np.errstate(all="ignore")
-    def run(self, x: Csr) -> Csr:
-        values = (x.values * self.factors.take(x.columns)).astype(self.dtype, copy=False)
-        return x._replace(values=values.astype(np.float64, copy=False).clip(-self.limit, self.limit))
+    def run(self, x: Matrix) -> Matrix:
+        sizes = x if self.box_cox else np.abs(x)
+        exponents = np.where(self.box_cox | (x >= 0), self.exponent, 2 - self.exponent)
+        logs = np.where(np.abs(exponents) < np.spacing(1.0), sizes, np.log1p(sizes * exponents) / exponents)
+        return np.asarray(np.exp(logs) if self.box_cox else np.copysign(np.expm1(logs), x))
 
     @property
     def cost(self) -> float:
-        return 30.0
-
-
-@stored("engine.sparse_select")
-@dataclass(frozen=True, eq=False)
-class SparseSelect(Step):
-    """Keeps some columns of a `Csr`, in their order. `places` holds where each goes, or -1."""
-
-    places: NDArray[np.int32]
-    width: int
-
-    def run(self, x: Csr) -> Csr:
-        places = self.places.take(x.columns)
-        (kept,) = (places >= 0).nonzero()
-        return Csr(kept.searchsorted(x.starts), places.take(kept), x.values.take(kept), self.width)
-
-    @property
-    def cost(self) -> float:
-        return 30.0
+        return 20.0

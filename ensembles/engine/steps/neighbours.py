@@ -1,4 +1,4 @@
-"""`Neighbours`: k-NN, for classes and for numbers."""
+"""`Neighbours`: k-nearest-neighbour classification and regression."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,43 +10,43 @@ from numpy.typing import NDArray
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
-from ensembles.engine.points import SparsePoints, lay_out
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Model
+from ensembles.engine.step import Model, require_consistent
+from ensembles.engine.steps.points import SparsePoints, lay_out
 from ensembles.stored import stored
 
 
 @stored("engine.neighbours")
 @dataclass(frozen=True, eq=False)
 class Neighbours(Model):
-    """The mean target of the k nearest points, or each class's share of them if there are `classes`.
+    """The mean target of the k nearest training points or, for a classifier, each class's share of them.
 
-    Of equally distant points the earlier one is taken. For "cosine", points and rows have length 1 already.
+    Of equally distant points, the earlier one is taken. For "cosine", the points and the rows are already
+    normalised to length 1.
     """
 
     points: Matrix | SparsePoints
-    targets: Matrix
-    classes: int
+    targets: Matrix  # for each point, its number or the index of its class
+    classes: int  # the number of classes, or 0 for a regressor
     k: int
     metric: Literal["euclidean", "manhattan", "cosine"]
-    by_distance: bool
+    by_distance: bool  # whether neighbours are weighted by inverse distance
     dtype: str
 
     @cached_property
     def _search(self) -> tuple[Any, tuple[Any, ...]]:
         points = self.points
-        require_fit(0 < self.k <= len(points) == len(self.targets))
-        require_fit(not self.classes or ((self.targets >= 0) & (self.targets < self.classes)).all())
+        require_consistent(0 < self.k <= len(points) == len(self.targets))
+        require_consistent(not self.classes or ((self.targets >= 0) & (self.targets < self.classes)).all())
         if isinstance(points, SparsePoints):
             return search_sparse, (points.starts, points.points, points.values, points.norms)
         boxed, arguments = cache.layout(lay_out, points, self.k, self.metric == "manhattan")
         return search_boxes if boxed else search_all, arguments
 
     def _nearest(self, x: Matrix | Csr, k: int) -> tuple[Matrix, Matrix]:
-        """The answers from k neighbours, and their distances in ascending order."""
+        """The prediction from k neighbours, and their distances in ascending order."""
         search, arguments = self._search
         rows, width = x.shape
-        require_fit(width == self.points.shape[1])
+        require_consistent(width == self.points.shape[1])
         distances, found = np.empty((rows, k)), np.empty((rows, k), dtype=np.int64)
         search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, distances, found)
         out = np.empty((rows, self.classes or 1))
@@ -57,8 +57,11 @@ class Neighbours(Model):
     def run(self, x: Matrix | Csr) -> tuple[Matrix, None]:
         return self._nearest(x, self.k)[0], None
 
-    def unsettled(self, x: Matrix | Csr) -> NDArray[np.bool_]:
-        """Ties for the last place. With weights also what rounding decides: a draw, or a distance of 0."""
+    def ambiguous(self, x: Matrix | Csr) -> NDArray[np.bool_]:
+        """The rows whose k-th and next neighbours are equally distant.
+
+        With weights by distance, also those that rounding decides: a distance of 0, or a tie between classes.
+        """
         close = 1e-6 if self.dtype == "float32" else 1e-10
         distances = self._nearest(x, min(self.k + 1, len(self.points)))[1]
         rows = np.zeros(len(distances), dtype=bool)

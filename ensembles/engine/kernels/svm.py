@@ -1,4 +1,4 @@
-"""Support vector machines: a score for each pair of classes, and what is made of those scores."""
+"""Support vector machines: the decision value of each pair of classes, then votes and probabilities."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from ensembles.engine.kernels.simd import REGISTER, ROWS
 from ensembles.engine.kernels.tiles import (
     LANES,
     PANEL,
+    aligned_zeros,
     dot,
-    lined,
     sparse_products,
     sum_products,
-    sum_squares,
+    sum_squared_differences,
 )
 
 KERNELS = ("rbf", "poly", "sigmoid")
@@ -22,17 +22,19 @@ RBF, POLY, SIGMOID = range(3)
 
 
 @inner
-def _similarities(values: Any, count: int, kind: int, gamma: float, shift: float, degree: int) -> None:
-    """Turn the first `count` squared distances, or dot products, into the kernel's values."""
-    one = simd.like(simd.zeros(values, REGISTER), 1.0)
+def _apply_kernel_function(
+    values: Any, count: int, kind: int, gamma: float, shift: float, degree: int
+) -> None:
+    """Turn the first `count` squared distances or dot products into kernel values, in place."""
+    one = simd.full_like(simd.zeros(values, REGISTER), 1.0)
     if kind == RBF:
         for at in range(0, count, LANES):
-            value = simd.multiply(simd.load(values, at, REGISTER), simd.like(one, -gamma))
+            value = simd.multiply(simd.load(values, at, REGISTER), simd.full_like(one, -gamma))
             simd.store(values, at, simd.exp(value))
         return
     for at in range(0, count, LANES):
         value = simd.add_product(
-            simd.load(values, at, REGISTER), simd.like(one, gamma), simd.like(one, shift)
+            simd.load(values, at, REGISTER), simd.full_like(one, gamma), simd.full_like(one, shift)
         )
         result = one
         if kind == SIGMOID:
@@ -62,30 +64,34 @@ def score_pairs(
     degree: int,
     out: Out2[np.float64],
 ) -> None:
-    """Rows are `x`, with `vectors` as panels; or CSR, with `vectors` as the values of an index by column.
+    """Compute a block of rows' kernel values against all support vectors, then their weighted sums.
 
-    Each of `runs` is a first vector, a length in whole registers and a column of `out`, to which it adds the
-    product of those vectors' kernel values and the next stretch of `weights`.
+    Dense rows are in `x`, and `vectors` then holds panels (see `tiles`). Sparse rows are in `starts`,
+    `columns` and `values`, and `vectors` then holds the values of the inverted index `index_starts`,
+    `index_points`.
+
+    Each row of `runs` is (first vector, length in whole registers, column of `out`). It adds to that column
+    the dot product of those vectors' kernel values with the next `length` entries of `weights`.
     """
     depth, stride = x.shape[1], len(norms)
     block = min(len(out), ROWS * (1 if len(vectors) < 50_000 else 4))
-    similar = lined(block, stride, np.float64)
+    kernel_values = aligned_zeros(block, stride, np.float64)
     for first in range(0, len(out), max(block, 1)):
         count = min(block, len(out) - first)
         if len(starts):
             for i in range(count):
                 size = sparse_products(
-                    starts, columns, values, first + i, index_starts, index_points, vectors, similar, i
+                    starts, columns, values, first + i, index_starts, index_points, vectors, kernel_values, i
                 )
                 for j in range(stride if kind == RBF else 0):
-                    similar[i, j] = size + norms[j] - 2 * similar[i, j]
+                    kernel_values[i, j] = size + norms[j] - 2 * kernel_values[i, j]
         else:
             for j in range(0, stride, PANEL):
                 if kind == RBF:
-                    sum_squares(x, first, count, depth, vectors, j * depth, similar, j)
+                    sum_squared_differences(x, first, count, depth, vectors, j * depth, kernel_values, j)
                 else:
-                    sum_products(x, first, count, depth, vectors, j * depth, similar, j)
-        _similarities(similar, count * stride, kind, gamma, shift, degree)
+                    sum_products(x, first, count, depth, vectors, j * depth, kernel_values, j)
+        _apply_kernel_function(kernel_values, count * stride, kind, gamma, shift, degree)
         for i in range(count):
             for pair in range(len(bias)):
                 out[first + i, pair] = bias[pair]
@@ -94,7 +100,7 @@ def score_pairs(
             start, length, pair = runs[run, 0], runs[run, 1], runs[run, 2]
             for i in range(count):
                 out[np.uint64(first + i), np.uint64(pair)] += dot(
-                    similar, i * stride + start, weights, at, length
+                    kernel_values, i * stride + start, weights, at, length
                 )
             at += length
 
@@ -103,10 +109,11 @@ def score_pairs(
 def count_wins(
     scores: In2[np.float64], break_ties: bool, out: Out2[np.float64], votes: Out1[np.int64]
 ) -> None:
-    """Of a pair i < j, i wins if its score is above 0. `out` gets wins plus a fraction for their margins.
+    """One-vs-one voting: in a pair i < j, class i wins if the score is above 0.
 
-    That fraction stays within a third, so it only orders classes with equal wins. `out` gives a score of
-    exactly 0 to i, as scikit-learn's decision function does and its vote does not.
+    `out` receives each class's wins plus its summed margins, squashed into (-1/3, 1/3) so that they only
+    order classes with equal wins. A score of exactly 0 counts for i in `out` but for j in `votes`, as it does
+    in scikit-learn's `decision_function` and `predict`.
     """
     classes = out.shape[1]
     wins, draws, margins = np.empty(classes), np.empty(classes), np.empty(classes)
@@ -132,11 +139,12 @@ def count_wins(
 
 
 @kernel
-def couple(chances: In2[np.float64], out: Out2[np.float64]) -> None:
-    """Probabilities from each pair's chance that its first class wins, by Wu, Lin and Weng's second method.
+def pairwise_coupling(pairwise: In2[np.float64], out: Out2[np.float64]) -> None:
+    """Class probabilities from pairwise ones, by the second method of Wu, Lin and Weng, as in LIBSVM.
 
-    It minimises p'Qp over distributions p, one coordinate at a time. LIBSVM stops well short of the minimum,
-    so the start, the order and the stopping rule all decide the answer.
+    `pairwise` holds each pair's probability of its first class. The method minimises p'Qp over distributions
+    p by coordinate descent. LIBSVM stops well short of the minimum, so the starting point, the order of the
+    updates and the stopping rule must all match it.
     """
     classes = out.shape[1]
     q, slope = np.empty((classes, classes)), np.empty(classes)
@@ -146,10 +154,10 @@ def couple(chances: In2[np.float64], out: Out2[np.float64]) -> None:
             p[i], q[i, i] = 1 / classes, 0.0
         for i in range(classes):
             for j in range(i + 1, classes):
-                chance = min(max(chances[row, pair], 1e-7), 1 - 1e-7)
-                q[i, i] += (1 - chance) ** 2
-                q[j, j] += chance**2
-                q[i, j] = q[j, i] = -chance * (1 - chance)
+                probability = min(max(pairwise[row, pair], 1e-7), 1 - 1e-7)
+                q[i, i] += (1 - probability) ** 2
+                q[j, j] += probability**2
+                q[i, j] = q[j, i] = -probability * (1 - probability)
                 pair += 1
         for _ in range(max(100, classes)):
             level = worst = 0.0

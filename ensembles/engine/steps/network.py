@@ -1,4 +1,4 @@
-"""`Network`: dense layers, of which a linear model has one. It takes plain columns, codes or CSR."""
+"""`Network`: dense layers, for multi-layer perceptrons and, with a single layer, for linear models."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,28 +11,28 @@ from numpy.typing import ArrayLike, NDArray
 
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, Flow, Matrix
-from ensembles.engine.kernels.layers import is_narrow, lay_out, run_layers, run_narrow
+from ensembles.engine.kernels.network import has_few_outputs, lay_out, run_few_outputs, run_layers
 from ensembles.engine.kernels.tiles import NO_CSR, NO_MATRIX
-from ensembles.engine.refusals import Check
-from ensembles.engine.shapes import require_fit
-from ensembles.engine.step import Step
+from ensembles.engine.step import Step, require_consistent
+from ensembles.engine.steps.input_check import InputCheck
 from ensembles.stored import stored
 
 
 @stored("engine.network")
 @dataclass(frozen=True, eq=False)
 class Network(Step):
-    """Each layer gives `activation(x @ weights + bias)`, computed in the weights' type.
+    """Each layer gives `activation(x @ weights + bias)`, computed in the weights' dtype.
 
     `codes` holds, for each column of the matrix, how many one-hot columns it stands for, or 0 for a plain
-    one. It is None for CSR rows. NaN and infinity are refused, as `check` words it.
+    number. It is None for CSR rows. `check` runs only after the kernel has met NaN or infinity, to raise the
+    error that names the row and the column.
     """
 
     weights: tuple[NDArray[Any], ...]
     biases: tuple[NDArray[Any], ...]
     activations: tuple[str, ...]
     codes: tuple[int, ...] | None
-    check: Check
+    check: InputCheck
 
     @classmethod
     def of(
@@ -46,32 +46,32 @@ class Network(Step):
         matrices = tuple(np.array(matrix, dtype, order="C") for matrix in weights)
         shifts = tuple(np.full(m.shape[1], np.ravel(b), dtype) for m, b in zip(matrices, biases, strict=True))
         codes = None if flow.csr else tuple(c.width if c.kind == "code" else 0 for c in flow.columns)
-        return cls(matrices, shifts, tuple(activations), codes, Check.of(flow))
+        return cls(matrices, shifts, tuple(activations), codes, InputCheck.of(flow))
 
     @cached_property
-    def _plan(self) -> tuple[Callable[..., bool], tuple[Any, ...]]:
+    def _kernel_call(self) -> tuple[Callable[..., bool], tuple[Any, ...]]:
         """The kernel, and its arguments between the rows and the result."""
         codes = np.array(self.codes or (), dtype=np.int64)
         coded = np.column_stack([np.arange(len(codes)), codes.cumsum() - codes])[codes > 0]
         first = self.weights[0]
-        require_fit(self.codes is None or np.maximum(codes, 1).sum() == len(first))
-        require_fit(all(a.shape[1] == len(b) for a, b in pairwise(self.weights)))
+        require_consistent(self.codes is None or np.maximum(codes, 1).sum() == len(first))
+        require_consistent(all(a.shape[1] == len(b) for a, b in pairwise(self.weights)))
         multiplied, table = first[:0], first
         if self.codes is not None:
             looked_up = np.repeat(codes > 0, np.maximum(codes, 1))
             multiplied, table = first[~looked_up], first[looked_up]
-        if self.activations == ("identity",) and first.dtype == np.float64 and is_narrow(multiplied):
+        if self.activations == ("identity",) and first.dtype == np.float64 and has_few_outputs(multiplied):
             weights = np.zeros((first.shape[1], len(codes)))
             weights[:, codes == 0] = multiplied.T
-            return run_narrow, (coded, weights, table, self.biases[0])
+            return run_few_outputs, (coded, weights, table, self.biases[0])
         layers = zip((multiplied, *self.weights[1:]), self.biases, strict=True)
         laid = cache.layout(lay_out, self.activations, table, *(array for pair in layers for array in pair))
         return run_layers, (coded, np.flatnonzero(codes == 0), *laid)
 
     def run(self, x: Matrix | Csr) -> Matrix:
-        kernel, arguments = self._plan
+        kernel, arguments = self._kernel_call
         count, width = x.shape
-        require_fit(width == len(self.codes or self.weights[0]))
+        require_consistent(width == len(self.codes or self.weights[0]))
         out = np.empty((count, len(self.biases[-1])))
         rows = (NO_MATRIX, *x[:3]) if isinstance(x, Csr) else (x, *NO_CSR)
         if not kernel(*rows, *arguments, out):

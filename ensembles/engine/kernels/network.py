@@ -1,8 +1,11 @@
-"""Dense layers. A block of rows goes through all of them in one call, while it is in the cache.
+"""Dense layers. A block of rows passes through all layers in one call, while it is still in the CPU's cache.
 
-The first layer multiplies the plain columns of `x`, and adds rows of a table for the rest. A row of `coded`
-is a column of codes and its first row in the table. `starts`, unless empty, `columns` and `values` are CSR
-rows. Both kernels return whether the first layer's sums were finite, which none is after NaN or infinity.
+The first layer multiplies only the plain number columns of `x`. For a code or a sparse entry it adds one row
+of a table of weights, like an embedding lookup. Each row of `coded` holds a column of codes and that column's
+first row in the table. Sparse input is in `starts`, `columns` and `values`, which are otherwise empty.
+
+Both kernels return whether all of the first layer's sums were finite. NaN or infinity in a row makes its sums
+non-finite, so valid input needs no separate check.
 """
 
 from typing import Any, NamedTuple
@@ -13,44 +16,45 @@ from numpy.typing import NDArray
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.jit import In1, In2, Out2, inner, kernel
 from ensembles.engine.kernels.simd import REGISTER, ROWS, WIDE
-from ensembles.engine.kernels.tiles import dot, lined, panels, sum_products
+from ensembles.engine.kernels.tiles import aligned_zeros, dot, panels, sum_products
 
 ACTIVATIONS = ("identity", "relu", "logistic", "tanh")
 IDENTITY, RELU, LOGISTIC, TANH = range(4)
-# A row of the plan: a layer's shape, its activation, whether it goes by dot products, and where it starts.
+# The columns of `shapes`, which has a row for each layer: its inputs and outputs, its activation, whether it
+# uses dot products instead of panels, and the offsets of its weights and bias in `numbers`.
 DEPTH, WIDTH, ACTIVATION, DOTS, WEIGHTS, BIAS = range(6)
 
 
 class Layers(NamedTuple):
-    """`numbers` holds each layer's weights and bias, then the table."""
+    """The arguments of `run_layers`. `numbers` holds each layer's weights and bias, then the table."""
 
-    plan: NDArray[np.int64]
+    shapes: NDArray[np.int64]
     numbers: NDArray[Any]
-    table: int
+    table: int  # the table's offset in `numbers`
 
 
-def is_narrow(weights: NDArray[Any]) -> bool:
-    """A panel is mostly padding for a few outputs, while a dot product pays for adding up its lanes."""
+def has_few_outputs(weights: NDArray[Any]) -> bool:
+    """Whether one dot product for each output is faster than panels, which would be mostly padding."""
     (depth, width), lanes, panel = weights.shape, REGISTER // weights.itemsize, WIDE // weights.itemsize
     return bool(width <= 2 or width * (2 * depth + 4 * lanes) < depth * -(-width // panel) * panel / 2)
 
 
 def lay_out(activations: tuple[str, ...], table: NDArray[Any], *arrays: NDArray[Any]) -> Layers:
     """`arrays` are each layer's weights (inputs by outputs) and bias in turn, of the type to compute in."""
-    plan, parts, at, lanes = [], [], 0, REGISTER // table.itemsize
+    shapes, parts, at, lanes = [], [], 0, REGISTER // table.itemsize
     for name, weights, bias in zip(activations, arrays[::2], arrays[1::2], strict=True):
-        dots = is_narrow(weights)
+        dots = has_few_outputs(weights)
         packed = np.pad(weights.T.ravel(), (0, -weights.size % lanes)) if dots else panels(weights)
         parts += [packed, np.pad(bias, (0, -len(bias) % lanes))]
-        plan.append([*weights.shape, ACTIVATIONS.index(name), dots, at, at + len(packed)])
+        shapes.append([*weights.shape, ACTIVATIONS.index(name), dots, at, at + len(packed)])
         at += len(packed) + len(parts[-1])
-    # A vector may be loaded from the table's last row.
+    # Padded, since a whole register is loaded from the table's last row.
     parts.append(np.pad(table.ravel(), (0, lanes)))
-    return Layers(np.array(plan, dtype=np.int64), simd.aligned_copy(np.concatenate(parts)), at)
+    return Layers(np.array(shapes, dtype=np.int64), simd.aligned_copy(np.concatenate(parts)), at)
 
 
 @kernel
-def run_narrow(
+def run_few_outputs(
     x: In2[np.float64],
     starts: In1[np.int64],
     columns: In1[np.int32],
@@ -61,7 +65,10 @@ def run_narrow(
     bias: In1[np.float64],
     out: Out2[np.float64],
 ) -> bool:
-    """One layer with a few outputs. `weights` has a row for each, with zeros for the columns of codes."""
+    """A linear model with few outputs. `weights` has a row for each, with zeros at the columns of codes.
+
+    Rows go in blocks that fit the L1 cache, since each block is read once for every output.
+    """
     depth, finite = x.shape[1], True
     block = 1 + 2048 // (depth + 8)
     for first in range(0, len(out), block):
@@ -88,10 +95,10 @@ def run_narrow(
 @inner
 def _activate(value: Any, activation: int) -> Any:
     if activation <= RELU:
-        return simd.maximum(value, simd.like(value, 0.0 if activation == RELU else -np.inf))
+        return simd.maximum(value, simd.full_like(value, 0.0 if activation == RELU else -np.inf))
     # sigmoid(x) = (tanh(x / 2) + 1) / 2
-    scale = simd.like(value, 1.0 if activation == TANH else 0.5)
-    shift = simd.like(value, 0.0 if activation == TANH else 0.5)
+    scale = simd.full_like(value, 1.0 if activation == TANH else 0.5)
+    shift = simd.full_like(value, 0.0 if activation == TANH else 0.5)
     return simd.add_product(simd.tanh(simd.multiply(value, scale)), scale, shift)
 
 
@@ -103,22 +110,23 @@ def run_layers(
     values: In1[np.float64],
     coded: In2[np.int64],
     plain: In1[np.int64],
-    plan: In2[np.int64],
+    shapes: In2[np.int64],
     numbers: In1[np.float64] | In1[np.float32],
     table: int,
     out: Out2[np.float64],
 ) -> bool:
+    """Any number of layers, as `lay_out` packed them. `plain` lists the columns of `x` that are numbers."""
     lanes = simd.lanes(numbers)
     panel = lanes * (WIDE // REGISTER)
     stride = 0
-    for layer in range(len(plan)):
-        stride = max(stride, plan[layer, DEPTH], plan[layer, WIDTH])
-    # One register more than the panels need keeps the rows of a tile out of each other's cache sets.
+    for layer in range(len(shapes)):
+        stride = max(stride, shapes[layer, DEPTH], shapes[layer, WIDTH])
+    # One extra register of padding stops the rows of a tile from competing for the same cache sets.
     stride += -stride % panel + lanes
-    # Weights that the cache cannot hold are read once for each block, so their blocks are longer.
+    # Weights too large for the cache are read from memory once for each block, so use longer blocks.
     block = min(len(out), ROWS * (16 if table > 50_000 else 2))
-    # The layers read one half of these rows and write the other, in turn.
-    rows, picked = lined(2 * block, stride, numbers.dtype), np.empty(len(coded), np.int64)
+    # Double buffering: each layer reads one half of these rows and writes the other.
+    rows, picked = aligned_zeros(2 * block, stride, numbers.dtype), np.empty(len(coded), np.int64)
     finite = True
     for first in range(0, len(out), max(block, 1)):
         count, source, target = min(block, len(out) - first), 0, block
@@ -129,9 +137,9 @@ def run_layers(
             else:
                 for j in range(len(plain)):
                     rows[i, j] = x[np.uint64(first + i), j]
-        for layer in range(len(plan)):
-            depth, width, weights = plan[layer, DEPTH], plan[layer, WIDTH], plan[layer, WEIGHTS]
-            if plan[layer, DOTS]:
+        for layer in range(len(shapes)):
+            depth, width, weights = shapes[layer, DEPTH], shapes[layer, WIDTH], shapes[layer, WEIGHTS]
+            if shapes[layer, DOTS]:
                 for i in range(count):
                     for j in range(width):
                         at = (source + i) * stride
@@ -155,13 +163,13 @@ def run_layers(
                             total = simd.add(total, simd.load(numbers, picked[c] + j, REGISTER))
                         for entry in range(np.uint64(begin), np.uint64(end)):
                             line = simd.load(numbers, table + columns[entry] * width + j, REGISTER)
-                            total = simd.add_product(simd.like(line, values[entry]), line, total)
+                            total = simd.add_product(simd.full_like(line, values[entry]), line, total)
                         simd.store(rows, (target + i) * stride + j, total)
                 for i in range(count):
                     finite &= abs(rows[np.uint64(target + i), 0]) < np.inf
-            activation = plan[layer, ACTIVATION]
+            activation = shapes[layer, ACTIVATION]
             for j in range(0, width, lanes):
-                bias = simd.load(numbers, plan[layer, BIAS] + j, REGISTER)
+                bias = simd.load(numbers, shapes[layer, BIAS] + j, REGISTER)
                 for i in range(count):
                     at = (target + i) * stride + j
                     simd.store(rows, at, _activate(simd.add(simd.load(rows, at, REGISTER), bias), activation))

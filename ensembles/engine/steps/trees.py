@@ -1,9 +1,14 @@
-"""`Trees`: the one step for every family of trees. It gives `(base + the leaves reached) / divisor`.
+"""`Trees`: the one step for every family of trees. It gives `(base + the sum of the leaves) / divisor`.
 
-Nodes are stored level by level across all trees: the roots come first, and split k has the children
-`trees + 2k` and the next. A split has ascending cuts, and sends a value right if an odd number of them lie
-below it. One cut is a threshold; several make a set of categories. Importers fold their library's casts and
-comparisons into the cuts, so this is the only rule.
+Nodes are stored breadth first across all trees: the roots come first, and the children of split k are node
+`trees + 2k` and the next. A split has ascending *cuts*, and sends a value right if an odd number of them lie
+below it. A single cut is an ordinary threshold, and several describe a set of categories. Importers fold
+their library's casts and comparisons into the cuts, so this is the only rule. A *feature* is a number or a
+one-hot column that some split reads.
+
+Two algorithms give the same result to the last bit, and a cost model picks one for each size of batch. The
+*walk* (`kernels/tree_walk.py`) follows each row from root to leaf. The *sweep* (`kernels/tree_sweep.py`)
+evaluates every split for a whole block of rows at once, with one bit for each row.
 """
 
 from dataclasses import dataclass, fields
@@ -21,17 +26,18 @@ from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import WORKING_WORDS, compare_rows, sort_rows, sweep
 from ensembles.engine.kernels.tree_walk import PATH_WORDS, PATHS, walk
 from ensembles.engine.step import Step
-from ensembles.engine.tree_layout import Array, Layout, damaged, lay_out
+from ensembles.engine.steps.tree_layout import Array, TreeLayout, damaged, lay_out
 from ensembles.stored import stored
 
-# The ways through the trees: walking by ranks or by the values themselves, which suits few rows or huge
-# trees, and sweeping rows that were sorted by rank or compared with every cut. All give the same bits.
+# The strategies. RANKED and DIRECT walk, comparing ranks or the values themselves, which suits few rows or
+# huge trees. SORTED and COMPARED sweep, after `sort_rows` or `compare_rows` has found the rows that pass each
+# test.
 RANKED, DIRECT, SORTED, COMPARED = range(4)
 SLICE = 4 * BLOCK  # rows that are ranked together
 
 _NO_ROWS, _NO_ENTRIES = np.empty((0, 0)), np.empty(0, np.int32)
-_SPARSE_READS = 20  # a guess at the values in a sparse row
-_EQUAL_SHARES = np.empty(0, np.int64)
+_SPARSE_READS = 20  # an estimate of the stored values in a sparse row
+_NO_STARTS = np.empty(0, np.int64)
 _NO_EXITS = np.empty(0, np.uint8)
 _TILE_BYTES = 1 << 19  # for the keys and sums of the rows that are walked together
 
@@ -39,27 +45,27 @@ _TILE_BYTES = 1 << 19  # for the keys and sums of the rows that are walked toget
 @stored("engine.trees")
 @dataclass(frozen=True, eq=False)
 class Trees(Step):
-    width: int  # of the matrix that it is handed
-    csr: bool
+    width: int  # the number of columns of the input
+    csr: bool  # whether the input is a `Csr`
     columns: NDArray[np.int32]  # for each feature, the column that it reads
-    codes: NDArray[np.int32]  # and the code at which it is 1, or -1 if it is the column's value
-    features: NDArray[np.int32]  # for each node; -1 marks a leaf
-    missing_right: NDArray[np.bool_]  # for each split
-    cut_counts: NDArray[np.int32]
+    codes: NDArray[np.int32]  # for each feature, the code at which it is 1, or -1 for a plain number
+    features: NDArray[np.int32]  # for each node, the feature that it splits on, or -1 for a leaf
+    missing_right: NDArray[np.bool_]  # for each split, whether NaN goes right
+    cut_counts: NDArray[np.int32]  # for each split, how many of `cuts` it has
     cuts: Matrix
     leaves: NDArray[np.int32]  # for each leaf, its row of `values`
-    values: Array  # float64 or float32, to which sums are rounded at every tree
+    values: Array  # float64 or float32; sums are rounded to this type after every tree
     outputs: NDArray[np.int32]  # for each tree, the output that it adds to; 0 if a leaf has a value for each
     base: Matrix
     divisor: float
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> TreeLayout:
         return cache.layout(lay_out, *(getattr(self, field.name) for field in fields(self)))
 
     @cached_property
     def _costs(self) -> Matrix:
-        """For each way and number of rows up to a slice, about the nanoseconds that it takes."""
+        """The cost model: estimated nanoseconds, by strategy and by number of rows up to `SLICE`."""
         layout, trees, features = self.layout, len(self.outputs), len(self.columns)
         reads, rows = _SPARSE_READS if self.csr else layout.reads, np.arange(SLICE + 1)
         blocks = np.ceil(rows / BLOCK)
@@ -83,7 +89,8 @@ class Trees(Step):
         return costs
 
     @cached_property
-    def _ways(self) -> list[int]:
+    def _strategies(self) -> list[int]:
+        """The cheapest strategy for each number of rows."""
         return list(self._costs.argmin(axis=0).tolist())
 
     def run(self, x: Any) -> Matrix:
@@ -100,24 +107,25 @@ class Trees(Step):
 
     def _fill(self, x: Any, out: Matrix) -> None:
         layout, count = self.layout, len(out)
-        way, entries, starts, exits = self._ways[count], _NO_ENTRIES, _EQUAL_SHARES, _NO_EXITS
+        strategy, entries, starts, exits = self._strategies[count], _NO_ENTRIES, _NO_STARTS, _NO_EXITS
         if self.csr:
             starts, entries = x.starts, np.empty(2 * len(x.columns), np.int32)
             rank_sparse(x.columns, x.values, layout.packed, entries)
             x = _NO_ROWS
-        elif way == SORTED:
-            rank_matrix(x, layout.packed, entries := np.empty(2 * count * layout.reads, np.int32))
+        elif strategy == SORTED:
+            entries = np.empty(2 * count * layout.reads, np.int32)
+            rank_matrix(x, layout.packed, entries)
             x = _NO_ROWS
-        if way >= SORTED:
+        if strategy >= SORTED:
             exits = self._sweep(x, entries, starts, out)
             if not layout.deep_steps:
                 return
         tile, words = self._tiles
         tile = count if count < tile else tile
-        words = PATH_WORDS + tile * words + (2 * len(x) * layout.reads if way == RANKED else 0)
+        words = PATH_WORDS + tile * words + (2 * len(x) * layout.reads if strategy == RANKED else 0)
         walk(
             x,
-            way == DIRECT,
+            strategy == DIRECT,
             entries,
             starts,
             layout.packed,
@@ -131,11 +139,15 @@ class Trees(Step):
     def _tiles(self) -> tuple[int, int]:
         """How many rows the walk takes at a time, and the words of scratch that it needs for each."""
         words = self.layout.keys + self.layout.sums
-        most = PATHS if self.layout.deep_steps and SORTED in self._ways else 128
+        most = PATHS if self.layout.deep_steps and SORTED in self._strategies else 128
         return min(max(_TILE_BYTES // (4 * max(words, 2 * self.width * (not self.csr))), 1), most), words
 
     def _sweep(self, x: Matrix, entries: Array, starts: Array, out: Matrix) -> Array:
-        """Fills `out`, or returns the exits from which the walk can. Rows are `x`, or else entries."""
+        """Sweep the rows, which are in `x` or, if that is empty, in `entries`.
+
+        If the trees are swept whole, this fills `out`. Otherwise it returns the exits at which the walk
+        starts.
+        """
         layout, firsts = self.layout, range(0, len(out), BLOCK)
         set_words = WORDS * (layout.tests + 1 if len(x) else layout.sets) + 2 * BLOCK
         sets, passed = np.empty(layout.index_words + set_words, np.uint64), np.empty(layout.tests, np.uint32)
@@ -156,8 +168,8 @@ class Trees(Step):
         return float(self._costs[:, SLICE].min() / SLICE + len(self.base))
 
     def warm(self) -> None:
-        for way in set(self._ways[1:]):
-            rows = self._ways.index(way, 1)
+        for strategy in set(self._strategies[1:]):
+            rows = self._strategies.index(strategy, 1)
             empty = Csr(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0), self.width)
             self.run(empty if self.csr else np.zeros((rows, self.width)))
 

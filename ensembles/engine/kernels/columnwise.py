@@ -1,17 +1,17 @@
-"""Kernels that work on each column by itself."""
+"""Kernels that transform or check the columns of a dense matrix."""
 
 import numpy as np
 
 from ensembles.engine.kernels.jit import In1, In2, Out2, helper, kernel
 
-# These numbers are stored in versions: add to them, and change none.
+# The operation codes are part of the stored format: add to them, and change none.
 ADD, MULTIPLY, DIVIDE, FLOAT32, FILL, EQUALS, CLIP, ABOVE, REFUSE, RECODE, LOOKUP, BIN, RANK = range(13)
 BLOCK = 256
 
 
 @helper
 def _not_above(table: In1[np.float64], start: int, count: int, value: float) -> int:
-    """How many of `count` ascending entries from `start` are at most `value`."""
+    """Binary search: how many of the `count` ascending entries from `start` are at most `value`."""
     low = 0
     while count > 1:
         half = count >> 1
@@ -22,7 +22,11 @@ def _not_above(table: In1[np.float64], start: int, count: int, value: float) -> 
 
 @helper
 def _rank(table: In1[np.float64], start: int, count: int, value: float) -> float:
-    """Interpolate from quantiles to ranks upwards and downwards, whose mean is fair to repeated quantiles."""
+    """Interpolate from `count` quantiles at `start` to the ranks that follow them in `table`.
+
+    As in QuantileTransformer, this is the mean of interpolating upwards and downwards, which puts a repeated
+    quantile in the middle of its ranks.
+    """
     j = start + _not_above(table, start, count, value) - 1
     if table[j] == value:
         first = start + _not_above(table, start, count, np.nextafter(value, -np.inf))
@@ -34,20 +38,24 @@ def _rank(table: In1[np.float64], start: int, count: int, value: float) -> float
 
 
 @kernel
-def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], out: Out2[np.float64]) -> int:
-    """Make each column of `out` from one of `x` by a short list of operations.
+def run_expressions(
+    x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], out: Out2[np.float64]
+) -> int:
+    """A vectorised interpreter that computes each column of `out` from one column of `x`.
 
-    `plan` holds, lane after lane, the source column and the number of operations, then for each its code and
-    the start and length of its arguments in `table`. Lanes beyond the width of `out` run only to refuse.
-    A block of one column stays in a small buffer, so each operation is decoded once and its loop vectorises.
-    Returns -1, or `row * len(plan) + place` for an operation that refused a row.
+    For each expression, `plan` holds the source column and the number of operations, and then for each
+    operation its code and the start and length of its arguments in `table`. Expressions beyond the width of
+    `out` only check their input. A block of one column is kept in a small buffer, so that each operation is
+    decoded once for the block and its loop vectorises.
+
+    Returns -1, or `row * len(plan) + at` if the operation at `plan[at]` refused a row.
     """
     rows = x.shape[0]
     v = np.empty(min(rows, BLOCK))
     for first in range(0, rows, BLOCK):
         n = min(BLOCK, rows - first)
         block, target = x[first : first + n], out[first : first + n]
-        at = lane = 0
+        at = expr = 0
         while at < len(plan):
             source, operations = np.uint64(plan[at]), plan[at + 1]
             at += 2
@@ -80,7 +88,7 @@ def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], o
                 elif code == ABOVE:
                     for i in range(n):
                         v[i] = 1.0 if v[i] > a else 0.0
-                elif code == REFUSE:  # what is below a or above b, and NaN if the third argument says so
+                elif code == REFUSE:  # refuses values outside [a, b], and NaN if argument 3 is set
                     missing = table[start + 2] != 0
                     bad = False
                     for i in range(n):
@@ -89,20 +97,20 @@ def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], o
                         for i in range(n):
                             if v[i] < a or v[i] > b or (missing and v[i] != v[i]):
                                 return int((first + i) * len(plan) + at)
-                elif code == RECODE:  # what NaN becomes, what a negative code becomes, then each code
+                elif code == RECODE:  # arguments: the results for NaN, for a negative code, for each code
                     for i in range(n):
                         entry = min(max(v[i], -1.0), length - 3.0) if v[i] == v[i] else -2.0
                         v[i] = table[np.uint64(start + 2 + int(entry))]
-                elif code == LOOKUP:  # what NaN becomes, what others become, ascending keys, their values
+                elif code == LOOKUP:  # arguments: the results for NaN and for others, sorted keys, values
                     keys = (length - 2) >> 1
                     for i in range(n):
                         j = start + 1 + _not_above(table, start + 2, keys, v[i])
                         found = j > start + 1 and table[j] == v[i]
                         v[i] = table[j + keys] if found else b if v[i] == v[i] else a
-                elif code == BIN:  # ascending edges
+                elif code == BIN:  # arguments: the ascending edges
                     for i in range(n):
                         v[i] = _not_above(table, start, length, v[i])
-                elif code == RANK:  # 0 up to a and 1 from b on; ascending quantiles; their ranks
+                elif code == RANK:  # 0 up to a and 1 from b on; then come the quantiles and their ranks
                     for i in range(n):
                         if v[i] <= a:
                             v[i] = 0.0
@@ -111,10 +119,10 @@ def run_lanes(x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], o
                         elif v[i] == v[i]:
                             v[i] = _rank(table, start + 2, (length - 2) >> 1, v[i])
                 at += 3
-            if lane < out.shape[1]:
+            if expr < out.shape[1]:
                 for i in range(n):
-                    target[i, np.uint64(lane)] = v[i]
-            lane += 1
+                    target[i, np.uint64(expr)] = v[i]
+            expr += 1
     return -1
 
 
@@ -136,7 +144,7 @@ def first_outside(x: In2[np.float64], low: float, high: float, missing: bool) ->
 def expand_codes(
     x: In2[np.float64], starts: In1[np.int64], coded: In1[np.bool_], out: Out2[np.float64]
 ) -> None:
-    """Write the original's columns into zeros: a number as it is, a code as a 1 in its place."""
+    """Fill the zeroed `out`: column j goes to `starts[j]`, or if it is `coded`, a 1 goes that far beyond."""
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
             if not coded[j]:
@@ -146,8 +154,8 @@ def expand_codes(
 
 
 @kernel
-def multiply_terms(x: In2[np.float64], terms: In2[np.int64], narrow: bool, out: Out2[np.float64]) -> None:
-    """Each row of `terms` lists the columns to multiply, padded with -1. `narrow` rounds as float32 does."""
+def multiply_terms(x: In2[np.float64], terms: In2[np.int64], float32: bool, out: Out2[np.float64]) -> None:
+    """Each row of `terms` lists the columns to multiply, padded with -1. `float32` rounds each product."""
     for i in range(x.shape[0]):
         for k in range(terms.shape[0]):
             product = 1.0
@@ -155,6 +163,6 @@ def multiply_terms(x: In2[np.float64], terms: In2[np.int64], narrow: bool, out: 
                 if terms[k, d] < 0:
                     break
                 product *= x[i, np.uint64(terms[k, d])]
-                if narrow:
+                if float32:
                     product = np.float64(np.float32(product))
             out[i, k] = product

@@ -1,4 +1,4 @@
-"""Stored points, such as training rows and support vectors, laid out for the kernels that search them."""
+"""Training rows and support vectors, laid out for the kernels that compare a row with them."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,19 +12,23 @@ from ensembles.engine.kernels.neighbours import GROUP, LEAF
 from ensembles.engine.kernels.tiles import panels
 from ensembles.stored import stored
 
-Indices: TypeAlias = NDArray[np.int64]
-Singles: TypeAlias = NDArray[np.float32]
+Int64s: TypeAlias = NDArray[np.int64]
+Float32s: TypeAlias = NDArray[np.float32]
 
-# Beyond this share of the leaves, visiting them row by row is slower than sifting all for many rows at once.
+# If a search by boxes would visit more than this share of the leaves, a brute-force search is faster.
 MAX_VISITED = 0.3
 
 
 @stored("engine.sparse_points")
 @dataclass(frozen=True, eq=False)
 class SparsePoints:
-    """Column j has `values[starts[j]:starts[j + 1]]`, in those `points`. `norms` are squared lengths."""
+    """Sparse points as an inverted index (CSC), so that a row meets only points that share a column.
 
-    starts: Indices
+    Column j has `values[starts[j]:starts[j + 1]]`, in those `points`. `norms` are the points' squared
+    lengths.
+    """
+
+    starts: Int64s
     points: NDArray[np.int32]
     values: Matrix
     norms: Matrix
@@ -45,8 +49,11 @@ class SparsePoints:
         return len(self.norms), len(self.starts) - 1
 
 
-def _leaf_order(points: Singles) -> Indices:
-    """Halve the points along their widest input, again and again, into whole groups and then whole leaves."""
+def _leaf_order(points: Float32s) -> Int64s:
+    """The order of the points in a k-d tree, split on the column of greatest variance.
+
+    Splits fall on multiples of a group, and then of a leaf, so that only the last of each is partly filled.
+    """
     order, spans = np.arange(len(points)), [(0, len(points))]
     while spans:
         start, stop = spans.pop()
@@ -59,15 +66,16 @@ def _leaf_order(points: Singles) -> Indices:
     return order
 
 
-def _bounds(low: Singles, high: Singles, size: int) -> tuple[Singles, Singles]:
+def _bounds(low: Float32s, high: Float32s, size: int) -> tuple[Float32s, Float32s]:
+    """The bounding box of each run of `size` boxes, as its low and high corners."""
     starts = np.arange(0, len(low), size)
     return np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
 
 
-def _visited(points: Singles, low: Singles, high: Singles, k: int, manhattan: bool) -> float:
-    """The share of the leaves that a search must visit, with some of the points themselves as queries."""
+def _visited(points: Float32s, low: Float32s, high: Float32s, k: int, manhattan: bool) -> float:
+    """Estimate the share of the leaves that a search visits, using some of the points as queries."""
 
-    def lengths(gaps: Singles) -> Any:
+    def lengths(gaps: Float32s) -> Any:
         return np.abs(gaps).sum(axis=1) if manhattan else np.einsum("ij,ij->i", gaps, gaps)
 
     k = min(k, len(points) - 1)
@@ -79,10 +87,10 @@ def _visited(points: Singles, low: Singles, high: Singles, k: int, manhattan: bo
 
 
 def lay_out(points: Matrix, k: int, manhattan: bool) -> tuple[bool, tuple[Any, ...]]:
-    """Whether to search by boxes, and that search's arguments."""
+    """Choose `search_boxes` (True) or `search_all` (False), and build that kernel's arguments."""
     centre = points.mean(axis=0)
     moved = points - centre
-    # Within -1 and 1, no square overflows float32.
+    # Scaled to [-1, 1], no square overflows float32.
     scale = 1 / max(float(np.abs(moved).max()), 1e-100)
     small = (moved * scale).astype(np.float32)
     order = _leaf_order(small)
@@ -92,10 +100,10 @@ def lay_out(points: Matrix, k: int, manhattan: bool) -> tuple[bool, tuple[Any, .
         levels = [
             np.stack(level, axis=2).reshape(len(level[0]), -1) for level in (leaves, _bounds(*leaves, GROUP))
         ]
-        sieves = [panels(small[order].T, LEAF), np.concatenate([panels(level.T, GROUP) for level in levels])]
+        filters = [panels(small[order].T, LEAF), np.concatenate([panels(level.T, GROUP) for level in levels])]
     else:
-        # In sorted data each point would be nearer than the last, and none would be sifted out.
+        # Shuffled, because in sorted data each point could be nearer than the last and pass the filter.
         order = np.random.default_rng(0).permutation(len(points))
         norms = np.einsum("ij,ij->i", small, small, dtype=np.float64).astype(np.float32)
-        sieves = [panels(np.column_stack([small, norms])[order].T)]
-    return boxed, (points[order], order, centre, scale, manhattan, *map(simd.aligned_copy, sieves))
+        filters = [panels(np.column_stack([small, norms])[order].T)]
+    return boxed, (points[order], order, centre, scale, manhattan, *map(simd.aligned_copy, filters))

@@ -1,4 +1,8 @@
-"""Models made of other models, as scikit-learn's wrappers and ensembles are."""
+"""Models that are made of other models, and the small models that finish their answers.
+
+These are the building blocks for scikit-learn's meta-estimators: voting, stacking, bagging, calibration and
+tuned thresholds. They sit inside one member, and are unrelated to the combiners that join members.
+"""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -7,21 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.flow import Csr, Flow, Matrix, Votes
-from ensembles.engine.forms import Expand, join_csr
 from ensembles.engine.step import Model
+from ensembles.engine.steps.conversions import ExpandOneHot, join_csr
 from ensembles.stored import stored
 
 
-class _Outer(Model):
-    """A model that hands its own rows to those inside it."""
+class _MetaEstimator(Model):
+    """A model that passes its input unchanged to its inner models, and so inherits their thresholds."""
 
     def _inner(self) -> tuple[Any, ...]:
-        return tuple(self.parts())
+        return tuple(self.components())
 
     def thresholds(self) -> dict[int, Matrix]:
         found: dict[int, list[Matrix]] = {}
-        for part in self._inner():
-            for column, values in part.thresholds().items():
+        for component in self._inner():
+            for column, values in component.thresholds().items():
                 found.setdefault(column, []).append(values)
         return {column: np.concatenate(values) for column, values in found.items()}
 
@@ -33,11 +37,11 @@ def _votes(model: Model, x: Any) -> Votes:
 
 @stored("engine.stacked")
 @dataclass(frozen=True, eq=False)
-class Stacked(_Outer):
-    """`final` is given the values of `models`, less their first `skips` columns, then maybe the rows."""
+class Stacked(_MetaEstimator):
+    """Runs `final` on the values of `models`, side by side, followed by the input if `passthrough`."""
 
     models: tuple[Model, ...]
-    skips: tuple[int, ...]
+    skips: tuple[int, ...]  # how many leading columns of each model's values to drop
     final: Model
     passthrough: bool = False
 
@@ -52,25 +56,28 @@ class Stacked(_Outer):
             parts.append(x)
         joined = np.ascontiguousarray(np.concatenate(parts, axis=1))
         if self.passthrough and isinstance(x, Csr):
-            return join_csr([cast(Csr, Expand.of(Flow.numbers(joined.shape[1]), csr=True).run(joined)), x])
+            return join_csr(
+                [cast(Csr, ExpandOneHot.of(Flow.numbers(joined.shape[1]), csr=True).run(joined)), x]
+            )
         return joined
 
     def run(self, x: Any) -> tuple[Matrix, Votes | None]:
         return self.final.run(self._joined(x))
 
-    def unsettled(self, x: Any) -> NDArray[np.bool_]:
-        inner = [model.unsettled(x) for model in self.models]
-        return np.asarray(np.any([*inner, self.final.unsettled(self._joined(x))], axis=0))
+    def ambiguous(self, x: Any) -> NDArray[np.bool_]:
+        inner = [model.ambiguous(x) for model in self.models]
+        return np.asarray(np.any([*inner, self.final.ambiguous(self._joined(x))], axis=0))
 
 
-def then(model: Model, final: Model, skip: int = 0) -> Stacked:
+def stack(model: Model, final: Model, skip: int = 0) -> Stacked:
+    """A model that runs `final` on the values of `model`, without their first `skip` columns."""
     return Stacked((model,), (skip,), final)
 
 
 @stored("engine.blend")
 @dataclass(frozen=True, eq=False)
-class Blend(_Outer):
-    """The weighted sum of the models' values, in their order, over `divisor`."""
+class WeightedSum(_MetaEstimator):
+    """The weighted sum of the models' values, added in order and divided by `divisor`."""
 
     models: tuple[Model, ...]
     weights: tuple[float, ...]
@@ -85,15 +92,15 @@ class Blend(_Outer):
         return total, None
 
 
-def mean(models: list[Model], weights: Any = None) -> Blend:
+def weighted_mean(models: list[Model], weights: Any = None) -> WeightedSum:
     each = np.ones(len(models)) if weights is None else np.asarray(weights, dtype=np.float64)
-    return Blend(tuple(models), tuple(each.tolist()), float(each.sum()))
+    return WeightedSum(tuple(models), tuple(each.tolist()), float(each.sum()))
 
 
 @stored("engine.ballot")
 @dataclass(frozen=True, eq=False)
-class Ballot(_Outer):
-    """Gives the row of `table` for the class that the model votes for."""
+class VoteLookup(_MetaEstimator):
+    """Turns a model's vote into values: the row of `table` for the class that it votes for."""
 
     model: Model
     table: Matrix
@@ -104,8 +111,8 @@ class Ballot(_Outer):
 
 @stored("engine.overruled")
 @dataclass(frozen=True, eq=False)
-class Overruled(_Outer):
-    """One model's values with another's votes."""
+class SeparateVotes(_MetaEstimator):
+    """Takes the values from `model` and the votes from `voter`."""
 
     model: Model
     voter: Model
@@ -116,13 +123,13 @@ class Overruled(_Outer):
 
 @stored("engine.cut")
 @dataclass(frozen=True, eq=False)
-class Cut(Model):
-    """Hands its values on, and votes for `positive` where `sign` times one of them reaches the threshold."""
+class DecisionThreshold(Model):
+    """Passes its values through, and votes for `positive` where `sign * x[:, column] >= threshold`."""
 
     column: int
     sign: float
     threshold: float
-    positive: int
+    positive: int  # the index of the positive class, 0 or 1
 
     def run(self, x: Matrix) -> tuple[Matrix, Votes]:
         reached = self.sign * x[:, self.column] >= self.threshold
@@ -131,8 +138,8 @@ class Cut(Model):
 
 @stored("engine.median")
 @dataclass(frozen=True, eq=False)
-class Median(Model):
-    """The least of a row's values at which half of the weight is reached."""
+class WeightedMedian(Model):
+    """The weighted median of each row: its smallest value at which half of the weight is reached."""
 
     weights: Matrix
 
