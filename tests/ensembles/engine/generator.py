@@ -1,5 +1,6 @@
 """Seeded random pipelines, each fitted on a small table of awkward columns, with rows to test it on."""
 
+import contextlib
 import itertools
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from ensembles.engine.importers.supported import TRANSFORMERS
+from ensembles.members.introspection import parts
 from ensembles.members.thread_limits import quietly
 from tests.ensembles.engine.catalogue import draw, draw_model, names_of, pick
+from tests.ensembles.engine.parity import MIN_COMPARED
+from tests.ensembles.engine.ties import tied_rows
 
 FIT, TEST = 120, 40
 LABELS = [(0, 1), (-1, 1), (False, True), ("no", "sí"), (1, 2, 3), ("a", "B", "東", "007"), None, None]
@@ -55,7 +59,9 @@ def case(seed):
             except Exception:
                 continue
         if usable:
-            return Case(model, pd.DataFrame(rows[:FIT]).rename(columns=_named), _edge_case_rows(rng, rows))
+            tested = _edge_case_rows(rng, rows)
+            if not _mostly_tied(model, tested):
+                return Case(model, pd.DataFrame(rows[:FIT]).rename(columns=_named), tested)
     raise AssertionError
 
 
@@ -77,6 +83,17 @@ def _well_conditioned(model, rows):
     return 0 < prepared.shape[1] < 400 and all(
         min(variance) > 1e-8 * max(*variance, 1) for variance in variances
     )
+
+
+def _mostly_tied(model, rows):
+    """Whether too few of the rows that the model accepts have one right answer, as for k-NN on bins."""
+    if not any(type(part).__name__.startswith("KNeighbors") for part in parts(model)):
+        return False
+    tied = []
+    for i in range(len(rows)):
+        with quietly(), contextlib.suppress(ValueError, TypeError, IndexError):
+            tied.append(tied_rows(model, rows[i : i + 1])[0])
+    return tied.count(False) < MIN_COMPARED * len(tied)
 
 
 def _all_steps(step):

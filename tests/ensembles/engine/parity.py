@@ -1,4 +1,4 @@
-"""Holds a compiled member to its original, on rows that the build's own check never saw."""
+"""Compares a compiled member with its original, on rows that the build's own check never saw."""
 
 import contextlib
 
@@ -9,8 +9,10 @@ from ensembles.data.from_frames import as_table
 from ensembles.errors import InputError
 from ensembles.members import member_of
 from ensembles.members.thread_limits import quietly
+from tests.ensembles.engine.ties import tied_rows
 
 METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "numbers": "predict"}
+MIN_COMPARED = 0.5  # the share of the answered rows that must be free of ties
 
 
 def assert_compiles(model, rows, **options):
@@ -21,7 +23,10 @@ def assert_compiles(model, rows, **options):
 
 
 def assert_same_answers(member, model, rows, tolerance=1e-6):
-    """The same values and labels, in a batch and one by one, and the same refusals."""
+    """Require the same values and labels, in a batch and one by one, and the same refused rows.
+
+    Only rows with tied neighbours are left out, and the original alone decides which those are.
+    """
     table = as_table(member.schema, rows)
     take = rows.iloc if hasattr(rows, "iloc") else rows
     singles, refused = {}, []
@@ -32,12 +37,12 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
             refused.append(i)
     assert singles, "every row was refused"
     kept = np.array(list(singles))
-    if member.compiled:
-        kept = kept[~member.program.ambiguous(table[kept])]
-        if not len(kept):  # every row has equally distant neighbours
-            return
     with quietly():
-        for i in refused[:: len(refused) // 4 + 1]:
+        kept = kept[~tied_rows(model, take[kept])]
+        assert len(kept) >= MIN_COMPARED * len(singles), (
+            f"only {len(kept)} of {len(singles)} rows can be compared, since the rest have tied neighbours"
+        )
+        for i in refused:
             with contextlib.suppress(ValueError, TypeError, IndexError):
                 assert pd.isna(model.predict(take[i : i + 1])).all(), f"only the original answers row {i}"
         labels = np.ravel(model.predict(take[kept]))

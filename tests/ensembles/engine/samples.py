@@ -75,6 +75,7 @@ def why_native(model, x, classes=3):
 
 
 def values(member, x):
+    assert member.compiled, member.why  # a native member would only be compared with itself
     return member.run(as_table(member.schema, x), {}).values
 
 

@@ -119,7 +119,9 @@ def test_the_model_behind_a_step_of_the_users_own_is_compiled():
     assert (result.why, result.cut, result.front) == ("Doubler has no compiled form", 2, None)
     result.back.warm()
     np.testing.assert_allclose(result.back.run(model[:2].transform(ROWS))[0], model.predict_proba(ROWS))
-    assert_same_answers(member_of("own", model), model, ROWS)
+    member = member_of("own", model)
+    assert member.back
+    assert_same_answers(member, model, ROWS)
 
 
 def test_a_model_behind_a_million_hashed_columns_is_compiled_and_stays_small(tmp_path):
@@ -145,7 +147,9 @@ def test_the_steps_before_a_native_model_are_compiled():
     )
     result.front.warm()
     np.testing.assert_array_equal(result.front.run(as_table(SCHEMA, ROWS), {}), model[:2].transform(ROWS))
-    assert_same_answers(member_of("gaussian", model), model, ROWS)
+    member = member_of("gaussian", model)
+    assert member.front
+    assert_same_answers(member, model, ROWS)
 
 
 def test_a_model_that_is_fed_float32_computes_in_it():

@@ -146,6 +146,7 @@ def test_an_svm_votes_as_it_predicts_and_not_by_its_probabilities():
     x = numbers(400)
     model = fitted(SVC(probability=True, random_state=0), x[: 100 + FRESH], 5)
     member = member_of("model", model)
+    assert member.compiled
     output = member.run(as_table(member.schema, x), {})
     assert (output.votes != output.values.argmax(axis=1)).any()
     assert model.classes_[output.votes].tolist() == model.predict(x).tolist()

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ensembles.engine.flow import Csr, Flow
 from ensembles.engine.importers import import_model
-from ensembles.engine.steps.trees import Trees
+from ensembles.engine.steps.trees import COMPARED, DIRECT, RANKED, SORTED, Trees
 from ensembles.errors import BuildError, InputError
 from ensembles.members import member_of
 from ensembles.members.thread_limits import quietly
@@ -83,9 +83,13 @@ def trees_in(model, flow):
 
 
 def every_strategy(trees):
-    """The step as it is, and then held to each way that it could choose for some other model or batch."""
+    """The step as it is, and then forced to use each strategy, whatever its cost model would choose."""
     yield trees
-    for strategy in np.flatnonzero(np.isfinite(trees._costs[:, 1])):
+    strategies = [RANKED, SORTED]
+    if not trees.csr:
+        # Only trees that are swept whole can do without ranks.
+        strategies += [DIRECT] if trees.layout.deep_steps else [DIRECT, COMPARED]
+    for strategy in strategies:
         forced = replace(trees)
         vars(forced).update(layout=trees.layout, _strategies=[strategy] * len(trees._strategies))
         yield forced
