@@ -16,7 +16,7 @@ from typing import Any
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, InputError, VotaryError
-from votary.room import lacks_room
+from votary.errors import is_disk_full
 
 PR_SET_PDEATHSIG = 1
 
@@ -64,7 +64,7 @@ def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
 
 
 def _failure(error: Exception) -> dict[str, Any]:
-    if lacks_room(error):
+    if is_disk_full(error):
         return {"disk_full": True}
     if not isinstance(error, VotaryError):
         error = BuildError(f"The build failed with {type(error).__name__}: {error}")

@@ -23,9 +23,8 @@ import psutil
 from ensembles import errors
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, GuardError
-from votary.errors import UnavailableError
+from votary.errors import DiskFullError, UnavailableError
 from votary.periodic import PeriodicTask
-from votary.room import disk_full
 from votary.settings import Settings
 from votary.store import Store
 
@@ -188,7 +187,7 @@ class BuildPool:
                 case {"manifest": dict(manifest)}:
                     return cast(Manifest, manifest)
                 case {"disk_full": True}:
-                    raise disk_full()
+                    raise DiskFullError
                 case {"kind": kind, "message": message, "fields": fields}:
                     raise getattr(errors, kind, BuildError)(message, **fields)
                 case {"step": str(step)}:

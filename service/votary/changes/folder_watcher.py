@@ -21,10 +21,9 @@ from ensembles.files import digest_of
 from votary.changes.edits import Json, check_name, merge, normal
 from votary.changes.folder_files import SETTLE, Source, find_definitions, unreadable
 from votary.changes.operations import ChangeOptions, Changes
-from votary.errors import ConflictError, StorageFullError, UnavailableError
+from votary.errors import ConflictError, DiskFullError, UnavailableError, reporting_full_disk
 from votary.periodic import PeriodicTask
 from votary.registry import Registry
-from votary.room import needing_room
 from votary.settings import Settings
 from votary.store import Store
 from votary.store.applications import Application, add_application, fingerprint_of, latest_application
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 
 POLL = 0.5
 RETRY = 2.0
-PASSING = (ConflictError, StorageFullError, UnavailableError)  # no fault of the definition's
+PASSING = (ConflictError, DiskFullError, UnavailableError)  # no fault of the definition's
 
 
 class Memo(BaseModel):
@@ -116,7 +115,7 @@ class FolderWatcher:
         except Exception as error:
             problem = f"Its definition in the models folder waits. {error}"
             waited_for = getattr(error, "code", None) == "database_unavailable"
-            if isinstance(error, StorageFullError) or not isinstance(error, ConflictError | UnavailableError):
+            if isinstance(error, DiskFullError) or not isinstance(error, ConflictError | UnavailableError):
                 watch.due = time.monotonic() + 5 * RETRY  # each try may cost a build
             if problem != self._registry.broken.get(name):
                 log.warning(problem, extra={"ensemble": name}, exc_info=not isinstance(error, VotaryError))
@@ -144,7 +143,7 @@ class FolderWatcher:
                 memo.problem, memo.revision = str(error), self._store.state(name).revision
                 log.error("%s was not applied. %s", watch.source.paths[0].name, memo.problem)
             memo.signature, memo.at = watch.signature, time.time()
-            with needing_room():
+            with reporting_full_disk():
                 self._memos.mkdir(exist_ok=True)
                 draft = self._memos / f".{name}"
                 draft.write_text(memo.model_dump_json())
@@ -205,7 +204,7 @@ class FolderWatcher:
     def _copy(self, watch: Watch) -> None:
         files = self._store.files.local
         for path, digest in (watch.digests or {}).items():
-            with needing_room():
+            with reporting_full_disk():
                 if not files.path(digest).exists() and files.add(Path(path)) != digest:
                     raise UnsettledError
 

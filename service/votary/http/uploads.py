@@ -11,8 +11,7 @@ from python_multipart.multipart import parse_options_header
 
 from ensembles.errors import BuildError, LimitError, quoted, suggestion
 from ensembles.files import Files
-from votary.errors import BadRequestError
-from votary.room import needing_room
+from votary.errors import BadRequestError, reporting_full_disk
 
 MOST_PARTS = 100
 LONGEST_TEXT = 2**20  # a list of some 30,000 column names
@@ -37,7 +36,7 @@ def save_file(pieces: Iterator[bytes], files: Files, name: str = "") -> str:
             f"The file{name and ' ' + quoted(name)} is empty. Save it again, and upload that.",
             code="bad_file",
         )
-    with needing_room():
+    with reporting_full_disk():
         return files.write(lambda out: out.writelines(chain([first], pieces)))
 
 

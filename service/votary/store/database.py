@@ -1,7 +1,7 @@
 """Connections to SQLite or PostgreSQL, migrated before first use.
 
 Nothing connects until a connection is asked for, so a worker can start during an outage. An outage raises
-UnavailableError and a full disk StorageFullError; the next call simply tries again.
+UnavailableError and a full disk DiskFullError; the next call simply tries again.
 """
 
 import fcntl
@@ -17,8 +17,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ensembles.errors import VotaryError
-from votary.errors import BadRequestError, StorageFullError, UnavailableError
-from votary.room import disk_full
+from votary.errors import BadRequestError, DiskFullError, UnavailableError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
@@ -105,7 +104,7 @@ def _opening(path: Path) -> Iterator[None]:
         yield
         with suppress(OSError), reserve.open("ab") as file:
             file.write(os.urandom(max(0, RESERVE - file.tell())))  # zeros might be compressed
-    except StorageFullError:
+    except DiskFullError:
         reserve.unlink(missing_ok=True)
         raise
     finally:
@@ -177,7 +176,7 @@ def _faults() -> Iterator[None]:
     except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
         cause = getattr(error, "orig", error)
         if NO_ROOM & {getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)}:
-            raise disk_full() from error
+            raise DiskFullError from error
         reason = str(cause).partition("\n")[0]
         raise UnavailableError(
             f"The database is not available ({reason}). Predictions go on; try again once it is back.",

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ensembles.errors import BuildError, VotaryError
 from ensembles.files import Files, is_digest
-from votary.errors import UnavailableError
-from votary.room import needing_room
+from votary.errors import UnavailableError, reporting_full_disk
 
 # botocore's own patience would hold a change for minutes during an outage.
 S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 20, "retries": {"max_attempts": 0}}}
@@ -40,7 +39,7 @@ class StoredFiles:
 
     def mark(self, name: str) -> None:
         """Leave an empty file of this name beside the others."""
-        with needing_room():
+        with reporting_full_disk():
             self.local.root.mkdir(parents=True, exist_ok=True)
             (self.local.root / name).touch()
 
@@ -136,7 +135,7 @@ def _digests(names: Iterable[str]) -> set[str]:
 @contextmanager
 def _reaching() -> Iterator[None]:
     try:
-        with needing_room():
+        with reporting_full_disk():
             yield
     except VotaryError:
         raise

@@ -17,7 +17,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ensembles.errors import VotaryError
-from votary.room import needing_room
+from votary.errors import reporting_full_disk
 from votary.store.database import Database
 from votary.store.tables import leases, workers
 
@@ -82,7 +82,7 @@ class Presence:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A temporary folder that does not outlive this worker, however it ends."""
-        with needing_room():
+        with reporting_full_disk():
             (self._home / self.id).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._home / self.id, ignore_cleanup_errors=True) as folder:
                 yield Path(folder).absolute()
