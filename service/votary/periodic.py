@@ -1,4 +1,4 @@
-"""A background chore that is run again and again, whatever goes wrong with it."""
+"""Runs a function at intervals in a background thread, and keeps doing so when it raises."""
 
 import logging
 import threading
@@ -11,11 +11,13 @@ log = logging.getLogger(__name__)
 
 
 class PeriodicTask:
-    """Within a `with` block, a thread calls `chore` every so many seconds. A lasting fault is logged once."""
+    """Within a `with` block, a thread calls `function` after `delay`, and then every `seconds`."""
 
-    def __init__(self, name: str, chore: Callable[[], object], seconds: float, *, delay: float = 0) -> None:
-        self.fault: str | None = None
-        self._name, self._chore, self._seconds, self._delay = name, chore, seconds, delay
+    def __init__(
+        self, name: str, function: Callable[[], object], seconds: float, *, delay: float = 0
+    ) -> None:
+        self.failure: str | None = None  # the last call's error. One that repeats is logged only once.
+        self._name, self._function, self._seconds, self._delay = name, function, seconds, delay
         self._woken = threading.Event()
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -30,24 +32,25 @@ class PeriodicTask:
         self._thread.join(timeout=5)
 
     def wake(self) -> None:
+        """Make the next call without waiting for the interval to pass."""
         self._woken.set()
 
     def _run(self) -> None:
         self._woken.wait(self._delay)
         while not self._stopped:
             self._woken.clear()
-            self._once()
+            self._call()
             if not self._stopped:
-                self._woken.wait(max(self._seconds, 0.5) if self.fault else self._seconds)
+                self._woken.wait(max(self._seconds, 0.5) if self.failure else self._seconds)
 
-    def _once(self) -> None:
+    def _call(self) -> None:
         try:
-            self._chore()
+            self._function()
         except Exception as error:
-            if str(error) != self.fault and not self._stopped:
+            if str(error) != self.failure and not self._stopped:
                 log.warning("%s failed: %s", self._name, error, exc_info=not isinstance(error, VotaryError))
-            self.fault = str(error)
+            self.failure = str(error)
         else:
-            if self.fault:
+            if self.failure:
                 log.info("%s works again", self._name)
-            self.fault = None
+            self.failure = None

@@ -1,7 +1,8 @@
-"""What this worker serves. It follows the store: load and warm a version first, then flip one reference.
+"""The versions that this worker serves, kept in step with the store by polling it.
 
-A request takes one `Serving` and keeps it to the end, so it never sees two versions. When the store is
-down, or a version cannot be loaded, the last one goes on serving and `problems` says why.
+A new version is loaded and warmed up first, and then replaces the old one in a single assignment. A request
+takes one `Serving` and keeps it to the end, so it never sees two versions. When the store is down, or a
+version cannot be loaded, the last one goes on serving and `Registry.current_problems` says why.
 """
 
 import logging
@@ -19,21 +20,23 @@ from votary.errors import NotFoundError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import State, Store
-from votary.store.presence import BEAT
+from votary.store.presence import HEARTBEAT_INTERVAL, LoadStatus
 
 if TYPE_CHECKING:
     from ensembles.ensemble import Ensemble
 
 log = logging.getLogger(__name__)
 
-POLL = 0.1
-RETRY = 2.0
-WITHHELD = "`votary list`, with the admin token, and the server's log tell why."
-RECENT = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=
+POLL_SECONDS = 0.1
+RETRY_SECONDS = 2.0
+REDACTED = "`votary list`, with the admin token, and the server's log tell why."
+RECENT_VERSIONS = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=
 
 
 @dataclass(frozen=True, eq=False)
 class Version:
+    """A stored version, loaded and ready to score."""
+
     name: str
     number: int
     ensemble: "Ensemble"
@@ -58,8 +61,21 @@ class RunningExperiment:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Serving:
+    """What answers requests for one ensemble."""
+
     live: Version
     experiment: RunningExperiment | None = None
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Why this worker does not serve all that it should."""
+
+    ensembles: dict[str, str]  # by name, why a definition or a version is not served
+    store: str | None  # why the store cannot be read
+
+    def redacted(self) -> "Problems":
+        return Problems(dict.fromkeys(self.ensembles, REDACTED), REDACTED if self.store else None)
 
 
 def unknown_ensemble(name: str, names: list[str]) -> NotFoundError:
@@ -71,9 +87,9 @@ def unknown_ensemble(name: str, names: list[str]) -> NotFoundError:
 
 class Registry:
     def __init__(self, store: Store, settings: Settings) -> None:
-        self.serving: dict[str, Serving] = {}  # replaced, never changed, so it is safe to iterate
-        self.broken: dict[str, str] = {}  # the models folder's problems, by ensemble
-        self.starting = False  # set while the models folder is applied for the first time
+        self.serving: dict[str, Serving] = {}  # copy-on-write, so any thread may iterate over it
+        self._definition_problems: dict[str, str] = {}
+        self._awaiting_folder = False
         self._loading = Loading(
             files=store.files.readable,
             pickle=not settings.no_pickle,
@@ -81,15 +97,15 @@ class Registry:
             trusted=settings.trusted_types,
         )
         self._store = store
-        self._local = settings.loopback and not (settings.api_keys or settings.public)
+        self._only_local_callers = settings.loopback and not (settings.api_keys or settings.public)
         self._ready = False
         self._lock = threading.Lock()
         self._recent: dict[str, dict[int, Version]] = {}
         self._opening: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
         self._loaders: dict[str, threading.Thread] = {}
         self._retry_at: dict[str, float] = {}
-        self._follower = PeriodicTask("Following the store", self._follow, POLL)
-        self._heartbeat = PeriodicTask("Reporting to the store", store.presence.beat, BEAT)
+        self._follower = PeriodicTask("Following the store", self._follow, POLL_SECONDS)
+        self._heartbeat = PeriodicTask("Reporting to the store", store.presence.heartbeat, HEARTBEAT_INTERVAL)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,29 +119,38 @@ class Registry:
 
     @property
     def ready(self) -> bool:
-        """Whether all that was there at start has been loaded or reported. Once true, it stays true."""
+        """Whether every ensemble found at start-up is loaded or has a problem. Once true, it stays true."""
         return self._ready
+
+    def current_problems(self, *, for_admin: bool = True) -> Problems:
+        """The problems, with their causes redacted for remote callers who lack the admin token.
+
+        A cause may name a host or a path, or quote a row of `data`.
+        """
+        statuses = self._store.presence.statuses()
+        not_loaded = {name: status.problem for name, status in statuses.items() if status.problem}
+        problems = Problems(self._definition_problems | not_loaded, self._follower.failure)
+        return problems if for_admin or self._only_local_callers else problems.redacted()
 
     @property
     def problems(self) -> dict[str, str]:
         """By ensemble, why a definition or version is not served; and under "(store)", an outage."""
-        unloaded = {name: why for name, (_, why) in dict(self._store.presence.followed).items() if why}
-        outage = self._follower.fault
-        return self.broken | unloaded | ({"(store)": outage} if outage else {})
+        problems = self.current_problems()
+        return problems.ensembles | ({"(store)": problems.store} if problems.store else {})
 
     @property
     def callers_problems(self) -> dict[str, str]:
-        """Those, for whoever lacks the admin token. A cause may name a host or a path, or quote `data`."""
-        return self.problems if self._local else dict.fromkeys(self.problems, WITHHELD)
+        """`problems`, with the causes redacted for callers who lack the admin token."""
+        return self.problems if self._only_local_callers else dict.fromkeys(self.problems, REDACTED)
 
     def get(self, name: str) -> Serving:
         try:
             return self.serving[name]
         except KeyError:
-            raise self._absent(name) from None
+            raise self._not_served_error(name) from None
 
     def version(self, name: str, number: int) -> Version:
-        """Any kept version, loaded if need be."""
+        """Any version that the store keeps. It is loaded first unless it is in use or was used lately."""
         from ensembles.builds.versions import open_manifest
 
         if serving := self.serving.get(name):
@@ -140,58 +165,76 @@ class Registry:
             if found is None:
                 manifest = self._store.manifest(name, number)
                 found = Version(name, number, open_manifest(manifest, self._loading), manifest)
-            self._remember(found)
+            self._keep_loaded(found)
             return found
 
     def wake(self) -> None:
-        """Look at the store now."""
+        """Poll the store without waiting for the next interval."""
         self._follower.wake()
 
-    def _absent(self, name: str) -> VotaryError:
+    def expect_folder(self) -> None:
+        """Hold back readiness until `folder_applied`. The folder watcher calls both."""
+        self._awaiting_folder = True
+
+    def folder_applied(self) -> None:
+        """Note that every definition that was in the models folder at start-up has been dealt with."""
+        self._awaiting_folder = False
+        self.wake()
+
+    def set_definition_problem(self, name: str, problem: str | None) -> None:
+        """Note why a definition in the models folder is not applied, or with None that it has no problem."""
+        if problem:
+            self._definition_problems[name] = problem
+        else:
+            self._definition_problems.pop(name, None)
+
+    def _not_served_error(self, name: str) -> VotaryError:
         if not self._ready:
             return UnavailableError("The server is still loading. Try again shortly.", code="starting")
-        if problem := self.callers_problems.get(name):
-            stored = name not in self.broken
-            error = UnavailableError if stored else NotFoundError
-            code = "not_loaded" if stored else "unknown_ensemble"
-            return error(f"{quoted(name)} is not being served. {problem}", code=code)
+        if problem := self.current_problems(for_admin=False).ensembles.get(name):
+            message = f"{quoted(name)} is not being served. {problem}"
+            if name in self._definition_problems:
+                return NotFoundError(message, code="unknown_ensemble")
+            return UnavailableError(message, code="not_loaded")
         return unknown_ensemble(name, list(self.serving))
 
-    def _remember(self, version: Version) -> None:
+    def _keep_loaded(self, version: Version) -> None:
         with self._lock:
             others = [v for v in self._recent.get(version.name, {}).values() if v.number != version.number]
-            self._recent[version.name] = {v.number: v for v in [*others, version][-RECENT:]}
+            self._recent[version.name] = {v.number: v for v in [*others, version][-RECENT_VERSIONS:]}
 
     def _follow(self) -> None:
-        starting = self.starting  # read first: what the folder has applied by now is in `states`
+        """Start loading each ensemble whose revision in the store is not the one that this worker has."""
+        # Read before `states`, which then include all that the folder had applied by this point.
+        awaiting_folder = self._awaiting_folder
         behind = False
         for state in self._store.states():
-            revision, problem = self._store.presence.followed.get(state.name, (0, None))
+            revision, problem = self._store.presence.status(state.name)
             behind |= revision != state.revision
             due = revision != state.revision or (problem and time.monotonic() > self._retry_at[state.name])
             if due and state.name not in self._loaders:
-                # A thread each, so that one ensemble's slow file holds up no other's rollback.
+                # Each gets a thread, so that one ensemble's slow file delays no other's change.
                 loader = threading.Thread(target=self._load, args=(state,), name="Loading", daemon=True)
                 self._loaders[state.name] = loader
                 loader.start()
-        self._ready |= not (behind or starting)
+        self._ready |= not (behind or awaiting_folder)
 
     def _load(self, state: State) -> None:
-        name, followed = state.name, self._store.presence.followed
+        name, presence = state.name, self._store.presence
         problem = None
         try:
-            self._flip(name, self._serving(state))
+            self._switch(name, self._open(state))
         except Exception as error:
             problem = f"Version {state.live} cannot be loaded: {error}"
-            self._retry_at[name] = time.monotonic() + RETRY
-            if followed.get(name) != (state.revision, problem):
+            self._retry_at[name] = time.monotonic() + RETRY_SECONDS
+            if presence.status(name) != LoadStatus(state.revision, problem):
                 log.error(problem, extra={"ensemble": name}, exc_info=not isinstance(error, VotaryError))
-        followed[name] = (state.revision, problem)
+        presence.set_status(name, LoadStatus(state.revision, problem))
         del self._loaders[name]
         self._heartbeat.wake()
         self.wake()
 
-    def _serving(self, state: State) -> Serving | None:
+    def _open(self, state: State) -> Serving | None:
         if state.live is None:
             return None
         live = self.version(state.name, state.live)
@@ -203,9 +246,9 @@ class Registry:
             live, RunningExperiment(found.id, state.name, found.name, found.plan, arms, found.started_at)
         )
 
-    def _flip(self, name: str, serving: Serving | None) -> None:
+    def _switch(self, name: str, serving: Serving | None) -> None:
         if before := self.serving.get(name):
-            self._remember(before.live)
+            self._keep_loaded(before.live)
         with self._lock:
             if serving:
                 self.serving = dict(sorted({**self.serving, name: serving}.items()))

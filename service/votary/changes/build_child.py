@@ -1,4 +1,8 @@
-"""The process that build_pool.py starts: jobs come in, and reports go out, as lines of JSON."""
+"""The build process that build_pool.py starts. It speaks in lines of JSON.
+
+It reads a `Job` from each line of standard input. On standard output it reports each step of that build, and
+then either the manifest or the error.
+"""
 
 import ctypes
 import gc
@@ -12,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypedDict
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, InputError, VotaryError
@@ -21,12 +25,24 @@ from votary.errors import is_disk_full
 PR_SET_PDEATHSIG = 1
 
 
+class Job(TypedDict):
+    """One version to build."""
+
+    definition: dict[str, Any]  # with digests for paths
+    live: Manifest | None  # the guards compare with this version, and its unchanged members are reused
+    allow: list[str]
+    files: str  # the folder that holds the definition's files, and gets the new ones
+    pickle: bool
+    imports: list[str]
+    trusted: list[str]
+
+
 def main(nice: int) -> None:
-    if sys.platform == "linux":  # die with the parent, even while a model's code holds the interpreter
+    if sys.platform == "linux":  # die with the parent, even while a model's code holds the GIL
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(nice)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, lose the build, not a worker
+    with suppress(OSError):  # have the out-of-memory killer choose this process before any worker
+        Path("/proc/self/oom_score_adj").write_text("1000")
     gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
     # A model's code may print or read, so the jobs and the reports get descriptors of their own.
     jobs, reports = _read_jobs(os.fdopen(os.dup(0))), os.fdopen(os.dup(1), "w")
@@ -37,20 +53,20 @@ def main(nice: int) -> None:
         print(json.dumps(event), file=reports, flush=True)
 
     for module in ("ensembles.builds.versions", "sklearn.base", "ensembles.engine.compiler"):
-        if jobs.empty():  # started ahead of its first job
-            with suppress(ImportError):  # the job will say so, if it needs that library
+        if jobs.empty():  # the process was started early, so it imports while it waits
+            with suppress(ImportError):  # a job that needs the library will report it
                 importlib.import_module(module)
     while True:
         try:
             report(manifest=_build(jobs.get(), lambda step: report(step=step)))
         except Exception as error:
-            report(**_failure(error))
+            report(**_error_report(error))
         gc.collect()
-        gc.freeze()  # walking the libraries again would take longer than a small build
+        gc.freeze()  # collecting over the libraries' objects again would take longer than a small build
 
 
-def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
-    jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
+def _read_jobs(lines: Iterable[str]) -> SimpleQueue[Job]:
+    jobs: SimpleQueue[Job] = SimpleQueue()
 
     def read() -> None:
         try:
@@ -63,7 +79,7 @@ def _read_jobs(lines: Iterable[str]) -> SimpleQueue[dict[str, Any]]:
     return jobs
 
 
-def _failure(error: Exception) -> dict[str, Any]:
+def _error_report(error: Exception) -> dict[str, Any]:
     if is_disk_full(error):
         return {"disk_full": True}
     if not isinstance(error, VotaryError):
@@ -73,7 +89,7 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"kind": kind.__name__, "message": fields.pop("error"), "fields": fields}
 
 
-def _build(job: dict[str, Any], progress: Callable[[str], None]) -> Manifest:
+def _build(job: Job, progress: Callable[[str], None]) -> Manifest:
     from ensembles.builds.versions import build_manifest, open_manifest
     from ensembles.definition.model import parse_definition
     from ensembles.files import Files

@@ -2,7 +2,7 @@
 
 The child (build_child.py) is a fresh interpreter at low priority. It is killed, with whatever it
 started, once it passes the time or the memory limit, and it dies with this process. Most of a small build
-is spent on imports, so a child that has done well waits a little for the next one.
+is spent on imports, so after a successful build the child is kept for a while, and reused.
 """
 
 import json
@@ -23,6 +23,7 @@ import psutil
 from ensembles import errors
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, GuardError
+from votary.changes.build_child import Job
 from votary.errors import DiskFullError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
@@ -31,18 +32,20 @@ from votary.store import Store
 Json = dict[str, Any]
 Progress = Callable[[str], None]
 
-AT_ONCE = 2  # more than one, so that a build that hangs does not hold up other ensembles
-LINGER = 30  # seconds that a child waits for another build
-LEAN = 600 * 2**20  # a child that holds more memory than this does not wait
+MAX_CONCURRENT_BUILDS = 2  # more than one, so that a build that hangs does not hold up other ensembles
+IDLE_SECONDS = 30  # how long a child is kept for another build
+MAX_IDLE_MEMORY = 600 * 2**20  # a child that holds more bytes than this is not kept
 
 
-class Child:
+class BuildProcess:
+    """One child process, which builds one version at a time."""
+
     def __init__(self, store: Store, nice: int) -> None:
         self.idle_since = time.monotonic()
         with ExitStack() as stack:
             scratch = stack.enter_context(store.presence.scratch())
             self._output = stack.enter_context((scratch / "output").open("w+b"))
-            # It finds the modules that this process finds, and leaves its temporary files in `scratch`.
+            # The child finds the modules that this process finds, and puts temporary files in `scratch`.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "votary.changes.build_child", str(nice)],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(scratch)},
@@ -54,8 +57,8 @@ class Child:
             stack.enter_context(self._process)
             self._stack = stack.pop_all()
 
-    def run(self, job: Json) -> Iterator[Json | None]:
-        """What the child reports until it ends, and None for every moment of silence."""
+    def run(self, job: Job) -> Iterator[Json | None]:
+        """Send a job, and yield the child's reports. None is yielded while it is silent, to check limits."""
         process = self._process
         assert process.stdin
         assert process.stdout
@@ -73,7 +76,7 @@ class Child:
             elif ended:
                 return
             else:
-                time.sleep(0.005)  # a closed pipe polls ready at once
+                time.sleep(0.005)  # polling a closed pipe returns at once, which would spin
                 yield None
 
     def memory(self) -> int:
@@ -84,7 +87,7 @@ class Child:
     def cause_of_death(self) -> str:
         status = self._process.wait()
         if status == -signal.SIGKILL:
-            return "killed, most likely for want of memory"
+            return "killed, most likely for lack of memory"
         if status < 0:
             return signal.strsignal(-status) or f"signal {-status}"
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 300))
@@ -99,86 +102,93 @@ class Child:
 
 
 class BuildPool:
+    """Runs builds in child processes, a few at a time, under the limits of time and memory."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
-        self._places = threading.Semaphore(AT_ONCE)
-        self._idle: list[Child] = []
+        self._slots = threading.Semaphore(MAX_CONCURRENT_BUILDS)
+        self._idle: list[BuildProcess] = []
         self._lock = threading.Lock()
         self._closed = False
-        # Linux kills a child when the thread that started it ends, and this one lasts.
-        self._parent = ThreadPoolExecutor(1, "Builder")
-        self._reaper = PeriodicTask("Ending idle builds", lambda: self._end_idle(LINGER), 5)
+        # PR_SET_PDEATHSIG kills a child when the thread that started it ends, so a lasting one starts them.
+        self._spawner = ThreadPoolExecutor(1, "Builder")
+        self._reaper = PeriodicTask("Ending idle builds", lambda: self._close_idle(IDLE_SECONDS), 5)
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self._reaper.__enter__()
+        self._stack.callback(self._close_idle, 0)
+        self._stack.enter_context(self._reaper)
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Give up the builds under way."""
+        """Abort the builds under way, and end the idle children."""
         self._closed = True
-        self._reaper.__exit__()
-        self._end_idle(0)
+        self._stack.close()
 
     def build(
         self, definition: Json, live: Manifest | None, allow: Collection[str], progress: Progress
     ) -> Manifest:
-        """The manifest of a definition whose files are in the local folder. New files are written there."""
-        job = {
+        """Build a definition whose files are in the store's local folder. New files are written there too."""
+        job: Job = {
             "definition": definition,
             "live": live,
             "allow": sorted(allow),
             "files": str(self._store.files.local.root),
             "pickle": not self._settings.no_pickle,
-            "imports": self._settings.imports,
-            "trusted": self._settings.trusted_types,
+            "imports": list(self._settings.imports),
+            "trusted": list(self._settings.trusted_types),
         }
-        with self._places:
+        with self._slots:
             self.check_open()
             with self._lock:
-                used = self._idle.pop() if self._idle else None
-            if used:
+                idle = self._idle.pop() if self._idle else None
+            if idle:
                 try:
-                    return self._use(used, job, progress)
+                    return self._build_in(idle, job, progress)
                 except BuildError as error:
-                    # An earlier build may be to blame.
+                    # An earlier build in this child may have caused these two, so a new child tries again.
                     if error.code not in ("build_crashed", "build_memory"):
                         raise
-            child = self._parent.submit(Child, self._store, self._settings.build_nice).result()
-            return self._use(child, job, progress)
+            return self._build_in(self._spawn(), job, progress)
 
-    def expect(self) -> None:
-        """Have a child import the libraries while a model is still being uploaded."""
+    def prestart(self) -> None:
+        """Start a child ahead of a build, so that it imports the libraries while a model is uploaded."""
         with self._lock:
             if not (self._idle or self._closed):
-                self._idle.append(self._parent.submit(Child, self._store, self._settings.build_nice).result())
+                self._idle.append(self._spawn())
 
     def check_open(self) -> None:
         if self._closed:
             raise UnavailableError("The server is stopping, and nothing was changed.", code="stopping")
 
-    def _use(self, child: Child, job: Json, progress: Progress) -> Manifest:
+    def _spawn(self) -> BuildProcess:
+        return self._spawner.submit(BuildProcess, self._store, self._settings.build_nice).result()
+
+    def _build_in(self, child: BuildProcess, job: Job, progress: Progress) -> Manifest:
         # After a failure the operator may install or edit a library, which only a new child would see.
-        sound = False
+        reusable = False
         try:
-            manifest, sound = self._await(child, job, progress), True
+            manifest = self._supervise(child, job, progress)
+            reusable = True
             return manifest
         except GuardError:
-            sound = True
+            reusable = True
             raise
         finally:
             with self._lock:
-                if lingers := sound and not self._closed and child.memory() < LEAN:
+                keep = reusable and not self._closed and child.memory() < MAX_IDLE_MEMORY
+                if keep:
                     child.idle_since = time.monotonic()
                     self._idle.append(child)
-            if not lingers:
+            if not keep:
                 child.close()
 
-    def _end_idle(self, seconds: float) -> None:
+    def _close_idle(self, seconds: float) -> None:
         with self._lock:
             while self._idle and self._idle[0].idle_since <= time.monotonic() - seconds:
                 self._idle.pop(0).close()
 
-    def _await(self, child: Child, job: Json, progress: Progress) -> Manifest:
+    def _supervise(self, child: BuildProcess, job: Job, progress: Progress) -> Manifest:
         settings, step = self._settings, "Starting the build"
         progress(step)
         deadline = time.monotonic() + settings.build_timeout

@@ -1,4 +1,4 @@
-"""A definition in the models folder, and whether its files have changed or are still being written."""
+"""Reads a definition in the models folder, and tells whether its files changed or are still being written."""
 
 import fcntl
 import hashlib
@@ -14,21 +14,22 @@ from ensembles.definition.model import Definition
 from ensembles.definition.yaml_file import read_definition
 from ensembles.errors import DefinitionError, VotaryError
 
-SETTLE = 1.0  # seconds without a write
+SETTLE_SECONDS = 1.0  # debouncing: files are applied only after this long without a write
 
 
 @dataclass(frozen=True)
-class Source:
-    """One look at a definition: what it says, or why it cannot be read."""
+class DefinitionSnapshot:
+    """What a definition's file said when it was read, or why it could not be read."""
 
-    paths: list[Path]  # more than one is a mistake
-    stamp: str  # of `paths`, from before they were read
+    paths: list[Path]  # NAME.yaml or NAME.yml. Having both is an error.
+    stamp: str  # the sizes and times of `paths`, taken before they were read
     definition: Definition | VotaryError
 
     @classmethod
-    def read(cls, paths: list[Path], last: "Source | None" = None) -> "Source":
+    def read(cls, paths: list[Path], last: "DefinitionSnapshot | None" = None) -> "DefinitionSnapshot":
+        """Read the definition, or return the `last` snapshot if its file has not changed."""
         stamp = _stamp(paths)
-        if last and last.stamp == stamp and last._stands_alone():
+        if last and last.stamp == stamp and last._is_self_contained():
             return last
         try:
             if len(paths) > 1:
@@ -40,14 +41,14 @@ class Source:
             return cls(paths, stamp, unreadable(error))
 
     def signature(self) -> str:
-        """Changes whenever the definition or one of its files does, without reading the files."""
-        said = self.definition.to_json() if isinstance(self.definition, Definition) else self.definition
-        return hashlib.sha256(f"{said}{self.stamp}{_stamp(self._files())}".encode()).hexdigest()
+        """A hash that changes with the definition or any of its files. It reads only their metadata."""
+        content = self.definition.to_json() if isinstance(self.definition, Definition) else self.definition
+        return hashlib.sha256(f"{content}{self.stamp}{_stamp(self._files())}".encode()).hexdigest()
 
-    def is_old(self) -> bool:
-        """Whether nothing was written lately. Copying can keep a file's mtime, but never its ctime."""
+    def has_settled(self) -> bool:
+        """Whether no file was written lately. It goes by ctime, because a copy can preserve mtime."""
         with suppress(OSError):
-            return all(path.stat().st_ctime < time.time() - SETTLE for path in self._files())
+            return all(path.stat().st_ctime < time.time() - SETTLE_SECONDS for path in self._files())
         return False
 
     def is_being_written(self) -> bool:
@@ -55,10 +56,10 @@ class Source:
 
     def _files(self) -> list[Path]:
         named = map(Path, self.definition.files() if isinstance(self.definition, Definition) else ())
-        return self.paths + [file for path in named for file in _within(path)]
+        return self.paths + [file for path in named for file in _files_under(path)]
 
-    def _stands_alone(self) -> bool:
-        """Whether no other file had a say in the definition, as a nested one may have."""
+    def _is_self_contained(self) -> bool:
+        """Whether the definition is valid and nests no other, which could come from another file."""
         definition = self.definition
         return isinstance(definition, Definition) and not any(
             isinstance(member, Definition) for member in definition.members.values()
@@ -66,6 +67,7 @@ class Source:
 
 
 def find_definitions(folder: Path) -> dict[str, list[Path]]:
+    """The YAML files in the folder, by the name of the ensemble that they define."""
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("[!.]*")):
         if path.suffix.lower() in (".yaml", ".yml"):
@@ -77,7 +79,7 @@ def unreadable(error: OSError) -> DefinitionError:
     return DefinitionError(f"{error.filename} cannot be read: {error.strerror}.", code="bad_file")
 
 
-def _within(path: Path) -> list[Path]:
+def _files_under(path: Path) -> list[Path]:
     return sorted(filter(os.path.isfile, path.rglob("*"))) if os.path.isdir(path) else [path]  # noqa: PTH112
 
 
@@ -91,12 +93,15 @@ def _stamp(paths: list[Path]) -> str:
 
 
 def _has_writer(path: Path) -> bool:
-    """A stalled copy of a table or a definition can look whole. Linux tells: it refuses a read lease."""
+    """Whether a program has this file open for writing, in which case Linux refuses a read lease on it.
+
+    Waiting for writes to stop is not enough, since a stalled copy of a table can look complete.
+    """
     if sys.platform != "linux" or not os.path.isfile(path):  # noqa: PTH113
         return False
     try:
         with path.open("rb") as file:
-            # A writer that comes during the lease is announced by a signal, and the default one is fatal.
+            # Linux signals us if a writer opens the file during the lease. SIGIO, the default, would kill us.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
@@ -106,7 +111,7 @@ def _has_writer(path: Path) -> bool:
 
 
 def _is_local(path: Path) -> bool:
-    """Network file systems refuse leases for reasons of their own."""
+    """Whether the file is on a local disk. A network file system may refuse a lease with no writer."""
     import psutil
 
     real = path.resolve()

@@ -1,4 +1,4 @@
-"""What is being served."""
+"""The routes that list and describe the ensembles that are being served."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1/ensembles", tags=["ensembles"], dependencies=[CALLER])
 
+STORE_KEY = "(store)"  # where `problems` tells of an outage. No ensemble can have this name.
+
 
 class Description(BaseModel, extra="allow"):
     name: str
@@ -22,7 +24,7 @@ class Description(BaseModel, extra="allow"):
     example: dict[str, Any] = Field(description="A made-up typical row.")
     combiner: dict[str, Any]
     members: dict[str, dict[str, Any]]
-    scores: dict[str, Any] | None = Field(None, description="On `data`.")
+    scores: dict[str, Any] | None = Field(None, description="The ensemble's scores on the rows of `data`.")
 
 
 class Ensembles(BaseModel):
@@ -33,8 +35,9 @@ class Ensembles(BaseModel):
 @router.get("")
 async def list_ensembles(request: Request, worker: CurrentWorker) -> Ensembles:
     described = [_describe(serving) for serving in worker.registry.serving.values()]
-    registry, admin = worker.registry, worker.access.is_admin(dict(request.headers.raw))
-    return Ensembles(ensembles=described, problems=registry.problems if admin else registry.callers_problems)
+    problems = worker.registry.current_problems(for_admin=worker.access.is_admin(dict(request.headers.raw)))
+    outage = {STORE_KEY: problems.store} if problems.store else {}
+    return Ensembles(ensembles=described, problems=problems.ensembles | outage)
 
 
 @router.get("/{name}")

@@ -84,7 +84,7 @@ async def swap(name: str, member: str, request: Request, ask: Asked, worker: Cur
     if not is_form(content_type):
         raise MediaTypeError("Send a multipart form, as `curl -X PUT -F file=@model.joblib` does.")
     files = worker.store.files.local
-    await run_in_threadpool(worker.changes.builder.expect)
+    await run_in_threadpool(worker.changes.build_pool.prestart)
     form = await run_in_threadpool(read_form, _pieces(request), content_type, SWAP_FIELDS, files)
     if not form.values:
         raise DefinitionError("The form is empty. Send the model as the field `file`.", code="bad_request")

@@ -1,4 +1,4 @@
-"""The store is the truth: versions, which one is live, and their files, shared by all replicas."""
+"""The store, which all replicas share as their source of truth: versions, the live one, and their files."""
 
 from votary.store.catalog import Experiment, State
 from votary.store.store import Store

@@ -1,4 +1,4 @@
-"""One ensemble's rows, inside a transaction that has locked them: the only code that moves a live pointer."""
+"""Writes to one ensemble's versions, history and experiments. No other code changes which version is live."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,9 +20,9 @@ class State:
 
     name: str
     live: int | None = None
-    experiment: int | None = None
-    revision: int = 0
-    newest: int = 0
+    experiment: int | None = None  # the id of the running one
+    revision: int = 0  # rises whenever `live` or `experiment` changes
+    newest: int = 0  # the highest version number so far
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Experiment:
     ensemble: str
     name: str
     plan: Json
-    arms: dict[str, int]
+    arms: dict[str, int]  # each arm's version number
     started_at: float
     ended_at: float | None
     outcome: str | None  # stopped, promoted or rolled_back
@@ -47,6 +47,8 @@ def no_version(name: str, number: int) -> NotFoundError:
 
 
 class Catalog:
+    """One ensemble within the transaction `db`, which holds the lock on its row. See `Store.editing`."""
+
     def __init__(self, database: Database, db: sa.Connection, name: str) -> None:
         self.db, self.name, self._now = db, name, database.now
         ensembles = tables.ensembles
@@ -72,11 +74,11 @@ class Catalog:
 
     def set_live(self, number: int | None, route: str, report: Json) -> None:
         if number is not None:
-            self._require([number])
-        self.note(number, route, report, went_live=True)
+            self._check_kept([number])
+        self.add_history(number, route, report, went_live=True)
         self._update(live=number, revision=self.state.revision + 1)
 
-    def note(self, number: int | None, route: str, report: Json, *, went_live: bool = False) -> None:
+    def add_history(self, number: int | None, route: str, report: Json, *, went_live: bool = False) -> None:
         self.db.execute(
             tables.history.insert().values(
                 ensemble=self.name,
@@ -91,7 +93,7 @@ class Catalog:
 
     def start_experiment(self, name: str, arms: dict[str, int], plan: Json) -> None:
         table = tables.experiments
-        self._require(list(arms.values()))
+        self._check_kept(list(arms.values()))
         if self.db.scalar(sa.select(table.c.id).where(table.c.ensemble == self.name, table.c.name == name)):
             raise ConflictError(
                 f'"{self.name}" has had an experiment named "{name}". Choose another name.',
@@ -107,14 +109,14 @@ class Catalog:
         self.db.execute(ending.where(table.c.id == self.state.experiment))
         self._update(experiment=None, revision=self.state.revision + 1)
 
-    def promote_late(self, experiment: int, arm: str) -> None:
-        """For one that had ended already."""
+    def promote_after_end(self, experiment: int, arm: str) -> None:
+        """Note that an arm was promoted from an experiment that had already ended."""
         table = tables.experiments
         self.db.execute(
             table.update().values(outcome="promoted", promoted=arm).where(table.c.id == experiment)
         )
 
-    def _require(self, numbers: list[int]) -> None:
+    def _check_kept(self, numbers: list[int]) -> None:
         if missing := set(numbers) - read_kept(self.db, self.name):
             raise no_version(self.name, min(missing))
 

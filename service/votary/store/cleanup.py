@@ -1,7 +1,7 @@
-"""Clean-up: old versions go, and a file goes a day after the last version that needed it.
+"""Garbage collection: deletes old versions, and deletes a file a day after the last version that needed it.
 
-Kept are the newest versions, the live one, the one that a rollback would return to, and every arm. Any
-number of workers may clean at once.
+It keeps the newest versions, the live one, the one that a rollback would return to, every experiment's arms,
+and versions with recorded decisions. Any number of workers may run it at once.
 """
 
 import time
@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from votary.errors import ConflictError
 from votary.store.catalog import Catalog
-from votary.store.history import read_kept, read_trail
+from votary.store.history import read_kept, read_undo_stack
 from votary.store.record_tables import decision_chunks
-from votary.store.store import MARK, Store
+from votary.store.store import MARKER_PREFIX, Store
 from votary.store.tables import experiments, orphans, versions, workers
 
 DAY = 24 * 3600
@@ -25,7 +25,7 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
     old = set(sorted(kept)[:-keep]) - {catalog.state.live}
     if not old:
         return
-    old -= {read_trail(db, name).back(kept)}
+    old -= {read_undo_stack(db, name).rollback_target(kept)}
     for arms in db.scalars(sa.select(experiments.c.arms).where(experiments.c.ensemble == name)):
         old -= set(arms.values())
     recorded = decision_chunks.c  # a past decision is explained by the version that made it
@@ -38,7 +38,9 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
 
 
 def drop_unneeded_files(store: Store, grace: float = DAY) -> None:
-    if others := {name for name in store.files.names() if name.startswith(MARK)} - {store.mark()}:
+    """Mark and sweep: list unneeded files in `orphans`, and delete those listed for `grace` seconds."""
+    markers = {name for name in store.files.names() if name.startswith(MARKER_PREFIX)}
+    if others := markers - {store.marker_name()}:
         raise ConflictError(
             "Another database keeps files in the same place, so none is deleted. Give each its own --files "
             f"or, if the other is gone for good, delete the file {min(others)} there."
@@ -55,7 +57,7 @@ def drop_unneeded_files(store: Store, grace: float = DAY) -> None:
         db.execute(workers.delete().where(workers.c.seen_at < store.now - DAY))
     overdue = orphans.delete().where(orphans.c.since <= store.now - grace)
     for digest in unneeded & marked:
-        # A change that wants this file again takes its mark away first, so it waits for this transaction.
+        # A change that needs this file again first deletes the same row, so it waits for this transaction.
         with store.writing() as db:
             if db.execute(overdue.where(orphans.c.digest == digest)).rowcount:
                 store.files.remove(digest)

@@ -22,16 +22,16 @@ from votary.errors import BadRequestError, DiskFullError, UnavailableError
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 MIGRATION_LOCK = int.from_bytes(b"votary")
-RESERVE = 2**18
-# SQLite reports a file that cannot grow under one of these names, and PostgreSQL under this state.
-NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100"}
+RESERVE_BYTES = 2**18
+# SQLite reports a file that cannot grow under one of these names, and PostgreSQL under this SQLSTATE.
+DISK_FULL_CODES = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100"}
 
 
 class Database:
     def __init__(self, url: str) -> None:
         self.engine = _engine(url)
         self.dialect = self.engine.dialect.name
-        # The database's clock, since replicas' own may differ.
+        # The database's clock, since the replicas' clocks may disagree.
         self.now = sa.literal_column(
             "((julianday('now') - 2440587.5) * 86400)"
             if self.dialect == "sqlite"
@@ -43,15 +43,15 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        """A connection on which each statement stands alone."""
-        with _faults():
+        """A connection for reads. Each statement sees the latest commit, and takes no lock."""
+        with _translating_errors():
             self._migrate()
             with self.engine.connect() as db:
                 yield db
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """One transaction, on disk when the block ends."""
+        """One transaction, which is committed durably when the block ends."""
         with self.reading() as db, db.begin():
             self._begin(db)
             yield db
@@ -65,14 +65,15 @@ class Database:
 
     def _begin(self, db: sa.Connection) -> None:
         if self.dialect == "sqlite":
-            # A reader that turns writer fails at once when another has written; this waits its turn.
+            # Take the write lock up front and wait for it. Upgrading a read lock fails at once if it is held.
             db.exec_driver_sql("BEGIN IMMEDIATE")
 
     def _migrate(self) -> None:
         if self._migrated:
             return
-        first = _opening(Path(str(self.engine.url.database))) if self.dialect == "sqlite" else nullcontext()
-        with self._migrating, first, _faults(), self.engine.connect() as db:
+        path = Path(str(self.engine.url.database))
+        opening = _opening_sqlite(path) if self.dialect == "sqlite" else nullcontext()
+        with self._migrating, opening, _translating_errors(), self.engine.connect() as db:
             if _revision(db) != REVISIONS[-1]:
                 self._upgrade(db)
             self._migrated = True
@@ -92,18 +93,19 @@ class Database:
 
 
 @contextmanager
-def _opening(path: Path) -> Iterator[None]:
-    """Around the first use of an SQLite file.
+def _opening_sqlite(path: Path) -> Iterator[None]:
+    """Guards a worker's first use of an SQLite file.
 
-    Workers take turns, since the switch to a write-ahead log fails where others would wait. And SQLite needs
-    some room even to read, which a spare file holds for a start on a full disk.
+    Workers take turns, because switching to a write-ahead log fails on a busy database instead of waiting.
+    SQLite also needs some free space even to read. A reserve file holds that space, and is deleted when a
+    worker has to start on a full disk.
     """
     reserve, folder = Path(f"{path}-reserve"), os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield
         with suppress(OSError), reserve.open("ab") as file:
-            file.write(os.urandom(max(0, RESERVE - file.tell())))  # zeros might be compressed
+            file.write(os.urandom(max(0, RESERVE_BYTES - file.tell())))  # a disk may compress zeros
     except DiskFullError:
         reserve.unlink(missing_ok=True)
         raise
@@ -144,11 +146,11 @@ def _engine(text: str) -> sa.Engine:
             "--database must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.",
             code="bad_setting",
         )
-    impatience = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
+    timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
     try:
         return sa.create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={key: value for key, value in impatience.items() if key not in url.query},
+            connect_args={key: value for key, value in timeouts.items() if key not in url.query},
             pool_pre_ping=True,
             **common,
         )
@@ -163,7 +165,8 @@ def _sync_fully(connection: sqlite3.Connection, _: object) -> None:
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
+    """Raise the service's own errors in place of the driver's. A broken constraint is left to the caller."""
     try:
         yield
     except sa.exc.IntegrityError:
@@ -175,7 +178,7 @@ def _faults() -> Iterator[None]:
         ) from error
     except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
         cause = getattr(error, "orig", error)
-        if NO_ROOM & {getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)}:
+        if DISK_FULL_CODES & {getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)}:
             raise DiskFullError from error
         reason = str(cause).partition("\n")[0]
         raise UnavailableError(

@@ -1,6 +1,7 @@
-"""Versions' files by digest: a local folder, or any fsspec URL with a local cache in front.
+"""The content-addressed file store: a local folder, or any fsspec URL with a local cache in front.
 
-Builds and uploads write locally; `publish` then makes a file every replica's. A file is never rewritten.
+Builds and uploads write to the local folder, and `publish` then makes a file available to every replica. A
+file is named by its digest, and is never rewritten.
 """
 
 import shutil
@@ -13,7 +14,7 @@ from ensembles.errors import BuildError, VotaryError
 from ensembles.files import Files, is_digest
 from votary.errors import UnavailableError, reporting_full_disk
 
-# botocore's own patience would hold a change for minutes during an outage.
+# With botocore's default timeouts and retries, a change would hang for minutes during an outage.
 S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 20, "retries": {"max_attempts": 0}}}
 
 
@@ -25,7 +26,7 @@ class StoredFiles:
         self.readable = self.local  # what versions are opened from
 
     def fetch(self, digests: Iterable[str]) -> None:
-        """Have these files in the local folder."""
+        """Make sure that these files are in the local folder, downloading them if the store is remote."""
         for digest in digests:
             if not self.readable.path(digest).exists():
                 raise BuildError(
@@ -37,8 +38,8 @@ class StoredFiles:
     def publish(self, digests: Iterable[str]) -> None:
         self.fetch(digests)
 
-    def mark(self, name: str) -> None:
-        """Leave an empty file of this name beside the others."""
+    def add_marker(self, name: str) -> None:
+        """Create an empty file of this name among the stored files."""
         with reporting_full_disk():
             self.local.root.mkdir(parents=True, exist_ok=True)
             (self.local.root / name).touch()
@@ -53,16 +54,18 @@ class StoredFiles:
         self.local.path(digest).unlink(missing_ok=True)
 
     def leftovers(self, needed: set[str]) -> list[Path]:
-        """Local files that can go once they are old, without a word to other replicas."""
+        """Local files that no replica depends on: interrupted writes, and unneeded cached copies."""
         return list(self.local.root.glob(".partial-*"))
 
 
 class RemoteFiles(StoredFiles):
+    """Files at an fsspec URL, such as an S3 bucket. The local folder is this replica's cache of them."""
+
     def __init__(self, url: str, cache: Path) -> None:
         import fsspec
 
         super().__init__(cache)
-        self.readable = _Fetching(self.local.root, self)
+        self.readable = _LazyFiles(self.local.root, self)
         options = S3_OPTIONS if url.startswith("s3://") else {}
         try:
             self._remote, root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
@@ -73,8 +76,8 @@ class RemoteFiles(StoredFiles):
 
     def publish(self, digests: Iterable[str]) -> None:
         for digest in digests:
-            with _reaching():
-                # Unlike `exists`, `info` does not take an outage for absence.
+            with _reporting_outage():
+                # Unlike `exists`, `info` does not mistake an outage for a missing file.
                 with suppress(FileNotFoundError):
                     self._remote.info(self._key(digest))
                     continue
@@ -83,23 +86,23 @@ class RemoteFiles(StoredFiles):
 
     def download(self, digest: str) -> None:
         """Cache this file, if the store has it."""
-        with _reaching(), suppress(FileNotFoundError), self._remote.open(self._key(digest)) as source:
+        with _reporting_outage(), suppress(FileNotFoundError), self._remote.open(self._key(digest)) as source:
             if self.local.write(lambda out: shutil.copyfileobj(source, out, 1 << 22)) != digest:
                 raise BuildError(
                     f"The stored file {digest} is damaged. Restore it from a backup.", code="damaged_file"
                 )
 
-    def mark(self, name: str) -> None:
-        with _reaching():
+    def add_marker(self, name: str) -> None:
+        with _reporting_outage():
             self._remote.pipe_file(f"{self._root}/{name}", b"")
 
     def names(self) -> set[str]:
-        with _reaching(), suppress(FileNotFoundError):
+        with _reporting_outage(), suppress(FileNotFoundError):
             return {Path(key).name for key in self._remote.ls(self._root, detail=False)}
         return set()
 
     def remove(self, digest: str) -> None:
-        with _reaching():
+        with _reporting_outage():
             self._remote.rm_file(self._key(digest))
 
     def leftovers(self, needed: set[str]) -> list[Path]:
@@ -111,7 +114,7 @@ class RemoteFiles(StoredFiles):
 
 
 @dataclass(frozen=True)
-class _Fetching(Files):
+class _LazyFiles(Files):
     """Downloads a file when its path is asked for: a compiled version never needs its large originals."""
 
     source: RemoteFiles
@@ -133,7 +136,7 @@ def _digests(names: Iterable[str]) -> set[str]:
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _reporting_outage() -> Iterator[None]:
     try:
         with reporting_full_disk():
             yield

@@ -1,4 +1,4 @@
-"""An ensemble's history, and where a rollback goes."""
+"""Reads an ensemble's history, and works out from it which version a rollback returns to."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -12,38 +12,40 @@ ROLLBACK = "rollback"
 
 
 @dataclass
-class Trail:
-    """The versions that led to the live one, oldest first, and those that a rollback has left."""
+class UndoStack:
+    """A change pushes its version, and a rollback pops back to its target. None stands for a retirement."""
 
-    steps: list[int | None] = field(default_factory=list)
-    rolled_back: set[int | None] = field(default_factory=set)
+    versions: list[int | None] = field(default_factory=list)  # oldest first, so the live one is last
+    rolled_back: set[int | None] = field(default_factory=set)  # those that were rolled back from
 
     @classmethod
-    def of(cls, moves: Iterable[tuple[str, int | None]]) -> "Trail":
-        trail = cls()
+    def of(cls, moves: Iterable[tuple[str, int | None]]) -> "UndoStack":
+        """Replay the route and the version of each history entry that went live, oldest first."""
+        stack = cls()
         for route, version in moves:
-            if route == ROLLBACK and version in trail.steps:
-                trail.rolled_back.add(trail.steps[-1])
-                while trail.steps[-1] != version:
-                    trail.steps.pop()
+            if route == ROLLBACK and version in stack.versions:
+                stack.rolled_back.add(stack.versions[-1])
+                while stack.versions[-1] != version:
+                    stack.versions.pop()
             else:
-                trail.steps.append(version)
-            trail.rolled_back.discard(version)
-        return trail
+                stack.versions.append(version)
+            stack.rolled_back.discard(version)
+        return stack
 
-    def back(self, kept: Collection[int]) -> int | None:
-        """One step further back, never to a version that was rolled back from."""
-        barred = {*self.rolled_back, *self.steps[-1:]}
-        return next((step for step in reversed(self.steps) if step in kept and step not in barred), None)
+    def rollback_target(self, kept: Collection[int]) -> int | None:
+        """The latest earlier version that is still kept, skipping any that was rolled back from."""
+        barred = {*self.rolled_back, *self.versions[-1:]}
+        return next((v for v in reversed(self.versions) if v in kept and v not in barred), None)
 
 
-def read_trail(db: sa.Connection, name: str) -> Trail:
+def read_undo_stack(db: sa.Connection, name: str) -> UndoStack:
     column = tables.history.c
     moves = sa.select(column.route, column.version).where(column.ensemble == name, column.went_live)
-    return Trail.of((route, version) for route, version in db.execute(moves.order_by(column.id)))
+    return UndoStack.of((route, version) for route, version in db.execute(moves.order_by(column.id)))
 
 
 def read_kept(db: sa.Connection, name: str) -> set[int]:
+    """The numbers of the versions that have not been cleaned up."""
     column = tables.versions.c
     return set(db.scalars(sa.select(column.number).where(column.ensemble == name)))
 
@@ -53,10 +55,10 @@ def read_history(db: sa.Connection, name: str, limit: int) -> list[dict[str, Any
     table = tables.history
     rows = db.execute(table.select().where(table.c.ensemble == name).order_by(table.c.id.desc()).limit(limit))
     entries = [row._asdict() | row.report for row in rows]
-    kept, left = read_kept(db, name), read_trail(db, name).rolled_back - {None}
+    kept, rolled_back = read_kept(db, name), read_undo_stack(db, name).rolled_back - {None}
     latest = next((entry for entry in entries if entry["went_live"]), None)
     for entry in entries:
         version = entry["version"]
         entry["scores"], entry["live"] = entry["scores_after"], entry is latest and version is not None
-        entry["kept"], entry["rolled_back"] = version in kept, version in left
+        entry["kept"], entry["rolled_back"] = version in kept, version in rolled_back
     return entries

@@ -1,4 +1,4 @@
-"""The database and the files as one object, with the reads that need no lock."""
+"""`Store` joins the database and the file store. It reads without locks, and writes through `editing`."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -17,8 +17,8 @@ from votary.store.files import open_files
 from votary.store.history import read_history
 from votary.store.presence import Presence
 
-MARK = "used-by-database-"
-LARGEST_NUMBER = 2**31 - 1
+MARKER_PREFIX = "used-by-database-"
+MAX_VERSION = 2**31 - 1
 ALL_STATES = tables.ensembles.select()
 
 
@@ -31,7 +31,7 @@ class Store(Database):
 
     @contextmanager
     def editing(self, name: str) -> Iterator[Catalog]:
-        """One transaction, in which nobody else changes this ensemble."""
+        """A transaction that holds this ensemble's lock, so that nobody else changes it meanwhile."""
         with self.writing() as db:
             yield Catalog(self, db, name)
 
@@ -40,18 +40,18 @@ class Store(Database):
             return [State(*row) for row in db.execute(ALL_STATES)]
 
     def state(self, name: str) -> State:
-        """An unknown name has the empty state."""
+        """The ensemble's state. For an unknown name, that is a state with no versions."""
         with self.reading() as db:
             row = db.execute(ALL_STATES.where(tables.ensembles.c.name == name)).first()
         return State(*row) if row else State(name)
 
     def manifest(self, name: str, number: int) -> Manifest:
-        manifest: Manifest = self._version(tables.versions.c.manifest, name, number)
+        manifest: Manifest = self._version_column(tables.versions.c.manifest, name, number)
         return manifest
 
     def base(self, name: str, number: int) -> int | None:
         """The version that was live when this one was built."""
-        base: int | None = self._version(tables.versions.c.base, name, number)
+        base: int | None = self._version_column(tables.versions.c.base, name, number)
         return base
 
     def history(self, name: str, limit: int = 100) -> list[Json]:
@@ -59,13 +59,13 @@ class Store(Database):
             return read_history(db, name, limit)
 
     def experiments(self, name: str) -> list[Experiment]:
-        """Newest first."""
+        """The ensemble's experiments, newest first."""
         return self._experiments(tables.experiments.c.ensemble == name)
 
     def experiment(self, name: str, experiment: str) -> Experiment:
         column = tables.experiments.c
-        for found in self._experiments(column.ensemble == name, column.name == experiment):
-            return found
+        if found := self._experiments(column.ensemble == name, column.name == experiment):
+            return found[0]
         raise NotFoundError(
             f"{quoted(name)} has no experiment {quoted(experiment)}. GET …/experiments lists them.",
             code="unknown_experiment",
@@ -77,22 +77,22 @@ class Store(Database):
         return next(iter(self._experiments(tables.experiments.c.id == state.experiment)), None)
 
     def publish(self, digests: Collection[str]) -> None:
-        """Make local files every replica's, and safe from clean-up for a day."""
+        """Make these local files available to every replica, and protect them from clean-up for a day."""
         with self.writing() as db:
             db.execute(tables.orphans.delete().where(tables.orphans.c.digest.in_(digests)))
-        self.files.mark(self.mark())
+        self.files.add_marker(self.marker_name())
         self.files.publish(digests)
 
-    def mark(self) -> str:
-        """The name of the empty file that says that this database keeps files in a place."""
+    def marker_name(self) -> str:
+        """The name of an empty file by which clean-up notices that two databases share one file store."""
         with self.reading() as db:
-            return f"{MARK}{db.scalar(tables.identity.select())}"
+            return f"{MARKER_PREFIX}{db.scalar(tables.identity.select())}"
 
-    def _version(self, wanted: sa.Column[Any], name: str, number: int) -> Any:
+    def _version_column(self, wanted: sa.Column[Any], name: str, number: int) -> Any:
         column = tables.versions.c
         query = sa.select(wanted).where(column.ensemble == name, column.number == number)
         with self.reading() as db:
-            row = db.execute(query).first() if 0 < number <= LARGEST_NUMBER else None
+            row = db.execute(query).first() if 0 < number <= MAX_VERSION else None
         if row is None:
             raise no_version(name, number)
         return row[0]

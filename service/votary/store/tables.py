@@ -7,7 +7,7 @@ from sqlalchemy import Boolean, Column, Dialect, Double, Index, Integer, MetaDat
 
 
 class Document(TypeDecorator[Any]):
-    """JSON kept as text, because PostgreSQL's own types refuse a NaN and reorder keys."""
+    """JSON stored as text, because PostgreSQL's own types refuse a NaN and reorder keys."""
 
     impl = Text
     cache_ok = True
@@ -21,10 +21,10 @@ class Document(TypeDecorator[Any]):
 
 metadata = MetaData()
 
-# One row, by which this database marks the place of its files.
+# One row: a random id, which names the marker that this database leaves in its file store.
 identity = Table("identity", metadata, Column("id", Text, primary_key=True))
 
-# What workers follow. Every write about an ensemble first locks its row.
+# What workers poll to learn what to serve. Every write about an ensemble first locks its row.
 ensembles = Table(
     "ensembles",
     metadata,
@@ -32,7 +32,7 @@ ensembles = Table(
     Column("live", Integer),  # null once retired
     Column("experiment", Integer),  # the id of the running one
     Column("revision", Integer, nullable=False),  # rises whenever either of those changes
-    Column("newest", Integer, nullable=False),  # so that a number is never used twice
+    Column("newest", Integer, nullable=False),  # the highest version number, so none is used twice
 )
 
 versions = Table(
@@ -45,7 +45,7 @@ versions = Table(
     Column("manifest", Document, nullable=False),
 )
 
-# Outlives the versions that it speaks of.
+# One entry for each change. Entries are kept after their versions have been cleaned up.
 history = Table(
     "history",
     metadata,
@@ -76,7 +76,7 @@ experiments = Table(
 )
 
 # Every definition that a models folder has applied, so that no replica applies it again.
-applications = Table(
+applied_definitions = Table(
     "applications",
     metadata,
     Column("id", Integer, primary_key=True),
@@ -86,6 +86,7 @@ applications = Table(
     Index("applications_by_ensemble", "ensemble", "id"),
 )
 
+# Each worker's last heartbeat, and what it had loaded by then.
 workers = Table(
     "workers",
     metadata,
@@ -94,7 +95,7 @@ workers = Table(
     Column("followed", Document, nullable=False),  # by ensemble: [revision, why it is not served or null]
 )
 
-# A lease lasts as long as its holder is among the living workers.
+# Locks across replicas. A lease expires when its holder's heartbeat in `workers` stops.
 leases = Table(
     "leases",
     metadata,

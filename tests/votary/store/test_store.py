@@ -15,7 +15,7 @@ from votary.errors import NotFoundError, UnavailableError
 from votary.settings import Settings
 from votary.store import Store, tables
 from votary.store.cleanup import drop_old_versions, drop_unneeded_files
-from votary.store.history import Trail, read_kept
+from votary.store.history import UndoStack, read_kept
 
 REPORT = {"changes": [], "scores_before": None, "scores_after": None, "changed_share": None}
 
@@ -98,9 +98,9 @@ def test_another_replica_gets_a_published_file(store, open_store):
     digest = put(store, b"model")
     other = open_store()
     assert other.files.readable.path(digest).read_bytes() == b"model"
-    for ask in (other.files.fetch, other.publish):
+    for method in (other.files.fetch, other.publish):
         with pytest.raises(BuildError, match="has no file"):
-            ask(["sha256:" + "0" * 64])
+            method(["sha256:" + "0" * 64])
 
 
 def test_only_a_file_that_stays_unneeded_is_deleted(store):
@@ -141,18 +141,18 @@ def test_a_lease_has_one_holder_and_ends_when_its_holder_falls_silent(store, ope
         assert waits == [True]
 
 
-def test_empty_rollbacks_never_return_to_a_version_that_was_rolled_back_from():
+def test_rollbacks_without_a_number_never_return_to_a_version_that_was_rolled_back_from():
     for seed in range(200):
         choices, moves, left = random.Random(seed), [("apply", 1)], set()
         for number in range(2, 30):
-            target = Trail.of(moves).back(range(100))
+            target = UndoStack.of(moves).rollback_target(range(100))
             assert target not in {*left, moves[-1][1]}
             if target and choices.random() < 0.5:
                 left.add(moves[-1][1])
                 moves.append(("rollback", target))
             else:
                 moves.append(("swap", number))
-                assert Trail.of(moves).back(range(100)) == moves[-2][1]
+                assert UndoStack.of(moves).rollback_target(range(100)) == moves[-2][1]
 
 
 @pytest.mark.parametrize(
