@@ -5,6 +5,7 @@ import pytest
 from tests.servers import Server
 from tests.stores import BACKENDS, place
 from tests.votary.changes.helpers import create
+from tests.votary.changes.in_process import running
 
 NUMBERS = itertools.count()
 
@@ -25,3 +26,15 @@ def name(served):
     name = f"e{next(NUMBERS)}"
     create(served, name)
     return name
+
+
+@pytest.fixture(scope="package")
+def parts(tmp_path_factory):
+    """One worker's parts in this process. Each test uses an ensemble of its own, named by `new_name`."""
+    with running(tmp_path_factory.mktemp("state")) as started:
+        yield started
+
+
+@pytest.fixture
+def new_name():
+    return f"e{next(NUMBERS)}"

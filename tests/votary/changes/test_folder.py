@@ -1,6 +1,5 @@
-"""The models folder as a writer."""
+"""A real server follows its models folder. test_folder_watcher.py has the rules one by one, in process."""
 
-import random
 import sys
 
 import pytest
@@ -8,7 +7,6 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.servers import Server, people, wait_for
 from tests.votary.changes.helpers import live, ok, problems, rollback, saved, swap, vote, write_folder
-from votary.changes.edits import merge
 
 pytestmark = pytest.mark.slow
 
@@ -105,20 +103,3 @@ def test_an_edit_to_a_nested_definition_is_noticed(watching):
     assert becomes(watching, "outer", 1) == vote(0, 1)
     write_folder(watching.folder / "parts", more="combiner: {kind: vote, weights: {a: 1, b: 4}}\n")
     assert becomes(watching, "outer", 2) == vote(0, 1, weights=[1, 4])
-
-
-def test_the_three_way_rule_takes_each_member_from_whoever_changed_it():
-    for seed in range(500):
-        choices = random.Random(seed)
-        base, new, serving = (
-            {name: {"path": choices.choice("xy")} for name in ("kind", "path", "c") if choices.random() < 0.7}
-            for _ in range(3)
-        )
-        merged = merge({"members": base}, {"members": new}, {"members": serving})["members"]
-        for name in ("kind", "path", "c"):
-            assert merged.get(name) == (serving if base.get(name) == new.get(name) else new).get(name)
-
-
-def test_combiners_of_different_kinds_are_not_mixed():
-    base, new = ({"combiner": {"kind": "vote", "voting": voting}} for voting in ("soft", "hard"))
-    assert merge(base, new, {"combiner": {"kind": "stack", "passthrough": True}}) == new
