@@ -15,6 +15,11 @@ METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "num
 MIN_COMPARED = 0.5  # the share of the answered rows that must be free of ties
 
 
+def _take(rows, indices):
+    """A frame gets a fresh index, since a ColumnTransformer may fail to join its outputs on any other."""
+    return rows.iloc[indices].reset_index(drop=True) if hasattr(rows, "iloc") else rows[indices]
+
+
 def assert_compiles(model, rows, **options):
     member = member_of("model", model, **options)
     assert member.compiled, member.why
@@ -28,7 +33,6 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
     Only rows with tied neighbours are left out, and the original alone decides which those are.
     """
     table = as_table(member.schema, rows)
-    take = rows.iloc if hasattr(rows, "iloc") else rows
     singles, refused = {}, []
     for i in range(len(table)):
         try:
@@ -38,15 +42,17 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
     assert singles, "every row was refused"
     kept = np.array(list(singles))
     with quietly():
-        kept = kept[~tied_rows(model, take[kept])]
+        kept = kept[~tied_rows(model, _take(rows, kept))]
         assert len(kept) >= MIN_COMPARED * len(singles), (
             f"only {len(kept)} of {len(singles)} rows can be compared, since the rest have tied neighbours"
         )
         for i in refused:
             with contextlib.suppress(ValueError, TypeError, IndexError):
-                assert pd.isna(model.predict(take[i : i + 1])).all(), f"only the original answers row {i}"
-        labels = np.ravel(model.predict(take[kept]))
-        expected = getattr(model, METHODS[member.gives])(take[kept]) if member.gives in METHODS else None
+                assert pd.isna(model.predict(_take(rows, [i]))).all(), f"only the original answers row {i}"
+        labels = np.ravel(model.predict(_take(rows, kept)))
+        expected = (
+            getattr(model, METHODS[member.gives])(_take(rows, kept)) if member.gives in METHODS else None
+        )
     for outputs in [member.run(table[kept], {})], [singles[i] for i in kept]:
         if expected is not None:
             values = np.concatenate([output.values for output in outputs])
