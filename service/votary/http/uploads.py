@@ -1,20 +1,32 @@
-"""Request bodies that go straight to the store's files, a piece at a time. All of this runs in a thread."""
+"""Saves an uploaded file, or the files of a multipart form, in the store. No large file is held in memory.
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+Starlette parses a form, and spools its files to unnamed temporary files, which no failure or crash can leave
+behind. They are stored only once the whole form has arrived. The size of a body is limited by limits.py.
+"""
+
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from itertools import chain, takewhile
+from functools import partial
+from itertools import chain
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
 
-from python_multipart import MultipartParser
+from anyio import from_thread
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
 
 from ensembles.errors import BuildError, LimitError, quoted, suggestion
 from ensembles.files import Files
-from votary.errors import BadRequestError, reporting_full_disk
+from votary.errors import BadRequestError, MediaTypeError, reporting_full_disk
+from votary.settings import MIB
 
-MOST_PARTS = 100
-LONGEST_TEXT = 2**20  # a list of some 30,000 column names
+MAX_FIELDS = 100
+MAX_TEXT = MIB  # in one field: enough for a list of some 30,000 column names
 
 
 @dataclass
@@ -25,90 +37,101 @@ class Form:
     file_names: dict[str, str] = field(default_factory=dict)  # by digest
 
 
-def is_form(content_type: str) -> bool:
-    return parse_options_header(content_type)[0].lower() == b"multipart/form-data"
+def is_form(request: Request) -> bool:
+    return parse_options_header(request.headers.get("content-type"))[0].lower() == b"multipart/form-data"
 
 
-def save_file(pieces: Iterator[bytes], files: Files, name: str = "") -> str:
-    first = next(filter(None, pieces), None)
-    if first is None:
-        raise BuildError(
-            f"The file{name and ' ' + quoted(name)} is empty. Save it again, and upload that.",
-            code="bad_file",
-        )
-    with reporting_full_disk():
-        return files.write(lambda out: out.writelines(chain([first], pieces)))
+async def save_body(request: Request, files: Files) -> str:
+    """Store the whole body as one file, and return its digest."""
+    stream = _stream(request)
+
+    async def next_chunk() -> bytes | None:
+        return await anext(stream, None)
+
+    return await run_in_threadpool(_save, iter(partial(from_thread.run, next_chunk), None), files)
 
 
-def read_form(body: Iterable[bytes], content_type: str, fields: Iterable[str], files: Files) -> Form:
+async def read_form(request: Request, fields: Collection[str], files: Files) -> Form:
+    """Read a form that may have these fields, and store its files."""
     form = Form()
-    events = _events(body, parse_options_header(content_type)[1].get(b"boundary"))
-    for count, disposition in enumerate(events):
-        if count == MOST_PARTS:
-            raise LimitError(f"A form may have {MOST_PARTS} fields. Send a list as one field, like [a, b].")
-        options = {key: _text(value) for key, value in parse_options_header(disposition)[1].items()}
-        name, file_name = options.get(b"name", ""), options.get(b"filename")
-        if name not in fields:
-            raise BuildError(
-                f"There is no field {quoted(name)}. {suggestion(name, fields)}", code="bad_request"
-            )
-        pieces = takewhile(bool, events)
-        if file_name is None:
-            value = _read_text(pieces, name)
-        else:
-            value = save_file(pieces, files, file_name)
-            form.file_names[value] = file_name[:200] or name
-        form.values.setdefault(name, []).append(value)
+    with reporting_full_disk():
+        files.root.mkdir(parents=True, exist_ok=True)
+        async with AsyncExitStack() as spools:
+            for name, part in await _FormParser(request, fields, files, spools).parts():
+                if isinstance(part, str):
+                    value = part.strip()
+                else:
+                    chunks = iter(partial(part.file.read, MIB), b"")
+                    value = await run_in_threadpool(_save, chunks, files, part.filename)
+                    form.file_names[value] = (part.filename or name)[:200]
+                form.values.setdefault(name, []).append(value)
     return form
 
 
-def _events(body: Iterable[bytes], boundary: bytes | None) -> Iterator[bytes]:
-    """For each part: its Content-Disposition, its content in pieces, and b"". A cut body is an error."""
-    ready: deque[bytes] = deque()
-    name, value, disposition = bytearray(), bytearray(), bytearray()
-    ended: list[bool] = []
+class _FormParser(MultiPartParser):
+    """Starlette's parser, with what `Request.form` has no option for.
 
-    def end_header() -> None:
-        if name.lower() == b"content-disposition":
-            disposition[:] = value
-        name.clear()
-        value.clear()
+    It spools beside the store's files, because /tmp may be small or in memory. It refuses a form that is cut
+    short, whose last field Starlette would drop silently. And it refuses an unknown field before its content
+    is uploaded.
+    """
 
-    try:
-        parser = MultipartParser(
-            boundary or b"",
-            {
-                "on_part_begin": disposition.clear,
-                "on_header_field": lambda data, start, end: name.extend(data[start:end]),
-                "on_header_value": lambda data, start, end: value.extend(data[start:end]),
-                "on_header_end": end_header,
-                "on_headers_finished": lambda: ready.append(bytes(disposition)),
-                "on_part_data": lambda data, start, end: ready.extend(filter(None, [data[start:end]])),
-                "on_part_end": lambda: ready.append(b""),
-                "on_end": lambda: ended.append(True),
-            },
-        )
-        for chunk in body:
-            parser.write(chunk)
-            while ready:
-                yield ready.popleft()
-    except FormParserError as error:
-        raise BadRequestError(f"The body is not a multipart form: {error}.", code="bad_form") from None
-    if not ended:
-        raise BadRequestError("The form ends before its last boundary. Send it again.", code="bad_form")
+    def __init__(
+        self, request: Request, fields: Collection[str], files: Files, spools: AsyncExitStack
+    ) -> None:
+        super().__init__(request.headers, _stream(request), max_part_size=MAX_TEXT)
+        self._fields, self._folder, self._spools = fields, files.root, spools
+        self._complete = False
 
+    async def parts(self) -> list[tuple[str, str | UploadFile]]:
+        try:
+            form = await self.parse()
+        except (MultiPartException, FormParserError) as error:
+            cause = str(error.__cause__ or error).rstrip(".")
+            raise BadRequestError(f"The body is not a multipart form: {cause}.", code="bad_form") from None
+        if not self._complete:
+            raise BadRequestError("The form ends before its last boundary. Send it again.", code="bad_form")
+        return form.multi_items()
 
-def _read_text(pieces: Iterator[bytes], name: str) -> str:
-    text = bytearray()
-    for piece in pieces:
-        text += piece
-        if len(text) > LONGEST_TEXT:
-            raise LimitError(
-                f"The field {name} has more than {LONGEST_TEXT:,} bytes of text. If it is a file, send it "
-                f"with a file name, as `curl -F {name}=@FILE` does."
+    def on_headers_finished(self) -> None:
+        if len(self.items) == MAX_FIELDS:
+            raise LimitError(f"A form may have {MAX_FIELDS} fields. Send a list as one field, like [a, b].")
+        super().on_headers_finished()
+        name, upload = self._current_part.field_name, self._current_part.file
+        if upload:
+            upload.file.close()  # Starlette's own spool, which is still empty
+            spool = SpooledTemporaryFile(self.spool_max_size, dir=str(self._folder))  # noqa: SIM115
+            upload.file = cast(BinaryIO, spool)
+            self._spools.push_async_callback(upload.close)
+        if name not in self._fields:
+            raise BuildError(
+                f"There is no field {quoted(name)}. {suggestion(name, self._fields)}", code="bad_request"
             )
-    return _text(text).strip()
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        try:
+            super().on_part_data(data, start, end)
+        except MultiPartException:
+            name = self._current_part.field_name
+            raise LimitError(
+                f"The field {name} has more than {MAX_TEXT:,} bytes of text. If it is a file, send it "
+                f"with a file name, as `curl -F {name}=@FILE` does."
+            ) from None
+
+    def on_end(self) -> None:
+        self._complete = True
 
 
-def _text(raw: bytes | bytearray) -> str:
-    return raw.decode(errors="replace")
+def _stream(request: Request) -> AsyncGenerator[bytes]:
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise MediaTypeError("Upload the file as it is, without a Content-Encoding.")
+    return request.stream()
+
+
+def _save(chunks: Iterator[bytes], files: Files, file_name: str | None = None) -> str:
+    first = next(filter(None, chunks), None)
+    if first is None:
+        subject = f"The file {quoted(file_name)}" if file_name else "The file"
+        raise BuildError(f"{subject} is empty. Save it again, and upload that.", code="bad_file")
+    with reporting_full_disk():
+        return files.write(lambda out: out.writelines(chain([first], chunks)))

@@ -1,11 +1,9 @@
-"""The routes that take files. A body is read only once the token is checked, and goes straight to disk."""
+"""The routes that take files. A body is read only after the token has been checked."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from anyio import from_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
@@ -18,7 +16,7 @@ from votary.access import ADMIN
 from votary.changes.edits import Json, swap_member
 from votary.changes.operations import Outcome
 from votary.errors import MediaTypeError, NotFoundError
-from votary.http.uploads import Form, is_form, read_form, save_file
+from votary.http.uploads import Form, is_form, read_form, save_body
 from votary.routes.change_requests import Asked, answer, body_of
 from votary.worker import CurrentWorker
 
@@ -49,23 +47,23 @@ class Uploaded(BaseModel):
 @router.post(
     "/files", openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": {"file": FILE}})
 )
-def upload(request: Request, worker: CurrentWorker) -> Uploaded:
-    """Store a file, sent as the field `file` or as the whole body. If unused, it stays a day."""
-    files, content_type = worker.store.files.local, request.headers.get("content-type", "")
-    if is_form(content_type):
-        form = read_form(_pieces(request), content_type, ["file"], files)
-        digest = _one(form, "file")
+async def upload(request: Request, worker: CurrentWorker) -> Uploaded:
+    """Store a file, sent as the field `file` or as the whole body. If unused, it is kept for a day."""
+    files = worker.store.files.local
+    if is_form(request):
+        form = await read_form(request, ["file"], files)
+        digest = _only_value(form, "file")
         if digest not in form.file_names:
             raise BuildError("Send the file itself, as `curl -F file=@FILE` does.", code="bad_file")
     else:
-        digest = save_file(_pieces(request), files)
-    worker.store.publish([digest])
+        digest = await save_body(request, files)
+    await run_in_threadpool(worker.store.publish, [digest])
     return Uploaded(file=digest)
 
 
 @router.head("/files/{digest}")
 def has_file(digest: str, worker: CurrentWorker) -> Response:
-    """Whether a file is stored, and so need not be uploaded. If it is, it stays at least a day."""
+    """Whether a file is stored, and so need not be uploaded. If it is, it is kept for another day."""
     try:
         worker.store.publish([digest])
     except BuildError as error:
@@ -78,66 +76,52 @@ def has_file(digest: str, worker: CurrentWorker) -> Response:
     response_model=Outcome,
     openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": SWAP_FIELDS}),
 )
-async def swap(name: str, member: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def swap(name: str, member: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Replace a member, or with `allow=new_member` add one. Absent keys are kept, empty ones removed."""
-    content_type = request.headers.get("content-type", "")
-    if not is_form(content_type):
+    if not is_form(request):
         raise MediaTypeError("Send a multipart form, as `curl -X PUT -F file=@model.joblib` does.")
-    files = worker.store.files.local
     await run_in_threadpool(worker.changes.build_pool.prestart)
-    form = await run_in_threadpool(read_form, _pieces(request), content_type, SWAP_FIELDS, files)
+    form = await read_form(request, SWAP_FIELDS, worker.store.files.local)
     if not form.values:
         raise DefinitionError("The form is empty. Send the model as the field `file`.", code="bad_request")
-    given = {field: _value(form, field) for field in form.values}
+    given = {field: _parse_field(form, field) for field in form.values}
     data = {
         key: given.pop(field) for key, field in (("path", "data"), ("target", "target")) if field in given
     }
     weight = given.pop("weight", None)
     keys = {"path" if field == "file" else field: value for field, value in given.items()}
-    edit = swap_member(member, keys, weight=weight, data=data, allow=ask.allow)
+    edit = swap_member(member, keys, weight=weight, data=data, allow=options.allow)
     return await answer(
         request,
         lambda progress: worker.changes.change(
-            name, edit, replace(ask, route="swap", progress=progress, file_names=form.file_names)
+            name, edit, replace(options, route="swap", progress=progress, file_names=form.file_names)
         ),
     )
 
 
-def _pieces(request: Request) -> Iterator[bytes]:
-    """The body, for a thread to read."""
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise MediaTypeError("Upload the file as it is, without a Content-Encoding.")
-    stream = request.stream()
-
-    async def piece() -> bytes | None:
-        return await anext(stream, None)
-
-    return iter(lambda: from_thread.run(piece), None)
-
-
-def _one(form: Form, field: str) -> str:
+def _only_value(form: Form, field: str) -> str:
     values = form.values.get(field, [])
     if len(values) != 1:
         raise DefinitionError(f"Send the field `{field}` once, not {len(values)} times.", code="bad_request")
     return values[0]
 
 
-def _value(form: Form, field: str) -> Any:
+def _parse_field(form: Form, field: str) -> Any:
     values = form.values[field]
     if values == [""]:
         return None
     if field == "before":
         return values
     if field in ("columns", "dummies", "classes") and not is_digest(values[0]):
-        return [item for text in values for item in _list(field, text)]
-    text = _one(form, field)
-    return _weight(text) if field == "weight" else text
+        return [item for text in values for item in _parse_list(field, text)]
+    text = _only_value(form, field)
+    return _parse_weight(text) if field == "weight" else text
 
 
-def _list(field: str, text: str) -> list[Any]:
+def _parse_list(field: str, text: str) -> list[Any]:
     """A list as a definition or JSON writes it, where the brackets may be left out."""
     try:
-        if text.count("[") + text.count("{") < 100:  # the parser recurses
+        if text.count("[") + text.count("{") < 100:  # deeper nesting could overflow the YAML parser's stack
             items = YAML(typ="safe", pure=True).load(text if text.startswith("[") else f"[{text}]")
             if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
                 return items
@@ -148,7 +132,7 @@ def _list(field: str, text: str) -> list[Any]:
     )
 
 
-def _weight(text: str) -> float:
+def _parse_weight(text: str) -> float:
     try:
         if math.isfinite(weight := float(text)):
             return weight
