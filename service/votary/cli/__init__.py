@@ -4,12 +4,15 @@ A command is a function or a `typer.Typer` group. It fails by raising `VotaryErr
 becomes one line on standard error and exit status 1.
 """
 
+import functools
 import importlib
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
+from ensembles.errors import VotaryError
 from votary import __version__
 from votary.cli.output import note, say
 
@@ -29,11 +32,10 @@ COMMANDS = {
     "experiment": ("experiment", "experiment"),
     "feedback": ("feedback", "feedback"),
 }
+SERVING_COMMANDS = ("demo", "serve")
 
 
 def main() -> None:
-    from ensembles.errors import VotaryError
-
     try:
         _build(sys.argv[1:2])(prog_name="votary")
     except VotaryError as error:
@@ -43,6 +45,7 @@ def main() -> None:
 
 
 def _build(first: list[str]) -> typer.Typer:
+    """The application, with only the command that the `first` argument names, or else with all."""
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -56,13 +59,27 @@ def _build(first: list[str]) -> typer.Typer:
         command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
+        elif name in SERVING_COMMANDS:
+            app.command(name)(_refusing_windows(command))
         else:
             app.command(name)(command)
     return app
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _refusing_windows(command: Callable[..., None]) -> Callable[..., None]:
+    """The server needs POSIX file locks and signals, so importing it on Windows would end in a traceback."""
+
+    @functools.wraps(command)
+    def checked(**options: Any) -> None:
+        if sys.platform == "win32" and not options.get("build_only"):
+            raise VotaryError("The server does not run on Windows. Run it in WSL, or use the Docker image.")
+        command(**options)
+
+    return checked
+
+
+def _show_version(given: bool) -> None:
+    if given:
         say(f"votary {__version__}")
         raise typer.Exit
 
