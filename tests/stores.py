@@ -1,4 +1,4 @@
-"""Places for a store: SQLite and a folder, or a new database and prefix on the servers of .ci/servers."""
+"""Stores for tests: SQLite and a folder, or a new database and S3 prefix on the servers of .ci/servers."""
 
 import os
 import secrets
@@ -51,7 +51,7 @@ def place(backend="postgres and s3"):
 
 
 class Relay:
-    """A loopback port that leads to one of those servers, so that a test can have an outage of its own."""
+    """A TCP proxy on loopback to PostgreSQL or S3, so that a test can cause an outage that only it sees."""
 
     def __init__(self, url):
         self._target = make_url(url)

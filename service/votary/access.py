@@ -1,9 +1,9 @@
-"""Who may call what. Every route depends on `ADMIN` or `CALLER`, but for the few that are always open.
+"""Authentication. Every route depends on `ADMIN` or `CALLER`, except for the few that are always open.
 
 Changes, history and reports need the admin token. Predictions, feedback and metadata need a key or the
-admin token, unless the server is public, or listens on loopback and has no keys. In that last case the
-machine is the only lock, so a web page that runs on it is refused: a page on another site gives itself
-away by `Origin`, and one whose name was pointed at 127.0.0.1 by `Host`.
+admin token, unless the server is public, or listens on loopback and has no keys. In that last case any
+program on the machine may call, but a web page in its browser may not: `Origin` reveals a cross-site request,
+and `Host` reveals DNS rebinding.
 """
 
 import hashlib
@@ -23,11 +23,11 @@ Headers = Mapping[bytes, bytes]
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        # Tokens are compared by their hashes, so the time that takes tells nothing of them.
+        # Tokens are compared by their hashes, which defeats timing attacks.
         self._admin = _hash(admin_token(settings).encode())
         self._tokens = {self._admin, *(_hash(key.encode()) for key in settings.api_keys)}
         self._public = settings.public
-        self._open_here = settings.loopback and not settings.api_keys
+        self._open_locally = settings.loopback and not settings.api_keys
 
     def is_admin(self, headers: Headers) -> bool:
         return _bearer(headers) == self._admin
@@ -43,13 +43,13 @@ class Access:
         )
 
     def check_caller(self, headers: Headers) -> None:
-        if self._public or (self._open_here and _is_local(headers.get(b"host"), headers.get(b"origin"))):
+        if self._public or (self._open_locally and _is_local(headers.get(b"host"), headers.get(b"origin"))):
             return
         if _bearer(headers) in self._tokens:
             return
         reason = (
             "This call comes from a web page or under another host name, so it"
-            if self._open_here
+            if self._open_locally
             else "This call"
         )
         raise UnauthorizedError(
@@ -62,6 +62,7 @@ def _hash(token: bytes) -> bytes:
 
 
 def _bearer(headers: Headers) -> bytes | None:
+    """The hash of the request's token, if it has one."""
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
     return _hash(token) if scheme.lower() == b"bearer" and token.strip() else None
 
@@ -75,7 +76,7 @@ def _is_local(host: bytes | None, origin: bytes | None) -> bool:
     return is_loopback(name.decode("latin-1")) and origin in (None, b"http://" + host)
 
 
-# Only tells OpenAPI of the scheme; `Access` reads the header itself.
+# This only declares the scheme in OpenAPI. `Access` reads the header itself.
 _Scheme = Annotated[
     object,
     Depends(HTTPBearer(scheme_name="token", description="An API key or the admin token.", auto_error=False)),

@@ -1,4 +1,4 @@
-"""A client for a running server, on which the commands are built. A refusal raises VotaryError."""
+"""A client for a running server, on which the commands are built. An error reply raises VotaryError."""
 
 import json
 import os
@@ -46,7 +46,7 @@ class Client:
             base_url=address,
             headers={b"authorization": f"Bearer {token.strip()}".encode()} if token else {},
             timeout=httpx.Timeout(900, connect=10),
-            trust_env=not local,  # a proxy has no business with a local server's token
+            trust_env=not local,  # never send a local server's token through a proxy
         )
 
     def __enter__(self) -> Self:
@@ -58,7 +58,10 @@ class Client:
     def call(self, method: str, path: str, *, headers: Mapping[str, str] = {}, **request: Any) -> Any:
         """The JSON that a route answers. The other arguments are those of httpx."""
         headers = {"accept": "application/json, application/x-ndjson", **headers}
-        with self._reaching(), self._http.stream(method, path, headers=headers, **request) as reply:
+        with (
+            self._reporting_network_errors(),
+            self._http.stream(method, path, headers=headers, **request) as reply,
+        ):
             status, body = self._read(reply)
         if status < 300 and body is not None:
             return body
@@ -77,12 +80,13 @@ class Client:
         return self.call("GET", ensemble_path(name, "versions"))
 
     def upload(self, path: Path) -> str:
-        """Have the server hold this file or folder, and return its digest."""
+        """Upload this file or folder unless the server has it, and return its digest."""
         self._progress(f"Reading {path.name}")
         digest = digest_of(path)
-        with self._reaching():
+        with self._reporting_network_errors():
             status = self._http.head(f"/v1/files/{digest}").status_code
-        if status in (401, 403):  # a HEAD has no message, and a refused upload may only see a closed socket
+        if status in (401, 403):
+            # An empty POST gets the error's message. A HEAD has none, and a refused upload may be cut off.
             self.call("POST", "/v1/files")
         if status != 200:
             with _opened(path) as file:
@@ -90,8 +94,8 @@ class Client:
                 if not size:
                     raise VotaryError(f"{path} is empty. Save it again.", code="bad_file")
                 headers = {"content-length": str(size), "content-type": "application/octet-stream"}
-                pieces = self._pieces(file, path.name, size)
-                sent = self.call("POST", "/v1/files", content=pieces, headers=headers)
+                chunks = self._chunks(file, path.name, size)
+                sent = self.call("POST", "/v1/files", content=chunks, headers=headers)
             if sent["file"] != digest:
                 raise VotaryError(f"{path} changed while it was uploaded. Try again.", code="bad_file")
         self._file_names[digest] = path.name
@@ -115,7 +119,7 @@ class Client:
         if_match: int | None = None,
         **request: Any,
     ) -> Any:
-        """Call a changing route, and return its outcome."""
+        """Call a route that changes an ensemble, and return its outcome."""
         headers = {} if if_match is None else {"if-match": f'"{if_match}"'}
         return self.call(
             method, path, params={"allow": list(allow), "dry_run": dry_run}, headers=headers, **request
@@ -125,12 +129,13 @@ class Client:
     def _url(self) -> str:
         return str(self._http.base_url.copy_with(userinfo=b"")).rstrip("/")
 
-    def _pieces(self, file: IO[bytes], name: str, size: int) -> Iterator[bytes]:
-        while piece := file.read(min(1 << 20, size - file.tell())):
-            yield piece
+    def _chunks(self, file: IO[bytes], name: str, size: int) -> Iterator[bytes]:
+        while chunk := file.read(min(1 << 20, size - file.tell())):
+            yield chunk
             self._progress(f"Uploading {name}: {file.tell() / size:.0%} of {size / 1e6:.1f} MB")
 
     def _read(self, reply: httpx.Response) -> tuple[int, Any]:
+        """The status and the JSON body. In a streamed reply they come last, after the steps."""
         if reply.headers.get("content-type", "").startswith("application/x-ndjson"):
             for line in map(json.loads, reply.iter_lines()):
                 if "status" in line:
@@ -143,7 +148,7 @@ class Client:
             return reply.status_code, None
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _reporting_network_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -152,7 +157,9 @@ class Client:
                 code="unreachable",
             ) from None
         except httpx.LocalProtocolError:  # its message would show the token
-            raise VotaryError("The token holds a character that no header can.", code="bad_setting") from None
+            raise VotaryError(
+                "The token has a character that no header allows.", code="bad_setting"
+            ) from None
         except httpx.HTTPError as error:
             raise VotaryError(
                 f"The connection to {self._url} broke ({error}). A change may still have been made: "

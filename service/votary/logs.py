@@ -1,7 +1,7 @@
 """The service's log: one line for each event, readable by default and JSON on request.
 
-Modules log through `logging.getLogger(__name__)`, with facts in `extra`, and never pass inputs or tokens.
-Control characters are escaped here, so that a chosen name cannot forge a line or steer a terminal.
+Modules log through `logging.getLogger(__name__)`, with fields in `extra`, and never pass inputs or tokens.
+Control characters are escaped here, so that a user's text cannot forge a line or control a terminal.
 """
 
 import json
@@ -21,7 +21,7 @@ _PLAIN = re.compile(r"[\w.:/@+-]+")
 
 
 def configure_logging(format: LogFormat = "text", level: str = "info") -> None:
-    """Send this process's log to standard error. Libraries are heard from warnings up."""
+    """Send this process's log to standard error. Other libraries log only warnings and errors."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -37,7 +37,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **_facts(record),
+            **_fields(record),
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
@@ -46,17 +46,17 @@ class JsonFormatter(logging.Formatter):
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        facts = "".join(f"  {key}={_quote(value)}" for key, value in _facts(record).items())
+        fields = "".join(f"  {key}={_quote(value)}" for key, value in _fields(record).items())
         when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        lines = [f"{when} {record.levelname.lower():<7} {record.getMessage().strip()}{facts}"]
+        lines = [f"{when} {record.levelname.lower():<7} {record.getMessage().strip()}{fields}"]
         if record.exc_info:
             lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
         return "\n".join(map(_escape, lines))
 
 
-def _facts(record: logging.LogRecord) -> dict[str, Any]:
-    facts = {"request_id": request_id.get(), **vars(record)}
-    return {key: value for key, value in facts.items() if key not in _STANDARD and value is not None}
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    fields = {"request_id": request_id.get(), **vars(record)}
+    return {key: value for key, value in fields.items() if key not in _STANDARD and value is not None}
 
 
 def _quote(value: object) -> str:

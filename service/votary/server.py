@@ -30,7 +30,7 @@ from votary.tokens import advertised
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +42,16 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         if on_ready:
             threading.Thread(target=_announce, args=(listener, on_ready), daemon=True).start()
         if settings.workers == 1:
-            server = uvicorn.Server(_configure(settings, partial(_worker, settings, None)))
+            server = uvicorn.Server(_configure(settings, partial(_create_app, settings, None)))
             for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has drained
                 signal.signal(stop, server.handle_exit)
             server.run([listener])
             return
-        for pool in POOLS:  # those of native members' libraries
-            os.environ.setdefault(pool, str(_share(settings)))
+        for variable in THREAD_VARIABLES:  # they size the thread pools of native members' libraries
+            os.environ.setdefault(variable, str(_cores_per_worker(settings)))
         with TemporaryDirectory(prefix="votary-") as shared:
             supervisor = Multiprocess(
-                _configure(settings, partial(_child, settings, Path(shared))), [listener]
+                _configure(settings, partial(_create_app_in_child, settings, Path(shared))), [listener]
             )
             supervisor.run()
         if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
@@ -77,32 +77,33 @@ def _configure(settings: Settings, make_app: Callable[[], "FastAPI"]) -> uvicorn
     )
 
 
-def _share(settings: Settings) -> int:
+def _cores_per_worker(settings: Settings) -> int:
     return max(1, threads.cores() // settings.workers)
 
 
-def _worker(settings: Settings, shared: Path | None) -> "FastAPI":
+def _create_app(settings: Settings, shared: Path | None) -> "FastAPI":
     gc.set_threshold(5000)  # imports and replies make many objects, and next to no cycles
     from votary.app import create_app
 
-    threads.set_budget(_share(settings))
-    # Beside a busy thread, a small request waits this long for the GIL after each kernel and each write.
+    threads.set_budget(_cores_per_worker(settings))
+    # While another thread is busy, a small request waits this long to get the GIL back after each kernel
+    # call and each write. Python's default is 5 ms.
     sys.setswitchinterval(0.0001)
     return create_app(settings, shared)
 
 
-def _child(settings: Settings, shared: Path) -> "FastAPI":
+def _create_app_in_child(settings: Settings, shared: Path) -> "FastAPI":
     configure_logging(settings.log_format, settings.log_level)
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        return _worker(settings, shared)
+        return _create_app(settings, shared)
     except Exception as error:
         log.error("%s", error, exc_info=not isinstance(error, VotaryError | OSError))
-        sys.exit(STARTUP_FAILURE)  # or the supervisor would start it again and again
+        sys.exit(STARTUP_FAILURE)  # with any other status, the supervisor would restart it forever
 
 
-def _follow_parent() -> None:
-    """Workers must not outlive a supervisor that was killed, and keep its port."""
+def _stop_with_parent() -> None:
+    """Stop this worker when its supervisor dies, or it would go on holding the port."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)

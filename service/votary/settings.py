@@ -1,7 +1,7 @@
 """Every setting of a server: the options of `votary serve` and the limits, each also `VOTARY_<NAME>`.
 
-An argument beats the environment, which beats the default. `state`, `database` and `files` are always
-filled in, so no reader repeats their defaults.
+An argument overrides the environment, which overrides the default. `state`, `database` and `files` are always
+filled in, so no other module has to know their defaults.
 """
 
 import ipaddress
@@ -15,7 +15,9 @@ from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 
 MIB = 2**20
-KEEP_ALIVE = 75  # seconds: longer than load balancers keep theirs, so they never write to one that closes
+# Seconds that an idle connection stays open. This outlasts load balancers' own idle timeouts, so that they
+# never send a request on a connection that is being closed.
+KEEP_ALIVE = 75
 
 
 def _split(value: Any) -> Any:

@@ -24,9 +24,9 @@ def admin_token(settings: "Settings") -> str:
     path = token_file(settings.state)
     if not path.exists():
         settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if settings.state.name == ".votary":  # it lies among definitions, which people commit
+        if settings.state.name == ".votary":  # it is inside the models folder, which people commit
             (settings.state / ".gitignore").write_text("*\n")
-        # The draft is readable by its owner only, and linking it lets exactly one worker win, whole.
+        # Only its owner can read the draft. Linking is atomic, so all workers get one complete token.
         with tempfile.NamedTemporaryFile("w", dir=settings.state) as draft, suppress(FileExistsError):
             print(secrets.token_urlsafe(32), file=draft, flush=True)
             os.fsync(draft.fileno())
@@ -40,7 +40,7 @@ def advertised(settings: "Settings", port: int) -> Iterator[None]:
     with ExitStack() as stack:
         if not settings.admin_token:
             with suppress(OSError, RuntimeError):  # no home, or a read-only one
-                pointer = _pointer(port)
+                pointer = _pointer_file(port)
                 pointer.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 pointer.write_text(f"{os.getpid()} {token_file(settings.state).absolute()}")
                 stack.callback(pointer.unlink, missing_ok=True)
@@ -48,10 +48,11 @@ def advertised(settings: "Settings", port: int) -> Iterator[None]:
 
 
 def local_token(port: int | None) -> str | None:
-    """The token of this user's server on `port` or, failing that, of the state folder that it would have."""
+    """The token of this user's server on `port`, or else the one in the state folder of the settings."""
     with suppress(OSError, RuntimeError, ValueError):
-        pid, _, path = _pointer(port).read_text().partition(" ")
-        os.kill(int(pid), 0)  # a server that was killed has left its pointer, and another may have its port
+        pid, _, path = _pointer_file(port).read_text().partition(" ")
+        # A killed server leaves its pointer file behind, and another program may since have taken its port.
+        os.kill(int(pid), 0)
         return Path(path).read_text().strip()
     from votary.settings import read_settings
 
@@ -62,5 +63,6 @@ def local_token(port: int | None) -> str | None:
     return None
 
 
-def _pointer(port: int | None) -> Path:
+def _pointer_file(port: int | None) -> Path:
+    """The file that holds the process id of the server on `port`, and the path of its token."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "votary" / f"port-{port}"

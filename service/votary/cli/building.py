@@ -27,7 +27,7 @@ AllowOption = Annotated[list[str] | None, Option(metavar="GUARD", help="A guard 
 
 
 def loading_of(imports: list[str] | None, no_pickle: bool, trust: list[str] | None) -> "Loading":
-    """An option left out is read from its variable, as `votary serve` reads it."""
+    """How to load members. An option that was left out is read from its environment variable."""
     from ensembles.members import Loading
     from votary.settings import read_settings
 
@@ -39,7 +39,7 @@ def loading_of(imports: list[str] | None, no_pickle: bool, trust: list[str] | No
 
 @contextmanager
 def showing_steps() -> Iterator[Callable[[str], None]]:
-    """Gives the function that a build reports its steps to. Only a terminal is shown them."""
+    """Yields a build's progress callback, which shows each step if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda step: None
         return
@@ -51,6 +51,7 @@ def showing_steps() -> Iterator[Callable[[str], None]]:
 
 
 def built(file: Path, loading: "Loading", allow: list[str] | None) -> "Ensemble":
+    """Build the definition in `file`, showing the steps."""
     with showing_steps() as progress:
         import ensembles
 

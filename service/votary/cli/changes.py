@@ -1,4 +1,4 @@
-"""`votary list`, `apply`, `swap`, `versions` and `rollback`."""
+"""`votary list`, `apply`, `swap`, `versions` and `rollback`, which all call a running server."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""`votary check`."""
+"""`votary check`: builds a definition on this machine, and describes the result."""
 
 import json
 from typing import Any

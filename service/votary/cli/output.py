@@ -1,6 +1,6 @@
 """What commands print: tables or JSON on standard output, notes on standard error.
 
-Users' text stays text: nothing here reads markup, and control characters are shown as escapes.
+Users' text is printed literally: markup is not interpreted, and control characters are escaped.
 """
 
 import json
@@ -14,7 +14,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of
 
 
 def plain(value: object) -> str:
-    """A value as one line that a terminal shows and does not obey."""
+    """A value as one line of text, with control characters escaped so that a terminal does not run them."""
     if value is None:
         return ""
     if isinstance(value, bool):

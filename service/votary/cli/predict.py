@@ -1,4 +1,4 @@
-"""`votary predict`."""
+"""`votary predict`: scores a table without a server, in this process or on a Ray cluster."""
 
 import gzip
 import os
@@ -87,19 +87,20 @@ def predict(
         raise VotaryError(f"The answers would replace {table}. Give `-o` another name.")
     if out and ray and out.resolve().is_relative_to(Path(table).resolve()):
         raise VotaryError(f"The answers would become part of {table}. Give `-o` a place outside it.")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that nothing is left behind
+    # SIGTERM becomes an exception, so that the partial output is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
-        sink = stack.enter_context(_whole_or_nothing(out))
+        sink = stack.enter_context(_atomic_output(out))
         if out and out.suffix.lower() == ".gz":
             sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
         job = _Job(file, loading_of(imports, no_pickle, trust), allow, sink, format, keep or None, votes)
-        summaries = _on_ray(job, table, ray) if ray else [(table, _here(job, table))]
+        summaries = _score_on_ray(job, table, ray) if ray else [(table, _score_locally(job, table))]
     unknown = sum((summary.unknown for _, summary in summaries), Counter[str]())
     for place, summary in summaries:
         for column, first in summary.first_unknown.items():
             if count := unknown.pop(column, 0):
                 more = f" In all, {count:,} rows have unknown categories in this column." if count > 1 else ""
-                note(f"Warning: {_placed(place, first)}{more}")
+                note(f"Warning: {_with_location(place, first)}{more}")
     if out:
         rows = sum(summary.rows for _, summary in summaries)
         note(f"Wrote {rows:,} {'row' if rows == 1 else 'rows'} to {out}")
@@ -115,22 +116,22 @@ class _Job(NamedTuple):
     votes: bool
 
 
-def _here(job: _Job, table: str) -> "Summary":
+def _score_locally(job: _Job, table: str) -> "Summary":
     from ensembles.tables import open_sheet
     from ensembles.tables.scoring import score_sheet
 
     with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
         ensemble = built(job.file, job.loading, job.allow)
         try:
-            with open_sheet(source, wanted=ensemble.schema.names) as sheet, _bar(source) as progress:
+            with open_sheet(source, wanted=ensemble.schema.names) as sheet, _progress_bar(source) as progress:
                 return score_sheet(
                     ensemble, sheet, job.sink, job.format, keep=job.keep, votes=job.votes, progress=progress
                 )
         except InputError as error:
-            raise VotaryError(_placed(table, error)) from None
+            raise VotaryError(_with_location(table, error)) from None
 
 
-def _on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
+def _score_on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
     if not find_spec("ray"):
         raise VotaryError("`--ray` needs Ray. In Votary's folder, install it with: pip install '.[ray]'")
     from votary.ray.data import connected, pack, score_pieces
@@ -142,7 +143,7 @@ def _on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
         with closing(score_pieces(packed, pieces, job.sink, job.format, job.keep, job.votes)) as outcomes:
             for piece, outcome in outcomes:
                 if isinstance(outcome, InputError):
-                    raise VotaryError(_placed(piece.file, outcome))
+                    raise VotaryError(_with_location(piece.file, outcome))
                 summaries.append((piece.file, outcome))
                 progress(f"Scored {len(summaries):,} of {len(pieces):,} pieces")
     return summaries
@@ -157,8 +158,8 @@ def _format_of(out: Path) -> "Format":
     return FORMATS[suffix]
 
 
-def _placed(table: str, error: InputError) -> str:
-    """People count a file's rows from 1."""
+def _with_location(table: str, error: InputError) -> str:
+    """The error's message, after its file, row, column and member. Rows count from 1, as people count."""
     place = ["standard input" if table == "-" else table]
     place += [] if error.row is None else [f"data row {error.row + 1:,}"]
     place += [
@@ -170,12 +171,16 @@ def _placed(table: str, error: InputError) -> str:
 
 
 @contextmanager
-def _whole_or_nothing(out: Path | None) -> Iterator[IO[bytes]]:
-    """A file is renamed into place. A pipe cannot take anything back, so it is sent the finished answers."""
+def _atomic_output(out: Path | None) -> Iterator[IO[bytes]]:
+    """Yields a sink whose content reaches `out` only if the block succeeds.
+
+    A file is renamed into place. A pipe cannot take anything back, so it is sent the answers at the end.
+    """
     if out is None or (out.exists() and not out.is_file()):
         with ExitStack() as stack:
             pipe = stack.enter_context(out.open("wb")) if out else sys.stdout.buffer
-            yield (spool := stack.enter_context(tempfile.TemporaryFile()))
+            spool = stack.enter_context(tempfile.TemporaryFile())
+            yield spool
             spool.seek(0)
             shutil.copyfileobj(spool, pipe)
             pipe.flush()
@@ -199,8 +204,8 @@ def _whole_or_nothing(out: Path | None) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _bar(source: IO[bytes]) -> Iterator[Callable[[int], None]]:
-    """How far the file has been read, on a terminal."""
+def _progress_bar(source: IO[bytes]) -> Iterator[Callable[[int], None]]:
+    """Yields a callback for the rows scored so far. A terminal is shown how much of the file is read."""
     if not sys.stderr.isatty():
         yield lambda rows: None
         return

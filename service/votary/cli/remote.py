@@ -19,7 +19,7 @@ UrlOption = Annotated[
 
 @contextmanager
 def connect(url: str | None) -> Iterator["Client"]:
-    """A client that shows its progress on standard error: a spinner in a terminal, else a line a step."""
+    """A client that shows its progress on standard error: a spinner in a terminal, else a line per step."""
     from votary.client import Client
 
     if sys.stderr.isatty():

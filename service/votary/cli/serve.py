@@ -1,4 +1,4 @@
-"""`votary serve`. An option left out stays None, so that `Settings` alone knows the defaults."""
+"""`votary serve`. An option that is left out stays None, so that only `Settings` holds the defaults."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`votary train`."""
+"""`votary train`: trains members on a labelled table, and writes their definition."""
 
 import re
 import shlex
@@ -24,7 +24,7 @@ def train(
         Path | None, typer.Option("--out", "-o", help="The definition to write. [default: models/TABLE.yaml]")
     ] = None,
     stack: Annotated[bool, typer.Option("--stack", help="Also fit a meta-learner, out of fold.")] = False,
-    task: Annotated[Task | None, typer.Option(help="By default, told from the target's values.")] = None,
+    task: Annotated[Task | None, typer.Option(help="By default, inferred from the target's values.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier result.")] = False,
     as_json: JsonOption = False,
 ) -> None:

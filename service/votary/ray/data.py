@@ -1,7 +1,7 @@
 """Scores a Parquet data set on Ray Data. The answers come back in order, as one process would write them.
 
 The ensemble is built once, here, and sent to the nodes in its stored form, so only the rows need to be where
-every node can read them. Ray spreads the pieces, and runs again those of a node that dies.
+every node can read them. Ray distributes the pieces, and reruns those of a node that dies.
 """
 
 import io
@@ -32,19 +32,20 @@ from ensembles.tables.scoring import Summary, score_sheet
 from ensembles.tables.writing import Writer
 from votary.ray.pieces import Piece
 
-_opened: dict[str, Ensemble] = {}  # in a worker, whose process belongs to one run
+# Each of Ray's processes opens the ensemble once. A process serves one job, so nothing is evicted.
+_opened: dict[str, Ensemble] = {}
 
 
 @dataclass(frozen=True)
 class Packed:
-    """A built ensemble, with the content of each file that opening it takes."""
+    """A built ensemble, with the content of each file that is needed to open it."""
 
     manifest: Manifest
     contents: list[bytes]
     loading: Loading
 
     def open(self) -> Ensemble:
-        with TemporaryDirectory() as folder:  # mapped arrays outlive their files
+        with TemporaryDirectory() as folder:  # memory maps stay valid once their files are deleted
             files = Files(Path(folder))
             for content in self.contents:
                 files.write(lambda out, content=content: out.write(content))  # type: ignore[misc]
@@ -52,6 +53,7 @@ class Packed:
 
 
 def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callable[[str], None]) -> Packed:
+    """Build a definition for sending to the nodes. If all members compile, the originals are left out."""
     written = read_definition(file)
     with TemporaryDirectory() as folder:
         files = Files(Path(folder))
@@ -71,12 +73,12 @@ def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callabl
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Be a job of the cluster at `address`, which is what `ray.init` takes."""
+    """Connect to the cluster for the length of the block. `address` is as `ray.init` takes it."""
     host, _, port = address.rpartition(":")
     try:
         if "://" in address or not (port.isdecimal() or address in ("auto", "local")):
             raise ValueError("that is not a head node's address")
-        if host:  # Ray itself would keep trying for minutes
+        if host:  # fail fast, since Ray itself would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -107,7 +109,7 @@ def score_pieces(
     keep: Sequence[str] | None,
     votes: bool,
 ) -> Generator[tuple[Piece, Summary | InputError]]:
-    """Write each piece's answers, and yield how it went. Rows in errors are counted from its file's start."""
+    """Write each piece's answers, and yield its summary or error. Rows count from the start of its file."""
     options = {"packed": [ray.put(packed)], "keep": keep, "votes": votes}
     rows = ray.data.from_items([{"piece": pickle.dumps(p)} for p in pieces], override_num_blocks=len(pieces))
     scored = rows.map(_score, fn_kwargs=options).iter_rows()
@@ -136,8 +138,9 @@ def _score(row: dict[str, bytes], packed: list[Any], keep: Sequence[str] | None,
     piece: Piece = pickle.loads(row["piece"])
     try:
         with open_sheet(piece.read()) as sheet:
-            summary = score_sheet(_opened[key], sheet, sink := io.BytesIO(), "arrow", keep=keep, votes=votes)
-    except InputError as error:  # a result, since Ray would wrap it in a traceback
+            sink = io.BytesIO()
+            summary = score_sheet(_opened[key], sheet, sink, "arrow", keep=keep, votes=votes)
+    except InputError as error:  # returned, because Ray would wrap a raised one in a traceback
         return {"outcome": pickle.dumps((None, error.shifted(piece.start)))}
     for unknown in summary.first_unknown.values():
         unknown.shifted(piece.start)

@@ -1,4 +1,4 @@
-"""A Parquet data set, cut into runs of row groups that any node can read by itself."""
+"""A Parquet data set, cut into pieces: runs of row groups that any node can read by itself."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ from pyarrow import parquet
 from ensembles import threads
 from ensembles.errors import InputError, VotaryError
 
-PIECE_ROWS = 250_000  # enough to pay for a task
+PIECE_ROWS = 250_000  # enough to outweigh the overhead of a Ray task
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Piece:
-    system: Any  # fsspec's
+    system: Any  # the fsspec file system
     file: str
     partition: dict[str, str | None]  # the columns that its folders stand for, as in `city=Oslo/`
-    groups: range
-    start: int  # the file's rows before it
+    groups: range  # its row groups
+    start: int  # how many of the file's rows come before it
 
     def read(self) -> bytes:
         """Its rows, as an Arrow stream."""
@@ -43,7 +43,7 @@ class Piece:
 
 
 def find_pieces(place: str) -> list[Piece]:
-    """Those of a file, or of all files under a folder by name, but for the likes of `_SUCCESS` and `.crc`."""
+    """The pieces of a file, or of a folder's files in order of name. `_SUCCESS` and the like are skipped."""
     try:
         system, root = fsspec.url_to_fs(place)
         found = {file: file.removeprefix(root).split("/") for file in sorted(system.find(root))}

@@ -17,7 +17,7 @@ ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
 class Votary:
-    """One replica. It is to the store what a worker of `votary serve` is."""
+    """One Ray Serve replica. The store sees it as a worker, just like one of `votary serve`."""
 
     def __init__(self, settings: Settings) -> None:
         from votary.app import create_app
@@ -40,18 +40,19 @@ def app(arguments: dict[str, Any]) -> Any:
     replicas = str(options.pop("replicas", 1))
     if not replicas.isdecimal():
         raise VotaryError(f"`replicas` cannot be {quoted(replicas)}. Give a number.")
-    for name in options.keys() - Settings.model_fields.keys():
+    if unknown := options.keys() - Settings.model_fields.keys():
+        name = min(unknown)
         raise VotaryError(f"There is no setting {quoted(name)}. {suggestion(name, Settings.model_fields)}")
-    # Ray's proxy may listen anywhere, so no caller is trusted for seeming local.
+    # Ray's proxy may listen on any address, so a caller that looks local needs a token too.
     settings = read_settings(**options | {"host": "0.0.0.0"})
     _make_absolute(settings)
     settings.admin_token = admin_token(settings)
-    # On another node, a store in the state folder would be another store.
+    # A store in the state folder exists on one node only, so all replicas then run on the head node.
     shared = not settings.database.startswith(SQLITE) and settings.files != str(settings.state / "files")
     deployment = serve.deployment(
         serve.ingress()(Votary),
         num_replicas=int(replicas),
-        max_ongoing_requests=settings.max_queue,  # requests that wait together are scored together
+        max_ongoing_requests=settings.max_queue,  # micro-batching needs requests to queue in the replica
         ray_actor_options={} if shared else {"resources": ON_THE_HEAD},
         logging_config={"enable_access_log": False},
     )

@@ -1,4 +1,4 @@
-"""What all changing routes share: a change's options, its JSON body, and a reply that can show progress."""
+"""What the routes that make changes share: options, JSON bodies, and replies that stream progress."""
 
 import asyncio
 import json
@@ -18,31 +18,34 @@ from votary.changes.operations import ChangeOptions
 from votary.errors import BadRequestError, describe_error
 from votary.scoring import large_json
 
-LINES = "application/x-ndjson"
-KEEP_ALIVE = 10  # seconds between lines, so that no proxy takes a long step for a dead server
+NDJSON = "application/x-ndjson"
+PROGRESS_SECONDS = 10  # a step is repeated this often, so that no proxy times out during a long one
 
 
-async def _ask(
+async def _read_options(
     request: Request,
     allow: Annotated[list[str] | None, Query(description=f"Guards to let pass: {', '.join(GUARDS)}.")] = None,
     dry_run: Annotated[bool, Query(description="Only report what would happen.")] = False,
     if_match: Annotated[str | None, Header(description='The version that must be live, like "3".')] = None,
 ) -> ChangeOptions:
+    """The options that the request gives. Each route fills in its own name and its progress callback."""
     known = ("allow", "dry_run")
-    for name in request.query_params.keys() - known:  # a misspelt dry_run would make a real change
+    if unknown := request.query_params.keys() - known:  # a misspelt dry_run would make a real change
+        name = min(unknown)
         raise VotaryError(f"There is no option {quoted(name)}. {suggestion(name, known)}", code="bad_request")
     guards = ",".join(allow or ()).replace(",", " ").split()
-    for guard in set(guards).difference(GUARDS):
+    if unknown := set(guards).difference(GUARDS):
+        guard = min(unknown)
         raise VotaryError(
             f"There is no guard {quoted(guard)}. {suggestion(guard, GUARDS)}", code="bad_request"
         )
-    return ChangeOptions("", allow=guards, dry_run=dry_run, if_match=_versions(if_match))
+    return ChangeOptions("", allow=guards, dry_run=dry_run, if_match=_parse_if_match(if_match))
 
 
-Asked = Annotated[ChangeOptions, Depends(_ask)]
+Asked = Annotated[ChangeOptions, Depends(_read_options)]
 
 
-def _versions(if_match: str | None) -> list[int] | range | None:
+def _parse_if_match(if_match: str | None) -> list[int] | range | None:
     if if_match is None:
         return None
     if if_match.strip() == "*":
@@ -54,7 +57,7 @@ def _versions(if_match: str | None) -> list[int] | range | None:
 
 
 async def read_object(request: Request, *, required: bool = True) -> dict[str, Any]:
-    """A JSON object, whatever type the request gives it: `curl -d` calls everything a form."""
+    """The body as a JSON object. Content-Type is ignored, because `curl -d` labels every body as a form."""
     body = await request.body()
     if not required and not body.strip():
         return {}
@@ -65,8 +68,8 @@ async def read_object(request: Request, *, required: bool = True) -> dict[str, A
 
 
 async def answer(request: Request, work: Callable[[Progress], BaseModel]) -> Any:
-    """Do blocking work. A client that accepts lines of JSON gets each step, then the status and the body."""
-    if LINES not in request.headers.get("accept", ""):
+    """Run `work` in a thread. A client that accepts NDJSON gets each step, then the status and the body."""
+    if NDJSON not in request.headers.get("accept", ""):
         return await run_in_threadpool(work, lambda _: None)
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
@@ -86,7 +89,7 @@ async def answer(request: Request, work: Callable[[Progress], BaseModel]) -> Any
         line: dict[str, Any] = {"step": "Working"}
         while "status" not in line:
             try:
-                line, last = await asyncio.wait_for(lines.get(), KEEP_ALIVE), line
+                line, last = await asyncio.wait_for(lines.get(), PROGRESS_SECONDS), line
                 if line == last:
                     continue
             except TimeoutError:
@@ -94,9 +97,9 @@ async def answer(request: Request, work: Callable[[Progress], BaseModel]) -> Any
             yield json.dumps(line) + "\n"
         await working
 
-    return StreamingResponse(stream(), media_type=LINES, headers={"x-accel-buffering": "no"})
+    return StreamingResponse(stream(), media_type=NDJSON, headers={"x-accel-buffering": "no"})
 
 
 def body_of(content_type: str, schema: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
-    """Describes a body that the route reads itself, since FastAPI would read it before checking the token."""
+    """OpenAPI for a body that a route reads itself, since FastAPI would read it before the token's check."""
     return {"requestBody": {"required": required, "content": {content_type: {"schema": schema}}}}

@@ -1,4 +1,4 @@
-"""Changing an ensemble, and its history. All of it needs the admin token."""
+"""The routes that change an ensemble without an upload, and list its history. All need the admin token."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -30,8 +30,8 @@ class Entry(BaseModel):
     scores: dict[str, Any] | None
     changed_share: float | None
     went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
-    live: bool = Field(description="Whether this entry made the live version live.")
-    kept: bool = Field(description="Whether the version can still be asked, or rolled back to.")
+    live: bool = Field(description="Whether this entry is the latest to have made a version live.")
+    kept: bool = Field(description="Whether the version can still predict, or be rolled back to.")
     rolled_back: bool
 
 
@@ -46,33 +46,33 @@ class History(BaseModel):
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"members": {"linear": "sha256:…"}}}),
 )
-async def apply(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def apply(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Create or replace an ensemble from a whole definition, with digests from `POST /v1/files` for paths."""
     definition = await read_object(request)
     return await answer(
         request,
         lambda progress: worker.changes.change(
-            name, lambda _: definition, replace(ask, route="apply", progress=progress), create=True
+            name, lambda _: definition, replace(options, route="apply", progress=progress), create=True
         ),
     )
 
 
 @router.delete("", response_model=Outcome)
-async def retire(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def retire(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Stop serving an ensemble. Its versions are kept, and a rollback brings it back."""
     return await answer(
         request,
-        lambda progress: worker.changes.retire(name, replace(ask, route="retire", progress=progress)),
+        lambda progress: worker.changes.retire(name, replace(options, route="retire", progress=progress)),
     )
 
 
 @router.delete("/members/{member}", response_model=Outcome)
-async def remove(name: str, member: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def remove(name: str, member: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Remove a member, with its weight and its stage."""
     return await answer(
         request,
         lambda progress: worker.changes.change(
-            name, remove_member(member), replace(ask, route="remove", progress=progress)
+            name, remove_member(member), replace(options, route="remove", progress=progress)
         ),
     )
 
@@ -82,12 +82,14 @@ async def remove(name: str, member: str, request: Request, ask: Asked, worker: C
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"kind": "stack"}}),
 )
-async def combiner(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def combiner(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Give an ensemble another combiner."""
     edit = set_combiner(await read_object(request))
     return await answer(
         request,
-        lambda progress: worker.changes.change(name, edit, replace(ask, route="combiner", progress=progress)),
+        lambda progress: worker.changes.change(
+            name, edit, replace(options, route="combiner", progress=progress)
+        ),
     )
 
 
@@ -98,13 +100,13 @@ async def combiner(name: str, request: Request, ask: Asked, worker: CurrentWorke
         JSON, {"type": "object", "properties": {"version": {"type": "integer", "minimum": 1}}}, required=False
     ),
 )
-async def rollback(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def rollback(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Return to a version or, with no body, one step further back. Ends a running experiment."""
     number = _version_in(await read_object(request, required=False))
     return await answer(
         request,
         lambda progress: worker.changes.rollback(
-            name, number, replace(ask, route=ROLLBACK, progress=progress)
+            name, number, replace(options, route=ROLLBACK, progress=progress)
         ),
     )
 
@@ -121,8 +123,10 @@ def versions(
 
 
 def _version_in(body: Json) -> int | None:
-    for key in body.keys() - {"version"}:
-        raise DefinitionError(f'A rollback takes "version", and not {quoted(key)}.', code="bad_request")
+    if unknown := body.keys() - {"version"}:
+        raise DefinitionError(
+            f'A rollback takes "version", and not {quoted(min(unknown))}.', code="bad_request"
+        )
     version = body.get("version")
     if version is not None and (type(version) is not int or version < 1):
         raise DefinitionError(

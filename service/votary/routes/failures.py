@@ -1,4 +1,4 @@
-"""Turns every failure of a route, FastAPI's own included, into the one error shape."""
+"""Turns every exception in a route, FastAPI's own included, into the API's JSON error body."""
 
 from http import HTTPStatus
 from typing import Any

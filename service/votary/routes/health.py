@@ -1,4 +1,4 @@
-"""Probes, always open: whether this worker answers, and whether it should get traffic."""
+"""Liveness and readiness probes, under each protocol's path. They need no token."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -37,7 +37,7 @@ async def ping(worker: CurrentWorker) -> str:
 
 @router.get("/", response_model=None, include_in_schema=False)
 async def root(request: Request) -> Response | dict[str, str]:
-    """KServe's client probes here; a browser wants the console."""
+    """KServe's client probes this path for liveness. A browser is sent to the console."""
     if "text/html" in request.headers.get("accept", ""):
         return RedirectResponse("console/")
     return {"status": "alive"}

@@ -1,4 +1,4 @@
-"""`votary serve`, but it gets kill -9 just after the function that DIE_AFTER names."""
+"""`votary serve`, killed with SIGKILL as soon as the function that DIE_AFTER names has returned."""
 
 import os
 import pkgutil

@@ -97,10 +97,10 @@ def problems(server):
 
 @contextmanager
 def traffic(name, *servers):
-    """Ask without pause, and give every (version, probability) that came. Fails if any request does."""
+    """Predict throughout the block, and yield each reply's (version, probability). No request may fail."""
     answers, failures, stop = [], [], threading.Event()
 
-    def ask(server):
+    def predict(server):
         with httpx.Client(base_url=server.url, timeout=60, trust_env=False, verify=False) as client:
             while not stop.is_set():
                 # A new connection now and then, so that every worker gets a share.
@@ -114,7 +114,7 @@ def traffic(name, *servers):
                     failures.append(error)
                 time.sleep(0.01)
 
-    threads = [threading.Thread(target=ask, args=(server,)) for server in servers]
+    threads = [threading.Thread(target=predict, args=(server,)) for server in servers]
     for thread in threads:
         thread.start()
     try:

@@ -34,8 +34,9 @@ def builds_in(folder):
     found = []
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
-            if "votary.changes.build_child" in (process.info["cmdline"] or ()):
-                found += [process] * process.environ()["TMPDIR"].startswith(str(folder))
+            is_build = "votary.changes.build_child" in (process.info["cmdline"] or ())
+            if is_build and process.environ()["TMPDIR"].startswith(str(folder)):
+                found.append(process)
     return found
 
 
@@ -48,7 +49,7 @@ def test_a_kill_at_each_step_of_a_change_leaves_the_old_version_or_the_new(tmp_p
             ok(swap(server, "e", "b", 2))
             server.kill()
         expected = (2, vote(0, 2))
-        steps = list(STEPS.items())[0 if backend == "sqlite" else -2 :]  # the first ones know no database
+        steps = list(STEPS.items())[0 if backend == "sqlite" else -2 :]  # the first steps use no database
         for number, (step, committed) in enumerate(steps, 3):
             with doomed(tmp_path, step, **where) as server:
                 assert live(server, "e") == expected
@@ -65,7 +66,7 @@ def test_a_kill_at_each_step_of_a_change_leaves_the_old_version_or_the_new(tmp_p
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A disk of 8 MB at tmp_path/disk: how to start a program that sees it, and the way there from here."""
+    """A disk of 8 MB at tmp_path/disk. Yields a command prefix that sees it, and its path from here."""
     (disk := tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=8m none "$0" && echo && read _'
     command, pipe = ["unshare", "-rm", "sh", "-c", script, disk], subprocess.PIPE
@@ -99,7 +100,7 @@ def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
     fill(disk / "more")
     with start() as server:
         assert live(server, "e") == (2, vote(0, 2))
-    fill(disk / "yet more")  # a clean stop gives back the room of SQLite's log
+    fill(disk / "yet more")  # a clean stop frees the space of SQLite's log
     with start() as server:
         assert live(server, "e") == (2, vote(0, 2))
         (disk / "ballast").unlink()

@@ -17,7 +17,7 @@ def workers_of(server):
 
 
 def await_both(server):
-    """One worker is enough for the announcement, but a change waits for all that have reported."""
+    """Wait until both workers have mapped the ensemble. A change waits only for those with a heartbeat."""
     for worker in workers_of(server):
         wait_for(lambda: any("/files/" in part.path for part in worker.memory_maps()))  # noqa: B023
 

@@ -101,7 +101,7 @@ def running(node, title):
     return [each for each in node.children() if title in " ".join(each.cmdline())]
 
 
-def ask(served, rows):
+def predict(served, rows):
     reply = served.http.post("/v1/ensembles/churn/predict", json={"rows": rows}, headers=ADMIN)
     assert reply.status_code == 200, reply.text
     return reply.json()
@@ -159,7 +159,7 @@ def test_serve_gives_the_answers_of_one_process_to_callers_with_a_token(cluster,
     rows = people(20, seed=5)[list(ROW)]
     expected = ensembles.load(models / "churn.yaml").predict_proba(rows).tolist()
     for _ in range(10):
-        answers = ask(served, rows.to_dict("records"))["predictions"]
+        answers = predict(served, rows.to_dict("records"))["predictions"]
         assert [list(answer["probabilities"].values()) for answer in answers] == expected
     assert served.http.post("/v1/ensembles/churn/predict", json={"rows": [ROW]}).status_code == 401
     assert served.http.get("/console/").status_code == 200
@@ -170,7 +170,7 @@ def test_a_swap_through_serve_reaches_both_nodes(served, models):
     member = (models / "churn/linear.joblib").read_bytes()
     reply = served.http.put("/v1/ensembles/churn/members/forest", files={"file": member}, headers=ADMIN)
     assert reply.status_code == 200, reply.text
-    assert {ask(served, [ROW])["version"] for _ in range(20)} == {2}
+    assert {predict(served, [ROW])["version"] for _ in range(20)} == {2}
     assert any((models.parent / "files").iterdir())  # relative to where `serve run` ran
 
 
@@ -182,7 +182,7 @@ def test_a_killed_node_changes_no_answer(cluster, served, models, tmp_path):
     (tmp_path / "rows").mkdir()
     for number, part in enumerate(np.split(x, 4)):
         pd.DataFrame({"x": part}).to_parquet(tmp_path / f"rows/{number}.parquet")
-    before = ask(served, [ROW])["predictions"]
+    before = predict(served, [ROW])["predictions"]
     (gate / "batches").touch()
     (gate / "shut").touch()
     command = [*PREDICT, gate / "gated.yaml", tmp_path / "rows", "-o", out, "--import", "tests.votary.gated"]
@@ -191,7 +191,7 @@ def test_a_killed_node_changes_no_answer(cluster, served, models, tmp_path):
         job.wait_for(lambda: (gate / "batches").read_text().split().count("100") == 2)
         kill(cluster.worker)
         wait_for(lambda: fetch(str(served.http.base_url.join("/health/ready"))))
-        assert all(ask(served, [ROW])["predictions"] == before for _ in range(20))
+        assert all(predict(served, [ROW])["predictions"] == before for _ in range(20))
         served.job.process.terminate()  # which frees the cores that are left
         (gate / "shut").unlink()
         assert job.process.wait(300) == 0, job.log

@@ -7,7 +7,7 @@ from votary.store import Store
 
 @pytest.fixture(params=BACKENDS)
 def open_store(request, tmp_path, monkeypatch):
-    """Opens one and the same store, each time as a replica with a state folder of its own would."""
+    """A function that opens the same store each time, as a new replica with its own state folder."""
     opened = []
     with place(request.param) as where:
         for name, value in where.pop("env", {}).items():
