@@ -1,4 +1,4 @@
-"""The second half of a build: from members and data to an ensemble, learned, scored and described."""
+"""The second half of a build: learns the combiner from the members' outputs, scores it and describes it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.alignment import in_order_of
-from ensembles.builds.scores import Guesses, Scores, member_guesses, out_of_fold, scores
+from ensembles.builds.scores import (
+    Scores,
+    member_predictions,
+    predictions_of,
+    recall_by_class,
+    result_to_score,
+    scores,
+)
 from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import SEED, FitData
@@ -23,6 +30,8 @@ from ensembles.result import Result
 
 @dataclass(frozen=True)
 class Built:
+    """An ensemble, with what the guards need to compare it with the live version."""
+
     ensemble: Ensemble
     fit_data: FitData
     options: CombinerOptions
@@ -31,12 +40,13 @@ class Built:
 
 def member_scores(fit_data: FitData) -> list[Scores]:
     """Each member's scores, if there are labels."""
-    return (
-        [] if fit_data.labels is None else [scores(guesses, fit_data) for guesses in member_guesses(fit_data)]
-    )
+    if fit_data.labels is None:
+        return []
+    return [scores(predictions, fit_data) for predictions in member_predictions(fit_data)]
 
 
-def check(options: CombinerOptions, fit_data: FitData) -> None:
+def check_combiner(options: CombinerOptions, fit_data: FitData) -> None:
+    """Raise BuildError unless this combiner can be made from these members and this data."""
     try:
         options.check_names(fit_data.roster.names)
     except ValueError as error:
@@ -51,18 +61,18 @@ def assemble(
     scored: list[Scores],
     live: Schema | None,
 ) -> Built:
-    """`live` is the schema that today's callers know."""
-    check(options, fit_data)
+    """`scored` has the members' scores. The inputs keep the order of `live`, the live version's schema."""
+    check_combiner(options, fit_data)
     combiner = options.learn(fit_data).finished(fit_data)
-    found = (
+    combination = (
         combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs)
         if fit_data.has_data
         else None
     )
-    overall = None
-    if found and fit_data.labels is not None:
-        fair = out_of_fold(options, fit_data) if options.learns and options.reads_labels else found.result
-        overall = scores(Guesses.of(fair), fit_data)
+    ensemble_scores = recalls = None
+    if combination and fit_data.labels is not None:
+        result = result_to_score(options, fit_data, combination.result)
+        ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
     schema = in_order_of(live, fit_data.schema) if live else fit_data.schema
     table = fit_data.outputs.table.to(schema)
     chosen = np.random.default_rng(SEED).permutation(len(table))[: background_rows(len(schema))]
@@ -73,19 +83,23 @@ def assemble(
         fit_data.threshold,
         refuses_unknown=choices.unknown == "error",
         baselines=combiner.baselines(fit_data),
-        background=Table.concat([table[np.sort(chosen)], table[:0]]),  # which drops the other rows' words
-        reference=_reference(table, found.result, fit_data, overall) if found else None,
+        # A slice keeps the text of the whole table. Concatenating copies only that of the chosen rows.
+        background=Table.concat([table[np.sort(chosen)], table[:0]]),
+        reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
     )
-    description = _description(ensemble, options, choices, found, scored)
-    description |= {"scores": overall, "data_rows": len(fit_data)}
+    description = _description(ensemble, options, choices, combination, scored)
+    description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
     return Built(
-        replace(ensemble, description=description), fit_data, options, found.result if found else None
+        replace(ensemble, description=description),
+        fit_data,
+        options,
+        combination.result if combination else None,
     )
 
 
-def _reference(table: Table, result: Result, fit_data: FitData, overall: Scores | None) -> Reference:
+def _reference(table: Table, result: Result, fit_data: FitData, ensemble_scores: Scores | None) -> Reference:
     if result.is_regression:
-        rmse = overall["rmse"] if overall else None
+        rmse = ensemble_scores["rmse"] if ensemble_scores else None
         return Reference(len(table), histograms(table), Histogram.of_numbers(result.predictions), None, rmse)
     width = fit_data.roster.width
     shares = None if fit_data.labels is None else np.bincount(fit_data.labels, minlength=width) / len(table)
@@ -98,12 +112,12 @@ def _description(
     ensemble: Ensemble,
     options: CombinerOptions,
     choices: EnsembleOptions,
-    found: Combination | None,
+    combination: Combination | None,
     scored: list[Scores],
 ) -> dict[str, Any]:
-    weighing = found.weighing if found else None
+    weighing = combination.weighing if combination else None
     shares = (
-        np.atleast_2d((found or ensemble.combine(Outputs(ensemble.example))).result.weights)
+        np.atleast_2d((combination or ensemble.combine(Outputs(ensemble.example))).result.weights)
         .mean(axis=0)
         .tolist()
     )

@@ -1,43 +1,39 @@
-"""How well answers match labels."""
-
-from typing import Any, NamedTuple
+"""A version's scores on `data`: which predictions are scored, and what is reported about them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.fit_data import FitData, placements
-from ensembles.data.table import Floats
-from ensembles.result import Result
+from ensembles.combiners.fit_data import FitData
+from ensembles.decisions.threshold import Threshold
+from ensembles.metrics import Metric, Predictions, class_means, metrics_for
+from ensembles.result import Result, label_text
 
 Scores = dict[str, float | None]
 
 
-class Guesses(NamedTuple):
-    """One model's answers on `data`."""
-
-    answers: NDArray[Any]  # classes (-1 for none), or numbers
-    values: Floats | None  # rows by classes: what ranks the rows
-    calibrated: bool = True  # whether `values` are probabilities
-
-    @classmethod
-    def of(cls, result: Result) -> "Guesses":
-        return cls(result.predictions, result.probabilities)
+def predictions_of(result: Result) -> Predictions:
+    return Predictions(result.predictions, result.probabilities)
 
 
-def member_guesses(fit_data: FitData) -> list[Guesses]:
-    votes, classified = fit_data.panel.votes(), not fit_data.roster.is_regression
+def member_predictions(fit_data: FitData) -> list[Predictions]:
+    roster, panel = fit_data.roster, fit_data.panel
+    votes = panel.votes()
     return [
-        Guesses(
-            votes[:, m], fit_data.panel.values[m] if classified else None, member.gives == "probabilities"
+        Predictions(
+            votes[:, m], None if roster.is_regression else panel.values[m], member.gives == "probabilities"
         )
-        for m, member in enumerate(fit_data.roster.members)
+        for m, member in enumerate(roster.members)
     ]
 
 
+def result_to_score(options: CombinerOptions, fit_data: FitData, in_sample: Result) -> Result:
+    """`in_sample`, unless the combiner learns from the labels: that result would flatter it."""
+    return out_of_fold(options, fit_data) if options.learns and options.reads_labels else in_sample
+
+
 def out_of_fold(options: CombinerOptions, fit_data: FitData) -> Result:
-    """Each row's answer from a combiner that was learned without it."""
+    """Each row's answer from a combiner that was learned without that row."""
     folds = fit_data.folds()
     results = [
         combine(
@@ -48,56 +44,36 @@ def out_of_fold(options: CombinerOptions, fit_data: FitData) -> Result:
     return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]
 
 
-def scores(guesses: Guesses, fit_data: FitData) -> Scores:
-    """A score that these rows cannot give, such as AUC from one class, is None."""
-    answers, truth = guesses.answers, fit_data.truth
-    if guesses.values is None:
-        squared, variance = float(np.square(answers - truth).mean()), float(truth.var())
-        r2 = 1 - squared / variance if variance else None
-        return _finite({"rmse": squared**0.5, "mae": float(np.abs(answers - truth).mean()), "r2": r2})
-    found: Scores = {
-        "accuracy": float((answers == truth).mean()),
-        "auc": auc(guesses.values, truth),
-        "log_loss": float(log_losses(guesses.values, truth).mean()) if guesses.calibrated else None,
-    }
+def positive_class(threshold: Threshold | None) -> int:
+    """Of two classes, the one that precision and recall are about: the threshold's, or else the second."""
+    return threshold[0] if threshold else 1
+
+
+def metrics_of(fit_data: FitData) -> dict[str, Metric]:
+    return metrics_for(fit_data.roster.classes, positive_class(fit_data.threshold))
+
+
+def scores(predictions: Predictions, fit_data: FitData) -> Scores:
+    """Every metric of the task, or None where these rows cannot give it, and the rates of some answers."""
+    found = {name: metric.score(predictions, fit_data.truth) for name, metric in metrics_of(fit_data).items()}
+    if fit_data.roster.is_regression:
+        return found
+    answers = predictions.answers
     if fit_data.roster.width == 2:
-        positive = fit_data.threshold[0] if fit_data.threshold else 1
-        said, real = answers == positive, truth == positive
-        found["precision"] = float(real[said].mean()) if said.any() else None
-        found["recall"] = float(said[real].mean()) if real.any() else None
-        found["positive_rate"] = float(said.mean())
+        found["positive_rate"] = float((answers == positive_class(fit_data.threshold)).mean())
     if (answers < 0).any():
         found["abstained"] = float((answers < 0).mean())
-    return _finite(found)
+    return found
 
 
-def _finite(found: Scores) -> Scores:
-    return {
-        name: score if score is not None and np.isfinite(score) else None for name, score in found.items()
-    }
-
-
-def log_losses(probabilities: Floats, truth: NDArray[Any]) -> Floats:
-    losses: Floats = -np.log(probabilities[np.arange(len(truth)), truth].clip(np.finfo(float).eps, 1))
-    return losses
-
-
-def auc(values: Floats, truth: NDArray[Any]) -> float | None:
-    parts = auc_parts(values, truth)
-    return None if parts is None else parts[0]
-
-
-def auc_parts(values: Floats, truth: NDArray[Any]) -> tuple[float, Floats] | None:
-    """The mean over the classes of the AUC of each against the rest; and each row's influence on it."""
-    present = np.unique(truth)
-    if len(present) < 2:
+def recall_by_class(result: Result, fit_data: FitData) -> Scores | None:
+    """With the classes' shares, this gives the mean cost under any table of costs. None for a regression."""
+    if result.classes is None:
         return None
-    areas, influence = [], np.zeros(len(truth))
-    for k in present[1:] if values.shape[1] == 2 else present:
-        own = truth == k
-        ours, theirs = values[own, k], values[~own, k]
-        above, below = placements(ours, theirs), 1 - placements(theirs, ours)
-        areas.append(above.mean())
-        influence[own] += (above - areas[-1]) / own.mean()
-        influence[~own] += (below - areas[-1]) / (~own).mean()
-    return float(np.mean(areas)), influence / len(areas)
+    labels = fit_data.truth
+    counts = np.bincount(labels, minlength=len(result.classes))
+    recalls = class_means((result.predictions == labels) * 1.0, labels, counts).tolist()
+    return {
+        label_text(label): recall if count else None
+        for label, recall, count in zip(result.classes, recalls, counts, strict=True)
+    }

@@ -7,46 +7,51 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.builds.assembly import check
-from ensembles.builds.scores import Guesses, member_guesses, out_of_fold
+from ensembles.builds.assembly import check_combiner
+from ensembles.builds.scores import member_predictions, metrics_of, predictions_of, result_to_score
 from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
-from ensembles.compare.metrics import Estimate, Metric, metric_for
+from ensembles.compare.display import CURRENT, MOST_MEMBERS, ComparisonReport, number
 from ensembles.compare.strategies import options_of, strategies
-from ensembles.compare.tables import MOST_MEMBERS, number
 from ensembles.data.table import Floats
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.yaml_file import line_of
-from ensembles.errors import BuildError, VotaryError, quoted
+from ensembles.errors import BuildError, VotaryError, quoted, suggestion
+from ensembles.metrics import Estimate, Metric, Predictions, class_costs, cost_metric
 from ensembles.result import Result
 
 Z95 = 1.96
 CASCADE_LIMITS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
-CURRENT = "as defined"
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A member alone, or a combiner, with its score and its cost."""
+
     name: str
     combiner: dict[str, Any]
     estimate: Estimate
-    cost: float  # counted microseconds a row
-    member: int | None = None  # if it is one member alone
+    cost: float  # microseconds a row, estimated from counts of operations
+    member: int | None = None  # the member's index, if it is one member alone
 
     @property
     def line(self) -> str:
+        """The line to paste into the definition."""
         if "from" in self.combiner:
             return "# Leave `combiner` out, so that the file's own is used."
         return line_of("combiner", self.combiner)
 
 
 def compare(
-    fit_data: FitData, current: CombinerOptions, metric_name: str | None, progress: Callable[[str], None]
-) -> dict[str, Any]:
-    """The report, as `votary compare --json` prints it."""
+    fit_data: FitData, current: CombinerOptions, wanted: object, progress: Callable[[str], None]
+) -> ComparisonReport:
+    """The report, as `votary compare --json` prints it.
+
+    `wanted` is a metric's name, `{"cost": {CLASS: NUMBER, …}}`, or None for the task's default.
+    """
     fit_data.require_labels("A comparison")
-    metric = metric_for(metric_name, fit_data)
+    metric = _metric(wanted, fit_data)
     members = _members(fit_data, metric)
     tried = strategies(not fit_data.roster.is_regression)
     if current.written() not in [options.written() for options in tried.values()]:
@@ -55,26 +60,26 @@ def compare(
     for name, options in tried.items():
         progress(f"Trying {name}")
         try:
-            result, cost = _tried(options, fit_data)
+            result, cost = _evaluate(options, fit_data)
         except BuildError as error:
             skipped[name] = str(error)
             continue
-        if estimate := metric.estimate(Guesses.of(result), fit_data):
+        if estimate := metric.estimate(predictions_of(result), fit_data.truth):
             combined.append(Candidate(name, options.written(), estimate, cost))
     if not members + combined:
         raise VotaryError(f"{metric.name} cannot be measured on these rows and members. Pick another metric.")
     ranked = sorted(members + combined, key=lambda c: -metric.sign * c.estimate.score)
     shown = [c for c in ranked if c.member is not None][:MOST_MEMBERS]
-    adds = _additions(fit_data, metric)
+    adds = _gains_from_members(fit_data, metric)
 
     def row(candidate: Candidate) -> dict[str, Any]:
         behind = candidate.estimate.minus(ranked[0].estimate)
         return {
             "name": candidate.name,
             "score": candidate.estimate.score,
-            "margin": Z95 * candidate.estimate.error,
+            "margin": Z95 * candidate.estimate.standard_error,
             "difference": behind.score,
-            "difference_margin": Z95 * behind.error,
+            "difference_margin": Z95 * behind.standard_error,
             "cost_us": candidate.cost,
             "line": candidate.line if candidate.member is None or candidate in shown else None,
             "current": candidate.combiner == current.written(),
@@ -83,7 +88,7 @@ def compare(
     progress("Measuring the members' diversity")
     return {
         "metric": metric.name,
-        "higher_is_better": metric.sign > 0,
+        "higher_is_better": metric.higher_is_better,
         "rows": len(fit_data),
         "recommendation": _recommendation(members, combined, ranked[0], metric),
         "members": [row(c) for c in ranked if c.member is not None],
@@ -94,37 +99,61 @@ def compare(
     }
 
 
-def _tried(options: CombinerOptions, fit_data: FitData) -> tuple[Result, float]:
-    check(options, fit_data)
+def _metric(wanted: object, fit_data: FitData) -> Metric:
+    metrics, classes = metrics_of(fit_data), fit_data.roster.classes
+    if wanted is None:
+        return next(iter(metrics.values()))
+    if classes and isinstance(wanted, dict) and list(wanted) == ["cost"]:
+        return cost_metric(class_costs(wanted["cost"], classes, "unknown_metric"))
+    name = wanted.lower().replace("-", "_") if isinstance(wanted, str) else ""
+    if name not in metrics:
+        task, costs = "regressors", ""
+        if classes:
+            task = "classifiers" if len(classes) == 2 else f"classifiers of {len(classes)} classes"
+            costs = " Costs are written {cost: {CLASS: NUMBER, …}}."
+        raise VotaryError(
+            f"{quoted(wanted)} is not a metric for {task}. {suggestion(name, metrics)}{costs}",
+            code="unknown_metric",
+        )
+    return metrics[name]
+
+
+def _evaluate(options: CombinerOptions, fit_data: FitData) -> tuple[Result, float]:
+    """The combiner's answers, out of fold if it learns from labels, and its microseconds a row."""
+    check_combiner(options, fit_data)
     combiner = options.learn(fit_data)
     result = combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs).result
     costs = [member.cost for member in fit_data.roster.members]
     cost = np.atleast_2d(result.ran).mean(axis=0) @ costs + sum(model.cost for model in combiner.models)
-    fair = out_of_fold(options, fit_data) if options.learns and options.reads_labels else result
-    return fair, float(cost) / 1000
+    return result_to_score(options, fit_data, result), float(cost) / 1000
 
 
 def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
-    """Each is scored as the vote in which it alone has weight would answer."""
+    """Each member is scored as a vote that gives it all the weight, so its line builds what was scored."""
     roster, candidates = fit_data.roster, []
-    for m, guesses in enumerate(member_guesses(fit_data)):
+    for m, predictions in enumerate(member_predictions(fit_data)):
         alone: dict[str, Any] = {"kind": "vote"}
-        if guesses.values is not None:
+        if predictions.values is not None:
             soft = (
-                apply_threshold(guesses.values, fit_data.threshold)
+                apply_threshold(predictions.values, fit_data.threshold)
                 if fit_data.threshold
-                else guesses.values.argmax(axis=1)
+                else predictions.values.argmax(axis=1)
             )
+            # A member's `predict` may differ from its likeliest class. Only a hard vote reproduces that.
             own_rule = (
-                metric.on_labels and not fit_data.threshold and not np.array_equal(soft, guesses.answers)
+                metric.reads == "answers"
+                and not fit_data.threshold
+                and not np.array_equal(soft, predictions.answers)
             )
-            if guesses.calibrated and not own_rule:
-                guesses = guesses._replace(answers=soft)
+            if predictions.are_probabilities and not own_rule:
+                predictions = predictions._replace(answers=soft)
             else:
                 alone["voting"] = "hard"
-                guesses = Guesses(guesses.answers, np.eye(roster.width)[guesses.answers], calibrated=False)
+                predictions = Predictions(
+                    predictions.answers, np.eye(roster.width)[predictions.answers], are_probabilities=False
+                )
         alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
-        if estimate := metric.estimate(guesses, fit_data):
+        if estimate := metric.estimate(predictions, fit_data.truth):
             candidates.append(Candidate(roster.names[m], alone, estimate, roster.members[m].cost / 1000, m))
     return candidates
 
@@ -132,26 +161,29 @@ def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
 def _recommendation(
     members: list[Candidate], combined: list[Candidate], best: Candidate, metric: Metric
 ) -> dict[str, Any]:
-    """The simplest and cheapest choice within one standard error of the best, and of the best member."""
-    leader = max(members, key=lambda c: metric.sign * c.estimate.score, default=best)
+    """The one-standard-error rule: the cheapest choice that is that close to the best and the best member."""
+    best_member = max(members, key=lambda c: metric.sign * c.estimate.score, default=best)
 
-    def keeps_up(candidate: Candidate) -> bool:
-        gaps = (candidate.estimate.minus(other.estimate) for other in (best, leader))
-        return all(metric.sign * gap.score >= -gap.error for gap in gaps)
+    def is_near_best(candidate: Candidate) -> bool:
+        gaps = (candidate.estimate.minus(other.estimate) for other in (best, best_member))
+        return all(metric.sign * gap.score >= -gap.standard_error for gap in gaps)
 
-    def dearness(candidate: Candidate, among: list[Candidate]) -> int:
-        """Costs are only counted, so those within a factor of two of the dearest count as equal."""
+    def cost_tier(candidate: Candidate, among: list[Candidate]) -> int:
+        """Costs are rough estimates, so they are compared in factors of two below the highest."""
         return int(math.log2(candidate.cost / (max(c.cost for c in among) or 1.0) + 1e-9))
 
-    if alone := [c for c in members if keeps_up(c)]:
-        chosen = min(alone, key=lambda c: (dearness(c, alone), -metric.sign * c.estimate.score))
+    if alone := [c for c in members if is_near_best(c)]:
+        chosen = min(alone, key=lambda c: (cost_tier(c, alone), -metric.sign * c.estimate.score))
         verdict = f"Member {quoted(chosen.name)} alone is as good as any combination"
     else:
-        chosen = min(filter(keeps_up, combined), key=lambda c: dearness(c, combined))  # simplest first
+        # Strategies are listed simplest first, and `min` keeps the first of equals.
+        chosen = min(filter(is_near_best, combined), key=lambda c: cost_tier(c, combined))
         verdict = "Keep the combiner as it is" if chosen.name == CURRENT else f"Use the {chosen.name}"
     sentence = f"{verdict}: {metric.name} {number(chosen.estimate.score)}"
     if chosen.member is None and members:
-        sentence += f", against {number(leader.estimate.score)} for the best member, {quoted(leader.name)}"
+        sentence += (
+            f", against {number(best_member.estimate.score)} for the best member, {quoted(best_member.name)}"
+        )
     if chosen.estimate.score != best.estimate.score:
         sentence += (
             f". The best score, {number(best.estimate.score)} ({best.name}), is within the noise of it"
@@ -164,16 +196,16 @@ def _recommendation(
     }
 
 
-def _additions(fit_data: FitData, metric: Metric) -> list[float | None]:
+def _gains_from_members(fit_data: FitData, metric: Metric) -> list[float | None]:
     """How much better the equal vote is with each member than without it."""
     soft = all(member.gives in ("probabilities", "numbers") for member in fit_data.roster.members)
     ballots = fit_data.panel.values if soft else fit_data.panel.marks()
 
     def score(mean: Floats) -> float | None:
         answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
-        guesses = Guesses(answers, mean) if fit_data.roster.classes else Guesses(mean[:, 0], None)
-        estimate = metric.estimate(guesses, fit_data)
-        return estimate and metric.sign * estimate.score
+        predictions = Predictions(mean[:, 0]) if fit_data.roster.is_regression else Predictions(answers, mean)
+        found = metric.score(predictions, fit_data.truth)
+        return None if found is None else metric.sign * found
 
     total = ballots.sum(axis=0)
     whole = score(total / len(ballots))
@@ -184,10 +216,10 @@ def _additions(fit_data: FitData, metric: Metric) -> list[float | None]:
 def _diversity(fit_data: FitData, members: list[int]) -> dict[str, Any]:
     """Disagreement is the share of rows with different votes, or the RMS difference of the numbers."""
     votes = fit_data.panel.votes()[:, members].T
-    if fit_data.roster.classes:
-        errors, apart = (votes != fit_data.truth) * 1.0, [(votes != own).mean(axis=1) for own in votes]
-    else:
+    if fit_data.roster.is_regression:
         errors, apart = votes - fit_data.truth, [np.square(votes - own).mean(axis=1) ** 0.5 for own in votes]
+    else:
+        errors, apart = (votes != fit_data.truth) * 1.0, [(votes != own).mean(axis=1) for own in votes]
     with np.errstate(invalid="ignore", divide="ignore"):  # a member without errors correlates with nothing
         scaled = (errors - errors.mean(axis=1, keepdims=True)) / errors.std(axis=1, keepdims=True)
     correlations = (scaled @ scaled.T / len(fit_data)).tolist()
@@ -199,15 +231,15 @@ def _diversity(fit_data: FitData, members: list[int]) -> dict[str, Any]:
 
 
 def _cascades(fit_data: FitData, metric: Metric) -> list[dict[str, float]]:
-    """A cascade's trade-off, at each limit that these rows can certify."""
+    """A cascade's score and cost at each `max_disagreement` that there are enough rows to guarantee."""
     points = []
     for limit in CASCADE_LIMITS:
         try:
-            result, cost = _tried(options_of({"kind": "cascade", "max_disagreement": limit}), fit_data)
+            result, cost = _evaluate(options_of({"kind": "cascade", "max_disagreement": limit}), fit_data)
         except BuildError:
             continue
-        full, _ = _tried(options_of("vote"), fit_data)
-        if estimate := metric.estimate(Guesses.of(result), fit_data):
+        full, _ = _evaluate(options_of("vote"), fit_data)
+        if estimate := metric.estimate(predictions_of(result), fit_data.truth):
             differs = float((result.predictions != full.predictions).mean())
             points.append(
                 {"max_disagreement": limit, "disagreement": differs, "score": estimate.score, "cost_us": cost}

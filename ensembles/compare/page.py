@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from ensembles.compare.tables import MOST_MEMBERS, Report, Rows, legend, number, ranking
+from ensembles.compare.display import MOST_MEMBERS, ComparisonReport, TextTable, legend, number, ranking
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 860, 420, 72, 170, 16, 48
 LINE_HEIGHT = 14
@@ -39,13 +39,18 @@ class Point(NamedTuple):
     margin: float = 0.0
 
 
-def page(title: str, report: Report) -> str:
+def page(title: str, report: ComparisonReport) -> str:
     advice, diversity = report["recommendation"], report["diversity"]
     points = [
-        Point(row["name"], row["cost_us"], row["score"], "chosen" if chosen else kind, row["margin"])
+        Point(
+            row["name"],
+            row["cost_us"],
+            row["score"],
+            "chosen" if row["line"] == advice["line"] else kind,
+            row["margin"],
+        )
         for part, kind in (("members", "member"), ("strategies", "strategy"))
         for row in report[part][:MOST_MEMBERS]
-        for chosen in [row["line"] == advice["line"]]
     ]
     parts = [
         f"<h1>{escape(title)}: members and combiners</h1>",
@@ -96,7 +101,7 @@ def _cells(tag: str, texts: Sequence[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _table(rows: Rows) -> str:
+def _table(rows: TextTable) -> str:
     body = "".join(f"<tr>{_cells('td', list(row.values()))}</tr>" for row in rows)
     return f"<table><tr>{_cells('th', list(rows[0]))}</tr>{body}</table>" if rows else ""
 
@@ -116,9 +121,9 @@ def _matrix(names: list[str], values: list[list[float | None]], shown: Callable[
 
 
 def _scale(values: Sequence[float], start: float, end: float) -> tuple[Callable[[float], float], list[float]]:
-    """From a value to its place, and five values to mark."""
-    room = (max(values) - min(values)) * 0.06 or abs(values[0]) * 0.01 or 0.1
-    low, span = min(values) - room, max(values) - min(values) + 2 * room
+    """An axis: the function from a value to its coordinate, and five ticks."""
+    padding = (max(values) - min(values)) * 0.06 or abs(values[0]) * 0.01 or 0.1
+    low, span = min(values) - padding, max(values) - min(values) + 2 * padding
     return lambda value: start + (value - low) / span * (end - start), [low + span * i / 4 for i in range(5)]
 
 
@@ -127,15 +132,15 @@ def _plot(points: list[Point], metric: str, joined: bool = False) -> str:
     costs = [math.log10(max(point.cost, 1e-4)) for point in points]
     height = max(HEIGHT, LINE_HEIGHT * len(points) + TOP + BOTTOM)
     floor, edge = height - BOTTOM, WIDTH - RIGHT
-    x, x_marks = _scale(costs, LEFT, edge)
-    y, y_marks = _scale([p.score + side * p.margin for p in points for side in (-1, 1)], floor, TOP)
+    x, x_ticks = _scale(costs, LEFT, edge)
+    y, y_ticks = _scale([p.score + side * p.margin for p in points for side in (-1, 1)], floor, TOP)
     parts = [
-        f'<line class="grid" x1="{LEFT}" x2="{edge}" y1="{y(mark):.1f}" y2="{y(mark):.1f}"/>'
-        f'<text x="{LEFT - 8}" y="{y(mark) + 4:.1f}" text-anchor="end">{number(mark)}</text>'
-        for mark in y_marks
+        f'<line class="grid" x1="{LEFT}" x2="{edge}" y1="{y(tick):.1f}" y2="{y(tick):.1f}"/>'
+        f'<text x="{LEFT - 8}" y="{y(tick) + 4:.1f}" text-anchor="end">{number(tick)}</text>'
+        for tick in y_ticks
     ]
     parts += [
-        f'<text x="{x(m):.1f}" y="{floor + 18}" text-anchor="middle">{10**m:.2g}</text>' for m in x_marks
+        f'<text x="{x(m):.1f}" y="{floor + 18}" text-anchor="middle">{10**m:.2g}</text>' for m in x_ticks
     ]
     caption = f"{metric} against µs a row (logarithmic)"
     parts.append(f'<text x="{(LEFT + edge) / 2}" y="{floor + 40}" text-anchor="middle">{caption}</text>')

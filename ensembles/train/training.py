@@ -11,16 +11,16 @@ import numpy as np
 from sklearn.base import clone
 
 from ensembles import threads
-from ensembles.builds.scores import auc
 from ensembles.combiners.fit_data import FEWEST_ROWS, dealt
 from ensembles.data.table import Floats, Indices
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
 from ensembles.members.introspection import cause
+from ensembles.metrics import Predictions, metrics_for
 from ensembles.train.columns import Labelled
 from ensembles.train.recipes import Recipe, meta_learner, recipes
 
-HELD_SHARE = 4  # one row in this many
+HOLD_ONE_IN = 4  # rows
 MOST_HELD = 20_000
 STACK_FOLDS = 3
 
@@ -29,8 +29,8 @@ STACK_FOLDS = 3
 class Trained:
     about: str
     model: Any
-    score: float  # accuracy or RMSE, on the rows held back
-    weak: bool
+    score: float | None  # accuracy or RMSE, on the rows held back
+    weak: bool  # whether it does no better than a constant
 
 
 def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]) -> dict[str, Trained]:
@@ -39,16 +39,16 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
     held = _held_back(len(table.rows), codes)
     seen = np.setdiff1d(np.arange(len(table.rows)), held)
     say(f"Training on {len(seen):,} rows, and holding back {len(held):,} as `data`.")
-    plans = recipes(table)
+    chosen = recipes(table)
     members: dict[str, Trained] = {}
     for (name, recipe), model in zip(
-        plans.items(), _fit_all([(r, seen) for r in plans.values()], table), strict=True
+        chosen.items(), _fit_all([(r, seen) for r in chosen.values()], table), strict=True
     ):
-        say(f"Trained {name} ({len(members) + 1} of {len(plans)})")
+        say(f"Trained {name} ({len(members) + 1} of {len(chosen)})")
         if isinstance(model, str):
             say(f"Left out the member {quoted(name)}, which failed with {model}.")
         else:
-            members[name] = _judged(recipe, model, table, held)
+            members[name] = _scored(recipe, model, table, held)
     if not members:
         raise VotaryError("No member could be trained on this table.", code="bad_table")
     definition: dict[str, Any] = {}
@@ -62,7 +62,7 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
     files = {name: member.model for name, member in members.items()}
     combiner = {"kind": "vote", "weights": "greedy"}
     if stack:
-        files["stack"] = _meta_learner([plans[name] for name in members], table, seen, codes, say)
+        files["stack"] = _meta_learner([chosen[name] for name in members], table, seen, codes, say)
         combiner = {"kind": "stack", "model": f"{out.stem}/stack.joblib"}
     folder = out.with_suffix("")
     folder.mkdir(parents=True, exist_ok=True)
@@ -81,8 +81,8 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
 
 
 def _held_back(count: int, codes: Indices | None) -> Indices:
-    """Every class keeps a row for training."""
-    fold = dealt(count, codes, max(HELD_SHARE, -(-count // MOST_HELD)))
+    """A stratified hold-out set. A class's only row is left for training."""
+    fold = dealt(count, codes, max(HOLD_ONE_IN, -(-count // MOST_HELD)))
     held = fold == 0
     if codes is not None:
         held &= np.bincount(codes)[codes] > 1
@@ -94,12 +94,12 @@ def _held_back(count: int, codes: Indices | None) -> Indices:
 
 
 def _fit_all(jobs: list[tuple[Recipe, Indices]], table: Labelled) -> Iterator[Any]:
-    """Each job's fitted model, or what it failed with."""
+    """For each recipe and its rows, the fitted model, or the error as text if fitting failed."""
     workers = threads.budget() if table.rows.size > 20_000 or table.columns.texts else 1
     calls = []
     for number, (recipe, rows) in enumerate(jobs):
         if len(rows) > recipe.most_rows:
-            # One row of each class comes along, so that every member knows them all.
+            # The sample includes one row of each class, so that every member has all the classes.
             firsts = (
                 rows[np.unique(table.labels.iloc[rows], return_index=True)[1]]
                 if table.classified
@@ -120,25 +120,27 @@ def _fit(model: Any, rows: Any, labels: Any) -> Any:
             return cause(error)
 
 
-def _judged(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Trained:
+def _scored(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Trained:
     rows, truth = table.rows.iloc[held], table.labels.iloc[held].to_numpy()
     if not table.classified:
-        error = float(np.square(model.predict(rows) - truth).mean() ** 0.5)
-        return Trained(recipe.about, model, error, error >= truth.std() * (1 - 1e-6))
+        rmse = metrics_for(None)["rmse"].score(Predictions(model.predict(rows)), truth)
+        return Trained(recipe.about, model, rmse, rmse is None or rmse >= truth.std() * (1 - 1e-6))
     probabilities, codes = model.predict_proba(rows), np.searchsorted(model.classes_, truth)
-    accuracy = float((probabilities.argmax(axis=1) == codes).mean())
-    return Trained(recipe.about, model, accuracy, (auc(probabilities, codes) or 0) <= 0.5 + 1e-6)
+    predictions = Predictions(probabilities.argmax(axis=1), probabilities)
+    metrics = metrics_for(model.classes_.tolist())
+    accuracy, auc = (metrics[name].score(predictions, codes) for name in ("accuracy", "auc"))
+    return Trained(recipe.about, model, accuracy, (auc or 0) <= 0.5 + 1e-6)
 
 
 def _meta_learner(
-    plans: list[Recipe], table: Labelled, seen: Indices, codes: Indices | None, say: Callable[[str], None]
+    chosen: list[Recipe], table: Labelled, seen: Indices, codes: Indices | None, say: Callable[[str], None]
 ) -> Any:
-    """Fitted on each row's outputs from members that were trained without it."""
+    """The stack's model, fitted on the members' out-of-fold outputs."""
     classes = np.unique(table.labels) if table.classified else np.zeros(1)
     fold = dealt(len(seen), None if codes is None else codes[seen], STACK_FOLDS)
-    outputs: Floats = np.zeros((len(seen), len(plans), len(classes)))
-    jobs = [(m, f) for m in range(len(plans)) for f in range(STACK_FOLDS)]
-    models = _fit_all([(plans[m], seen[fold != f]) for m, f in jobs], table)
+    outputs: Floats = np.zeros((len(seen), len(chosen), len(classes)))
+    jobs = [(m, f) for m in range(len(chosen)) for f in range(STACK_FOLDS)]
+    models = _fit_all([(chosen[m], seen[fold != f]) for m, f in jobs], table)
     for done, ((m, f), model) in enumerate(zip(jobs, models, strict=True), 1):
         say(f"Trained out of fold for the stack ({done} of {len(jobs)})")
         if isinstance(model, str):

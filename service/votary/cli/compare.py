@@ -14,6 +14,7 @@ from votary.cli.building import (
     showing_steps,
 )
 from votary.cli.output import JsonOption, note, print_json, print_table, say
+from votary.cli.yaml_options import parse_yaml_option
 
 MOST_PAIRS = 10
 
@@ -23,7 +24,8 @@ def compare(
     metric: Annotated[
         str | None,
         typer.Option(
-            help="accuracy (default), balanced_accuracy, auc, log_loss or brier; rmse (default) or mae."
+            help="For classes: accuracy (default), balanced_accuracy, auc, log_loss, brier, precision, "
+            "recall or '{cost: {no: 1, yes: 5}}'. For numbers: rmse (default), mae, mse or r2."
         ),
     ] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a report with plots to this file.")] = None,
@@ -37,21 +39,22 @@ def compare(
     Example: votary compare models/wine.yaml --metric log_loss --html report.html
     """
     from ensembles.builds.builder import Builder
-    from ensembles.compare import comparison, tables
+    from ensembles.compare import comparison, display
     from ensembles.compare.page import page
     from ensembles.definition.yaml_file import read_definition
 
+    wanted = None if metric is None else parse_yaml_option("--metric", metric)
     with showing_steps() as progress:
         builder = Builder(loading_of(imports, no_pickle, trust), progress=progress)
-        report = comparison.compare(*builder.prepare(read_definition(file)), metric, progress)
+        report = comparison.compare(*builder.prepare(read_definition(file)), wanted, progress)
     if as_json:
         print_json(report)
     else:
-        say(tables.legend(report))
+        say(display.legend(report))
         for rows in (
-            tables.ranking(report, "members"),
-            tables.pairs(report)[:MOST_PAIRS],
-            tables.ranking(report, "strategies"),
+            display.ranking(report, "members"),
+            display.pairs(report)[:MOST_PAIRS],
+            display.ranking(report, "strategies"),
         ):
             if rows:
                 say()

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 from ensembles.errors import VotaryError, quoted
 from votary.cli.output import JsonOption, note, print_json, print_table, say
 from votary.cli.remote import UrlOption, connect, print_outcome
+from votary.cli.yaml_options import parse_yaml_option
 
 if TYPE_CHECKING:
     from votary.client import Client
@@ -16,9 +17,9 @@ Json = dict[str, Any]
 
 experiment = Typer(no_args_is_help=True, help="Compare versions of an ensemble on live traffic.")
 
-Ensemble = Annotated[str, Argument(help="The ensemble.")]
-Name = Annotated[str, Argument(help="The experiment.")]
-Newest = Annotated[str | None, Argument(help="The experiment. Default: the newest.")]
+EnsembleArgument = Annotated[str, Argument(help="The ensemble.")]
+NameArgument = Annotated[str, Argument(help="The experiment.")]
+OptionalNameArgument = Annotated[str | None, Argument(help="The experiment. Default: the newest.")]
 
 COUNTS = {
     "waiting": "too young to count",
@@ -32,8 +33,8 @@ COUNTS = {
 
 @experiment.command()
 def start(
-    ensemble: Ensemble,
-    name: Name,
+    ensemble: EnsembleArgument,
+    name: NameArgument,
     arm: Annotated[
         list[str],
         Option(
@@ -44,7 +45,8 @@ def start(
     metric: Annotated[
         str,
         Option(
-            help="accuracy, balanced_accuracy, brier, log_loss, mae, mse, reward, '{cost: {no: 1, yes: 5}}'."
+            help="For classes: accuracy, balanced_accuracy, log_loss, brier, recall or "
+            "'{cost: {no: 1, yes: 5}}'. For numbers: mae or mse. In a split, also reward."
         ),
     ],
     mode: Annotated[str | None, Option(help="shadow (the default), or split.")] = None,
@@ -76,7 +78,7 @@ def start(
     body = {
         "name": name,
         "mode": mode or ("split" if share else None),
-        "metric": _yaml("--metric", metric),
+        "metric": parse_yaml_option("--metric", metric),
         "shares": _shares(_pairs("--share", share), ["control", *arms]) if share else None,
         "label_delay": label_delay,
         "default_label": default_label,
@@ -107,7 +109,10 @@ def start(
 
 @experiment.command()
 def report(
-    ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False
+    ensemble: EnsembleArgument,
+    name: OptionalNameArgument = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Say what to do, and how each arm and member is doing.
 
@@ -139,8 +144,8 @@ def report(
 
 @experiment.command()
 def promote(
-    ensemble: Ensemble,
-    name: Name,
+    ensemble: EnsembleArgument,
+    name: NameArgument,
     arm: Annotated[str, Argument(help="The arm to make live.")],
     url: UrlOption = None,
     as_json: JsonOption = False,
@@ -155,7 +160,12 @@ def promote(
 
 
 @experiment.command()
-def stop(ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json: JsonOption = False) -> None:
+def stop(
+    ensemble: EnsembleArgument,
+    name: OptionalNameArgument = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """End an experiment and keep control. Labels that come later still count.
 
     Example: votary experiment stop tumour
@@ -172,7 +182,7 @@ def stop(ensemble: Ensemble, name: Newest = None, url: UrlOption = None, as_json
 
 
 @experiment.command("list")
-def listing(ensemble: Ensemble, url: UrlOption = None, as_json: JsonOption = False) -> None:
+def listing(ensemble: EnsembleArgument, url: UrlOption = None, as_json: JsonOption = False) -> None:
     """List an ensemble's experiments, newest first.
 
     Example: votary experiment list tumour
@@ -193,7 +203,7 @@ def listing(ensemble: Ensemble, url: UrlOption = None, as_json: JsonOption = Fal
 
 
 @experiment.command()
-def delete(ensemble: Ensemble, name: Name, url: UrlOption = None) -> None:
+def delete(ensemble: EnsembleArgument, name: NameArgument, url: UrlOption = None) -> None:
     """Delete an ended experiment with its records, for good.
 
     Example: votary experiment delete tumour stack-vs-vote
@@ -210,9 +220,10 @@ def _path(ensemble: str, *parts: str) -> str:
 
 
 def _newest(client: "Client", ensemble: str) -> str:
-    for found in client.call("GET", _path(ensemble))["experiments"]:
-        return str(found["name"])
-    raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
+    experiments = client.call("GET", _path(ensemble))["experiments"]
+    if not experiments:
+        raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
+    return str(experiments[0]["name"])
 
 
 def _pairs(option: str, given: list[str]) -> dict[str, str]:
@@ -231,6 +242,7 @@ def _pairs(option: str, given: list[str]) -> dict[str, str]:
 
 
 def _shares(given: dict[str, str], arms: list[str]) -> dict[str, float]:
+    """The arms without a share divide what is left equally."""
     try:
         shares = {arm: float(text.rstrip("%")) / (100 if "%" in text else 1) for arm, text in given.items()}
     except ValueError:
@@ -239,22 +251,10 @@ def _shares(given: dict[str, str], arms: list[str]) -> dict[str, float]:
     return {arm: max(0, 1 - sum(shares.values())) / len(others) for arm in others} | shares
 
 
-def _yaml(option: str, text: str) -> Any:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError):
-        raise VotaryError(
-            f"{option} cannot be read as YAML or JSON: {quoted(text)}. Check its braces."
-        ) from None
-
-
 def _arm(client: "Client", text: str) -> Any:
     if text.lower().endswith((".yaml", ".yml")):
         return {"definition": client.upload_definition(Path(text))}
-    what = _yaml("--arm", text)
+    what = parse_yaml_option("--arm", text)
     if isinstance(what, int):
         return {"version": what}
     if not isinstance(what, dict):
@@ -263,9 +263,11 @@ def _arm(client: "Client", text: str) -> Any:
 
 
 def _uploaded(client: "Client", value: Any, is_file: bool = False, key: str = "") -> Any:
-    """A change, with digests in place of the files that it names."""
+    """Upload the files that an arm's change names, and return the change with their digests instead."""
     if isinstance(value, dict):
-        files = ("path", "from", "model", "before") + ("classes",) * isinstance(value.get("classes"), str)
+        files = ["path", "from", "model", "before"]
+        if isinstance(value.get("classes"), str):  # a list would hold the classes themselves
+            files.append("classes")
         return {k: _uploaded(client, v, key == "members" or k in files, k) for k, v in value.items()}
     if isinstance(value, list):
         return [_uploaded(client, item, is_file) for item in value]

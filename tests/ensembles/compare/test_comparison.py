@@ -97,6 +97,9 @@ def test_it_recommends_a_gate_for_regional_experts(tmp_path):
         ("auc", metrics.roc_auc_score),
         ("log_loss", metrics.log_loss),
         ("brier", metrics.brier_score_loss),
+        ("precision", lambda y, p: metrics.precision_score(y, p > 0.5)),
+        ("recall", lambda y, p: metrics.recall_score(y, p > 0.5)),
+        ({"cost": {"yes": 5, "no": 1}}, lambda y, p: np.mean((y != (p > 0.5)) * np.where(y, 5, 1))),
     ],
 )
 def test_each_metric_and_its_margin_agree_with_a_bootstrap(metric, oracle, tmp_path):
@@ -121,3 +124,20 @@ def test_it_needs_labels_and_a_metric_that_fits(tmp_path):
         compared(saved(tmp_path, trio()))
     with pytest.raises(ensembles.VotaryError, match='"rmse" is not a metric for classifiers'):
         compared(saved(tmp_path, trio(), data=table(50, 1)), "rmse")
+
+
+@pytest.mark.parametrize(
+    ("metric", "cause"),
+    [
+        ("cost", "Costs are written"),
+        ({"yes": 5, "no": 1}, "Costs are written"),
+        (7, "7 is not a metric"),
+        ({"cost": 5}, "one number for each"),
+        ({"cost": {"yes": "much", "no": 1}}, "one number for each"),
+        ({"cost": {"yes": float("nan"), "no": 1}}, "one number for each"),
+        ({"cost": {"yes": 5, "nope": 1}}, '"nope" in `cost` is not a class'),
+    ],
+)
+def test_a_mistaken_table_of_costs_is_refused_with_its_cause(twins, metric, cause):
+    with pytest.raises(ensembles.VotaryError, match=cause):
+        compared(twins[0], metric)

@@ -1,11 +1,12 @@
-"""A comparison's tables as people read them, for the terminal and the page alike."""
+"""Formats a comparison's numbers and tables as text, for both the terminal and the HTML page."""
 
 from typing import Any
 
-Report = dict[str, Any]
-Rows = list[dict[str, str]]
+ComparisonReport = dict[str, Any]
+TextTable = list[dict[str, str]]  # each row's cells, by heading
 
 MOST_MEMBERS = 20
+CURRENT = "as defined"  # the name of the definition's own combiner, if it is none of the usual strategies
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -16,7 +17,7 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign}.2g}" if 0 < abs(value) < 5e-5 else f"{value:{sign}.4f}"
 
 
-def legend(report: Report) -> str:
+def legend(report: ComparisonReport) -> str:
     better = "higher" if report["higher_is_better"] else "lower"
     return (
         f"{report['metric']} on {report['rows']:,} rows ({better} is better), out of fold where a combiner "
@@ -24,12 +25,12 @@ def legend(report: Report) -> str:
     )
 
 
-def ranking(report: Report, part: str) -> Rows:
+def ranking(report: ComparisonReport, part: str) -> TextTable:
     """`part` is "members" or "strategies"."""
     heading = "member" if part == "members" else "strategy"
     return [
         {
-            heading: row["name"] + (" (current)" if row["current"] and row["name"] != "as defined" else ""),
+            heading: row["name"] + (" (current)" if row["current"] and row["name"] != CURRENT else ""),
             report["metric"]: f"{number(row['score'])} ± {number(row['margin'])}",
             "against the best": f"{number(row['difference'], '+')} ± {number(row['difference_margin'])}"
             if row["difference_margin"] or row["difference"]
@@ -43,7 +44,7 @@ def ranking(report: Report, part: str) -> Rows:
     ]
 
 
-def pairs(report: Report) -> Rows:
+def pairs(report: ComparisonReport) -> TextTable:
     """The pairs of members, most alike first."""
     diversity = report["diversity"]
     names, apart, together = diversity["members"], diversity["disagreement"], diversity["error_correlation"]
