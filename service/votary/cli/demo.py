@@ -57,7 +57,7 @@ def _welcome(url: str, settings: "Settings", examples: list[Example]) -> None:
     token = "VOTARY_ADMIN_TOKEN" if settings.admin_token else token_file(settings.state)
     lines = [f"  {example.name:<9}{example.about}" for example in examples]
     if examples:
-        # The fewer columns, the easier the request is to read.
+        # Show the classifier with the fewest columns, whose request is the easiest to read.
         rows = {example.name: _first_row(settings.folder, example) for example in examples}
         name = min(rows, key=lambda name: (name == "diabetes", len(rows[name])))
         lines += ["", "Try:", "", *_curl(f"{url}/v1/ensembles/{name}/predict", rows[name], settings)]
@@ -87,6 +87,6 @@ def _replay(url: str, settings: "Settings", examples: list[Example]) -> None:
     from votary.tokens import admin_token
 
     try:
-        replay(url, admin_token(settings), settings.folder, [example.name for example in examples])
+        replay(url, admin_token(settings), settings.folder, [example.name for example in examples], say)
     except VotaryError as error:
         note(f"The replay stopped: {error}")

@@ -26,7 +26,7 @@ def feedback(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Send how predictions turned out: a table of id, label or reward, and if need be row.
+    """Send how predictions turned out: a table with the columns id, label or reward, and optionally row.
 
     Example: votary feedback tumour labels.csv
     """

@@ -22,7 +22,7 @@ class Example:
     models: tuple[str, ...]
     credit: str
     train_share: float = 0.5
-    fit_share: float = 0.6  # of the rest
+    fit_share: float = 0.6  # of the rows that are left after training
 
     @property
     def files(self) -> list[str]:
@@ -62,7 +62,7 @@ EXAMPLES = (
         ("linear", "network", "forest"),
         "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak, "
         "from the UCI Machine Learning Repository",
-        train_share=0.3,  # leaves test rows enough for an experiment to reach a verdict
+        train_share=0.3,  # leaves enough test rows for an experiment to reach a verdict
         fit_share=0.3,
     ),
     Example(
@@ -81,37 +81,38 @@ def build_examples(folder: Path, progress: Callable[[str], object] = lambda _: N
     """Add whatever the examples lack to `folder`, and return those that are now there."""
     built = []
     for example in EXAMPLES:
-        definition, home = folder / f"{example.name}.yaml", folder / example.name
-        if _is_taken(definition, home):
+        definition, subfolder = folder / f"{example.name}.yaml", folder / example.name
+        if _is_taken(definition, subfolder):
             progress(f"Leaving out the example {example.name}: {folder} has files of yours by that name")
             continue
-        if missing := [file for file in example.files if not (home / file).exists()]:
+        if missing := [file for file in example.files if not (subfolder / file).exists()]:
             progress(f"Training {example.name}, {example.about}")
-            home.mkdir(parents=True, exist_ok=True)
-            _train(example, home, missing)
-        # Last, so that a server that follows the folder never sees a definition without its members.
+            subfolder.mkdir(parents=True, exist_ok=True)
+            _train(example, subfolder, missing)
+        # The definition comes last, so that a server that watches the folder never sees it without members.
         if not definition.exists():
-            _add(definition, example.definition.encode())
+            _write_atomically(definition, example.definition.encode())
         built.append(example)
     return built
 
 
-def _is_taken(definition: Path, home: Path) -> bool:
-    if definition.with_suffix(".yml").exists() or home.is_file():
+def _is_taken(definition: Path, subfolder: Path) -> bool:
+    """Whether files of the user's have the example's name. The credit file marks a folder as the demo's."""
+    if definition.with_suffix(".yml").exists() or subfolder.is_file():
         return True
-    if definition.exists() and f"{home.name}/fit.csv".encode() not in definition.read_bytes():
-        return not (home / CREDIT_FILE).exists()
-    return any(home.glob("[!.]*")) and not (home / CREDIT_FILE).exists()
+    if definition.exists() and f"{subfolder.name}/fit.csv".encode() not in definition.read_bytes():
+        return not (subfolder / CREDIT_FILE).exists()
+    return any(subfolder.glob("[!.]*")) and not (subfolder / CREDIT_FILE).exists()
 
 
-def _add(path: Path, content: bytes) -> None:
+def _write_atomically(path: Path, content: bytes) -> None:
     """Write a file whole or not at all, so that an interrupted demo can simply be run again."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
     partial.replace(path)
 
 
-def _train(example: Example, home: Path, missing: list[str]) -> None:
+def _train(example: Example, subfolder: Path, missing: list[str]) -> None:
     import io
 
     import joblib
@@ -126,11 +127,11 @@ def _train(example: Example, home: Path, missing: list[str]) -> None:
     models = _regressors() if example.name == "diabetes" else _classifiers()
     for file in missing:
         if file in texts:
-            _add(home / file, texts[file].encode())
+            _write_atomically(subfolder / file, texts[file].encode())
         else:
             model = models[Path(file).stem].fit(train.drop(columns=example.target), train[example.target])
             joblib.dump(model, saved := io.BytesIO())
-            _add(home / file, saved.getvalue())
+            _write_atomically(subfolder / file, saved.getvalue())
 
 
 def _split(example: Example) -> tuple[Any, Any, Any]:

@@ -5,32 +5,32 @@ A row always goes under the same id, so however often it is replayed, an experim
 
 import csv
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle
 from pathlib import Path
 from typing import Any
 
 from ensembles.errors import VotaryError
-from votary.cli.output import say
 from votary.client import Client, ensemble_path
 from votary.demo.examples import EXAMPLES
 
-# An ensemble of its own, so that the examples stay free to change. Its forest is right as often as the
-# other members but far less sure, and leaning on it gives poor probabilities.
+# An experiment blocks other changes, so it runs on a copy of an example. That example's forest is as accurate
+# as the other members but underconfident, so a vote that favours it has poor probabilities.
 SOURCE, TRIAL = "digits", "digits-trial"
 CONTROL = {"kind": "vote", "weights": {"linear": 1, "network": 1, "forest": 8}}
 ARMS = {"stacked": {"combiner": {"kind": "stack"}}}
-STEP_SECONDS, STEP_ROWS, STEPS_A_LOOK = 0.25, 6, 12
+STEP_SECONDS, STEP_ROWS, STEPS_PER_REPORT = 0.25, 6, 12
 
 Row = dict[str, str]
+Say = Callable[[str], None]
 
 
-def replay(url: str, token: str, folder: Path, names: Sequence[str]) -> None:
-    """Runs until the server stops."""
+def replay(url: str, token: str, folder: Path, names: Sequence[str], say: Say) -> None:
+    """Send these examples' rows until the server stops. `say` gets each line for the user."""
     with Client(url, token) as client:
         streams = {name: _stream(client, name, _read(folder, name)) for name in names}
         if SOURCE in names:
-            streams[TRIAL] = _trial(client, url, folder)
+            streams[TRIAL] = _trial(client, url, folder, say)
         while True:
             began = time.monotonic()
             for name, stream in streams.items():
@@ -57,19 +57,21 @@ def _send(client: Client, name: str, rows: list[Row]) -> None:
 
 
 def _stream(client: Client, name: str, rows: list[Row]) -> Iterator[None]:
+    """Send one row at each step, for ever."""
     for row in cycle(rows):
         _send(client, name, [row])
         yield
 
 
-def _trial(client: Client, url: str, folder: Path) -> Iterator[None]:
+def _trial(client: Client, url: str, folder: Path, say: Say) -> Iterator[None]:
+    """Start the experiment, then send a few rows at each step, reporting until there is a winner."""
     name = _start(client, folder)
     say(f"Experiment {name} on {TRIAL}: does a stack beat a vote that leans on the forest?")
     say(f"Watch it at {url}/console/#/{TRIAL}/experiments")
     rows, report = _read(folder, SOURCE), dict[str, Any]()
     for step, start in enumerate(range(0, len(rows), STEP_ROWS), 1):
         _send(client, TRIAL, rows[start : start + STEP_ROWS])
-        if not report.get("winner") and (step % STEPS_A_LOOK == 0 or start + STEP_ROWS >= len(rows)):
+        if not report.get("winner") and (step % STEPS_PER_REPORT == 0 or start + STEP_ROWS >= len(rows)):
             report = client.call("GET", ensemble_path(TRIAL, "experiments", name))
             say(report["summary"])
             if report["status"] != "running":
@@ -80,15 +82,15 @@ def _trial(client: Client, url: str, folder: Path) -> Iterator[None]:
 
 
 def _start(client: Client, folder: Path) -> str:
-    """Put the trial back as it began, whatever an earlier demo left, and return the experiment's name."""
+    """Reset the copy, whatever an earlier demo left of it, start an experiment, and return its name."""
     route, earlier = ensemble_path(TRIAL, "experiments"), []
     try:
         earlier = [each["name"] for each in client.call("GET", route)["experiments"]]
     except VotaryError as error:
         if error.code != "unknown_ensemble":
             raise
-    for newest in earlier[:1]:
-        client.call("POST", ensemble_path(TRIAL, "experiments", newest, "stop"))
+    if earlier:
+        client.call("POST", ensemble_path(TRIAL, "experiments", earlier[0], "stop"))
     definition = client.upload_definition(folder / f"{SOURCE}.yaml") | {"combiner": CONTROL}
     client.call("PUT", ensemble_path(TRIAL), json=definition)
     name = next(name for number in count(1) if (name := f"stack-vs-vote-{number}") not in earlier)

@@ -9,7 +9,7 @@ from votary.demo.examples import build_examples
 pytestmark = pytest.mark.slow
 
 
-def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatch, capsys):
+def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "STEP_SECONDS", 0)
     monkeypatch.setattr(
         "votary.demo.examples.EXAMPLES", [each for each in replay.EXAMPLES if each.name == replay.SOURCE]
@@ -18,14 +18,15 @@ def test_the_demos_traffic_brings_an_experiment_to_a_winner(tmp_path, monkeypatc
     said = []
 
     def advised():
-        said.extend(capsys.readouterr().out.splitlines())
         return (
             any(line.startswith("To do so: votary experiment promote") for line in said)
             or not traffic.is_alive()
         )
 
     with Server(tmp_path) as server:
-        traffic = threading.Thread(target=replay.replay, args=(server.url, TOKEN, tmp_path, [replay.SOURCE]))
+        traffic = threading.Thread(
+            target=replay.replay, args=(server.url, TOKEN, tmp_path, [replay.SOURCE], said.append)
+        )
         traffic.start()
         wait_for(advised, timeout=300)
         report = server.admin.get(f"/v1/ensembles/{replay.TRIAL}/experiments/stack-vs-vote-1").json()
