@@ -4,9 +4,9 @@ import asyncio
 import gc
 import os
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
 
@@ -14,10 +14,15 @@ from votary.access import Access
 from votary.changes.folder_watcher import FolderWatcher
 from votary.changes.operations import Changes
 from votary.experiments.assignment import assign
-from votary.experiments.feedback import FeedbackWriter
-from votary.experiments.lifecycle import Experiments
-from votary.experiments.recorder import Recorder
+from votary.experiments.lifecycle import FEEDBACK_NEEDED, Experiments
+from votary.experiments.shadows import Shadows
+from votary.experiments.writer import ExperimentWriter
 from votary.monitoring.monitor import Monitor
+from votary.records.backlog import RecordWriter
+from votary.records.decisions import DecisionWriter
+from votary.records.feedback import FeedbackWriter
+from votary.records.recorder import Recorder
+from votary.records.retention import retention_task
 from votary.registry import Registry
 from votary.scoring.memory import MemoryBudget
 from votary.scoring.scorer import Scorer
@@ -39,19 +44,26 @@ class Worker:
         self.changes = Changes(self.store, self.registry, settings, self.monitor.build_failed)
         self.experiments = Experiments(self.store, self.registry, self.changes)
         self.feedback = FeedbackWriter(self.store)
-        self.recorder = Recorder(self.store, settings, self.monitor.dropped)
+        experiment_writer = ExperimentWriter(
+            self.store, Shadows(settings.member_timeout), self.monitor.dropped
+        )
+        writers: list[RecordWriter] = [experiment_writer]
+        if settings.record:
+            writers.append(DecisionWriter(self.store, settings.record, self.monitor.dropped))
+        self.recorder = Recorder(writers, settings.max_backlog)
         self.scorer = Scorer(
             self.registry,
             self.memory,
             settings,
             listeners=(self.monitor.scored, self.recorder.scored),
             split=assign,
-            on_arm_failure=self.recorder.arm_failed,
+            on_arm_failure=experiment_writer.arm_failed,
         )
-        # Context managers: started in order, and stopped in reverse.
-        self._parts: list[Any] = [
+        # These are started in order, and stopped in reverse.
+        self._parts: list[AbstractContextManager[object]] = [
             self.registry,
             self.monitor,
+            retention_task(self.store, [FEEDBACK_NEEDED]),
             self.recorder,
             self.changes,
             FolderWatcher(self.store, self.registry, self.changes, settings),
@@ -69,16 +81,19 @@ class Worker:
             replacing = self._all_have_loaded()
             for part in self._parts:
                 stack.enter_context(part)
-            loaded = asyncio.create_task(self._load())
+            loaded = asyncio.create_task(self._wait_until_loaded())
             if replacing:
-                await asyncio.wait([loaded], timeout=60)  # the other workers take the traffic meanwhile
+                # This worker replaces one that died. The others take the traffic until it has loaded.
+                await asyncio.wait([loaded], timeout=60)
             yield {"worker": self}
             loaded.cancel()
 
-    async def _load(self) -> None:
+    async def _wait_until_loaded(self) -> None:
+        """Wait for the registry, then tell the other workers that this one is ready."""
         while not self.registry.ready:
             await asyncio.sleep(0.02)
-        gc.freeze()  # or each full collection would stall requests to walk the libraries' objects
+        # Otherwise each full garbage collection would stall requests while it walks the libraries' objects.
+        gc.freeze()
         if self._shared:
             with suppress(OSError):
                 (self._shared / f"loaded-{os.getpid()}").touch()

@@ -9,7 +9,8 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-# Trusted Types with no policy: the browser refuses to parse any string as HTML, so users' text stays text.
+# Requiring Trusted Types while allowing no policy makes the browser refuse to parse any string as HTML. That
+# rules out cross-site scripting through users' text.
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

@@ -1,23 +1,33 @@
-"""Starting an experiment, reading its report, ending it and deleting it. Everything here blocks."""
+"""Starting an experiment, reading its report, ending it and deleting it. Call these off the event loop."""
 
 import threading
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+import sqlalchemy as sa
+
 from ensembles.errors import VotaryError, quoted, suggestion
 from votary.changes.edits import Edit, Json, remove_member, swap_member
 from votary.changes.operations import ChangeOptions, Changes, Outcome, check_match
-from votary.errors import ConflictError, NotFoundError
-from votary.experiments.logs import EARLIEST_FEEDBACK, Log, read_tallies
+from votary.errors import ConflictError, NotFoundError, UnavailableError
+from votary.experiments.analysis.report import describe, make_report
+from votary.experiments.bodies import CONTROL, Arm, Experiment, Listing, Report, Start, Started
 from votary.experiments.plan import Plan
-from votary.experiments.planning import draft_plan, finish_plan
-from votary.experiments.report import describe, make_report
-from votary.experiments.shapes import CONTROL, Arm, Experiment, Listing, Report, Start, Started
-from votary.registry import Registry, unknown_ensemble
+from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
+from votary.experiments.tallies import delete_tallies, read_tallies
+from votary.records.log import RecordLog
+from votary.records.retention import EARLY_FEEDBACK
+from votary.registry import Registry, Version, unknown_ensemble
 from votary.store import Store
-from votary.store.record_tables import tallies
+from votary.store.record_tables import log_chunks
 from votary.store.tables import experiments
+
+# For retention: until an experiment is deleted, its report needs the feedback from shortly before its start.
+FEEDBACK_NEEDED = sa.exists().where(
+    experiments.c.ensemble == log_chunks.c.ensemble,
+    experiments.c.started_at - EARLY_FEEDBACK <= log_chunks.c.newest,
+)
 
 
 @dataclass(frozen=True)
@@ -25,22 +35,35 @@ class Experiments:
     store: Store
     registry: Registry
     changes: Changes
-    # One report at a time, since each holds all of an experiment's records in memory.
+    # Only one report is made at a time, since each holds all of an experiment's records in memory.
     _reporting: threading.Lock = field(default_factory=threading.Lock)
 
-    def start(self, name: str, start: Start, ask: ChangeOptions) -> Started:
+    def start(self, name: str, start: Start, options: ChangeOptions) -> Started:
         state = self.store.state(name)
         if (live := state.live) is None:
             raise unknown_ensemble(name, list(self.registry.serving))
-        check_match(state, ask)
-        self._check_free(name, start.name)
+        check_match(state, options)
+        self._check_no_clash(name, start.name)
         control = self.registry.version(name, live)
-        draft = draft_plan(start, control.ensemble, control.manifest["scores"])
-        numbers = {arm: self._build(name, arm, wanted, ask) for arm, wanted in start.arms.items()}
+        draft = draft_plan(start, control.ensemble)
+        numbers = {arm: self._build(name, arm, wanted, options) for arm, wanted in start.arms.items()}
         arms = {arm: self.registry.version(name, number).ensemble for arm, number in numbers.items()}
-        plan = finish_plan(draft, start, {CONTROL: control.ensemble, **arms})
-        ask.progress("Waiting for every worker")
-        warnings = [f"The arm {quoted(arm)} is the same as control." for arm in arms if numbers[arm] == live]
+        description, warnings = control.ensemble.describe(), []
+        if start.margin is None and lacks_score(draft, description):
+            try:
+                description = self._score_again(control, options)
+            except UnavailableError:
+                raise
+            except (VotaryError, OSError) as error:
+                warnings.append(
+                    f"The `margin` is only {draft.margin:g}, because control's error on `data` could not be "
+                    f"measured. To choose it, start again with a `margin`. The cause: {error}"
+                )
+        plan = finish_plan(
+            draft, start, {CONTROL: control.ensemble, **arms}, score_on_data(draft, description)
+        )
+        options.progress("Waiting for every worker")
+        warnings += [f"The arm {quoted(arm)} is the same as control." for arm in arms if numbers[arm] == live]
         warnings += self.changes.start_experiment(
             name, start.name, control=live, arms=numbers, plan=plan.model_dump(mode="json")
         )
@@ -54,19 +77,19 @@ class Experiments:
     def report(self, name: str, experiment: str) -> Report:
         stored = self.store.experiment(name, experiment)
         plan = Plan.model_validate(stored.plan)
-        feedback = Log.of_feedback(name, "reward" if plan.metric == "reward" else "label")
+        feedback = RecordLog.of_feedback(name, "reward" if plan.metric == "reward" else "label")
         with self._reporting, self.store.reading() as db:
-            sums = read_tallies(db, stored.id)
-            records = Log.of_records(name, stored.id, plan.layout).read_whole(db)
-            slabs = feedback.read(db, stored.started_at - EARLIEST_FEEDBACK)
-            return make_report(stored, records, slabs, sums, time.time())
+            tallies = read_tallies(db, stored.id)
+            records = plan.log(name, stored.id).read_whole(db)
+            blocks = feedback.read(db, stored.started_at - EARLY_FEEDBACK)
+            return make_report(stored, records, blocks, tallies, time.time())
 
-    def end(self, name: str, experiment: str, ask: ChangeOptions, promote: str | None = None) -> Outcome:
+    def end(self, name: str, experiment: str, options: ChangeOptions, promote: str | None = None) -> Outcome:
         arms = self.store.experiment(name, experiment).arms
         if promote is not None and promote not in arms:
             hint = suggestion(promote, arms)
             raise NotFoundError(f"There is no arm {quoted(promote)}. {hint}", code="unknown_arm")
-        return self.changes.end_experiment(name, experiment, replace(ask, route="promote"), promote)
+        return self.changes.end_experiment(name, experiment, replace(options, route="promote"), promote)
 
     def delete(self, name: str, experiment: str, *, dry_run: bool) -> Experiment:
         stored = self.store.experiment(name, experiment)
@@ -75,12 +98,12 @@ class Experiments:
         with self.store.editing(name) as catalog:
             same = experiments.c.id == stored.id, experiments.c.started_at == stored.started_at
             if not dry_run and catalog.db.execute(experiments.delete().where(*same)).rowcount:
-                catalog.db.execute(tallies.delete().where(tallies.c.experiment == stored.id))
-                Log.of_records(name, stored.id, Plan.model_validate(stored.plan).layout).delete(catalog.db)
+                delete_tallies(catalog.db, stored.id)
+                Plan.model_validate(stored.plan).log(name, stored.id).delete(catalog.db)
         return describe(stored)
 
-    def _check_free(self, name: str, experiment: str) -> None:
-        """The store checks these again. Here they are refused before any arm is built."""
+    def _check_no_clash(self, name: str, experiment: str) -> None:
+        """Refuse a clash with another experiment before any arm is built. The store checks again later."""
         for other in self.store.experiments(name):
             if other.ended_at is None:
                 raise ConflictError(
@@ -94,12 +117,27 @@ class Experiments:
                     code="experiment_exists",
                 )
 
-    def _build(self, name: str, arm: str, wanted: Arm, ask: ChangeOptions) -> int:
+    def _score_again(self, version: Version, options: ChangeOptions) -> Json:
+        """The description that this release would give a stored version, which itself stays as it is.
+
+        Out-of-fold scores need the training libraries, so this is a build. It reuses the compiled members.
+        """
+        manifest = version.manifest
+        self.store.files.fetch(set(manifest["files"]))
+        rebuilt = self.changes.build_pool.build(
+            manifest["definition"], manifest, (), lambda step: options.progress(f"Scoring control: {step}")
+        )
+        return rebuilt["description"]
+
+    def _build(self, name: str, arm: str, wanted: Arm, options: ChangeOptions) -> int:
+        """The number of the arm's version, which is built unless the arm names a kept one."""
         if wanted.version:
             return wanted.version
-        own = replace(ask, progress=lambda step: ask.progress(f"Building the arm {quoted(arm)}: {step}"))
+        arm_options = replace(
+            options, progress=lambda step: options.progress(f"Building the arm {quoted(arm)}: {step}")
+        )
         try:
-            return self.changes.prepare(name, _edit(wanted, ask.allow), own)
+            return self.changes.prepare(name, _edit(wanted, options.allow), arm_options)
         except VotaryError as error:
             error.message = f"In the arm {quoted(arm)}: {error.message}"
             error.args = (error.message,)
@@ -107,6 +145,7 @@ class Experiments:
 
 
 def _edit(arm: Arm, allow: Collection[str]) -> Edit:
+    """The edit that turns the live definition into the arm's."""
     if (whole := arm.definition) is not None:
         return lambda _: whole
     keys = arm.model_dump(exclude_unset=True, exclude={"version", "members"})
@@ -119,7 +158,7 @@ def _edit(arm: Arm, allow: Collection[str]) -> Edit:
                 continue
             given = member if isinstance(member, dict) else {"path": member}
             definition = swap_member(name, given, allow=allow)(definition)
-            if given.keys() & {"members", "from"}:  # a nested definition keeps nothing of a file's keys
+            if given.keys() & {"members", "from"}:  # A nested definition inherits none of the old keys.
                 definition["members"][name] = given
         if "from" in keys:
             definition = {

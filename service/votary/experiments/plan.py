@@ -1,5 +1,10 @@
-"""Everything that is fixed when an experiment starts, and the layout of its records. Stored as JSON."""
+"""Everything that is fixed when an experiment starts, and the layout of its records.
 
+A plan is stored as JSON, so its fields and the layout are part of the stored format.
+"""
+
+import math
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
@@ -9,14 +14,26 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ensembles.data.schema import Labels
-from votary.experiments.shapes import Cost, Label, MetricName, Mode
+from ensembles.data.schema import Label, Labels
+from ensembles.metrics import RowMetric, cost_metric, metrics_for
+from votary.experiments.bodies import Cost, MetricName, Mode
+from votary.records.log import RecordLog, Records
 from votary.registry import RunningExperiment
-
-Records = NDArray[np.void]
 
 # What a record holds in place of an answer. A class is its index, so these are negative.
 ABSTAINED, ABSENT, FAILED = -1, -2, -3
+
+# Only experiments have this metric, since a reward follows from the answer that was served.
+REWARD = RowMetric("reward", "reward", True, "answers", lambda _, rewards: rewards, (-math.inf, math.inf))
+
+
+def row_metric(metric: MetricName | Cost, classes: Sequence[Label] | None, positive: int) -> RowMetric:
+    """The metric that a plan names. A table of costs must be in the order of the classes."""
+    if isinstance(metric, Cost):
+        return cost_metric(list(metric.cost.values()))
+    found = REWARD if metric == REWARD.name else metrics_for(classes, positive)[metric]
+    assert isinstance(found, RowMetric)
+    return found
 
 
 class Plan(BaseModel):
@@ -27,6 +44,7 @@ class Plan(BaseModel):
     arms: list[str]  # control first
     shares: list[float] | None = None
     classes: list[Label] | None = None
+    positive: int = 1  # the index of the class whose `recall` is measured
     members: dict[str, str] = {}  # each member's key, by the name that the report gives it
     label_delay: float | None = None
     default_label: Label | None = None
@@ -34,7 +52,7 @@ class Plan(BaseModel):
     margin: float
     range: tuple[float, float] = (0, 1)
     range_given: bool = False
-    centre: float | None = None  # control's score on `data`
+    centre: float | None = None  # control's score on `data`, which a split subtracts to narrow its interval
     class_shares: list[float] | None = None  # on `data`
     data_rows: int | None = None
     unit_window: int = 10
@@ -46,22 +64,27 @@ class Plan(BaseModel):
         # Dividing makes the last exactly 1, so rounding never leaves room for an arm of share 0.
         return [partial / sums[-1] for partial in sums]
 
+    @cached_property
+    def row_metric(self) -> RowMetric:
+        return row_metric(self.metric, self.classes, self.positive)
+
     @property
-    def higher_is_better(self) -> bool:
-        return self.metric in ("accuracy", "balanced_accuracy", "reward")
+    def label_classes(self) -> list[Label] | None:
+        """The classes, if feedback is one of them rather than a number."""
+        return None if self.metric == "reward" else self.classes
 
     @property
     def needs_probabilities(self) -> bool:
-        return self.metric in ("brier", "log_loss")
+        return self.row_metric.reads == "probabilities"
 
     @property
     def first_member(self) -> int:
-        """Answers are those of all arms (or of the one arm served), then those of the members."""
+        """The first member's column in `answers`. Before it come all arms, or in a split the one served."""
         return len(self.arms) if self.mode == "shadow" else 1
 
     @cached_property
     def member_columns(self) -> dict[str, int]:
-        """By each member's key."""
+        """Each member's column in `answers`, by its key."""
         return {key: column for column, key in enumerate(self.members.values(), self.first_member)}
 
     @cached_property
@@ -70,15 +93,17 @@ class Plan(BaseModel):
 
     @property
     def absent(self) -> float:
+        """What a record holds for a member that did not run."""
         return ABSENT if self.classes else np.nan
 
     @property
     def failed(self) -> float:
+        """What a record holds for a shadow arm that gave no answer."""
         return FAILED if self.classes else np.inf
 
     @cached_property
     def layout(self) -> np.dtype[np.void]:
-        """One row's record. `key` and `unit` are hashes; a unit of 0 is none."""
+        """One row's record. `key` and `unit` are hashes, and `unit` is 0 if the row has none."""
         width = self.first_member + len(self.members)
         classes = len(self.classes or ())
         answer = "<f8" if not classes else "i1" if classes < 128 else "<i4"
@@ -87,6 +112,9 @@ class Plan(BaseModel):
         if self.needs_probabilities:
             fields.append(("probabilities", "<f4", (width, classes)))
         return np.dtype(fields)
+
+    def log(self, ensemble: str, experiment_id: int) -> RecordLog:
+        return RecordLog(ensemble, f"experiment {experiment_id}", self.layout)
 
     def answered(self, answers: NDArray[Any]) -> NDArray[np.bool_]:
         return answers > ABSENT if self.classes else np.isfinite(answers)
@@ -103,4 +131,5 @@ _plans: WeakKeyDictionary[RunningExperiment, Plan] = WeakKeyDictionary()
 
 
 def plan_of(running: RunningExperiment) -> Plan:
+    """The parsed plan, cached because a split needs it for every request."""
     return _plans.get(running) or _plans.setdefault(running, Plan.model_validate(running.plan))

@@ -1,31 +1,35 @@
-"""Checks a request to start against the ensemble, and fixes all that it left open."""
+"""Makes a plan: checks a request to start against the ensemble, and fills in the defaults."""
 
 import math
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from ensembles.data.schema import Label, Labels, spelled
+from ensembles.builds.scores import positive_class
+from ensembles.data.schema import Label, spelled
 from ensembles.ensemble import Ensemble
-from ensembles.errors import InputError, VotaryError, listed, quoted, suggestion
-from votary.experiments.evidence import MOST_ROWS
-from votary.experiments.plan import Plan
-from votary.experiments.shapes import CONTROL, Cost, MetricName, Start
+from ensembles.errors import InputError, VotaryError, listed, quoted
+from ensembles.metrics import RowMetric, class_costs, class_index, metrics_for
+from ensembles.result import label_text
+from votary.experiments.bodies import CONTROL, METRIC_NAMES, Cost, MetricName, Start
+from votary.experiments.plan import Plan, row_metric
+from votary.records.feedback import LARGEST_VALUE
+from votary.records.join import MOST_ROWS
 
+ERROR_CODE = "bad_experiment"
 MOST_MEMBERS = 100
-MOST_BYTES = 2**29  # of records, since a report reads them all
-WORST_ERROR = 5  # times control's RMSE on `data`
-LEAST_ODDS = 50  # log loss is clipped at a probability this many times below a blind guess
-LOSS_MARGIN, RANGE_MARGIN = 0.02, 0.001
+MOST_BYTES = 2**29  # of records, since a report reads them all into memory
+WORST_ERROR = 5  # By default an error is clipped at this many times control's RMSE on `data`.
+LEAST_ODDS = 50  # By default log loss is clipped at a probability this many times below a uniform guess.
+ERROR_MARGIN = 0.02  # The default margin is this share of control's error on `data`,
+RANGE_MARGIN = 0.001  # and at least this share of the metric's range.
 
 
-def draft_plan(start: Start, control: Ensemble, scores: Mapping[str, Any] | None) -> Plan:
-    """All that needs no arm, so that a mistake is refused before any is built. `scores` are on `data`."""
+def draft_plan(start: Start, control: Ensemble) -> Plan:
+    """The part of the plan that needs no arm, so that a mistake is refused before any arm is built."""
     classes, reference = control.classes, control.reference
-    metric = _metric(start.metric, classes)
-    centre = _centre(metric, scores or {})
-    low, high = _range(start, metric, classes, (scores or {}).get("rmse"))
-    loss = 0 if centre is None else 1 - centre if metric == "accuracy" else centre
+    metric, positive = _checked_metric(start.metric, classes), positive_class(control.threshold)
+    low, high = _range(start, row_metric(metric, classes, positive), control)
     arms = [CONTROL, *start.arms]
     shares = [start.shares[arm] if start.shares else 1 for arm in arms]
     if not (shares[0] and any(shares[1:])):
@@ -37,26 +41,28 @@ def draft_plan(start: Start, control: Ensemble, scores: Mapping[str, Any] | None
         arms=arms,
         shares=[share / sum(shares) for share in shares] if start.mode == "split" else None,
         classes=list(classes) if classes else None,
+        positive=positive,
         default_label=_default_label(start, classes),
-        margin=max(LOSS_MARGIN * loss, RANGE_MARGIN * (high - low)) if start.margin is None else start.margin,
+        margin=RANGE_MARGIN * (high - low) if start.margin is None else start.margin,
         range=(low, high),
         range_given=start.range is not None,
-        centre=centre,
         class_shares=None if reference is None or reference.labels is None else reference.labels.tolist(),
         data_rows=reference.rows if reference else None,
         max_rows=start.max_rows or MOST_ROWS,
     )
 
 
-def finish_plan(draft: Plan, start: Start, arms: Mapping[str, Ensemble]) -> Plan:
-    """`arms` has control first."""
+def finish_plan(draft: Plan, start: Start, arms: Mapping[str, Ensemble], score: float | None) -> Plan:
+    """`arms` has control first, and `score` is control's on `data`."""
     members: dict[str, str] = {}
     for arm, ensemble in arms.items():
         _check_arm(arm, ensemble, arms[CONTROL])
         for name, member in zip(ensemble.names, ensemble.members, strict=True):
             if len(members) < MOST_MEMBERS and member.key not in members.values():
                 members[f"{arm}/{name}" if name in members else name] = member.key
-    plan = Plan.model_validate(draft.model_dump() | {"members": members})
+    plan = Plan.model_validate(draft.model_dump() | {"members": members, "centre": score})
+    if start.margin is None and score is not None:
+        plan.margin = max(plan.margin, ERROR_MARGIN * plan.row_metric.error(score))
     most = min(MOST_ROWS, MOST_BYTES // plan.layout.itemsize)
     if (start.max_rows or 0) > most:
         raise _refusal(f"This experiment can record at most {most:,} rows. Lower `max_rows`.")
@@ -65,35 +71,51 @@ def finish_plan(draft: Plan, start: Start, arms: Mapping[str, Ensemble]) -> Plan
 
 
 def _refusal(message: str) -> VotaryError:
-    return VotaryError(message, code="bad_experiment")
+    return VotaryError(message, code=ERROR_CODE)
 
 
-def _metric(metric: MetricName | Cost, classes: tuple[Label, ...] | None) -> MetricName | Cost:
-    """A cost comes back with every class, in the classes' order."""
-    if metric == "reward":
+def lacks_score(plan: Plan, description: Mapping[str, Any]) -> bool:
+    """Whether a version has labelled `data`, but was stored by a release that did not measure this metric."""
+    if description["scores"] is None or plan.metric == "reward":
+        return False
+    if isinstance(plan.metric, Cost):
+        return "recall_by_class" not in description
+    return plan.metric not in _scores(description)
+
+
+def score_on_data(plan: Plan, description: Mapping[str, Any]) -> float | None:
+    """A version's score on `data` by the plan's metric, if its description gives one."""
+    if not isinstance(plan.metric, Cost):
+        return _scores(description).get(plan.metric)
+    recalls = description.get("recall_by_class")
+    if recalls is None or plan.class_shares is None:
+        return None
+    by_class = zip(plan.classes or (), plan.metric.cost.values(), plan.class_shares, strict=True)
+    return float(sum(cost * share * (1 - recalls[label_text(c)]) for c, cost, share in by_class if share))
+
+
+def _scores(description: Mapping[str, Any]) -> dict[str, float | None]:
+    scores: dict[str, float | None] = description["scores"] or {}
+    rmse = scores.get("rmse")
+    return scores if rmse is None else {"mse": rmse**2} | scores  # Older versions have only the root.
+
+
+def _checked_metric(metric: MetricName | Cost, classes: tuple[Label, ...] | None) -> MetricName | Cost:
+    """A table of costs comes back with every class, in the order of the classes."""
+    if isinstance(metric, Cost) and classes:
+        costs = class_costs(metric.cost, classes, ERROR_CODE)
+        return Cost(cost=dict(zip(map(spelled, classes), costs, strict=True)))
+    suitable = [name for name in metrics_for(classes) if name in METRIC_NAMES]
+    if metric in (*suitable, "reward"):
         return metric
     if not classes:
-        if metric not in ("mae", "mse"):
-            raise _refusal("This ensemble predicts a number, so its `metric` is mae, mse or reward.")
-        return metric
-    if metric in ("mae", "mse"):
         raise _refusal(
-            f"{metric} is for numbers, and this ensemble predicts a class. "
-            "Use accuracy, balanced_accuracy, brier, log_loss, a cost or reward."
+            f"This ensemble predicts a number, so its `metric` is {', '.join(suitable)} or reward."
         )
-    if not isinstance(metric, Cost):
-        return metric
-    costs = {_class(name, classes, "`cost`"): cost for name, cost in metric.cost.items()}
-    if len(costs) != len(metric.cost) or len(costs) != len(classes) or not any(costs.values()):
-        raise _refusal(f"`cost` needs one number for each of {listed(classes)}, and not all 0.")
-    return Cost(cost={spelled(label): costs[index] for index, label in enumerate(classes)})
-
-
-def _class(value: object, classes: tuple[Label, ...], where: str) -> int:
-    index = Labels(classes).find(value)
-    if index is None:
-        raise _refusal(f"{quoted(value)} in {where} is not a class. {suggestion(spelled(value), classes)}")
-    return index
+    raise _refusal(
+        f"This ensemble predicts a class, one of {len(classes)}, so {metric} does not apply. "
+        f"Use {', '.join(suitable)}, a cost or reward."
+    )
 
 
 def _default_label(start: Start, classes: tuple[Label, ...] | None) -> Label | None:
@@ -101,41 +123,34 @@ def _default_label(start: Start, classes: tuple[Label, ...] | None) -> Label | N
     if label is None:
         return None
     if classes and start.metric != "reward":
-        return classes[_class(label, classes, "`default_label`")]
+        return classes[class_index(label, classes, "`default_label`", ERROR_CODE)]
     try:
-        if abs(number := float(label)) <= 1e100:
+        if abs(number := float(label)) <= LARGEST_VALUE:
             return number
     except (ValueError, OverflowError):
         pass
     raise _refusal(f"For this metric `default_label` is a number, not {quoted(label)}.")
 
 
-def _centre(metric: MetricName | Cost, scores: Mapping[str, Any]) -> float | None:
-    score = None if isinstance(metric, Cost) else scores.get("rmse" if metric == "mse" else metric)
-    if score is None or not math.isfinite(score):
-        return None
-    return float(score**2 if metric == "mse" else score)
-
-
-def _range(
-    start: Start, metric: MetricName | Cost, classes: tuple[Label, ...] | None, rmse: float | None
-) -> tuple[float, float]:
-    if start.range:
-        if metric not in ("log_loss", "mae", "mse", "reward"):
+def _range(start: Start, metric: RowMetric, control: Ensemble) -> tuple[float, float]:
+    """The bounds of one row's score, without which no interval is valid."""
+    if metric.is_bounded:
+        if start.range:
             raise _refusal("This metric has bounds of its own. Leave out `range`.")
+        return metric.bounds
+    if start.range:
         return start.range
-    if isinstance(metric, Cost):
-        return 0, max(metric.cost.values())
-    if metric in ("mae", "mse"):
-        if not rmse:
-            raise _refusal(
-                f"Without labelled `data`, {metric} needs `range`: 0 and the largest "
-                f"{'squared ' * (metric == 'mse')}error that should count in full, such as [0, 100]."
-            )
-        return 0, (WORST_ERROR * rmse) ** (2 if metric == "mse" else 1)
-    if metric == "log_loss":
-        return 0, math.log(LEAST_ODDS * len(classes or ()))
-    return 0, 2 if metric == "brier" and len(classes or ()) > 2 else 1
+    if metric.name == "reward":
+        return 0, 1
+    if metric.name == "log_loss":
+        return 0, math.log(LEAST_ODDS * len(control.classes or ()))
+    rmse, squared = _scores(control.describe()).get("rmse"), metric.name == "mse"
+    if not rmse:
+        raise _refusal(
+            f"Without labelled `data`, {metric.name} needs `range`: 0 and the largest "
+            f"{'squared error' if squared else 'error'} that should count in full, such as [0, 100]."
+        )
+    return 0, (WORST_ERROR * rmse) ** (2 if squared else 1)
 
 
 def _check_arm(name: str, arm: Ensemble, control: Ensemble) -> None:

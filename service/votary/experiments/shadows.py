@@ -1,4 +1,4 @@
-"""Runs shadow arms, so that whatever one does costs only its own answers."""
+"""Runs shadow arms in isolation: an arm that fails, refuses a row or hangs loses only its own answers."""
 
 import logging
 import math
@@ -13,28 +13,28 @@ from votary.registry import Version
 
 log = logging.getLogger(__name__)
 
-Answered = tuple[slice, Outputs, Result]
+Answered = tuple[slice, Outputs, Result]  # a range of rows, the members' outputs for it, and the result
 
 
 class Shadows:
-    def __init__(self, patience: float) -> None:
-        """An arm gets `patience` seconds for each gathering of rows."""
-        self._patience, self._stop_at = patience, math.inf
+    def __init__(self, timeout: float) -> None:
+        """An arm gets `timeout` seconds for each call of `run`."""
+        self._timeout, self._stop_at = timeout, math.inf
         self._threads: WeakKeyDictionary[Version, threading.Thread] = WeakKeyDictionary()
-        self._reported: WeakSet[Version] = WeakSet()
+        self._logged: WeakSet[Version] = WeakSet()
 
     def hurry(self, seconds: float) -> None:
-        """The server is stopping: give native arms only this much longer, in all."""
+        """The server is stopping: native arms get only this much more time in total."""
         self._stop_at = time.monotonic() + seconds
 
     def run(self, version: Version, outputs: Outputs) -> list[Answered]:
-        """The stretches of rows that the arm answered in time."""
+        """The ranges of rows that the arm answered in time."""
         answered: list[Answered] = []
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         if version.ensemble.compiled:
             self._answer(version, outputs, answered, deadline)
             return answered
-        # Native code may never return. It is then left behind, and not called again until it has.
+        # Native code may never return. Its thread is then abandoned, and the arm is skipped until it ends.
         thread = self._threads.get(version)
         if thread is None or not thread.is_alive():
             work = (version, outputs, answered, deadline)
@@ -44,28 +44,28 @@ class Shadows:
             while thread.is_alive() and time.monotonic() < min(deadline, self._stop_at):
                 thread.join(0.1)
             if thread.is_alive():
-                self._report(version, VotaryError("It did not answer in time.", code="deadline"))
+                self._log_failure(version, VotaryError("It did not answer in time.", code="deadline"))
         return answered.copy()
 
     def _answer(self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float) -> None:
-        """Go on around whatever is refused, so that one caller's row does not cost the others'."""
-        stretches = [(0, len(outputs.table))]
-        while stretches and time.monotonic() < deadline:
-            start, end = stretches.pop()
+        """Score the rows, retrying around any that the arm refuses, so that a bad row loses only itself."""
+        ranges = [(0, len(outputs.table))]
+        while ranges and time.monotonic() < deadline:
+            start, end = ranges.pop()
             rows = slice(start, end)
             part = outputs if end - start == len(outputs.table) else outputs[rows]
             try:
                 answered.append((rows, part, version.ensemble.score(part.table, part)))
             except InputError as error:
-                self._report(version, error)
-                stretches += reversed(_around(start, end, error.row))
+                self._log_failure(version, error)
+                ranges += reversed(_ranges_around(start, end, error.row))
             except Exception as error:
-                self._report(version, error)
+                self._log_failure(version, error)
 
-    def _report(self, version: Version, error: Exception) -> None:
-        """Once for each arm, and without the message, which may quote a caller's input."""
-        if version not in self._reported:
-            self._reported.add(version)
+    def _log_failure(self, version: Version, error: Exception) -> None:
+        """Log an arm's first failure. Leave out the message, which may quote a caller's input."""
+        if version not in self._logged:
+            self._logged.add(version)
             facts = {"ensemble": version.name, "version": version.number, "code": type(error).__name__}
             if isinstance(error, VotaryError):
                 facts |= {
@@ -74,8 +74,11 @@ class Shadows:
             log.warning("A shadow arm failed. Predict with ?version= to see how", extra=facts)
 
 
-def _around(start: int, end: int, refused: int | None) -> list[tuple[int, int]]:
-    """What to try next. The rest is halved, or many refusals would each have all of it scored again."""
+def _ranges_around(start: int, end: int, refused: int | None) -> list[tuple[int, int]]:
+    """The ranges to try after a refusal, of the row `refused` if that is known.
+
+    The rows after it are split in two, so that many refusals do not take quadratic time.
+    """
     if end - start == 1:
         return []
     before, rest = (start, start) if refused is None else (start + refused, start + refused + 1)

@@ -1,28 +1,30 @@
-"""Experiments, and the decisions that `--record` keeps. All of it needs the admin token."""
+"""The routes for experiments, and for the decisions that `--record` keeps. All need the admin token."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ValidationError
 
+from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError, quoted
 from votary.access import ADMIN
 from votary.changes.operations import Outcome
 from votary.errors import NotFoundError
-from votary.experiments.decisions import look_up
-from votary.experiments.shapes import Decisions, Experiment, Listing, Promote, Report, Start, Started
+from votary.experiments.bodies import Experiment, Listing, Promote, Report, Start, Started
+from votary.experiments.writer import ExperimentWriter
+from votary.records.decisions import Decisions, DecisionWriter, look_up
 from votary.routes.change_requests import Asked, answer, body_of, read_object
 from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1/ensembles/{name}", tags=["experiments"], dependencies=[ADMIN])
 
-Shape = TypeVar("Shape", bound=BaseModel)
+Body = TypeVar("Body", bound=BaseModel)
 
 
-def _body(shape: type[BaseModel]) -> dict[str, Any]:
-    schema = shape.model_json_schema()
+def _body(model: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI entry of a body that a route reads by itself. FastAPI would not resolve its `$ref`s."""
+    schema = model.model_json_schema()
     parts = schema.pop("$defs", {})
 
     def inlined(value: Any) -> Any:
@@ -35,29 +37,18 @@ def _body(shape: type[BaseModel]) -> dict[str, Any]:
     return body_of("application/json", inlined(schema))
 
 
-async def _read(request: Request, shape: type[Shape]) -> Shape:
+async def _read(request: Request, model: type[Body]) -> Body:
+    body = await read_object(request)
     try:
-        return shape.model_validate(await read_object(request))
+        return model.model_validate(body)
     except ValidationError as error:
-        causes = [_cause(problem) for problem in error.errors()[:5]]
-        raise VotaryError(" ".join(causes), code="bad_request") from None
-
-
-def _cause(problem: Mapping[str, Any]) -> str:
-    place = ".".join(str(part)[:64] for part in problem["loc"] if part != "[key]")
-    cause = {
-        "missing": "This is required",
-        "model_type": "This must be an object",
-        "extra_forbidden": "There is no such key",
-        "string_pattern_mismatch": 'A name has letters and digits, and after the first also "_", "-" and "."',
-    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-    return f"`{place}`: {cause}." if place else f"{cause}."
+        raise VotaryError(describe_problems(error.errors(), body, model), code="bad_request") from None
 
 
 @router.post("/experiments", response_model=Started, openapi_extra=_body(Start))
-async def start_experiment(name: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def start_experiment(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
     """Build the arms, and start comparing them with the live version on every worker."""
-    if ask.dry_run:
+    if options.dry_run:
         raise VotaryError(
             "An experiment has no dry run. Try an arm's change by itself with ?dry_run=true.",
             code="bad_request",
@@ -65,7 +56,9 @@ async def start_experiment(name: str, request: Request, ask: Asked, worker: Curr
     start = await _read(request, Start)
     return await answer(
         request,
-        lambda progress: worker.experiments.start(name, start, replace(ask, route="arm", progress=progress)),
+        lambda progress: worker.experiments.start(
+            name, start, replace(options, route="arm", progress=progress)
+        ),
     )
 
 
@@ -77,34 +70,37 @@ def list_experiments(name: str, worker: CurrentWorker) -> Listing:
 @router.get("/experiments/{experiment}")
 def report_experiment(name: str, experiment: str, worker: CurrentWorker) -> Report:
     """How each arm is doing. Its verdicts stay valid however often it is read."""
-    worker.recorder.catch_up_experiments()
+    worker.recorder.catch_up(ExperimentWriter)
     return worker.experiments.report(name, experiment)
 
 
 @router.post("/experiments/{experiment}/promote", response_model=Outcome, openapi_extra=_body(Promote))
-async def promote_arm(name: str, experiment: str, request: Request, ask: Asked, worker: CurrentWorker) -> Any:
+async def promote_arm(
+    name: str, experiment: str, request: Request, options: Asked, worker: CurrentWorker
+) -> Any:
     """Make an arm live, and end the experiment."""
     arm = (await _read(request, Promote)).arm
     return await answer(
         request,
-        lambda progress: worker.experiments.end(name, experiment, replace(ask, progress=progress), arm),
+        lambda progress: worker.experiments.end(name, experiment, replace(options, progress=progress), arm),
     )
 
 
 @router.post("/experiments/{experiment}/stop", response_model=Outcome)
 async def stop_experiment(
-    name: str, experiment: str, request: Request, ask: Asked, worker: CurrentWorker
+    name: str, experiment: str, request: Request, options: Asked, worker: CurrentWorker
 ) -> Any:
     """End an experiment and keep control. Feedback that comes later still counts."""
     return await answer(
-        request, lambda progress: worker.experiments.end(name, experiment, replace(ask, progress=progress))
+        request,
+        lambda progress: worker.experiments.end(name, experiment, replace(options, progress=progress)),
     )
 
 
 @router.delete("/experiments/{experiment}")
-def delete_experiment(name: str, experiment: str, ask: Asked, worker: CurrentWorker) -> Experiment:
+def delete_experiment(name: str, experiment: str, options: Asked, worker: CurrentWorker) -> Experiment:
     """Delete an ended experiment with its records, and leave its arms' versions to clean-up."""
-    return worker.experiments.delete(name, experiment, dry_run=ask.dry_run)
+    return worker.experiments.delete(name, experiment, dry_run=options.dry_run)
 
 
 @router.get("/predictions/{id:path}")
@@ -116,7 +112,7 @@ def past_decision(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Decisions:
     """What was answered under an id while `--record` was on, explained by the version that answered."""
-    worker.recorder.catch_up_decisions()
+    worker.recorder.catch_up(DecisionWriter)
     found = look_up(worker.store, worker.registry, name, id, offset, limit + 1)
     if not found and not offset:
         worker.registry.get(name)

@@ -1,4 +1,4 @@
-"""Feedback: how predictions turned out. Whoever may predict may send it."""
+"""The route for feedback, which says how predictions turned out. Whoever may predict may send it."""
 
 from typing import Annotated, Any
 
@@ -7,11 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from votary.access import CALLER
-from votary.experiments.feedback import Feedback
-from votary.experiments.items import Columns, read_items
-from votary.experiments.shapes import Receipt
 from votary.http.limits import read_rows_body
 from votary.protocols.tabular import given_type
+from votary.records.feedback import Feedback, Receipt
+from votary.records.feedback_body import FeedbackColumns, read_items
 from votary.worker import CurrentWorker
 
 router = APIRouter(tags=["experiments"], dependencies=[CALLER])
@@ -43,16 +42,16 @@ _CONTENT = {
     openapi_extra={"requestBody": {"required": True, "content": _CONTENT}},
 )
 async def send_feedback(
-    name: str, request: Request, columns: Annotated[Columns, Query()], worker: CurrentWorker
+    name: str, request: Request, columns: Annotated[FeedbackColumns, Query()], worker: CurrentWorker
 ) -> Any:
     """Store labels or rewards, as JSON, CSV, Parquet or Arrow. Faulty items are refused one by one."""
     classes = worker.registry.get(name).live.ensemble.classes
     body = await read_rows_body(request, worker.settings)
-    form = given_type(request.headers.get("content-type", "").encode("latin-1"))
+    media_type = given_type(request.headers.get("content-type", "").encode("latin-1"))
 
     def store() -> Receipt:
         feedback = Feedback(classes)
-        for cells in read_items(body, form, columns, worker.settings, numeric=not classes):
+        for cells in read_items(body, media_type, columns, worker.settings, numeric=not classes):
             feedback.add(cells)
         if feedback.receipt.accepted:
             worker.feedback.save(name, feedback)

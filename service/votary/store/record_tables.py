@@ -1,13 +1,14 @@
-"""The tables behind experiments and recorded decisions. A change here needs a migration in the store."""
+"""The tables of the record log, experiments' tallies and past decisions. A change needs a migration."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from votary.store.tables import metadata
 
-# SQLite numbers rows by itself only for this exact type, which there has 64 bits too.
+# SQLite auto-increments only a primary key of type INTEGER, which has 64 bits there anyway.
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
-# Runs of fixed-size records. One SQL row per record would cost more than the prediction it records.
+# The record log, in chunks of fixed-size records. One SQL row per record would cost more
+# than the prediction that it records.
 log_chunks = Table(
     "log_chunks",
     metadata,
@@ -20,7 +21,7 @@ log_chunks = Table(
     Index("log_chunks_by_log", "ensemble", "log", "rows"),
 )
 
-# Sums that every worker adds to. The arm "" holds those of the whole experiment.
+# An experiment's running sums, to which every worker adds. The arm "" means the whole experiment.
 tallies = Table(
     "tallies",
     metadata,

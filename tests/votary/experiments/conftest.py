@@ -58,7 +58,7 @@ def succeeded(reply):
 
 @pytest.fixture(scope="package")
 def recording(tmp_path_factory):
-    """A server of this package's own, since an experiment blocks other changes. Keep version 1 live."""
+    """A server apart from the shared one, since an experiment blocks other changes. Keep version 1 live."""
     folder = write_models(tmp_path_factory.mktemp("models"))
     shutil.copy(folder / "churn.yaml", folder / "changing.yaml")
     shutil.copy(folder / "spend.yaml", folder / "audited.yaml")

@@ -159,7 +159,10 @@ def test_a_stopped_experiment_takes_late_labels_and_can_be_promoted_and_deleted(
     [
         ({"metric": None}, "balanced_accuracy"),
         ({"metric": "f1"}, "balanced_accuracy"),
+        ({"metric": ["accuracy"]}, "balanced_accuracy"),
+        ({"metric": "auc"}, "not a mean over rows"),
         ({"metric": "mae"}, "predicts a class"),
+        ({"metric": {"cost": {"yes": -5, "no": 1}}}, "`metric.cost.yes`"),
         ({"metric": "reward"}, "split"),
         ({"metric": {"cost": {"yes": 5}}}, "one number for each"),
         ({"metric": {"cost": {"yes": 5, "nope": 1}}}, '"nope" in `cost` is not a class'),
@@ -179,7 +182,9 @@ def test_a_stopped_experiment_takes_late_labels_and_can_be_promoted_and_deleted(
         ({"label_delay": "1d", "default_label": "maybe"}, "not a class"),
         ({"range": [0, 1]}, "bounds of its own"),
         ({"max_rows": 10**9}, "at most"),
-        ({"name": "a/b"}, "name"),
+        ({"name": "a/b"}, "a name has letters"),
+        ({"arms": {"a/b": LINEAR}}, "a name has letters"),
+        ({"margn": 1}, "Did you mean `margin`"),
     ],
 )
 def test_a_mistaken_start_is_refused_with_its_cause(lab, fields, cause):

@@ -89,7 +89,7 @@ def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_
         return release.wait()
 
     arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
-    shadows, outputs = Shadows(patience=0.5), SimpleNamespace(table=[ROW])
+    shadows, outputs = Shadows(timeout=0.5), SimpleNamespace(table=[ROW])
     wait_for(lambda: shadows.run(arm, outputs) == [] and calls)
     assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
     release.set()

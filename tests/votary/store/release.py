@@ -3,7 +3,8 @@
     python -m tests.votary.store.release
 
 That writes released/VERSION.zip; add its version to the test. Never replace that of a published release.
-It holds the database as SQL, the versions' arrays and what the server answered. The pickles are left out.
+It holds the database as SQL, the versions' arrays and what the server answered. The original files
+are left out.
 """
 
 import json

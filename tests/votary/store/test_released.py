@@ -10,15 +10,31 @@ from tests.votary.changes.helpers import ok, rollback
 from tests.votary.store.release import RELEASED, answers
 
 
-@pytest.mark.parametrize("release", ["0.1.0"])
-def test_a_store_that_an_earlier_release_wrote_answers_the_same(tmp_path, release):
-    state = tmp_path / ".votary"
+def unpack(release, folder):
+    state = folder / ".votary"
     with zipfile.ZipFile(RELEASED / f"{release}.zip") as archive:
         archive.extractall(state)
     with closing(sqlite3.connect(state / "votary.db")) as db:
         db.executescript((state / "votary.sql").read_text())
-    recorded = (state / "answers.json").read_text()
+    return state
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_a_store_that_an_earlier_release_wrote_answers_the_same(tmp_path, release):
+    recorded = (unpack(release, tmp_path) / "answers.json").read_text()
     expected = json.loads(recorded, parse_float=lambda text: pytest.approx(float(text), rel=1e-9))
     with Server(tmp_path) as server:
         assert answers(server) == expected
         assert ok(rollback(server, "churn", 2))["version"] == 2
+
+
+def test_a_version_that_lacks_a_score_and_the_file_to_measure_it_gets_a_margin_with_a_warning(tmp_path):
+    unpack("0.1.0", tmp_path)  # The archive leaves out the file of `data`.
+    base, experiment = "/v1/ensembles/churn", {"metric": "brier", "arms": {"stack": {"version": 4}}}
+    with Server(tmp_path) as server:
+        assert ok(server.admin.get(f"{base}/experiments/x"))["margin"] == 0.001
+        ok(server.admin.post(f"{base}/experiments/x/stop"))
+        started = ok(server.admin.post(f"{base}/experiments", json=experiment | {"name": "y"}))
+    assert started["margin"] == 0.001
+    (warning,) = started["warnings"]
+    assert "control's error on `data` could not be measured" in warning

@@ -39,7 +39,7 @@ export async function call(url, { method = "GET", json, body, query, version, si
     if (response.ok) return reply;
     const error = Object.assign(new Error(reply.error ?? `The server answered ${response.status}.`), reply);
     if (quiet || ![401, 403].includes(response.status)) throw error;
-    // Several calls may be refused at once; they share one question, and its answer.
+    // Several calls may be refused at once. They share one prompt for the token.
     if (token !== sessionStorage.getItem(KEY)) continue;
     asking ??= askForToken(token).finally(() => (asking = null));
     if (!(await asking)) throw error;
@@ -72,7 +72,7 @@ async function askForToken(refused) {
   return given;
 }
 
-/** Calls `step` now and then every few seconds while the tab is visible, until `signal` aborts. */
+/** Calls `step` at once, and again every few seconds while the tab is visible, until `signal` aborts. */
 export async function poll(signal, step, onError) {
   for (let first = true; !signal.aborted; first = false) {
     if (first || !document.hidden) {

@@ -29,7 +29,7 @@ async function show() {
   const { signal } = (leave = new AbortController());
   const body = h("div.stack", loading());
   const place = placer();
-  // A quick page replaces the last without a flash between them.
+  // Keep the previous page up for a moment, so that a page that loads quickly causes no flash.
   const slow = setTimeout(() => signal.aborted || body.isConnected || fill(main, body), 200);
   let head;
   try {
@@ -55,7 +55,7 @@ async function show() {
   if (!signal.aborted && !body.isConnected) place(head, body);
 }
 
-/** A function that shows a page and keeps the keyboard's place: on the tab that was pressed, else at the top. */
+/** A function that shows a page and moves the focus to the tab that was pressed, or else to the top. */
 function placer() {
   const [inside, onTab] = ["main", ".tabs"].map((selector) => document.activeElement.closest(selector));
   return (head, body) => {
@@ -86,7 +86,7 @@ function heading({ ensemble, link, signal }, tab, problems) {
     h("a", { href: link(key), "aria-current": current(key === tab) }, title),
   );
 
-  // Someone else may change the ensemble. Say so, but take no half-filled form away.
+  // Someone else may change the ensemble. Say so, but do not reload: a form may be half filled in.
   const news = h("div.stack");
   const watch = async (first) => {
     const live = first ? version : (await call(route(name), { signal, quiet: true })).version;

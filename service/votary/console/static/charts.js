@@ -60,7 +60,7 @@ export function chart({ title, lines, format, band, x, range, height = 150, sign
         fill: area ? paint(colour, "22") : undefined,
         dash,
         width,
-        // A value between two gaps has no line to show it.
+        // A value between two gaps is on no line, so it is drawn as a point.
         points: { show: false, size: 5, fill: paint(colour), filter: (plot, i) => alone(plot.data[i]) },
       })),
     ],

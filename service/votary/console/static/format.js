@@ -1,4 +1,4 @@
-// Numbers, times and the API's words, as people read them.
+// Formats numbers, times and the API's terms for display.
 
 const NONE = "–";
 const formatter = (options) => new Intl.NumberFormat("en", options).format;
@@ -27,18 +27,27 @@ export function when(time) {
 
 const fixed = orNone((value) => value.toFixed(3));
 
-/** Each score's name, format, and whether more is better (1), worse (-1) or neither (0). */
+/**
+ * Each score's name, its format, and whether more is better (1), worse (-1) or neither (0). Pages that have
+ * room for only a few show the first ones. If an experiment can use a score, `experiment` says for which task.
+ */
 export const SCORES = {
-  accuracy: { name: "Accuracy", format: percent, sense: 1 },
+  accuracy: { name: "Accuracy", format: percent, sense: 1, experiment: "classification" },
   auc: { name: "AUC", format: fixed, sense: 1 },
-  log_loss: { name: "Log loss", format: fixed, sense: -1 },
+  log_loss: { name: "Log loss", format: fixed, sense: -1, experiment: "classification" },
+  balanced_accuracy: { name: "Balanced accuracy", format: percent, sense: 1, experiment: "classification" },
+  brier: { name: "Brier score", format: fixed, sense: -1, experiment: "classification" },
   precision: { name: "Precision", format: percent, sense: 1 },
-  recall: { name: "Recall", format: percent, sense: 1 },
+  recall: { name: "Recall", format: percent, sense: 1, experiment: "two classes" },
   positive_rate: { name: "Positive rate", format: percent, sense: 0 },
   rmse: { name: "RMSE", format: number, sense: -1 },
-  mae: { name: "MAE", format: number, sense: -1 },
+  mae: { name: "MAE", format: number, sense: -1, experiment: "regression" },
   r2: { name: "R²", format: fixed, sense: 1 },
+  mse: { name: "MSE", format: number, sense: -1, experiment: "regression" },
 };
+
+/** The name of an experiment's metric, which may also be "reward" or a table of costs. */
+export const metricName = (metric) => (metric.cost ? "Cost" : (SCORES[metric]?.name ?? capital(metric)));
 
 /** The entries of SCORES that `scores` has, in order, each with its key. */
 export function scoresIn(scores) {
@@ -52,7 +61,7 @@ export function answer(ensemble, value) {
   return ensemble.classes ? String(value) : number(value);
 }
 
-/** One colour for a class wherever it appears. */
+/** A class's colour, which is the same on every page. */
 export function colour(ensemble, label) {
   const index = ensemble.classes?.map(String).indexOf(String(label));
   if (index === undefined) return "var(--accent)";

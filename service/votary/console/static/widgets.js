@@ -28,7 +28,7 @@ export function select(options, attributes = {}) {
   );
 }
 
-/** One of the API's sentences, with its `code` set as code. What it quotes is a user's text, and stays as it is. */
+/** One of the API's sentences, with its `code` set as code. Quoted parts are a user's text, and are left alone. */
 export function prose(text) {
   const parts = text.split(/("[^"]*"|`[^`]+`)/);
   return h(
@@ -134,5 +134,5 @@ export async function attempt(place, text, work) {
   const waiting = loading(text);
   fill(place, waiting);
   const content = await work().catch(failure);
-  if (waiting.parentNode === place) fill(place, content); // else a later attempt has taken over
+  if (waiting.parentNode === place) fill(place, content); // Otherwise a later attempt has replaced this one.
 }

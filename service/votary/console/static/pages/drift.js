@@ -6,7 +6,7 @@ import { count, percent, plural } from "../format.js";
 import { badge, card, dot, empty, failure, name, prose } from "../widgets.js";
 
 const MOST = 60;
-const THIN = 0.06; // a range with less than this is drawn together with the next
+const THIN = 0.06; // A bin with a smaller share of the rows is merged with the next.
 
 export async function drift({ ensemble, signal }) {
   const [trouble, content] = [h("div.stack"), h("div.stack")];

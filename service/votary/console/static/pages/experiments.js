@@ -3,7 +3,18 @@
 import { call, curl, poll, route } from "../api.js";
 import { chart } from "../charts.js";
 import { fill, h } from "../dom.js";
-import { capital, count, milliseconds, number, percent, plural, signed, when } from "../format.js";
+import {
+  SCORES,
+  capital,
+  count,
+  metricName,
+  milliseconds,
+  number,
+  percent,
+  plural,
+  signed,
+  when,
+} from "../format.js";
 import {
   ask,
   attempt,
@@ -17,11 +28,10 @@ import {
   table,
   toast,
 } from "../widgets.js";
-import { METRICS, startForm } from "./start.js";
+import { startForm } from "./start.js";
 
 const TONES = { better: "good", worse: "bad", withheld: "warn", running: "accent", promoted: "good" };
 const mark = (word) => badge(capital(word.replace("_", " ")), TONES[word]);
-const metricName = (metric) => (metric.cost ? "Cost" : METRICS[metric]);
 
 export async function experiments(page) {
   const { ensemble, part, link } = page;
@@ -48,7 +58,7 @@ async function watch(page, experiment) {
   const url = (...parts) => route(ensemble.name, "experiments", experiment, ...parts);
   const first = await call(url(), { signal });
   const running = first.status === "running";
-  const shares = ["accuracy", "balanced_accuracy"].includes(first.metric);
+  const shares = SCORES[first.metric]?.format === percent;
   const score = shares ? percent : number;
   const gap = (value) => (value === null ? "–" : signed(value, score));
   const [verdict, trouble, arms, members] = [h("div.stack"), h("div.stack"), h("div"), h("div")];
@@ -170,7 +180,7 @@ async function watch(page, experiment) {
   ];
 }
 
-/** The first intervals are far wider than the last. Frame the later ones, and always zero. */
+/** The first intervals are far wider than the last. So the axis spans only the later ones, and zero. */
 function frame({ history }) {
   const ends = [0, ...history.slice(Math.floor(history.length / 6)).flatMap((look) => look.interval)];
   const [low, high] = [Math.min(...ends), Math.max(...ends)];

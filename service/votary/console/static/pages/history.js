@@ -39,7 +39,7 @@ export async function history(page) {
       page.reload();
     });
 
-  // A version that went live twice has two entries; the newer one stands for it.
+  // A version that went live twice has two entries; the newer one is used.
   const entry = (item) => {
     const newest = versions.find(({ version }) => version === item.version) === item;
     const live = newest && item.version === ensemble.version;

@@ -2,18 +2,8 @@
 
 import { call, route } from "../api.js";
 import { h } from "../dom.js";
-import { when } from "../format.js";
+import { SCORES, metricName, when } from "../format.js";
 import { attempt, card, field, select } from "../widgets.js";
-
-export const METRICS = {
-  accuracy: "Accuracy",
-  balanced_accuracy: "Balanced accuracy",
-  brier: "Brier score",
-  log_loss: "Log loss",
-  mae: "Absolute error",
-  mse: "Squared error",
-  reward: "Reward",
-};
 
 // `needs` is "data" for a combiner that learns; `only` is the task that it suits.
 const STRATEGIES = [
@@ -58,7 +48,7 @@ const STRATEGIES = [
     title: "Cascade",
     about: "Cheapest first; differs on at most 2% of rows.",
     needs: "data",
-    rows: 149, // the fewest that can show 2% at 95% confidence
+    rows: 149, // the fewest that can bound disagreement by 2% at 95% confidence
     only: "classification",
     combiner: { kind: "cascade", max_disagreement: 0.02 },
   },
@@ -89,8 +79,9 @@ export async function startForm({ ensemble, signal, go }) {
     box: h("input", { type: "checkbox" }),
   }));
 
-  const metrics = ensemble.classes ? ["accuracy", "balanced_accuracy", "brier", "log_loss"] : ["mae", "mse"];
-  const metric = select([["", "Choose…"], ...[...metrics, "reward"].map((key) => [key, METRICS[key]])], {
+  const tasks = ensemble.classes?.length === 2 ? [ensemble.task, "two classes"] : [ensemble.task];
+  const metrics = Object.keys(SCORES).filter((key) => tasks.includes(SCORES[key].experiment));
+  const metric = select([["", "Choose…"], ...[...metrics, "reward"].map((key) => [key, metricName(key)])], {
     required: true,
   });
   const title = h("input", {

@@ -60,7 +60,7 @@ export function trial({ ensemble, signal }) {
   return h("div.split.aside", card("Row", "empty means missing", form), result);
 }
 
-/** Text boxes, so that an unknown category can be tried too, and the server's words explain a mistake. */
+/** Every input is a text box, so that an unknown category can be tried and the server explains any mistake. */
 function control({ name: column, type, categories = [] }, example, index) {
   const list = categories.length > 0 && `categories-${index}`;
   const element =

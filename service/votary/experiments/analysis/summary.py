@@ -1,26 +1,18 @@
 """The sentence that opens a report: what to do, and why."""
 
-from votary.experiments.shapes import CONTROL, ArmReport, Cost, Report
-
-SPOKEN = {
-    "balanced_accuracy": "balanced accuracy",
-    "brier": "Brier score",
-    "log_loss": "log loss",
-    "mae": "mean absolute error",
-    "mse": "mean squared error",
-}
+from ensembles.metrics import RowMetric
+from votary.experiments.bodies import CONTROL, ArmReport, Report
 
 
-def summarise(report: Report) -> str:
+def summarise(report: Report, metric: RowMetric) -> str:
     challengers = {name: arm for name, arm in report.arms.items() if name != CONTROL}
     running = report.status == "running"
     if report.promoted:
         arm = challengers.get(report.promoted)
-        return (
-            f'Nothing to do: "{report.promoted}" was promoted{f", and {_gap(report, arm)}" if arm else ""}.'
-        )
+        difference = f", and {_difference(report, metric, arm)}" if arm else ""
+        return f'Nothing to do: "{report.promoted}" was promoted{difference}.'
     if report.winner:
-        return f'Promote "{report.winner}": {_gap(report, challengers[report.winner])}.'
+        return f'Promote "{report.winner}": {_difference(report, metric, challengers[report.winner])}.'
     for name, arm in challengers.items():
         if arm.verdict == "withheld":
             return f'Do not decide on "{name}" yet: {arm.reason}.'
@@ -34,8 +26,8 @@ def summarise(report: Report) -> str:
         return f"Wait: all {report.rows:,} rows are younger than the label delay."
     if report.rows and not report.labelled:
         wanted = "reward" if report.metric == "reward" else "label"
-        strays = f", and {report.unmatched_feedback:,} ids in feedback match no prediction"
-        return f"Send feedback: no row has a {wanted} yet{strays if report.unmatched_feedback else ''}."
+        unmatched = f", and {report.unmatched_feedback:,} ids in feedback match no prediction"
+        return f"Send feedback: no row has a {wanted} yet{unmatched if report.unmatched_feedback else ''}."
     state = f"no arm is shown to be better after {report.labelled:,} labels"
     if not running or report.rows + report.repeated >= report.max_rows:
         return f"Keep control unless more feedback comes: recording has ended, and {state}."
@@ -43,17 +35,18 @@ def summarise(report: Report) -> str:
     return f"Keep it running: {state}{f', and a verdict may take {min(needed):,} more' if needed else ''}."
 
 
-def _gap(report: Report, arm: ArmReport) -> str:
+def _difference(report: Report, metric: RowMetric, arm: ArmReport) -> str:
+    """A clause that gives an arm's difference from control, with its interval."""
     if arm.difference is None or arm.interval is None:
         return "it has no labelled rows"
-    metric = "cost" if isinstance(report.metric, Cost) else SPOKEN.get(report.metric, report.metric)
+    is_share = metric.higher_is_better and metric.is_bounded
     sign = 1 if arm.difference >= 0 else -1
-    scale, unit, style = (100, " points", ".2f") if metric.endswith("accuracy") else (1, "", ".4g")
+    scale, unit, style = (100, " points", ".2f") if is_share else (1, "", ".4g")
     size, low, high = (
         format(value * scale, style)
         for value in [abs(arm.difference), *sorted(sign * e for e in arm.interval)]
     )
     return (
-        f"its {metric} is {size}{unit} {'higher' if sign > 0 else 'lower'} than control's "
+        f"its {metric.title} is {size}{unit} {'higher' if sign > 0 else 'lower'} than control's "
         f"({100 * (1 - report.alpha):g}% interval {low} to {high}) on {arm.labelled:,} labelled rows"
     )

@@ -1,22 +1,23 @@
-"""An experiment's report, from its records, its sums and the ensemble's feedback. Touches no database."""
+"""An experiment's report, from its records, its tallies and the ensemble's feedback."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import numpy as np
 
+from ensembles.data.table import Floats
 from ensembles.result import label_text
-from votary.experiments import doubts
-from votary.experiments.comparison import compare
-from votary.experiments.evidence import Evidence, join
-from votary.experiments.logs import Sums
-from votary.experiments.plan import Plan, Records
-from votary.experiments.shapes import CONTROL, ArmReport, Experiment, Report
-from votary.experiments.statistics import Floats
-from votary.experiments.summary import summarise
+from votary.experiments.analysis import validity
+from votary.experiments.analysis.dataset import Dataset, make_dataset
+from votary.experiments.analysis.interval import compare
+from votary.experiments.analysis.summary import summarise
+from votary.experiments.bodies import CONTROL, ArmReport, Experiment, Report
+from votary.experiments.plan import Plan
+from votary.experiments.tallies import ALL_ARMS, Tallies
+from votary.records.log import Records
 from votary.store import catalog
 
-SETTINGS = {
+PUBLIC_PLAN_FIELDS = {
     "mode",
     "metric",
     "label_delay",
@@ -32,12 +33,12 @@ SETTINGS = {
 def describe(stored: catalog.Experiment) -> Experiment:
     plan = Plan.model_validate(stored.plan)
     return Experiment.model_validate(
-        plan.model_dump(include=SETTINGS)
+        plan.model_dump(include=PUBLIC_PLAN_FIELDS)
         | {
             "name": stored.name,
             "ensemble": stored.ensemble,
             "status": stored.outcome or "running",
-            "higher_is_better": plan.higher_is_better,
+            "higher_is_better": plan.row_metric.higher_is_better,
             "versions": {arm: stored.arms[arm] for arm in plan.arms},
             "shares": plan.shares and dict(zip(plan.arms, plan.shares, strict=True)),
             "started_at": datetime.fromtimestamp(stored.started_at, UTC),
@@ -48,25 +49,30 @@ def describe(stored: catalog.Experiment) -> Experiment:
 
 
 def make_report(
-    stored: catalog.Experiment, records: Records, feedback: Iterable[Records], sums: Sums, now: float
+    stored: catalog.Experiment, records: Records, feedback: Iterable[Records], tallies: Tallies, now: float
 ) -> Report:
     plan = Plan.model_validate(stored.plan)
-    evidence = join(plan, records, feedback, (stored.started_at, stored.ended_at or np.inf), now)
-    labelled, doubt = evidence.labelled, doubts.about_experiment(plan, evidence)
-    control, control_scores = _measure(plan, evidence, 0, stored.arms[CONTROL], sums)
+    data = make_dataset(plan, records, feedback, (stored.started_at, stored.ended_at or np.inf), now)
+    labelled, invalid = data.labelled, validity.check_experiment(plan, data)
+    control, control_scores = _measure(plan, data, 0, stored.arms[CONTROL], tallies)
     arms = {CONTROL: control}
     for index, name in enumerate(plan.arms[1:], 1):
-        arm, scores = _measure(plan, evidence, index, stored.arms[name], sums)
+        arm, scores = _measure(plan, data, index, stored.arms[name], tallies)
         arms[name] = arm
         arm.observations, arm.verdict = 0, "undecided"
-        if found := compare(plan, evidence, index, scores, control_scores):
+        if found := compare(plan, data, index, scores, control_scores):
             last = found.history[-1]
             arm.observations, arm.difference, arm.interval = last.observations, last.difference, last.interval
             arm.history, arm.verdict = found.history, found.verdict
-            if found.more:
-                arm.labels_needed = int(float(f"{found.more * len(labelled) / last.observations:.2g}"))
-        reason = doubt or doubts.about_arm(plan, arm, control)
-        if reason := reason or doubts.about_verdict(plan, evidence, arm, scores, control_scores):
+            if found.observations_needed:
+                needed = found.observations_needed * len(labelled) / last.observations
+                arm.labels_needed = int(float(f"{needed:.2g}"))  # two significant digits
+        reason = (
+            invalid
+            or validity.check_arm(plan, arm, control)
+            or validity.check_verdict(plan, data, arm, scores, control_scores)
+        )
+        if reason:
             arm.verdict, arm.reason, arm.labels_needed = "withheld", reason, None
     gains = {name: abs(arm.difference or 0) for name, arm in arms.items() if arm.verdict == "better"}
     report = Report(
@@ -78,31 +84,31 @@ def make_report(
             name: labelled.mean(labelled.scores(column))
             for column, name in enumerate(plan.members, plan.first_member)
         },
-        rows=len(evidence.records),
+        rows=len(data.records),
         labelled=len(labelled),
-        waiting=len(evidence.records) - evidence.due,
-        defaulted=evidence.defaulted,
-        without_unit=int((evidence.records["unit"] == 0).sum()),
-        repeated=evidence.repeated,
-        dropped=int(sums["", "dropped"]),
-        unmatched_feedback=evidence.unmatched,
+        waiting=len(data.records) - data.due,
+        defaulted=data.defaulted,
+        without_unit=int((data.records["unit"] == 0).sum()),
+        repeated=data.repeated,
+        dropped=int(tallies[ALL_ARMS, "dropped"]),
+        unmatched_feedback=data.unmatched,
     )
-    report.summary = summarise(report)
+    report.summary = summarise(report, plan.row_metric)
     return report
 
 
 def _measure(
-    plan: Plan, evidence: Evidence, index: int, version: int, sums: Sums
+    plan: Plan, data: Dataset, index: int, version: int, tallies: Tallies
 ) -> tuple[ArmReport, Floats]:
-    """An arm by itself, and its score for each labelled row, clipped."""
-    name, records, labelled = plan.arms[index], evidence.records, evidence.labelled
+    """The part of an arm's report that needs no control, and its clipped score for each labelled row."""
+    name, records, labelled = plan.arms[index], data.records, data.labelled
     column = index if plan.mode == "shadow" else 0
     answers, scores = np.ascontiguousarray(records["answers"][:, column]), labelled.scores(column)
     if plan.mode == "split":
         answers = answers[records["arm"] == index]
         scores = np.where(labelled.records["arm"] == index, scores, np.nan)
     answered, scored = plan.answered(answers), ~np.isnan(scores)
-    served, refused = int(answered.sum()), int(sums[name, "errors"])
+    served, refused = int(answered.sum()), int(tallies[name, "errors"])
     low, high = plan.range
     arm = ArmReport(
         version=version,
@@ -110,15 +116,18 @@ def _measure(
         labelled=int(scored.sum()),
         errors=len(answers) - served + refused,
         score=labelled.mean(scores),
-        latency_ms=1000 * sums[name, "seconds"] / sums[name, "timed"] if sums[name, "timed"] else None,
+        latency_ms=1000 * tallies[name, "seconds"] / tallies[name, "timed"]
+        if tallies[name, "timed"]
+        else None,
     )
-    if plan.metric in ("log_loss", "mae", "mse", "reward"):
+    if not plan.row_metric.is_bounded:
         arm.clipped = int(((scores < low) | (scores > high)).sum())
-    if plan.classes and plan.metric != "reward":
+    if plan.label_classes:
         right = labelled.records["answers"][:, column] == labelled.labels
         recalls = labelled.by_class(np.where(scored, right, np.nan)).tolist()
         arm.recall = {
-            label_text(c): r if r == r else None for c, r in zip(plan.classes, recalls, strict=True)
+            label_text(label): None if np.isnan(recall) else recall
+            for label, recall in zip(plan.label_classes, recalls, strict=True)
         }
     if served and len(plan.classes or ()) == 2:
         arm.positive_rate = int((answers == 1).sum()) / served

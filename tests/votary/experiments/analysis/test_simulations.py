@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.votary.experiments.trials import Trial, paired
+from tests.votary.experiments.analysis.trials import Trial, paired
 
 RUNS = 100
 
@@ -44,7 +44,14 @@ def rare_large_losses(random):
     return Trial(errors, np.zeros(12_000), metric="mae", classes=None, range=(0, 100))
 
 
-@pytest.mark.parametrize("make", [shadow, even_split, uneven_split, split_without_data, rare_large_losses])
+def recall_in_a_split(random):
+    arm = (random.random(12_000) < 0.3).astype(int)
+    return Trial(*paired(random, 12_000), arm=arm, shares=[0.7, 0.3], metric="recall", centre=0.86)
+
+
+@pytest.mark.parametrize(
+    "make", [shadow, even_split, uneven_split, split_without_data, rare_large_losses, recall_in_a_split]
+)
 def test_equal_arms_rarely_have_a_winner(make):
     assert misled(make) <= 0.05
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from tests.votary.experiments.trials import DAY, Trial, paired
+from tests.votary.experiments.analysis.trials import DAY, Trial, paired
 from votary.experiments.plan import ABSTAINED, FAILED
 
 
@@ -20,6 +20,7 @@ def multiclass_brier(labels, _, chances):
     [
         ("accuracy", 3, lambda y, answers, _: metrics.accuracy_score(y, answers)),
         ("balanced_accuracy", 3, lambda y, answers, _: metrics.balanced_accuracy_score(y, answers)),
+        ("recall", 2, lambda y, answers, _: metrics.recall_score(y, answers)),
         ("log_loss", 3, lambda y, _, chances: metrics.log_loss(y, chances)),
         ("brier", 2, lambda y, _, chances: metrics.brier_score_loss(y, chances[:, 1])),
         ("brier", 3, multiclass_brier),
@@ -102,6 +103,11 @@ def test_an_abstention_is_wrong_and_a_failure_is_only_counted():
     arm = Trial([[1, 1], [1, ABSTAINED], [1, FAILED]], [1, 1, 1]).report().arms["b"]
     assert (arm.rows, arm.labelled, arm.errors, arm.score) == (3, 2, 1, 0.5)
     assert arm.verdict == "withheld"
+
+
+def test_recall_gets_no_verdict_before_a_label_of_its_class():
+    arm = Trial(np.zeros((5000, 2)), np.zeros(5000, int), metric="recall", margin=0.1).report().arms["b"]
+    assert (arm.score, arm.verdict) == (None, "withheld")
 
 
 def test_a_broken_split_withholds_the_verdict(random):

@@ -1,6 +1,6 @@
-"""Feedback: each item is checked by itself, and those that are sound are stored in one transaction.
+"""Checks each item of a request's feedback separately, and stores the valid ones in one transaction.
 
-Nothing here looks for an item's prediction. Reports join the two, so either may come first.
+Nothing here looks for an item's prediction. Readers join the two, so either may come first.
 """
 
 import math
@@ -12,53 +12,69 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
+from pydantic import BaseModel, Field
 
 from ensembles.data.cells import encode_cells
 from ensembles.data.schema import Input, Label, Labels, spelled
 from ensembles.errors import VotaryError, listed, quoted
-from votary.experiments.items import Cells
-from votary.experiments.logs import FEEDBACK, Log, class_values, row_keys
-from votary.experiments.plan import Records
-from votary.experiments.shapes import Receipt, Refusal
+from votary.records.feedback_body import FeedbackCells
+from votary.records.keys import class_hashes, row_keys
+from votary.records.log import FEEDBACK, RecordLog, Records
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
 MOST_REFUSALS = 1000
-LARGEST = 1e100
+LARGEST_VALUE = 1e100
 _NUMBER = Input("value")
 
 
+class Refusal(BaseModel):
+    item: int = Field(description="Its place in the request, from 0.")
+    id: str | None
+    error: str
+    code: str
+
+
+class Receipt(BaseModel):
+    """What became of a request's feedback. Whatever is accepted has been stored."""
+
+    accepted: int
+    rejected: int
+    refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
+
+
 class Feedback:
-    """The items of one request."""
+    """The items of one request: records of the valid ones, and a receipt that accounts for all."""
 
     def __init__(self, classes: Sequence[Label] | None) -> None:
         self._classes, self._labels = classes, Labels(classes or ())
-        self._written = class_values(classes or ()).tolist()
-        self.records: defaultdict[str, list[Records]] = defaultdict(list)  # labels and rewards
+        self._hashes = class_hashes(classes or ()).tolist()
+        self.records: defaultdict[str, list[Records]] = defaultdict(list)  # by "label" or "reward"
         self.receipt = Receipt(accepted=0, rejected=0, refused=[])
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: FeedbackCells) -> None:
+        """Check the request's next items."""
         count, receipt = len(cells["id"]), self.receipt
         faults: dict[int, VotaryError] = {}
-        ids = _each(_id, cells["id"], faults, "")
-        rows = _each(_row, cells["row"], faults, 0) if "row" in cells else [0] * count
+        ids = _read_each(_id, cells["id"], faults, "")
+        rows = _read_each(_row, cells["row"], faults, 0) if "row" in cells else [0] * count
         readers = {"label": self._label if self._classes else _number, "reward": _number}
         values = {
-            kind: np.array(_each(read, cells[kind], faults, math.nan))
+            kind: np.array(_read_each(read, cells[kind], faults, math.nan))
             for kind, read in readers.items()
             if kind in cells
         }
-        sound = np.zeros(count, bool)
+        valid = np.zeros(count, bool)
         for given in values.values():
-            sound |= ~np.isnan(given)
+            valid |= ~np.isnan(given)
         empty = VotaryError("It has no `label` or `reward`. Send it once it has one.", code="no_label")
-        for item in (~sound).nonzero()[0].tolist():
+        for item in (~valid).nonzero()[0].tolist():
             faults.setdefault(item, empty)
-        sound[list(faults)] = False
+        valid[list(faults)] = False
 
         keys = row_keys(ids, rows)
         for kind, given in values.items():
-            chosen = sound & ~np.isnan(given)
+            chosen = valid & ~np.isnan(given)
             records = np.zeros(int(chosen.sum()), FEEDBACK)
             records["key"], records["value"] = keys[chosen], given[chosen]
             self.records[kind].append(records)
@@ -73,9 +89,10 @@ class Feedback:
         receipt.rejected += len(faults)
 
     def _label(self, cell: Any) -> float:
+        """The class's hash, or NaN for a blank."""
         index = None if cell is None or isinstance(cell, list | dict) else self._labels.find(cell)
         if index is not None:
-            return float(self._written[index])
+            return float(self._hashes[index])
         if _is_blank(cell):
             return math.nan
         raise VotaryError(
@@ -85,14 +102,14 @@ class Feedback:
 
 
 class FeedbackWriter:
-    """Requests that arrive during a write share the next transaction, and its wait for the disk."""
+    """Group commit: requests that arrive during a write share the next transaction."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._writing = store, threading.Lock()
         self._waiting: deque[tuple[str, Feedback, Future[None]]] = deque()
 
     def save(self, ensemble: str, feedback: Feedback) -> None:
-        """Returns once it is on disk."""
+        """Returns once the feedback is on disk."""
         stored: Future[None] = Future()
         self._waiting.append((ensemble, feedback, stored))
         with self._writing:
@@ -101,10 +118,10 @@ class FeedbackWriter:
         stored.result()
 
     def _write(self, requests: list[tuple[str, Feedback, Future[None]]]) -> None:
-        logs: defaultdict[Log, list[Records]] = defaultdict(list)
+        logs: defaultdict[RecordLog, list[Records]] = defaultdict(list)
         for ensemble, feedback, _ in requests:
             for kind, parts in feedback.records.items():
-                logs[Log.of_feedback(ensemble, kind)] += parts
+                logs[RecordLog.of_feedback(ensemble, kind)] += parts
         try:
             with self._store.writing() as db:
                 now = db.scalar(sa.select(self._store.now))
@@ -120,17 +137,17 @@ class FeedbackWriter:
                 stored.set_result(None)
 
 
-def _each(
-    read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], other: Any
+def _read_each(
+    read: Callable[[Any], Any], cells: Sequence[Any], faults: dict[int, VotaryError], fallback: Any
 ) -> list[Any]:
-    """`other` stands in for what `read` refuses."""
+    """Read each cell. One that `read` refuses gets `fallback`, and its error goes into `faults`."""
     values = []
     for item, cell in enumerate(cells):
         try:
             values.append(read(cell))
         except VotaryError as error:
             faults.setdefault(item, error.with_traceback(None))
-            values.append(other)
+            values.append(fallback)
     return values
 
 
@@ -161,8 +178,8 @@ def _row(cell: Any) -> int:
 
 def _number(cell: Any) -> float:
     number = cell if type(cell) is float else encode_cells(_NUMBER, [cell], [])[0]
-    if abs(number) > LARGEST:
+    if abs(number) > LARGEST_VALUE:
         raise VotaryError(
-            f"{quoted(cell)} is too large. Send a number within ±{LARGEST:g}.", code="not_finite"
+            f"{quoted(cell)} is too large. Send a number within ±{LARGEST_VALUE:g}.", code="not_finite"
         )
     return number

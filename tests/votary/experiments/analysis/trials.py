@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from votary.experiments.logs import FEEDBACK, class_values
+from votary.experiments.analysis.report import make_report
 from votary.experiments.plan import Plan
-from votary.experiments.report import make_report
+from votary.records.keys import class_hashes
+from votary.records.log import FEEDBACK
 from votary.store import Experiment
 
 START, DAY = 1.7e9, 86_400
@@ -37,8 +38,7 @@ class Trial:
             records["probabilities"] = chances
         self.feedback = np.zeros(rows, FEEDBACK)
         self.feedback["key"], self.feedback["time"] = records["key"], records["time"] + lag * DAY
-        named = plan.classes and plan.metric != "reward"
-        self.feedback["value"] = class_values(plan.classes)[labels] if named else labels
+        self.feedback["value"] = class_hashes(plan.classes)[labels] if plan.label_classes else labels
 
     def report(self, day=10_000):
         """As it would read on this day."""

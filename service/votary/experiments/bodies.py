@@ -1,18 +1,31 @@
-"""The JSON that the experiment routes take and give."""
+"""The bodies of the experiment routes' requests and replies. Their names appear in the OpenAPI schema."""
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from ensembles.data.schema import Label
+from ensembles.errors import quoted
+from ensembles.metrics import RowMetric, every_metric
 
 CONTROL = "control"
 MOST_ARMS = 100
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
+METRIC_NAMES = [name for name, metric in every_metric().items() if isinstance(metric, RowMetric)] + ["reward"]
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-Label = bool | int | float | str
 Mode = Literal["shadow", "split"]
-MetricName = Literal["accuracy", "balanced_accuracy", "brier", "log_loss", "mae", "mse", "reward"]
+MetricName = Annotated[str, WithJsonSchema({"type": "string", "enum": METRIC_NAMES})]
 Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
 Status = Literal["running", "stopped", "promoted", "rolled_back"]
 
@@ -26,12 +39,27 @@ def _seconds(value: object) -> object:
 
 
 def _metric(value: object) -> object:
-    if not isinstance(value, dict | Cost) and value not in get_args(MetricName):
-        raise ValueError(f'Use {", ".join(get_args(MetricName))} or {{"cost": {{CLASS: NUMBER, …}}}}')
-    return Cost.model_validate(value) if isinstance(value, dict) else value
+    if isinstance(value, dict | Cost):
+        return Cost.model_validate(value)
+    if value in METRIC_NAMES:
+        return value
+    fault = "is not a metric"
+    if isinstance(value, str) and value in every_metric():
+        fault = "is not a mean over rows, which an experiment's interval needs"
+    raise ValueError(
+        f'{quoted(value)} {fault}. Use {", ".join(METRIC_NAMES)} or {{"cost": {{CLASS: NUMBER, …}}}}'
+    )
 
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+def _name(value: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, value):
+        raise ValueError('a name has letters and digits, and after the first also "_", "-" and "."')
+    return value
+
+
+Name = Annotated[
+    str, Field(max_length=64, json_schema_extra={"pattern": NAME_PATTERN}), AfterValidator(_name)
+]
 Number = Annotated[float, Field(ge=-1e100, le=1e100)]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 Duration = Annotated[Amount, BeforeValidator(_seconds, json_schema_input_type=str | float)]
@@ -48,7 +76,7 @@ class Cost(BaseModel):
 class Arm(BaseModel):
     """A kept version, a whole definition, or keys that replace the live definition's.
 
-    `members` is merged, and null removes.
+    `members` is merged with the live members, and null removes one.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -61,7 +89,7 @@ class Arm(BaseModel):
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
         if (self.version or self.definition is not None) and len(self.model_fields_set) > 1:
-            raise ValueError("An arm is just one of a `version`, a `definition` and a change to the live one")
+            raise ValueError("an arm is just one of a `version`, a `definition` and a change to the live one")
         return self
 
 
@@ -88,9 +116,9 @@ class Start(BaseModel):
         if CONTROL in self.arms:
             raise ValueError('"control" is always the live version. Give this arm another name')
         if self.mode == "shadow" and self.shares is not None:
-            raise ValueError('In shadow mode every arm answers every row. Set "mode": "split" to use shares')
+            raise ValueError('in shadow mode every arm answers every row. Set "mode": "split" to use shares')
         if self.mode == "shadow" and self.metric == "reward":
-            raise ValueError('A reward follows only from an answer that was served. Set "mode": "split"')
+            raise ValueError('a reward follows only from an answer that was served. Set "mode": "split"')
         if self.default_label is not None and self.label_delay is None:
             raise ValueError(
                 '`default_label` needs `label_delay`, the time to wait for a label, such as "30d"'
@@ -100,7 +128,7 @@ class Start(BaseModel):
         if self.shares is not None:
             if set(self.shares) != {CONTROL, *self.arms}:
                 raise ValueError(f"`shares` needs exactly these names: {', '.join([CONTROL, *self.arms])}")
-            if abs(sum(self.shares.values()) - 1) > 0.011:  # three times 0.33 is near enough
+            if abs(sum(self.shares.values()) - 1) > 0.011:  # Three shares of 0.33 are near enough.
                 raise ValueError(f"`shares` must add up to 1, not {sum(self.shares.values()):g}")
         return self
 
@@ -143,7 +171,7 @@ class Listing(BaseModel):
 
 
 class Look(BaseModel):
-    """The interval over the labelled predictions made up to a time."""
+    """An interim analysis: the interval over the labelled predictions that were made up to a time."""
 
     at: datetime
     observations: int
@@ -186,40 +214,3 @@ class Report(Experiment):
     repeated: int = Field(description="Rows left out because their id had been recorded already.")
     dropped: int = Field(description="Rows that were answered but not recorded.")
     unmatched_feedback: int
-
-
-class Refusal(BaseModel):
-    item: int = Field(description="Its place in the request, from 0.")
-    id: str | None
-    error: str
-    code: str
-
-
-class Receipt(BaseModel):
-    """What became of a request's feedback. Whatever is accepted has been stored."""
-
-    accepted: int
-    rejected: int
-    refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
-
-
-class Decision(BaseModel):
-    """One row as it was answered, with all that `explain` adds."""
-
-    model_config = ConfigDict(extra="allow")
-
-    row: int
-    at: datetime
-    version: int
-    unit: str | None
-    experiment: str | None
-    arm: str | None
-    inputs: dict[str, Any]
-    prediction: Label | None
-
-
-class Decisions(BaseModel):
-    id: str
-    ensemble: str
-    predictions: list[Decision] = Field(description="Oldest first. An id that was used again has several.")
-    more: bool = Field(description="Whether a larger `offset` would show more.")

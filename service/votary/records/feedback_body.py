@@ -1,4 +1,4 @@
-"""A body of feedback, JSON or a table, as columns of cells."""
+"""Decodes the body of a feedback request, which is JSON or a table, into columns of unchecked cells."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -14,13 +14,15 @@ from votary.protocols.tabular import USUAL_TYPES
 from votary.scoring import large_json
 from votary.settings import Settings
 
-AT_ONCE = 16_384  # items, so that other requests get their turns
+ITEMS_AT_ONCE = 16_384  # Decoding holds the GIL, so it is done in short steps.
 MOST_ITEMS = 10_000_000
 
-Cells = dict[str, Sequence[Any]]  # `id`, and whichever of `row`, `label` and `reward` came
+FeedbackCells = dict[str, Sequence[Any]]  # `id`, and those of `row`, `label` and `reward` that were sent
 
 
-class Columns(BaseModel, extra="forbid"):
+class FeedbackColumns(BaseModel, extra="forbid"):
+    """The query of a feedback request, which says what its columns are called."""
+
     id_column: str = Field("id", description="The column or key with each prediction's id.")
     label_column: str = "label"
     reward_column: str = "reward"
@@ -30,14 +32,14 @@ class Columns(BaseModel, extra="forbid"):
 
 
 def read_items(
-    body: bytes, form: str | None, columns: Columns, settings: Settings, numeric: bool
-) -> Iterator[Cells]:
-    """`form` is None for JSON. `numeric` says whether labels are numbers."""
-    if form is None:
+    body: bytes, media_type: str | None, columns: FeedbackColumns, settings: Settings, numeric: bool
+) -> Iterator[FeedbackCells]:
+    """`media_type` is None for JSON. `numeric` says whether labels are numbers."""
+    if media_type is None:
         return _of_json(_items(body), columns.by_field())
-    if form not in MEDIA_TYPES:
+    if media_type not in MEDIA_TYPES:
         raise MediaTypeError(
-            f"Feedback cannot be {quoted(form)}. Send JSON, or one of {listed(USUAL_TYPES)}."
+            f"Feedback cannot be {quoted(media_type)}. Send JSON, or one of {listed(USUAL_TYPES)}."
         )
     return _of_table(body, columns.by_field(), settings, ("reward", "label") if numeric else ("reward",))
 
@@ -54,22 +56,22 @@ def _items(body: bytes) -> Iterable[Any]:
     return items
 
 
-def _of_json(items: Iterable[Any], names: dict[str, str]) -> Iterator[Cells]:
-    """Keys match as column names do, and others are ignored."""
+def _of_json(items: Iterable[Any], names: dict[str, str]) -> Iterator[FeedbackCells]:
+    """Keys are matched as loosely as a table's column names are. Unknown keys are ignored."""
     items, folded = iter(items), {fold(name): name for name in names.values()}
-    while some := [item if type(item) is dict else {} for item in islice(items, AT_ONCE)]:
-        keys = set().union(*some)
-        if loose := {
+    while step := [item if type(item) is dict else {} for item in islice(items, ITEMS_AT_ONCE)]:
+        keys = set().union(*step)
+        if respelled := {
             key: folded[fold(key)] for key in keys.difference(names.values()) if fold(key) in folded
         }:
-            some = [{loose[key]: item[key] for key in item if key in loose} | item for item in some]
-            keys.update(loose.values())
-        yield {f: [item.get(name) for item in some] for f, name in names.items() if f == "id" or name in keys}
+            step = [{respelled[key]: item[key] for key in item if key in respelled} | item for item in step]
+            keys.update(respelled.values())
+        yield {f: [item.get(name) for item in step] for f, name in names.items() if f == "id" or name in keys}
 
 
 def _of_table(
     body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]
-) -> Iterator[Cells]:
+) -> Iterator[FeedbackCells]:
     with open_sheet(
         body, wanted=tuple(names.values()), max_rows=MOST_ITEMS, max_bytes=settings.max_body
     ) as sheet:
@@ -88,8 +90,8 @@ def _of_table(
             )
         for batch in sheet:
             batch = sheet.numbers(batch, [positions[field] for field in numeric if field in positions])
-            for start in range(0, len(batch), AT_ONCE):
+            for start in range(0, len(batch), ITEMS_AT_ONCE):
                 yield {
-                    field: batch.column(at).slice(start, AT_ONCE).to_pylist()
+                    field: batch.column(at).slice(start, ITEMS_AT_ONCE).to_pylist()
                     for field, at in positions.items()
                 }

@@ -1,20 +1,16 @@
-import time
 from contextlib import closing
-from itertools import product
 
-import numpy as np
 import pytest
 import sqlalchemy as sa
 
 from tests.servers import ROW
 from tests.votary.experiments.conftest import Lab, succeeded, traffic
-from tests.votary.experiments.trials import DAY
-from votary.experiments.logs import FEEDBACK, Log
-from votary.experiments.sweep import sweep
+from votary.experiments.lifecycle import FEEDBACK_NEEDED
+from votary.records.decisions import DAY
+from votary.records.retention import delete_expired
 from votary.settings import read_settings
 from votary.store import Store
-from votary.store.record_tables import decision_chunks, decision_keys, log_chunks
-from votary.store.tables import experiments
+from votary.store.record_tables import decision_chunks, decision_keys
 
 
 def look_up(lab, name, **params):
@@ -83,24 +79,7 @@ def test_a_decision_keeps_its_version_until_it_expires(recording):
                 .values(expires=column.expires - DAY)
             )
         assert look_up(lab, "old").status_code == 404
-        sweep(store)
+        delete_expired(store, [FEEDBACK_NEEDED])
         with store.reading() as db:
             assert set(db.scalars(sa.select(decision_keys.c.chunk))) == set(db.scalars(sa.select(column.id)))
     assert not change_twice(4)
-
-
-def test_feedback_is_kept_only_while_an_experiment_could_use_it(tmp_path):
-    with closing(Store(read_settings(folder=tmp_path))) as store:
-        with store.writing() as db:
-            began = {"name": "e", "plan": {}, "arms": {}, "started_at": time.time() - 5 * DAY}
-            db.execute(experiments.insert().values(ensemble="tried", **began))
-            for ensemble, days in product(("tried", "untried"), (0.5, 5.5, 7)):
-                item = np.array([(0, time.time() - days * DAY, 0)], FEEDBACK)
-                Log.of_feedback(ensemble, "label").append(db, item)
-        sweep(store)
-        with store.reading() as db:
-            left = {
-                (row.ensemble, round((time.time() - row.newest) / DAY, 1))
-                for row in db.execute(log_chunks.select())
-            }
-    assert left == {("tried", 0.5), ("tried", 5.5), ("untried", 0.5)}

@@ -1,0 +1,1 @@
+"""From an experiment's records and feedback to its report. Nothing here touches the database."""

@@ -1,0 +1,51 @@
+"""Scores an experiment's labelled records by its metric."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.table import Floats
+from ensembles.metrics import Predictions, class_means
+from votary.experiments.plan import Plan
+from votary.records.log import Records
+
+
+@dataclass
+class LabelledRecords:
+    """Records, each with its label: a class's index, or a number."""
+
+    plan: Plan
+    records: Records
+    labels: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @cached_property
+    def class_counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.labels, minlength=len(self.plan.classes or ()))
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """Each row's weight, if the metric is a macro average."""
+        return self.plan.row_metric.row_weights(self.labels)
+
+    def scores(self, column: int) -> Floats:
+        """Each row's score for the arm or member in this column, or NaN where that gave no answer."""
+        plan = self.plan
+        answers = np.ascontiguousarray(self.records["answers"][:, column])
+        probabilities = self.records["probabilities"][:, column] if plan.needs_probabilities else None
+        scores = plan.row_metric.row_scores(Predictions(answers, probabilities), self.labels)
+        answered = plan.answered(answers)
+        return scores if answered.all() else np.where(answered, scores, np.nan)
+
+    def mean(self, scores: Floats) -> float | None:
+        """The metric, over the rows that have a score."""
+        return self.plan.row_metric.mean(scores, self.labels)
+
+    def by_class(self, scores: Floats) -> Floats:
+        """For each class the mean of its rows' scores, or NaN if none has one."""
+        return class_means(scores, self.labels, self.class_counts)

@@ -1,0 +1,89 @@
+"""Makes an experiment's records: what every arm and every member answered for each row, and no input."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.schema import Label
+from ensembles.members.outputs import Outputs
+from ensembles.result import Result
+from votary.experiments.bodies import CONTROL
+from votary.experiments.plan import ABSTAINED, Plan, plan_of
+from votary.experiments.shadows import Shadows
+from votary.experiments.tallies import Tallies
+from votary.records.backlog import QueuedBatch, row_times
+from votary.records.keys import digests, row_keys
+from votary.records.log import Records
+from votary.registry import RunningExperiment, Version
+
+
+def make_records(
+    running: RunningExperiment, queued: list[QueuedBatch], shadows: Shadows, tallies: Tallies
+) -> Records:
+    """The records of batches that one arm served. Runs any shadow arms, and adds arms' times to `tallies`."""
+    plan, batches = plan_of(running), [each.batch for each in queued]
+    served = batches[0].arm or CONTROL
+    result = Result.concat([batch.result for batch in batches])
+    outputs = Outputs.concat([batch.outputs for batch in batches])
+
+    records = plan.blank(len(result))
+    ids, positions = zip(*(key for batch in batches for key in batch.keys()), strict=True)  # noqa: SIM118
+    records["key"] = row_keys(ids, positions)
+    units = [unit for batch in batches for unit in batch.units()]
+    if with_unit := [row for row, unit in enumerate(units) if unit]:
+        records["unit"][with_unit] = digests(filter(None, units), plan.salt)
+    records["time"] = row_times(queued)
+    records["arm"] = plan.arms.index(served)
+    _write_answers(plan, records, 0, running.arms[served], outputs, result)
+    tallies[served, "seconds"] += sum(batch.seconds for batch in batches)
+    tallies[served, "timed"] += len(records)
+
+    if plan.mode == "shadow":
+        for column, arm in enumerate(plan.arms[1:], 1):
+            records["answers"][:, column] = plan.failed
+            started = time.perf_counter()
+            answered = shadows.run(running.arms[arm], outputs)
+            tallies[arm, "seconds"] += time.perf_counter() - started
+            tallies[arm, "timed"] += len(records)
+            for rows, part, answers in answered:
+                _write_answers(plan, records[rows], column, running.arms[arm], part, answers)
+    return records
+
+
+def _write_answers(
+    plan: Plan, records: Records, column: int, arm: Version, outputs: Outputs, result: Result
+) -> None:
+    """Write an arm's answers, and those of its members where no earlier arm has."""
+    answers = records["answers"]
+    indices = _class_indices(plan, result.classes)
+    answers[:, column] = indices[result.predictions] if plan.classes else result.predictions
+    if plan.needs_probabilities and result.probabilities is not None:
+        records["probabilities"][:, column] = _widen(plan, result.probabilities, indices)
+
+    ran = np.broadcast_to(result.ran, result.votes.shape)
+    for index, member in enumerate(arm.ensemble.members):
+        at = plan.member_columns.get(member.key)
+        if at is None or (plan.needs_probabilities and member.gives != "probabilities"):
+            continue
+        rows = (ran[:, index] & ~plan.answered(answers[:, at])).nonzero()[0]
+        if not len(rows):
+            continue
+        votes = result.votes[rows, index]
+        answers[rows, at] = indices[votes] if plan.classes else votes
+        if plan.needs_probabilities:
+            given = outputs.of(member, rows).values
+            records["probabilities"][rows, at] = _widen(plan, given, _class_indices(plan, member.classes))
+
+
+def _class_indices(plan: Plan, classes: Sequence[Label] | None) -> NDArray[np.intp]:
+    """Each class's index in the plan. An extra last entry maps an abstention's -1 to `ABSTAINED`."""
+    return np.array([*(plan.labels.find(label) for label in classes or ()), ABSTAINED], np.intp)
+
+
+def _widen(plan: Plan, probabilities: NDArray[np.float64], indices: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Probabilities with one column for each of the plan's classes, and 0 for those that the model lacks."""
+    widened = np.zeros((len(probabilities), len(plan.classes or ())), np.float32)
+    widened[:, indices[:-1]] = probabilities
+    return widened

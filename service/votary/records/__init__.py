@@ -1,0 +1,9 @@
+"""What the server answered, and the feedback on it.
+
+The recorder queues each answered batch for the writers that want it, away from the request's path. Answers
+and feedback are appended to separate logs, and are joined only when somebody reads them. So a label may
+come early, late, twice or corrected, and through any worker.
+
+This package does not know what the records are for. A feature that needs them, such as experiments, supplies
+a `RecordWriter` and tells retention which feedback it still needs.
+"""

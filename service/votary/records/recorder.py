@@ -1,0 +1,42 @@
+"""Passes each batch that the scorer answers to the record writers that want it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from votary.records.backlog import Backlog, RecordWriter
+from votary.scoring.batches import ScoredBatch
+
+CATCH_UP_SECONDS = 2
+
+
+class Recorder:
+    """Each writer has a backlog of its own, so a slow one, such as a shadow arm, costs the others nothing.
+
+    Leaving the recorder's `with` block stores all that is still queued.
+    """
+
+    def __init__(self, writers: Sequence[RecordWriter], most_bytes: int) -> None:
+        """`most_bytes` bounds each backlog."""
+        self._backlogs = [Backlog(writer, most_bytes) for writer in writers]
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            for backlog in self._backlogs:
+                stack.enter_context(backlog.running())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def scored(self, batch: ScoredBatch) -> None:
+        for backlog in self._backlogs:
+            if backlog.writer.wants(batch) and batch.table.values.size:
+                backlog.add(batch)
+
+    def catch_up(self, kind: type[RecordWriter]) -> None:
+        """Wait briefly for this kind of writer, so that a reader finds what this worker has just answered."""
+        for backlog in self._backlogs:
+            if isinstance(backlog.writer, kind):
+                backlog.catch_up(CATCH_UP_SECONDS)
