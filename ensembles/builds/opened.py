@@ -1,10 +1,11 @@
-"""A fitted scikit-learn ensemble taken apart, as `from:` asks: its learners and how it combines them."""
+"""The stored form of `from:`: a fitted scikit-learn ensemble as members, and the combiner that it had."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import InstanceOf
 
+from ensembles.builds.sklearn_ensembles import learner_model
 from ensembles.combiners.combiner import Combiner, CombinerOptions
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
@@ -13,7 +14,7 @@ from ensembles.combiners.vote import Vote
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.members.member import Loading, Member
-from ensembles.members.native import Source
+from ensembles.members.native import ModelSource
 from ensembles.stored import stored
 
 
@@ -22,7 +23,7 @@ from ensembles.stored import stored
 class Opened:
     roster: Roster
     schema: Schema
-    type: str
+    type: str  # the ensemble's class in scikit-learn
     combines: Vote | Member  # a vote, or a stack's meta-learner
     passthrough: bool = False
 
@@ -30,20 +31,18 @@ class Opened:
 @stored("learner")
 @dataclass(frozen=True)
 class Learner:
-    """Where a learner that runs natively is found again."""
+    """The `ModelSource` of one learner: the source of the whole ensemble, and the learner's place in it."""
 
-    whole: Source
+    whole: ModelSource
     index: int
-    example: Table | None = None  # for the meta-learner
+    example: Table | None = None  # set only for a stack's meta-learner, whose preprocessing is rebuilt on it
 
     def open(self, loading: Loading) -> Any:
-        from ensembles.builds.opening import reopen
-
-        return reopen(self.whole.open(loading), self.index, self.example)
+        return learner_model(self.whole.open(loading), self.index, self.example)
 
 
 class OpenedOptions(CombinerOptions):
-    """The combiner that the file has."""
+    """Stands for the fitted ensemble's own combiner, when the definition names none."""
 
     opened: InstanceOf[Opened]
 
@@ -57,7 +56,7 @@ class OpenedOptions(CombinerOptions):
         return own | ({"passthrough": True} if passthrough else {}) | {"from": self.opened.type}
 
     def check(self, fit_data: FitData) -> None:
-        """The file's own combiner suits its own learners."""
+        """There is nothing to check: the combiner was fitted together with these learners."""
 
     def learn(self, fit_data: FitData) -> Combiner:
         combines = self.opened.combines

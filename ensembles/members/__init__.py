@@ -1,5 +1,8 @@
 """Saved models as members: read the file, find what it takes and gives, and compile what can be compiled.
 
+`load` leads through those stages. `formats` reads files, `inputs` finds a model's columns, and `libraries`
+holds whatever is particular to one training library.
+
 Importing this package registers the stored members. It imports no training library, and not pandas.
 """
 

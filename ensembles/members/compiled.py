@@ -1,12 +1,12 @@
-"""A member that is arrays and kernels alone, and needs neither its file nor its library."""
+"""A member that the engine runs entirely, so that it needs neither its file nor its library."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from ensembles.data.table import Table
 from ensembles.engine.program import Program
-from ensembles.members.answers import as_output
 from ensembles.members.member import Loading, Member, Output
+from ensembles.members.postprocess import as_output
 from ensembles.stored import stored
 
 
@@ -14,7 +14,7 @@ from ensembles.stored import stored
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CompiledMember(Member):
     program: Program
-    output: str | None = None
+    output: str | None = None  # the member key
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
         return as_output(self.gives, self.output, *self.program.run(table, shared))

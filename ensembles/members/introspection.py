@@ -1,16 +1,14 @@
-"""What can be asked of any fitted model without knowing its library."""
+"""Looks inside a fitted model, whatever its library: its steps, its parts, and which are the user's code."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
-RESHAPERS = (None, np.asarray, np.array, np.ravel)  # functions that change no value
+from ensembles.members.libraries import UNKNOWN, adapter_of
+from ensembles.members.libraries.adapter import package_of
 
-
-def library(part: object) -> str:
-    return type(part).__module__.partition(".")[0]
+RESHAPERS = (None, np.asarray, np.array, np.ravel)  # a FunctionTransformer of these changes no value
 
 
 def parts(model: object) -> Iterator[Any]:
@@ -30,19 +28,22 @@ def parts(model: object) -> Iterator[Any]:
             waiting += part.ravel().tolist() if part.dtype == object else []
         else:
             yield part
-            if library(part) in LIBRARIES or any(hasattr(type(part), m) for m in ("predict", "transform")):
+            if adapter_of(part) is not UNKNOWN or _is_estimator(part):
                 waiting += getattr(part, "__dict__", {}).values()
 
 
 def steps_of(model: Any) -> list[Any]:
-    """A model as a flat list: whatever transforms its input, then itself. A search is its best estimator."""
+    """A model as a flat list of its transformers and its final estimator.
+
+    Pipelines are flattened, and a hyperparameter search stands for its best estimator.
+    """
     if model is None or isinstance(model, str):  # "passthrough"
         return []
     if hasattr(model, "best_estimator_"):
         return steps_of(model.best_estimator_)
     if type(model).__name__ == "FrozenEstimator":
         return steps_of(model.estimator)
-    if type(model).__name__ == "Pipeline" and library(model) in ("sklearn", "imblearn"):
+    if type(model).__name__ == "Pipeline" and package_of(model) in ("sklearn", "imblearn"):
         # A sampler only acts during training.
         return [
             part for _, step in model.steps if not hasattr(step, "fit_resample") for part in steps_of(step)
@@ -50,7 +51,7 @@ def steps_of(model: Any) -> list[Any]:
     return [model]
 
 
-def chained(steps: list[Any]) -> Any:
+def as_pipeline(steps: list[Any]) -> Any:
     """The inverse of `steps_of`."""
     from sklearn.pipeline import Pipeline
 
@@ -59,36 +60,32 @@ def chained(steps: list[Any]) -> Any:
 
 def names_of(step: Any) -> list[str] | None:
     """The columns that a step was fitted on, or None for a bare array."""
-    names = step.feature_names_ if library(step) == "catboost" else getattr(step, "feature_names_in_", None)
-    if names is None:
-        return None
-    names = [str(name) for name in names]
-    # What the boosting libraries call the columns of an array.
-    made_up = library(step) != "sklearn" and any(
-        names == [f"{prefix}{j}" for j in range(len(names))] for prefix in ("", "Column_")
-    )
-    return None if made_up else names
+    return adapter_of(step).column_names(step)
 
 
 def width_of(step: Any) -> int | None:
-    return len(step.feature_names_) if library(step) == "catboost" else getattr(step, "n_features_in_", None)
+    """The number of columns that a step was fitted on, if it says."""
+    return adapter_of(step).width(step)
 
 
-def is_foreign(part: Any) -> bool:
-    """Whether a part runs code of the user's own, about which nothing is known."""
+def is_custom(part: Any) -> bool:
+    """Whether a part runs code that Votary knows nothing of: the user's own, or another package's."""
     if type(part).__name__ == "FunctionTransformer":
         func = getattr(part.func, "func", part.func)
         known = func in (*RESHAPERS, np.clip, np.nan_to_num) or isinstance(func, np.ufunc)
         return not (known or str(getattr(func, "__module__", "")).startswith("sklearn.utils"))
-    own = library(part) in (*LIBRARIES, "ensembles")
-    return not own and any(hasattr(type(part), method) for method in ("predict", "transform"))
+    return adapter_of(part) is UNKNOWN and package_of(part) != "ensembles" and _is_estimator(part)
 
 
-def cause(error: BaseException) -> str:
-    """A library's complaint, cut to what fits in a sentence."""
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[0][:240].rstrip('.: ')}".rstrip(": ")
+def _is_estimator(part: object) -> bool:
+    return hasattr(type(part), "predict") or hasattr(type(part), "transform")
 
 
 def is_vectoriser(step: Any) -> bool:
     return type(step).__name__ in ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
+
+
+def cause(error: BaseException) -> str:
+    """An exception's type and first line, short enough to quote in a message."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0][:240].rstrip('.: ')}".rstrip(": ")

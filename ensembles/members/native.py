@@ -1,4 +1,4 @@
-"""A member that its own library runs, but for the steps at one end that are compiled."""
+"""A member that its own library runs. Its first steps or its last ones may still be compiled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,12 +13,12 @@ from ensembles.engine.program import Back, Front
 from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Method
 from ensembles.errors import InputError
-from ensembles.members.answers import as_output, require_finite
-from ensembles.members.feed import Feed
-from ensembles.members.formats.onnx import OnnxModel
-from ensembles.members.introspection import cause, library, steps_of
+from ensembles.members.inputs.converter import InputConverter
+from ensembles.members.introspection import cause, steps_of
+from ensembles.members.libraries import adapter_of
 from ensembles.members.member import Gives, Loading, Member, Output
-from ensembles.members.thread_limits import hushed, keep_to_budget, quietly
+from ensembles.members.postprocess import as_output, require_finite
+from ensembles.members.thread_limits import quietly, with_serving_settings
 from ensembles.stored import stored
 
 METHODS: dict[Gives, Method] = {
@@ -27,23 +27,11 @@ METHODS: dict[Gives, Method] = {
     "labels": "predict",
     "numbers": "predict",
 }
-MAX_SUSPECTS = 32  # each is a call into the library
-
-# Their `predict` is by definition the first largest probability, so one call gives both.
-_ARGMAX = frozenset(
-    (
-        "sklearn.BaggingClassifier",
-        "sklearn.CalibratedClassifierCV",
-        "sklearn.DecisionTreeClassifier",
-        "sklearn.ExtraTreesClassifier",
-        "sklearn.RandomForestClassifier",
-        "lightgbm.LGBMClassifier",
-    )
-)
+MAX_SUSPECTS = 32  # columns that are tried as the cause of a refusal, each by a call into the library
 
 
-class Source(Protocol):
-    """A `@stored` way back to a model."""
+class ModelSource(Protocol):
+    """Opens a native member's model again, in a process that read the member from the store. `@stored`."""
 
     def open(self, loading: Loading) -> Any: ...
 
@@ -51,33 +39,39 @@ class Source(Protocol):
 @stored("member.native")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NativeMember(Member):
-    source: Source | None
-    feed: Feed
+    source: ModelSource | None
+    feed: InputConverter
     example: Table  # one row that it answers
-    output: str | None = None
-    front: Front | None = None  # does steps[:cut]
-    back: Back | None = None  # does steps[cut:]
+    output: str | None = None  # the member key
+    front: Front | None = None  # the compiled form of steps[:cut]
+    back: Back | None = None  # the compiled form of steps[cut:]
     cut: int = 0
     steps: list[Any] = field(default_factory=list, init=False, repr=False)
 
-    def holding(self, steps: list[Any], **changes: Any) -> "NativeMember":
-        """This member with its model already open."""
+    def with_steps(self, steps: list[Any], **changes: Any) -> "NativeMember":
+        """A copy of this member with its model already open, and with these fields changed."""
         member = replace(self, **changes)
         member.steps[:] = steps
         return member
 
     def warm(self, loading: Loading) -> None:
         if not self.steps and self.source:
-            self.steps[:] = hushed(steps_of(self.source.open(loading)), own=True)
-        keep_to_budget()
+            with quietly():
+                self.steps[:] = with_serving_settings(steps_of(self.source.open(loading)), in_place=True)
         if compiled := self.front or self.back:
             compiled.warm()
         self.run(self.example, {})
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
+        rows = table if len(table) else self.example  # the libraries refuse an empty batch
         with quietly():
             try:
-                return self.answer(table if len(table) else self.example, shared, len(table))
+                try:
+                    return self.answer(rows, shared, len(table))
+                except Warning:
+                    # Another thread has put an "error" filter in front of ours. A new block goes first again.
+                    with quietly():
+                        return self.answer(rows, shared, len(table))
             except MemoryError:
                 raise
             except Exception as error:
@@ -86,7 +80,7 @@ class NativeMember(Member):
                 raise self._refusal(table, error) from error
 
     def answer(self, table: Table, shared: dict[Any, Any], count: int | None = None) -> Output:
-        """The first `count` answers. Whatever the library raises is left as it is."""
+        """The output for the first `count` rows, or for all. The library's exceptions pass through."""
         x = self.front.run(table, shared) if self.front else self.feed(table)
         for step in self.steps[self.cut if self.front else 0 : self.cut if self.back else -1]:
             x = step.transform(x)
@@ -99,17 +93,17 @@ class NativeMember(Member):
 
     @cached_property
     def _predict(self) -> Callable[[Any], tuple[Floats, Any]]:
-        return _Caller(self.steps[-1], self.gives)
+        return _Predictor(self.steps[-1], self.gives)
 
     def _refusal(self, table: Table, error: Exception) -> InputError:
-        """A library refuses a whole batch, so the row is found by halving."""
+        """A library refuses a whole batch, so the first bad row is found by bisection."""
         start, stop = 0, len(table)
         while stop - start > 1:
             middle = (start + stop) // 2
-            start, stop = (start, middle) if self._fault(table[start:middle]) else (middle, stop)
+            start, stop = (start, middle) if self._error_on(table[start:middle]) else (middle, stop)
         row = table[start:stop]
-        fault = error if len(table) == 1 else self._fault(row) or error
-        j = self._culprit(row)
+        fault = error if len(table) == 1 else self._error_on(row) or error
+        j = self._bad_column(row)
         name = None if j is None else self.schema.names[j]
         if j is not None and np.isnan(row.values[0, j]):
             return refusal(np.nan, start, name)
@@ -121,22 +115,22 @@ class NativeMember(Member):
         message = f"the model refuses this {what} ({cause(fault)}). Send one like those it was trained on."
         return InputError(message, code="refused", row=start, column=name)
 
-    def _culprit(self, row: Table) -> int | None:
-        """The first column whose value alone spoils a good row. The likeliest are tried first."""
-        # Through its cells, since a column of no known kind has taken the ensemble's.
+    def _bad_column(self, row: Table) -> int | None:
+        """The first column whose value makes the example fail too. Unusual values are tried first."""
+        # The example is decoded again, since a column of kind "any" has taken the ensemble's kind in `row`.
         both = Table.concat([from_rows(row.schema, [list(self.example.to_rows()[0].values())]), row])
         cells = both.values[1]
-        odd = np.isnan(cells) | (np.abs(cells) > 1e30)
+        unusual = np.isnan(cells) | (np.abs(cells) > 1e30)
         for j in row.schema.categorical:
-            odd[j] |= row.unknown(j)[0]
-        for j in np.argsort(~odd, kind="stable")[:MAX_SUSPECTS].tolist():
+            unusual[j] |= row.unknown(j)[0]
+        for j in np.argsort(~unusual, kind="stable")[:MAX_SUSPECTS].tolist():
             values = both.values[:1].copy()
             values[0, j] = cells[j]
-            if self._fault(Table(row.schema, values, both.words)):
+            if self._error_on(Table(row.schema, values, both.words)):
                 return int(j)
         return None
 
-    def _fault(self, table: Table) -> Exception | None:
+    def _error_on(self, table: Table) -> Exception | None:
         try:
             self.answer(table, {})
         except Exception as error:
@@ -144,31 +138,24 @@ class NativeMember(Member):
         return None
 
 
-class _Caller:
-    """Asks the last step for its values and its votes."""
+class _Predictor:
+    """Calls the final estimator for its values and its votes."""
 
     def __init__(self, model: Any, gives: Gives) -> None:
-        self.model, self.gives = model, gives
-        self.options = {"thread_count": 1} if library(model) == "catboost" else {}
-        self.argmax = gives == "probabilities" and f"{library(model)}.{type(model).__name__}" in _ARGMAX
-        labels = [] if gives == "numbers" else np.asarray(model.classes_).tolist()
-        # CatBoost may give a label as text.
-        self.places = {str(label): i for i, label in enumerate(labels)} | {c: i for i, c in enumerate(labels)}
+        self.model, self.adapter = model, adapter_of(model)
+        self.method = None if gives == "labels" else METHODS[gives]
+        implied = gives == "probabilities" and self.adapter.predicts_argmax(model)
+        self.with_labels = gives != "numbers" and not implied
+        classes = [] if gives == "numbers" else np.asarray(model.classes_).tolist()
+        # A library may return a label as text.
+        self.codes = {str(c): i for i, c in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
 
     def __call__(self, x: Any) -> tuple[Floats, Any]:
-        if isinstance(self.model, OnnxModel):  # one run gives both
-            labels, values = self.model.answer(x)
-        else:
-            asks_labels = self.gives != "numbers" and not self.argmax
-            values = None if self.gives == "labels" else self._call(METHODS[self.gives], x)
-            labels = self._call("predict", x) if asks_labels else None
+        values, labels = self.adapter.predict(self.model, x, self.method, self.with_labels)
         votes = None
         if labels is not None:
-            votes = np.array([self.places[label] for label in np.ravel(labels).tolist()], dtype=np.intp)
+            votes = np.array([self.codes[label] for label in np.ravel(labels).tolist()], dtype=np.intp)
         if values is None:
             return np.empty((len(labels), 0)), votes
         values = np.ascontiguousarray(values, dtype=np.float64)
         return values.reshape(len(values), -1), votes
-
-    def _call(self, method: str, x: Any) -> Any:
-        return getattr(self.model, method)(x, **self.options)

@@ -1,9 +1,10 @@
-"""Runs a model before it is served: does it answer, is its answer whole, and is it the row's alone?"""
+"""Smoke checks, run on a model in its own library before it is served.
 
-import re
-from collections.abc import Callable
+The model must answer some rows, give the right number of values for each, and answer each row independently
+of the others in its batch.
+"""
+
 from dataclasses import replace
-from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,19 @@ from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
-from ensembles.errors import InputError, listed, quoted
-from ensembles.members.formats.saved import unusable
-from ensembles.members.inputs import A_DATE
+from ensembles.errors import InputError, quoted
 from ensembles.members.introspection import cause
 from ensembles.members.member import Output
 from ensembles.members.native import NativeMember
+from ensembles.members.problems import unusable
 
-ROWS = 24
-ALONE = 6  # rows that are also run by themselves
+ROWS = 24  # in a trial batch
+ROWS_ALONE = 6  # how many of those are also run one at a time
 MAX_REAL_ROWS = 2000
 
 
 def real_rows(schema: Schema, frame: Any) -> Table | None:
-    """Rows from all over `data`. If it does not fit the member, the build says so once all are loaded."""
+    """An even sample of `data`. None if it does not fit the member, which the build reports later."""
     if frame is None or not len(frame):
         return None
     try:
@@ -34,8 +34,8 @@ def real_rows(schema: Schema, frame: Any) -> Table | None:
         return None
 
 
-def made_up(schema: Schema) -> Table:
-    """The example, then rows around it."""
+def made_up_rows(schema: Schema) -> Table:
+    """The schema's example row, followed by seeded random variations of it."""
     rng = np.random.default_rng(0)
 
     def cells(column: Input) -> list[Any]:
@@ -59,10 +59,12 @@ def attempt(member: NativeMember, table: Table) -> Output | Exception:
         return error
 
 
-def answered(member: NativeMember, real: Table | None) -> tuple[Table, Output] | Exception:
-    """Some rows that it answers, with its answers; or what it raised."""
+def answered_rows(member: NativeMember, real: Table | None) -> tuple[Table, Output] | Exception:
+    """Some rows that the member answers, with its output. If it answers none, its first exception."""
     tables = (
-        [made_up(member.schema)] if real is None else [real[:: 1 + len(real) // ROWS], made_up(member.schema)]
+        [made_up_rows(member.schema)]
+        if real is None
+        else [real[:: 1 + len(real) // ROWS], made_up_rows(member.schema)]
     )
     faults = []
     for table in tables:
@@ -75,7 +77,8 @@ def answered(member: NativeMember, real: Table | None) -> tuple[Table, Output] |
     return faults[0]
 
 
-def alike(one: Output | Exception, other: Output, rows: slice = slice(None)) -> bool:
+def same_output(one: Output | Exception, other: Output, rows: slice = slice(None)) -> bool:
+    """Whether `one` equals these rows of `other`, up to rounding."""
     if not isinstance(one, Output) or one.values.shape != other.values[rows].shape:
         return False
     if not one.values.size:
@@ -83,21 +86,23 @@ def alike(one: Output | Exception, other: Output, rows: slice = slice(None)) -> 
     return np.allclose(one.values, other.values[rows], 1e-4, 1e-5 * np.abs(other.values).max())
 
 
-def require_row_by_row(member: NativeMember, table: Table, together: Output) -> None:
-    """Requests are scored together, so one caller's rows must not sway another's answer."""
+def require_independent_rows(member: NativeMember, table: Table, together: Output) -> None:
+    """Requests are scored together, so one caller's rows must not change another's answer."""
     tables = [(table, together)]
-    # Filling gaps with the batch's own mean shows only where there is a gap.
+    # A step that imputes with the batch's own mean shows only on a row with a missing value.
     numbers = [j for j, column in enumerate(table.schema.inputs) if column.kind != "text"]
-    for holes in (numbers, *([j] for j in numbers[:ROWS])):
+    for missing in (numbers, *([j] for j in numbers[:ROWS])):
         values = table.values.copy()
-        values[0, holes] = np.nan
-        if isinstance(output := attempt(member, gappy := Table(table.schema, values, table.words)), Output):
-            tables.append((gappy, output))
-            if holes is numbers:
+        values[0, missing] = np.nan
+        if isinstance(
+            output := attempt(member, incomplete := Table(table.schema, values, table.words)), Output
+        ):
+            tables.append((incomplete, output))
+            if missing is numbers:
                 break
     for rows, output in tables:
-        for i in range(min(ALONE if rows is table else 1, len(rows))):
-            if not alike(alone := attempt(member, rows[i : i + 1]), output, slice(i, i + 1)):
+        for i in range(min(ROWS_ALONE if rows is table else 1, len(rows))):
+            if not same_output(alone := attempt(member, rows[i : i + 1]), output, slice(i, i + 1)):
                 how = f"fails ({cause(alone)})" if isinstance(alone, Exception) else "is answered differently"
                 raise unusable(
                     f"gives answers that depend on the other rows: by itself, a row {how}. Have its steps "
@@ -106,95 +111,19 @@ def require_row_by_row(member: NativeMember, table: Table, together: Output) -> 
                 )
 
 
-def with_example(member: NativeMember, row: Table, *, made_up: bool) -> NativeMember:
-    """A row that is known to work shows which value of another one does not. A real one is never shown."""
+def with_example(member: NativeMember, row: Table, *, is_real: bool) -> NativeMember:
+    """The member with `row`, which it answers, as the example that refused rows are compared with.
+
+    Only a made-up row also becomes the schema's example, since that one is shown to callers.
+    """
     pairs = zip(member.schema.inputs, row.to_rows()[0].values(), strict=True)
-    schema = Schema(tuple(replace(i, typical=cell) for i, cell in pairs)) if made_up else member.schema
-    return member.holding(member.steps, schema=schema, example=Table.concat([row, row[:0]]))
+    schema = member.schema if is_real else Schema(tuple(replace(i, typical=cell) for i, cell in pairs))
+    return member.with_steps(member.steps, schema=schema, example=Table.concat([row, row[:0]]))
 
 
-def with_text(member: NativeMember) -> NativeMember:
-    """Where nothing tells what a user's own step takes, its complaints may: text, or dates."""
-    inputs = member.schema.inputs
-    unknown = [j for j, i in enumerate(inputs) if i.kind == "any" and not isinstance(i.typical, str)][:ROWS]
-    dated = [j for j, column in enumerate(inputs) if column.typical == A_DATE]
-    fault = attempt(member, made_up(member.schema)[1:2]) if unknown or dated else None
-    if not isinstance(fault, AttributeError | TypeError):
-        return member
-    dates = ".dt accessor" in str(fault)
-    if not dates and not re.search(r"\.str\b|float|'int", str(fault)):
-        return member
-    columns = dated + unknown if dates else unknown
-    for chosen in chain(combinations(columns, 1), islice(combinations(columns, 2), 4 * ROWS), [columns]):
-        typical = A_DATE if dates else "some text"
-        schema = Schema(
-            tuple(replace(i, typical=typical) if j in chosen else i for j, i in enumerate(inputs))
-        )
-        holdings = tuple("dates" if dates and j in chosen else h for j, h in enumerate(member.feed.holdings))
-        trial = member.holding(member.steps, schema=schema, feed=replace(member.feed, holdings=holdings))
-        if isinstance(attempt(trial, row := made_up(schema)[1:2]), Output):
-            return with_example(trial, row, made_up=True)
-    return member
-
-
-def with_integers(member: NativeMember, columns: list[int], real: Table | None) -> NativeMember:
-    """Code such as `astype(str)` tells 1 from 1.0, and a column of whole numbers was trained as integers."""
-    table = made_up(member.schema) if real is None else real[:: 1 + len(real) // ROWS]
-    numbers = [j for j in columns if member.schema.inputs[j].kind in ("number", "any")]
-    whole = [
-        j for j in numbers if all(isinstance(c, float) and c.is_integer() for c in table.column(j).tolist())
-    ]
-
-    def holding(integers: list[int]) -> NativeMember:
-        holdings = tuple("integers" if j in integers else h for j, h in enumerate(member.feed.holdings))
-        return member.holding(member.steps, feed=replace(member.feed, holdings=holdings))
-
-    expected = attempt(holding(whole), table) if whole else None
-    if not isinstance(expected, Output) or alike(attempt(member, table), expected):
-        return member
-    return holding(
-        [j for j in whole if not alike(attempt(holding([k for k in whole if k != j]), table), expected)]
-    )
-
-
-def discover(
-    candidates: list[list[str]], make: Callable[[list[str]], NativeMember], frame: Any
-) -> NativeMember:
-    """The columns of a step that does not name them: a list that works, less those that change nothing."""
-    fault: Exception | None = None
-    for names in candidates:
-        for _ in range(ROWS):
-            member = make(names)
-            found = answered(member, real_rows(member.schema, frame))
-            if not isinstance(found, Exception):
-                return _pruned(member, *found, make)
-            fault = fault or found
-            asked = getattr(found, "name", None) or (found.args[0] if isinstance(found, KeyError) else None)
-            if not isinstance(asked, str) or asked in names or "index" in asked or "columns" in asked:
-                break
-            names = [*names, asked]
-    tried = f" Given {listed(candidates[0], 4)} it fails ({cause(fault)})." if fault else ""
-    raise unusable(
-        f"begins with a step that does not say which columns it takes.{tried} "
-        "List them, in order, under `columns`, or give the definition `data`.",
-        "unknown_columns",
-    )
-
-
-def _pruned(
-    member: NativeMember, table: Table, output: Output, make: Callable[[list[str]], NativeMember]
-) -> NativeMember:
-    for name in member.feed.names:
-        if len(member.feed.names) > 1:
-            fewer = make([other for other in member.feed.names if other != name])
-            if alike(attempt(fewer, as_table(fewer.schema, table.to_frame())), output):
-                member = fewer
-    return member
-
-
-def require_whole(member: NativeMember, output: Output) -> None:
+def require_output_width(member: NativeMember, output: Output) -> None:
     width, wanted = output.values.shape[1], len(member.classes or ())
-    if member.gives == "numbers" and width != 1:
+    if member.is_regression and width != 1:
         raise unusable(f"predicts {width} targets, and an ensemble has one. Train a model for each target.")
     if member.gives == "probabilities" and width != wanted:
         raise unusable(

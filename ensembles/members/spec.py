@@ -22,7 +22,7 @@ ColumnNames = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class MemberSpec(Options):
-    """A saved model, and whatever its notebook did around it."""
+    """A saved model, and the processing that its training code did before and after it."""
 
     path: File
     classes: (

@@ -1,88 +1,129 @@
-"""Keeps the original libraries silent, and within the process's share of the cores.
+"""Runs the training libraries silently and on one thread, and leaves the host process as it was.
 
-Large batches are already spread over threads in slices, so each call into a library gets one thread.
+Large batches are already spread over threads in slices, so a library that started threads of its own would
+oversubscribe the cores.
 """
 
 import copy
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ensembles import threads
-from ensembles.members.introspection import library, parts
-
-_lock = threading.Lock()
-_filters = ExitStack()
-_running = 0
+from ensembles.members.introspection import parts
+from ensembles.members.libraries import adapter_of
+from ensembles.members.warning_filters import ignoring_warnings
 
 
-def hushed(model: Any, *, own: bool) -> Any:
-    """The model without its saved `n_jobs` and `verbose`. One that is not our `own` is copied first."""
-    loud = [(part, settings) for part in parts(model) if (settings := _settings(part))]
-    if loud and not own:
-        # A copy of LightGBM's booster forgets its best iteration, and nothing here changes it.
-        boosters = [part._Booster for part, _ in loud if library(part) == "lightgbm"]
-        return hushed(copy.deepcopy(model, {id(booster): booster for booster in boosters}), own=True)
-    for part, settings in loud:
-        vars(part).update(settings)
-        if library(part) == "xgboost":
-            part.get_booster().set_param({"nthread": 1, "verbosity": 0})
-        elif library(part) == "lightgbm":
-            part._other_params = {k: v for k, v in part._other_params.items() if k not in _LIGHTGBM_THREADS}
-            part._other_params.update(verbose=-1, verbosity=-1)
+def with_serving_settings(model: Any, *, in_place: bool) -> Any:
+    """The model with its saved `n_jobs` and `verbose` overridden: itself, or a copy if it must not change."""
+    changes = [
+        (part, settings) for part in parts(model) if (settings := adapter_of(part).serving_settings(part))
+    ]
+    if changes and not in_place:
+        shared = {id(each): each for part, _ in changes for each in adapter_of(part).shared_with_copies(part)}
+        return with_serving_settings(copy.deepcopy(model, shared), in_place=True)
+    for part, settings in changes:
+        adapter_of(part).apply_settings(part, settings)
     return model
 
 
-_LIGHTGBM_THREADS = ("num_threads", "num_thread", "nthread", "nthreads")
-
-
-def _settings(part: Any) -> dict[str, int]:
-    saved = getattr(part, "__dict__", {})
-    if library(part) in ("xgboost", "lightgbm"):
-        # Left unset, these two use every core.
-        wanted = {"n_jobs": 1} | ({"verbosity": 0} if library(part) == "xgboost" else {"verbose": -1})
-        fitted = saved.get("_Booster") is not None
-        return wanted if fitted and any(saved.get(key) != value for key, value in wanted.items()) else {}
-    settings = {"n_jobs": 1} if saved.get("n_jobs") not in (None, 1) else {}
-    return settings | ({"verbose": 0} if saved.get("verbose") else {})
-
-
-def keep_to_budget() -> None:
-    """BLAS has one setting for the whole process, so it is lowered once rather than for each call."""
-    for pool in _pools(len(sys.modules)).select(user_api="blas").lib_controllers:
-        if pool.num_threads > threads.budget():
-            pool.set_num_threads(threads.budget())
-
-
 @contextmanager
-def quietly() -> Iterator[None]:
-    """One OpenMP thread and no warnings.
+def quietly(*, reproducible: bool = False) -> Iterator[None]:
+    """Fit or run a model with this thread's warnings ignored, and on one OpenMP thread.
 
-    Warning filters are global, so the first thread in sets them and the last one out restores them.
+    BLAS is held to the process's share of the cores. With `reproducible` it is held to one thread, so that
+    sums do not depend on the number of cores. Blocks may nest, and may overlap on any number of threads.
+    Only libraries that are already imported are limited.
     """
-    global _running
-    with _lock:
-        if not _running:
-            _filters.enter_context(warnings.catch_warnings(action="ignore"))
-        _running += 1
-    try:
-        with np.errstate(all="ignore"), _pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
-            yield
-    finally:
-        with _lock:
-            _running -= 1
-            if not _running:
-                _filters.close()
+    with ignoring_warnings(), np.errstate(all="ignore"):
+        pools = _pools(len(sys.modules))
+        openmp = [(pool, pool.num_threads) for pool in pools.openmp]  # each thread has its own count
+        try:
+            for pool in pools.openmp:
+                pool.set_num_threads(1)
+            with _blas.limited(pools, 1 if reproducible else threads.budget()):
+                yield
+        finally:
+            for pool, count in openmp:
+                pool.set_num_threads(count)
+
+
+class _Pools(NamedTuple):
+    openmp: list[Any]
+    blas: list[Any]  # those with threads of their own; the others follow OpenMP's limit
+    empty: ThreadpoolController  # controls no pool
 
 
 @lru_cache(maxsize=1)
-def _pools(modules: int) -> ThreadpoolController:
+def _pools(modules: int) -> _Pools:
     """Finding the thread pools is slow, and only an import can bring a new one."""
-    return ThreadpoolController()
+    found = ThreadpoolController()
+    blas = [
+        pool
+        for pool in found.select(user_api="blas").lib_controllers
+        if pool.internal_api != "mkl" and getattr(pool, "threading_layer", None) != "openmp"
+    ]
+    return _Pools(found.select(user_api="openmp").lib_controllers, blas, found.select(user_api=[]))
+
+
+@dataclass
+class _BlasCount:
+    pool: Any
+    original: int
+    applied: int
+
+
+class _BlasLimit:
+    """BLAS has one thread count for the whole process, which all open blocks have to share.
+
+    The lowest of their limits applies, and the last block to end restores the host's count.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._limits: list[int] = []
+        # These two are kept from the start of the first block to the end of the last.
+        self._counts: dict[str, _BlasCount] = {}
+        self._threads: set[int] = set()
+
+    @contextmanager
+    def limited(self, pools: _Pools, limit: int) -> Iterator[None]:
+        with self._lock:
+            for pool in pools.blas:
+                if pool.filepath not in self._counts:
+                    count = pool.num_threads
+                    self._counts[pool.filepath] = _BlasCount(pool, count, count)
+            self._limits.append(limit)
+            self._threads.add(threading.get_ident())
+            self._apply(pools)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._limits.remove(limit)
+                # Some of scikit-learn's models lower the count and put it back, which goes wrong if two
+                # threads do so at once.
+                self._apply(pools, force=not self._limits and len(self._threads) > 1)
+                if not self._limits:
+                    self._counts.clear()
+                    self._threads.clear()
+
+    def _apply(self, pools: _Pools, force: bool = False) -> None:
+        for count in self._counts.values():
+            wanted = min([count.original, *self._limits])
+            if wanted != (count.pool.num_threads if force else count.applied):
+                # threadpoolctl reserves OpenBLAS for the thread that sets it, until a `limit` block ends.
+                with pools.empty.limit():
+                    count.pool.set_num_threads(wanted)
+            count.applied = wanted
+
+
+_blas = _BlasLimit()

@@ -16,11 +16,13 @@ from ruamel.yaml.error import YAMLError
 
 from ensembles.data.schema import Kind
 from ensembles.errors import listed, quoted
-from ensembles.members.formats.saved import Saved, unusable
+from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
+from ensembles.members.libraries import ADAPTERS
+from ensembles.members.problems import unusable
 
 # For each flavour, the key that names the model's file.
-_FLAVOURS = {"sklearn": "pickled_model"} | dict.fromkeys(("xgboost", "lightgbm", "catboost", "onnx"), "data")
+_FLAVOURS = dict(adapter.mlflow_flavour for adapter in ADAPTERS if adapter.mlflow_flavour)
 
 
 def read(folder: Path | zipfile.Path, read_file: Callable[[bytes], Saved]) -> Saved:
@@ -45,8 +47,9 @@ def read(folder: Path | zipfile.Path, read_file: Callable[[bytes], Saved]) -> Sa
 
 
 def _columns(signature: dict[str, Any]) -> dict[str, Kind]:
+    """The kind of each column in a signature. One of tensors, or without names, tells nothing."""
     inputs = json.loads(signature.get("inputs") or "[]")
     if not all(isinstance(column.get("name"), str) and column["type"] != "tensor" for column in inputs):
         return {}
-    words = ("string", "binary", "datetime")
-    return {column["name"]: "category" if column["type"] in words else "number" for column in inputs}
+    textual = ("string", "binary", "datetime")
+    return {column["name"]: "category" if column["type"] in textual else "number" for column in inputs}

@@ -2,21 +2,32 @@
 
 import importlib
 import io
-import re
 import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
 from ensembles.errors import quoted
-from ensembles.members.formats.saved import LIBRARIES, Saved, missing_library, unusable
+from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
+from ensembles.members.libraries import PUBLIC_PACKAGES
+from ensembles.members.libraries.scikit_learn import (
+    other_version_error,
+    other_version_in,
+    recording_other_versions,
+)
 from ensembles.members.member import Loading
+from ensembles.members.problems import missing_package, unusable
 
-_lock = threading.RLock()
+# Protocols 2 and up, protocols 0 and 1, then joblib's compressors: zlib, gzip, bz2, xz, lzma and lz4.
+SIGNATURE = (
+    rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n|\(dp\d|\}q\x00"
+    rb"|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\x00|\x04\x22\x4d\x18"
+)
+
+_main_lock = threading.RLock()
 
 
 def read(content: bytes, loading: Loading) -> Saved:
@@ -28,22 +39,23 @@ def read(content: bytes, loading: Loading) -> Saved:
             "or in its library's own format.",
             "pickle_forbidden",
         )
-    with as_main(loading.imports), other_versions(content) as versions:
+    with visible_in_main(loading.imports), blaming_other_versions(content) as versions:
         try:
             model = joblib.load(io.BytesIO(content))
         except (AttributeError, ModuleNotFoundError) as error:
-            _explain(error)
+            _raise_if_code_is_missing(error)
             raise
     return Saved(model, next(iter(versions), None))
 
 
-def _explain(error: Exception) -> None:
+def _raise_if_code_is_missing(error: Exception) -> None:
+    """Raise a clear error if the pickle names code that is not installed or not imported."""
     if isinstance(error, ModuleNotFoundError):
         module = str(error.name).partition(".")[0]
         if module in sys.modules and module != error.name:
-            return  # it has moved within its library: a matter of versions
-        if module in LIBRARIES:
-            raise missing_library(module) from None
+            return  # the module has moved within its package, so the cause is another version
+        if module in PUBLIC_PACKAGES:
+            raise missing_package(module) from None
         raise unusable(
             f"needs the module {quoted(error.name)}, which cannot be imported. Install it or, if it is "
             f"your own, give `--import path/to/{module}.py`.",
@@ -58,8 +70,8 @@ def _explain(error: Exception) -> None:
         ) from None
 
 
-def _imported(name: str) -> ModuleType:
-    """A module that the operator named: by its name, also in the working folder, or by its file."""
+def _import(name: str) -> ModuleType:
+    """Import what `--import` names: a .py file, or a module that is installed or in the working folder."""
     path = Path(name)
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     if module in sys.modules:
@@ -77,53 +89,32 @@ def _imported(name: str) -> ModuleType:
 
 
 @contextmanager
-def as_main(imports: Sequence[str]) -> Iterator[None]:
-    """Lend `__main__` the modules' names, which is where a training script's pickle looks for them."""
-    modules = [_imported(name) for name in imports]
+def visible_in_main(imports: Sequence[str]) -> Iterator[None]:
+    """Put these modules' definitions into `__main__`, where a training script's pickle looks for them."""
+    modules = [_import(name) for name in imports]
     main = vars(sys.modules["__main__"])
-    with _lock:
-        lent = {k: v for module in modules for k, v in vars(module).items() if not k.startswith("__")}
-        hidden = {name: main[name] for name in lent if name in main}
-        main.update(lent)
+    with _main_lock:
+        added = {k: v for module in modules for k, v in vars(module).items() if not k.startswith("__")}
+        hidden = {name: main[name] for name in added if name in main}
+        main.update(added)
         try:
             yield
         finally:
-            for name in lent:
+            for name in added:
                 del main[name]
             main.update(hidden)
 
 
 @contextmanager
-def other_versions(content: bytes) -> Iterator[list[str]]:
-    """Collects the scikit-learn versions that saved what is loaded inside, and blames them for a failure."""
-    import sklearn
-
-    versions: list[str] = []
-    with _lock, warnings.catch_warnings(record=True, action="always") as caught:
+def blaming_other_versions(content: bytes) -> Iterator[list[str]]:
+    """Collect the other scikit-learn versions that saved what is loaded inside, and name one if it fails."""
+    with recording_other_versions() as versions:
         try:
             yield versions
         except (AttributeError, ImportError, KeyError, TypeError, ValueError) as error:
-            # Loading may have failed before any estimator could warn.
-            written = re.search(rb"(?s)_sklearn_version.{2,10}?(\d+\.\d+[\w.]*\d)", content)
-            found = _warned(caught) or ([written[1].decode()] if written else [])
-            if found and found[0] != sklearn.__version__ and not _cut_short(error):
-                raise unusable(version_problem(found[0], cause(error)), "other_version") from None
+            # Loading may have failed before any estimator was restored.
+            version = versions[0] if versions else other_version_in(content)
+            cut_short = str(error).startswith("EOF")
+            if version and not cut_short:
+                raise other_version_error(version, cause(error)) from None
             raise
-        versions += _warned(caught)
-
-
-def _cut_short(error: Exception) -> bool:
-    return str(error).startswith("EOF")
-
-
-def _warned(caught: list[warnings.WarningMessage]) -> list[str]:
-    return [v for warning in caught if (v := getattr(warning.message, "original_sklearn_version", None))]
-
-
-def version_problem(version: str, why: str) -> str:
-    import sklearn
-
-    return (
-        f"was saved by scikit-learn {version}, and the installed {sklearn.__version__} cannot run it "
-        f"faithfully ({why}). Run `pip install scikit-learn=={version}`, or train it again."
-    )

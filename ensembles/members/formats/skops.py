@@ -1,85 +1,52 @@
-"""skops files: audited, then constructed, then bounds-checked. A file has no say in what is trusted."""
+"""skops files: audited, then constructed, then bounds-checked. Only the operator can extend trust."""
 
 import importlib
 from typing import Any
 
 from ensembles.errors import listed
-from ensembles.members.formats.bounds import check_parts
-from ensembles.members.formats.pickles import as_main, other_versions
-from ensembles.members.formats.saved import LIBRARIES, Saved, need, unusable
+from ensembles.members.formats.pickles import blaming_other_versions, visible_in_main
+from ensembles.members.formats.saved import Saved
+from ensembles.members.introspection import parts
+from ensembles.members.libraries import ADAPTERS, PUBLIC_PACKAGES
 from ensembles.members.member import Loading
+from ensembles.members.problems import import_optional, unusable
 
 # Beyond skops' own list. Never a whole library: each also has functions that read, write or fetch files.
-_TRUSTED = frozenset(
+_TRUSTED_TYPES = frozenset(
     (
         "builtins.object",
         "collections.OrderedDict",
         "collections.defaultdict",
         "functools.partial",
         "numpy.dtype",
-        "sklearn.calibration._CalibratedClassifier",
-        "sklearn.calibration._SigmoidCalibration",
-        "sklearn.calibration._TemperatureScaling",
-        "sklearn.compose._column_transformer._RemainderColsList",
-        "sklearn.compose._column_transformer.make_column_selector",
-        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-        "sklearn.metrics._scorer._PassthroughScorer",
-        "sklearn.metrics._scorer._Scorer",
-        "sklearn.neighbors._ball_tree.BallTree",
-        "sklearn.neighbors._kd_tree.KDTree",
-        "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-        "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
-        "sklearn.tree._tree.Tree",
-        "sklearn.utils._bunch.Bunch",
-        "sklearn.utils.validation.check_array",
-        "catboost.core.CatBoostClassifier",
-        "catboost.core.CatBoostRegressor",
-        "lightgbm.basic.Booster",
-        "lightgbm.sklearn.LGBMClassifier",
-        "lightgbm.sklearn.LGBMRegressor",
-        "xgboost.core.Booster",
-        "xgboost.sklearn.XGBClassifier",
-        "xgboost.sklearn.XGBRegressor",
-        "xgboost.sklearn.XGBRFClassifier",
-        "xgboost.sklearn.XGBRFRegressor",
+        *(name for adapter in ADAPTERS for name in adapter.skops_types),
     )
 )
-
-# Modules that hold nothing but arithmetic: scores, splitters, distances and kernels.
-_TRUSTED_MODULES = frozenset(
-    (
-        "sklearn.feature_selection._mutual_info",
-        "sklearn.feature_selection._univariate_selection",
-        "sklearn.gaussian_process.kernels",
-        "sklearn.metrics._classification",
-        "sklearn.metrics._dist_metrics",
-        "sklearn.metrics._ranking",
-        "sklearn.metrics._regression",
-        "sklearn.model_selection._split",
-    )
-)
+_TRUSTED_MODULES = frozenset(module for adapter in ADAPTERS for module in adapter.skops_modules)
 
 
 def read(content: bytes, loading: Loading) -> Saved:
-    skops = need("skops.io")
-    with as_main(loading.imports), other_versions(b"") as versions:
-        asked = skops.get_untrusted_types(data=content)
-        if refused := [name for name in asked if name not in loading.trusted and not _known(name)]:
+    skops = import_optional("skops.io")
+    with visible_in_main(loading.imports), blaming_other_versions(b"") as versions:
+        untrusted = skops.get_untrusted_types(data=content)
+        if refused := [name for name in untrusted if name not in loading.trusted and not _is_trusted(name)]:
             raise unusable(
                 f"holds types that are not trusted: {listed(refused, 50)}. "
                 "If you trust their code, give each with `--trust TYPE`.",
                 "untrusted_type",
             )
-        for module in {name.partition(".")[0] for name in asked}.intersection(LIBRARIES):
-            need(module)
-        model = skops.loads(content, trusted=asked)
-    check_parts(model)
+        for module in {name.partition(".")[0] for name in untrusted}.intersection(PUBLIC_PACKAGES):
+            import_optional(module)
+        model = skops.loads(content, trusted=untrusted)
+    for part in parts(model):
+        for adapter in ADAPTERS:
+            adapter.check_indices(part)
     return Saved(model, next(iter(versions), None))
 
 
-def _known(name: str) -> bool:
+def _is_trusted(name: str) -> bool:
     module, _, attribute = name.rpartition(".")
     if module not in _TRUSTED_MODULES:
-        return name in _TRUSTED
+        return name in _TRUSTED_TYPES
     found: Any = getattr(importlib.import_module(module), attribute, None)
     return getattr(found, "__module__", None) == module  # defined there, and not merely imported

@@ -1,4 +1,8 @@
-"""Follows each input column through a model's steps, to see what the model takes it for."""
+"""Traces each input column through a model's steps, to learn its kind, categories and typical value.
+
+A column is followed through the steps that hand it on, such as a ColumnTransformer or an imputer, up to the
+first one that consumes it. An encoder makes it a category, a vectoriser text, and most others a number.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -7,61 +11,46 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.schema import Input, Kind, Label
-from ensembles.members.adapters import Applied, Dummies, Encoded
-from ensembles.members.categories import catboost_kinds, trained_categories
-from ensembles.members.feed import Holding
-from ensembles.members.formats.onnx import OnnxModel
+from ensembles.members.inputs.converter import Holding
+from ensembles.members.inputs.notebook_steps import Applied, Dummies, Encoded
 from ensembles.members.introspection import (
     RESHAPERS,
-    is_foreign,
+    is_custom,
     is_vectoriser,
-    library,
     names_of,
     steps_of,
     width_of,
 )
-from ensembles.members.typical import typical_values
+from ensembles.members.libraries import adapter_of
 
-# For each column that a step is handed: the input that it still is, or None once it has been computed.
+# For each column that a step is handed: the position of the input that it is, or None if it was computed.
 Origins = list[int | None]
 
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
-# Where a wrapper keeps the models that it hands its own rows to.
-_INNER: dict[str, Callable[[Any], list[Any]]] = {
-    "CalibratedClassifierCV": lambda model: [model.calibrated_classifiers_[0].estimator],
-    "TransformedTargetRegressor": lambda model: [model.regressor_],
-    **dict.fromkeys(
-        ("FixedThresholdClassifier", "TunedThresholdClassifierCV", "SelfTrainingClassifier"),
-        lambda model: [getattr(model, "estimator_", model.estimator)],
-    ),
-    **dict.fromkeys(
-        ("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
-        lambda model: model.estimators_,
-    ),
-    **dict.fromkeys(("OneVsRestClassifier", "OneVsOneClassifier"), lambda model: model.estimators_[:1]),
-}
 
 
 @dataclass
-class Usage:
-    """What has been seen of the inputs, by position. One that is not in `uses` is dropped by the model."""
+class ColumnTracer:
+    """Collects what is learned of the inputs, by position. The model drops any that is not in `uses`."""
 
     names: list[str]
-    column: Callable[[str], Any] = lambda name: None  # of `data`, if there is any
-    markers: dict[int, Label] = field(default_factory=dict)  # what an imputer takes for missing, such as "?"
+    column: Callable[[str], Any] = lambda name: None  # gives a column of `data`, if there is any
+    missing_markers: dict[int, Label] = field(
+        default_factory=dict
+    )  # what an imputer takes for missing, such as "?"
     uses: dict[int, Input] = field(default_factory=dict)
     typicals: dict[int, Label] = field(default_factory=dict)
     holdings: dict[int, Holding] = field(default_factory=dict)
-    passing: set[int] = field(default_factory=set)  # asked for by `dummies` or `before`, used or not
-    opaque: set[int] = field(default_factory=set)  # handed to code of the user's own
+    required: set[int] = field(default_factory=set)  # by `dummies` or `before`, even if dropped later
+    custom: set[int] = field(default_factory=set)  # handed to custom code
 
     def follow(self, steps: list[Any], origins: Origins) -> Origins:
-        """The origins of what these steps give. An empty list says that none of it is still an input."""
+        """The origins of the columns that these steps give, or an empty list if all of them are computed."""
         for index, step in enumerate(steps):
             if all(origin is None for origin in origins):
                 break
-            if is_foreign(step):
-                return self._foreign(steps[index + 1 :], origins)
+            if is_custom(step):
+                return self._custom_step(steps[index + 1 :], origins)
             origins = self._step(step, origins)
         return origins
 
@@ -73,60 +62,57 @@ class Usage:
     def _step(self, step: Any, origins: Origins) -> Origins:
         name = type(step).__name__
         if isinstance(step, Dummies | Applied):
-            return self._adapter(step, origins)
+            return self._notebook_step(step, origins)
         if name == "ColumnTransformer":
-            return self._columns(step, origins)
+            return self._column_transformer(step, origins)
         if name == "FeatureUnion":
             for _, branch in (pair for pair in step.transformer_list if pair[1] != "drop"):
-                self._as_numbers(self.follow(steps_of(branch), origins))
+                self._use_as_numbers(self.follow(steps_of(branch), origins))
         elif name == "FunctionTransformer" and step.func in RESHAPERS:
             return origins
         elif name == "SimpleImputer":
             return self._imputer(step, origins)
         elif name in _ENCODERS or isinstance(step, Encoded):
             for origin, categories in zip(origins, step.categories_, strict=True):
-                self._categories(origin, categories)
+                self._note_categories(origin, categories)
         elif is_vectoriser(step):
             self.use(origins[0], "text")
-        elif name in _INNER:
-            for inner in _INNER[name](step):
-                self._as_numbers(self.follow(steps_of(inner), origins))
+        elif (inner_models := adapter_of(step).inner_models(step)) is not None:
+            for inner in inner_models:
+                self._use_as_numbers(self.follow(steps_of(inner), origins))
         elif getattr(step, "_preprocessor", None) is not None:  # histogram boosting with categories
-            self._as_numbers(self._columns(step._preprocessor, origins))
+            self._use_as_numbers(self._column_transformer(step._preprocessor, origins))
         else:
-            self._model(step, origins)
+            self._consumer(step, origins)
         return []
 
-    def _as_numbers(self, origins: Origins) -> None:
+    def _use_as_numbers(self, origins: Origins) -> None:
         for origin in origins:
             self.use(origin)
 
-    def _model(self, step: Any, origins: Origins) -> None:
-        kinds: dict[int, Kind] = {}
-        if library(step) == "catboost":
-            kinds = catboost_kinds(step)
-        elif isinstance(step, OnnxModel):
-            kinds = {j: "category" for j, dtype in enumerate(step.types) if dtype.kind == "O"}
-        trained = trained_categories(step, lambda: self._texts(origins))
+    def _consumer(self, step: Any, origins: Origins) -> None:
+        adapter = adapter_of(step)
+        kinds = adapter.column_kinds(step)
+        trained = adapter.categories(step, lambda: self._text_columns(origins))
         for j, origin in enumerate(origins):
             if j in trained and origin is not None:
-                self._categories(origin, trained[j])
+                self._note_categories(origin, trained[j])
                 self.holdings[origin] = "category"
             else:
                 self.use(origin, kinds.get(j, "number"))
         if any(origin is not None and origin not in self.typicals for origin in origins):
-            self._typical(origins, typical_values(step, len(origins)))
+            self._note_typical(origins, adapter.typical_values(step, len(origins)))
 
-    def _texts(self, origins: Origins) -> dict[int, Any]:
+    def _text_columns(self, origins: Origins) -> dict[int, Any]:
         cells = {j: self.column(self.names[o]) for j, o in enumerate(origins) if o is not None}
         return {j: each for j, each in cells.items() if each is not None and each.dtype.kind == "O"}
 
-    def _typical(self, origins: Origins, values: dict[int, Any]) -> None:
+    def _note_typical(self, origins: Origins, values: dict[int, Any]) -> None:
         for j, origin in enumerate(origins):
             if origin is not None and (value := values.get(j)) is not None and value == value:
                 self.typicals.setdefault(origin, value.item() if isinstance(value, np.generic) else value)
 
-    def _categories(self, origin: int | None, categories: Any) -> None:
+    def _note_categories(self, origin: int | None, categories: Any) -> None:
         cells = [c.item() if isinstance(c, np.generic) else c for c in categories]
         known = tuple(c for c in cells if isinstance(c, Label) and c == c)
         numbers = getattr(categories, "dtype", None) != np.dtype(object) and str not in map(type, known)
@@ -136,17 +122,17 @@ class Usage:
 
     def _imputer(self, step: Any, origins: Origins) -> Origins:
         if step.strategy != "constant":
-            self._typical(origins, dict(enumerate(step.statistics_)))
+            self._note_typical(origins, dict(enumerate(step.statistics_)))
         if step.missing_values is None:
             self.holdings |= {origin: "none" for origin in origins if origin is not None}
         elif isinstance(step.missing_values, Label) and step.missing_values == step.missing_values:
-            self.markers |= {origin: step.missing_values for origin in origins if origin is not None}
+            self.missing_markers |= {origin: step.missing_values for origin in origins if origin is not None}
         kept = [step.keep_empty_features or value == value for value in step.statistics_.tolist()]
-        self._as_numbers([origin for origin, keep in zip(origins, kept, strict=True) if not keep])
+        self._use_as_numbers([origin for origin, keep in zip(origins, kept, strict=True) if not keep])
         added = len(step.indicator_.features_) if step.add_indicator else 0
         return [origin for origin, keep in zip(origins, kept, strict=True) if keep] + [None] * added
 
-    def _columns(self, step: Any, origins: Origins) -> Origins:
+    def _column_transformer(self, step: Any, origins: Origins) -> Origins:
         given: Origins = []
         for name, branch, _ in step.transformers_:
             picked = [origins[j] for j in step._transformer_to_input_indices[name]]
@@ -155,41 +141,42 @@ class Usage:
                 given += self.follow(steps_of(branch), picked) or [None] * width
         return given
 
-    def _adapter(self, step: Dummies | Applied, origins: Origins) -> Origins:
-        self.passing.update(origin for origin in origins if origin is not None)
+    def _notebook_step(self, step: Dummies | Applied, origins: Origins) -> Origins:
+        self.required.update(origin for origin in origins if origin is not None)
         by_name = dict(zip(step.feature_names_in_, origins, strict=True))
         if isinstance(step, Dummies):
             for name, categories in step.categories.items():
-                self._categories(by_name.pop(name), categories)
+                self._note_categories(by_name.pop(name), categories)
         else:
             given = self.follow(steps_of(step.step), [by_name.pop(name) for name in step.takes])
             by_name |= dict(zip(step.gives, given, strict=False))
         return [by_name.get(name) for name in step.names]
 
-    def _foreign(self, later: list[Any], origins: Origins) -> Origins:
-        """Such code may turn anything into anything, so the steps after it only hint at typical values."""
-        held = [origin for origin in origins if origin is not None]
-        first = next((i for i, step in enumerate(later) if not is_foreign(step)), None)
-        if first is not None and is_vectoriser(later[first]) and len(held) == 1:
-            self.use(held[0], "text")
+    def _custom_step(self, later: list[Any], origins: Origins) -> Origins:
+        """Custom code may turn a column into anything, so the `later` steps only hint at typical values."""
+        inputs = [origin for origin in origins if origin is not None]
+        first = next((i for i, step in enumerate(later) if not is_custom(step)), None)
+        if first is not None and is_vectoriser(later[first]) and len(inputs) == 1:
+            self.use(inputs[0], "text")
             return []
-        self.opaque.update(held)
-        for origin in held:
+        self.custom.update(inputs)
+        for origin in inputs:
             self.use(origin, "any")
         if first is not None:
             own = ["" if origin is None else self.names[origin] for origin in origins]
             names = names_of(later[first]) or (own if width_of(later[first]) == len(own) else [])
-            hints = Usage(names)
-            hints.follow(later[first:], list(range(len(names))))
-            examples = {names[j]: hints.input(j).example for j in hints.uses}
-            self._typical(origins, {j: examples.get(name) for j, name in enumerate(own)})
+            downstream = ColumnTracer(names)
+            downstream.follow(later[first:], list(range(len(names))))
+            examples = {names[j]: downstream.input(j).example for j in downstream.uses}
+            self._note_typical(origins, {j: examples.get(name) for j, name in enumerate(own)})
         return []
 
     def input(self, origin: int) -> Input:
+        """The input at this position, with all that was learned of it."""
         column = self.uses.get(origin, Input(self.names[origin], "any"))
         typical = self.typicals.get(origin)
         if column.categories:
-            marker = self.markers.get(origin)
+            marker = self.missing_markers.get(origin)
             if marker is not None and (column.kind == "category" or not isinstance(marker, str)):
                 column = replace(column, categories=tuple(dict.fromkeys((*column.categories, marker))))
             typical = (
@@ -198,7 +185,7 @@ class Usage:
         elif column.kind == "number" and isinstance(typical, str):
             typical = None
         elif isinstance(typical, float):
-            # Rounded, so that it reads well and tells nothing of any one row.
+            # Rounded, so that it reads well and exposes no training row.
             typical = float(f"{round(typical, 12):.3g}")
             typical = int(typical) if typical.is_integer() and abs(typical) < 1e15 else typical
         return replace(column, typical=column.typical if typical is None else typical)

@@ -1,4 +1,4 @@
-"""A Table as the original model was handed its rows in training."""
+"""Converts a Table to what the original model was given in training: a frame, array, texts or dicts."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,20 +10,20 @@ from ensembles.data.table import Table
 from ensembles.stored import stored
 
 Form = Literal["frame", "array", "texts", "records"]
-# How a column is held, where its kind does not say: as a pandas category, with None for a missing value,
-# with whole numbers as integers, or with ISO 8601 text as dates.
+# How a column's values are held: as its kind implies ("plain"), as a pandas category, with None for a
+# missing value, with whole numbers as integers, or with ISO 8601 text parsed into dates.
 Holding = Literal["plain", "category", "none", "integers", "dates"]
 
 
 @stored("member.feed")
 @dataclass(frozen=True)
-class Feed:
-    """No column's type depends on the other rows, or a row's answer could."""
+class InputConverter:
+    """Dtypes are set here rather than inferred by pandas, so that other rows cannot change a row's answer."""
 
     form: Form
     names: tuple[str, ...]
-    holdings: tuple[Holding, ...]
-    dtype: str = "float64"
+    holdings: tuple[Holding, ...]  # one for each name
+    dtype: str = "float64"  # of the number columns
 
     def __call__(self, table: Table) -> Any:
         if self.form == "texts":

@@ -1,4 +1,4 @@
-"""What a model gave, compiled or not, as a member's Output."""
+"""Turns a model's raw values and votes into a member's Output, for compiled and native members alike."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,15 +7,15 @@ from ensembles.data.table import Floats
 from ensembles.errors import InputError
 from ensembles.members.member import Gives, Output
 
-_UNDO = {"exp": np.exp, "expm1": np.expm1}
+_TRANSFORMS = {"exp": np.exp, "expm1": np.expm1}  # by the value of the member key `output`
 
 
-def as_output(gives: Gives, undo: str | None, values: Floats, votes: NDArray[np.intp] | None) -> Output:
+def as_output(gives: Gives, transform: str | None, values: Floats, votes: NDArray[np.intp] | None) -> Output:
     if gives == "labels":
         return Output(np.empty((len(values), 0)), values.argmax(axis=1) if votes is None else votes)
-    if undo:
+    if transform:
         with np.errstate(over="ignore"):
-            values = _UNDO[undo](values)
+            values = _TRANSFORMS[transform](values)
         require_finite(values)
     if gives == "scores" and votes is None:
         votes = values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0).astype(np.intp)

@@ -1,0 +1,168 @@
+"""The questions that the general code asks about a model, and to which the answer depends on its library.
+
+The defaults follow scikit-learn's estimator API, so an adapter overrides only where its library departs
+from that. Columns are counted by their position in what the model itself is handed.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ensembles.data.schema import Kind
+
+MAX_TREES = 10  # how many of a model's trees are read for typical values
+TREE_DUMP = "is a dump of a booster's trees, which its library cannot load. Save it with `save_model`."
+
+# Gives the columns that hold text in `data`, as pandas Series by position. It is only called if needed.
+TextColumns = Callable[[], dict[int, Any]]
+
+
+class FileFormat(NamedTuple):
+    """A library's own file format."""
+
+    signature: bytes  # a regular expression that matches the start of such a file
+    description: str  # as in "begins like an XGBoost model"
+    read: Callable[[bytes], Any]  # gives an estimator
+
+
+def package_of(part: object) -> str:
+    """The top-level package that defines an object's class."""
+    return type(part).__module__.partition(".")[0]
+
+
+class Adapter:
+    name: str  # as messages spell it
+    packages: tuple[str, ...] = ()  # by import name
+
+    def owns(self, kind: type) -> bool:
+        return kind.__module__.partition(".")[0] in self.packages
+
+    # Files
+
+    mlflow_flavour: tuple[str, str] | None = None  # its name, and its key that names the model's file
+    skops_types: tuple[str, ...] = ()  # trusted in a skops file, beyond skops' own list
+    skops_modules: tuple[str, ...] = ()  # likewise, for everything that these modules define
+    unreadable_files: tuple[tuple[bytes, str], ...] = ()  # each one's signature, and the advice to give
+
+    def file_formats(self) -> list[FileFormat]:
+        return []
+
+    def check_indices(self, part: Any) -> None:
+        """Refuse an object whose indices would make this library's loops read out of bounds.
+
+        Every adapter is shown every object in a file, since a forged file can put a tree anywhere.
+        """
+
+    # What a model is
+
+    def as_estimator(self, model: Any) -> Any:
+        """A bare booster wrapped in its library's scikit-learn class. Anything else is returned as it is."""
+        return model
+
+    def type_name(self, model: Any) -> str:
+        return type(model).__name__
+
+    def is_fitted(self, model: Any) -> bool:
+        """False only if the model is known never to have been fitted."""
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
+        try:
+            if hasattr(model, "__sklearn_tags__"):
+                check_is_fitted(model)
+        except NotFittedError:
+            return False
+        return True
+
+    def inner_models(self, model: Any) -> list[Any] | None:
+        """The models to which a meta-estimator hands its rows unchanged, or None if it is not one."""
+        return None
+
+    # Its columns
+
+    # Boosting libraries name the columns of a bare array by their position, after one of these prefixes.
+    placeholder_prefixes: tuple[str, ...] = ("", "Column_")
+
+    def column_names(self, step: Any) -> list[str] | None:
+        """The columns that a step was fitted on, or None for a bare array."""
+        recorded = self.recorded_names(step)
+        if recorded is None:
+            return None
+        names = [str(name) for name in recorded]
+        for prefix in self.placeholder_prefixes:
+            if names == [f"{prefix}{j}" for j in range(len(names))]:
+                return None
+        return names
+
+    def recorded_names(self, step: Any) -> Iterable[object] | None:
+        """The column names as the library keeps them, even if they are placeholders."""
+        return getattr(step, "feature_names_in_", None)
+
+    def width(self, step: Any) -> int | None:
+        return getattr(step, "n_features_in_", None)
+
+    def recorded_spelling(self, name: str) -> str:
+        """How the library spells the name of a training column."""
+        return name
+
+    def original_spellings(self, recorded: str) -> list[str]:
+        """The likely names that `recorded_spelling` turns into this one."""
+        return [recorded]
+
+    def column_kinds(self, model: Any) -> dict[int, Kind]:
+        """The columns that do not hold numbers, and whose categories the model does not list."""
+        return {}
+
+    def categories(self, model: Any, text_columns: TextColumns) -> dict[int, list[Any]]:
+        """For each column that must be fed as a pandas `category`, its categories in their codes' order."""
+        return {}
+
+    def typical_values(self, step: Any, width: int) -> dict[int, float]:
+        """A central value for each number column, from what the step keeps of its training rows."""
+        found: dict[int, list[float]] = {}
+        for j, threshold in self.splits(step):
+            if abs(threshold) < 1e30:  # a huge one only sets the missing values apart
+                found.setdefault(j, []).append(threshold)
+        return {j: float(np.median(thresholds)) for j, thresholds in found.items()}
+
+    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
+        """The column and the threshold of some of a tree model's splits."""
+        return ()
+
+    # Running it
+
+    never_compiled: str | None = None  # the reason, if the engine should not even try
+    may_mix_rows = False  # whether a row's answer could depend on the other rows of its batch
+
+    def predicts_argmax(self, model: Any) -> bool:
+        """Whether `predict` is by definition the first most probable class, which saves a call."""
+        return False
+
+    def predict(self, model: Any, rows: Any, method: str | None, with_labels: bool) -> tuple[Any, Any]:
+        """What `method` returns, and the predicted labels. Either may be None if it was not asked for."""
+        values = self.call(model, method, rows) if method else None
+        return values, self.call(model, "predict", rows) if with_labels else None
+
+    def call(self, model: Any, method: str, rows: Any) -> Any:
+        return getattr(model, method)(rows)
+
+    def serving_settings(self, part: Any) -> dict[str, int]:
+        """The attributes that must change for this object to run on one thread and print nothing."""
+        saved = getattr(part, "__dict__", {})
+        settings = {"n_jobs": 1} if saved.get("n_jobs") not in (None, 1) else {}
+        return settings | ({"verbose": 0} if saved.get("verbose") else {})
+
+    def apply_settings(self, part: Any, settings: Mapping[str, int]) -> None:
+        vars(part).update(settings)
+
+    def shared_with_copies(self, part: Any) -> list[Any]:
+        """The objects inside this one that a deep copy of it must share rather than copy."""
+        return []
+
+
+def booster_settings(wrapper: Any, wanted: dict[str, int]) -> dict[str, int]:
+    """`serving_settings` for a library that uses every core unless its fitted wrapper is told otherwise."""
+    saved = getattr(wrapper, "__dict__", {})
+    fitted = saved.get("_Booster") is not None
+    return wanted if fitted and any(saved.get(key) != value for key, value in wanted.items()) else {}

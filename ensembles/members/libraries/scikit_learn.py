@@ -1,0 +1,215 @@
+"""The adapter for scikit-learn, and the one for classes of other packages that follow its API."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ensembles.errors import BuildError
+from ensembles.members.libraries.adapter import MAX_TREES, Adapter, package_of
+from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
+from ensembles.members.problems import unusable
+
+MAX_NODES = 200  # how many of a tree's nodes are read for typical values
+
+_ARGMAX_CLASSIFIERS = (
+    "BaggingClassifier",
+    "CalibratedClassifierCV",
+    "DecisionTreeClassifier",
+    "ExtraTreesClassifier",
+    "RandomForestClassifier",
+)
+
+# Where each meta-estimator keeps the models that it hands its own rows to.
+_INNER_MODELS: dict[str, Callable[[Any], list[Any]]] = {
+    "CalibratedClassifierCV": lambda model: [model.calibrated_classifiers_[0].estimator],
+    "TransformedTargetRegressor": lambda model: [model.regressor_],
+    **dict.fromkeys(
+        ("FixedThresholdClassifier", "TunedThresholdClassifierCV", "SelfTrainingClassifier"),
+        lambda model: [getattr(model, "estimator_", model.estimator)],
+    ),
+    **dict.fromkeys(
+        ("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
+        lambda model: model.estimators_,
+    ),
+    **dict.fromkeys(("OneVsRestClassifier", "OneVsOneClassifier"), lambda model: model.estimators_[:1]),
+}
+
+
+class ScikitLearn(Adapter):
+    name = "scikit-learn"
+    packages: tuple[str, ...] = ("sklearn",)
+    placeholder_prefixes: tuple[str, ...] = ()
+    mlflow_flavour = ("sklearn", "pickled_model")
+    skops_types = (
+        "sklearn.calibration._CalibratedClassifier",
+        "sklearn.calibration._SigmoidCalibration",
+        "sklearn.calibration._TemperatureScaling",
+        "sklearn.compose._column_transformer._RemainderColsList",
+        "sklearn.compose._column_transformer.make_column_selector",
+        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+        "sklearn.metrics._scorer._PassthroughScorer",
+        "sklearn.metrics._scorer._Scorer",
+        "sklearn.neighbors._ball_tree.BallTree",
+        "sklearn.neighbors._kd_tree.KDTree",
+        "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+        "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+        "sklearn.tree._tree.Tree",
+        "sklearn.utils._bunch.Bunch",
+        "sklearn.utils.validation.check_array",
+    )
+    # These hold nothing but arithmetic: scores, splitters, distances and kernels.
+    skops_modules = (
+        "sklearn.feature_selection._mutual_info",
+        "sklearn.feature_selection._univariate_selection",
+        "sklearn.gaussian_process.kernels",
+        "sklearn.metrics._classification",
+        "sklearn.metrics._dist_metrics",
+        "sklearn.metrics._ranking",
+        "sklearn.metrics._regression",
+        "sklearn.model_selection._split",
+    )
+
+    def check_indices(self, part: Any) -> None:
+        attributes = getattr(part, "__dict__", {})
+        if "tree_" in attributes:
+            _check_tree(part.tree_, attributes.get("n_features_in_", 0))
+        elif "_predictors" in attributes:
+            for predictor in chain.from_iterable(part._predictors):
+                _check_histogram_tree(predictor, part)
+        elif type(part).__name__ in ("KDTree", "BallTree"):
+            _check_neighbour_tree(*part.get_arrays()[:3])
+        if "estimators_" in attributes and not hasattr(part, "estimators_features_"):
+            # A forest checks the width of the rows once, and then calls its trees without any check.
+            for tree in _trees(part.estimators_):
+                columns = tree.feature[tree.children_left != -1]
+                require_sound(within(columns, getattr(part, "n_features_in_", 0)))
+
+    def inner_models(self, model: Any) -> list[Any] | None:
+        find = _INNER_MODELS.get(type(model).__name__)
+        return find(model) if find else None
+
+    def typical_values(self, step: Any, width: int) -> dict[int, float]:
+        for name in ("mean_", "center_"):
+            if getattr(getattr(step, name, None), "shape", None) == (width,):
+                return dict(enumerate(getattr(step, name).tolist()))
+        if hasattr(step, "data_min_"):
+            return dict(enumerate(((step.data_min_ + step.data_max_) / 2).tolist()))
+        for name in ("_fit_X", "support_vectors_", "theta_", "means_", "quantiles_"):
+            rows = getattr(step, "__dict__", {}).get(name)
+            if isinstance(rows, np.ndarray) and rows.shape[1:] == (width,) and len(rows) > 1:
+                return dict(enumerate(rows.mean(axis=0).tolist()))
+        return super().typical_values(step, width)
+
+    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
+        if hasattr(model, "_bin_mapper"):  # histogram boosting
+            edges = model._bin_mapper.bin_thresholds_
+            return ((j, edge) for j, column in enumerate(edges) for edge in column.tolist())
+        if hasattr(model, "estimators_features_"):  # each tree numbers its own sample of the columns
+            return ()
+        return (
+            (j, threshold)
+            for tree in _trees(getattr(model, "estimators_", [model])[:MAX_TREES])
+            for j, threshold in zip(
+                tree.feature[:MAX_NODES].tolist(), tree.threshold[:MAX_NODES].tolist(), strict=True
+            )
+            if j >= 0
+        )
+
+    def predicts_argmax(self, model: Any) -> bool:
+        return type(model).__name__ in _ARGMAX_CLASSIFIERS
+
+
+class ScikitLearnCompatible(ScikitLearn):
+    """The user's own classes, and those of packages without an adapter.
+
+    They often derive from scikit-learn's, so its attributes are read where they exist. Nothing is assumed
+    about what their methods do.
+    """
+
+    packages = ()
+    placeholder_prefixes = Adapter.placeholder_prefixes  # the class may derive from a booster's
+
+    def is_fitted(self, model: Any) -> bool:
+        """Only the libraries' add-ons, such as sklearn_extra, can be relied on to mark a fitted model."""
+        return not package_of(model).startswith(("sklearn", "xgb", "lightgbm")) or super().is_fitted(model)
+
+    def predicts_argmax(self, model: Any) -> bool:
+        return False
+
+
+def _trees(estimators: Any) -> list[Any]:
+    return [each.tree_ for each in np.array(estimators, object).ravel() if hasattr(each, "tree_")]
+
+
+def _check_tree(tree: Any, width: int) -> None:
+    require_sound(0 < tree.node_count <= tree.capacity)
+    check_nodes(tree.children_left, tree.children_right, tree.feature, tree.children_left != -1, width)
+
+
+def _check_histogram_tree(predictor: Any, owner: Any) -> None:
+    nodes = predictor.nodes
+    inner = nodes["is_leaf"] == 0
+    check_nodes(nodes["left"], nodes["right"], nodes["feature_idx"], inner, owner.n_features_in_)
+    categorical = nodes[inner & (nodes["is_categorical"] != 0)]
+    require_sound(within(categorical["bitset_idx"], len(predictor.raw_left_cat_bitsets)))
+    if len(categorical):
+        require_sound(predictor.raw_left_cat_bitsets.shape[1] == 8)
+        require_sound(owner._bin_mapper.is_categorical_[categorical["feature_idx"]].all())
+
+
+def _check_neighbour_tree(rows: Any, order: Any, nodes: Any) -> None:
+    require_sound(len(order) == len(rows) and within(order, len(rows)))
+    require_sound(within(nodes["idx_start"], len(rows) + 1) and within(nodes["idx_end"], len(rows) + 1))
+    require_sound(len(nodes) > 0 and within(2 * np.flatnonzero(nodes["is_leaf"] == 0) + 2, len(nodes)))
+
+
+_recording = threading.RLock()
+
+
+@contextmanager
+def recording_other_versions() -> Iterator[list[str]]:
+    """Collect the other scikit-learn versions that saved the estimators which this thread restores.
+
+    scikit-learn reveals such a version only in a warning. Catching that would take over every thread's
+    warnings, so the version is noted where the warning is constructed.
+    """
+    import sklearn.base
+
+    versions: list[str] = []
+    thread = threading.get_ident()
+    with _recording:
+        construct = sklearn.base.InconsistentVersionWarning
+
+        def noting(**details: str) -> Any:
+            if threading.get_ident() == thread:
+                versions.append(details["original_sklearn_version"])
+            return construct(**details)
+
+        sklearn.base.InconsistentVersionWarning = noting
+        try:
+            yield versions
+        finally:
+            sklearn.base.InconsistentVersionWarning = construct
+
+
+def other_version_in(pickled: bytes) -> str | None:
+    """The scikit-learn version that an uncompressed pickle names first, unless it is the installed one."""
+    import sklearn
+
+    written = re.search(rb"(?s)_sklearn_version.{2,10}?(\d+\.\d+[\w.]*\d)", pickled)
+    return written[1].decode() if written and written[1].decode() != sklearn.__version__ else None
+
+
+def other_version_error(version: str, symptom: str) -> BuildError:
+    import sklearn
+
+    return unusable(
+        f"was saved by scikit-learn {version}, and the installed {sklearn.__version__} cannot run it "
+        f"faithfully ({symptom}). Run `pip install scikit-learn=={version}`, or train it again.",
+        "other_version",
+    )
