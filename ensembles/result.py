@@ -1,8 +1,15 @@
-"""An ensemble's answers for some rows, as arrays. Every protocol encodes this."""
+"""An ensemble's answers for some rows, as arrays, and the columns in which every reply format reads them.
+
+`Result.columns()` is the only list of a reply's fields. JSON reads each column's `cells()`, while tables and
+tensors read its `flat()`, so a column that is added to that list reaches every format. Formats that state
+their columns before any row is scored read them from `Result.empty`.
+"""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress, repeat
 from typing import Any
 
@@ -14,18 +21,29 @@ from ensembles.data.table import Floats, Indices
 
 
 def label_text(label: Label) -> str:
-    """A class where only text will do, as in a JSON key or a column's name."""
+    """A class as text, for a JSON key or a column's name."""
     return str(label) if type(label) is int else label if isinstance(label, str) else json.dumps(label)
 
 
+@lru_cache(maxsize=256, typed=True)  # typed, because 1, 1.0 and True are equal but are written differently
+def _label_texts(*labels: Label) -> tuple[str, ...]:
+    return tuple(map(label_text, labels))
+
+
 def dicts(keys: Sequence[str], values: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Row after row of values under the same keys, with no Python run for each: replies wait on this."""
+    """One dict for each `len(keys)` consecutive values. The iterator never ends: take one for each row.
+
+    It is made of `map` and `zip` so that no bytecode runs for a row, which would slow large replies.
+    """
     return map(dict, map(zip, repeat(keys), repeat(iter(values))))
 
 
 @dataclass(slots=True, eq=False)
 class Result:
-    """Classes are given by their index. `weights` and `ran` are both by member, or both by row and member."""
+    """A class is stored as its index in `classes`, and `names` are the members' names.
+
+    `weights` and `ran` have one shape: by member if they are the same for all rows, else rows by members.
+    """
 
     classes: tuple[Label, ...] | None
     names: tuple[str, ...]
@@ -35,6 +53,15 @@ class Result:
     weights: Floats
     ran: NDArray[np.bool_]
     exits: NDArray[np.intp] | None = None  # the stage of a cascade at which each row stopped
+
+    @staticmethod
+    def empty(classes: tuple[Label, ...] | None, names: tuple[str, ...]) -> "Result":
+        """A result with no rows. Its `columns()` tell what a reply will hold, without running a member."""
+        dtype = np.float64 if classes is None else np.intp
+        probabilities = None if classes is None else np.empty((0, len(classes)))
+        shape = (0, len(names))
+        votes, weights, ran = np.empty(shape, dtype), np.empty(shape), np.empty(shape, np.bool_)
+        return Result(classes, names, np.empty(0, dtype), probabilities, votes, weights, ran)
 
     @property
     def is_regression(self) -> bool:
@@ -67,7 +94,7 @@ class Result:
             parts = [getattr(result, field) for result in results]
             return None if parts[0] is None else np.concatenate(parts)
 
-        def spread(field: str) -> Any:
+        def joined_by_row(field: str) -> Any:
             return np.concatenate([np.broadcast_to(getattr(r, field), r.votes.shape) for r in results])
 
         constant = all(
@@ -82,34 +109,45 @@ class Result:
             joined("predictions"),
             joined("probabilities"),
             joined("votes"),
-            first.weights if constant else spread("weights"),
-            first.ran if constant else spread("ran"),
+            first.weights if constant else joined_by_row("weights"),
+            first.ran if constant else joined_by_row("ran"),
             joined("exits"),
         )
 
+    def with_classes(self, classes: tuple[Label, ...] | None) -> "Result":
+        """The same answers among `classes`, which must include these. An added class has probability 0."""
+        own = self.classes
+        if own is None or classes is None or _label_texts(*own) == _label_texts(*classes):
+            return self
+        places = np.array([*map(classes.index, own), -1])  # the last entry keeps an abstention's -1
+        probabilities = np.zeros((len(self), len(classes)))
+        probabilities[:, places[:-1]] = self.probabilities
+        return replace(
+            self,
+            classes=classes,
+            predictions=places[self.predictions],
+            probabilities=probabilities,
+            votes=places[np.where(self.ran, self.votes, -1)],
+        )
+
+    def columns(self, votes: bool = True) -> list["ResultColumn"]:
+        """The fields of a reply, in order. Without `votes`, the members' votes and weights are left out."""
+        columns = [PREDICTION] if self.probabilities is None else [PREDICTION, PROBABILITIES]
+        if votes:
+            columns += VOTES, WEIGHTS
+        return columns
+
     def to_rows(self, votes: bool = True) -> list[dict[str, Any]]:
         """The `predictions` of a JSON reply."""
-        answers, cast, classes = self.predictions.tolist(), self.votes.ravel().tolist(), self.classes
-        if classes is not None:
-            label = (*classes, None).__getitem__
-            answers, cast = map(label, answers), map(label, cast)
-        if self.probabilities is None:
-            rows = [{"prediction": answer} for answer in answers]
-        else:
-            shares = dicts(list(map(label_text, classes or ())), self.probabilities.ravel().tolist())
-            rows = [{"prediction": answer, "probabilities": next(shares)} for answer in answers]
-        if votes:
-            named, weights = self.by_member(cast), self._weights()
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self.predictions))]
+        for column in self.columns(votes):
+            name, cells = column.name, column.cells(self)
             for row in rows:
-                row["votes"], row["weights"] = next(named), next(weights)
+                row[name] = next(cells)
         return rows
 
-    def _weights(self) -> Iterator[dict[str, float]]:
-        named = self.by_member(self.weights.ravel().tolist())
-        return map(dict.copy, repeat(next(named))) if self.weights.ndim == 1 else named
-
     def by_member(self, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
-        """Each row's value for each member, of the members that ran for it."""
+        """For each row, a dict of the members that ran for it. `values` has every member's, row after row."""
         ran = self.ran.tolist()
         if self.ran.ndim == 1 and all(ran):
             return dicts(self.names, values)
@@ -117,6 +155,119 @@ class Result:
         return map(dict, map(compress, pairs, repeat(ran) if self.ran.ndim == 1 else ran))
 
     def labels(self) -> NDArray[Any]:
-        """The predictions as objects, with None for an abstention; or the numbers."""
+        """The predicted classes as objects, with None for an abstention. For regression, the numbers."""
         answers = self.predictions
         return answers if self.classes is None else np.array([*self.classes, None], dtype=object)[answers]
+
+
+@dataclass(slots=True, eq=False)
+class FlatColumn:
+    """One plain value for each row: a column of a table, or of a tensor."""
+
+    name: str
+    values: NDArray[Any]
+    classes: tuple[Label, ...] | None = None  # if given, `values` are indices into these
+    nulls: NDArray[np.bool_] | None = None  # the rows that have no value
+
+    def to_list(self) -> list[Any]:
+        """The values as Python objects, with None for a null."""
+        cells: list[Any] = self.values.tolist()
+        if self.nulls is not None and True in (nulls := self.nulls.tolist()):
+            cells = [None if null else cell for cell, null in zip(cells, nulls, strict=True)]
+        if (classes := self.classes) is None:
+            return cells
+        return [None if cell is None else classes[cell] for cell in cells]
+
+
+class ResultColumn(ABC):
+    """How one field of a reply is read from a Result. It holds no data, so a request allocates none."""
+
+    name: str  # the field's key in a JSON row
+
+    @abstractmethod
+    def cells(self, result: Result) -> Iterator[Any]:
+        """Each row's JSON value. The iterator may go on past the last row."""
+
+    @abstractmethod
+    def flat(self, result: Result) -> list[FlatColumn]:
+        """The same values for formats that cannot nest them."""
+
+    def keys(self, result: Result) -> Sequence[Label] | None:
+        """The class or member that each flat column is about, if there is one column for each."""
+        return None
+
+
+class _Prediction(ResultColumn):
+    name = "prediction"
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        return _labels_or_numbers(result.predictions.tolist(), result.classes)
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        abstained = None if result.is_regression else result.predictions < 0
+        return [FlatColumn(self.name, result.predictions, result.classes, abstained)]
+
+
+class _Probabilities(ResultColumn):
+    name = "probabilities"
+
+    def keys(self, result: Result) -> Sequence[Label]:
+        return result.classes or ()
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        assert result.probabilities is not None
+        return dicts(_label_texts(*result.classes or ()), result.probabilities.ravel().tolist())
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        assert result.probabilities is not None
+        texts = _label_texts(*self.keys(result))
+        return [FlatColumn(f"probability_{text}", result.probabilities[:, k]) for k, text in enumerate(texts)]
+
+
+class _Votes(ResultColumn):
+    name = "votes"
+
+    def keys(self, result: Result) -> Sequence[Label]:
+        return result.names
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        return result.by_member(_labels_or_numbers(result.votes.ravel().tolist(), result.classes))
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        return _member_columns(result, "vote", result.votes, result.classes)
+
+
+class _Weights(ResultColumn):
+    name = "weights"
+
+    def keys(self, result: Result) -> Sequence[Label]:
+        return result.names
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        weights = result.by_member(result.weights.ravel().tolist())
+        return map(dict.copy, repeat(next(weights))) if result.weights.ndim == 1 else weights
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        return _member_columns(result, "weight", np.broadcast_to(result.weights, result.votes.shape), None)
+
+
+PREDICTION: ResultColumn = _Prediction()
+PROBABILITIES: ResultColumn = _Probabilities()
+VOTES: ResultColumn = _Votes()
+WEIGHTS: ResultColumn = _Weights()
+
+
+def _labels_or_numbers(values: list[Any], classes: tuple[Label, ...] | None) -> Iterator[Any]:
+    return iter(values) if classes is None else map((*classes, None).__getitem__, values)
+
+
+def _member_columns(
+    result: Result, prefix: str, values: NDArray[Any], classes: tuple[Label, ...] | None
+) -> list[FlatColumn]:
+    """One column for each member, null in the rows for which that member did not run."""
+    all_ran = result.ran.ndim == 1 and all(result.ran.tolist())
+    nulls = None if all_ran else np.broadcast_to(~result.ran, values.shape)
+    return [
+        FlatColumn(f"{prefix}_{name}", values[:, m], classes, None if nulls is None else nulls[:, m])
+        for m, name in enumerate(result.names)
+    ]

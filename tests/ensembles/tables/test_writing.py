@@ -64,7 +64,7 @@ def test_text_never_becomes_a_formula(text):
     assert row[0].replace("'", "") == text
 
 
-def test_nor_where_a_spreadsheet_splits_on_semicolons():
+def test_a_formula_after_a_semicolon_is_escaped_too():
     assert cells(pa.table({"n": [1], "id": ["a;=1+1"]}))[1] == ["1", "a;'=1+1"]
 
 
