@@ -1,4 +1,4 @@
-"""JSON of any size. A long array is cut into pieces, and each is parsed only when it is wanted.
+"""Parses JSON of any size. A long array is cut into pieces, and each is parsed only when it is needed.
 
 Parsed whole, a large body would hold the GIL against every other request, and would take many times its size
 in memory before any limit could be checked.
@@ -18,42 +18,46 @@ from ensembles.engine.kernels.commas import find_cuts
 from ensembles.errors import LimitError
 from votary.errors import BadRequestError
 
-PIECE = 512 * 1024
+PIECE = 512 * 1024  # bytes that are parsed at a time
 MAX_DEPTH = 16
-MAX_VALUE = 4 * 2**20  # a row, or all of a long object but its arrays
+MAX_VALUE = 4 * 2**20  # bytes in one row, or in a long object without its long arrays
 SHORT = 128  # no value up to this size is left unparsed
 
 _decode = msgspec.json.Decoder().decode
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
 _SPACE = re.compile(rb"\s*")
 _SPACES = b" \t\r\n"
+_BRACKETS = (b"[]", b"{}")
 
 
 def parse(body: bytes) -> Any:
-    """The value of a body. Past `PIECE` bytes, the arrays in it are `LongList`s."""
+    """The value of a body. If it is over `PIECE` bytes of UTF-8, the long arrays in it are `LongList`s."""
     if len(body) <= PIECE:
         return _loads(body)
-    if (encoding := json.detect_encoding(body)) not in ("utf-8", "utf-8-sig"):
-        body = body.decode(encoding, "replace").encode()
-    return _Opener().open(memoryview(body)[len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8) :])
+    text = _stripped(memoryview(body.removeprefix(codecs.BOM_UTF8)))
+    if _outer_bytes(text) in _BRACKETS:
+        return _LazyParser().parse(text)
+    if len(text) > MAX_VALUE:
+        raise _malformed(f"a body of over {MAX_VALUE:,} bytes must be a whole object or array, in UTF-8")
+    return _loads(body)
 
 
 class LongList:
-    """An array whose length is known and whose elements are still text."""
+    """A JSON array whose length is known, and whose elements are not yet parsed."""
 
     def __init__(self, text: memoryview) -> None:
         self._text = text
         self._cuts = _cut(text, PIECE, 2 * len(text) // PIECE + 4)
-        self.starts = [count for _, count in self._cuts[:-1]]  # each piece's first element
+        self.starts = [count for _, count in self._cuts[:-1]]  # the index of each piece's first element
 
     def __len__(self) -> int:
         return self._cuts[-1][1]
 
     def __iter__(self) -> Iterator[Any]:
-        """The elements, of which the long ones are still unparsed too."""
+        """The elements. One that is itself a long array comes as a `LongList`."""
         for number, (before, after) in enumerate(pairwise(self._cuts)):
             if after[1] - before[1] == 1:
-                yield _Opener().open(self._text[before[0] + 1 : after[0]])
+                yield _LazyParser().parse(self._text[before[0] + 1 : after[0]])
             else:
                 yield from self.piece(number)
 
@@ -76,7 +80,7 @@ def _loads(text: bytes | memoryview) -> Any:
         try:
             return _decode(text)
         except ValueError:
-            # Slower, but it reads what real clients send: NaN, a byte-order mark, UTF-16.
+            # msgspec is strict. `json` is slower, but reads what real clients send, such as a bare NaN.
             return json.loads(bytes(text))
     except RecursionError:
         raise _too_deep() from None
@@ -89,20 +93,21 @@ def _loads(text: bytes | memoryview) -> Any:
         raise _malformed("a number has too many digits") from None
 
 
-class _Opener:
-    """Parses all of a value but its long arrays, within one allowance of bytes."""
+class _LazyParser:
+    """Parses a value except for its long arrays, and refuses to parse over `MAX_VALUE` bytes in all."""
 
     def __init__(self) -> None:
         self._left = MAX_VALUE
 
-    def open(self, text: memoryview, share: int = 1) -> Any:
-        if len(text) > max(PIECE // share, SHORT):
+    def parse(self, text: memoryview, siblings: int = 1) -> Any:
+        """The values of one object divide `PIECE` among them, so many middling arrays stay lazy too."""
+        if len(text) > max(PIECE // siblings, SHORT):
             text = _stripped(text)
-            ends = bytes(text[:1]) + bytes(text[-1:])
-            if ends in (b"[]", b"{}") and not _SPACE.fullmatch(text[1:-1]):
+            ends = _outer_bytes(text)
+            if ends in _BRACKETS and not _SPACE.fullmatch(text[1:-1]):
                 self._spend(SHORT)
                 return LongList(text) if ends == b"[]" else self._object(text)
-            if ends[:1] in (b"[", b"{") and ends not in (b"[]", b"{}"):
+            if ends[:1] in (b"[", b"{") and ends not in _BRACKETS:
                 raise _malformed("its brackets do not match")
         self._spend(len(text))
         return _loads(text)
@@ -114,13 +119,17 @@ class _Opener:
             if not (key := _KEY.match(text, start + 1, stop)):
                 raise _malformed("a key in double quotes is missing")
             self._spend(len(key[1]))
-            found[_loads(key[1])] = self.open(text[key.end() : stop], len(cuts))
+            found[_loads(key[1])] = self.parse(text[key.end() : stop], len(cuts))
         return found
 
     def _spend(self, size: int) -> None:
         self._left -= size
         if self._left < 0:
             raise _too_long()
+
+
+def _outer_bytes(text: memoryview) -> bytes:
+    return bytes(text[:1]) + bytes(text[-1:])
 
 
 def _stripped(text: memoryview) -> memoryview:
@@ -130,8 +139,12 @@ def _stripped(text: memoryview) -> memoryview:
     return text[space.end() :] if (space := _SPACE.match(text)) else text
 
 
-def _cut(text: memoryview, every: int, most: int) -> list[list[int]]:
-    cuts = np.empty((most, 2), np.int64)
+def _cut(text: memoryview, every: int, max_cuts: int) -> list[list[int]]:
+    """Where to cut an array or object into pieces of about `every` bytes, from its first bracket to its last.
+
+    Each cut is the offset of a bracket or a top-level comma, and the count of elements before it.
+    """
+    cuts = np.empty((max_cuts, 2), np.int64)
     found, depth = find_cuts(np.frombuffer(text, np.uint8), every, cuts)
     if depth > MAX_DEPTH:
         raise _too_deep()

@@ -1,3 +1,4 @@
+import codecs
 import json
 import random
 
@@ -14,17 +15,18 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(large_json, "SHORT", 8)
 
 
-def made_up(chance, depth=0):
-    kind = chance.randrange(2 if depth == 0 else 6 if depth < 4 else 4) + (4 if depth == 0 else 0)
+def random_value(rng, depth=0):
+    kind = rng.randrange(2 if depth == 0 else 6 if depth < 4 else 4) + (4 if depth == 0 else 0)
     if kind == 4:
-        return [made_up(chance, depth + 1) for _ in range(chance.randrange(9))]
-    text = "".join(chance.choices('a"\\,[]{}: é', k=chance.randrange(8)))
+        return [random_value(rng, depth + 1) for _ in range(rng.randrange(9))]
+    text = "".join(rng.choices('a"\\,[]{}: é', k=rng.randrange(8)))
     if kind == 5:
-        return {text + str(n): made_up(chance, depth + 1) for n in range(chance.randrange(6))}
-    return [None, chance.random(), chance.randrange(99), text][kind]
+        return {text + str(n): random_value(rng, depth + 1) for n in range(rng.randrange(6))}
+    return [None, rng.random(), rng.randrange(99), text][kind]
 
 
 def whole(value):
+    """The value with every `LongList` parsed."""
     if isinstance(value, LongList):
         elements = [whole(element) for element in value]
         assert elements == [e for n in range(len(value.starts)) for e in value.piece(n)]
@@ -34,19 +36,19 @@ def whole(value):
 
 
 def test_a_document_in_pieces_reads_as_it_does_whole():
-    chance = random.Random(0)
+    rng = random.Random(0)
     for _ in range(400):
-        value = made_up(chance)
-        text = json.dumps(value, indent=chance.choice([None, 0, 30]), ensure_ascii=False)
+        value = random_value(rng)
+        text = json.dumps(value, indent=rng.choice([None, 0, 30]), ensure_ascii=False)
         assert whole(parse(f" {text}\n".encode())) == value
 
 
 def test_a_damaged_document_is_refused_exactly_when_it_is_not_json():
-    chance = random.Random(1)
+    rng = random.Random(1)
     for _ in range(2000):
-        text = json.dumps(made_up(chance))
-        at = chance.randrange(len(text))
-        text = text[:at] + chance.choice(["", *',[]{}":']) + text[at + chance.randrange(2) :]
+        text = json.dumps(random_value(rng))
+        at = rng.randrange(len(text))
+        text = text[:at] + rng.choice(["", *',[]{}":']) + text[at + rng.randrange(2) :]
         try:
             expected = json.loads(text)
         except ValueError:
@@ -54,3 +56,21 @@ def test_a_damaged_document_is_refused_exactly_when_it_is_not_json():
                 whole(parse(text.encode()))
         else:
             assert whole(parse(text.encode())) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("count", [0, 20])
+def test_what_windows_tools_save_is_read(encoding, count):
+    value = {"rows": ["Zürich"] * count}
+    assert whole(parse(f"{json.dumps(value, ensure_ascii=False)}\r\n".encode(encoding))) == value
+
+
+def test_a_body_too_long_to_parse_whole_must_be_utf_8(monkeypatch):
+    monkeypatch.setattr(large_json, "MAX_VALUE", 100)
+    text = json.dumps({"rows": list(range(100))})
+    for body in (text.encode(), codecs.BOM_UTF8 + text.encode()):
+        assert whole(parse(body)) == {"rows": list(range(100))}
+    for body in (text.encode("utf-16"), text.encode("utf-16-le"), text[:-1].encode()):
+        with pytest.raises(VotaryError, match="must be a whole object or array, in UTF-8") as refused:
+            parse(body)
+        assert refused.value.code == "bad_json"
