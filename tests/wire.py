@@ -1,4 +1,4 @@
-"""HTTP by hand, for what a well-behaved client never does, and steady load."""
+"""Raw HTTP over sockets, for requests that no well-behaved client sends, and a steady background load."""
 
 import json
 import socket
@@ -13,7 +13,7 @@ PREDICT = "/v1/ensembles/churn/predict"
 
 
 def request(path=PREDICT, body=None, length=None, **headers):
-    """A POST as bytes. `length` may promise more than the body has."""
+    """A POST as bytes. `length` sets Content-Length, which may exceed the body's size."""
     body = body if isinstance(body, bytes) else json.dumps(body or {"rows": [ROW]}).encode()
     headers = {"host": "127.0.0.1", "content_length": len(body) if length is None else length} | headers
     lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
@@ -34,6 +34,8 @@ def receive(connection):
 
 
 class Tally(Counter):
+    """How often each outcome has come. `wait` blocks until one has come `more` further times."""
+
     def wait(self, more, outcome=200):
         wanted = self[outcome] + more
         wait_for(lambda: self[outcome] >= wanted)

@@ -1,34 +1,38 @@
-"""Rows as JSON brings them, objects or lists, to a Table."""
+"""Decodes rows as JSON brings them, objects or lists, into a Table.
+
+The fast paths take exact names, known categories and plain numbers. Any other cell goes to `encode_cells`,
+which defines what a cell means and words the errors.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ensembles.data.cells import Word, encode_cells
-from ensembles.data.schema import Schema
+from ensembles.data.schema import Schema, SchemaCache
 from ensembles.data.table import Table
 from ensembles.errors import InputError, listed, quoted
 
 
 def from_rows(schema: Schema, rows: Sequence[Any]) -> Table:
+    cells: list[Any] = []
+    cells_of = schema.cells_of
     try:
-        cells = list(chain.from_iterable(map(schema.cells_of, rows)))
+        for row in rows:
+            cells += cells_of(row)
     except (LookupError, TypeError):
         cells = _cells_of_any_rows(schema, rows)
     return from_cells(schema, cells)
 
 
 def from_cells(schema: Schema, cells: list[Any]) -> Table:
-    """A Table from its cells, row after row. The list is used up."""
+    """A Table from its cells, row after row. The list is overwritten."""
     width = len(schema.inputs)
     words: list[Word] = []
-    coders = schema.memo.get("coders")
-    if coders is None:
-        coders = _coders(schema)
-    if len(cells) == width:  # one row of known categories and finite numbers: most requests
+    coders = _coders.get(schema)
+    if len(cells) == width:  # most requests are one row of known categories and finite numbers
         row = cells.copy()
         try:
             for j, code_of in coders:
@@ -55,17 +59,21 @@ def from_cells(schema: Schema, cells: list[Any]) -> Table:
     return Table(schema, values.reshape(-1, width), words)
 
 
-def _coders(schema: Schema) -> list[tuple[int, Callable[[object], float]]]:
+def _make_coders(schema: Schema) -> list[tuple[int, Callable[[object], float]]]:
+    """For each coded column, its position and a look-up that raises KeyError for all but known categories."""
     coders = []
     for j in schema.coded:
         column = schema.inputs[j]
         codes = {label: float(code) for label, code in column.labels.exact.items()} | {None: math.nan}
         coders.append((j, (codes if column.kind == "category" else {}).__getitem__))
-    schema.memo["coders"] = coders
     return coders
 
 
+_coders = SchemaCache(_make_coders)
+
+
 def _cells_of_any_rows(schema: Schema, rows: Sequence[Any]) -> list[Any]:
+    """The cells of rows that are lists, or objects whose names match the inputs only loosely."""
     width = len(schema)
     cells: list[Any] = []
     names: tuple[object, ...] | None = None

@@ -3,28 +3,31 @@
 import hashlib
 import json
 import unicodedata
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from ensembles.errors import InputError, listed, nearest, quoted
 from ensembles.stored import stored
 
 Label = str | int | float | bool
 Kind = Literal["number", "category", "text", "any"]
+T = TypeVar("T")
 
-# Where members disagree about a column, it takes the later kind, from which the earlier ones can be made.
+# Where members disagree about an input's kind, the later one here wins: it converts to the earlier ones.
 _KINDS: tuple[Kind, ...] = ("any", "number", "category", "text")
 
 
 def fold(text: str) -> str:
+    """Text for a loose comparison, which ignores case, Unicode form and surrounding spaces."""
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def fold_name(name: str) -> str:
-    """LightGBM turns the spaces in a column's name into underscores."""
+    """`fold` for a column's name. Underscores match spaces, since LightGBM replaces spaces with them."""
     return fold(name).replace("_", " ")
 
 
@@ -34,7 +37,7 @@ def spelled(value: object) -> str:
 
 
 class Labels:
-    """Finds a value among classes or categories: as it is, else as text, else in another case."""
+    """Finds a value's index among classes or categories: exactly, else by its text, else ignoring case."""
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self.exact: dict[object, int] = {spelled(label): index for index, label in enumerate(labels)}
@@ -61,7 +64,11 @@ class Labels:
 @stored("input")
 @dataclass(frozen=True)
 class Input:
-    """One column. A "number" has `categories` when it is only ever used as one of those numbers."""
+    """One input column. `typical` is its usual value, for examples.
+
+    A "number" has `categories` if members use it only as a category, as with a one-hot encoded integer.
+    The kind "any" is for a column whose type the member does not reveal: it takes numbers and text.
+    """
 
     name: str
     kind: Kind = "number"
@@ -81,7 +88,7 @@ class Input:
         return "some text" if self.kind in ("text", "category") else 0
 
     def joined(self, other: "Input") -> "Input":
-        """The input that serves both."""
+        """One input that suits two members, which read the same column as `self` and as `other`."""
         if self.kind != other.kind:
             return replace(max(self, other, key=lambda i: _KINDS.index(i.kind)), name=self.name)
         categories = tuple(dict.fromkeys(self.categories + other.categories))
@@ -111,7 +118,7 @@ class Schema:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two schemas exactly when a Table of one is a Table of the other."""
+        """A hash that two schemas share exactly when they encode rows alike, so no conversion is needed."""
         parts = [(i.name, i.kind, i.categories if i.kind == "category" else ()) for i in self.inputs]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -122,31 +129,26 @@ class Schema:
 
     @cached_property
     def coded(self) -> tuple[int, ...]:
-        """The columns that hold codes rather than numbers."""
+        """The positions of the columns that a Table stores as codes rather than as numbers."""
         return tuple(j for j, column in enumerate(self.inputs) if column.kind != "number")
 
     @cached_property
     def categorical(self) -> tuple[int, ...]:
-        """The columns in which a value can be unknown."""
+        """The positions of the columns that have categories, so that a value can be an unknown one."""
         return tuple(j for j, column in enumerate(self.inputs) if column.categories)
 
     @cached_property
-    def enumerated(self) -> tuple[int, ...]:
-        """Those of them that hold numbers, where an unknown value leaves no word."""
+    def numeric_categorical(self) -> tuple[int, ...]:
+        """The `categorical` columns that hold numbers. Their unknown values are not in `Table.words`."""
         return tuple(j for j in self.categorical if self.inputs[j].kind == "number")
 
     @cached_property
     def cells_of(self) -> Callable[[Any], tuple[Any, ...]]:
-        """Picks the cells of a row that has exactly these names."""
+        """A function that picks a dict's cells in the inputs' order. It matches names exactly."""
         return itemgetter(*self.names) if len(self) > 1 else self._only_cell
 
     def _only_cell(self, row: Any) -> tuple[Any]:
         return (row[self.names[0]],)
-
-    @cached_property
-    def memo(self) -> dict[object, Any]:
-        """What other modules derive from this schema, kept for as long as it lives."""
-        return {}
 
     @property
     def example(self) -> dict[str, Label]:
@@ -158,7 +160,7 @@ class Schema:
 
     @classmethod
     def merge(cls, schemas: Iterable["Schema"]) -> "Schema":
-        """Every column of any of them, in the order first seen."""
+        """The union of the schemas' inputs, in the order in which they first appear."""
         merged: dict[str, Input] = {}
         for schema in dict.fromkeys(schemas):
             own = set(schema.names)
@@ -170,15 +172,37 @@ class Schema:
         return cls(tuple(merged.values()))
 
 
+class SchemaCache(Generic[T]):
+    """A value that is derived once for each Schema object, and dropped when that schema is.
+
+    It is keyed by identity, because hashing a schema reads all of its categories. The value must not refer to
+    its schema, or neither would ever be freed.
+    """
+
+    def __init__(self, derive: Callable[[Schema], T]) -> None:
+        self._derive = derive
+        self._values: dict[int, T] = {}
+
+    def get(self, schema: Schema) -> T:
+        try:
+            return self._values[id(schema)]
+        except KeyError:
+            pass
+        value = self._values[id(schema)] = self._derive(schema)
+        weakref.finalize(schema, self._values.pop, id(schema), None)
+        return value
+
+
 def locate(wanted: Sequence[str], given: Sequence[object]) -> list[int]:
     """The position in `given` of each wanted name: exact, else in another case or with spaces around."""
     claimed = set(wanted)
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(map(str, given)):
-        (exact.setdefault(name, []) if name in claimed else loose.setdefault(fold_name(name), [])).append(
-            position
-        )
+        if name in claimed:
+            exact.setdefault(name, []).append(position)
+        else:
+            loose.setdefault(fold_name(name), []).append(position)
     positions = []
     for name in wanted:
         found = exact.get(name) or loose.get(fold_name(name), [])

@@ -1,4 +1,4 @@
-"""Rows, decoded once: the only form in which input reaches members."""
+"""The Table: rows decoded once into a matrix of floats, the only form in which input reaches members."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.data.cells import Word, encode_cells
-from ensembles.data.schema import Input, Schema, spelled
+from ensembles.data.schema import Input, Schema, SchemaCache, spelled
 from ensembles.errors import InputError, nearest, quoted
 from ensembles.stored import stored
 
@@ -56,7 +56,7 @@ class Table:
                 codes[codes < 0] = -1 - len(words) - index
                 values[place] = codes
                 words += [table.words[int(-1 - code)] for code in used]
-            start += len(table)
+            start += len(table.values)
         return Table(schema, values, words)
 
     def column(self, j: int) -> NDArray[Any]:
@@ -68,7 +68,7 @@ class Table:
         return np.array([self.cell(j, code) for code in distinct.tolist()], dtype=object)[index]
 
     def cell(self, j: int, value: float) -> Any:
-        """What a value of column `j` stands for."""
+        """The cell that a stored value of column `j` stands for."""
         column = self.schema.inputs[j]
         if value != value:
             return np.nan
@@ -94,17 +94,16 @@ class Table:
         return [dict(zip(self.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def to(self, schema: Schema) -> "Table":
-        """These rows for another schema. Its "any" columns keep the kind that they have here."""
+        """These rows converted to another schema. Its "any" columns keep the kind that they have here."""
         if schema.key == self.schema.key:
             return self
-        plan = self.schema.memo.get(schema.key)
-        if plan is None:
-            plan = self.schema.memo[schema.key] = _Conversion(self.schema, schema)
-        converted: Table = plan.apply(self)
-        return converted
+        conversions = _conversions.get(self.schema)
+        if (conversion := conversions.get(schema.key)) is None:
+            conversion = conversions[schema.key] = _Conversion(self.schema, schema)
+        return conversion.apply(self)
 
     def unknown(self, j: int) -> NDArray[np.bool_]:
-        """Which rows hold, in a column with categories, one that no member was trained on."""
+        """A mask of the rows whose category in column `j` is one that no member was trained on."""
         codes, column = self.values[:, j], self.schema.inputs[j]
         if column.kind != "number":
             return codes < 0
@@ -114,9 +113,9 @@ class Table:
         return ~(np.isin(codes, np.array(column.categories, dtype=np.float64)) | np.isnan(codes))
 
     def unknowns(self) -> list[InputError]:
-        """For each column with unknown categories, the first of them."""
+        """One error for each column that has unknown categories, which names the first such row."""
         found = []
-        for j in self.schema.categorical if self.words else self.schema.enumerated:
+        for j in self.schema.categorical if self.words else self.schema.numeric_categorical:
             column = self.schema.inputs[j]
             if (rows := self.unknown(j).nonzero()[0]).size:
                 value = spelled(self.cell(j, float(self.values[rows[0], j])))
@@ -131,11 +130,17 @@ class Table:
         return found
 
     def warnings(self) -> list[str]:
+        if not (self.words or self.schema.numeric_categorical):  # every request asks, and few have any
+            return []
         return [str(unknown) for unknown in self.unknowns()]
 
 
 class _Conversion:
-    """Picks and recodes columns. Known categories go through one array look-up for all columns at once."""
+    """Converts Tables from one schema to another, by selecting columns and recoding their categories.
+
+    `recoded` are the columns whose categories differ, which all go through the one array `lookup`, each from
+    its offset in `starts`. `retyped` are those whose kind differs, which are decoded and encoded again.
+    """
 
     def __init__(self, source: Schema, target: Schema) -> None:
         self.columns = np.array(target.locate(source.names), dtype=np.intp)
@@ -153,7 +158,8 @@ class _Conversion:
             if old.kind != new.kind:
                 self.retyped.append(j)
             elif new.kind == "category" and old.categories != new.categories:
-                # Two slots come first: for a missing value, and for a word. Infinity asks for the slow way.
+                # Two slots precede the categories: for a missing value, and for a word. Infinity marks
+                # the cells that `apply` must look up one by one.
                 recoded.append(j)
                 starts.append(len(lookup) + 2)
                 lookup += [np.nan, np.inf, *(new.labels.exact.get(c, np.inf) for c in old.categories)]
@@ -180,3 +186,7 @@ class _Conversion:
         for j in self.retyped:
             values[:, j] = encode_cells(self.schema.inputs[j], table.column(self.columns[j]).tolist(), words)
         return Table(self.schema, values, words)
+
+
+# For each source schema, its conversions by the key of the target schema.
+_conversions: SchemaCache[dict[str, _Conversion]] = SchemaCache(lambda _: {})

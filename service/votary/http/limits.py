@@ -1,4 +1,4 @@
-"""What a worker takes in: each body's size and pace, and the memory that bodies and replies hold together."""
+"""Enforces the limits on each request body's size and pace, and counts bodies and replies against memory."""
 
 import asyncio
 import re
@@ -13,26 +13,26 @@ from ensembles.errors import LimitError, quoted
 from votary.errors import BadRequestError, MediaTypeError, SlowClientError
 from votary.logs import request_id
 from votary.monitoring.monitor import Monitor
-from votary.scoring.memory import SMALL, MemoryBudget
+from votary.scoring.memory import SMALL_BODY, MemoryBudget
 from votary.settings import MIB, Settings
 
-MAX_COMMAND = 4 * MIB  # a body that is neither rows nor a file
-LEAST_RATE = 16 * 1024  # bytes that buy a client one more second
+MAX_COMMAND = 4 * MIB  # bytes in a body that is neither rows nor a file
+MIN_RATE = 16 * 1024  # bytes a second; a client that sends more slowly runs out of time
 
 _UPLOAD = re.compile(r"/v1/files$|/members/[^/]+$")
 
 
 async def read_rows_body(request: Request, settings: Settings) -> bytes:
-    """A body of rows, inflated if it came compressed."""
-    visit: _Visit = request.scope["visit"]
-    visit.limit, visit.setting = settings.max_body, "VOTARY_MAX_BODY"
+    """Read a body of rows, within the limit for those. A compressed one is inflated."""
+    stream: _LimitedStream = request.scope["limited_stream"]
+    stream.limit, stream.setting = settings.max_body, "VOTARY_MAX_BODY"
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
         return b"".join([chunk async for chunk in request.stream()])
     if encoding not in ("gzip", "deflate"):
         raise MediaTypeError(f"A body cannot be encoded as {quoted(encoding)}. Use gzip or deflate.")
     try:
-        return await _inflate(request, visit)
+        return await _inflate(request, stream)
     except zlib.error as error:
         raise BadRequestError(
             f"The body is not whole {encoding} data ({error}). Mend it, or drop Content-Encoding.",
@@ -40,19 +40,19 @@ async def read_rows_body(request: Request, settings: Settings) -> bytes:
         ) from None
 
 
-async def _inflate(request: Request, visit: "_Visit") -> bytes:
-    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
+async def _inflate(request: Request, stream: "_LimitedStream") -> bytes:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # accepts a gzip or a zlib header
     chunks, size = [], 0
     async for packed in request.stream():
         while packed:
-            if stream.eof:  # gzip files may be joined end to end
-                stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            chunks.append(stream.decompress(packed, MIB))
+            if inflater.eof:  # gzip files may be joined end to end
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            chunks.append(inflater.decompress(packed, MIB))
             size += len(chunks[-1])
-            visit.admit(size)
-            packed = stream.unused_data if stream.eof else stream.unconsumed_tail
+            stream.admit(size)
+            packed = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             await asyncio.sleep(0)
-    if not stream.eof:
+    if not inflater.eof:
         raise zlib.error("it ends early")
     return b"".join(chunks)
 
@@ -69,62 +69,66 @@ class LimitsMiddleware:
             return
         began, headers = perf_counter(), dict(scope["headers"])
         request_id.set(headers.get(b"x-request-id", b"")[:128].decode("latin-1") or secrets.token_hex(8))
-        visit = scope["visit"] = _Visit(self._memory, receive, send, int(headers.get(b"content-length", 0)))
+        declared = int(headers.get(b"content-length", 0))
+        stream = scope["limited_stream"] = _LimitedStream(self._memory, receive, send, declared)
         if _UPLOAD.search(scope["path"]):
-            visit.limit, visit.setting = self._memory.settings.max_upload, "VOTARY_MAX_UPLOAD"
-            visit.in_memory = False
+            stream.limit, stream.setting = self._memory.settings.max_upload, "VOTARY_MAX_UPLOAD"
+            stream.in_memory = False
         try:
-            await self._app(scope, visit.receive, visit.send)
+            await self._app(scope, stream.receive, stream.send)
         finally:
-            self._memory.held -= visit.held
-            self._memory.unsent -= visit.unsent
+            self._memory.held -= stream.held
+            self._memory.unsent -= stream.unsent
             if route := scope.get("route"):
                 name = scope.get("ensemble") or scope["path_params"].get("name", "")
-                self._monitor.request(route.name, name, visit.status, perf_counter() - began)
+                self._monitor.request(route.name, name, stream.status, perf_counter() - began)
 
 
-class _Visit:
-    """One request's way in and out."""
+class _LimitedStream:
+    """Wraps one request's ASGI `receive` and `send`, to limit its body and count the memory that it holds."""
 
     def __init__(self, memory: MemoryBudget, receive: Receive, send: Send, declared: int) -> None:
         self.limit: int = MAX_COMMAND
-        self.setting = ""
-        self.in_memory = True
-        self.held = self.unsent = 0
+        self.setting = ""  # the one that raises `limit`, if any does
+        self.in_memory = True  # an upload goes to disk instead
+        self.held = self.unsent = 0  # this request's part of the memory budget
         self.status = 500
         self._memory, self._receive, self._send = memory, receive, send
         self._declared, self._received = declared, 0
-        self._patience = memory.settings.client_timeout
-        self._whole = False
+        self._time_left = memory.settings.client_timeout
+        self._body_complete = False
 
     def admit(self, size: int, *, arrived: bool = True) -> None:
-        """Let the body be this long. Only bytes that have arrived are held, so a promise blocks nobody."""
+        """Raise unless the body may grow to `size` bytes.
+
+        Content-Length reserves no memory; bytes count as they arrive, so a stalled client blocks no other.
+        """
         if size > self.limit:
             fix = f"Send less at a time, or raise {self.setting}." if self.setting else "Send less."
             raise LimitError(f"The body is over the limit of {self.limit:,} bytes. {fix}")
         if self.in_memory and size > self.held:
-            if size > SMALL:
+            if size > SMALL_BODY:
                 self._memory.check_room(size - self.held, self.held)
             if arrived:
                 self._memory.held += size - self.held
                 self.held = size
 
     async def receive(self) -> Message:
-        if self._whole:
+        if self._body_complete:
             return await self._receive()
         if not self._received:
             self.admit(self._declared, arrived=False)
         began = perf_counter()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._time_left):
                 message = await self._receive()
         except TimeoutError:
             raise SlowClientError("The body stopped arriving, or came too slowly. Send it again.") from None
         size = len(message.get("body", b""))
-        earned = size / LEAST_RATE - (perf_counter() - began)
-        self._patience = min(self._patience + earned, self._memory.settings.client_timeout)
+        earned = size / MIN_RATE - (perf_counter() - began)
+        self._time_left = min(self._time_left + earned, self._memory.settings.client_timeout)
         self._received += size
-        self._whole = not message.get("more_body")
+        self._body_complete = not message.get("more_body")
         self.admit(self._received)
         return message
 

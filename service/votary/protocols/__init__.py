@@ -1,18 +1,18 @@
 """The protocols in which predictions are asked for. Each is a thin codec around the one scoring path."""
 
-from votary.protocols.inference import Infer
-from votary.protocols.kserve import KServeExplain, KServePredict
-from votary.protocols.mlflow import Invocations
-from votary.protocols.native import Explain, Predict
-from votary.scoring.request import Exchange
+from votary.protocols.inference import InferCodec
+from votary.protocols.kserve import KServeExplainCodec, KServePredictCodec
+from votary.protocols.mlflow import MLflowCodec
+from votary.protocols.native import ExplainCodec, PredictCodec
+from votary.scoring.codec import Codec
 
-# Every route that scores. All are POST, and need what `CALLER` needs.
-SCORING: dict[str, type[Exchange]] = {
-    "/v1/ensembles/{name}/predict": Predict,
-    "/v1/ensembles/{name}/explain": Explain,
-    "/v2/models/{name}/infer": Infer,
-    "/v2/models/{name}/versions/{version}/infer": Infer,
-    "/v1/models/{name}:predict": KServePredict,
-    "/v1/models/{name}:explain": KServeExplain,
-    "/invocations": Invocations,
+# Every route that scores, with its codec. All are POST, and open to the callers that `CALLER` admits.
+SCORING: dict[str, type[Codec]] = {
+    "/v1/ensembles/{name}/predict": PredictCodec,
+    "/v1/ensembles/{name}/explain": ExplainCodec,
+    "/v2/models/{name}/infer": InferCodec,
+    "/v2/models/{name}/versions/{version}/infer": InferCodec,
+    "/v1/models/{name}:predict": KServePredictCodec,
+    "/v1/models/{name}:explain": KServeExplainCodec,
+    "/invocations": MLflowCodec,
 }

@@ -1,9 +1,8 @@
 """The Open Inference Protocol's `infer`, with binary tensors and MLServer's content types."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,21 +10,20 @@ import numpy as np
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import InputError, listed, quoted, suggestion
-from ensembles.result import label_text
-from votary.protocols.tensors import Tensor, datatype_of, to_bytes, values_of
-from votary.scoring.arms import Answers, Prediction
+from votary.protocols.output_tensors import output_tensors
+from votary.protocols.tensors import Tensor, to_bytes, values_of
+from votary.registry import Version
+from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
+from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json
 from votary.scoring.large_json import PIECE, LongList, parse
-from votary.scoring.request import JSON, Exchange, Part, Reply, bad_request, encode
-
-if TYPE_CHECKING:
-    from votary.registry import Version
+from votary.scoring.request import Reply
 
 HEADER = "inference-header-content-length"
 MAX_TENSORS = 20_000
 
 
-class Wanted(msgspec.Struct, gc=False):
+class RequestedOutput(msgspec.Struct, gc=False):
     name: str
     parameters: dict[str, Any] | None = None
 
@@ -34,41 +32,31 @@ class Inference(msgspec.Struct, gc=False):
     inputs: list[Tensor]
     id: str | int | None = None
     parameters: dict[str, Any] | None = None
-    outputs: list[Wanted] | None = None
-
-
-class Output(NamedTuple):
-    datatype: str
-    shape: tuple[int, ...]  # of one row
-    values: Callable[[Prediction], list[Any]]
-    votes: bool = False
-    columns: str | None = None  # as a JSON list
+    outputs: list[RequestedOutput] | None = None
 
 
 _decode = msgspec.json.Decoder(Inference).decode
-_PREDICT = [Wanted("predict")]
+_DEFAULT_OUTPUTS = [RequestedOutput("predict")]
 
 
-class Infer(Exchange):
+class InferCodec(Codec):
     route = "infer"
+    invalid_status = 400
 
-    @classmethod
-    def refusal(cls, status: int, body: dict[str, Any]) -> Reply:
-        return super().refusal(400 if status == 422 else status, body)
-
-    def read(self, schema: Schema) -> list[Part]:
-        length = self.headers.get(b"inference-header-content-length")
+    def decode(self, version: Version) -> list[LazyRows]:
+        schema = version.ensemble.schema
+        length = self.request.headers.get(b"inference-header-content-length")
         if length is not None and not (length.isdigit() and len(length) < 12):
             raise bad_request("Inference-Header-Content-Length must be the number of bytes of JSON.")
-        body = self.body
+        body = self.request.body
         offset = len(body) if length is None else int(length)
         request, tensors = _read_request(body[:offset])
-        self._read_options(request)
+        self._read_options(request, version)
         names, columns, width, matrix = [], [], len(schema.inputs), None
         for tensor in tensors:
             shape = tensor.shape
             if shape and shape[0] > self.settings.max_rows:
-                self.expect(shape[0])
+                self.check_row_count(shape[0])  # before the values are parsed
             if len(shape) == 2 and shape[1] != 1:
                 if shape[1] != width:
                     raise _wrong_shape(tensor, schema)
@@ -84,34 +72,34 @@ class Infer(Exchange):
             names, columns = list(schema.names), [columns[0][j::width] for j in range(width)]
         elif matrix:
             raise _wrong_shape(matrix, schema)
-        return self.by_columns(schema, names, columns)
+        return self.decode_columns(schema, names, columns)
 
-    def mended(self, table: Table) -> Table:
-        """BYTES has no null, so tritonclient spells it as Python does. A known category keeps its meaning."""
+    def restore_nulls(self, table: Table) -> Table:
+        """BYTES has no null, so tritonclient sends `str(None)`. A known category of that name is kept."""
         nulls = [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]
         if not nulls:
             return table
-        labelled = [column.kind in ("category", "any") for column in table.schema.inputs]
-        values = np.where(np.isin(table.values, nulls) & labelled, np.nan, table.values)
+        categorical = [column.kind in ("category", "any") for column in table.schema.inputs]
+        values = np.where(np.isin(table.values, nulls) & categorical, np.nan, table.values)
         return Table(table.schema, values, table.words)
 
-    def write(self, answers: Answers, start: int, rows: RequestRows) -> Any:
-        predictions = answers.predictions(self._votes)[start : start + len(rows.positions)]
-        return [
-            [value for row in predictions for value in output.values(row)] for _, output, _ in self._outputs
-        ]
+    def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
+        """The count of rows, and the values of each output that was asked for."""
+        count = len(rows.positions)
+        return count, [output.values(scored, slice(start, start + count)) for _, output, _ in self._outputs]
 
-    def reply(self, pieces: list[Any], warnings: list[str]) -> Reply:
+    def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
         tensors, buffers = [], []
+        count, columns = fragments[0] if len(fragments) == 1 else _joined(fragments)
         for number, (name, output, binary) in enumerate(self._outputs):
-            values = list(chain.from_iterable([piece[number] for piece in pieces]))
+            values = columns[number]
             datatype = output.datatype
-            if datatype in ("INT64", "BOOL") and None in values:
+            if datatype in ("INT64", "BOOL") and None in values:  # they have no null, where floats have NaN
                 datatype, values = "FP64", [None if value is None else float(value) for value in values]
             parameters: dict[str, Any] = {"content_type": "str" if datatype == "BYTES" else "np"}
             if output.columns:
                 parameters |= {"content_type": "np", "columns": output.columns}
-            shape = (self.count, *output.shape)
+            shape = (count, *output.shape)
             tensors.append({"name": name, "datatype": datatype, "shape": shape, "parameters": parameters})
             if binary:
                 buffers.append(to_bytes(datatype, values))
@@ -119,25 +107,25 @@ class Infer(Exchange):
             else:
                 tensors[-1]["data"] = values
         head = {
-            "model_name": self.name,
-            "model_version": str(self.way[0].number),
+            "model_name": self.request.name,
+            "model_version": str(version.number),
             "id": str(self.id),
             "parameters": {"warnings": " ".join(warnings)} if warnings else {},
             "outputs": tensors,
         }
-        text = encode(head)
+        text = encode_json(head)
         if not buffers:
-            return Reply([text], JSON)
+            return Reply([text])
         return Reply([text, *buffers], "application/octet-stream", 200, {HEADER: str(len(text))})
 
-    def _read_options(self, request: Inference) -> None:
+    def _read_options(self, request: Inference, version: Version) -> None:
         parameters = request.parameters or {}
         if request.id or parameters:
-            self.read_fields(parameters | {"id": request.id or None})
+            self.read_id_fields(parameters | {"id": request.id or None})
         binary = parameters.get("binary_data_output") is True
-        offered = outputs_of(self.way[0])
-        self._outputs, self._votes = [], False
-        for wanted in {wanted.name: wanted for wanted in request.outputs or _PREDICT}.values():
+        offered = output_tensors(version)
+        self._outputs = []
+        for wanted in {wanted.name: wanted for wanted in request.outputs or _DEFAULT_OUTPUTS}.values():
             if (output := offered.get(wanted.name)) is None:
                 raise bad_request(
                     f"There is no output {quoted(wanted.name)}. {suggestion(wanted.name, offered)}"
@@ -146,53 +134,15 @@ class Infer(Exchange):
             if options.get("classification"):
                 raise bad_request("`classification` is not offered. Ask for `predict` and `predict_proba`.")
             self._outputs.append((wanted.name, output, options.get("binary_data", binary)))
-            self._votes |= output.votes
 
 
-def outputs_of(version: "Version") -> dict[str, Output]:
-    """Every output that may be asked for. In a split, the columns stay those of the live version."""
-    ensemble, number = version.ensemble, version.number
-    memo = ensemble.schema.memo
-    if known := memo.get(key := ("outputs", version.name, number)):
-        return known  # type: ignore[no-any-return]
-    names, classes = list(ensemble.names), ensemble.classes
-    datatype = datatype_of(classes or ())
-
-    def typed(label: Any) -> Any:
-        return label_text(label) if datatype == "BYTES" and label is not None else label
-
-    def votes(members: list[str], row: Prediction) -> list[Any]:
-        return [typed(row["votes"].get(member)) for member in members]
-
-    def weights(members: list[str], row: Prediction) -> list[Any]:
-        return [row["weights"].get(member, 0.0) for member in members]
-
-    def probabilities(columns: slice, row: Prediction) -> list[Any]:
-        return list(row["probabilities"].values())[columns]
-
-    outputs = {"predict": Output(datatype, (1,), lambda row: [typed(row["prediction"])])}
-    if classes:
-        outputs["predict_proba"] = Output(
-            "FP64", (len(classes),), partial(probabilities, slice(None)), False, encode(classes).decode()
-        )
-    outputs["votes"] = Output(datatype, (len(names),), partial(votes, names), True, encode(names).decode())
-    outputs["weights"] = outputs["votes"]._replace(datatype="FP64", values=partial(weights, names))
-    outputs["version"] = Output("INT64", (1,), lambda row: [row.get("version", number)])
-    outputs["arm"] = Output("BYTES", (1,), lambda row: [row.get("arm")])
-    outputs["output-0"] = outputs["predict"]._replace(shape=())
-    for k, label in enumerate(classes or ()):
-        outputs[f"probability_{label_text(label)}"] = Output(
-            "FP64", (1,), partial(probabilities, slice(k, k + 1))
-        )
-    for name in names:
-        outputs[f"vote_{name}"] = Output(datatype, (1,), partial(votes, [name]), True)
-        outputs[f"weight_{name}"] = Output("FP64", (1,), partial(weights, [name]), True)
-    memo[key] = outputs
-    return outputs
+def _joined(fragments: list[Any]) -> tuple[int, list[list[Any]]]:
+    counts, columns = zip(*fragments, strict=True)
+    return sum(counts), [list(chain.from_iterable(parts)) for parts in zip(*columns, strict=True)]
 
 
 def _read_request(text: bytes) -> tuple[Inference, Any]:
-    """The request and its inputs, which in a long one are parsed one at a time."""
+    """The request and its input tensors. Those of a long request are parsed lazily, one at a time."""
     if len(text) <= PIECE:
         try:
             request = _decode(text)
@@ -207,11 +157,11 @@ def _read_request(text: bytes) -> tuple[Inference, Any]:
     return _checked(Inference, body | {"inputs": []}), map(partial(_checked, Tensor), inputs)
 
 
-def _checked(shape: Any, value: Any) -> Any:
+def _checked(struct: Any, value: Any) -> Any:
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, struct)
     except ValueError as error:
-        raise bad_request(f"This is not a valid {shape.__name__.lower()}: {str(error)[:200]}.") from None
+        raise bad_request(f"This is not a valid {struct.__name__.lower()}: {str(error)[:200]}.") from None
 
 
 def _wrong_shape(tensor: Tensor, schema: Schema) -> InputError:

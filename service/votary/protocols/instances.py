@@ -1,49 +1,48 @@
-"""What KServe's first protocol and MLflow's have in common: `instances` or `inputs` in, `predictions` out."""
+"""What the KServe v1 and MLflow protocols share: `instances` or `inputs` in, `predictions` out."""
 
 from functools import partial
 from typing import Any
 
 from ensembles.data.schema import Schema
 from ensembles.errors import InputError
-from votary.scoring.arms import Answers
+from votary.registry import Version
+from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
+from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json, json_reply
 from votary.scoring.large_json import ARRAYS, Array, LongList
-from votary.scoring.request import Exchange, Part, Reply, bad_request, enclosed, encode
+from votary.scoring.request import Reply
 
 
-class Instances(Exchange):
-    votes = False  # whether each prediction is Votary's whole object, or the bare answer
-
-    @classmethod
-    def refusal(cls, status: int, body: dict[str, Any]) -> Reply:
-        return super().refusal(400 if status == 422 else status, body)
+class InstancesCodec(Codec):
+    invalid_status = 400
+    votes = False  # whether each prediction is Votary's whole object, rather than the bare answer
 
     def read_options(self, options: Any) -> None:
         if isinstance(options, dict):
-            self.read_fields(options)
+            self.read_id_fields(options)
             self.votes = options.get("votes") is True
 
-    def by_instances(self, schema: Schema, instances: Any) -> list[Part]:
-        """Parts for a list of rows, an object of columns, or an object that is one row."""
+    def decode_instances(self, schema: Schema, instances: Any) -> list[LazyRows]:
+        """Decode a list of rows, an object of columns, or an object that is one row."""
         if isinstance(instances, dict):
             if not _are_columns(instances):
-                return self.by_instances(schema, [instances])
-            self.expect(max(map(len, instances.values())))
-            return self.by_columns(schema, list(instances), [_cells(*item) for item in instances.items()])
+                return self.decode_instances(schema, [instances])
+            self.check_row_count(max(map(len, instances.values())))
+            columns = [_cells(name, column) for name, column in instances.items()]
+            return self.decode_columns(schema, list(instances), columns)
         if not isinstance(instances, ARRAYS):
             raise bad_request("The instances must be a list of rows, or an object of columns.")
         plain = len(schema.inputs) > 1 and not schema.positional
-        return self.by_rows(schema, instances, None if plain else partial(_in_order, schema))
+        return self.decode_rows(schema, instances, None if plain else partial(_normalized, schema))
 
-    def write(self, answers: Answers, start: int, rows: RequestRows) -> Any:
-        whole = self.votes or self.query.votes or self.explain
-        predictions = answers.predictions(bool(whole))[start : start + len(rows.positions)]
-        found = predictions if whole else [row["prediction"] for row in predictions]
-        return found if self.small else encode(found)
+    def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
+        whole = bool(self.votes or self.request.query.votes or self.explain)
+        objects = scored.json_rows(whole)[start : start + len(rows.positions)]
+        predictions = objects if whole else [row["prediction"] for row in objects]
+        return predictions if self.small else encode_json(predictions)
 
-    def reply(self, pieces: list[Any], warnings: list[str]) -> Reply:
-        key = "explanations" if self.explain else "predictions"
-        return Reply(enclosed({}, key, pieces, {"warnings": warnings} if warnings else {}))
+    def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
+        return json_reply({}, "explanations" if self.explain else "predictions", fragments, warnings)
 
 
 def _are_columns(given: dict[str, Any]) -> bool:
@@ -64,17 +63,17 @@ def _cells(name: str, column: Array) -> list[Any]:
     return cells
 
 
-def _in_order(schema: Schema, rows: list[Any]) -> list[Any]:
-    """As these servers allow: a lone value for a row, and any names if members were fitted on an array."""
-    unnamed = schema.positional
-    return [
-        list(row.values())
-        if isinstance(row, dict)
-        and unnamed
-        and len(row) == len(schema)
-        and row.keys().isdisjoint(schema.names)
-        else row
-        if isinstance(row, dict | list) or len(schema) > 1
-        else [row]
-        for row in rows
-    ]
+def _normalized(schema: Schema, rows: list[Any]) -> list[Any]:
+    """Rows in two further forms that these servers accept, as lists.
+
+    A row of one input may be a bare value. For members fitted on an array, an object may have any names.
+    """
+    normalized = []
+    for row in rows:
+        if isinstance(row, dict):
+            if schema.positional and len(row) == len(schema) and row.keys().isdisjoint(schema.names):
+                row = list(row.values())
+        elif not isinstance(row, list) and len(schema) == 1:
+            row = [row]
+        normalized.append(row)
+    return normalized

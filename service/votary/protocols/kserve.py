@@ -1,20 +1,20 @@
-"""KServe's first protocol: `:predict` and `:explain`."""
+"""KServe's v1 protocol: `:predict` and `:explain`."""
 
 from itertools import chain
 from typing import Any
 
-from ensembles.data.schema import Schema
 from ensembles.errors import InputError
-from votary.protocols.instances import Instances
+from votary.protocols.instances import InstancesCodec
+from votary.registry import Version
+from votary.scoring.codec import LazyRows, bad_request
 from votary.scoring.large_json import ARRAYS, parse
-from votary.scoring.request import Part, bad_request
 
 
-class KServePredict(Instances):
+class KServePredictCodec(InstancesCodec):
     route = "kserve_predict"
 
-    def read(self, schema: Schema) -> list[Part]:
-        body = parse(self.body)
+    def decode(self, version: Version) -> list[LazyRows]:
+        body = parse(self.request.body)
         if type(body) is not dict or (instances := body.get("instances", body.get("inputs"))) is None:
             raise bad_request('The body must be an object with a list of rows: {"instances": [{…}, …]}.')
         self.read_options(body.get("parameters"))
@@ -23,16 +23,16 @@ class KServePredict(Instances):
             instances = only if _is_frame(only) else instances
         elif type(instances) is list and instances and _is_frame(instances[0]):
             instances = list(chain.from_iterable(map(_rows_of, instances)))
-        return self.by_instances(schema, instances)
+        return self.decode_instances(version.ensemble.schema, instances)
 
 
-class KServeExplain(KServePredict):
+class KServeExplainCodec(KServePredictCodec):
     route = "kserve_explain"
     explain = True
 
 
 def _is_frame(instance: Any) -> bool:
-    """To KServe's servers an instance may be several rows: an object of columns, or a list of objects."""
+    """Whether one instance holds several rows, as KServe allows: an object of columns, or a list of rows."""
     if type(instance) is dict:
         return isinstance(next(iter(instance.values()), None), ARRAYS)
     return isinstance(instance, ARRAYS) and type(next(iter(instance), None)) is dict

@@ -1,21 +1,21 @@
-"""MLflow's scoring server: `/invocations`, whose path names no model."""
+"""The protocol of MLflow's scoring server: `/invocations`, whose path names no model."""
 
 from functools import partial
 from typing import Any
 
 from ensembles.data.from_frames import positions_of
-from ensembles.data.schema import Schema
 from ensembles.errors import InputError, listed
 from votary.errors import NotFoundError, UnavailableError
 from votary.protocols import tabular
-from votary.protocols.instances import Instances
-from votary.registry import Registry
+from votary.protocols.instances import InstancesCodec
+from votary.registry import Registry, Version
+from votary.scoring.codec import LazyRows, bad_request
 from votary.scoring.large_json import ARRAYS, parse
-from votary.scoring.request import Part, Reply, bad_request
+from votary.scoring.request import ScoringRequest
 from votary.settings import Settings
 
 FORMS = {"dataframe_split", "dataframe_records", "instances", "inputs"}
-CODES = {
+ERROR_CODES = {
     401: "UNAUTHENTICATED",
     404: "RESOURCE_DOES_NOT_EXIST",
     500: "INTERNAL_ERROR",
@@ -24,8 +24,12 @@ CODES = {
 }
 
 
-class Invocations(Instances):
+class MLflowCodec(InstancesCodec):
     route = "invocations"
+
+    def __init__(self, request: ScoringRequest, settings: Settings) -> None:
+        self._body_type = tabular.given_type(request.headers.get(b"content-type"))
+        super().__init__(request, settings, not self._body_type)
 
     @classmethod
     def default_name(cls, registry: Registry, settings: Settings) -> str:
@@ -33,7 +37,7 @@ class Invocations(Instances):
             return settings.mlflow_ensemble
         if not registry.ready:
             raise UnavailableError("The server is still loading. Try again shortly.", code="starting")
-        # One that is broken counts too, or its callers would be answered by another.
+        # A broken ensemble counts too, or its callers would get another ensemble's answers.
         if len(names := registry.serving.keys() | registry.problems.keys() - {"(store)"}) == 1:
             return names.pop()
         raise NotFoundError(
@@ -43,35 +47,31 @@ class Invocations(Instances):
         )
 
     @classmethod
-    def refusal(cls, status: int, body: dict[str, Any]) -> Reply:
-        theirs = {"error_code": CODES.get(status, "BAD_REQUEST"), "message": body["error"]}
-        return super().refusal(status, body | theirs)
+    def error_body(cls, status: int, body: dict[str, Any]) -> dict[str, Any]:
+        return body | {"error_code": ERROR_CODES.get(status, "BAD_REQUEST"), "message": body["error"]}
 
-    def is_json(self) -> bool:
-        self._given = tabular.given_type(self.headers.get(b"content-type"))
-        return not self._given
-
-    def read(self, schema: Schema) -> list[Part]:
-        if self._given:
-            return tabular.read(self, self._given, schema)
-        body = parse(self.body)
+    def decode(self, version: Version) -> list[LazyRows]:
+        schema = version.ensemble.schema
+        if self._body_type:
+            return tabular.decode(self, self._body_type, schema)
+        body = parse(self.request.body)
         if type(body) is not dict or len(forms := body.keys() & FORMS) != 1:
             raise bad_request(f"The body must be an object with exactly one of {listed(sorted(FORMS))}.")
         self.read_options(body.get("params"))
         given = body[form := forms.pop()]
         if form != "dataframe_split":
-            return self.by_instances(schema, given)
+            return self.decode_instances(schema, given)
         if not isinstance(given, dict) or not isinstance(given.get("data"), ARRAYS):
             raise bad_request('`dataframe_split` must be {"columns": […], "data": [[…], …]}.')
         names = given.get("columns")
         if names is None:
-            return self.by_instances(schema, given["data"])
+            return self.decode_instances(schema, given["data"])
         if not isinstance(names, ARRAYS) or len(names) > 100_000:
             raise bad_request("`columns` must be a list of names.")
         names = tuple(map(str, names))
         if names != schema.names and isinstance(positions_of(schema, names), range):
             names = schema.names
-        return self.by_rows(schema, given["data"], partial(_named, names))
+        return self.decode_rows(schema, given["data"], partial(_named, names))
 
 
 def _named(names: tuple[str, ...], rows: list[Any]) -> list[dict[str, Any]]:

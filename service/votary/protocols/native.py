@@ -2,58 +2,62 @@
 
 from typing import Any
 
-from ensembles.data.schema import Schema
-from ensembles.errors import quoted, suggestion
+from ensembles.errors import VotaryError, quoted, suggestion
 from votary.protocols import tabular
-from votary.scoring.arms import Answers
+from votary.registry import Version
+from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
+from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json, json_reply
 from votary.scoring.large_json import ARRAYS, parse
-from votary.scoring.request import Exchange, Part, Query, Reply, bad_request, enclosed, encode
+from votary.scoring.request import Query, Reply, ScoringRequest
+from votary.settings import Settings
 
 FIELDS = {"rows", "id", "unit", "id_column", "unit_column"}
 
 
-class Predict(Exchange):
+class PredictCodec(Codec):
     route = "predict"
 
-    def is_json(self) -> bool:
-        self._given = tabular.given_type(self.headers.get(b"content-type"))
-        self._wanted = None if self.explain else tabular.wanted_type(self.headers.get(b"accept"))
-        return not (self._given or self._wanted)
+    def __init__(self, request: ScoringRequest, settings: Settings) -> None:
+        # Each is the media type of a table, or None for JSON.
+        self._body_type = tabular.given_type(request.headers.get(b"content-type"))
+        self._reply_type = None if self.explain else tabular.wanted_type(request.headers.get(b"accept"))
+        super().__init__(request, settings, not (self._body_type or self._reply_type))
 
-    def read(self, schema: Schema) -> list[Part]:
-        if self._given:
-            return tabular.read(self, self._given, schema)
-        body = parse(self.body)
+    def decode(self, version: Version) -> list[LazyRows]:
+        schema = version.ensemble.schema
+        if self._body_type:
+            return tabular.decode(self, self._body_type, schema)
+        body = parse(self.request.body)
         if type(body) is not dict or not isinstance(rows := body.get("rows"), ARRAYS):
             raise bad_request('The body must be an object with a list of rows: {"rows": [{…}, …]}.')
         if len(body) > 1:
-            for field in body.keys() - FIELDS:
-                fix = (
-                    "Put it in the query."
-                    if field in Query.model_fields
-                    else suggestion(field, sorted(FIELDS))
-                )
-                raise bad_request(f"The body has no field {quoted(field)}. {fix}")
-            self.read_fields(body)
-        return self.by_rows(schema, rows)
+            if unknown := body.keys() - FIELDS:
+                raise _unknown_field(min(unknown))
+            self.read_id_fields(body)
+        return self.decode_rows(schema, rows)
 
-    def write(self, answers: Answers, start: int, rows: RequestRows) -> Any:
-        votes = self.query.votes is not False
-        if self._wanted:
-            return tabular.piece(answers, rows, votes)
-        predictions = answers.predictions(votes)[start : start + len(rows.positions)]
+    def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
+        votes = self.request.query.votes is not False
+        if self._reply_type:
+            return tabular.encode_rows(rows, scored, votes)
+        predictions = scored.json_rows(votes)[start : start + len(rows.positions)]
         if rows.sent_ids:
             predictions = [{"id": name} | row for name, row in zip(rows.sent_ids, predictions, strict=True)]
-        return predictions if self.small else encode(predictions)
+        return predictions if self.small else encode_json(predictions)
 
-    def reply(self, pieces: list[Any], warnings: list[str]) -> Reply:
-        if self._wanted:
-            return tabular.reply(self, self._wanted, pieces)
-        head = {"id": self.id, "ensemble": self.name, "version": self.way[0].number}
-        return Reply(enclosed(head, "predictions", pieces, {"warnings": warnings} if warnings else {}))
+    def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
+        if self._reply_type:
+            return tabular.encode_reply(self, self._reply_type, fragments)
+        head = {"id": self.id, "ensemble": self.request.name, "version": version.number}
+        return json_reply(head, "predictions", fragments, warnings)
 
 
-class Explain(Predict):
+class ExplainCodec(PredictCodec):
     route = "explain"
     explain = True
+
+
+def _unknown_field(field: str) -> VotaryError:
+    fix = "Put it in the query." if field in Query.model_fields else suggestion(field, sorted(FIELDS))
+    return bad_request(f"The body has no field {quoted(field)}. {fix}")

@@ -1,85 +1,102 @@
-"""CSV, Parquet and Arrow as bodies and as replies."""
+"""CSV, Parquet and Arrow as request bodies and as replies, for the codecs that offer them."""
 
 from functools import lru_cache
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 
-from ensembles.data.schema import Schema
+from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Table
 from ensembles.errors import listed, quoted
+from ensembles.result import Result
 from ensembles.tables import MEDIA_TYPES, read_table, result_table, to_bytes
 from votary.errors import MediaTypeError
-from votary.scoring.arms import Answers
+from votary.registry import RunningExperiment, Version
+from votary.scoring.arms import ScoredRows, running_split
 from votary.scoring.batches import RequestRows
-from votary.scoring.request import JSON, Exchange, Part, Reply
+from votary.scoring.codec import Codec, LazyRows
+from votary.scoring.request import JSON, Reply
 
 USUAL_TYPES = list(MEDIA_TYPES)[:3]
-# What curl, fetch and the like call a body when they are not told.
-UNNAMED = ("", "text/plain", "application/x-www-form-urlencoded", "application/octet-stream")
+# The Content-Type that curl, fetch and the like send by default. Such a body is read as JSON.
+DEFAULT_TYPES = ("", "text/plain", "application/x-www-form-urlencoded", "application/octet-stream")
 
 
 @lru_cache(maxsize=64)
 def given_type(content_type: bytes | None) -> str | None:
     """The body's media type, or None for JSON."""
     media_type = (content_type or b"").decode("latin-1").partition(";")[0].strip().lower()
-    return None if media_type in UNNAMED or media_type.endswith("json") else media_type
+    return None if media_type in DEFAULT_TYPES or media_type.endswith("json") else media_type
 
 
 @lru_cache(maxsize=64)
 def wanted_type(accept: bytes | None) -> str | None:
-    """The type of table that the client likes best, or None for JSON, which any other wish gets too."""
+    """The table type that an Accept header prefers, or None for JSON, which is also the default."""
     best, wanted = 0.0, None
     for choice in (accept or b"").decode("latin-1").lower().replace(" ", "").split(","):
         media_type, quality = choice.partition(";")[0], choice.partition(";q=")[2]
-        liking = float(quality) if quality.replace(".", "", 1).isdecimal() else 1
-        if liking > best and (media_type in MEDIA_TYPES or media_type == JSON):
-            best, wanted = liking, None if media_type == JSON else media_type
+        preference = float(quality) if quality.replace(".", "", 1).isdecimal() else 1
+        if preference > best and (media_type in MEDIA_TYPES or media_type == JSON):
+            best, wanted = preference, None if media_type == JSON else media_type
     return wanted
 
 
-def read(exchange: Exchange, media_type: str, schema: Schema) -> list[Part]:
+def decode(codec: Codec, media_type: str, schema: Schema) -> list[LazyRows]:
     if media_type not in MEDIA_TYPES:
         raise MediaTypeError(f"A body cannot be {quoted(media_type)}. Use {listed([JSON, *USUAL_TYPES])}.")
     table, kept = read_table(
-        exchange.body,
+        codec.request.body,
         schema,
         MEDIA_TYPES[media_type],
-        keep=list({name for name in (exchange.id_column, exchange.unit_column) if name}),
-        max_rows=exchange.settings.max_rows,
-        max_bytes=exchange.settings.max_body,
+        keep=list({name for name in (codec.id_column, codec.unit_column) if name}),
+        max_rows=codec.settings.max_rows,
+        max_bytes=codec.settings.max_body,
     )
-    return exchange.by_table(table, lambda name: kept[name].to_pylist())
+    return codec.slice_table(table, lambda name: kept[name].to_pylist())
 
 
-def piece(answers: Answers, rows: RequestRows, votes: bool) -> Any:
+def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
+    """The reply's table for `rows`. They are all of `scored`, since only JSON requests are micro-batched."""
     tables = []
-    for batch in answers.batches:
+    if split := running_split(scored.serving):
+        tables.append(_split_header(scored.serving.live, split, votes))
+    for batch in scored.batches:
         served = {"version": batch.version.number} | ({"arm": batch.arm} if batch.arm else {})
-        tables.append(result_table(batch.result, votes=votes, after=served))
+        tables.append(result_table(scored.result_of(batch), votes=votes, after=served))
     table = pa.concat_tables(tables, promote_options="permissive")
-    if answers.order:
-        table = table.take(answers.order)
+    if scored.order:
+        table = table.take(scored.order)
     if rows.sent_ids is not None:
         numbered = set(map(type, rows.sent_ids)) == {int}
         table = table.add_column(
             0, "id", pa.array(rows.sent_ids) if numbered else pa.array(rows.ids, pa.string())
         )
-    if warnings := _warnings(rows.table):
+    if warnings := _warnings_by_row(rows.table):
         table = table.append_column("warnings", pa.array(map(warnings.get, range(len(table))), pa.string()))
     return table
 
 
-def reply(exchange: Exchange, media_type: str, pieces: list[Any]) -> Reply:
-    if len({table.schema.types[0] for table in pieces}) > 1 and exchange.id_column:
-        pieces = [table.set_column(0, "id", table["id"].cast(pa.string())) for table in pieces]
-    body = to_bytes(pieces, MEDIA_TYPES[media_type])
-    return Reply([body], media_type, headers={"votary-id": quote(str(exchange.id))})
+def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table]) -> Reply:
+    if codec.id_column and len({table.schema.types[0] for table in tables}) > 1:
+        # Some slices have only integers for ids, and others have text.
+        tables = [table.set_column(0, "id", table["id"].cast(pa.string())) for table in tables]
+    body = to_bytes(tables, MEDIA_TYPES[media_type])
+    return Reply([body], media_type, headers={"votary-id": quote(str(codec.id))})
 
 
-def _warnings(table: Table) -> dict[int, str]:
+def _split_header(control: Version, split: RunningExperiment, votes: bool) -> pa.Table:
+    """An empty table with every arm's columns, so that a reply has the same ones whichever arms answer."""
+    names = dict.fromkeys(name for arm in (control, *split.arms.values()) for name in arm.ensemble.names)
+    return _header(tuple(names), votes, *control.ensemble.classes or ())
+
+
+@lru_cache(maxsize=64, typed=True)
+def _header(names: tuple[str, ...], votes: bool, *classes: Label) -> pa.Table:
+    return result_table(Result.empty(classes or None, names), votes=votes, after={"version": 0, "arm": ""})
+
+
+def _warnings_by_row(table: Table) -> dict[int, str]:
     found: dict[int, str] = {}
     for j in table.schema.categorical:
         for row in np.flatnonzero(table.unknown(j)).tolist():

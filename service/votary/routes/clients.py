@@ -1,4 +1,4 @@
-"""What the clients of other servers ask besides predictions: models, their tensors and their readiness."""
+"""The metadata and readiness routes of the Open Inference, KServe and MLflow protocols."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from ensembles.data.schema import Schema
 from votary import __version__
 from votary.access import CALLER
-from votary.protocols.inference import outputs_of
+from votary.protocols.output_tensors import output_tensors
 from votary.protocols.tensors import datatype_of
 from votary.registry import Version
 from votary.routes.scoring import version_number
@@ -86,7 +86,7 @@ def _metadata(version: Version) -> dict[str, Any]:
         "inputs": _inputs(version.ensemble.schema),
         "outputs": [
             {"name": name, "datatype": output.datatype, "shape": [-1, *output.shape]}
-            for name, output in outputs_of(version).items()
+            for name, output in output_tensors(version).items()
         ],
     }
 

@@ -1,4 +1,8 @@
-"""The OpenAPI document and its page. Scoring routes read their own bodies, so this states their shapes."""
+"""The OpenAPI document and its Swagger UI page.
+
+The scoring routes decode their own bodies, so FastAPI cannot infer their schemas. The models here declare
+them, and validate nothing.
+"""
 
 from copy import deepcopy
 from importlib.util import find_spec
@@ -80,12 +84,12 @@ def _operation(
     }
 
 
-def _having(key: str) -> dict[str, Any]:
+def _object_with_array(key: str) -> dict[str, Any]:
     return {"type": "object", "properties": {key: {"type": "array", "items": {}}}}
 
 
 _ROWS = PredictBody.model_json_schema()
-_INFER = _operation("Open Inference Protocol", "Infer", _having("inputs"))
+_INFER = _operation("Open Inference Protocol", "Infer", _object_with_array("inputs"))
 _INFER["responses"][200] = {"content": {"application/octet-stream": {}}}
 
 OPERATIONS = {
@@ -95,15 +99,15 @@ OPERATIONS = {
     ),
     "/v2/models/{name}/infer": _INFER,
     "/v2/models/{name}/versions/{version}/infer": _INFER,
-    "/v1/models/{name}:predict": _operation("KServe", "Predict", _having("instances")),
-    "/v1/models/{name}:explain": _operation("KServe", "Explain", _having("instances")),
-    "/invocations": _operation("MLflow", "Predict", _having("instances"), tables=True),
+    "/v1/models/{name}:predict": _operation("KServe", "Predict", _object_with_array("instances")),
+    "/v1/models/{name}:explain": _operation("KServe", "Explain", _object_with_array("instances")),
+    "/invocations": _operation("MLflow", "Predict", _object_with_array("instances"), tables=True),
 }
 
 
 @router.get("/openapi.json")
 async def openapi(request: Request, worker: CurrentWorker) -> JSONResponse:
-    """For those who may see the ensembles, the examples are requests that work on this server."""
+    """The document. A caller who may see the ensembles gets examples that work on this server."""
     document = deepcopy(request.app.openapi())
     try:
         worker.access.check_caller(dict(request.headers.raw))
@@ -112,13 +116,13 @@ async def openapi(request: Request, worker: CurrentWorker) -> JSONResponse:
         rows = {}
     for path, operations in document["paths"].items():
         for operation in operations.values():
-            _complete(path, operation, rows)
+            _add_parameters_and_examples(path, operation, rows)
     return JSONResponse(document)
 
 
 @router.get("/docs")
 async def page() -> HTMLResponse:
-    """Its scripts are served from here: it works with no network, and no other site's code sees a token."""
+    """Swagger UI, with its scripts served from here: it works offline, and no CDN's code sees a token."""
     return get_swagger_ui_html(
         title="Votary API",
         openapi_url="openapi.json",
@@ -135,7 +139,10 @@ async def page_file(file: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> 
     return FileResponse(Path(package.origin).parent / "static" / file)
 
 
-def _complete(path: str, operation: dict[str, Any], rows: dict[str, dict[str, Label]]) -> None:
+def _add_parameters_and_examples(
+    path: str, operation: dict[str, Any], rows: dict[str, dict[str, Label]]
+) -> None:
+    """`rows` has an example row for each ensemble. Scoring routes declare no path parameters to FastAPI."""
     if path in OPERATIONS:
         in_path = [name for name in ("name", "version") if f"{{{name}}}" in path]
         operation["parameters"] = [

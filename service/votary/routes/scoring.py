@@ -1,7 +1,8 @@
-"""The routes that score, one for each entry of `SCORING`. `Connection` takes small requests past them."""
+"""The routes that score, one for each entry of `SCORING`. Small requests bypass them in `Connection`."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from time import perf_counter
 from typing import Annotated, Any
 
 import fastapi
@@ -12,20 +13,21 @@ from starlette.types import Receive, Scope, Send
 
 from ensembles.errors import VotaryError, quoted
 from votary.access import CALLER
-from votary.errors import HEADERS, NotFoundError, describe_error
+from votary.errors import HEADERS, NotFoundError
 from votary.http.limits import read_rows_body
 from votary.protocols import SCORING
 from votary.routes.documentation import OPERATIONS
-from votary.scoring.request import Exchange, Query, Reply
+from votary.scoring.codec import Codec
+from votary.scoring.request import Query, Reply, ScoringRequest
 from votary.worker import CurrentWorker
 
-CHUNK = 2**20
+CHUNK = 2**20  # the most bytes in one write
 
 router = APIRouter(dependencies=[CALLER])
 
 
-class Sent(Response):
-    """Sends a reply as fast as the client reads it, with no second copy."""
+class _ReplyResponse(Response):
+    """Sends a reply's chunks as fast as the client reads them, without joining them into a second copy."""
 
     def __init__(self, reply: Reply) -> None:
         headers = {**(reply.headers or HEADERS.get(reply.status, {}))}
@@ -45,34 +47,32 @@ class Sent(Response):
                     }
                 )
                 if len(chunk) > CHUNK // 16:
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(0)  # lets other requests run between large writes
         await send({"type": "http.response.body"})
 
 
-def _endpoint(kind: type[Exchange]) -> Callable[..., Coroutine[Any, Any, Response]]:
+def _endpoint(codec_type: type[Codec]) -> Callable[..., Coroutine[Any, Any, Response]]:
     async def score(
         request: Request, worker: CurrentWorker, query: Annotated[Query, fastapi.Query()]
     ) -> Response:
         answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         path = request.path_params
-        name = path.get("name") or kind.default_name(worker.registry, worker.settings)
+        name = path.get("name") or codec_type.default_name(worker.registry, worker.settings)
         if "version" in path:
             query = query.model_copy(update={"version": version_number(path["version"])})
         request.scope["ensemble"] = name
         body, headers = await read_rows_body(request, worker.settings), dict(request.headers.raw)
-        exchange = kind(
-            name, query, headers, body, worker.settings, lambda _, reply: answered.set_result(reply)
-        )
-        gone = asyncio.ensure_future(request.receive())
+        codec = codec_type(ScoringRequest(name, query, headers, body, perf_counter()), worker.settings)
+        job = worker.scorer.submit(codec, lambda _, reply: answered.set_result(reply))
+        gone = asyncio.ensure_future(request.receive())  # after the body, the only message is a disconnect
         try:
-            worker.scorer.submit(exchange)
             await asyncio.wait([answered, gone], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         finally:
             gone.cancel()
-            exchange.abandon()
+            job.cancel()
         if not answered.done():
             raise ClientDisconnect
-        return Sent(answered.result())
+        return _ReplyResponse(answered.result())
 
     return score
 
@@ -85,9 +85,9 @@ def version_number(text: str) -> int:
     return int(text)
 
 
-def _route(kind: type[Exchange]) -> type[APIRoute]:
+def _route_class(codec_type: type[Codec]) -> type[APIRoute]:
     class Route(APIRoute):
-        """Words a refusal as the protocol does, even one from before the body is read."""
+        """Answers in the protocol's own error format, even for an error raised before the body is read."""
 
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = super().get_route_handler()
@@ -96,19 +96,19 @@ def _route(kind: type[Exchange]) -> type[APIRoute]:
                 try:
                     return await handle(request)
                 except VotaryError as error:
-                    return Sent(kind.refusal(*describe_error(error)))
+                    return _ReplyResponse(codec_type.encode_error(error))
 
             return handler
 
     return Route
 
 
-for path, kind in SCORING.items():
+for path, codec_type in SCORING.items():
     router.add_api_route(
         path,
-        _endpoint(kind),
+        _endpoint(codec_type),
         methods=["POST"],
-        name=kind.route,
-        route_class_override=_route(kind),
+        name=codec_type.route,
+        route_class_override=_route_class(codec_type),
         **OPERATIONS[path],
     )

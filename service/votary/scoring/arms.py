@@ -1,7 +1,6 @@
-"""Scoring some requests' rows as one batch: by the live version, or each row by its arm of a split."""
+"""Scores the rows of some requests as one batch: by one version or, in a split, each row by its arm."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -10,55 +9,105 @@ import numpy as np
 from ensembles.data.table import Table
 from ensembles.errors import VotaryError
 from ensembles.members.outputs import Outputs
-from votary.registry import RunningExperiment, Version
+from ensembles.result import Result, ResultColumn
+from votary.registry import RunningExperiment, Serving, Version
 from votary.scoring.batches import RequestRows, ScoredBatch
 
-Way = tuple[Version, RunningExperiment | None]
-Split = Callable[[RunningExperiment, RequestRows], Sequence[str]]
-Prediction = dict[str, Any]
+AssignArms = Callable[[RunningExperiment, RequestRows], Sequence[str]]
 
 
-@dataclass(slots=True)
-class Answers:
-    """`batches` holds one for each arm. `order` then says where each row is among them, end to end."""
+class ScoredRows:
+    """The answers to some requests' rows, for their codecs to encode.
 
-    batches: list[ScoredBatch]
-    order: list[int] | None = None
-    _known: tuple[bool, list[Prediction]] | None = None
+    There is one batch for each arm that got rows. Laid end to end, the batches have the i-th row of the
+    requests at `order[i]`. What is derived from them is cached, since the requests of a micro-batch share it.
+    """
 
-    def predictions(self, votes: bool) -> list[Prediction]:
-        """Every row's answer as JSON. Requests that are scored together share the work."""
-        if self._known is None or self._known[0] != votes:
-            found: list[Prediction] = []
+    __slots__ = "_batch_of_row", "_flat", "_json", "batches", "order", "serving"
+
+    def __init__(self, serving: Serving, batches: list[ScoredBatch], order: list[int] | None = None) -> None:
+        self.serving, self.batches, self.order = serving, batches, order
+        self._json: dict[bool, list[dict[str, Any]]] = {}
+        self._flat: dict[ResultColumn, dict[str, list[Any]]] = {}
+        self._batch_of_row: list[ScoredBatch] | None = None
+
+    def result_of(self, batch: ScoredBatch) -> Result:
+        """A batch's result in control's classes: an arm may lack some, or write 1 as 1.0 or as true."""
+        return batch.result.with_classes(self.serving.live.ensemble.classes) if batch.arm else batch.result
+
+    def json_rows(self, votes: bool) -> list[dict[str, Any]]:
+        """Each row's prediction as a JSON object, with any explanation."""
+        if votes not in self._json:
+            joined: list[dict[str, Any]] = []
             for batch in self.batches:
-                rows = batch.result.to_rows(votes=votes)
-                for row, more in zip(rows, batch.explanations or (), strict=False):
-                    row.update(more)
+                rows = self.result_of(batch).to_rows(votes)
+                if batch.explanations:
+                    for row, explanation in zip(rows, batch.explanations, strict=True):
+                        row.update(explanation)
                 if batch.arm:
-                    served = {"arm": batch.arm, "version": batch.version.number}
-                    rows = [row | served for row in rows]
-                found += rows
-            self._known = votes, found if self.order is None else [found[place] for place in self.order]
-        return self._known[1]
+                    for row in rows:
+                        row["arm"], row["version"] = batch.arm, batch.version.number
+                joined += rows
+            self._json[votes] = self._in_request_order(joined)
+        return self._json[votes]
+
+    def flat_values(self, column: ResultColumn) -> dict[str, list[Any]]:
+        """The values of each of a column's flat columns, by name. They are None where an arm lacks it."""
+        if column not in self._flat:
+            by_batch = [_flat_values(column, self.result_of(batch)) for batch in self.batches]
+            self._flat[column] = by_batch[0] if len(by_batch) == 1 else self._merged(by_batch)
+        return self._flat[column]
+
+    def batch_of_each_row(self) -> list[ScoredBatch]:
+        if self._batch_of_row is None:
+            joined = [batch for batch in self.batches for _ in range(len(batch.result))]
+            self._batch_of_row = self._in_request_order(joined)
+        return self._batch_of_row
+
+    def _merged(self, by_batch: list[dict[str, list[Any]]]) -> dict[str, list[Any]]:
+        merged = {}
+        for name in set().union(*by_batch):
+            joined: list[Any] = []
+            for batch, values in zip(self.batches, by_batch, strict=True):
+                joined += values.get(name) or [None] * len(batch.result)
+            merged[name] = self._in_request_order(joined)
+        return merged
+
+    def _in_request_order(self, values: list[Any]) -> list[Any]:
+        return values if self.order is None else [values[place] for place in self.order]
+
+
+def _flat_values(column: ResultColumn, result: Result) -> dict[str, list[Any]]:
+    return {flat.name: flat.to_list() for flat in column.flat(result)} if column in result.columns() else {}
 
 
 class ArmError(Exception):
-    """Carries an arm's failure to where it is known whether a request has failed by it."""
+    """An arm's failure. The scorer counts it against the arm once it knows which request has failed."""
 
     def __init__(self, arm: str, rows: int, error: Exception) -> None:
         self.arm, self.rows, self.error = arm, rows, error
 
 
-def answer(way: Way, requests: list[RequestRows], split: Split, explain: bool, features: bool) -> Answers:
-    """An error's row is right for the request only if `requests` holds just one."""
-    live, running = way
-    if running is None or running.mode != "split" or not any(rows.positions for rows in requests):
-        return Answers([_score(live, running, None, requests, explain, features)])
+def running_split(serving: Serving) -> RunningExperiment | None:
+    """The experiment, if its arms answer requests. Shadow arms only score rows after the reply is sent."""
+    experiment = serving.experiment
+    return experiment if experiment and experiment.mode == "split" else None
+
+
+def score_rows(
+    serving: Serving, requests: list[RequestRows], assign: AssignArms, explain: bool, features: bool
+) -> ScoredRows:
+    """Score the requests' rows. An error's `row` is a position in the request only if there is just one."""
+    split = serving.experiment and running_split(serving)
+    if split is None or not any(rows.positions for rows in requests):
+        batch = _score(serving.live, serving.experiment, None, requests, explain, features)
+        return ScoredRows(serving, [batch])
+    # For each arm: its rows of each request, and their places among all the rows.
     shares: dict[str, tuple[list[RequestRows], list[int]]] = {}
     start = 0
     for rows in requests:
         by_arm: dict[str, list[int]] = {}
-        for index, arm in enumerate(split(running, rows)):
+        for index, arm in enumerate(assign(split, rows)):
             by_arm.setdefault(arm, []).append(index)
         for arm, indices in by_arm.items():
             share, places = shares.setdefault(arm, ([], []))
@@ -68,10 +117,13 @@ def answer(way: Way, requests: list[RequestRows], split: Split, explain: bool, f
     batches = []
     for arm, (share, places) in shares.items():
         try:
-            batches.append(_score(running.arms[arm], running, arm, share, explain, features))
+            batches.append(_score(split.arms[arm], split, arm, share, explain, features))
         except Exception as error:
             raise ArmError(arm, len(places), error) from None
-    return Answers(batches, np.argsort([p for _, places in shares.values() for p in places]).tolist())
+    if len(batches) == 1:
+        return ScoredRows(serving, batches)
+    order = np.argsort([place for _, places in shares.values() for place in places])
+    return ScoredRows(serving, batches, order.tolist())
 
 
 def _score(
@@ -90,7 +142,7 @@ def _score(
             table = table.to(ensemble.schema)
         outputs = Outputs(table)
         if explain:
-            running = None
+            running = None  # explanations do not count for an experiment
             result, explanations = ensemble.explanations(table, outputs, features=features)
         else:
             result = ensemble.score(table, outputs)

@@ -1,6 +1,6 @@
-"""What travels along the scoring path: rows on their way in, and scored batches on their way out.
+"""The data of the scoring path: a request's decoded rows, and a batch of them that a version has scored.
 
-Nothing here changes once it is made, so the hooks may keep it and read it from any thread.
+Neither changes after it is made, so the scorer's listeners may keep them and read them from any thread.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class RequestRows:
 
     table: Table
     positions: Sequence[int]  # within the request
-    id: str
+    id: str  # the request's
     unit: str | None
     ids: Sequence[str] | None  # from `id_column`
     units: Sequence[str | None] | None  # from `unit_column`
@@ -38,18 +38,20 @@ class RequestRows:
         return [(row_id, 0) for row_id in self.ids]
 
     def take(self, indices: Sequence[int]) -> RequestRows:
+        """Some of these rows, for an arm to score. They have no `sent_ids`, which only a reply needs."""
+
         def pick(values: Any) -> Any:
             return values and [values[index] for index in indices]
 
         table = self.table[np.array(indices, dtype=np.intp)]
         return RequestRows(table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units))
 
-    def slices(self, most: int) -> list[RequestRows]:
-        """These rows in even slices of at most this many."""
+    def slices(self, max_rows: int) -> list[RequestRows]:
+        """These rows in even slices of at most `max_rows`."""
         size = len(self.positions)
-        if size <= most:
+        if size <= max_rows:
             return [self]
-        step = math.ceil(size / math.ceil(size / most))
+        step = math.ceil(size / math.ceil(size / max_rows))
         cuts = [slice(start, start + step) for start in range(0, size, step)]
         lists: Any = self.ids, self.units, self.sent_ids
         return [
@@ -74,7 +76,7 @@ class ScoredBatch:
     table: Table
     outputs: Outputs
     result: Result
-    seconds: float
+    seconds: float  # that scoring took
     explanations: list[dict[str, Any]] | None = None
 
     def keys(self) -> list[tuple[str, int]]:

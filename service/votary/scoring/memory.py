@@ -1,19 +1,22 @@
-"""Backpressure by memory: a budget for the bytes that request bodies and unsent replies hold together."""
+"""Backpressure by memory: one budget for the bytes of all request bodies, and one for unsent replies."""
 
 from votary.errors import UnavailableError
 from votary.settings import Settings
 
-SMALL = 64 * 1024  # a body up to this size is never refused for lack of memory
+SMALL_BODY = 64 * 1024  # a body up to this size is never refused for lack of memory
 
 
 class MemoryBudget:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.held = 0  # bytes of bodies
-        self.unsent = 0  # bytes of replies
+        self.held = 0  # bytes of request bodies
+        self.unsent = 0  # bytes of replies that clients have yet to read
 
     def check_room(self, wanted: int, own: int) -> None:
-        """Refuse a request that holds `own` bytes and wants more. Alone, any allowed size gets in."""
+        """Raise if a request that holds `own` bytes cannot have `wanted` more.
+
+        A request that is alone is never refused, so a body of the largest allowed size can always get in.
+        """
         if self.held > own and self.held + wanted > self.settings.max_queue_bytes:
             raise _busy()
 

@@ -1,8 +1,9 @@
-"""The one scoring path. Every protocol hands it an `Exchange`, and gets it back with a reply.
+"""The one scoring path: a transport submits a request's codec, and is called back with the reply.
 
-Small requests to a compiled ensemble are scored on the event loop, together with all that arrived in the same
-turn of it; nothing ever waits for company. Everything else goes to the version's lane of threads, where a
-large request is decoded, scored and encoded slice by slice, so that small ones get their turns in between.
+Small requests to a compiled ensemble are scored on the event loop, in micro-batches of those that arrived in
+one iteration of the loop. Micro-batching adds no delay: only requests that are already waiting are batched.
+Everything else goes to the threads of a work queue. There a large request is decoded, scored and encoded
+slice by slice, so that it never holds the GIL for long.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ensembles import threads
@@ -18,25 +19,31 @@ from ensembles.data.table import Table
 from ensembles.ensemble import Ensemble
 from ensembles.errors import quoted
 from votary.errors import DeadlineError
-from votary.registry import Registry, RunningExperiment, Version
-from votary.scoring.arms import ArmError, Split, Way, answer
+from votary.logs import request_id
+from votary.registry import Registry, RunningExperiment, Serving, Version
+from votary.scoring.arms import ArmError, AssignArms, running_split, score_rows
 from votary.scoring.batches import ScoredBatch
+from votary.scoring.codec import Codec, LazyRows
+from votary.scoring.job import BatchKey, Job, OnReply
 from votary.scoring.memory import MemoryBudget
-from votary.scoring.request import Exchange, Part, Reply
+from votary.scoring.request import Reply
 from votary.scoring.work_queue import WorkQueue, overloaded
 from votary.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Work is counted as ensembles count their cost, in about nanoseconds.
-TURN = 4_000_000  # the most that one turn of the event loop may score
-PER_ROW = 2_000  # decoding and encoding
+# Both are in the unit of `Ensemble.cost`, roughly nanoseconds.
+LOOP_BUDGET = 4_000_000  # the most that one iteration of the event loop may score; the rest goes to threads
+CODEC_COST = 2_000  # to decode and encode one row
 
-Done = tuple[list[tuple[Exchange, Reply]], list[ScoredBatch]]
+# The replies to send, and the batches to give to the listeners afterwards.
+Finished = tuple[list[tuple[Job, Reply]], list[ScoredBatch]]
 
 
-def _cost(ensemble: Ensemble, exchange: Exchange) -> float:
-    return ensemble.explain_cost if exchange.explain else ensemble.cost
+class _ScoredSlice(NamedTuple):
+    table: Table
+    batches: list[ScoredBatch]
+    fragment: Any  # of the reply
 
 
 class Scorer:
@@ -47,155 +54,193 @@ class Scorer:
         settings: Settings,
         *,
         listeners: Sequence[Callable[[ScoredBatch], None]],
-        split: Split,
+        split: AssignArms,
         on_arm_failure: Callable[[RunningExperiment, str, int], None],
     ) -> None:
-        """`listeners` are called with each batch once it is answered, and `split` assigns rows to arms."""
-        self._listeners, self._split, self._on_arm_failure = listeners, split, on_arm_failure
+        """`listeners` get each batch on the event loop, after its replies. `split` assigns rows to arms.
+
+        `on_arm_failure` gets the experiment, the arm and its count of rows, when an arm fails a request.
+        """
+        self._listeners, self._assign, self._on_arm_failure = listeners, split, on_arm_failure
         self._registry, self._memory, self._settings = registry, memory, settings
-        self._turn: dict[tuple[Way, bool], list[Exchange]] = {}
-        self._turn_work = 0.0
-        self._lanes: WeakKeyDictionary[Version | RunningExperiment, WorkQueue] = WeakKeyDictionary()
+        self._micro_batches: dict[BatchKey, list[Job]] = {}  # to score in the loop's next iteration
+        self._micro_batches_cost = 0.0
+        self._queues: WeakKeyDictionary[Version | RunningExperiment, WorkQueue] = WeakKeyDictionary()
 
     def start(self) -> None:
+        """Call on the event loop, before the first request."""
         self._loop = asyncio.get_running_loop()
 
-    def submit(self, exchange: Exchange) -> None:
-        """Call on the event loop. `exchange.end` is called there once, whatever happens."""
+    def submit(self, codec: Codec, on_reply: OnReply) -> Job:
+        """Call on the event loop. Unless the job is cancelled, `on_reply` is called there exactly once.
+
+        A request that is refused at once gets its reply before this returns.
+        """
+        job, request = Job(codec, on_reply), codec.request
         try:
-            serving = self._registry.get(exchange.name)
-            number = exchange.query.version
-            if number is None:
-                self._admit(exchange, (serving.live, serving.experiment))
-            elif number == serving.live.number:
-                self._admit(exchange, (serving.live, None))
+            serving = self._registry.get(request.name)
+            pinned = request.query.version
+            if pinned is None:
+                self._admit(job, serving)
+            elif pinned == serving.live.number:
+                self._admit(job, Serving(serving.live))
             else:
-                loading = self._loop.run_in_executor(None, self._registry.version, exchange.name, number)
-                loading.add_done_callback(partial(self._loaded, exchange))
+                loading = self._loop.run_in_executor(None, self._registry.version, request.name, pinned)
+                loading.add_done_callback(partial(self._admit_loaded, job))
         except Exception as error:
-            exchange.end(exchange.failure(error))
+            job.finish(_error_reply(codec, error))
+        return job
 
-    def _loaded(self, exchange: Exchange, loading: "asyncio.Future[Version]") -> None:
+    def _admit_loaded(self, job: Job, loading: "asyncio.Future[Version]") -> None:
         try:
-            self._admit(exchange, (loading.result(), None))
+            self._admit(job, Serving(loading.result()))
         except Exception as error:
-            exchange.end(exchange.failure(error))
+            job.finish(_error_reply(job.codec, error))
 
-    def _admit(self, exchange: Exchange, way: Way) -> None:
-        exchange.way = version, running = way
-        ensemble = version.ensemble
-        compiled, cost = ensemble.compiled, _cost(ensemble, exchange)
-        owner: Version | RunningExperiment = version
-        if running and running.mode == "split":
-            owner, arms = running, [arm.ensemble for arm in running.arms.values()]
-            compiled, cost = all(arm.compiled for arm in arms), max(_cost(arm, exchange) for arm in arms)
-        if exchange.small:
-            (part,) = exchange.read(ensemble.schema)
-            exchange.rows = part()
-            work = self._turn_work + exchange.count * (cost + PER_ROW)
-            if compiled and work <= TURN:
-                self._join_turn(exchange)
-                self._turn_work = work
+    def _admit(self, job: Job, serving: Serving) -> None:
+        """Put the job in a micro-batch of the event loop if it is cheap enough, else in a work queue."""
+        codec, version = job.codec, serving.live
+        job.serving, job.batch_key = serving, (version, serving.experiment, codec.explain)
+        split = serving.experiment and running_split(serving)
+        if split:
+            arms = [arm.ensemble for arm in split.arms.values()]
+            compiled, cost = all(arm.compiled for arm in arms), max(_row_cost(arm, codec) for arm in arms)
+        else:
+            compiled, cost = version.ensemble.compiled, _row_cost(version.ensemble, codec)
+        if codec.small:
+            (decode,) = codec.decode(version)
+            job.rows = rows = decode()
+            total = self._micro_batches_cost + len(rows.positions) * (cost + CODEC_COST)
+            if compiled and total <= LOOP_BUDGET:
+                self._join_micro_batch(job)
+                self._micro_batches_cost = total
                 return
-        if (lane := self._lanes.get(owner)) is None:
-            # Two at least, so that one long request cannot stop all the others.
-            count = max(2, threads.budget()) if compiled else self._settings.member_threads
-            lane = self._lanes[owner] = WorkQueue(partial(self._work, compiled), count, self._settings)
-        lane.put(exchange)
+        self._queue_of(split or version, compiled).put(job)
         if not compiled:
-            self._watch(exchange)
+            self._check_deadline(job)
 
-    def _join_turn(self, exchange: Exchange) -> None:
-        if not self._turn:
-            self._loop.call_soon(self._take_turn)
-        waiting = self._turn.setdefault((exchange.way, exchange.explain), [])
-        if len(waiting) >= self._settings.max_queue:
+    def _join_micro_batch(self, job: Job) -> None:
+        if not self._micro_batches:
+            self._loop.call_soon(self._run_micro_batches)
+        jobs = self._micro_batches.setdefault(job.batch_key, [])
+        if len(jobs) >= self._settings.max_queue:
             raise overloaded()
-        waiting.append(exchange)
+        jobs.append(job)
 
-    def _take_turn(self) -> None:
-        turn, self._turn, self._turn_work = self._turn, {}, 0
-        for exchanges in turn.values():
-            self._deliver(*self._together(exchanges))
+    def _run_micro_batches(self) -> None:
+        waiting, self._micro_batches, self._micro_batches_cost = self._micro_batches, {}, 0
+        for jobs in waiting.values():
+            self._deliver(*self._score_together(jobs))
 
-    def _watch(self, exchange: Exchange) -> None:
-        """The deadline is for each slice, so a long request that keeps moving is not cut off."""
+    def _queue_of(self, owner: Version | RunningExperiment, compiled: bool) -> WorkQueue:
+        if (queue := self._queues.get(owner)) is None:
+            # At least two threads, so that one long request cannot hold up all the others.
+            count = max(2, threads.budget()) if compiled else self._settings.member_threads
+            queue = self._queues[owner] = WorkQueue(
+                partial(self._run_queued, compiled), count, self._settings
+            )
+        return queue
+
+    def _check_deadline(self, job: Job) -> None:
+        """Fail the job if it is overdue, else check again later. Each slice restarts the deadline."""
         timeout = self._settings.member_timeout
-        if (left := exchange.moved + timeout - perf_counter()) > 0:
-            exchange.timer = self._loop.call_later(left, self._watch, exchange)
+        if (left := job.progressed_at + timeout - perf_counter()) > 0:
+            job.timer = self._loop.call_later(left, self._check_deadline, job)
             return
         error = DeadlineError(
-            f"A member of {quoted(exchange.name)} that is not compiled gave no answer within {timeout:g} s. "
-            "Try again, send fewer rows, or raise VOTARY_MEMBER_TIMEOUT."
+            f"A member of {quoted(job.codec.request.name)} that is not compiled gave no answer within "
+            f"{timeout:g} s. Try again, send fewer rows, or raise VOTARY_MEMBER_TIMEOUT."
         )
-        exchange.end(exchange.failure(error))
+        job.finish(_error_reply(job.codec, error))
 
-    def _work(self, compiled: bool, exchanges: list[Exchange]) -> None:
-        done = self._together(exchanges) if exchanges[0].rows else self._in_slices(exchanges[0], compiled)
+    def _run_queued(self, compiled: bool, jobs: list[Job]) -> None:
+        """Score several small requests, or one large one, on a thread of their work queue."""
+        finished = self._score_together(jobs) if jobs[0].rows else self._score_in_slices(jobs[0], compiled)
         if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._deliver, *done)
+            self._loop.call_soon_threadsafe(self._deliver, *finished)
 
-    def _deliver(self, replies: list[tuple[Exchange, Reply]], batches: list[ScoredBatch]) -> None:
-        heard = False
-        for exchange, reply in replies:
-            heard |= exchange.end(reply)
-        for batch in batches if heard else ():
+    def _deliver(self, replies: list[tuple[Job, Reply]], batches: list[ScoredBatch]) -> None:
+        sent = False
+        for job, reply in replies:
+            sent |= job.finish(reply)
+        if not sent:  # answers that no caller received are neither counted nor recorded
+            return
+        for batch in batches:
             for listener in self._listeners:
                 try:
                     listener(batch)
                 except Exception:
                     log.exception("A prediction was answered but not noted")
 
-    def _together(self, exchanges: list[Exchange]) -> Done:
-        """Small requests, already decoded, as one batch. If it fails, halves find whose fault that is."""
-        requests: list[Any] = [exchange.rows for exchange in exchanges]
+    def _score_together(self, jobs: list[Job]) -> Finished:
+        """Score small requests as one batch. If it fails, bisect it, so that only the bad requests fail."""
+        requests: list[Any] = [job.rows for job in jobs]
+        serving = jobs[0].serving
         try:
-            answers = answer(exchanges[0].way, requests, self._split, exchanges[0].explain, False)
+            scored = score_rows(serving, requests, self._assign, jobs[0].codec.explain, False)
             replies, start = [], 0
-            for exchange, rows in zip(exchanges, requests, strict=True):
-                piece = exchange.write(answers, start, rows)
-                replies.append((exchange, exchange.reply([piece], rows.table.warnings())))
-                start += exchange.count
-        except BaseException as error:  # a member's own code may even call sys.exit
-            if not (half := len(exchanges) // 2):
-                return self._failed(exchanges[0], error)
-            first, second = self._together(exchanges[:half]), self._together(exchanges[half:])
+            for job in jobs:
+                codec, rows = job.codec, job.rows
+                assert rows
+                fragment = codec.encode_rows(rows, scored, start)
+                replies.append((job, codec.encode_reply(serving.live, [fragment], rows.table.warnings())))
+                start += len(rows.positions)
+        except BaseException as error:  # a native member's code may even call sys.exit
+            if len(jobs) == 1:
+                return self._failed(jobs[0], error)
+            half = len(jobs) // 2
+            first, second = self._score_together(jobs[:half]), self._score_together(jobs[half:])
             return first[0] + second[0], first[1] + second[1]
-        return replies, answers.batches
+        return replies, scored.batches
 
-    def _in_slices(self, exchange: Exchange, compiled: bool) -> Done:
+    def _score_in_slices(self, job: Job, compiled: bool) -> Finished:
+        codec, version = job.codec, job.serving.live
         try:
             self._memory.check_replies()
-            parts = exchange.read(exchange.way[0].ensemble.schema)
-            work = partial(self._part, exchange)
+            score, undecoded = partial(self._score_slices, job), codec.decode(version)
             # A native member that hangs must not take the threads that all ensembles share.
-            done = [
-                s
-                for part in (threads.parallel_map(work, parts) if compiled else map(work, parts))
-                for s in part
-            ]
-            if exchange.ended:
+            groups = threads.parallel_map(score, undecoded) if compiled else map(score, undecoded)
+            slices = [each for group in groups for each in group]
+            if job.ended:
                 return [], []
-            tables = [table for table, _, _ in done]
-            warned = any(table.unknowns() for table in tables)
-            reply = exchange.reply([p for _, _, p in done], Table.concat(tables).warnings() if warned else [])
+            tables = [each.table for each in slices]
+            warnings = Table.concat(tables).warnings() if any(table.unknowns() for table in tables) else []
+            reply = codec.encode_reply(version, [each.fragment for each in slices], warnings)
         except BaseException as error:
-            return self._failed(exchange, error)
-        return [(exchange, reply)], [batch for _, answers, _ in done for batch in answers]
+            return self._failed(job, error)
+        return [(job, reply)], [batch for each in slices for batch in each.batches]
 
-    def _part(self, exchange: Exchange, part: Part) -> list[tuple[Table, list[ScoredBatch], Any]]:
-        done = []
-        for rows in () if exchange.ended else part().slices(exchange.slice_rows):
-            if exchange.ended:
+    def _score_slices(self, job: Job, decode: LazyRows) -> list[_ScoredSlice]:
+        """Decode some rows of a large request, and score and encode them. Stop early if the job ends."""
+        if job.ended:
+            return []
+        codec, slices = job.codec, []
+        for rows in decode().slices(codec.slice_rows):
+            if job.ended:
                 break
-            answers = answer(exchange.way, [rows], self._split, exchange.explain, exchange.query.features)
-            done.append((rows.table, answers.batches, exchange.write(answers, 0, rows)))
-            exchange.moved = perf_counter()
-        return done
+            scored = score_rows(
+                job.serving, [rows], self._assign, codec.explain, codec.request.query.features
+            )
+            slices.append(_ScoredSlice(rows.table, scored.batches, codec.encode_rows(rows, scored, 0)))
+            job.progressed_at = perf_counter()
+        return slices
 
-    def _failed(self, exchange: Exchange, error: BaseException) -> Done:
+    def _failed(self, job: Job, error: BaseException) -> Finished:
         if isinstance(error, ArmError):
-            if (running := exchange.way[1]) and not exchange.explain:
-                self._on_arm_failure(running, error.arm, error.rows)
+            if (experiment := job.serving.experiment) and not job.codec.explain:
+                self._on_arm_failure(experiment, error.arm, error.rows)
             error = error.error
-        return [(exchange, exchange.failure(error))], []
+        return [(job, _error_reply(job.codec, error))], []
+
+
+def _row_cost(ensemble: Ensemble, codec: Codec) -> float:
+    return ensemble.explain_cost if codec.explain else ensemble.cost
+
+
+def _error_reply(codec: Codec, error: BaseException) -> Reply:
+    """The protocol's reply to an error. An unexpected one is logged under the request's id."""
+    token = request_id.set(str(codec.id))
+    try:
+        return codec.encode_error(error)
+    finally:
+        request_id.reset(token)

@@ -1,4 +1,4 @@
-"""A bounded queue with threads of its own, so that one ensemble's slow work holds up no other's.
+"""A bounded queue of jobs with threads of its own, so that one ensemble's slow work holds up no other's.
 
 The threads are daemons, started on demand: a member that never returns cannot keep the process from exiting.
 """
@@ -9,11 +9,11 @@ from collections.abc import Callable
 from time import perf_counter
 
 from votary.errors import UnavailableError
-from votary.scoring.request import Exchange
+from votary.scoring.job import Job
 from votary.settings import Settings
 
-IDLE = 10  # seconds after which a thread ends
-BATCH = 1024  # rows
+IDLE_SECONDS = 10  # a thread that has had no job for this long ends
+BATCH_ROWS = 1024  # a micro-batch takes no more requests once it has this many rows
 
 
 def overloaded() -> UnavailableError:
@@ -23,52 +23,54 @@ def overloaded() -> UnavailableError:
     )
 
 
-def _alike(exchange: Exchange, first: Exchange) -> bool:
-    return bool(exchange.rows) and (exchange.way, exchange.explain) == (first.way, first.explain)
-
-
 class WorkQueue:
-    def __init__(self, work: Callable[[list[Exchange]], None], threads: int, settings: Settings) -> None:
-        self._waiting: deque[Exchange] = deque()
+    def __init__(self, work: Callable[[list[Job]], None], threads: int, settings: Settings) -> None:
+        self._waiting: deque[Job] = deque()
         self._work, self._settings = work, settings
-        self._spare, self._idle = threads, 0
+        self._unstarted_threads, self._idle_threads = threads, 0
         self._changed = threading.Condition()
 
-    def put(self, exchange: Exchange) -> None:
+    def put(self, job: Job) -> None:
+        """Queue a job, or shed it if the queue is full or its oldest job has waited too long."""
         waiting = self._waiting
         with self._changed:
             while waiting and waiting[0].ended:
                 waiting.popleft()
             if waiting and (
                 len(waiting) >= self._settings.max_queue
-                or perf_counter() - waiting[0].began > self._settings.max_wait
+                or perf_counter() - waiting[0].codec.request.received_at > self._settings.max_wait
             ):
                 raise overloaded()
-            waiting.append(exchange)
+            waiting.append(job)
             self._changed.notify()
-            if self._spare and len(waiting) > self._idle:
-                self._spare -= 1
+            if self._unstarted_threads and len(waiting) > self._idle_threads:
+                self._unstarted_threads -= 1
                 threading.Thread(target=self._run, name="Scoring", daemon=True).start()
 
     def _run(self) -> None:
-        while batch := self._take():
-            if batch := [exchange for exchange in batch if not exchange.ended]:
-                self._work(batch)
-            del batch  # or an idle thread would keep its bodies
+        while jobs := self._take():
+            if jobs := [job for job in jobs if not job.ended]:
+                self._work(jobs)
+            del jobs  # or an idle thread would keep their bodies in memory
 
-    def _take(self) -> list[Exchange]:
-        """The first request and, if it is a small one, those like it that are already waiting."""
+    def _take(self) -> list[Job]:
+        """The first job and, if it is small, those behind it that can share its micro-batch."""
         waiting = self._waiting
         with self._changed:
-            self._idle += 1
-            self._changed.wait_for(waiting.__len__, IDLE)
-            self._idle -= 1
+            self._idle_threads += 1
+            self._changed.wait_for(waiting.__len__, IDLE_SECONDS)
+            self._idle_threads -= 1
             if not waiting:
-                self._spare += 1
+                self._unstarted_threads += 1
                 return []
-            batch = [first := waiting.popleft()]
-            rows = first.count if first.rows else BATCH
-            while rows < BATCH and waiting and _alike(waiting[0], first):
-                batch.append(waiting.popleft())
-                rows += batch[-1].count
-            return batch
+            jobs = [first := waiting.popleft()]
+            if not first.rows:
+                return jobs
+            count = len(first.rows.positions)
+            while count < BATCH_ROWS and waiting:
+                rows = waiting[0].rows
+                if not rows or waiting[0].batch_key != first.batch_key:
+                    break
+                jobs.append(waiting.popleft())
+                count += len(rows.positions)
+            return jobs

@@ -52,7 +52,7 @@ def limited(folder):
 
 
 @pytest.fixture(scope="module")
-def impatient(folder, limited):
+def short_timeouts(folder, limited):
     with serving(folder, member_threads=1, member_timeout=2, client_timeout=1) as server:
         yield server
 
@@ -159,15 +159,17 @@ def test_large_bodies_beyond_the_memory_allowed_are_refused_until_there_is_room(
     assert others.keys() == {200}
 
 
-def test_a_hung_member_gets_504_and_holds_up_no_other_ensemble(impatient):
-    with load(impatient) as others, stuck(impatient) as first:
-        behind = ask_gated(impatient, 1)
+def test_a_hung_member_gets_504_and_holds_up_no_other_ensemble(short_timeouts):
+    with load(short_timeouts) as others, stuck(short_timeouts) as first:
+        behind = ask_gated(short_timeouts, 1)
         for status, _, body in map(receive, (first, behind)):
             assert (status, body["code"]) == (504, "deadline")
-        assert impatient.http.post("/v1/ensembles/churn/explain", json={"rows": [ROW]}).status_code == 200
+        assert (
+            short_timeouts.http.post("/v1/ensembles/churn/explain", json={"rows": [ROW]}).status_code == 200
+        )
         others.wait(20)
     assert others.keys() == {200}
-    assert impatient.predict("gated", [[4]])["predictions"][0]["prediction"] == 8
+    assert short_timeouts.predict("gated", [[4]])["predictions"][0]["prediction"] == 8
 
 
 def test_clients_that_vanish_leave_no_work_behind(limited):
@@ -188,22 +190,22 @@ def test_clients_that_vanish_leave_no_work_behind(limited):
     assert "Traceback" not in limited.log
 
 
-def test_slow_clients_are_dropped(impatient):
-    impatient.predict()
-    before = connections(impatient)
-    with load(impatient) as others:
+def test_slow_clients_are_dropped(short_timeouts):
+    short_timeouts.predict()
+    before = connections(short_timeouts)
+    with load(short_timeouts) as others:
         silent, no_head, no_body = (
-            connect(impatient, sent) for sent in (b"", request()[:30], request()[:-5])
+            connect(short_timeouts, sent) for sent in (b"", request()[:30], request()[:-5])
         )
-        no_large_body = connect(impatient, request(length=MIB))
-        deaf = socket.socket()
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        deaf.connect(("127.0.0.1", impatient.port))
-        deaf.sendall(request(body={"rows": [list(ROW.values())] * 60_000}))
+        no_large_body = connect(short_timeouts, request(length=MIB))
+        not_reading = socket.socket()
+        not_reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        not_reading.connect(("127.0.0.1", short_timeouts.port))
+        not_reading.sendall(request(body={"rows": [list(ROW.values())] * 60_000}))
         wait_for(lambda: select.select([no_large_body], [], [], 0)[0])
         assert b" 408 " in no_large_body.recv(99)
-    with silent, no_head, no_body, no_large_body, deaf:
-        wait_for(lambda: connections(impatient) <= before)
+    with silent, no_head, no_body, no_large_body, not_reading:
+        wait_for(lambda: connections(short_timeouts) <= before)
     assert others.keys() == {200}
 
 
@@ -244,7 +246,7 @@ def test_input_past_a_limit_is_refused_in_little_memory(limited, kind):
     assert others.keys() == {200}
 
 
-def test_a_promise_of_too_much_is_refused_before_it_is_sent(limited):
+def test_a_content_length_over_the_limit_is_refused_before_the_body_is_sent(limited):
     status, _, body = receive(connect(limited, request(body=b"", length=10**12)))
     assert (status, "VOTARY_MAX_BODY" in body["error"]) == (413, True)
     reply = limited.http.post("/v1/ensembles/churn/explain", json={"rows": [ROW] * 51})
@@ -264,7 +266,7 @@ def test_sigterm_lets_every_request_finish(folder, limited):
         status, headers, _ = receive(slow)
         assert (status, headers["connection"]) == (200, "close")
         assert server.process.wait(60) == 0
-    # A connection that the system has accepted as the port closes is reset: a proxy has stopped by then.
+    # The kernel resets a connection that it accepts just as the port closes. A real proxy sends none by then.
     resets = ("ConnectionResetError", "RemoteDisconnected", "BrokenPipeError")
     assert others.keys() <= {200, "ConnectionRefusedError", *resets}
     assert sum(others[reset] for reset in resets) <= 3

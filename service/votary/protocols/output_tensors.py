@@ -1,0 +1,85 @@
+"""The outputs that an Open Inference request may ask for, derived from `Result.columns()`.
+
+Each flat column is an output of its own, and a field with one for each class or member is also a matrix.
+Values are found by name, so in a split the columns stay control's whatever an arm's classes and members are.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from ensembles.result import PREDICTION, PROBABILITIES, WEIGHTS, FlatColumn, Result, ResultColumn, label_text
+from votary.protocols.tensors import datatype_of
+from votary.registry import Version
+from votary.scoring.arms import ScoredRows
+from votary.scoring.codec import encode_json
+
+# MLServer's names, which are those of scikit-learn's methods.
+_RENAMED = {PREDICTION.name: "predict", PROBABILITIES.name: "predict_proba"}
+_DATATYPES = {"f": "FP64", "i": "INT64", "b": "BOOL"}  # by NumPy's kind; all else is text
+
+
+class OutputTensor(NamedTuple):
+    datatype: str
+    shape: tuple[int, ...]  # of one row
+    values: Callable[[ScoredRows, slice], list[Any]]  # those of some rows, row after row
+    columns: str | None = None  # a matrix's classes or members, as a JSON list
+
+
+_offered: WeakKeyDictionary[Version, dict[str, OutputTensor]] = WeakKeyDictionary()
+
+
+def output_tensors(version: Version) -> dict[str, OutputTensor]:
+    """Every output of a version, by name."""
+    if (outputs := _offered.get(version)) is None:
+        ensemble = version.ensemble
+        outputs = _offered[version] = _describe(Result.empty(ensemble.classes, ensemble.names))
+    return outputs
+
+
+def _describe(result: Result) -> dict[str, OutputTensor]:
+    whole: dict[str, OutputTensor] = {}
+    parts: dict[str, OutputTensor] = {}
+    for column in result.columns():
+        flats, keys = column.flat(result), column.keys(result)
+        singles = {_RENAMED.get(flat.name, flat.name): _tensor(column, [flat]) for flat in flats}
+        if keys is None:
+            whole |= singles
+        else:
+            whole[_RENAMED.get(column.name, column.name)] = _tensor(column, flats, encode_json(keys).decode())
+            parts |= singles
+    whole["version"] = OutputTensor("INT64", (1,), _versions)
+    whole["arm"] = OutputTensor("BYTES", (1,), _arms)
+    whole["output-0"] = whole["predict"]._replace(shape=())  # as KServe's own servers answer
+    return whole | parts
+
+
+def _tensor(column: ResultColumn, flats: Sequence[FlatColumn], columns: str | None = None) -> OutputTensor:
+    classes = flats[0].classes or ()
+    datatype = datatype_of(classes) if classes else _DATATYPES.get(flats[0].values.dtype.kind, "BYTES")
+    substitutes: dict[Any, Any] = {}
+    if column is WEIGHTS:  # a member that did not run has no vote, but a row's weights still sum to 1
+        substitutes = {None: 0.0}
+    elif datatype == "BYTES":
+        substitutes = {label: label_text(label) for label in classes if not isinstance(label, str)}
+    values = partial(_values, column, [flat.name for flat in flats], substitutes)
+    return OutputTensor(datatype, (len(flats),), values, columns)
+
+
+def _values(
+    column: ResultColumn, names: list[str], substitutes: dict[Any, Any], scored: ScoredRows, rows: slice
+) -> list[Any]:
+    known = scored.flat_values(column)
+    columns = [known[name][rows] if name in known else [None] * (rows.stop - rows.start) for name in names]
+    values = columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
+    return list(map(substitutes.get, values, values)) if substitutes else values
+
+
+def _versions(scored: ScoredRows, rows: slice) -> list[Any]:
+    return [batch.version.number for batch in scored.batch_of_each_row()[rows]]
+
+
+def _arms(scored: ScoredRows, rows: slice) -> list[Any]:
+    return [batch.arm for batch in scored.batch_of_each_row()[rows]]

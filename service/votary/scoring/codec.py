@@ -1,0 +1,254 @@
+"""The base of every protocol: a codec decodes one request into rows, and encodes their answers as a reply.
+
+The scorer calls `decode` once, `encode_rows` for each slice that it has scored, and `encode_reply` once, or
+`encode_error` if any step fails. A codec never calls the scorer or the transport.
+"""
+
+import json
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar
+
+import msgspec
+
+from ensembles.data.from_frames import as_table, from_columns, positions_of
+from ensembles.data.from_rows import from_cells, from_rows
+from ensembles.data.schema import Schema, SchemaCache, locate, spelled
+from ensembles.data.table import Table
+from ensembles.errors import InputError, LimitError, VotaryError, quoted
+from ensembles.explain import by_feature
+from votary.errors import describe_error
+from votary.registry import Registry, Version
+from votary.scoring.arms import ScoredRows
+from votary.scoring.batches import RequestRows
+from votary.scoring.large_json import Array, LongList
+from votary.scoring.memory import SMALL_BODY
+from votary.scoring.request import MAX_NAME, Chunk, Reply, ScoringRequest
+from votary.settings import Settings
+
+FEW_CELLS = 512  # up to this many, columns are quicker to decode cell by cell than with NumPy
+
+encode_json = msgspec.json.Encoder().encode
+_random_bits = random.Random().getrandbits
+
+# Decodes some of a request's rows when it is called, so that a large request is decoded on several threads.
+LazyRows = Callable[[], RequestRows]
+Prepare = Callable[[list[Any]], list[Any]]
+CellsOf = Callable[[str], Iterable[Any]]  # gives the cells of a column by name, even one that is no input
+
+
+class Codec(ABC):
+    """One instance serves one request, and keeps the options that `decode` found for the reply."""
+
+    route: ClassVar[str]  # the route's name in metrics
+    explain: ClassVar[bool] = False
+    invalid_status: ClassVar[int] = 422  # for a request that can be read, but has a wrong field or row
+
+    def __init__(self, request: ScoringRequest, settings: Settings, json_only: bool = True) -> None:
+        """`json_only` says that neither the body nor the reply is a table."""
+        self.request, self.settings, query = request, settings, request.query
+        self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
+        self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
+        # A small request is cheap enough to decode and encode on the event loop, and is never sliced.
+        self.small = json_only and len(request.body) <= SMALL_BODY and not (self.explain and query.features)
+
+    @classmethod
+    def default_name(cls, registry: Registry, settings: Settings) -> str:
+        """The ensemble to use, for a protocol whose path names none."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def decode(self, version: Version) -> list[LazyRows]:
+        """Read the body's options and find its rows. A small request gives exactly one item."""
+
+    @abstractmethod
+    def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
+        """The fragment of the reply for `rows`, whose answers begin at row `start` of `scored`."""
+
+    @abstractmethod
+    def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
+        """Join the fragments, which are in the order of the request's rows."""
+
+    @classmethod
+    def encode_error(cls, error: BaseException) -> Reply:
+        status, body = describe_error(error)
+        # Unlike msgspec, `json` can write half a surrogate pair, which a message may quote from the request.
+        text = json.dumps(cls.error_body(status, body)).encode()
+        return Reply([text], status=cls.invalid_status if status == 422 else status)
+
+    @classmethod
+    def error_body(cls, status: int, body: dict[str, Any]) -> dict[str, Any]:
+        """Hook: add the fields in which this protocol's clients look for an error."""
+        return body
+
+    def restore_nulls(self, table: Table) -> Table:
+        """Hook: restore the nulls that this protocol's clients send as text in columns."""
+        return table
+
+    @property
+    def slice_rows(self) -> int:
+        """How many rows of a large request are scored at a time. Explanations cost far more for each."""
+        if not self.explain:
+            return 2048
+        return 4 if self.request.query.features else 128
+
+    def read_id_fields(self, fields: Mapping[str, Any]) -> None:
+        """Take `id`, `unit`, `id_column` and `unit_column` from the body, where they override the query's."""
+        for field in ("id", "unit", "id_column", "unit_column"):
+            if (value := fields.get(field)) is not None:
+                name = _checked_name(value, f"`{field}`")
+                setattr(self, field, name if field == "id" else str(name))
+
+    def decode_rows(self, schema: Schema, rows: Array, prepare: Prepare | None = None) -> list[LazyRows]:
+        """Decode rows that are objects or lists, or that `prepare` turns into those."""
+        self.check_row_count(len(rows))
+        if isinstance(rows, LongList):
+            return [partial(self._decode_piece, schema, rows, n, prepare) for n in range(len(rows.starts))]
+        return [partial(self._decode_list, schema, prepare(rows) if prepare else rows, 0)]
+
+    def decode_columns(self, schema: Schema, names: Sequence[Any], columns: Sequence[Any]) -> list[LazyRows]:
+        """Decode named columns, each a list or a NumPy array."""
+        if len(lengths := set(map(len, columns))) > 1:
+            raise InputError(
+                f"The columns have from {min(lengths)} to {max(lengths)} values. Send one for each row.",
+                code="wrong_length",
+            )
+        self.check_row_count(count := max(lengths, default=0))
+        if count * len(schema) > FEW_CELLS:
+            table = from_columns(schema, names, columns.__getitem__)
+        else:
+            inputs = [columns[position] for position in _last_match.get(schema).positions(schema, names)]
+            table = from_cells(schema, list(chain.from_iterable(zip(*inputs, strict=True))))
+        return self.slice_table(self.restore_nulls(table), lambda name: columns[locate([name], names)[0]])
+
+    def slice_table(self, table: Table, cells_of: CellsOf) -> list[LazyRows]:
+        """What `decode` returns for rows that are already decoded."""
+        self.check_row_count(len(table))
+        rows = self._with_ids(table, 0, cells_of)
+        return [partial(_identity, each) for each in ([rows] if self.small else rows.slices(self.slice_rows))]
+
+    def check_row_count(self, count: int) -> None:
+        if self.explain and self.request.query.features and count > by_feature.MAX_ROWS:
+            raise LimitError(
+                f"With `features`, the limit is {by_feature.MAX_ROWS} rows. Send fewer at a time.",
+                code="too_many_rows",
+            )
+        limit = self.settings.max_explain_rows if self.explain else self.settings.max_rows
+        if count > limit:
+            setting = "VOTARY_MAX_EXPLAIN_ROWS" if self.explain else "VOTARY_MAX_ROWS"
+            raise LimitError(
+                f"There are {count:,} rows, over the limit of {limit:,}. "
+                f"Send fewer at a time, or raise {setting}.",
+                code="too_many_rows",
+            )
+
+    def _decode_piece(
+        self, schema: Schema, rows: LongList, number: int, prepare: Prepare | None
+    ) -> RequestRows:
+        start = rows.starts[number]
+        try:
+            piece = rows.piece(number)
+            return self._decode_list(schema, prepare(piece) if prepare else piece, start)
+        except VotaryError as error:
+            raise error.shifted(start) from None
+
+    def _decode_list(self, schema: Schema, rows: list[Any], start: int) -> RequestRows:
+        table = from_rows(schema, rows) if len(schema.inputs) > 1 else as_table(schema, rows)
+        if self.id_column or self.unit_column:
+            return self._with_ids(table, start, partial(_cells_of, schema, rows))
+        return RequestRows(table, range(start, start + len(rows)), str(self.id), self.unit, None, None)
+
+    def _with_ids(self, table: Table, start: int, cells_of: CellsOf) -> RequestRows:
+        positions = range(start, start + len(table.values))
+        rows = RequestRows(table, positions, str(self.id), self.unit, None, None)
+        if self.id_column:
+            rows.sent_ids = _checked_names(self.id_column, cells_of, required=True)
+            rows.ids = list(map(str, rows.sent_ids))
+        if self.unit_column:
+            units = _checked_names(self.unit_column, cells_of, required=False)
+            rows.units = [unit if unit is None else str(unit) for unit in units]
+        return rows
+
+
+@dataclass(slots=True)
+class _LastMatch:
+    """Where a schema's inputs were among the last column names sent. Callers send the same ones each time."""
+
+    match: tuple[Sequence[Any], Sequence[int]] | None = None  # one attribute, so threads see a matching pair
+
+    def positions(self, schema: Schema, names: Sequence[Any]) -> Sequence[int]:
+        if (match := self.match) is None or match[0] != names:
+            match = self.match = names, positions_of(schema, names)
+        return match[1]
+
+
+_last_match = SchemaCache(lambda _: _LastMatch())
+
+
+def bad_request(message: str) -> VotaryError:
+    return VotaryError(message, code="bad_request")
+
+
+def json_reply(head: dict[str, Any], key: str, fragments: list[Any], warnings: list[str]) -> Reply:
+    """A JSON object: the fields of `head`, all the fragments' elements under `key`, and any warnings.
+
+    A small request has one fragment, a list. A large one's are encoded arrays, which are spliced uncopied.
+    """
+    if type(fragments[0]) is list:
+        head[key] = fragments[0]
+        if warnings:
+            head["warnings"] = warnings
+        return Reply([encode_json(head)])
+    opening = encode_json(head | {key: []}).removesuffix(b"]}")
+    chunks: list[Chunk] = []
+    for fragment in fragments:
+        chunks += b"," if chunks else opening, memoryview(fragment)[1:-1]
+    closing = b'],"warnings":%b}' % encode_json(warnings) if warnings else b"]}"
+    return Reply([*chunks, closing])
+
+
+def _identity(rows: RequestRows) -> RequestRows:
+    return rows
+
+
+def _cells_of(schema: Schema, rows: list[Any], name: str) -> list[Any]:
+    """The cells of one column, in rows that have been decoded for `schema` without error."""
+    cells = []
+    for number, row in enumerate(rows):
+        if isinstance(row, dict) and name in row:
+            cells.append(row[name])
+            continue
+        if not isinstance(row, dict):
+            row = dict(zip(schema.names, row if isinstance(row, list) else [row], strict=True))
+        try:
+            cells.append(list(row.values())[locate([name], list(row))[0]])
+        except InputError as error:
+            error.row = number
+            raise
+    return cells
+
+
+def _checked_names(column: str, cells_of: CellsOf, *, required: bool) -> list[Any]:
+    """The ids or units in a column. A missing one is an error if they are `required`, and else None."""
+    names = []
+    cells = cells_of(column)
+    for row, cell in enumerate(cells.tolist() if hasattr(cells, "tolist") else cells):
+        try:
+            missing = cell is None or cell != cell or cell == ""
+            names.append(None if missing and not required else _checked_name(None if missing else cell, "it"))
+        except VotaryError as error:
+            raise InputError(error.message, code="bad_value", row=row, column=column) from None
+    return names
+
+
+def _checked_name(value: Any, what: str) -> str | int:
+    """An id or a unit as text. An integer stays one, so that a caller can join the reply to its rows."""
+    if type(value) is int and abs(value) < 2**63:
+        return value
+    if type(value) not in (str, int, float) or not 0 < len(text := spelled(value)) <= MAX_NAME:
+        raise bad_request(f"{what} must be a number or 1 to {MAX_NAME} characters, not {quoted(value)}.")
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,43 @@
+"""The scorer's state for one request, from when it is submitted until it is answered or cancelled."""
+
+from asyncio import TimerHandle
+from collections.abc import Callable
+
+from votary.registry import RunningExperiment, Serving, Version
+from votary.scoring.batches import RequestRows
+from votary.scoring.codec import Codec
+from votary.scoring.request import Reply
+
+OnReply = Callable[[Codec, Reply], None]
+BatchKey = tuple[Version, RunningExperiment | None, bool]
+
+
+class Job:
+    """A transport may read `ended` and call `cancel`. The rest belongs to the scorer."""
+
+    __slots__ = "_on_reply", "batch_key", "codec", "ended", "progressed_at", "rows", "serving", "timer"
+
+    # These two are set when the request's version is known, which for a pinned one may take a load.
+    serving: Serving  # read once, so that one version answers the whole request
+    batch_key: BatchKey  # small requests with equal keys can share a micro-batch
+
+    def __init__(self, codec: Codec, on_reply: OnReply) -> None:
+        self.codec, self._on_reply = codec, on_reply
+        self.rows: RequestRows | None = None  # those of a small request, once they are decoded
+        self.ended = False
+        self.progressed_at = codec.request.received_at  # moves on with each slice that is scored
+        self.timer: TimerHandle | None = None  # checks the deadline of native members
+
+    def finish(self, reply: Reply) -> bool:
+        """Send the reply, unless the job has already ended. Returns whether it was sent."""
+        if self.ended:
+            return False
+        self.cancel()
+        self._on_reply(self.codec, reply)
+        return True
+
+    def cancel(self) -> None:
+        """End the job without a reply. A work queue then skips it, or its remaining slices."""
+        self.ended = True
+        if self.timer:
+            self.timer.cancel()
