@@ -14,15 +14,19 @@ pytestmark = [pytest.mark.needs("clients"), pytest.mark.usefixtures("numbered")]
 ROWS = [ROW, {"age": 75, "income": None, "city": "Lima"}, {"age": 20, "income": 31000.5, "city": None}]
 
 
-def seen_by(client, server):
-    """What the client saw, once the part that all of them ask for is checked against the native route."""
+def run_client(client, script, server, rows):
+    """Run a script of `clients/` in a client's environment, and return the JSON that it printed."""
     python = Path(os.environ["TEST_CLIENTS"], client, "bin", "python")
-    script = Path(__file__).parent / "clients" / f"use_{client}.py"
-    done = subprocess.run(
-        [python, "-I", script, server.url, json.dumps(ROWS)], capture_output=True, text=True
-    )
+    command = [python, "-I", Path(__file__).parent / "clients" / script, server.url, json.dumps(rows)]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    seen, native = json.loads(done.stdout.splitlines()[-1]), server.predict(rows=ROWS)["predictions"]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def seen_by(client, server):
+    """What the client saw, and the native route's predictions. Checks the calls that every client makes."""
+    seen = run_client(client, f"use_{client}.py", server, ROWS)
+    native = server.predict(rows=ROWS)["predictions"]
     assert seen["labels"] == [[row["prediction"]] for row in native]
     fields = {"predict_proba": "probabilities", "votes": "votes", "weights": "weights"}
     expected = {output: [list(row[field].values()) for row in native] for output, field in fields.items()}

@@ -111,22 +111,22 @@ def test_mlflow_takes_csv_and_words_errors_its_own_way(server):
     assert reply.json()["error_code"] == "UNAUTHENTICATED"
 
 
-def damaged(value, chance):
-    if not isinstance(value, dict | list) or not value or chance.random() < 0.2:
-        return chance.choice(
+def damaged(value, rng):
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.2:
+        return rng.choice(
             [None, True, -1, 0, 3, 1.5, 10**30, "", "x", "\ud800", [], [[]], [1], {}, {"a": [1]}]
         )
     copy = value.copy()
-    key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if chance.random() < 0.15:
+    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if rng.random() < 0.15:
         del copy[key]
     else:
-        copy[key] = damaged(value[key], chance)
+        copy[key] = damaged(value[key], rng)
     return copy
 
 
 def test_no_damaged_request_gets_a_500(server):
-    chance, frame = random.Random(0), people(2)[list(ROW)]
+    rng, frame = random.Random(0), people(2)[list(ROW)]
     options = {"id": "a", "unit": "b", "id_column": "age", "unit_column": "city"}
     inputs = [tensor | {"parameters": {"content_type": "np"}} for tensor in tensors(frame)]
     outputs = [{"name": "votes", "parameters": {"binary_data": False}}]
@@ -134,6 +134,6 @@ def test_no_damaged_request_gets_a_500(server):
     requests += [(INFER, {"id": "a", "inputs": inputs, "outputs": outputs, "parameters": options})] * 6
     requests += [("/v1/ensembles/churn/predict", {"rows": frame.to_dict("records"), **options})] * 3
     for path, body in requests * 70:
-        text = json.dumps(damaged(body, chance))
+        text = json.dumps(damaged(body, rng))
         reply = server.http.post(path, content=text)
         assert reply.status_code in (200, 400, 422), text
