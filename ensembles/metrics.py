@@ -26,7 +26,7 @@ LARGEST_ERROR = 1e100  # keeps its square finite
 LARGEST_COST = 1e12
 
 
-class Predictions(NamedTuple):
+class ModelPredictions(NamedTuple):
     """What one model said about some rows."""
 
     answers: Array  # classes or numbers
@@ -63,28 +63,28 @@ class Metric(ABC):
         """The factor that turns a score into one for which higher is better."""
         return 1 if self.higher_is_better else -1
 
-    def estimate(self, predictions: Predictions, labels: Array) -> Estimate | None:
+    def estimate(self, predictions: ModelPredictions, labels: Array) -> Estimate | None:
         """None if these rows cannot give the metric, as with AUC on one class or log loss on votes."""
         if self.reads == "probabilities" and not predictions.are_probabilities:
             return None
         found = self._estimate(predictions, labels)
         return found if found and math.isfinite(found.score) else None
 
-    def score(self, predictions: Predictions, labels: Array) -> float | None:
+    def score(self, predictions: ModelPredictions, labels: Array) -> float | None:
         found = self.estimate(predictions, labels)
         return found.score if found else None
 
     @abstractmethod
-    def _estimate(self, predictions: Predictions, labels: Array) -> Estimate | None: ...
+    def _estimate(self, predictions: ModelPredictions, labels: Array) -> Estimate | None: ...
 
 
 @dataclass(frozen=True)
 class SampleMetric(Metric):
     """A metric that is a function of all the rows together, such as AUC."""
 
-    function: Callable[[Predictions, Array], Estimate | None]
+    function: Callable[[ModelPredictions, Array], Estimate | None]
 
-    def _estimate(self, predictions: Predictions, labels: Array) -> Estimate | None:
+    def _estimate(self, predictions: ModelPredictions, labels: Array) -> Estimate | None:
         return self.function(predictions, labels)
 
 
@@ -92,7 +92,7 @@ class SampleMetric(Metric):
 class RowMetric(Metric):
     """A metric that is the mean of one score for each row. An experiment's interval needs this form."""
 
-    per_row: Callable[[Predictions, Array], Array]
+    per_row: Callable[[ModelPredictions, Array], Array]
     bounds: tuple[float, float] = (0, math.inf)  # of one row's score
     macro_classes: tuple[int, ...] = ()  # if given, the metric is the macro average over these classes
 
@@ -104,7 +104,7 @@ class RowMetric(Metric):
         """How far a score is from a perfect one."""
         return self.bounds[1] - score if self.higher_is_better else score - self.bounds[0]
 
-    def row_scores(self, predictions: Predictions, labels: Array) -> Floats:
+    def row_scores(self, predictions: ModelPredictions, labels: Array) -> Floats:
         return np.asarray(self.per_row(predictions, labels), np.float64)
 
     def row_weights(self, labels: Array) -> Floats | None:
@@ -125,7 +125,7 @@ class RowMetric(Metric):
             return None
         return float((scores[~absent] if absent.any() else scores).mean())
 
-    def _estimate(self, predictions: Predictions, labels: Array) -> Estimate | None:
+    def _estimate(self, predictions: ModelPredictions, labels: Array) -> Estimate | None:
         scores, weights = self.row_scores(predictions, labels), self.row_weights(labels)
         if weights is None:
             return _mean(scores)
@@ -178,7 +178,7 @@ def cost_metric(costs: Sequence[float]) -> RowMetric:
     """The mean cost, from the cost of missing each class."""
     table = np.array(costs, np.float64)
 
-    def row_costs(predictions: Predictions, labels: Array) -> Array:
+    def row_costs(predictions: ModelPredictions, labels: Array) -> Array:
         found: Array = table[labels] * np.not_equal(predictions.answers, labels)
         return found
 
@@ -229,32 +229,32 @@ def _mean(scores: Floats) -> Estimate:
     return Estimate(float(mean), scores - mean)
 
 
-def _hits(predictions: Predictions, labels: Array) -> Array:
+def _hits(predictions: ModelPredictions, labels: Array) -> Array:
     hits: Array = np.equal(predictions.answers, labels)
     return hits
 
 
-def _absolute_errors(predictions: Predictions, labels: Array) -> Array:
+def _absolute_errors(predictions: ModelPredictions, labels: Array) -> Array:
     errors: Array = np.abs(predictions.answers - labels)
     return errors
 
 
-def _squared_errors(predictions: Predictions, labels: Array) -> Array:
+def _squared_errors(predictions: ModelPredictions, labels: Array) -> Array:
     errors: Array = np.square(np.clip(predictions.answers - labels, -LARGEST_ERROR, LARGEST_ERROR))
     return errors
 
 
-def _label_probabilities(predictions: Predictions, labels: Array) -> Floats:
+def _label_probabilities(predictions: ModelPredictions, labels: Array) -> Floats:
     assert predictions.values is not None
     return np.asarray(predictions.values[np.arange(len(labels)), labels], np.float64)
 
 
-def _log_losses(predictions: Predictions, labels: Array) -> Array:
+def _log_losses(predictions: ModelPredictions, labels: Array) -> Array:
     losses: Array = -np.log(_label_probabilities(predictions, labels).clip(SMALLEST_PROBABILITY, 1))
     return losses
 
 
-def _brier_losses(predictions: Predictions, labels: Array) -> Array:
+def _brier_losses(predictions: ModelPredictions, labels: Array) -> Array:
     """The squared distance from the one-hot label. As in scikit-learn, it is halved for two classes."""
     probabilities, of_label = predictions.values, _label_probabilities(predictions, labels)
     assert probabilities is not None
@@ -265,13 +265,13 @@ def _brier_losses(predictions: Predictions, labels: Array) -> Array:
     return losses
 
 
-def _rmse(predictions: Predictions, labels: Array) -> Estimate:
+def _rmse(predictions: ModelPredictions, labels: Array) -> Estimate:
     mse = _mean(_squared_errors(predictions, labels))
     root = mse.score**0.5
     return Estimate(root, mse.influence / (2 * root or 1))
 
 
-def _r2(predictions: Predictions, labels: Array) -> Estimate | None:
+def _r2(predictions: ModelPredictions, labels: Array) -> Estimate | None:
     mse, variance = _mean(_squared_errors(predictions, labels)), _mean(np.square(labels - labels.mean()))
     if not variance.score:
         return None
@@ -279,7 +279,7 @@ def _r2(predictions: Predictions, labels: Array) -> Estimate | None:
     return Estimate(1 - unexplained, (unexplained * variance.influence - mse.influence) / variance.score)
 
 
-def _precision(positive: int, predictions: Predictions, labels: Array) -> Estimate | None:
+def _precision(positive: int, predictions: ModelPredictions, labels: Array) -> Estimate | None:
     answered, actual = predictions.answers == positive, labels == positive
     if not answered.any():
         return None
@@ -287,7 +287,7 @@ def _precision(positive: int, predictions: Predictions, labels: Array) -> Estima
     return Estimate(precision, (actual - precision) * answered / answered.mean())
 
 
-def _auc(predictions: Predictions, labels: Array) -> Estimate | None:
+def _auc(predictions: ModelPredictions, labels: Array) -> Estimate | None:
     """The macro average of one-vs-rest AUCs. The influence comes from DeLong's placement values."""
     values, present = predictions.values, np.unique(labels)
     assert values is not None

@@ -6,21 +6,21 @@ from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
 from ensembles.decisions.threshold import Threshold
-from ensembles.metrics import Metric, Predictions, class_means, metrics_for
+from ensembles.metrics import Metric, ModelPredictions, class_means, metrics_for
 from ensembles.result import Result, label_text
 
 Scores = dict[str, float | None]
 
 
-def predictions_of(result: Result) -> Predictions:
-    return Predictions(result.predictions, result.probabilities)
+def predictions_of(result: Result) -> ModelPredictions:
+    return ModelPredictions(result.predictions, result.probabilities)
 
 
-def member_predictions(fit_data: FitData) -> list[Predictions]:
+def member_predictions(fit_data: FitData) -> list[ModelPredictions]:
     roster, panel = fit_data.roster, fit_data.panel
     votes = panel.votes()
     return [
-        Predictions(
+        ModelPredictions(
             votes[:, m], None if roster.is_regression else panel.values[m], member.gives == "probabilities"
         )
         for m, member in enumerate(roster.members)
@@ -53,7 +53,7 @@ def metrics_of(fit_data: FitData) -> dict[str, Metric]:
     return metrics_for(fit_data.roster.classes, positive_class(fit_data.threshold))
 
 
-def scores(predictions: Predictions, fit_data: FitData) -> Scores:
+def scores(predictions: ModelPredictions, fit_data: FitData) -> Scores:
     """Every metric of the task, or None where these rows cannot give it, and the rates of some answers."""
     found = {name: metric.score(predictions, fit_data.truth) for name, metric in metrics_of(fit_data).items()}
     if fit_data.roster.is_regression:

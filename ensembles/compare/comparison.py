@@ -18,7 +18,7 @@ from ensembles.data.table import Floats
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import BuildError, VotaryError, quoted, suggestion
-from ensembles.metrics import Estimate, Metric, Predictions, class_costs, cost_metric
+from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric
 from ensembles.result import Result
 
 Z95 = 1.96
@@ -149,7 +149,7 @@ def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
                 predictions = predictions._replace(answers=soft)
             else:
                 alone["voting"] = "hard"
-                predictions = Predictions(
+                predictions = ModelPredictions(
                     predictions.answers, np.eye(roster.width)[predictions.answers], are_probabilities=False
                 )
         alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
@@ -161,7 +161,7 @@ def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
 def _recommendation(
     members: list[Candidate], combined: list[Candidate], best: Candidate, metric: Metric
 ) -> dict[str, Any]:
-    """The one-standard-error rule: the cheapest choice that is that close to the best and the best member."""
+    """The cheapest choice within one standard error of both the best score and the best member."""
     best_member = max(members, key=lambda c: metric.sign * c.estimate.score, default=best)
 
     def is_near_best(candidate: Candidate) -> bool:
@@ -203,7 +203,9 @@ def _gains_from_members(fit_data: FitData, metric: Metric) -> list[float | None]
 
     def score(mean: Floats) -> float | None:
         answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
-        predictions = Predictions(mean[:, 0]) if fit_data.roster.is_regression else Predictions(answers, mean)
+        predictions = (
+            ModelPredictions(mean[:, 0]) if fit_data.roster.is_regression else ModelPredictions(answers, mean)
+        )
         found = metric.score(predictions, fit_data.truth)
         return None if found is None else metric.sign * found
 

@@ -16,7 +16,7 @@ from ensembles.data.table import Floats, Indices
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
 from ensembles.members.introspection import cause
-from ensembles.metrics import Predictions, metrics_for
+from ensembles.metrics import ModelPredictions, metrics_for
 from ensembles.train.columns import Labelled
 from ensembles.train.recipes import Recipe, meta_learner, recipes
 
@@ -123,10 +123,10 @@ def _fit(model: Any, rows: Any, labels: Any) -> Any:
 def _scored(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Trained:
     rows, truth = table.rows.iloc[held], table.labels.iloc[held].to_numpy()
     if not table.classified:
-        rmse = metrics_for(None)["rmse"].score(Predictions(model.predict(rows)), truth)
+        rmse = metrics_for(None)["rmse"].score(ModelPredictions(model.predict(rows)), truth)
         return Trained(recipe.about, model, rmse, rmse is None or rmse >= truth.std() * (1 - 1e-6))
     probabilities, codes = model.predict_proba(rows), np.searchsorted(model.classes_, truth)
-    predictions = Predictions(probabilities.argmax(axis=1), probabilities)
+    predictions = ModelPredictions(probabilities.argmax(axis=1), probabilities)
     metrics = metrics_for(model.classes_.tolist())
     accuracy, auc = (metrics[name].score(predictions, codes) for name in ("accuracy", "auc"))
     return Trained(recipe.about, model, accuracy, (auc or 0) <= 0.5 + 1e-6)

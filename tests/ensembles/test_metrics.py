@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sklearn_metrics
 
 import ensembles
-from ensembles.metrics import Predictions, RowMetric, cost_metric, every_metric, metrics_for
+from ensembles.metrics import ModelPredictions, RowMetric, cost_metric, every_metric, metrics_for
 from tests.ensembles.samples import table, trio
 
 ROWS = 600
@@ -51,10 +51,10 @@ def sample(width, seed=0):
     random = np.random.default_rng(seed)
     if not width:
         labels = random.normal(10, 2, ROWS)
-        return Predictions(labels + random.normal(size=ROWS)), labels
+        return ModelPredictions(labels + random.normal(size=ROWS)), labels
     labels = (width * random.random(ROWS) ** 2).astype(int)
     odds = np.exp(random.normal(size=(ROWS, width)) + np.eye(width)[labels])
-    return Predictions(odds.argmax(axis=1), odds / odds.sum(axis=1, keepdims=True)), labels
+    return ModelPredictions(odds.argmax(axis=1), odds / odds.sum(axis=1, keepdims=True)), labels
 
 
 def test_every_metric_has_an_oracle():
@@ -83,14 +83,14 @@ def test_a_standard_error_is_the_spread_over_fresh_samples(width, name):
 @pytest.mark.parametrize(("width", "name"), CASES)
 def test_perfect_predictions_are_better_and_have_no_error(width, name):
     metric, (predictions, labels) = metrics_for(range(width))[name], sample(width)
-    best = metric.score(Predictions(labels, np.eye(width)[labels] if width else None), labels)
+    best = metric.score(ModelPredictions(labels, np.eye(width)[labels] if width else None), labels)
     assert metric.sign * best > metric.sign * metric.score(predictions, labels)
     if isinstance(metric, RowMetric):
         assert metric.error(best) == 0
 
 
 def test_an_abstention_is_wrong_and_costs_what_missing_its_class_does():
-    predictions, labels = Predictions(np.array([0, -1, 1, -1])), np.array([0, 0, 1, 1])
+    predictions, labels = ModelPredictions(np.array([0, -1, 1, -1])), np.array([0, 0, 1, 1])
     found = metrics_for("ab")
     assert [found[name].score(predictions, labels) for name in ("accuracy", "recall")] == [0.5, 0.5]
     assert found["precision"].score(predictions, labels) == 1
@@ -106,20 +106,20 @@ def test_precision_and_recall_may_be_of_the_first_class():
 
 def test_what_the_rows_cannot_give_is_none():
     labels = np.zeros(5, int)
-    votes = Predictions(labels, np.eye(2)[labels], are_probabilities=False)
+    votes = ModelPredictions(labels, np.eye(2)[labels], are_probabilities=False)
     scores = {name: metric.score(votes, labels) for name, metric in metrics_for("ab").items()}
     assert {name for name, score in scores.items() if score is not None} == {"accuracy", "balanced_accuracy"}
-    assert metrics_for(None)["r2"].score(Predictions(np.ones(5)), np.zeros(5)) is None
+    assert metrics_for(None)["r2"].score(ModelPredictions(np.ones(5)), np.zeros(5)) is None
 
 
 @pytest.mark.parametrize("classes", [("no", "yes"), ("a", "b", "c"), ()])
 def test_a_version_is_scored_on_its_data_by_every_metric(classes):
     rows, labels = table(300, 1, classes)
     ensemble = ensembles.build(trio(classes), X=rows, y=labels)
-    described, predictions = ensemble.describe(), Predictions(ensemble.predict(rows))
+    described, predictions = ensemble.describe(), ModelPredictions(ensemble.predict(rows))
     if classes:
         labels, answers = np.searchsorted(classes, labels), np.searchsorted(classes, predictions.answers)
-        predictions = Predictions(answers, ensemble.predict_proba(rows))
+        predictions = ModelPredictions(answers, ensemble.predict_proba(rows))
         recalls = sklearn_metrics.recall_score(labels, answers, average=None)
         assert described["recall_by_class"] == pytest.approx(dict(zip(classes, recalls, strict=True)))
     for name in metrics_for(classes):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.data.table import Floats
-from ensembles.metrics import Predictions, class_means
+from ensembles.metrics import ModelPredictions, class_means
 from votary.experiments.plan import Plan
 from votary.records.log import Records
 
@@ -38,7 +38,7 @@ class LabelledRecords:
         plan = self.plan
         answers = np.ascontiguousarray(self.records["answers"][:, column])
         probabilities = self.records["probabilities"][:, column] if plan.needs_probabilities else None
-        scores = plan.row_metric.row_scores(Predictions(answers, probabilities), self.labels)
+        scores = plan.row_metric.row_scores(ModelPredictions(answers, probabilities), self.labels)
         answered = plan.answered(answers)
         return scores if answered.all() else np.where(answered, scores, np.nan)
 
