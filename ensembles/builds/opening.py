@@ -38,7 +38,7 @@ def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
     hints = replace(recipe.hints, parent=whole.schema, rows=None if rows is None else rows[:CHECKED_ROWS])
     learners = family.learners(model)
     members = tuple(_member(replace(recipe, hints=hints), whole, i, each) for i, each in enumerate(learners))
-    # The order of the whole model's columns, with what its learners know of each.
+    # The schema keeps the whole model's order of columns, with what the learners know of each.
     known = Schema.merge([*(member.schema for member in members), whole.schema])
     schema = Schema(tuple(known.inputs[j] for j in whole.schema.locate(known.names)))
     roster = Roster(tuple(each.name for each in learners), members, whole.classes)
@@ -52,6 +52,7 @@ def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
 
 
 def _member(recipe: MemberRecipe, whole: Member, index: int, learner: BaseLearner) -> Member:
+    """One learner behind the ensemble's preprocessing, as a member with the ensemble's class names."""
     assert recipe.source
     classes, own = whole.classes, getattr(learner.model, "classes_", None)
     if classes and own is not None:

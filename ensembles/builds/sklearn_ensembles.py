@@ -120,10 +120,9 @@ def meta_model(steps: list[Any], example: Table) -> Any:
     text = type(steps[0]).__name__.endswith("Vectorizer")
     earlier = ("inputs", FrozenEstimator(as_pipeline(steps[:-1])), names[0] if text else list(names))
     frame = pd.concat([pd.DataFrame(0.0, index=[0], columns=outputs), example.to_frame()], axis=1)
+    beside = ColumnTransformer([("outputs", "passthrough", outputs), earlier], sparse_threshold=0)
     with quietly():
-        beside = ColumnTransformer([("outputs", "passthrough", outputs), earlier], sparse_threshold=0).fit(
-            frame
-        )
+        beside.fit(frame)
     return as_pipeline([beside, *steps_of(stack.final_estimator_)])
 
 

@@ -76,10 +76,8 @@ def read_recipe(spec: MemberSpec, loading: Loading, rows: Any) -> MemberRecipe:
     if "before" not in spec.model_fields_set and len(steps) == 1:
         require_no_transformers(saved.model, loading.shown(spec.path))
     if spec.dummies:
-        source = replace(
-            source, dummies=dummies_for(spec.dummies, steps, names_of(steps[0]) or columns, rows)
-        )
-        steps = [source.dummies, *steps]
+        dummies = dummies_for(spec.dummies, steps, names_of(steps[0]) or columns, rows)
+        source, steps = replace(source, dummies=dummies), [dummies, *steps]
     trained = getattr(steps[-1], "classes_", ())
     if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
         raise unusable(f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key")
@@ -104,10 +102,8 @@ def member_of(
     """A member from a fitted model, which is left unchanged. `source` reopens it if it is native."""
     with naming_member(name), quietly():
         steps = with_serving_settings(fitted_steps(model), in_place=False)
-        hints = ColumnHints(rows=rows)
-        return build_member(
-            MemberRecipe(steps, hints, key or uuid.uuid4().hex, digest, source, classes, method)
-        )
+        key = key or uuid.uuid4().hex
+        return build_member(MemberRecipe(steps, ColumnHints(rows=rows), key, digest, source, classes, method))
 
 
 def _digest(file: str, loading: Loading) -> str:
@@ -213,9 +209,8 @@ def _gives(model: Any, classes: int, method: str | None) -> Gives:
     one_vs_one = classes > 2 and getattr(model, "decision_function_shape", None) == "ovo"
     if method in (None, "predict_proba") and hasattr(model, "predict_proba"):
         return "probabilities"
-    if method == "decision_function" or (
-        not method and hasattr(model, "decision_function") and not one_vs_one
-    ):
+    has_scores = hasattr(model, "decision_function") and not one_vs_one
+    if method == "decision_function" or (not method and has_scores):
         return "scores"
     return "labels"
 
@@ -264,7 +259,6 @@ def _cost(steps: list[Any]) -> float:
     for part in parts(steps):
         attributes = getattr(part, "__dict__", {})
         cost += 100 + sum(value.size for value in attributes.values() if isinstance(value, np.ndarray)) / 4
-        cost += (
-            20 * attributes.get("n_estimators", 0) if isinstance(attributes.get("n_estimators"), int) else 0
-        )
+        if isinstance(estimators := attributes.get("n_estimators"), int):
+            cost += 20 * estimators
     return cost

@@ -8,7 +8,7 @@ import copy
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -46,12 +46,14 @@ def quietly(*, reproducible: bool = False) -> Iterator[None]:
     with ignoring_warnings(), np.errstate(all="ignore"):
         pools = _pools(len(sys.modules))
         openmp = [(pool, pool.num_threads) for pool in pools.openmp]  # each thread has its own count
+        limit = 1 if reproducible else threads.budget()
+        _blas.add(pools, limit)
         try:
             for pool in pools.openmp:
                 pool.set_num_threads(1)
-            with _blas.limited(pools, 1 if reproducible else threads.budget()):
-                yield
+            yield
         finally:
+            _blas.remove(pools, limit)
             for pool, count in openmp:
                 pool.set_num_threads(count)
 
@@ -59,7 +61,7 @@ def quietly(*, reproducible: bool = False) -> Iterator[None]:
 class _Pools(NamedTuple):
     openmp: list[Any]
     blas: list[Any]  # those with threads of their own; the others follow OpenMP's limit
-    empty: ThreadpoolController  # controls no pool
+    no_limit: AbstractContextManager[Any]  # a reusable `limit` block over no pool
 
 
 @lru_cache(maxsize=1)
@@ -71,7 +73,7 @@ def _pools(modules: int) -> _Pools:
         for pool in found.select(user_api="blas").lib_controllers
         if pool.internal_api != "mkl" and getattr(pool, "threading_layer", None) != "openmp"
     ]
-    return _Pools(found.select(user_api="openmp").lib_controllers, blas, found.select(user_api=[]))
+    return _Pools(found.select(user_api="openmp").lib_controllers, blas, found.select(user_api=[]).limit())
 
 
 @dataclass
@@ -94,8 +96,7 @@ class _BlasLimit:
         self._counts: dict[str, _BlasCount] = {}
         self._threads: set[int] = set()
 
-    @contextmanager
-    def limited(self, pools: _Pools, limit: int) -> Iterator[None]:
+    def add(self, pools: _Pools, limit: int) -> None:
         with self._lock:
             for pool in pools.blas:
                 if pool.filepath not in self._counts:
@@ -104,26 +105,30 @@ class _BlasLimit:
             self._limits.append(limit)
             self._threads.add(threading.get_ident())
             self._apply(pools)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._limits.remove(limit)
-                # Some of scikit-learn's models lower the count and put it back, which goes wrong if two
-                # threads do so at once.
-                self._apply(pools, force=not self._limits and len(self._threads) > 1)
-                if not self._limits:
-                    self._counts.clear()
-                    self._threads.clear()
 
-    def _apply(self, pools: _Pools, force: bool = False) -> None:
-        for count in self._counts.values():
-            wanted = min([count.original, *self._limits])
-            if wanted != (count.pool.num_threads if force else count.applied):
-                # threadpoolctl reserves OpenBLAS for the thread that sets it, until a `limit` block ends.
-                with pools.empty.limit():
-                    count.pool.set_num_threads(wanted)
-            count.applied = wanted
+    def remove(self, pools: _Pools, limit: int) -> None:
+        with self._lock:
+            self._limits.remove(limit)
+            if self._limits:
+                self._apply(pools)
+                return
+            if len(self._threads) > 1:
+                # Some of scikit-learn's models lower the count and put it back, which can leave it lowered
+                # if two threads do so at once.
+                for count in self._counts.values():
+                    count.applied = count.pool.num_threads
+            self._apply(pools)
+            self._counts.clear()
+            self._threads.clear()
+
+    def _apply(self, pools: _Pools) -> None:
+        limit = min(self._limits, default=sys.maxsize)
+        if stale := [count for count in self._counts.values() if count.applied != min(count.original, limit)]:
+            # threadpoolctl reserves OpenBLAS for the thread that sets it, until a `limit` block ends.
+            with pools.no_limit:
+                for count in stale:
+                    count.applied = min(count.original, limit)
+                    count.pool.set_num_threads(count.applied)
 
 
 _blas = _BlasLimit()

@@ -36,6 +36,10 @@ class _AnyWarningOnIgnoringThreads(Warning, metaclass=_MatchesOnIgnoringThreads)
 _IGNORE = ("ignore", None, _AnyWarningOnIgnoringThreads, None, 0)
 
 
+def _without_ignore(filters: list[Any]) -> list[Any]:
+    return [item for item in filters if item != _IGNORE]
+
+
 class _Scratch(list[Any]):
     """Filters that are discarded in the end, as is each copy that an ignoring thread makes of them."""
 
@@ -43,6 +47,10 @@ class _Scratch(list[Any]):
         found = super().__getitem__(index)
         # `catch_warnings` makes its copy by slicing.
         return _Scratch(found) if isinstance(index, slice) and _thread.ignoring else found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # scikit-learn sends the filters to its worker processes, which should not have to import Votary.
+        return list, (_without_ignore(self),)
 
 
 class _StandIn(_Scratch):
@@ -68,7 +76,7 @@ class _StandIn(_Scratch):
         if current is self or type(current) is _Scratch:
             warnings.filters = self.host
         else:
-            current[:] = [item for item in current if item != _IGNORE]
+            current[:] = _without_ignore(current)
         # When such a block ends, it may reinstall this list.
         self[:], self.host = self.host, []
 
@@ -88,7 +96,7 @@ def ignoring_warnings() -> Iterator[None]:
         if not _open_blocks:
             warnings.filters = _stand_in = _StandIn(current)
         elif next(iter(current), None) != _IGNORE:
-            current[:] = [_IGNORE, *(item for item in current if item != _IGNORE)]
+            current[:] = [_IGNORE, *_without_ignore(current)]
         _open_blocks += 1
     try:
         yield

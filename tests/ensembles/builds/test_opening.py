@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import joblib
 import numpy as np
 import pytest
@@ -109,3 +112,10 @@ def test_a_definition_can_be_a_member(tmp_path):
     )
     assert ensemble.describe()["members"]["pair"]["type"] == "vote of 2 members"
     assert ensemble.compiled
+
+
+def test_a_process_that_only_reads_versions_knows_every_stored_part_of_from():
+    code = "import ensembles.builds.versions; from ensembles.stored import _CLASSES; print(*_CLASSES)"
+    known = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
+    members = {f"member.{name}" for name in ("compiled", "native", "file", "feed", "dummies")}
+    assert {"opened", "learner", *members} <= set(known.split())

@@ -1,4 +1,4 @@
-"""Made-up rows, code of a user's own, and the shortest way from a fitted model to an ensemble of one."""
+"""Helpers for the member tests: made-up rows, custom transformers, and ensembles of a single model."""
 
 import io
 import json

@@ -1,5 +1,6 @@
 """The library leaves its host process alone: other threads' warnings, the filters, and thread counts."""
 
+import pickle
 import subprocess
 import sys
 import threading
@@ -171,6 +172,14 @@ def test_a_block_of_the_hosts_may_end_during_a_call(plain):
     assert warnings.filters == before
 
 
+def test_the_filters_that_the_host_sends_to_another_process_meanwhile_are_its_own(plain):
+    before = list(warnings.filters)
+    with paused(lambda: plain.predict(N)):
+        sent = pickle.dumps(warnings.filters)
+    assert pickle.loads(sent) == before
+    assert b"ensembles" not in sent
+
+
 def test_a_pickles_version_is_noticed_though_the_host_has_seen_its_warning(tmp_path, monkeypatch):
     counting = DecisionTreeClassifier(max_depth=2).fit(N, y)
     counting.tree_.value[:] *= 2
@@ -195,6 +204,13 @@ def test_a_member_runs_within_the_budget(many_threads, plain):
     plain.predict(N)
     assert set(seen[0].values()) == {1}
     assert max(seen[1].values()) <= threads.budget()
+
+
+def test_another_thread_can_still_limit_blas_after_a_call(many_threads, plain):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(plain.predict, N).result()
+        with threadpool_limits(1):
+            assert set(thread_counts().values()) == {1}
 
 
 def test_a_reproducible_block_keeps_one_thread_when_an_earlier_call_ends(many_threads, plain):

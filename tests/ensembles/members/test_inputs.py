@@ -177,6 +177,16 @@ def test_a_users_own_step_that_wants_dates_is_sent_them_as_text(tmp_path):
 
 
 def test_a_worker_that_only_serves_imports_no_training_library():
-    heavy = ("sklearn", "pandas", "xgboost", "lightgbm", "joblib", "pyarrow")
+    heavy = (
+        "sklearn",
+        "pandas",
+        "xgboost",
+        "lightgbm",
+        "catboost",
+        "onnx",
+        "onnxruntime",
+        "joblib",
+        "pyarrow",
+    )
     code = f"import sys, ensembles.members; print(*[m for m in {heavy} if m in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

@@ -258,7 +258,7 @@ def test_a_missing_or_wrong_key_is_named(tmp_path, model, keys, hint):
         alone(tmp_path, model, LABELLED, **keys)
 
 
-def test_other_members_give_a_missing_key_away(tmp_path):
+def test_other_members_columns_reveal_a_missing_key(tmp_path):
     (columns,), rows, _ = whole_preprocessor()
     whole = saved(tmp_path, make_pipeline(columns, logistic(rows)), "whole")
     members = {"whole": whole, "dummies": saved(tmp_path, logistic(pd.get_dummies(X)), "dummies")}

@@ -105,7 +105,7 @@ def test_answers_may_come_as_a_column_or_a_series():
     )
 
 
-def test_a_member_saved_loud_and_parallel_is_silent_and_takes_one_thread(tmp_path, capfd):
+def test_a_member_saved_verbose_and_parallel_is_silent_and_takes_one_thread(tmp_path, capfd):
     model = Forest(4, n_jobs=1, random_state=0).fit(N, y)
     expected = model.predict_proba(N)
     model.set_params(n_jobs=-1, verbose=1)
