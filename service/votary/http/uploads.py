@@ -27,6 +27,7 @@ from votary.settings import MIB
 
 MAX_FIELDS = 100
 MAX_TEXT = MIB  # in one field: enough for a list of some 30,000 column names
+MAX_IN_MEMORY = MIB  # a larger file is spooled to disk
 
 
 @dataclass
@@ -79,7 +80,8 @@ class _FormParser(MultiPartParser):
     def __init__(
         self, request: Request, fields: Collection[str], files: Files, spools: AsyncExitStack
     ) -> None:
-        super().__init__(request.headers, _stream(request), max_part_size=MAX_TEXT)
+        super().__init__(request.headers, _stream(request))
+        self.max_part_size = MAX_TEXT
         self._fields, self._folder, self._spools = fields, files.root, spools
         self._complete = False
 
@@ -100,7 +102,7 @@ class _FormParser(MultiPartParser):
         name, upload = self._current_part.field_name, self._current_part.file
         if upload:
             upload.file.close()  # Starlette's own spool, which is still empty
-            spool = SpooledTemporaryFile(self.spool_max_size, dir=str(self._folder))  # noqa: SIM115
+            spool = SpooledTemporaryFile(MAX_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
             upload.file = cast(BinaryIO, spool)
             self._spools.push_async_callback(upload.close)
         if name not in self._fields:
