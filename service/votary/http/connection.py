@@ -211,17 +211,17 @@ class Connection(HttpToolsProtocol):
             self.on_response_complete()
 
     def _drop_if_stalled(self) -> None:
-        """Drop a client that has stopped sending or reading. `LimitsMiddleware` times the bodies of ASGI."""
+        """Drop a client that has stopped sending or reading. On the ASGI path, limits.py times the body."""
         now, unsent = monotonic(), self.transport.get_write_buffer_size()
         waited = now - self._waiting_since
         if not unsent or unsent != self._unsent[0]:
             self._unsent = unsent, now
         working = self.cycle is not None and not self.cycle.response_complete
-        if unsent:
+        if unsent:  # the client must keep reading
             stalled = now - self._unsent[1] > self._client_timeout
-        elif self._request_complete:
+        elif self._request_complete:  # it may stay idle between requests for longer
             stalled = not working and waited > KEEP_ALIVE
-        else:
+        else:  # it must finish sending the head, and on the fast path the body
             reading = self.cycle is self._fast_cycle and self._job is None
             stalled = (reading or not working) and waited > self._client_timeout
         if stalled:

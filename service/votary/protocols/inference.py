@@ -44,6 +44,7 @@ class InferCodec(Codec):
     invalid_status = 400
 
     def decode(self, version: Version) -> list[LazyRows]:
+        """The body is JSON, then any binary tensors. Its inputs are one for each column, or one matrix."""
         schema = version.ensemble.schema
         length = self.request.headers.get(b"inference-header-content-length")
         if length is not None and not (length.isdigit() and len(length) < 12):
@@ -67,6 +68,7 @@ class InferCodec(Codec):
         if offset != len(body):
             raise bad_request("The body does not end where its binary tensors do. Check `binary_data_size`.")
         if len(names) == 1 and (matrix or names[0] not in schema.names):
+            # The only input holds every column, row after row.
             if width > 1 and shape[-1:] != [width]:
                 raise _wrong_shape(tensor, schema)
             names, columns = list(schema.names), [columns[0][j::width] for j in range(width)]
@@ -79,8 +81,8 @@ class InferCodec(Codec):
         nulls = [-1 - i for i, word in enumerate(table.words) if word in ("None", "nan", "<NA>")]
         if not nulls:
             return table
-        categorical = [column.kind in ("category", "any") for column in table.schema.inputs]
-        values = np.where(np.isin(table.values, nulls) & categorical, np.nan, table.values)
+        may_be_text = [column.kind in ("category", "any") for column in table.schema.inputs]
+        values = np.where(np.isin(table.values, nulls) & may_be_text, np.nan, table.values)
         return Table(table.schema, values, table.words)
 
     def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
@@ -94,7 +96,7 @@ class InferCodec(Codec):
         for number, (name, output, binary) in enumerate(self._outputs):
             values = columns[number]
             datatype = output.datatype
-            if datatype in ("INT64", "BOOL") and None in values:  # they have no null, where floats have NaN
+            if datatype in ("INT64", "BOOL") and None in values:  # only floats can be null, as NaN
                 datatype, values = "FP64", [None if value is None else float(value) for value in values]
             parameters: dict[str, Any] = {"content_type": "str" if datatype == "BYTES" else "np"}
             if output.columns:
@@ -124,7 +126,7 @@ class InferCodec(Codec):
             self.read_id_fields(parameters | {"id": request.id or None})
         binary = parameters.get("binary_data_output") is True
         offered = output_tensors(version)
-        self._outputs = []
+        self._outputs = []  # each one's name, its tensor, and whether to send it in binary
         for wanted in {wanted.name: wanted for wanted in request.outputs or _DEFAULT_OUTPUTS}.values():
             if (output := offered.get(wanted.name)) is None:
                 raise bad_request(
