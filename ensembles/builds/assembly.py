@@ -57,13 +57,13 @@ def check_combiner(options: CombinerOptions, fit_data: FitData) -> None:
 def assemble(
     fit_data: FitData,
     options: CombinerOptions,
-    choices: EnsembleOptions,
+    ensemble_options: EnsembleOptions,
     scored: list[Scores],
     live: Schema | None,
 ) -> Built:
     """`scored` has the members' scores. The inputs keep the order of `live`, the live version's schema."""
     check_combiner(options, fit_data)
-    combiner = options.learn(fit_data).finished(fit_data)
+    combiner = options.learn(fit_data).with_shown_weights(fit_data)
     combination = (
         combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs)
         if fit_data.has_data
@@ -81,13 +81,13 @@ def assemble(
         schema,
         combiner,
         fit_data.threshold,
-        refuses_unknown=choices.unknown == "error",
+        refuses_unknown=ensemble_options.unknown == "error",
         baselines=combiner.baselines(fit_data),
         # A slice keeps the text of the whole table. Concatenating copies only that of the chosen rows.
         background=Table.concat([table[np.sort(chosen)], table[:0]]),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
     )
-    description = _description(ensemble, options, choices, combination, scored)
+    description = _description(ensemble, options, ensemble_options, combination, scored)
     description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
     return Built(
         replace(ensemble, description=description),
@@ -111,7 +111,7 @@ def _reference(table: Table, result: Result, fit_data: FitData, ensemble_scores:
 def _description(
     ensemble: Ensemble,
     options: CombinerOptions,
-    choices: EnsembleOptions,
+    ensemble_options: EnsembleOptions,
     combination: Combination | None,
     scored: list[Scores],
 ) -> dict[str, Any]:
@@ -133,8 +133,8 @@ def _description(
         "inputs": [_input(column) for column in ensemble.schema.inputs],
         "example": ensemble.schema.example,
         "combiner": options.written() | {"learned": ensemble.combiner.describe(ensemble.names, weighing)},
-        "threshold": choices.threshold,
-        "unknown": choices.unknown,
+        "threshold": ensemble_options.threshold,
+        "unknown": ensemble_options.unknown,
         "members": members,
     }
 

@@ -14,6 +14,7 @@ from ensembles.builds import guards
 from ensembles.builds.alignment import roster_of, schema_of, with_typical
 from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.opened import Opened, OpenedOptions
+from ensembles.builds.opening import open_fitted
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.combiners.panel import Panel, Roster
@@ -72,7 +73,9 @@ class Builder:
         if spec := definition.from_:
             if definition.classes:
                 raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
-            opened = self._part(f"from-{self._key(spec)}", "Opening `from`", lambda: self._open(spec, rows()))
+            opened = self._part(
+                f"from-{self._key(spec)}", "Opening `from`", lambda: open_fitted(spec, self.loading, rows())
+            )
             roster, schema = opened.roster, opened.schema
             options = definition.combiner or OpenedOptions(opened=opened)
         else:
@@ -148,11 +151,6 @@ class Builder:
 
     def _nested(self, name: str, definition: Definition, key: str) -> Member:
         return as_member(replace(self, parts={}).build(definition).ensemble, key)
-
-    def _open(self, spec: MemberSpec, rows: Any) -> Opened:
-        from ensembles.builds.opening import open_fitted
-
-        return open_fitted(spec, self.loading, rows)
 
     def _load_meta_learner(self, file: str) -> Member:
         self.progress("Building the stack's model")

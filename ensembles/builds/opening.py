@@ -19,7 +19,7 @@ from ensembles.members.native import NativeMember
 from ensembles.members.outputs import Outputs
 from ensembles.members.problems import naming_member
 from ensembles.members.spec import MemberSpec
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 
 CHECKED_ROWS = 100  # of `data`, on which each learner is checked; the whole model is checked on more
 USE_AS_MEMBER = "Or list the file under `members`, where it is one member."
@@ -30,7 +30,7 @@ def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
         raise BuildError(
             f"The learners of a model with `output` do not add up. {USE_AS_MEMBER}", code="cannot_open"
         )
-    with naming_member("from"), quietly():
+    with naming_member("from"), quiet_single_thread():
         recipe = read_recipe(spec, loading, rows)
         whole, _, table = smoke_test(recipe)
     model = recipe.steps[-1]

@@ -13,7 +13,7 @@ from ensembles.data.table import Table
 from ensembles.errors import BuildError
 from ensembles.members.introspection import as_pipeline, steps_of
 from ensembles.members.libraries import SCIKIT_LEARN, adapter_of
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 
 
 class BaseLearner(NamedTuple):
@@ -121,7 +121,7 @@ def meta_model(steps: list[Any], example: Table) -> Any:
     earlier = ("inputs", FrozenEstimator(as_pipeline(steps[:-1])), names[0] if text else list(names))
     frame = pd.concat([pd.DataFrame(0.0, index=[0], columns=outputs), example.to_frame()], axis=1)
     beside = ColumnTransformer([("outputs", "passthrough", outputs), earlier], sparse_threshold=0)
-    with quietly():
+    with quiet_single_thread():
         beside.fit(frame)
     return as_pipeline([beside, *steps_of(stack.final_estimator_)])
 

@@ -12,9 +12,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.combiners.fit_data import SEED, FitData, placements
+from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.data.table import Floats, Indices
 from ensembles.decisions.threshold import apply_threshold
+from ensembles.metrics import percentile_ranks
 
 ALPHA = 0.05  # the chance that a learned cascade breaks its limit
 FEWEST_DESIGN_ROWS = 100
@@ -131,7 +132,7 @@ def _risk(confidences: Floats, differs: Flags) -> Floats:
 
 def _ranks(values: Floats) -> Floats:
     """Ranks from 0 to 1. Unlike probabilities, they mean the same however a member is calibrated."""
-    return placements(values, values)
+    return percentile_ranks(values, values)
 
 
 def _expit(odds: Floats) -> Floats:

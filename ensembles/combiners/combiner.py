@@ -52,7 +52,7 @@ class Combiner(ABC):
 
     def ballots(self, panel: Panel) -> Floats:
         """What this combiner reads of each member, as members by rows by classes."""
-        return panel.marks() if self.counts_votes else panel.values
+        return panel.one_hot_votes() if self.counts_votes else panel.values
 
     def blend(self, ballots: Floats, weights: Floats, table: Table) -> tuple[Floats, Indices]:
         """For each row, a probability for each class (or the number), and the most probable class."""
@@ -116,8 +116,8 @@ class Combiner(ABC):
                 uniform[m, slice(None) if place is None else place] = 1 / len(member.classes or ())
         return uniform
 
-    def finished(self, fit_data: FitData) -> "Combiner":
-        """This combiner, with any figures that are only displayed. Cross-validation skips this slow step."""
+    def with_shown_weights(self, fit_data: FitData) -> "Combiner":
+        """This combiner, with any weights that replies only display. Cross-validation skips this step."""
         return self
 
     def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:

@@ -93,19 +93,13 @@ class FitData:
 
     def folds(self, count: int = 5) -> list[tuple[Indices, Indices]]:
         """For each fold of a cross-validation, the rows to learn from and the rows to score."""
-        fold = dealt(len(self), self.labels if self.roster.classes else None, count)
+        fold = assign_folds(len(self), self.labels if self.roster.classes else None, count)
         return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
 
 
-def dealt(rows: int, classes: Indices | None, folds: int) -> Indices:
+def assign_folds(rows: int, classes: Indices | None, folds: int) -> Indices:
     """A seeded fold for each row, stratified by class."""
     order = np.random.default_rng(SEED).permutation(rows)
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     return order.argsort() % folds
-
-
-def placements(values: Floats, among: Floats) -> Floats:
-    """For each value, the share of `among` below it. An equal one counts half."""
-    among = np.sort(among)
-    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2.0 * len(among))

@@ -14,12 +14,13 @@ from pydantic import Field
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.fit_data import SEED, FitData
-from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.combiners.learners import as_codes, compiled, input_encoders
 from ensembles.combiners.panel import Panel
 from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Table
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
+from ensembles.members.thread_limits import quiet_single_thread
 from ensembles.stored import stored
 
 Kind = Literal["linear", "clusters", "neighbours"]
@@ -95,7 +96,7 @@ class GateOptions(CombinerOptions):
             fit_data = fit_data[np.sort(np.random.default_rng(SEED).permutation(len(fit_data))[:MOST_ROWS])]
         table = fit_data.outputs.table.to(fit_data.schema)
         coded = Table(Schema(as_codes(fit_data.schema)), table.values, table.words)
-        with fitting():
+        with quiet_single_thread(reproducible=True):
             encoder = ColumnTransformer(input_encoders(table), sparse_threshold=0)
             model, merits = _LEARNERS[self.gate](encoder.fit_transform(coded.to_frame()), fit_data)
         selector = compiled("(gate)", make_pipeline(encoder, model), coded)

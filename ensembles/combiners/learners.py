@@ -1,8 +1,5 @@
 """What stacks and gates share: scikit-learn fits their models, and the engine compiles them like members."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -66,15 +63,6 @@ def input_encoders(table: Table) -> list[tuple[str, Any, Any]]:
             code="needs_data",
         )
     return parts
-
-
-@contextmanager
-def fitting() -> Iterator[None]:
-    """On one thread, so that the result is the same on any machine; and without advice to the user."""
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        yield
 
 
 def compiled(name: str, model: Any, table: Table) -> Member:

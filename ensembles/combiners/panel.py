@@ -129,7 +129,9 @@ class Panel:
         find_votes(self.values, self._votes, votes)
         return votes
 
-    def marks(self) -> Floats:
+    def one_hot_votes(self) -> Floats:
         """Shaped like `values`: 1 for each member's vote, and 0 for the other classes."""
-        marks: Floats = (self.votes().T[:, :, None] == np.arange(self.roster.width)).astype(np.float64, "C")
-        return marks
+        one_hot_votes: Floats = (self.votes().T[:, :, None] == np.arange(self.roster.width)).astype(
+            np.float64, "C"
+        )
+        return one_hot_votes

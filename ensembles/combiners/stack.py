@@ -10,13 +10,14 @@ import numpy as np
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.contributions import Contributions
 from ensembles.combiners.fit_data import SEED, FitData
-from ensembles.combiners.learners import as_codes, compiled, fitting, input_encoders
+from ensembles.combiners.learners import as_codes, compiled, input_encoders
 from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.schema import Input, Labels, Schema
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import BuildError, listed
 from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
+from ensembles.members.thread_limits import quiet_single_thread
 from ensembles.options import File
 from ensembles.stored import stored
 
@@ -85,10 +86,10 @@ class Stack(Combiner):
         panel = Panel(self.meta, Outputs(self.columns.table(ballots, table))).ask_all()
         if self.meta.is_regression:
             return panel.values[0], np.zeros(len(panel), dtype=np.intp)
-        values = panel.values if self.meta.members[0].gives == "probabilities" else panel.marks()
+        values = panel.values if self.meta.members[0].gives == "probabilities" else panel.one_hot_votes()
         return values[0], panel.votes()[:, 0].astype(np.intp, copy=False)
 
-    def finished(self, fit_data: FitData) -> "Stack":
+    def with_shown_weights(self, fit_data: FitData) -> "Stack":
         """Measures the weights to show: each member's share of the mean absolute Shapley value."""
         baselines = self.baselines(fit_data)
         members = len(baselines)
@@ -245,8 +246,8 @@ class StackOptions(CombinerOptions):
         columns = MetaFeatures(
             Schema(outputs + (as_codes(passed) if passed else ())), picked, (), passed, codes
         )
-        table = columns.table(panel.marks() if on_labels else panel.values, panel.outputs.table)
-        with fitting():
+        table = columns.table(panel.one_hot_votes() if on_labels else panel.values, panel.outputs.table)
+        with quiet_single_thread(reproducible=True):
             model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)
         return _stack(compiled("(stack)", model, table), columns, fit_data, on_labels, by_label=False)
 

@@ -13,9 +13,10 @@ from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
 from ensembles.compare.display import CURRENT, MOST_MEMBERS, ComparisonReport, number
-from ensembles.compare.strategies import options_of, strategies
+from ensembles.compare.strategies import strategies
 from ensembles.data.table import Floats
 from ensembles.decisions.threshold import apply_threshold
+from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import BuildError, VotaryError, quoted, suggestion
 from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric
@@ -199,7 +200,7 @@ def _recommendation(
 def _gains_from_members(fit_data: FitData, metric: Metric) -> list[float | None]:
     """How much better the equal vote is with each member than without it."""
     soft = all(member.gives in ("probabilities", "numbers") for member in fit_data.roster.members)
-    ballots = fit_data.panel.values if soft else fit_data.panel.marks()
+    ballots = fit_data.panel.values if soft else fit_data.panel.one_hot_votes()
 
     def score(mean: Floats) -> float | None:
         answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
@@ -237,10 +238,10 @@ def _cascades(fit_data: FitData, metric: Metric) -> list[dict[str, float]]:
     points = []
     for limit in CASCADE_LIMITS:
         try:
-            result, cost = _evaluate(options_of({"kind": "cascade", "max_disagreement": limit}), fit_data)
+            result, cost = _evaluate(parse_combiner({"kind": "cascade", "max_disagreement": limit}), fit_data)
         except BuildError:
             continue
-        full, _ = _evaluate(options_of("vote"), fit_data)
+        full, _ = _evaluate(parse_combiner("vote"), fit_data)
         if estimate := metric.estimate(predictions_of(result), fit_data.truth):
             differs = float((result.predictions != full.predictions).mean())
             points.append(

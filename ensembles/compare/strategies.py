@@ -1,9 +1,7 @@
 """The combiners that a comparison tries, simplest first."""
 
-from typing import Any
-
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.definition.model import parse_options
+from ensembles.definition.model import parse_combiner
 
 _LEARNED = {
     "greedy weights": {"kind": "vote", "weights": "greedy"},
@@ -33,10 +31,6 @@ _FOR_NUMBERS = {
 
 
 def strategies(classified: bool) -> dict[str, CombinerOptions]:
-    return {name: options_of(line) for name, line in (_FOR_CLASSES if classified else _FOR_NUMBERS).items()}
-
-
-def options_of(written: Any) -> CombinerOptions:
-    options = parse_options({"combiner": written}).combiner
-    assert options
-    return options
+    return {
+        name: parse_combiner(line) for name, line in (_FOR_CLASSES if classified else _FOR_NUMBERS).items()
+    }

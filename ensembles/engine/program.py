@@ -15,7 +15,7 @@ import numpy as np
 
 from ensembles.data.table import Table
 from ensembles.engine.flow import Csr, Flow, Matrix, TextMatrix, Votes
-from ensembles.engine.refusals import trace_to_input
+from ensembles.engine.input_errors import trace_to_input
 from ensembles.engine.step import Component, Model, Step
 from ensembles.engine.steps.columnwise import Columnwise
 from ensembles.engine.steps.compose import Chain, Piped, piped

@@ -33,7 +33,7 @@ from ensembles.members.native import METHODS, ModelSource, NativeMember
 from ensembles.members.problems import naming_member, unusable
 from ensembles.members.source import FileSource, classes_in, fitted_steps, require_no_transformers
 from ensembles.members.spec import MemberSpec
-from ensembles.members.thread_limits import quietly, with_serving_settings
+from ensembles.members.thread_limits import quiet_single_thread, with_serving_settings
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def member_key(spec: MemberSpec, loading: Loading) -> str:
 
 def load_member(name: str, spec: MemberSpec, loading: Loading, *, rows: Any = None) -> Member:
     """The member that a definition describes. `rows` is `data` as a pandas frame."""
-    with naming_member(name), quietly():
+    with naming_member(name), quiet_single_thread():
         recipe = read_recipe(spec, loading, rows)
         clear_file_cache()
         return build_member(recipe)
@@ -100,7 +100,7 @@ def member_of(
     digest: str = "",
 ) -> Member:
     """A member from a fitted model, which is left unchanged. `source` reopens it if it is native."""
-    with naming_member(name), quietly():
+    with naming_member(name), quiet_single_thread():
         steps = with_serving_settings(fitted_steps(model), in_place=False)
         key = key or uuid.uuid4().hex
         return build_member(MemberRecipe(steps, ColumnHints(rows=rows), key, digest, source, classes, method))
@@ -115,7 +115,7 @@ def _digest(file: str, loading: Loading) -> str:
         raise BuildError(f"The file {file} cannot be read: {error.strerror}.", code="missing_file") from None
 
 
-@quietly()
+@quiet_single_thread()
 def build_member(recipe: MemberRecipe) -> Member:
     """A compiled member if the whole model compiles, and otherwise a native one."""
     from ensembles.engine.compiler import compile_model
@@ -138,7 +138,7 @@ def build_member(recipe: MemberRecipe) -> Member:
     )
 
 
-@quietly()
+@quiet_single_thread()
 def smoke_test(recipe: MemberRecipe) -> tuple[NativeMember, Table | None, Table]:
     """The checked native member, a sample of `data` if there is any, and some rows that it has answered."""
     steps, frame = recipe.steps, recipe.hints.rows

@@ -9,8 +9,8 @@ import numpy as np
 
 from ensembles.data.from_rows import from_rows
 from ensembles.data.table import Floats, Table
+from ensembles.engine.input_errors import input_error
 from ensembles.engine.program import Back, Front
-from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Method
 from ensembles.errors import InputError
 from ensembles.members.inputs.converter import InputConverter
@@ -18,7 +18,7 @@ from ensembles.members.introspection import cause, steps_of
 from ensembles.members.libraries import adapter_of
 from ensembles.members.member import Gives, Loading, Member, Output
 from ensembles.members.postprocess import as_output, require_finite
-from ensembles.members.thread_limits import quietly, with_serving_settings
+from ensembles.members.thread_limits import quiet_single_thread, with_serving_settings
 from ensembles.stored import stored
 
 METHODS: dict[Gives, Method] = {
@@ -56,7 +56,7 @@ class NativeMember(Member):
 
     def warm(self, loading: Loading) -> None:
         if not self.steps and self.source:
-            with quietly():
+            with quiet_single_thread():
                 self.steps[:] = with_serving_settings(steps_of(self.source.open(loading)), in_place=True)
         if compiled := self.front or self.back:
             compiled.warm()
@@ -64,13 +64,13 @@ class NativeMember(Member):
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
         rows = table if len(table) else self.example  # the libraries refuse an empty batch
-        with quietly():
+        with quiet_single_thread():
             try:
                 try:
                     return self.answer(rows, shared, len(table))
                 except Warning:
                     # Another thread has put an "error" filter in front of ours. A new block goes first again.
-                    with quietly():
+                    with quiet_single_thread():
                         return self.answer(rows, shared, len(table))
             except MemoryError:
                 raise
@@ -106,9 +106,9 @@ class NativeMember(Member):
         j = self._bad_column(row)
         name = None if j is None else self.schema.names[j]
         if j is not None and np.isnan(row.values[0, j]):
-            return refusal(np.nan, start, name)
+            return input_error(np.nan, start, name)
         if j is not None and self.schema.inputs[j].categories and row.unknown(j)[0]:
-            return refusal(0, start, name, category=True)
+            return input_error(0, start, name, category=True)
         if isinstance(fault, InputError):
             return InputError(fault.message, code=fault.code, row=start, column=name)
         what = "row" if j is None else "value"

@@ -8,11 +8,10 @@ import numpy as np
 from ensembles.data.schema import Label
 from ensembles.errors import listed, quoted, suggestion
 from ensembles.members.formats import load_saved
-from ensembles.members.formats.boosters import as_estimator
 from ensembles.members.inputs.before import put_before
 from ensembles.members.inputs.notebook_steps import Dummies
 from ensembles.members.introspection import as_pipeline, steps_of
-from ensembles.members.libraries import adapter_of
+from ensembles.members.libraries import adapter_of, as_estimator
 from ensembles.members.member import Loading
 from ensembles.members.problems import unusable
 from ensembles.stored import stored

@@ -36,7 +36,7 @@ def with_serving_settings(model: Any, *, in_place: bool) -> Any:
 
 
 @contextmanager
-def quietly(*, reproducible: bool = False) -> Iterator[None]:
+def quiet_single_thread(*, reproducible: bool = False) -> Iterator[None]:
     """Fit or run a model with this thread's warnings ignored, and on one OpenMP thread.
 
     BLAS is held to the process's share of the cores. With `reproducible` it is held to one thread, so that

@@ -30,14 +30,14 @@ class ColumnsByKind:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class TrainingTable:
     rows: Any  # a frame of the inputs alone
     labels: Any  # a series, named after the target
     columns: ColumnsByKind
     classified: bool
 
 
-def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], None]) -> Labelled:
+def training_table(frame: Any, target: str, task: Task | None, say: Callable[[str], None]) -> TrainingTable:
     """`say` is told of every row and column that is left out."""
     if twice := frame.columns[frame.columns.map(fold_name).duplicated()].tolist():
         raise VotaryError(
@@ -75,7 +75,7 @@ def labelled(frame: Any, target: str, task: Task | None, say: Callable[[str], No
             inputs[name] = cells.where(cells.notna(), "" if prose else np.nan)
     if not inputs:
         raise VotaryError("The table has no column to learn from besides the target.", code="missing_column")
-    return Labelled(pd.DataFrame(inputs), labels, columns, classified)
+    return TrainingTable(pd.DataFrame(inputs), labels, columns, classified)
 
 
 def _plain(cells: Any) -> Any:

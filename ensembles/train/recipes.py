@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ensembles.combiners.fit_data import SEED
-from ensembles.train.columns import Labelled
+from ensembles.train.columns import TrainingTable
 
 MOST_CATEGORIES = 50
 MOST_WORDS = 5000
@@ -27,7 +27,7 @@ class Recipe:
     most_rows: int  # With more rows than this, it is trained on a sample.
 
 
-def recipes(table: Labelled) -> dict[str, Recipe]:
+def recipes(table: TrainingTable) -> dict[str, Recipe]:
     rows, classified = len(table.rows), table.classified
     # Early stopping holds out a stratified sample, so it needs enough rows of every class.
     stops_early = rows >= 2000 and not (classified and table.labels.value_counts().min() < 10)
@@ -86,7 +86,7 @@ def meta_learner(classified: bool) -> Any:
     return make_pipeline(StandardScaler(), linear_model.RidgeCV(np.logspace(-3, 3, 13)))
 
 
-def _encoder(table: Labelled, sparse: bool) -> Any:
+def _encoder(table: TrainingTable, sparse: bool) -> Any:
     """Free text stays a sparse bag of words for models that can take one, and becomes topics for others."""
     columns = table.columns
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())

@@ -1,6 +1,5 @@
 """Trains the members, and writes them with their definition."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,14 @@ import numpy as np
 from sklearn.base import clone
 
 from ensembles import threads
-from ensembles.combiners.fit_data import FEWEST_ROWS, dealt
+from ensembles.combiners.fit_data import FEWEST_ROWS, assign_folds
 from ensembles.data.table import Floats, Indices
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
 from ensembles.members.introspection import cause
+from ensembles.members.warning_filters import ignoring_warnings
 from ensembles.metrics import ModelPredictions, metrics_for
-from ensembles.train.columns import Labelled
+from ensembles.train.columns import TrainingTable
 from ensembles.train.recipes import Recipe, meta_learner, recipes
 
 HOLD_ONE_IN = 4  # rows
@@ -33,7 +33,7 @@ class Trained:
     weak: bool  # whether it does no better than a constant
 
 
-def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]) -> dict[str, Trained]:
+def train(table: TrainingTable, out: Path, *, stack: bool, say: Callable[[str], None]) -> dict[str, Trained]:
     """Write the definition `out`, and its files in a folder of the same name beside it."""
     codes = np.unique(table.labels, return_inverse=True)[1] if table.classified else None
     held = _held_back(len(table.rows), codes)
@@ -82,7 +82,7 @@ def train(table: Labelled, out: Path, *, stack: bool, say: Callable[[str], None]
 
 def _held_back(count: int, codes: Indices | None) -> Indices:
     """A stratified hold-out set. A class's only row is left for training."""
-    fold = dealt(count, codes, max(HOLD_ONE_IN, -(-count // MOST_HELD)))
+    fold = assign_folds(count, codes, max(HOLD_ONE_IN, -(-count // MOST_HELD)))
     held = fold == 0
     if codes is not None:
         held &= np.bincount(codes)[codes] > 1
@@ -93,7 +93,7 @@ def _held_back(count: int, codes: Indices | None) -> Indices:
     return np.flatnonzero(held)
 
 
-def _fit_all(jobs: list[tuple[Recipe, Indices]], table: Labelled) -> Iterator[Any]:
+def _fit_all(jobs: list[tuple[Recipe, Indices]], table: TrainingTable) -> Iterator[Any]:
     """For each recipe and its rows, the fitted model, or the error as text if fitting failed."""
     workers = threads.budget() if table.rows.size > 20_000 or table.columns.texts else 1
     calls = []
@@ -113,14 +113,14 @@ def _fit_all(jobs: list[tuple[Recipe, Indices]], table: Labelled) -> Iterator[An
 
 
 def _fit(model: Any, rows: Any, labels: Any) -> Any:
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         try:
             return clone(model).fit(rows, labels)
         except ValueError as error:
             return cause(error)
 
 
-def _scored(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Trained:
+def _scored(recipe: Recipe, model: Any, table: TrainingTable, held: Indices) -> Trained:
     rows, truth = table.rows.iloc[held], table.labels.iloc[held].to_numpy()
     if not table.classified:
         rmse = metrics_for(None)["rmse"].score(ModelPredictions(model.predict(rows)), truth)
@@ -133,11 +133,15 @@ def _scored(recipe: Recipe, model: Any, table: Labelled, held: Indices) -> Train
 
 
 def _meta_learner(
-    chosen: list[Recipe], table: Labelled, seen: Indices, codes: Indices | None, say: Callable[[str], None]
+    chosen: list[Recipe],
+    table: TrainingTable,
+    seen: Indices,
+    codes: Indices | None,
+    say: Callable[[str], None],
 ) -> Any:
     """The stack's model, fitted on the members' out-of-fold outputs."""
     classes = np.unique(table.labels) if table.classified else np.zeros(1)
-    fold = dealt(len(seen), None if codes is None else codes[seen], STACK_FOLDS)
+    fold = assign_folds(len(seen), None if codes is None else codes[seen], STACK_FOLDS)
     outputs: Floats = np.zeros((len(seen), len(chosen), len(classes)))
     jobs = [(m, f) for m in range(len(chosen)) for f in range(STACK_FOLDS)]
     models = _fit_all([(chosen[m], seen[fold != f]) for m, f in jobs], table)

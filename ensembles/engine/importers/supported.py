@@ -10,9 +10,9 @@ TRANSFORMERS: dict[str, tuple[str, ...]] = {
     "unions:column_transformer": ("sklearn.ColumnTransformer",),
     "unions:feature_union": ("sklearn.FeatureUnion",),
     "wrappers:frozen_step": ("sklearn.FrozenEstimator",),
-    "adapters:dummies": ("ensembles.Dummies",),
-    "adapters:applied": ("ensembles.Applied",),
-    "adapters:encoded": ("ensembles.Encoded",),
+    "notebook_steps:dummies": ("ensembles.Dummies",),
+    "notebook_steps:applied": ("ensembles.Applied",),
+    "notebook_steps:encoded": ("ensembles.Encoded",),
     # Columns
     "imputers:simple": ("sklearn.SimpleImputer",),
     "imputers:indicator": ("sklearn.MissingIndicator",),

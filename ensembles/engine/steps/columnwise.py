@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine.flow import Flow, FlowColumn, Matrix, TextMatrix
+from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels import columnwise as op
-from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Step
 from ensembles.engine.steps.input_check import LARGEST
 from ensembles.stored import stored
@@ -132,7 +132,7 @@ class Columnwise(Step):
         """The error for the row that the operation at `plan[place]` refused."""
         ends = np.cumsum([2 + 3 * len(expr.operations) for expr in self.exprs])
         expr = self.exprs[int(np.searchsorted(ends, place, side="right"))]
-        return refusal(x[row, expr.source], row, expr.origin, category=self.plan[place + 2] == 4)
+        return input_error(x[row, expr.source], row, expr.origin, category=self.plan[place + 2] == 4)
 
     @property
     def cost(self) -> float:

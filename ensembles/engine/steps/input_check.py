@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensembles.engine.flow import Csr, Flow, Matrix
+from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels.columnwise import first_outside
-from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Step
 from ensembles.stored import stored
 
@@ -54,6 +54,6 @@ class InputCheck(Step):
         if at < 0:
             return x
         if isinstance(x, Csr):
-            raise refusal(x.values[at], int(np.searchsorted(x.starts, at, side="right")) - 1, None)
+            raise input_error(x.values[at], int(np.searchsorted(x.starts, at, side="right")) - 1, None)
         row, j = divmod(at, x.shape[1])
-        raise refusal(x[row, j], row, self.origins[j])
+        raise input_error(x[row, j], row, self.origins[j])

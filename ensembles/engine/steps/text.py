@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from ensembles.engine import cache
 from ensembles.engine.flow import Csr, FlowColumn, Matrix, TextMatrix
+from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels import text as kernels
-from ensembles.engine.refusals import refusal
 from ensembles.engine.step import Step, require_consistent
 from ensembles.stored import stored
 
@@ -106,7 +106,7 @@ class TermCounts(Step):
     def _prepared(self, x: TextMatrix) -> list[str]:
         texts = x.column(0, self.column.categories)
         if None in texts:
-            raise refusal(np.nan, texts.index(None), self.column.origin)
+            raise input_error(np.nan, texts.index(None), self.column.origin)
         if self.lowercase:
             texts = list(map(str.lower, texts))
         if self.accents:

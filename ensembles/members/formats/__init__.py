@@ -18,7 +18,7 @@ from ensembles.members.libraries import ADAPTERS
 from ensembles.members.libraries.adapter import FileFormat
 from ensembles.members.member import Loading
 from ensembles.members.problems import unusable
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 
 MAX_INFLATED = 8 << 30
 
@@ -30,7 +30,7 @@ def load_saved(file: str, loading: Loading) -> Saved:
     """What a file holds. It may be shared with other callers, so leave its fitted parts unchanged."""
     path = loading.path(file)
     try:
-        with quietly():
+        with quiet_single_thread():
             if path.is_dir():
                 return mlflow.read(path, partial(_read, loading=loading))
             status = path.stat()

@@ -5,6 +5,7 @@ imports its library only inside the methods that need it.
 """
 
 from functools import lru_cache
+from typing import Any
 
 from ensembles.members.libraries.adapter import Adapter
 from ensembles.members.libraries.catboost import CatBoost
@@ -28,6 +29,11 @@ def adapter_of(part: object) -> Adapter:
     """The adapter of the library that defines this object's class. A user's subclass is `UNKNOWN`."""
     kind: type = type(part)
     return _adapter_of_class(kind)
+
+
+def as_estimator(model: Any) -> Any:
+    """A bare booster as an estimator that answers as it does. Anything else is returned as it is."""
+    return adapter_of(model).as_estimator(model)
 
 
 @lru_cache(maxsize=256)

@@ -60,9 +60,12 @@ def test_scores_are_scikit_learns(classes):
         expected = {
             name: score(truth, answers) for name, score in zip(("rmse", "mae", "r2"), scorers, strict=True)
         }
+        expected["mse"] = metrics.mean_squared_error(truth, answers)
     else:
         shares = ensemble.predict_proba(rows)
         expected = {
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, answers),
+            "brier": metrics.brier_score_loss(truth, shares, labels=list(classes)),
             "accuracy": metrics.accuracy_score(truth, answers),
             "auc": metrics.roc_auc_score(
                 truth, shares[:, 1] if len(classes) == 2 else shares, multi_class="ovr"

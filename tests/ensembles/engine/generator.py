@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from ensembles.engine.importers.supported import TRANSFORMERS
 from ensembles.members.introspection import parts
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine.catalogue import draw, draw_model, names_of, pick
 from tests.ensembles.engine.parity import MIN_COMPARED
 from tests.ensembles.engine.ties import tied_rows
@@ -50,7 +50,7 @@ def case(seed):
     """Combinations that their own libraries reject, or cannot predict with, are drawn again."""
     for attempt in itertools.count():
         rng = np.random.default_rng([seed, attempt])
-        with quietly():
+        with quiet_single_thread():
             model, rows, target = _draw_case(rng)
             try:
                 float32 = seed % 3 == 0 and isinstance(rows, np.ndarray)
@@ -91,7 +91,7 @@ def _mostly_tied(model, rows):
         return False
     tied = []
     for i in range(len(rows)):
-        with quietly(), contextlib.suppress(ValueError, TypeError, IndexError):
+        with quiet_single_thread(), contextlib.suppress(ValueError, TypeError, IndexError):
             tied.append(tied_rows(model, rows[i : i + 1])[0])
     return tied.count(False) < MIN_COMPARED * len(tied)
 

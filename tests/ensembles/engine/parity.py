@@ -8,7 +8,7 @@ import pandas as pd
 from ensembles.data.from_frames import as_table
 from ensembles.errors import InputError
 from ensembles.members import member_of
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine.ties import tied_rows
 
 METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "numbers": "predict"}
@@ -41,7 +41,7 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
             refused.append(i)
     assert singles, "every row was refused"
     kept = np.array(list(singles))
-    with quietly():
+    with quiet_single_thread():
         kept = kept[~tied_rows(model, _take(rows, kept))]
         assert len(kept) >= MIN_COMPARED * len(singles), (
             f"only {len(kept)} of {len(singles)} rows can be compared, since the rest have tied neighbours"

@@ -7,8 +7,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 from ensembles.members import member_of
-from ensembles.members.formats.boosters import as_estimator
-from ensembles.members.thread_limits import quietly
+from ensembles.members.libraries import as_estimator
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine import samples
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import check
@@ -53,12 +53,12 @@ def rows(count=300):
 
 
 def fit(model, x, y, **options):
-    with quietly():
+    with quiet_single_thread():
         return model.fit(x, y, **options)
 
 
 def assert_same_in_a_large_batch(member, model, x):
-    with quietly():
+    with quiet_single_thread():
         expected = model.predict_proba(x) if member.classes else model.predict(x)[:, None]
     np.testing.assert_allclose(samples.values(member, x), expected, rtol=1e-5, atol=1e-6)
 

@@ -20,7 +20,7 @@ from ensembles.engine.flow import Flow
 from ensembles.engine.importers import import_step
 from ensembles.engine.steps.native_format import NativeFormat, from_native_matrix
 from ensembles.errors import InputError
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine.parity import assert_compiles
 
 RNG = np.random.default_rng(0)
@@ -37,13 +37,13 @@ PEOPLE = pd.DataFrame(
 
 
 def fitted(*steps, rows=PEOPLE):
-    with quietly():
+    with quiet_single_thread():
         return make_pipeline(*map(clone, steps)).fit(rows, Y)
 
 
 def both_ways(transformer, rows):
     flow = Flow.numbers(rows.shape[1], rows.dtype.name, csr=sparse.issparse(rows))
-    with quietly():
+    with quiet_single_thread():
         step, transformed = import_step(transformer, flow)
         results = (
             NativeFormat.of(transformed).to_native(step.run(from_native_matrix(rows))),
@@ -81,7 +81,7 @@ def test_a_column_is_transformed_to_the_last_bit(transformer, dtype):
     rows = (X * [1, 1, 1e-6] if isinstance(transformer, preprocessing.PolynomialFeatures) else X).astype(
         dtype
     )
-    with quietly():
+    with quiet_single_thread():
         transformer = clone(transformer).fit(rows[:200])
     tried = np.concatenate([rows, np.nextafter(rows, 0), np.nextafter(rows, np.inf), rows * 1.1])
     np.testing.assert_array_equal(*both_ways(transformer, tried))

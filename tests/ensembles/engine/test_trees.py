@@ -19,7 +19,7 @@ from ensembles.engine.importers import import_model
 from ensembles.engine.steps.trees import COMPARED, DIRECT, RANKED, SORTED, Trees
 from ensembles.errors import BuildError, InputError
 from ensembles.members import member_of
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine import samples
 from tests.ensembles.engine.parity import assert_compiles
 from tests.ensembles.engine.samples import check
@@ -72,7 +72,7 @@ def check_categories(model, frame, classes=2):
     """The target follows the first column, which the model is not shown, so that it must split categories."""
     rows, fresh = frame[: -samples.FRESH], frame[-samples.FRESH :]
     y = rows["a"].rank(method="first") * classes // (len(rows) + 1) if classes else rows["a"]
-    with quietly():  # scikit-learn 1.10's forests warn of their own encoding
+    with quiet_single_thread():  # scikit-learn 1.10's forests warn of their own encoding
         model.fit(rows.drop(columns="a"), y)
     return assert_compiles(model, fresh.drop(columns="a"))
 

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import ensembles
 from ensembles import threads
 from ensembles.errors import BuildError
-from ensembles.members.thread_limits import quietly
+from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.members.notebook import NUMBERS, Own, alone, customers, definition, saved
 
 X, y, _ = customers()
@@ -129,7 +129,7 @@ def test_another_threads_warning_is_shown_meanwhile_and_the_members_are_not(work
 def test_a_warning_that_is_shown_once_is_not_repeated_after_a_call():
     with warnings.catch_warnings(record=True, action="default") as shown:
         for _ in range(3):
-            with quietly():
+            with quiet_single_thread():
                 warnings.warn("from the member", stacklevel=1)
             warnings.warn("from the host", stacklevel=1)
     assert [str(warning.message) for warning in shown] == ["from the host"]
@@ -214,7 +214,7 @@ def test_another_thread_can_still_limit_blas_after_a_call(many_threads, plain):
 
 
 def test_a_reproducible_block_keeps_one_thread_when_an_earlier_call_ends(many_threads, plain):
-    with paused(lambda: plain.predict(N)) as finish, quietly(reproducible=True):
+    with paused(lambda: plain.predict(N)) as finish, quiet_single_thread(reproducible=True):
         finish()
         assert set(thread_counts().values()) == {1}
     assert thread_counts() == many_threads

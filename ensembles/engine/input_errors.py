@@ -8,7 +8,7 @@ from ensembles.data.table import Table
 from ensembles.errors import InputError
 
 
-def refusal(value: float, row: int, column: str | None, *, category: bool = False) -> InputError:
+def input_error(value: float, row: int, column: str | None, *, category: bool = False) -> InputError:
     """The error for a value that a model does not take: missing, an unknown category or out of range."""
     if math.isnan(value):
         code, text = "missing_value", "the value is missing, and the model takes no missing values. Send one."
@@ -34,10 +34,10 @@ def trace_to_input(error: InputError, table: Table) -> InputError:
     if error.column in names:
         j = names.index(error.column)
         unknown = j in table.schema.categorical and bool(row.unknown(j)[0])
-        return refusal(row.values[0, j], error.row, error.column, category=unknown)
+        return input_error(row.values[0, j], error.row, error.column, category=unknown)
     if error.code == "missing_value":
         (missing,) = np.isnan(row.values[0]).nonzero()
         # With nothing missing in the row, a step must have made NaN of a number outside its domain.
         value = math.nan if len(missing) else 0
-        return refusal(value, error.row, names[missing[0]] if len(missing) == 1 else None)
+        return input_error(value, error.row, names[missing[0]] if len(missing) == 1 else None)
     return error
