@@ -15,9 +15,9 @@ from ensembles.data.table import Table
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.load import MemberRecipe, build_member, member_of, read_recipe, smoke_test
 from ensembles.members.member import Loading, Member
+from ensembles.members.messages import naming_member
 from ensembles.members.native import NativeMember
 from ensembles.members.outputs import Outputs
-from ensembles.members.problems import naming_member
 from ensembles.members.spec import MemberSpec
 from ensembles.members.thread_limits import quiet_single_thread
 

@@ -29,8 +29,8 @@ from ensembles.members.introspection import cause, is_custom, names_of, parts
 from ensembles.members.libraries import adapter_of
 from ensembles.members.libraries.scikit_learn import other_version_error
 from ensembles.members.member import Gives, Loading, Member, Output
+from ensembles.members.messages import naming_member, unusable
 from ensembles.members.native import METHODS, ModelSource, NativeMember
-from ensembles.members.problems import naming_member, unusable
 from ensembles.members.source import FileSource, classes_in, fitted_steps, require_no_transformers
 from ensembles.members.spec import MemberSpec
 from ensembles.members.thread_limits import quiet_single_thread, with_serving_settings

@@ -13,8 +13,8 @@ from ensembles.errors import listed
 from ensembles.members.inputs.infer import EXAMPLE_DATE
 from ensembles.members.introspection import cause
 from ensembles.members.member import Output
+from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
-from ensembles.members.problems import unusable
 from ensembles.members.smoke_checks import (
     ROWS,
     answered_rows,

@@ -16,8 +16,8 @@ from ensembles.data.table import Table
 from ensembles.errors import InputError, quoted
 from ensembles.members.introspection import cause
 from ensembles.members.member import Output
+from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
-from ensembles.members.problems import unusable
 
 ROWS = 24  # in a trial batch
 ROWS_ALONE = 6  # how many of those are also run one at a time

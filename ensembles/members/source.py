@@ -13,7 +13,7 @@ from ensembles.members.inputs.notebook_steps import Dummies
 from ensembles.members.introspection import as_pipeline, steps_of
 from ensembles.members.libraries import adapter_of, as_estimator
 from ensembles.members.member import Loading
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 from ensembles.stored import stored
 
 

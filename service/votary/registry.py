@@ -132,17 +132,6 @@ class Registry:
         problems = Problems(self._definition_problems | not_loaded, self._follower.failure)
         return problems if for_admin or self._only_local_callers else problems.redacted()
 
-    @property
-    def problems(self) -> dict[str, str]:
-        """By ensemble, why a definition or version is not served; and under "(store)", an outage."""
-        problems = self.current_problems()
-        return problems.ensembles | ({"(store)": problems.store} if problems.store else {})
-
-    @property
-    def callers_problems(self) -> dict[str, str]:
-        """`problems`, with the causes redacted for callers who lack the admin token."""
-        return self.problems if self._only_local_callers else dict.fromkeys(self.problems, REDACTED)
-
     def get(self, name: str) -> Serving:
         try:
             return self.serving[name]

@@ -17,7 +17,7 @@ from ensembles.members.introspection import cause
 from ensembles.members.libraries import ADAPTERS
 from ensembles.members.libraries.adapter import FileFormat
 from ensembles.members.member import Loading
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 from ensembles.members.thread_limits import quiet_single_thread
 
 MAX_INFLATED = 8 << 30

@@ -19,7 +19,7 @@ from ensembles.errors import listed, quoted
 from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
 from ensembles.members.libraries import ADAPTERS
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 # For each flavour, the key that names the model's file.
 _FLAVOURS = dict(adapter.mlflow_flavour for adapter in ADAPTERS if adapter.mlflow_flavour)

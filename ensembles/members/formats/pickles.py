@@ -19,7 +19,7 @@ from ensembles.members.libraries.scikit_learn import (
     recording_other_versions,
 )
 from ensembles.members.member import Loading
-from ensembles.members.problems import missing_package, unusable
+from ensembles.members.messages import missing_package, unusable
 
 # Protocols 2 and up, protocols 0 and 1, then joblib's compressors: zlib, gzip, bz2, xz, lzma and lz4.
 SIGNATURE = (

@@ -9,7 +9,7 @@ from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import parts
 from ensembles.members.libraries import ADAPTERS, PUBLIC_PACKAGES
 from ensembles.members.member import Loading
-from ensembles.members.problems import import_optional, unusable
+from ensembles.members.messages import import_optional, unusable
 
 # Beyond skops' own list. Never a whole library: each also has functions that read, write or fetch files.
 _TRUSTED_TYPES = frozenset(

@@ -7,7 +7,7 @@ from ensembles.errors import listed
 from ensembles.members.inputs.notebook_steps import Applied, Encoded
 from ensembles.members.introspection import is_vectoriser, names_of, steps_of, width_of
 from ensembles.members.libraries import adapter_of
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 
 def put_before(transformers: list[Any], steps: list[Any], columns: Sequence[str] | None) -> list[Any]:

@@ -9,7 +9,7 @@ from ensembles.members.inputs.notebook_steps import Dummies
 from ensembles.members.introspection import names_of
 from ensembles.members.libraries import adapter_of
 from ensembles.members.libraries.adapter import Adapter
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 
 def dummies_for(columns: Sequence[str], steps: list[Any], wanted: Sequence[str] | None, rows: Any) -> Dummies:

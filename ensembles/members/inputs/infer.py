@@ -10,7 +10,7 @@ from ensembles.errors import InputError, listed
 from ensembles.members.inputs.converter import Form, InputConverter
 from ensembles.members.inputs.tracing import ColumnTracer
 from ensembles.members.introspection import is_custom, is_vectoriser, names_of, width_of
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 EXAMPLE_DATE = "2024-01-15"
 MIN_SHARED_ROWS = 5  # a typical value is public, so one from fewer rows of `data` could expose a row

@@ -6,7 +6,7 @@ from typing import Any
 from ensembles.data.schema import Schema, fold_name
 from ensembles.errors import listed
 from ensembles.members.inputs.infer import ColumnHints
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 
 def require_keys(schema: Schema, hints: ColumnHints) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ensembles.data.schema import Kind
 from ensembles.members.libraries.adapter import Adapter, FileFormat
-from ensembles.members.problems import import_optional, unusable
+from ensembles.members.messages import import_optional, unusable
 
 _CLASSIFICATION_LOSSES = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ensembles.data.schema import Kind, Label, spelled
 from ensembles.errors import listed, quoted
 from ensembles.members.libraries.adapter import Adapter, FileFormat
-from ensembles.members.problems import import_optional, unusable
+from ensembles.members.messages import import_optional, unusable
 
 _TYPES = {
     f"tensor({name})": np.dtype(dtype)

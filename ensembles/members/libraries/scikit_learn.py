@@ -12,7 +12,7 @@ import numpy as np
 from ensembles.errors import BuildError
 from ensembles.members.libraries.adapter import MAX_TREES, Adapter, package_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 MAX_NODES = 200  # how many of a tree's nodes are read for typical values
 

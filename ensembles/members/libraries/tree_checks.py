@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ensembles.members.problems import unusable
+from ensembles.members.messages import unusable
 
 
 def check_nodes(left: ArrayLike, right: ArrayLike, feature: ArrayLike, inner: Any, width: int) -> None:

@@ -18,7 +18,7 @@ from ensembles.members.libraries.adapter import (
     booster_settings,
 )
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.problems import import_optional, unusable
+from ensembles.members.messages import import_optional, unusable
 
 
 class XGBoost(Adapter):

@@ -35,7 +35,7 @@ def train(
     from ensembles.definition.yaml_file import SUFFIXES
     from ensembles.tables import read_frame
     from ensembles.train import training
-    from ensembles.train.columns import labelled
+    from ensembles.train.columns import training_table
 
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", table.name.partition(".")[0]).strip("-_")[:100] or "ensemble"
     out = out or Path("models", f"{name}.yaml")
@@ -44,7 +44,7 @@ def train(
     for path in (out, out.with_suffix("")):
         if path.exists() and not force:
             raise VotaryError(f"{path} exists. Choose another --out, or replace it with --force.")
-    rows = labelled(read_frame(table, wanted=[target]), target, task.value if task else None, note)
+    rows = training_table(read_frame(table, wanted=[target]), target, task.value if task else None, note)
     members = training.train(rows, out, stack=stack, say=note)
     metric = "accuracy" if rows.classified else "rmse"
     print_table(

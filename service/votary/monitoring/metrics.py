@@ -46,7 +46,6 @@ HISTOGRAMS = {
     "request_duration_seconds": ("route ensemble", "Time taken to answer.", SECONDS, 2),
     "batch_rows": ("ensemble", "Rows scored together.", BATCH_ROWS, 1),
 }
-OUTAGE = "(store)"
 
 
 def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> bytes:
@@ -60,10 +59,10 @@ def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> b
 
 
 def _gauges(registry: Registry, drifts: list[Drift]) -> Iterator[tuple[Key, float]]:
-    problems = registry.problems
-    yield ("store_up",), OUTAGE not in problems
-    for name in {*registry.serving, *problems} - {OUTAGE}:
-        yield ("problem", name), name in problems
+    problems = registry.current_problems()
+    yield ("store_up",), not problems.store
+    for name in {*registry.serving, *problems.ensembles}:
+        yield ("problem", name), name in problems.ensembles
     for drift in drifts:
         yield ("live_version", drift.ensemble), drift.version
         if drift.status != "no_data":

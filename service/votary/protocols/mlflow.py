@@ -38,7 +38,7 @@ class MLflowCodec(InstancesCodec):
         if not registry.ready:
             raise UnavailableError("The server is still loading. Try again shortly.", code="starting")
         # A broken ensemble counts too, or its callers would get another ensemble's answers.
-        if len(names := registry.serving.keys() | registry.problems.keys() - {"(store)"}) == 1:
+        if len(names := registry.serving.keys() | registry.current_problems().ensembles.keys()) == 1:
             return names.pop()
         raise NotFoundError(
             f"/invocations names no ensemble, and this server has {listed(sorted(names)) or 'none'}. "

@@ -42,7 +42,7 @@ async def _read_options(
     return ChangeOptions("", allow=guards, dry_run=dry_run, if_match=_parse_if_match(if_match))
 
 
-Asked = Annotated[ChangeOptions, Depends(_read_options)]
+RequestedOptions = Annotated[ChangeOptions, Depends(_read_options)]
 
 
 def _parse_if_match(if_match: str | None) -> list[int] | range | None:

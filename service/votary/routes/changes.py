@@ -12,7 +12,7 @@ from votary.access import ADMIN
 from votary.changes.edits import Json, remove_member, set_combiner
 from votary.changes.operations import Outcome
 from votary.registry import unknown_ensemble
-from votary.routes.change_requests import Asked, answer, body_of, read_object
+from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object
 from votary.store.history import ROLLBACK
 from votary.worker import CurrentWorker
 
@@ -46,7 +46,7 @@ class History(BaseModel):
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"members": {"linear": "sha256:…"}}}),
 )
-async def apply(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def apply(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
     """Create or replace an ensemble from a whole definition, with digests from `POST /v1/files` for paths."""
     definition = await read_object(request)
     return await answer(
@@ -58,7 +58,7 @@ async def apply(name: str, request: Request, options: Asked, worker: CurrentWork
 
 
 @router.delete("", response_model=Outcome)
-async def retire(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def retire(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
     """Stop serving an ensemble. Its versions are kept, and a rollback brings it back."""
     return await answer(
         request,
@@ -67,7 +67,9 @@ async def retire(name: str, request: Request, options: Asked, worker: CurrentWor
 
 
 @router.delete("/members/{member}", response_model=Outcome)
-async def remove(name: str, member: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def remove(
+    name: str, member: str, request: Request, options: RequestedOptions, worker: CurrentWorker
+) -> Any:
     """Remove a member, with its weight and its stage."""
     return await answer(
         request,
@@ -82,7 +84,7 @@ async def remove(name: str, member: str, request: Request, options: Asked, worke
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"kind": "stack"}}),
 )
-async def combiner(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def combiner(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
     """Give an ensemble another combiner."""
     edit = set_combiner(await read_object(request))
     return await answer(
@@ -100,7 +102,7 @@ async def combiner(name: str, request: Request, options: Asked, worker: CurrentW
         JSON, {"type": "object", "properties": {"version": {"type": "integer", "minimum": 1}}}, required=False
     ),
 )
-async def rollback(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def rollback(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
     """Return to a version or, with no body, one step further back. Ends a running experiment."""
     number = _version_in(await read_object(request, required=False))
     return await answer(

@@ -57,14 +57,14 @@ async def version_ready(name: str, version: str, worker: CurrentWorker) -> dict[
 async def repository_index(request: Request, worker: CurrentWorker) -> list[dict[str, str]]:
     """Every ensemble; with `{"ready": true}`, only those that are served."""
     asked = await run_in_threadpool(parse, await request.body() or b"{}")
-    serving, problems = worker.registry.serving, worker.registry.callers_problems
+    serving, problems = worker.registry.serving, worker.registry.current_problems(for_admin=False).ensembles
     index = [
         {"name": name, "version": str(served.live.number), "state": "READY", "reason": ""}
         for name, served in serving.items()
     ]
     if isinstance(asked, dict) and asked.get("ready"):
         return index
-    broken = sorted(problems.keys() - serving.keys() - {"(store)"})
+    broken = sorted(problems.keys() - serving.keys())
     return index + [{"name": name, "state": "UNAVAILABLE", "reason": problems[name]} for name in broken]
 
 

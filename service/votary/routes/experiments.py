@@ -14,7 +14,7 @@ from votary.errors import NotFoundError
 from votary.experiments.bodies import Experiment, Listing, Promote, Report, Start, Started
 from votary.experiments.writer import ExperimentWriter
 from votary.records.decisions import Decisions, DecisionWriter, look_up
-from votary.routes.change_requests import Asked, answer, body_of, read_object
+from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object
 from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1/ensembles/{name}", tags=["experiments"], dependencies=[ADMIN])
@@ -46,7 +46,9 @@ async def _read(request: Request, model: type[Body]) -> Body:
 
 
 @router.post("/experiments", response_model=Started, openapi_extra=_body(Start))
-async def start_experiment(name: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def start_experiment(
+    name: str, request: Request, options: RequestedOptions, worker: CurrentWorker
+) -> Any:
     """Build the arms, and start comparing them with the live version on every worker."""
     if options.dry_run:
         raise VotaryError(
@@ -76,7 +78,7 @@ def report_experiment(name: str, experiment: str, worker: CurrentWorker) -> Repo
 
 @router.post("/experiments/{experiment}/promote", response_model=Outcome, openapi_extra=_body(Promote))
 async def promote_arm(
-    name: str, experiment: str, request: Request, options: Asked, worker: CurrentWorker
+    name: str, experiment: str, request: Request, options: RequestedOptions, worker: CurrentWorker
 ) -> Any:
     """Make an arm live, and end the experiment."""
     arm = (await _read(request, Promote)).arm
@@ -88,7 +90,7 @@ async def promote_arm(
 
 @router.post("/experiments/{experiment}/stop", response_model=Outcome)
 async def stop_experiment(
-    name: str, experiment: str, request: Request, options: Asked, worker: CurrentWorker
+    name: str, experiment: str, request: Request, options: RequestedOptions, worker: CurrentWorker
 ) -> Any:
     """End an experiment and keep control. Feedback that comes later still counts."""
     return await answer(
@@ -98,7 +100,9 @@ async def stop_experiment(
 
 
 @router.delete("/experiments/{experiment}")
-def delete_experiment(name: str, experiment: str, options: Asked, worker: CurrentWorker) -> Experiment:
+def delete_experiment(
+    name: str, experiment: str, options: RequestedOptions, worker: CurrentWorker
+) -> Experiment:
     """Delete an ended experiment with its records, and leave its arms' versions to clean-up."""
     return worker.experiments.delete(name, experiment, dry_run=options.dry_run)
 

@@ -17,7 +17,7 @@ from votary.changes.edits import Json, swap_member
 from votary.changes.operations import Outcome
 from votary.errors import MediaTypeError, NotFoundError
 from votary.http.uploads import Form, is_form, read_form, save_body
-from votary.routes.change_requests import Asked, answer, body_of
+from votary.routes.change_requests import RequestedOptions, answer, body_of
 from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1", tags=["changes"], dependencies=[ADMIN])
@@ -76,7 +76,9 @@ def has_file(digest: str, worker: CurrentWorker) -> Response:
     response_model=Outcome,
     openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": SWAP_FIELDS}),
 )
-async def swap(name: str, member: str, request: Request, options: Asked, worker: CurrentWorker) -> Any:
+async def swap(
+    name: str, member: str, request: Request, options: RequestedOptions, worker: CurrentWorker
+) -> Any:
     """Replace a member, or with `allow=new_member` add one. Absent keys are kept, empty ones removed."""
     if not is_form(request):
         raise MediaTypeError("Send a multipart form, as `curl -X PUT -F file=@model.joblib` does.")

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ensembles.engine.kernels.commas import find_cuts
+from ensembles.engine.kernels.json_cuts import find_cuts
 from ensembles.errors import LimitError
 from votary.errors import BadRequestError
 

@@ -26,7 +26,7 @@ class State:
 
 
 @dataclass(frozen=True, slots=True)
-class Experiment:
+class StoredExperiment:
     id: int
     ensemble: str
     name: str

@@ -11,7 +11,7 @@ from ensembles.errors import quoted
 from votary.errors import NotFoundError
 from votary.settings import Settings
 from votary.store import tables
-from votary.store.catalog import Catalog, Experiment, Json, State, no_version
+from votary.store.catalog import Catalog, Json, State, StoredExperiment, no_version
 from votary.store.database import Database
 from votary.store.files import open_files
 from votary.store.history import read_history
@@ -58,11 +58,11 @@ class Store(Database):
         with self.reading() as db:
             return read_history(db, name, limit)
 
-    def experiments(self, name: str) -> list[Experiment]:
+    def experiments(self, name: str) -> list[StoredExperiment]:
         """The ensemble's experiments, newest first."""
         return self._experiments(tables.experiments.c.ensemble == name)
 
-    def experiment(self, name: str, experiment: str) -> Experiment:
+    def experiment(self, name: str, experiment: str) -> StoredExperiment:
         column = tables.experiments.c
         if found := self._experiments(column.ensemble == name, column.name == experiment):
             return found[0]
@@ -71,7 +71,7 @@ class Store(Database):
             code="unknown_experiment",
         )
 
-    def running(self, state: State) -> Experiment | None:
+    def running(self, state: State) -> StoredExperiment | None:
         if state.experiment is None:
             return None
         return next(iter(self._experiments(tables.experiments.c.id == state.experiment)), None)
@@ -97,8 +97,8 @@ class Store(Database):
             raise no_version(name, number)
         return row[0]
 
-    def _experiments(self, *conditions: sa.ColumnElement[bool]) -> list[Experiment]:
+    def _experiments(self, *conditions: sa.ColumnElement[bool]) -> list[StoredExperiment]:
         table = tables.experiments
         with self.reading() as db:
             rows = db.execute(table.select().where(*conditions).order_by(table.c.id.desc()))
-            return [Experiment(*row) for row in rows]
+            return [StoredExperiment(*row) for row in rows]

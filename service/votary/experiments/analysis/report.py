@@ -15,7 +15,7 @@ from votary.experiments.bodies import CONTROL, ArmReport, Experiment, Report
 from votary.experiments.plan import Plan
 from votary.experiments.tallies import ALL_ARMS, Tallies
 from votary.records.log import Records
-from votary.store import catalog
+from votary.store import StoredExperiment
 
 PUBLIC_PLAN_FIELDS = {
     "mode",
@@ -30,7 +30,7 @@ PUBLIC_PLAN_FIELDS = {
 }
 
 
-def describe(stored: catalog.Experiment) -> Experiment:
+def describe(stored: StoredExperiment) -> Experiment:
     plan = Plan.model_validate(stored.plan)
     return Experiment.model_validate(
         plan.model_dump(include=PUBLIC_PLAN_FIELDS)
@@ -49,7 +49,7 @@ def describe(stored: catalog.Experiment) -> Experiment:
 
 
 def make_report(
-    stored: catalog.Experiment, records: Records, feedback: Iterable[Records], tallies: Tallies, now: float
+    stored: StoredExperiment, records: Records, feedback: Iterable[Records], tallies: Tallies, now: float
 ) -> Report:
     plan = Plan.model_validate(stored.plan)
     data = make_dataset(plan, records, feedback, (stored.started_at, stored.ended_at or np.inf), now)

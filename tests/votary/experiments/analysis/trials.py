@@ -8,7 +8,7 @@ from votary.experiments.analysis.report import make_report
 from votary.experiments.plan import Plan
 from votary.records.keys import class_hashes
 from votary.records.log import FEEDBACK
-from votary.store import Experiment
+from votary.store import StoredExperiment
 
 START, DAY = 1.7e9, 86_400
 
@@ -43,7 +43,9 @@ class Trial:
     def report(self, day=10_000):
         """As it would read on this day."""
         now, versions = START + day * DAY, {arm: 1 + i for i, arm in enumerate(self.plan.arms)}
-        stored = Experiment(1, "churn", "trial", self.plan.model_dump(), versions, START, None, None, None)
+        stored = StoredExperiment(
+            1, "churn", "trial", self.plan.model_dump(), versions, START, None, None, None
+        )
         records, feedback = (
             log.take((log["time"] <= now).nonzero()[0]) for log in (self.records, self.feedback)
         )
