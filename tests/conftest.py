@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.needs import NEEDS, SHARED
+from tests.needs import NEEDS, ROOT, TABLES
 
 # No library under test may phone home or look for a cloud's metadata service.
 os.environ.update(
@@ -27,9 +27,9 @@ def pytest_runtest_setup(item):
         pytest.skip("takes long: run `make test ARGS=--slow`")
     for mark in item.iter_markers("needs"):
         for name in mark.args:
-            present, what = NEEDS[name]
+            present, description = NEEDS[name]
             if not present:
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {description}")
 
 
 @pytest.fixture(scope="session")
@@ -38,5 +38,5 @@ def workloads(tmp_path_factory):
     if trained := os.environ.get("TEST_WORKLOADS"):
         return Path(trained)
     folder = tmp_path_factory.mktemp("workloads")
-    subprocess.run([sys.executable, SHARED / "workloads.py", folder], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", "benchmarks.train_workloads", TABLES, folder], cwd=ROOT, check=True)
     return folder

@@ -1,4 +1,8 @@
-"""What tests may need from outside the project: by name, whether it is here and how to get it."""
+"""What tests may need from outside the project.
+
+`NEEDS` maps each name that `pytest.mark.needs` takes to whether the thing is present, and its description.
+A test that lacks what it needs is skipped with that description, or fails if the variable CI is set.
+"""
 
 import importlib.util
 import os
@@ -8,34 +12,33 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+TABLES = Path(os.environ.get("TEST_TABLES") or ROOT.parent / "shared/data").absolute()
 
 
 def installed(module):
     return importlib.util.find_spec(module) is not None
 
 
-def given(variable):
+def from_ci(variable):
     return variable in os.environ, f"{variable}, which .ci/run sets"
 
 
 NEEDS = {
-    "shared": ((SHARED / "workloads.py").exists(), "the reference workloads beside the checkout"),
-    "postgres": given("TEST_POSTGRES_URL"),
-    "s3": given("TEST_S3_ENDPOINT"),
+    "shared": (TABLES.is_dir(), "TEST_TABLES, a folder of the public tables that docs/speed.md lists"),
+    "postgres": from_ci("TEST_POSTGRES_URL"),
+    "s3": from_ci("TEST_S3_ENDPOINT"),
     "unshare": (
         shutil.which("unshare")
         and subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0,
         "user namespaces, to mount a small disk",
     ),
-    "mlflow": given("TEST_MLFLOW"),
-    "clients": given("TEST_CLIENTS"),
+    "mlflow": from_ci("TEST_MLFLOW"),
+    "clients": from_ci("TEST_CLIENTS"),
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
     "boosters": (all(map(installed, ("xgboost", "lightgbm", "catboost"))), "the three boosting extras"),
-    "index": (
-        shutil.which("uv") and "CI" in os.environ,
-        "CI=1 and uv, since it installs from a package index",
-    ),
+    "uv": (shutil.which("uv"), "uv on PATH"),
+    "git": (shutil.which("git") and (ROOT / ".git").exists(), "git on PATH, and a clone of the project"),
     "curl": (shutil.which("curl"), "curl on PATH"),
     "compose": (shutil.which("docker-compose"), "docker-compose on PATH"),
     "haproxy": (shutil.which("haproxy"), "HAProxy on PATH"),
