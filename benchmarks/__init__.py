@@ -1,1 +1,1 @@
-"""Votary beside its alternatives, and against its own targets. `python -m benchmarks --help` says how."""
+"""Times Votary against its alternatives and its own targets. See `python -m benchmarks --help`."""

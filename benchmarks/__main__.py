@@ -1,7 +1,8 @@
 """Measures Votary beside its alternatives in one run, and prints the table as Markdown.
 
-Needs Linux, two idle cores, wrk, uv, gcc and GNU time. The first run makes each peer an environment and
-exports the members to it, which takes about twenty minutes; these are kept in --cache.
+Needs Linux, two idle cores, wrk, uv, gcc and GNU time. A peer is an alternative that Votary is timed against.
+The first run installs each peer into an environment of its own and exports the members to the peer's format,
+which takes about twenty minutes. The results of that are kept in --cache.
 """
 
 import argparse
@@ -39,7 +40,9 @@ def main() -> None:
         epilog=f"parts:\n{parts}\n  {'strategies':12}{strategies.__doc__}",
         formatter_class=argparse.RawTextHelpFormatter,
     )
-    parser.add_argument("workloads", type=Path, help="the folder of the five reference ensembles")
+    parser.add_argument(
+        "workloads", type=Path, help="the folder that `python -m benchmarks.train_workloads` wrote"
+    )
     parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, all but the last two")
     parser.add_argument("--cache", type=Path, default=Path("~/.cache/votary-benchmarks").expanduser())
     parser.add_argument("--chart", type=Path, help="also draw `whole` and `http` in this SVG file")
@@ -52,9 +55,12 @@ def main() -> None:
     if "strategies" in options.parts:
         print(*strategies.table(bench), "", sep="\n")
     figures = []
-    for figure in (figure for name in options.parts if name in every for figure in every[name](bench)):
-        print(figure.line() if figures else f"{HEADINGS}\n{figure.line()}", flush=True)
-        figures.append(figure)
+    for part in (every[name] for name in options.parts if name in every):
+        for figure in part(bench):
+            if not figures:
+                print(HEADINGS)
+            print(figure.line(), flush=True)
+            figures.append(figure)
     if options.chart:
         options.chart.write_text(chart(figures))
 

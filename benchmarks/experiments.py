@@ -10,8 +10,18 @@ import httpx
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Bench, Figure, Server, busier, duration, load, serving, single_rows, within
-from benchmarks.workload import Workload, seconds
+from benchmarks.harness import (
+    Bench,
+    Figure,
+    Server,
+    duration,
+    load,
+    rate_ratio,
+    serving,
+    single_rows,
+    time_limit,
+)
+from benchmarks.workload import Workload, median_seconds
 
 ROUNDS = 3
 MILLION, AT_ONCE, UNITS = 1_000_000, 50_000, 200_000
@@ -45,9 +55,9 @@ def _throughput(server: Server, http: httpx.Client, workload: Workload) -> Itera
     path, rows, runs = _start(http, "shadowed"), single_rows(workload), {"plain": [], "shadowed": []}
     for name in [*runs] * ROUNDS:
         runs[name].append(load(f"{server.url}/v1/ensembles/{name}/predict", rows, 32, 4))
-        time.sleep(1)  # so that what is still queued does not slow the other name
+        time.sleep(1)  # lets queued shadow work finish, so that it does not slow the next round
     plain, shadowed = (statistics.median(run.rate for run in each) for each in runs.values())
-    yield busier("`adult` under a shadow experiment of three combiners", shadowed, "without", plain, 0.6)
+    yield rate_ratio("`adult` under a shadow experiment of three combiners", shadowed, "without", plain, 0.6)
     report, answered = http.get(path).raise_for_status().json(), sum(run.requests for run in runs["shadowed"])
     lost = max(answered - report["rows"], report["dropped"])
     yield Figure(f"records lost of those {answered:,}", f"{lost:,}", target="none", met=not lost)
@@ -58,18 +68,18 @@ def _report(http: httpx.Client, workload: Workload) -> Iterator[Figure]:
     rows, labels = workload.labelled("test")
     picks = random.integers(len(rows), size=AT_ONCE)
     header, *lines = rows.iloc[picks].to_csv(index=False).splitlines()
-    named = {"id_column": "_id", "unit_column": "_unit", "votes": False}
+    params = {"id_column": "_id", "unit_column": "_unit", "votes": False}
     for first in range(0, MILLION, AT_ONCE):
         units = random.integers(UNITS, size=AT_ONCE).tolist()
         body = "".join(f"\n{first + row},{units[row]},{line}" for row, line in enumerate(lines))
         http.post(
-            "plain/predict", content=f"_id,_unit,{header}{body}", headers=CSV, params=named
+            "plain/predict", content=f"_id,_unit,{header}{body}", headers=CSV, params=params
         ).raise_for_status()
-        time.sleep(0.3)  # a pace at which the arms keep up on the same core
+        time.sleep(0.3)  # slow enough for the shadow arms, which share the core, to drop no records
     ids = random.permutation(MILLION)
     feedback = pd.DataFrame({"id": ids, "label": labels.to_numpy()[picks[ids % AT_ONCE]]}).to_csv(index=False)
     began = time.perf_counter()
     http.post("plain/feedback", content=feedback, headers=CSV).raise_for_status()
     yield Figure("a million labels as CSV", duration(time.perf_counter() - began))
     labelled = http.get(path).raise_for_status().json()["labelled"]
-    yield within(f"a report over {labelled:,} labelled rows", seconds(http.get, [path], 3), 1)
+    yield time_limit(f"a report over {labelled:,} labelled rows", median_seconds(http.get, [path], 3), 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,7 +28,7 @@ SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
 TOKEN = "benchmark"
 VOTARY = (sys.executable, "-m", "votary")
 
-# No peer may phone home, or use a second thread to score.
+# No peer may send telemetry, print warnings or use a second thread to score.
 QUIET = {
     "DO_NOT_TRACK": "1",
     "BENTOML_DO_NOT_TRACK": "True",
@@ -35,6 +36,7 @@ QUIET = {
     "PYTHONWARNINGS": "ignore",
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# What to install in each peer's environment.
 PACKAGES = {
     "onnx": ["onnxruntime", "skl2onnx", "onnxmltools", "fastapi", "uvicorn[standard]", "orjson"],
     "onedal": ["scikit-learn-intelex", "treelite"],
@@ -48,23 +50,31 @@ PACKAGES = {
 
 @dataclass(frozen=True)
 class Bench:
+    """The folders of one run, and the means to run a peer on a workload."""
+
     workloads: Path
     cache: Path  # the peers' environments, and their exports of the members
 
     def workload(self, name: str) -> Workload:
+        if not (self.workloads / name / "workload.json").exists():
+            sys.exit(
+                f"{self.workloads} has no workload {name}. "
+                f"Train it with `python -m benchmarks.train_workloads TABLES {self.workloads}`."
+            )
         return Workload(self.workloads / name)
 
     def python(self, peer: str) -> Path:
-        """A peer's own interpreter, with the versions that saved the members."""
+        """The Python of a peer's environment, which has the library versions that saved the members."""
         home = self.cache / peer
         if not (home / "ready").exists():
+            uv = program("uv")
             pins = [f"{name}=={version(name)}" for name in ("scikit-learn", "lightgbm")]
             pins += [f"xgboost-cpu=={xgboost.__version__}", "pandas", "pyarrow"]
             subprocess.run(
-                ["uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True
+                [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True
             )
             subprocess.run(
-                ["uv", "pip", "install", "--quiet", "--python", home, *pins, *PACKAGES[peer]], check=True
+                [uv, "pip", "install", "--quiet", "--python", home, *pins, *PACKAGES[peer]], check=True
             )
             (home / "ready").touch()
         return home / "bin/python"
@@ -80,15 +90,21 @@ class Bench:
         }
         return os.environ | QUIET | ONE_THREAD | {name: str(place) for name, place in places.items()}
 
-    def ask(self, peer: str, workload: Workload, module: str, *arguments: object) -> Any:
-        """Run a module of `peers` on the server's core, and give the JSON of its last line."""
+    def measure(self, peer: str, workload: Workload, module: str, *arguments: object) -> Any:
+        """Run a module of `peers` on the server's core, and return the JSON that it prints last."""
         python = sys.executable if peer == "votary" else self.python(peer)
         command = pinned(SERVER_CORE, python, "-m", f"benchmarks.peers.{module}", *arguments)
         done = subprocess.run(command, env=self.environment(workload), stdout=subprocess.PIPE, check=True)
         return json.loads(done.stdout.splitlines()[-1])
 
 
+def program(name: str) -> str:
+    """The path of a program that a benchmark needs. Exits if there is none."""
+    return shutil.which(name) or sys.exit(f"This benchmark needs `{name}` on PATH. Install it and run again.")
+
+
 def pinned(core: int | None, *command: object) -> list[str]:
+    """The command, restricted to one core. With None it may use them all."""
     return [*(["taskset", "-c", str(core)] if core is not None else []), *map(str, command)]
 
 
@@ -114,7 +130,7 @@ class Server(NamedTuple):
 
 @contextmanager
 def running(command: Sequence[str], port: int, ready: str, **options: Any) -> Iterator[Server]:
-    """A server on loopback, once its `ready` path answers."""
+    """Start a server on loopback, wait until its `ready` path answers, and stop it afterwards."""
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(command, stdout=log, stderr=log, **options) as child,
@@ -129,9 +145,9 @@ def running(command: Sequence[str], port: int, ready: str, **options: Any) -> It
                     time.sleep(0.2)
             yield server
         finally:
-            family = server.process.children(recursive=True) if child.poll() is None else []
+            children = server.process.children(recursive=True) if child.poll() is None else []
             child.terminate()
-            for process in psutil.wait_procs([server.process, *family], timeout=20)[1]:
+            for process in psutil.wait_procs([server.process, *children], timeout=20)[1]:
                 process.kill()
 
 
@@ -143,21 +159,23 @@ def _answers(http: httpx.Client, path: str) -> bool:
 
 @contextmanager
 def serving(
-    folder: Path, *options: object, core: int | None = SERVER_CORE, program: Sequence[str] = VOTARY
+    folder: Path, *options: object, core: int | None = SERVER_CORE, votary: Sequence[str] = VOTARY
 ) -> Iterator[Server]:
     """`votary serve` with its default settings."""
     port = free_port()
     environment = os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN, "VOTARY_DRAIN_DELAY": "0"}
-    command = pinned(core, *program, "serve", folder, "--port", port, *options)
+    command = pinned(core, *votary, "serve", folder, "--port", port, *options)
     with running(command, port, "/health/ready", env=environment) as server:
         yield server
 
 
 class Load(NamedTuple):
+    """What one run of wrk measured."""
+
     requests: int
-    rate: float  # a second
+    rate: float  # requests a second
     median: float  # seconds
-    p99: float
+    p99: float  # seconds
 
 
 _SCRIPT = """
@@ -182,23 +200,12 @@ def load(url: str, bodies: Sequence[object], connections: int, seconds: int) -> 
         script, lines = Path(scratch, "post.lua"), Path(scratch, "bodies")
         script.write_text(_SCRIPT)
         lines.write_text("".join(json.dumps(body) + "\n" for body in bodies))
-        wrk = [
-            "wrk",
-            "-t1",
-            f"-c{connections}",
-            f"-d{seconds}s",
-            "--timeout",
-            "60s",
-            "-s",
-            script,
-            url,
-            "--",
-            lines,
-        ]
-        said = subprocess.run(pinned(LOAD_CORE, *wrk), capture_output=True, text=True, check=True).stdout
-    requests, duration, median, p99, errors = map(int, re.findall(r"(?m)^= (.*)", said)[0].split())
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", script]
+        command = pinned(LOAD_CORE, program("wrk"), *options, url, "--", lines)
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    requests, duration, median, p99, errors = map(int, re.findall(r"(?m)^= (.*)", output)[0].split())
     if errors or not requests:
-        sys.exit(f"Requests to {url} failed:\n{said}")
+        sys.exit(f"Requests to {url} failed:\n{output}")
     return Load(requests, requests / duration * 1e6, median / 1e6, p99 / 1e6)
 
 
@@ -218,13 +225,13 @@ class Figure(NamedTuple):
     met: bool | None = None
 
     def line(self) -> str:
-        times = (
-            ""
-            if self.times is None
-            else f"{self.times:,.{0 if self.times >= 20 else 1 if self.times >= 1 else 2}f}×"
-        )
+        times = ""
+        if self.times is not None:
+            decimals = 0 if self.times >= 20 else 1 if self.times >= 1 else 2
+            times = f"{self.times:,.{decimals}f}×"
         verdict = "" if self.met is None or self.met else " (missed)"
-        return f"| {' | '.join([*self[:4], times, self.target + verdict])} |"
+        cells = [self.work, self.votary, self.against, self.other, times, self.target + verdict]
+        return f"| {' | '.join(cells)} |"
 
 
 HEADINGS = "| work | Votary | against | | ratio | target |\n|---|--:|---|--:|--:|---|"
@@ -235,11 +242,13 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}".replace("1e+03", "1,000")
 
 
-def quicker(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+def time_ratio(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+    """Compare two times in seconds. `target` is how many times faster Votary should be."""
     return _ratio(work, duration(ours), against, duration(theirs), theirs / ours, target)
 
 
-def busier(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+def rate_ratio(work: str, ours: float, against: str, theirs: float, target: float | None) -> Figure:
+    """Compare two rates in requests a second. `target` is the least ratio that Votary should reach."""
     return _ratio(work, f"{ours:,.0f}/s", against, f"{theirs:,.0f}/s", ours / theirs, target)
 
 
@@ -255,5 +264,5 @@ def _ratio(work: str, ours: str, against: str, theirs: str, times: float, target
     )
 
 
-def within(work: str, seconds: float, most: float) -> Figure:
+def time_limit(work: str, seconds: float, most: float) -> Figure:
     return Figure(work, duration(seconds), target=f"under {duration(most)}", met=seconds < most)

@@ -1,4 +1,4 @@
-"""What metrics and drift cost: a server as shipped, in turn with one whose hooks are emptied."""
+"""What metrics and drift cost: a normal server, in alternate rounds with one whose monitor does nothing."""
 
 import statistics
 import sys
@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Figure, Server, busier, load, serving, single_rows
+from benchmarks.harness import Bench, Figure, Server, load, rate_ratio, serving, single_rows
 
 ROUNDS = 5
-EMPTIED = """
+UNMONITORED = """
 from votary.cli import main
 from votary.monitoring.monitor import Monitor
 Monitor.scored = lambda self, batch: None
@@ -30,7 +30,10 @@ def monitoring(bench: Bench) -> Iterator[Figure]:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = workload.write_definition(Path(scratch, "adult.yaml")).parent
-        with serving(folder) as shipped, serving(folder, program=(sys.executable, "-c", EMPTIED)) as emptied:
-            rounds = [(rate(shipped), rate(emptied)) for _ in range(ROUNDS + 1)][1:]
-    watched, bare = map(statistics.median, zip(*rounds, strict=True))
-    yield busier("`adult` with metrics and drift", watched, "without", bare, 0.9)
+        with (
+            serving(folder) as monitored,
+            serving(folder, votary=(sys.executable, "-c", UNMONITORED)) as unmonitored,
+        ):
+            _warm_up, *rounds = [(rate(monitored), rate(unmonitored)) for _ in range(ROUNDS + 1)]
+    with_monitor, without = map(statistics.median, zip(*rounds, strict=True))
+    yield rate_ratio("`adult` with metrics and drift", with_monitor, "without", without, 0.9)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import VOTARY, Bench, Figure, quicker
+from benchmarks.harness import VOTARY, Bench, Figure, program, time_ratio
 
 ROWS = 1_000_000
 PANDAS = """
@@ -26,9 +26,14 @@ pd.DataFrame(columns).to_csv(sys.argv[3], index=False)
 
 
 def timed(*command: object) -> tuple[float, int]:
-    """The seconds and the peak bytes of a command. GNU time stands between, so that ours are not counted."""
+    """A command's seconds and peak memory in bytes.
+
+    GNU time starts the command, because a direct child's peak would include this process's own memory.
+    """
     began = time.perf_counter()
-    done = subprocess.run(["time", "-f", "%M", *map(str, command)], stderr=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        [program("time"), "-f", "%M", *map(str, command)], stderr=subprocess.PIPE, check=True
+    )
     return time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024
 
 
@@ -41,5 +46,7 @@ def csv(bench: Bench) -> Iterator[Figure]:
         definition = workload.write_definition(Path(scratch, "adult.yaml"), data=False)
         ours, memory = timed(*VOTARY, "predict", definition, rows, "-o", out)
         theirs, _ = timed(sys.executable, "-c", PANDAS, workload.folder, rows, out)
-    yield quicker("a million `adult` rows from CSV to CSV", ours, "pandas and the native members", theirs, 4)
+    yield time_ratio(
+        "a million `adult` rows from CSV to CSV", ours, "pandas and the native members", theirs, 4
+    )
     yield Figure("its peak memory", f"{memory / 1e6:,.0f} MB", target="under 1 GB", met=memory < 1e9)

@@ -1,4 +1,7 @@
-"""Over HTTP, votes included: each server on one core, wrk on another, thousands of different rows."""
+"""Benchmarks over HTTP. Each server has one core, and wrk sends thousands of different rows from another.
+
+Every server's reply includes each member's vote and weight.
+"""
 
 import json
 import tempfile
@@ -18,15 +21,15 @@ from benchmarks.harness import (
     Figure,
     Load,
     Server,
-    busier,
     free_port,
     load,
     pinned,
-    quicker,
+    rate_ratio,
     running,
     serving,
     single_rows,
-    within,
+    time_limit,
+    time_ratio,
 )
 from benchmarks.workload import Workload
 
@@ -41,15 +44,15 @@ def warm_load(url: str, bodies: list[Any], connections: int, seconds: int = SECO
     return load(url, bodies, connections, seconds)
 
 
-def in_turn(urls: Sequence[str], bodies: list[Any], connections: int) -> list[Load]:
-    """For each address, the median of short rounds, so that a machine whose speed drifts favours neither."""
-    rounds = [[load(url, bodies, connections, 1) for url in urls] for _ in range(ROUNDS + 1)][1:]
+def alternating(urls: Sequence[str], bodies: list[Any], connections: int) -> list[Load]:
+    """Each URL's median over short alternate rounds, so that drift in the machine's speed favours none."""
+    _warm_up, *rounds = [[load(url, bodies, connections, 1) for url in urls] for _ in range(ROUNDS + 1)]
     return [Load(*figures) for figures in np.median(rounds, axis=0).tolist()]
 
 
 def fastapi(bench: Bench, workload: Workload, engine: str) -> AbstractContextManager[Server]:
     port = free_port()
-    uvicorn = ["-m", "uvicorn", "benchmarks.peers.fast:app", "--port", port, "--no-access-log"]
+    uvicorn = ["-m", "uvicorn", "benchmarks.peers.fastapi_app:app", "--port", port, "--no-access-log"]
     command = pinned(SERVER_CORE, bench.python("onnx"), *uvicorn)
     return running(command, port, "/docs", env=bench.environment(workload) | {"ENGINE": engine})
 
@@ -57,7 +60,11 @@ def fastapi(bench: Bench, workload: Workload, engine: str) -> AbstractContextMan
 def mlserver(bench: Bench, workload: Workload, folder: Path) -> AbstractContextManager[Server]:
     port = free_port()
     settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
-    model = {"name": "vote", "implementation": "benchmarks.peers.runtime.Vote", "max_batch_size": CONNECTIONS}
+    model = {
+        "name": "vote",
+        "implementation": "benchmarks.peers.mlserver_runtime.Vote",
+        "max_batch_size": CONNECTIONS,
+    }
     (folder / "settings.json").write_text(json.dumps(settings | {"parallel_workers": 0, "debug": False}))
     (folder / "model-settings.json").write_text(json.dumps(model | {"max_batch_time": 0.005}))
     command = pinned(SERVER_CORE, bench.python("mlserver").with_name("mlserver"), "start", folder)
@@ -66,7 +73,16 @@ def mlserver(bench: Bench, workload: Workload, folder: Path) -> AbstractContextM
 
 def bentoml(bench: Bench, workload: Workload, folder: Path) -> AbstractContextManager[Server]:
     port = free_port()
-    serve = ["-m", "bentoml", "serve", "benchmarks.peers.bento:Vote", "--host", "127.0.0.1", "--port", port]
+    serve = [
+        "-m",
+        "bentoml",
+        "serve",
+        "benchmarks.peers.bentoml_service:Vote",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
     command = pinned(SERVER_CORE, bench.python("bentoml"), *serve)
     return running(command, port, "/readyz", env=bench.environment(workload), cwd=folder)
 
@@ -84,24 +100,24 @@ def peers(bench: Bench) -> Iterator[Figure]:
             models = workload.write_definition(folder / f"models/{name}.yaml").parent
             with serving(models) as votary, fastapi(bench, workload, "onnx") as onnx:
                 urls = f"{votary.url}/v1/ensembles/{name}/predict", f"{onnx.url}/predict"
-                ours, theirs = zip(*(in_turn(urls, *case) for case in cases), strict=True)
+                ours, theirs = zip(*(alternating(urls, *case) for case in cases), strict=True)
             peer = "FastAPI + ONNX Runtime"
-            yield quicker(alone, ours[0].median, peer, theirs[0].median, 2.5)
-            yield busier(many, ours[1].rate, peer, theirs[1].rate, 4)
-            yield quicker(f"`{name}` over HTTP, 1,000 rows", ours[2].median, peer, theirs[2].median, 3)
+            yield time_ratio(alone, ours[0].median, peer, theirs[0].median, 2.5)
+            yield rate_ratio(many, ours[1].rate, peer, theirs[1].rate, 4)
+            yield time_ratio(f"`{name}` over HTTP, 1,000 rows", ours[2].median, peer, theirs[2].median, 3)
             with fastapi(bench, workload, "native") as server:
                 plain = warm_load(f"{server.url}/predict", rows, 1)
-            yield quicker(alone, ours[0].median, "FastAPI + scikit-learn", plain.median, None)
+            yield time_ratio(alone, ours[0].median, "FastAPI + scikit-learn", plain.median, None)
             tensors = [
                 {"inputs": [{"name": "rows", "datatype": "BYTES", "shape": [1, 1], "data": [json.dumps(r)]}]}
                 for r in records
             ]
             with mlserver(bench, workload, folder) as server:
                 rate = warm_load(f"{server.url}/v2/models/vote/infer", tensors, CONNECTIONS).rate
-            yield busier(many, ours[1].rate, "MLServer, batching", rate, 25)
+            yield rate_ratio(many, ours[1].rate, "MLServer, batching", rate, 25)
             with bentoml(bench, workload, folder) as server:
                 rate = warm_load(f"{server.url}/predict", rows, CONNECTIONS, 2 * SECONDS).rate
-            yield busier(many, ours[1].rate, "BentoML, batching", rate, 25)
+            yield rate_ratio(many, ours[1].rate, "BentoML, batching", rate, 25)
 
 
 def routes(bench: Bench) -> Iterator[Figure]:
@@ -127,16 +143,19 @@ def routes(bench: Bench) -> Iterator[Figure]:
             native = warm_load(f"{base}/predict", rows, CONNECTIONS).rate
             for title, (path, bodies) in protocols.items():
                 rate = warm_load(server.url + path, bodies, CONNECTIONS).rate
-                yield busier(f"`adult` by {title}, one row", rate, "the predict route", native, 0.5)
+                yield rate_ratio(f"`adult` by {title}, one row", rate, "the predict route", native, 0.5)
             for title, bodies in {"one row": rows, "1,000 rows": [{"rows": records[:1000]}]}.items():
                 predict, explain = (
-                    run.median for run in in_turn([f"{base}/predict", f"{base}/explain"], bodies, 1)
+                    run.median for run in alternating([f"{base}/predict", f"{base}/explain"], bodies, 1)
                 )
-                yield quicker(f"`adult` explained over HTTP, {title}", explain, "predict", predict, 0.5)
-            yield within("one row's p99 beside 100,000-row requests", _beside_large(server, workload), 0.05)
+                yield time_ratio(f"`adult` explained over HTTP, {title}", explain, "predict", predict, 0.5)
+            yield time_limit(
+                "one row's p99 beside 100,000-row requests", _beside_large(server, workload), 0.05
+            )
 
 
 def _beside_large(server: Server, workload: Workload) -> float:
+    """The p99 latency of one-row requests while 100,000-row requests keep arriving."""
     body = json.dumps({"rows": workload.records(100_000)}).encode()
     with ThreadPoolExecutor(1) as pool, server.client("/v1/ensembles/adult") as http:
         small = pool.submit(load, f"{http.base_url}predict", single_rows(workload), 1, SECONDS)

@@ -1,6 +1,8 @@
-"""Ten minutes of mixed traffic on two workers, with swaps and an experiment: no error, and level memory."""
+"""A soak test: ten minutes of mixed traffic on two workers, with swaps and experiments.
 
-import itertools
+No request may fail, and memory must not keep growing.
+"""
+
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,21 +21,23 @@ ARMS = {"stack": {"combiner": {"kind": "stack"}}, "hard": {"combiner": {"voting"
 
 
 def memory(server: Server) -> int:
-    """Of the server and its workers, without files that they map and without a build."""
-    family = [server.process, *server.process.children(recursive=True)]
-    serving_ = (
-        p.memory_info() for p in family if p.is_running() and "votary.changes.build_child" not in p.cmdline()
+    """The private bytes of the server and its workers. Mapped files and build processes are left out."""
+    usages = (
+        process.memory_info()
+        for process in [server.process, *server.process.children(recursive=True)]
+        if process.is_running() and "votary.changes.build_child" not in process.cmdline()
     )
-    return sum(each.rss - each.shared for each in serving_)
+    return sum(usage.rss - usage.shared for usage in usages)
 
 
 def operate(server: Server, workload: Workload, folder: Path, until: float) -> list[int]:
-    """Rounds of a swap, then an experiment under other kinds of request. Gives the memory after each."""
+    """Repeat a swap and an experiment with mixed requests. Returns the memory in use after each round."""
     rows, labels = workload.labelled("test")
     records, linear, sizes = workload.records(2000), workload.models["linear"], []
     with server.client("/v1/ensembles/adult") as http:
-        for round_ in itertools.takewhile(lambda _: time.monotonic() < until, itertools.count()):
-            linear[-1].intercept_ += 1e-3
+        while time.monotonic() < until:
+            round_ = len(sizes)
+            linear[-1].intercept_ += 1e-3  # a new file each time, or the swap would change nothing
             joblib.dump(linear, folder / "linear.joblib")
             http.put(
                 "members/linear", files={"file": (folder / "linear.joblib").read_bytes()}

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from benchmarks.harness import VOTARY, Bench, Figure, free_port, running, within
+from benchmarks.harness import VOTARY, Bench, Figure, free_port, running, time_limit
 
 
 def start(bench: Bench) -> Iterator[Figure]:
@@ -18,4 +18,4 @@ def start(bench: Bench) -> Iterator[Figure]:
                 command, port, "/health/ready", env=os.environ | {"VOTARY_CACHE": f"{scratch}/cache"}
             ):
                 taken = time.perf_counter() - began
-            yield within(f"`votary demo`'s {title} start", taken, most)
+            yield time_limit(f"`votary demo`'s {title} start", taken, most)

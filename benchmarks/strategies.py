@@ -24,9 +24,9 @@ from ensembles.members.outputs import Outputs
 
 
 def by_hand(workload: Workload) -> Any:
-    """The same blend in scikit-learn."""
+    """A stack of the same members, built with scikit-learn alone."""
     frozen = [(name, FrozenEstimator(model)) for name, model in workload.models.items()]
-    if workload.classified:
+    if workload.is_classification:
         return StackingClassifier(frozen, LogisticRegression(max_iter=1000), cv="prefit").fit(
             *workload.labelled("fit")
         )
@@ -34,6 +34,7 @@ def by_hand(workload: Workload) -> Any:
 
 
 def column(workload: Workload) -> dict[str, str]:
+    """One workload's column of the table: by strategy, accuracy in percent or RMSE."""
     rows, truth = workload.labelled("test")
     with tempfile.TemporaryDirectory() as scratch:
         definition = read_definition(workload.write_definition(Path(scratch, "it.yaml")))
@@ -42,23 +43,26 @@ def column(workload: Workload) -> dict[str, str]:
 
     def score(answers: Any) -> float:
         return (
-            100 * np.mean(answers == truth) if workload.classified else np.mean((answers - truth) ** 2) ** 0.5
+            100 * np.mean(answers == truth)
+            if workload.is_classification
+            else np.mean((answers - truth) ** 2) ** 0.5
         )
 
-    def of(options: Any) -> float:
+    def learned_score(options: Any) -> float:
         return score(combine(fit_data.roster, options.learn(fit_data), None, outputs).result.labels())
 
     advice = compare(fit_data, current, None, lambda step: None)["recommendation"]
     alone = [score(model.predict(rows)) for model in workload.models.values()]
-    found = {"best member": (max if workload.classified else min)(alone)}
+    found = {"best member": (max if workload.is_classification else min)(alone)}
     found |= {
-        "soft vote" if name == "mean" else name: of(options)
-        for name, options in strategies(workload.classified).items()
+        "soft vote" if name == "mean" else name: learned_score(options)
+        for name, options in strategies(workload.is_classification).items()
     }
     found |= {"stack by hand in scikit-learn": score(by_hand(workload).predict(rows))}
-    shown = "{:.2f}" if workload.classified else "{:,.0f}"
+    shown = "{:.2f}" if workload.is_classification else "{:,.0f}"
     cells = {name: shown.format(value) for name, value in found.items()}
-    return cells | {"recommended": f"{shown.format(of(options_of(advice['combiner'])))} ({advice['name']})"}
+    recommended = learned_score(options_of(advice["combiner"]))
+    return cells | {"recommended": f"{shown.format(recommended)} ({advice['name']})"}
 
 
 def table(bench: Bench) -> Iterator[str]:

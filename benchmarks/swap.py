@@ -1,7 +1,7 @@
 """How long a swap and a rollback take, and what they do to latency at half of one worker's capacity.
 
-Requests go out on a schedule, and a latency counts from when its request was due, so a stall shows in full.
-wrk cannot do that. The build shares the two cores with the server and the load.
+Requests go out on a schedule, and a latency counts from when its request was due, so a stall shows in full
+(no coordinated omission). wrk cannot do that. The build shares the two cores with the server and the load.
 """
 
 import json
@@ -19,7 +19,7 @@ import httpx
 import joblib
 import numpy as np
 
-from benchmarks.harness import TOKEN, Bench, Figure, duration, load, serving, single_rows, within
+from benchmarks.harness import TOKEN, Bench, Figure, duration, load, serving, single_rows, time_limit
 
 CONNECTIONS = 64
 PATH = "/v1/ensembles/adult"
@@ -27,7 +27,7 @@ HEAD = f"POST {PATH}/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: applic
 
 
 def paced(port: int, bodies: list[bytes], rate: float, done: Callable[[], bool]) -> np.ndarray:
-    """Send at this rate until `done()`. Gives the due times and the latencies."""
+    """Send `rate` requests a second until `done()`. Returns the due times and the latencies."""
     requests = cycle([HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(body), body) for body in bodies])
     idle = deque(socket.create_connection(("127.0.0.1", port)) for _ in range(CONNECTIONS))
     waiting, timings, sent = {}, [], 0
@@ -53,8 +53,8 @@ def paced(port: int, bodies: list[bytes], rate: float, done: Callable[[], bool])
     return np.array(timings).T
 
 
-def operate(url: str, forest: Path) -> list[float]:
-    """Swap, then roll back. Gives when each began and ended."""
+def swap_and_roll_back(url: str, forest: Path) -> list[float]:
+    """Returns the times at which the swap and the rollback began and ended."""
     times = []
     with httpx.Client(base_url=url + PATH, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=600) as http:
         for change in (
@@ -76,15 +76,18 @@ def swap(bench: Bench) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as operator:
         folder = workload.write_definition(Path(scratch, "adult.yaml")).parent
         joblib.dump(model, forest := folder / "forest.joblib")
-        with serving(folder, core=None):  # builds, so that the measured server has no build process yet
+        # A first server builds the ensemble, so that the measured one starts with no build process running.
+        with serving(folder, core=None):
             pass
         with serving(folder, core=None) as server:
             rate = load(f"{server.url}{PATH}/predict", rows, 32, 3).rate / 2
-            changing = operator.submit(operate, server.url, forest)
+            changing = operator.submit(swap_and_roll_back, server.url, forest)
             due, latency = paced(server.port, [json.dumps(row).encode() for row in rows], rate, changing.done)
-        began, swapped, undoing, undone = changing.result()
-        yield within(f"a swap of `adult`'s {forest.stat().st_size / 1e6:.0f} MB forest", swapped - began, 5)
-    yield within("a rollback", undone - undoing, 0.5)
-    calm, busy = (float(np.percentile(latency[rows], 99)) for rows in (due < began, due >= began))
-    figure = within(f"p99 throughout, at {rate:,.0f} requests/s", busy, 0.01)
-    yield figure._replace(against="before the swap", other=duration(calm))
+        began, swapped, rollback_began, rolled_back = changing.result()
+        yield time_limit(
+            f"a swap of `adult`'s {forest.stat().st_size / 1e6:.0f} MB forest", swapped - began, 5
+        )
+    yield time_limit("a rollback", rolled_back - rollback_began, 0.5)
+    before, during = (float(np.percentile(latency[rows], 99)) for rows in (due < began, due >= began))
+    figure = time_limit(f"p99 throughout, at {rate:,.0f} requests/s", during, 0.01)
+    yield figure._replace(against="before the swap", other=duration(before))

@@ -1,4 +1,4 @@
-"""A reference ensemble on disk. The peers import this too, so it needs nothing of Votary.
+"""A reference workload on disk. The peers import this module too, so it must not import Votary.
 
 Its folder holds MEMBER.joblib for each member, fit.csv and test.csv (labelled rows that no member saw), and
 workload.json: {"target": COLUMN, "task": "classification" or "regression", "members": [NAME, ...]}.
@@ -30,7 +30,7 @@ class Workload:
         return self.folder.name
 
     @property
-    def classified(self) -> bool:
+    def is_classification(self) -> bool:
         return self.about["task"] == "classification"
 
     @cached_property
@@ -38,9 +38,11 @@ class Workload:
         return {name: joblib.load(self.folder / f"{name}.joblib") for name in self.about["members"]}
 
     def method(self, name: str) -> Callable[[Any], Any]:
-        return getattr(self.models[name], "predict_proba" if self.classified else "predict")
+        """The call that gives a member's output in its own library."""
+        return getattr(self.models[name], "predict_proba" if self.is_classification else "predict")
 
     def labelled(self, part: str) -> tuple[pd.DataFrame, pd.Series]:
+        """The inputs and the labels of `part`, which is "fit" or "test"."""
         rows = pd.read_csv(self.folder / f"{part}.csv")
         return rows.drop(columns=self.about["target"]), rows[self.about["target"]]
 
@@ -65,8 +67,11 @@ class Workload:
         return path
 
 
-def seconds(call: Callable[[Any], object], inputs: list[Any], budget: float = 0.5) -> float:
-    """The median time of a call, going through `inputs` for `budget` seconds after one call to warm up."""
+def median_seconds(call: Callable[[Any], object], inputs: list[Any], budget: float = 0.5) -> float:
+    """The median time of a call, cycling through `inputs` for `budget` seconds after one call to warm up.
+
+    At least five calls are timed, or at least one if the first call alone takes longer than the budget.
+    """
     times, began = [], time.perf_counter()
     while (
         len(times) < 2

@@ -1,4 +1,7 @@
-"""Each module runs in an environment of its own. WORKLOAD names the members, and EXPORTS a folder to keep."""
+"""The alternatives that Votary is timed against. Each module runs as a process, in its peer's environment.
+
+The variable WORKLOAD is the workload's folder. EXPORTS is a folder that keeps converted members between runs.
+"""
 
 import os
 from pathlib import Path
@@ -11,6 +14,6 @@ BATCH = 10_000
 
 
 def export_of(member: str, suffix: str) -> Path:
-    """Named by the member's size and time, so that an export is never stale."""
+    """Where to keep a converted member. The name has the file's size and time, so it is never stale."""
     status = (WORKLOAD.folder / f"{member}.joblib").stat()
     return EXPORTS / f"{member}-{status.st_size}-{int(status.st_mtime)}{suffix}"

@@ -1,7 +1,7 @@
 """One boosted-tree member in a compiler for trees: `boosters ENGINE MEMBER` prints its seconds, or null.
 
-The trees alone are timed, from a matrix that is already preprocessed. An engine whose answers are off by
-more than a float32 export's would be is not counted.
+The trees alone are timed, from a matrix that is already preprocessed. An engine is left out if it cannot run
+the member, or if its answers differ from the original's by more than rounding to float32 explains.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.peers import BATCH, WORKLOAD, export_of
-from benchmarks.workload import seconds
+from benchmarks.workload import median_seconds
 
 Predict = Callable[[np.ndarray], Any]
 
@@ -25,7 +25,7 @@ def votary(model: Any, member: str) -> Predict:
     import ensembles
 
     ensemble = ensembles.build({member: model})
-    return ensemble.predict_proba if WORKLOAD.classified else ensemble.predict
+    return ensemble.predict_proba if WORKLOAD.is_classification else ensemble.predict
 
 
 def onedal(model: Any, member: str) -> Predict:
@@ -36,7 +36,7 @@ def onedal(model: Any, member: str) -> Predict:
 
         model = treelite.sklearn.import_model(model)
     converted = daal4py.mb.convert_model(model)
-    return converted.predict_proba if WORKLOAD.classified else converted.predict
+    return converted.predict_proba if WORKLOAD.is_classification else converted.predict
 
 
 def tl2cgen(model: Any, member: str) -> Predict:
@@ -76,6 +76,9 @@ def onnx(model: Any, member: str) -> Predict:
     return lambda rows: trees.run(None, {"x": rows.astype(np.float32)})[-1]
 
 
+ENGINES = {"votary": votary, "onedal": onedal, "tl2cgen": tl2cgen, "lleaves": lleaves, "onnx": onnx}
+
+
 def measured(engine: str, member: str) -> float | None:
     model, rows = WORKLOAD.models[member], WORKLOAD.rows(BATCH)
     expected = WORKLOAD.method(member)(rows).reshape(BATCH, -1)[:, -1]
@@ -83,16 +86,13 @@ def measured(engine: str, member: str) -> float | None:
         model, rows = model[-1], model[:-1].transform(rows)
     rows = np.ascontiguousarray(rows, dtype=np.float64)
     try:
-        predict = {each.__name__: each for each in (votary, onedal, tl2cgen, lleaves, onnx)}[engine](
-            model, member
-        )
-        np.testing.assert_array_less(
-            np.median(np.abs(np.reshape(predict(rows), (BATCH, -1))[:, -1] - expected)), 0.02 * expected.std()
-        )
+        predict = ENGINES[engine](model, member)
+        answers = np.reshape(predict(rows), (BATCH, -1))[:, -1]
+        np.testing.assert_array_less(np.median(np.abs(answers - expected)), 0.02 * expected.std())
     except Exception as error:
         print(f"No {engine} for {WORKLOAD.name}'s {member}: {str(error)[:200]!r}", file=sys.stderr)
         return None
-    return seconds(predict, [rows])
+    return median_seconds(predict, [rows])
 
 
 if __name__ == "__main__":

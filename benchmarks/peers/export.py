@@ -1,4 +1,4 @@
-"""From a fitted model to an ONNX Runtime session on one thread: float32, as is usual."""
+"""Exports a fitted model to ONNX, in float32 as is usual, and opens it in ONNX Runtime on one thread."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def converted(model: Any, inputs: list[Any]) -> bytes:
     ):
         skl2onnx.update_registered_converter(kind, kind.__name__, shape, convert, options=options)
     last = model[-1] if hasattr(model, "steps") else model
-    options = {"zipmap": False} if WORKLOAD.classified else {}
+    options = {"zipmap": False} if WORKLOAD.is_classification else {}
     options |= {"optim": "cdist"} if type(last).__name__.startswith("KNeighbors") else {}
     opsets = {"": 17, "ai.onnx.ml": 3}
     return skl2onnx.convert_sklearn(

@@ -10,7 +10,7 @@ from benchmarks.peers import WORKLOAD
 NAMES = WORKLOAD.about["members"]
 WEIGHTS = dict.fromkeys(NAMES, 1 / len(NAMES))
 TYPES = {name: float if kind.kind in "if" else object for name, kind in WORKLOAD.unseen.dtypes.items()}
-CLASSES = np.unique(WORKLOAD.labelled("fit")[1]).tolist() if WORKLOAD.classified else None
+CLASSES = np.unique(WORKLOAD.labelled("fit")[1]).tolist() if WORKLOAD.is_classification else None
 
 
 def frame_of(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -23,7 +23,7 @@ def outputs_of(frame: pd.DataFrame) -> np.ndarray:
 
 
 def predictions(outputs: np.ndarray) -> list[dict[str, Any]]:
-    """From the members' outputs to what Votary's reply holds."""
+    """The members' outputs, combined into the `predictions` that Votary's reply would hold."""
     means = outputs.mean(axis=0)
     if CLASSES is None:
         return [

@@ -13,13 +13,13 @@ from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from benchmarks.peers import BATCH, WORKLOAD
 from benchmarks.peers.export import session
 from benchmarks.peers.native import NAMES, TYPES
-from benchmarks.workload import seconds
+from benchmarks.workload import median_seconds
 
 NUMBERS_ONLY = object not in TYPES.values()
 
 
 def session_of(name: str) -> Any:
-    """None if the member cannot be exported or run."""
+    """The member's session, or None if it cannot be exported or loaded."""
     inputs = [
         (column, (FloatTensorType if t is float else StringTensorType)([None, 1]))
         for column, t in TYPES.items()
@@ -62,18 +62,22 @@ def feed_of_frame(frame: Any) -> dict[str, np.ndarray]:
 
 def outputs_of(feed: dict[str, np.ndarray]) -> np.ndarray:
     outputs = np.array([each.run(None, feed)[-1] for each in SESSIONS.values()])
-    return outputs if WORKLOAD.classified else outputs[:, :, 0]
+    return outputs if WORKLOAD.is_classification else outputs[:, :, 0]
 
 
 if __name__ == "__main__":
     frame = WORKLOAD.rows(BATCH)
     feed = feed_of_frame(frame)
     rows = [[row] for row in WORKLOAD.records(2000)]
-    whole = len(SESSIONS) == len(NAMES)
+    all_exported = len(SESSIONS) == len(NAMES)
     timings = {
-        "feed": seconds(feed_of_frame, [frame]),
-        "onnx": {name: seconds(lambda f, s=each: s.run(None, f), [feed]) for name, each in SESSIONS.items()},
-        "own": {name: seconds(WORKLOAD.method(name), [frame]) for name in NAMES},
-        "row": seconds(lambda row: outputs_of(feed_of_rows(row)).mean(axis=0), rows) if whole else None,
+        "feed": median_seconds(feed_of_frame, [frame]),
+        "onnx": {
+            name: median_seconds(lambda f, s=each: s.run(None, f), [feed]) for name, each in SESSIONS.items()
+        },
+        "native": {name: median_seconds(WORKLOAD.method(name), [frame]) for name in NAMES},
+        "row": median_seconds(lambda row: outputs_of(feed_of_rows(row)).mean(axis=0), rows)
+        if all_exported
+        else None,
     }
     print(json.dumps(timings))

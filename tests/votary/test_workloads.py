@@ -32,9 +32,9 @@ def served(workloads, tmp_path_factory):
 
 
 def test_every_test_row_gets_the_answer_votes_and_weights_of_the_originals(served, workloads):
-    """One test for all five, so that one process builds them."""
+    """All five are in one test, so that a parallel run builds them only once."""
     for name in NAMES:
-        with warnings.catch_warnings(action="ignore"):  # the libraries' own, about feature names
+        with warnings.catch_warnings(action="ignore"):  # the libraries warn about feature names
             check(served, name, workloads / name)
     for name in ("adult", "housing"):
         assert all(
@@ -63,21 +63,21 @@ def check(server, name, folder):
             np.testing.assert_allclose(votes[member], expected, rtol=1e-5 if member == "xgboost" else 1e-9)
         np.testing.assert_allclose(answers, np.average(numbers, 0, list(weights.values())), rtol=1e-5)
         return
-    settled = is_settled(models["knn"], frame) if "knn" in models else np.ones(len(frame), dtype=bool)
+    untied = has_no_tie(models["knn"], frame) if "knn" in models else np.ones(len(frame), dtype=bool)
     for member, model in models.items():
         differs = votes[member] != model.predict(frame)
-        assert not differs[settled if member == "knn" else ...].any(), (name, member)
+        assert not differs[untied if member == "knn" else ...].any(), (name, member)
     mean = np.average([model.predict_proba(frame) for model in models.values()], 0, list(weights.values()))
     probabilities = np.array([list(p["probabilities"].values()) for p in found])
-    np.testing.assert_allclose(probabilities[settled], mean[settled], atol=1e-6)
+    np.testing.assert_allclose(probabilities[untied], mean[untied], atol=1e-6)
     np.testing.assert_allclose(probabilities, mean, atol=shares.get("knn", 0) + 1e-6)
-    assert (answers == model.classes_[mean.argmax(axis=1)])[settled].all(), name
+    assert (answers == model.classes_[mean.argmax(axis=1)])[untied].all(), name
 
 
-def is_settled(knn, frame):
-    """False where the last neighbour ties with the next: scikit-learn may then take either."""
+def has_no_tie(knn, frame):
+    """For each row, whether the last neighbour is nearer than the next. In a tie, either may be taken."""
     distances = knn.kneighbors(frame, knn.n_neighbors + 1)[0]
-    settled = ~np.isclose(distances[:, -2], distances[:, -1])
-    print(f"{settled.sum()} of {len(settled)} rows have no tie among neighbours")
-    assert settled.mean() > 0.5
-    return settled
+    untied = ~np.isclose(distances[:, -2], distances[:, -1])
+    print(f"{untied.sum()} of {len(untied)} rows have no tie among neighbours")
+    assert untied.mean() > 0.5
+    return untied

@@ -1,4 +1,7 @@
-"""FastAPI as a careful engineer would write it: no thread hop, no body model, and orjson both ways."""
+"""A FastAPI server tuned for speed: no thread pool, no pydantic model of the body, and orjson both ways.
+
+The variable ENGINE chooses between ONNX Runtime ("onnx") and the members' own libraries ("native").
+"""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The native members as an MLServer runtime. A row is one JSON text, which its batching can join."""
+"""The native members as an MLServer runtime. A row is one JSON string, so that MLServer can batch rows."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Votary through its Python interface, timed as the peers are: `own PART` prints the seconds."""
+"""Votary through its Python interface, timed as the peers are: `ours PART` prints the seconds."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 import ensembles
 from benchmarks.peers import BATCH, WORKLOAD
-from benchmarks.workload import seconds
+from benchmarks.workload import median_seconds
 
 SIZES = (1, 32, 1000, 100_000)
 
@@ -19,13 +19,13 @@ def loaded(**keys: Any) -> Any:
 
 
 def method(ensemble: Any) -> Any:
-    return ensemble.predict_proba if WORKLOAD.classified else ensemble.predict
+    return ensemble.predict_proba if WORKLOAD.is_classification else ensemble.predict
 
 
 def whole() -> dict[str, float]:
     predict = method(loaded(data=False))
     rows = [[row] for row in WORKLOAD.records(2000)]
-    return {"batch": seconds(predict, [WORKLOAD.rows(BATCH)]), "row": seconds(predict, rows)}
+    return {"batch": median_seconds(predict, [WORKLOAD.rows(BATCH)]), "row": median_seconds(predict, rows)}
 
 
 def members() -> list[dict[str, Any]]:
@@ -36,19 +36,19 @@ def members() -> list[dict[str, Any]]:
         for size in SIZES:
             rows = WORKLOAD.rows(max(size, 2000))
             frames = [rows[start : start + size] for start in range(0, min(len(rows), 200 * size), size)]
-            ours, theirs = (seconds(call, frames, 0.1) for call in (predict, WORKLOAD.method(name)))
-            found.append({"member": name, "rows": size, "votary": ours, "own": theirs})
+            ours, theirs = (median_seconds(call, frames, 0.1) for call in (predict, WORKLOAD.method(name)))
+            found.append({"member": name, "rows": size, "votary": ours, "native": theirs})
     return found
 
 
 def cascade() -> dict[str, float]:
-    staged, full = loaded(combiner={"kind": "cascade", "max_disagreement": 0.01}), loaded()
+    cascaded, full = loaded(combiner={"kind": "cascade", "max_disagreement": 0.01}), loaded()
     rows, _ = WORKLOAD.labelled("test")
-    differs = float((staged.predict(rows) != full.predict(rows)).mean())
+    differs = float((cascaded.predict(rows) != full.predict(rows)).mean())
     rows = rows.sample(BATCH, replace=len(rows) < BATCH, random_state=0)
     return {
-        "cascade": seconds(staged.predict, [rows]),
-        "vote": seconds(full.predict, [rows]),
+        "cascade": median_seconds(cascaded.predict, [rows]),
+        "vote": median_seconds(full.predict, [rows]),
         "differs": differs,
     }
 
@@ -58,7 +58,7 @@ def features() -> dict[str, Any]:
     ensemble, rows = loaded(), WORKLOAD.records(int(sys.argv[2]))
     explained = ensemble.explain(rows, features=True)
     return {
-        "seconds": seconds(lambda row: ensemble.explain([row], features=True), rows),
+        "seconds": median_seconds(lambda row: ensemble.explain([row], features=True), rows),
         "rows": rows,
         "background": ensemble.background.to_rows(),
         "classes": [ensemble.classes.index(row["prediction"]) for row in explained],
@@ -67,4 +67,5 @@ def features() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({part.__name__: part for part in (whole, members, cascade, features)}[sys.argv[1]]()))
+    parts = {"whole": whole, "members": members, "cascade": cascade, "features": features}
+    print(json.dumps(parts[sys.argv[1]]()))
