@@ -1,4 +1,4 @@
-"""Other people's programs, run in the background for as long as a test needs them."""
+"""Runs other programs for tests: commands that must succeed, and servers such as Prometheus or etcd."""
 
 import socket
 import subprocess
@@ -19,7 +19,7 @@ def free_ports(count):
 
 
 def run(command, **options):
-    """What a command that must succeed prints."""
+    """Run a command that must succeed, and return its standard output."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, f"{command}\n{done.stdout[-8000:]}\n{done.stderr[-4000:]}"
     return done.stdout
@@ -41,6 +41,8 @@ def kill(process):
 
 
 class Program:
+    """A program that runs in the background until the `with` block ends, with its output in `log`."""
+
     def __init__(self, command, **options):
         self._log = NamedTemporaryFile(suffix=".log")  # noqa: SIM115
         self.process = psutil.Popen(list(map(str, command)), stdout=self._log, stderr=self._log, **options)
@@ -58,7 +60,7 @@ class Program:
         return Path(self._log.name).read_text()
 
     def wait_for(self, condition):
-        """Fails at once, with the log, if the program stops first."""
+        """Poll until `condition()` is true. Fails at once, with the log, if the program stops first."""
 
         def met():
             assert self.process.poll() is None, self.log[-4000:]

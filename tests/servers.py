@@ -91,13 +91,14 @@ def wait_for(condition, timeout=120):
 class Server:
     """`with Server(folder, "--workers", "2", max_rows=10) as server:` runs `votary serve` until ready.
 
-    Keywords become VOTARY_ variables (None leaves one unset), and `env` adds others. `server.http` is an
-    httpx client without a token, and `server.admin` one with it.
+    Keywords become VOTARY_ variables (None leaves one unset), `env` adds other variables, and `command`
+    replaces the whole command. `server.http` is an httpx client without a token, and `server.admin` is one
+    with the admin token.
     """
 
-    def __init__(self, folder, *options, env=None, **settings):
+    def __init__(self, folder, *options, env=None, command=None, **settings):
         self.folder = Path(folder)
-        self.command = [sys.executable, "-m", "votary", "serve", str(folder), *map(str, options)]
+        self.command = command or [sys.executable, "-m", "votary", "serve", str(folder), *map(str, options)]
         settings = {"admin_token": TOKEN, "port": 0, "build_nice": 0, "drain_delay": 0} | settings
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}

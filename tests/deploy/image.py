@@ -15,10 +15,12 @@ from tests.needs import ROOT
 from tests.programs import run
 
 FOLDERS = re.compile(r"(?<![\w/.}])/(?:opt/votary|src|models|state|files|secrets)\b")
-SYSTEM = ("apt-get ", "useradd ")
+SYSTEM_COMMANDS = ("apt-get ", "useradd ")
 
 
 class Image:
+    """The image, built under `root`. Each method `_name` carries out the Dockerfile's instruction NAME."""
+
     def __init__(self, root, **arguments):
         self.root, self._arguments = root, arguments
         run(["uv", "venv", "--quiet", "--seed", "--python", "/usr/bin/python3", root / "base"])
@@ -29,17 +31,18 @@ class Image:
             getattr(self, f"_{instruction.lower()}")(self.moved(rest))
 
     def moved(self, text):
+        """The text, with the image's absolute paths moved under `root`."""
         return FOLDERS.sub(lambda found: f"{self.root}{found[0]}", text)
 
     def _from(self, _):
         self.env, self.folder = {"PATH": f"{self.root}/base/bin:/usr/bin:/bin"}, self.root
-        # How this machine reaches a package index, and nothing else of its environment.
+        # The build inherits only the variables that it needs to reach a package index.
         wanted = re.compile(r"HOME$|PIP_|UV_|SSL_|REQUESTS_CA|\w+_PROXY$", re.IGNORECASE)
-        self._building = {name: value for name, value in os.environ.items() if wanted.match(name)}
+        self._build_env = {name: value for name, value in os.environ.items() if wanted.match(name)}
 
     def _arg(self, rest):
         name, _, default = shlex.split(rest)[0].partition("=")
-        self._building[name] = self._arguments.get(name, default)
+        self._build_env[name] = self._arguments.get(name, default)
 
     def _env(self, rest):
         self.env |= dict(Template(pair).substitute(self.env).split("=", 1) for pair in shlex.split(rest))
@@ -52,7 +55,7 @@ class Image:
         *sources, target = rest.split()
         if sources[0].startswith("--from="):
             assert sources[1:] == [target]
-            shutil.rmtree(self.root / "src")  # the first stage is gone
+            shutil.rmtree(self.root / "src")  # the final image does not have the build stage's sources
             return
         allowed = re.findall(r"(?m)^!(.*)", (ROOT / ".dockerignore").read_text())
         for name in allowed if sources == ["."] else sources:
@@ -61,8 +64,8 @@ class Image:
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy)
 
     def _run(self, rest):
-        if not rest.startswith(SYSTEM):
-            run(["sh", "-c", rest], cwd=self.folder, env=self._building | self.env, umask=0o022)
+        if not rest.startswith(SYSTEM_COMMANDS):
+            run(["sh", "-c", rest], cwd=self.folder, env=self._build_env | self.env, umask=0o022)
 
     def _user(self, rest):
         self.user, self.group = map(int, rest.split(":"))

@@ -19,11 +19,15 @@ from tests.programs import Program, fetch, free_ports, run
 from tests.wire import load
 
 pytestmark = pytest.mark.needs("compose")
-running = pytest.mark.needs("index", "root", "postgres", "haproxy", "prometheus")
 
 REPLICAS = ("votary-1", "votary-2")
 PREDICT, ROWS = "/v1/ensembles/diabetes/predict", {"rows": [[59, 2, 32, 101, 157, 93, 38, 4, 4.9, 87]]}
 LEVEL = "x86-64-v3"
+
+
+def on_running_stack(test):
+    """Marks a test that uses `stack`, which installs the image's packages and starts every service."""
+    return pytest.mark.slow(pytest.mark.needs("uv", "root", "postgres", "haproxy", "prometheus")(test))
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +36,13 @@ def services():
     return json.loads(run(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}))["services"]
 
 
-def bound(service):
+def bind_mounts(service):
     return [Path(each["source"]) for each in service["volumes"] if each["type"] == "bind"]
 
 
 class Stack:
+    """The services of docker-compose.yml, as processes on loopback."""
+
     def __init__(self, image, services, cleanup):
         self.image, self.services, self._cleanup = image, services, cleanup
         self.ports = dict(zip([*REPLICAS, "proxy", "prometheus"], free_ports(4), strict=True))
@@ -46,6 +52,7 @@ class Stack:
         return (self.image.root / "secrets" / name).read_text().strip()
 
     def translated(self, text):
+        """The text, with the containers' addresses and folders replaced by those of this test."""
         for name in REPLICAS:
             text = text.replace(f"{name}:8000", f"127.0.0.1:{self.ports[name]}")
         text = text.replace("bind :8000", f"bind 127.0.0.1:{self.port}")
@@ -57,7 +64,8 @@ class Stack:
         env = {key: self.translated(value) for key, value in service.get("environment", {}).items()}
         env |= {"VOTARY_HOST": "127.0.0.1", "VOTARY_PORT": str(self.ports.get(name, 0))}
         env["VOTARY_URL"] = f"http://127.0.0.1:{env['VOTARY_PORT']}"
-        env["PYTHONPYCACHEPREFIX"] = self.image.moved("/files/.bytecode")  # which this build left out
+        # This build compiled no bytecode, and the image's user cannot write any beside the sources.
+        env["PYTHONPYCACHEPREFIX"] = self.image.moved("/files/.bytecode")
         options = self.image.container(name, env)
         state = str(self.image.folder), str(options["cwd"])
         return self.image.entrypoint + [
@@ -85,14 +93,14 @@ class Stack:
 
     def mounted(self, name):
         """A translated copy of the file or folder of the checkout that a service mounts."""
-        (source,) = bound(self.services[name])
+        (source,) = bind_mounts(self.services[name])
         (folder := self.image.root / name).mkdir()
         for file in source.iterdir() if source.is_dir() else [source]:
             (folder / file.name).write_text(self.translated(file.read_text()))
         return folder
 
     def create_database(self):
-        """What PostgreSQL's image does at its first start, on the server that the tests have."""
+        """Create the role and database on the tests' server, as PostgreSQL's image does at first start."""
         import psycopg
 
         url, name = os.environ["TEST_POSTGRES_URL"], f"compose_{secrets.token_hex(6)}"
@@ -110,7 +118,7 @@ def stack(services):
     with ExitStack() as cleanup:
         root = Path(cleanup.enter_context(TemporaryDirectory(prefix="votary-image-")))
         root.chmod(0o755)
-        # One level, and bytecode only for what runs: the rest would add minutes, and no other step.
+        # Compiling a second level and all the bytecode would add minutes, and test no further step.
         stack = Stack(Image(root, LEVELS=LEVEL, UV_COMPILE_BYTECODE="0"), services, cleanup)
         stack.run("setup")
         stack.create_database()
@@ -129,11 +137,11 @@ def test_compose_publishes_on_loopback_only_and_holds_no_password(services):
     for service in services.values():
         for name, value in service.get("environment", {}).items():
             assert value.startswith("/secrets/") or not any(word in name for word in ("PASS", "TOKEN", "KEY"))
-        assert all(source.exists() for source in bound(service))
+        assert all(source.exists() for source in bind_mounts(service))
     assert {name for name in services if services[name].get("profiles")} == {"prometheus", "grafana"}
 
 
-@running
+@on_running_stack
 def test_the_examples_are_served_through_the_proxy_to_those_with_the_key(stack):
     assert stack.http.post(PREDICT, json=ROWS).status_code == 401
     assert len(stack.http.post(PREDICT, json=ROWS, headers=stack.key).json()["predictions"][0]["votes"]) == 3
@@ -142,7 +150,7 @@ def test_the_examples_are_served_through_the_proxy_to_those_with_the_key(stack):
     assert stack.http.get("/console/").status_code == 200
 
 
-@running
+@on_running_stack
 def test_a_replica_is_not_root_and_compiles_no_kernel(stack):
     shipped = set(os.listdir(stack.image.root / "opt/votary/kernels" / LEVEL / "kernels"))  # noqa: PTH208
     for name in REPLICAS:
@@ -150,21 +158,21 @@ def test_a_replica_is_not_root_and_compiles_no_kernel(stack):
         assert {file.name for file in stack.image.root.glob(f"state-{name}/cache/kernels/*")} == shipped
 
 
-@running
+@on_running_stack
 def test_the_image_has_every_formats_library_and_none_for_gpus(stack):
     installed = {each.name for each in stack.image.root.glob("opt/votary/lib/*/site-packages/*")}
     assert installed >= {"catboost", "lightgbm", "onnxruntime", "s3fs", "skops", "xgboost"}
     assert "nvidia" not in installed
 
 
-@running
-def test_another_up_keeps_the_secrets(stack):
+@on_running_stack
+def test_running_setup_again_keeps_the_secrets(stack):
     before = stack.secret("pgpass"), stack.secret("admin-token")
     stack.run("setup")
     assert (stack.secret("pgpass"), stack.secret("admin-token")) == before
 
 
-@running
+@on_running_stack
 def test_prometheus_scrapes_both_replicas(stack):
     address = f"127.0.0.1:{stack.ports['prometheus']}"
     command = ["prometheus", "--config.file=prometheus.yaml", f"--web.listen-address={address}"]
@@ -177,7 +185,7 @@ def test_prometheus_scrapes_both_replicas(stack):
         prometheus.wait_for(lambda: replicas_seen() == 2)
 
 
-@running
+@on_running_stack
 def test_a_rolling_restart_under_load_fails_no_request_and_keeps_a_swap(stack):
     member = stack.image.moved("/models/diabetes/linear.joblib")
     with load(stack, PREDICT, body=ROWS, headers=stack.key) as tally:

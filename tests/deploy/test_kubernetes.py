@@ -1,4 +1,4 @@
-"""The manifests, as a real API server takes them. No kubelet runs, so no pod does."""
+"""The manifests, applied to a real API server. There is no kubelet, so no pod runs."""
 
 import json
 import os
@@ -82,7 +82,7 @@ def test_the_pod_agrees_with_the_server(applied, monkeypatch):
     assert settings.drain_delay + settings.drain_timeout < pod["terminationGracePeriodSeconds"]
 
 
-def test_nothing_is_applied_without_a_secret_of_ones_own(tmp_path):
+def test_nothing_is_applied_until_the_secret_is_written(tmp_path):
     shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "copy", ignore=lambda *_: ["secret.env"])
     done = subprocess.run(["kubectl", "kustomize", tmp_path / "copy"], capture_output=True, text=True)
     assert done.returncode
