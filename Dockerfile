@@ -6,7 +6,7 @@ ARG EXTRAS=lightgbm,catboost,onnx,skops,postgres,s3
 # The usual XGBoost wheel brings 300 MB of GPU libraries.
 ARG PACKAGES=xgboost-cpu
 ARG LEVELS="x86-64-v3 x86-64-v4"
-# A read-only file system could not keep bytecode later.
+# Bytecode is compiled here, because a container with a read-only file system cannot save it.
 ARG UV_COMPILE_BYTECODE=1
 ENV PATH=/opt/votary/bin:$PATH
 WORKDIR /src
@@ -20,7 +20,7 @@ RUN uv pip install --quiet --python /opt/votary --no-deps . \
     && with-kernels --compile $LEVELS
 
 FROM python:${PYTHON}-slim-bookworm
-# For LightGBM.
+# LightGBM needs the OpenMP runtime.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --user-group --home-dir /state votary
 # A new volume takes its owner from the folder that it is mounted on.

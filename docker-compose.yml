@@ -33,7 +33,7 @@ x-replica: &replica
     postgres: {condition: service_healthy}
 
 services:
-  # Makes whatever is missing of the passwords and the examples, and stops.
+  # Creates any passwords and examples that are missing, then exits.
   setup:
     <<: *confined
     build: .

@@ -12,4 +12,4 @@ spec:
         name: cpu
         target: {type: Utilization, averageUtilization: 70}
   behavior:
-    scaleUp: {stabilizationWindowSeconds: 60} # a build is a burst that more pods would not shorten
+    scaleUp: {stabilizationWindowSeconds: 60} # ignores a build's burst of CPU, which more pods would not shorten

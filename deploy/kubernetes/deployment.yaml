@@ -14,7 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 40 # more than the drain's delay and timeout together
+      terminationGracePeriodSeconds: 40 # more than VOTARY_DRAIN_DELAY plus VOTARY_DRAIN_TIMEOUT
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -32,15 +32,15 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
           env:
-            # Without these three each pod would have a store and a token of its own, so none starts.
+            # Listed by name so that no pod starts without them: each would get its own store and token.
             - name: VOTARY_DATABASE
               valueFrom: {secretKeyRef: {name: votary, key: VOTARY_DATABASE}}
             - name: VOTARY_FILES
               valueFrom: {secretKeyRef: {name: votary, key: VOTARY_FILES}}
             - name: VOTARY_ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: votary, key: VOTARY_ADMIN_TOKEN}}
-            - {name: VOTARY_DRAIN_DELAY, value: "10"} # for every node to drop the endpoint
-            - {name: VOTARY_BUILD_MEMORY, value: 2GiB} # a build must fail before the pod does
+            - {name: VOTARY_DRAIN_DELAY, value: "10"} # time for every node to stop sending requests to the pod
+            - {name: VOTARY_BUILD_MEMORY, value: 2GiB} # so that a build fails before the pod runs out of memory
             - {name: VOTARY_LOG_FORMAT, value: json}
           envFrom:
             - secretRef: {name: votary}

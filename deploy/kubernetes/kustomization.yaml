@@ -6,7 +6,7 @@ images:
   - name: votary
     newName: registry.example.com/votary
     newTag: 0.1.0
-# Its name follows its content, so a new key restarts the pods, one by one.
+# The Secret's name includes a hash of its content, so changing a value restarts the pods, one by one.
 secretGenerator:
   - name: votary
     envs: [secret.env]
