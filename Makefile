@@ -23,7 +23,8 @@ format: .venv/lint
 	.venv/bin/ruff format .
 
 # Pins every package to its newest version.
-constraints: .venv/test
+constraints: | .venv/pyvenv.cfg
+	@$(PIP) uv
 	.venv/bin/uv pip compile --quiet --universal --upgrade --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group test --group ci pyproject.toml --output-file constraints.txt
 
