@@ -16,8 +16,9 @@ from benchmarks.workload import Workload
 from ensembles.builds.builder import Builder
 from ensembles.combiners.combine import combine
 from ensembles.compare.comparison import compare
-from ensembles.compare.strategies import options_of, strategies
+from ensembles.compare.strategies import strategies
 from ensembles.data.from_frames import as_table
+from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import read_definition
 from ensembles.members import Loading
 from ensembles.members.outputs import Outputs
@@ -61,7 +62,7 @@ def column(workload: Workload) -> dict[str, str]:
     found |= {"stack by hand in scikit-learn": score(by_hand(workload).predict(rows))}
     shown = "{:.2f}" if workload.is_classification else "{:,.0f}"
     cells = {name: shown.format(value) for name, value in found.items()}
-    recommended = learned_score(options_of(advice["combiner"]))
+    recommended = learned_score(parse_combiner(advice["combiner"]))
     return cells | {"recommended": f"{shown.format(recommended)} ({advice['name']})"}
 
 
