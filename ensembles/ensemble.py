@@ -1,7 +1,7 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
 from ensembles.decisions.threshold import Threshold
 from ensembles.errors import InputError, VotaryError
-from ensembles.explain.by_feature import Model, explain_by_feature
+from ensembles.explain.by_feature import BlackBox, explain_by_feature
 from ensembles.explain.by_member import explain_by_member, explained_classes
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.outputs import Outputs
@@ -124,6 +124,15 @@ class Ensemble:
     def example(self) -> Table:
         return from_rows(self.schema, [self.schema.example])
 
+    def empty_result(self, names: tuple[str, ...] | None = None) -> Result:
+        """A Result with no rows and every field that this ensemble gives, made without running a member.
+
+        `names` replaces the members' names, for a reply that lists those of other versions too.
+        """
+        result = Result.empty(self.classes, names or self.names)
+        has_stages = bool(self.combiner.stage_names(self.names))
+        return replace(result, exits=np.empty(0, np.intp)) if has_stages else result
+
     def warm(self, loading: Loading) -> None:
         """Do whatever the first request would otherwise wait for."""
         for member in self.members + self.combiner.models:
@@ -156,7 +165,7 @@ class Ensemble:
             found, self.combiner, self.threshold, self.baselines, self.example
         )
         if features:
-            model = Model(
+            model = BlackBox(
                 lambda rows: self.combine(Outputs(rows)).blend, len(self.roster) * self.roster.width
             )
             values = explain_by_feature(model, self.background, table, explained_classes(found))

@@ -6,7 +6,8 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -68,23 +69,32 @@ class Files:
 
     def write(self, fill: Callable[[IO[bytes]], object]) -> str:
         """Add what `fill` writes. The file appears whole and durable, or not at all."""
+        with self.draft() as draft:
+            fill(draft)
+            return self.commit(draft)
+
+    @contextmanager
+    def draft(self) -> Iterator[IO[bytes]]:
+        """A new file under a temporary name. Unless it is committed, it is deleted when the block ends."""
         self.root.mkdir(parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(dir=self.root, prefix=".partial-")
-        partial = Path(name)
+        draft = tempfile.NamedTemporaryFile(dir=self.root, prefix=".partial-", delete=False)  # noqa: SIM115
         try:
-            with os.fdopen(handle, "w+b") as out:
-                fill(out)
-                out.flush()
-                os.fsync(handle)
-            digest = digest_of(partial)
-            if self.path(digest).exists():
-                self.path(digest).touch()  # Clean-up deletes by age, so restart this file's clock.
-            else:
-                partial.replace(self.path(digest))
-                self._sync()
-            return digest
+            with draft:
+                yield draft
         finally:
-            partial.unlink(missing_ok=True)
+            Path(draft.name).unlink(missing_ok=True)
+
+    def commit(self, draft: IO[bytes]) -> str:
+        """Give a draft its digest for a name, and return that."""
+        draft.flush()
+        os.fsync(draft.fileno())
+        digest = digest_of(Path(draft.name))
+        if self.path(digest).exists():
+            self.path(digest).touch()  # Clean-up deletes by age, so restart this file's clock.
+        else:
+            Path(draft.name).replace(self.path(digest))
+            self._sync()
+        return digest
 
     def _sync(self) -> None:
         folder = os.open(self.root, os.O_RDONLY)

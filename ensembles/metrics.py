@@ -164,7 +164,15 @@ def metrics_for(classes: Sequence[Label] | None, positive: int = 1) -> dict[str,
         if len(classes) == 2:
             metrics += [
                 SampleMetric("precision", "precision", True, "answers", partial(_precision, positive)),
-                RowMetric("recall", "recall", True, "answers", _hits, (0, 1), (positive,)),
+                RowMetric(
+                    "recall",
+                    f"recall of {quoted(classes[positive])}",
+                    True,
+                    "answers",
+                    _hits,
+                    (0, 1),
+                    (positive,),
+                ),
             ]
     return {metric.name: metric for metric in metrics}
 

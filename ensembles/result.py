@@ -2,7 +2,7 @@
 
 `Result.columns()` is the only list of a reply's fields. JSON reads each column's `cells()`, while tables and
 tensors read its `flat()`, so a column that is added to that list reaches every format. Formats that state
-their columns before any row is scored read them from `Result.empty`.
+their columns before any row is scored read them from `Ensemble.empty_result`.
 """
 
 import json
@@ -56,7 +56,7 @@ class Result:
 
     @staticmethod
     def empty(classes: tuple[Label, ...] | None, names: tuple[str, ...]) -> "Result":
-        """A result with no rows. Its `columns()` tell what a reply will hold, without running a member."""
+        """A result with no rows, and none of the optional fields."""
         dtype = np.float64 if classes is None else np.intp
         probabilities = None if classes is None else np.empty((0, len(classes)))
         shape = (0, len(names))
@@ -162,7 +162,7 @@ class Result:
 
 @dataclass(slots=True, eq=False)
 class FlatColumn:
-    """One plain value for each row: a column of a table, or of a tensor."""
+    """One plain value for each row: a column of a table. In `MatrixColumn.matrix`, a row of them."""
 
     name: str
     values: NDArray[Any]
@@ -170,9 +170,9 @@ class FlatColumn:
     nulls: NDArray[np.bool_] | None = None  # the rows that have no value
 
     def to_list(self) -> list[Any]:
-        """The values as Python objects, with None for a null."""
-        cells: list[Any] = self.values.tolist()
-        if self.nulls is not None and True in (nulls := self.nulls.tolist()):
+        """The values as Python objects, row after row, with None for a null."""
+        cells: list[Any] = self.values.ravel().tolist()
+        if self.nulls is not None and True in (nulls := self.nulls.ravel().tolist()):
             cells = [None if null else cell for cell, null in zip(cells, nulls, strict=True)]
         if (classes := self.classes) is None:
             return cells
@@ -192,9 +192,27 @@ class ResultColumn(ABC):
     def flat(self, result: Result) -> list[FlatColumn]:
         """The same values for formats that cannot nest them."""
 
-    def keys(self, result: Result) -> Sequence[Label] | None:
-        """The class or member that each flat column is about, if there is one column for each."""
-        return None
+
+class MatrixColumn(ResultColumn):
+    """A field with one value for each class or member. Its flat columns are named `prefix_key`."""
+
+    prefix: str
+
+    @abstractmethod
+    def keys(self, result: Result) -> Sequence[Label]:
+        """The classes or the members."""
+
+    @abstractmethod
+    def matrix(self, result: Result) -> FlatColumn:
+        """The values as rows by keys."""
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        matrix = self.matrix(result)
+        values, classes, nulls = matrix.values, matrix.classes, matrix.nulls
+        return [
+            FlatColumn(f"{self.prefix}_{key}", values[:, k], classes, None if nulls is None else nulls[:, k])
+            for k, key in enumerate(_label_texts(*self.keys(result)))
+        ]
 
 
 class _Prediction(ResultColumn):
@@ -208,8 +226,8 @@ class _Prediction(ResultColumn):
         return [FlatColumn(self.name, result.predictions, result.classes, abstained)]
 
 
-class _Probabilities(ResultColumn):
-    name = "probabilities"
+class _Probabilities(MatrixColumn):
+    name, prefix = "probabilities", "probability"
 
     def keys(self, result: Result) -> Sequence[Label]:
         return result.classes or ()
@@ -218,14 +236,13 @@ class _Probabilities(ResultColumn):
         assert result.probabilities is not None
         return dicts(_label_texts(*result.classes or ()), result.probabilities.ravel().tolist())
 
-    def flat(self, result: Result) -> list[FlatColumn]:
+    def matrix(self, result: Result) -> FlatColumn:
         assert result.probabilities is not None
-        texts = _label_texts(*self.keys(result))
-        return [FlatColumn(f"probability_{text}", result.probabilities[:, k]) for k, text in enumerate(texts)]
+        return FlatColumn(self.name, result.probabilities)
 
 
-class _Votes(ResultColumn):
-    name = "votes"
+class _Votes(MatrixColumn):
+    name, prefix = "votes", "vote"
 
     def keys(self, result: Result) -> Sequence[Label]:
         return result.names
@@ -233,12 +250,12 @@ class _Votes(ResultColumn):
     def cells(self, result: Result) -> Iterator[Any]:
         return result.by_member(_labels_or_numbers(result.votes.ravel().tolist(), result.classes))
 
-    def flat(self, result: Result) -> list[FlatColumn]:
-        return _member_columns(result, "vote", result.votes, result.classes)
+    def matrix(self, result: Result) -> FlatColumn:
+        return FlatColumn(self.name, result.votes, result.classes, _skipped(result))
 
 
-class _Weights(ResultColumn):
-    name = "weights"
+class _Weights(MatrixColumn):
+    name, prefix = "weights", "weight"
 
     def keys(self, result: Result) -> Sequence[Label]:
         return result.names
@@ -247,8 +264,8 @@ class _Weights(ResultColumn):
         weights = result.by_member(result.weights.ravel().tolist())
         return map(dict.copy, repeat(next(weights))) if result.weights.ndim == 1 else weights
 
-    def flat(self, result: Result) -> list[FlatColumn]:
-        return _member_columns(result, "weight", np.broadcast_to(result.weights, result.votes.shape), None)
+    def matrix(self, result: Result) -> FlatColumn:
+        return FlatColumn(self.name, _by_row(result.weights, len(result)), None, _skipped(result))
 
 
 PREDICTION: ResultColumn = _Prediction()
@@ -261,13 +278,12 @@ def _labels_or_numbers(values: list[Any], classes: tuple[Label, ...] | None) -> 
     return iter(values) if classes is None else map((*classes, None).__getitem__, values)
 
 
-def _member_columns(
-    result: Result, prefix: str, values: NDArray[Any], classes: tuple[Label, ...] | None
-) -> list[FlatColumn]:
-    """One column for each member, null in the rows for which that member did not run."""
+def _by_row(by_member: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Rows by members, also if the values are the same in all rows. For few rows this beats broadcasting."""
+    return by_member if by_member.ndim == 2 else by_member[None].repeat(rows, axis=0)
+
+
+def _skipped(result: Result) -> NDArray[np.bool_] | None:
+    """Rows by members: where a member did not run. None if every member ran for every row."""
     all_ran = result.ran.ndim == 1 and all(result.ran.tolist())
-    nulls = None if all_ran else np.broadcast_to(~result.ran, values.shape)
-    return [
-        FlatColumn(f"{prefix}_{name}", values[:, m], classes, None if nulls is None else nulls[:, m])
-        for m, name in enumerate(result.names)
-    ]
+    return None if all_ran else _by_row(~result.ran, len(result))

@@ -46,3 +46,19 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 def _pool(threads: int, pid: int) -> ThreadPoolExecutor:
     """Keyed by process, since a fork inherits the pool but not its threads."""
     return ThreadPoolExecutor(threads, "votary-score", initializer=lambda: setattr(_inside, "pool", True))
+
+
+def hold_across_forks(lock: "threading.Lock", in_child: Callable[[], None]) -> None:
+    """Keep a forked child from inheriting `lock` from a thread that it does not have.
+
+    `in_child` runs in the child with the lock held, to drop the state of the other threads.
+    """
+
+    def after_in_child() -> None:
+        try:
+            in_child()
+        finally:
+            lock.release()
+
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=after_in_child)

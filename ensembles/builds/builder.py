@@ -76,6 +76,8 @@ class Builder:
             opened = self._part(
                 f"from-{self._key(spec)}", "Opening `from`", lambda: open_fitted(spec, self.loading, rows())
             )
+            if isinstance(opened.combines, Member):
+                opened.combines.warm(self.loading)  # A reused native meta-learner is not loaded yet.
             roster, schema = opened.roster, opened.schema
             options = definition.combiner or OpenedOptions(opened=opened)
         else:

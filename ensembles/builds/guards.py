@@ -33,9 +33,9 @@ def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] 
     """Finds a member that is no better than a constant. `known` are the keys of members to skip."""
     roster = fit_data.roster
     for m, found in enumerate(scores):
-        score, least = (found["auc"], 0.5) if roster.classes else (found["r2"], 0.0)
+        score, least = (found["r2"], 0.0) if roster.is_regression else (found["auc"], 0.5)
         if score is not None and score <= least + 1e-9 and roster.members[m].key not in known:
-            shown, cause = ("AUC", "its `classes`") if roster.classes else ("R²", "its `output`")
+            shown, cause = ("R²", "its `output`") if roster.is_regression else ("AUC", "its `classes`")
             return (
                 f"{roster.title(m)} does no better on `data` than a constant ({shown} {score:.2f}). "
                 f"Is its scaler (`before`) or {cause} missing?",
@@ -135,4 +135,4 @@ class Change:
 def _errors(fit_data: FitData) -> np.typing.NDArray[np.float64]:
     """By member: the share of wrong votes, or the RMSE."""
     errors: np.typing.NDArray[np.float64] = fit_data.losses.mean(axis=0)
-    return errors if fit_data.roster.classes else np.sqrt(errors)
+    return np.sqrt(errors) if fit_data.roster.is_regression else errors

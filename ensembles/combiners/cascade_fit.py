@@ -18,9 +18,9 @@ from ensembles.decisions.threshold import apply_threshold
 from ensembles.metrics import percentile_ranks
 
 ALPHA = 0.05  # the chance that a learned cascade breaks its limit
-FEWEST_DESIGN_ROWS = 100
-MOST_DESIGN_ROWS = 4000
-MOST_ORDERS = 24
+MIN_DESIGN_ROWS = 100
+MAX_DESIGN_ROWS = 4000
+MAX_ORDERS = 24
 # The price of one disagreement, in units of one row's full vote. Each price gives one cascade.
 PRICES = np.geomspace(1e6, 1e-2, 160)
 # The prior intercept and slope for the log-odds of a disagreement, against the rank of a row's confidence.
@@ -40,8 +40,8 @@ def certified_stages(fit_data: FitData, limit: float) -> tuple[Indices, tuple[fl
     costs = np.array([max(member.cost, 1e-9) for member in fit_data.roster.members])
     costs /= costs.sum()
     rows = np.random.default_rng(SEED).permutation(len(fit_data))
-    spare = min(len(rows) // 3, len(rows) - rows_needed(limit), MOST_DESIGN_ROWS)
-    if spare >= FEWEST_DESIGN_ROWS:
+    spare = min(len(rows) // 3, len(rows) - rows_needed(limit), MAX_DESIGN_ROWS)
+    if spare >= MIN_DESIGN_ROWS:
         design, rows = rows[:spare], rows[spare:]
         plans = [_design(fit_data, design, order, costs, limit) for order in _orders(costs)]
         _, order, sequence = min(plans, key=lambda plan: plan[0])
@@ -65,9 +65,9 @@ def certified_stages(fit_data: FitData, limit: float) -> tuple[Indices, tuple[fl
 def _orders(costs: Floats) -> list[Indices]:
     """The orders to try: all for a few members, else cheapest first with one member moved to the front."""
     cheapest = costs.argsort(kind="stable")
-    if math.factorial(min(len(costs), 10)) <= MOST_ORDERS:
+    if math.factorial(min(len(costs), 10)) <= MAX_ORDERS:
         return [np.array(order) for order in itertools.permutations(cheapest)]
-    tried = max(1, 4 * MOST_ORDERS // len(costs))
+    tried = max(1, 4 * MAX_ORDERS // len(costs))
     return [np.array([m, *cheapest[cheapest != m]]) for m in cheapest[:tried]]
 
 

@@ -18,7 +18,7 @@ from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
 
 SEED = 0
-FEWEST_ROWS = 10
+MIN_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +78,9 @@ class FitData:
                 "Add `data: {path: FILE, target: COLUMN}`.",
                 code="needs_data",
             )
-        if len(self) < FEWEST_ROWS:
+        if len(self) < MIN_ROWS:
             raise BuildError(
-                f"{learner} needs at least {FEWEST_ROWS} labelled rows, and `data` has {len(self)}. Add "
-                "rows.",
+                f"{learner} needs at least {MIN_ROWS} labelled rows, and `data` has {len(self)}. Add rows.",
                 code="too_few_rows",
             )
 
@@ -93,7 +92,7 @@ class FitData:
 
     def folds(self, count: int = 5) -> list[tuple[Indices, Indices]]:
         """For each fold of a cross-validation, the rows to learn from and the rows to score."""
-        fold = assign_folds(len(self), self.labels if self.roster.classes else None, count)
+        fold = assign_folds(len(self), None if self.roster.is_regression else self.labels, count)
         return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
 
 

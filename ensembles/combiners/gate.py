@@ -25,9 +25,9 @@ from ensembles.stored import stored
 
 Kind = Literal["linear", "clusters", "neighbours"]
 
-MOST_ROWS = 20_000
-MOST_CLUSTERS = 16
-MOST_PATTERNS = 64
+MAX_ROWS = 20_000
+MAX_CLUSTERS = 16
+MAX_PATTERNS = 64
 NEIGHBOURS = 25
 # The inverse temperatures that are tried for the softmax from expected losses to weights.
 SHARPNESSES = np.array([0.0, *np.geomspace(0.25, 64, 9)])
@@ -92,8 +92,8 @@ class GateOptions(CombinerOptions):
         from sklearn.compose import ColumnTransformer
         from sklearn.pipeline import make_pipeline
 
-        if len(fit_data) > MOST_ROWS:
-            fit_data = fit_data[np.sort(np.random.default_rng(SEED).permutation(len(fit_data))[:MOST_ROWS])]
+        if len(fit_data) > MAX_ROWS:
+            fit_data = fit_data[np.sort(np.random.default_rng(SEED).permutation(len(fit_data))[:MAX_ROWS])]
         table = fit_data.outputs.table.to(fit_data.schema)
         coded = Table(Schema(as_codes(fit_data.schema)), table.values, table.words)
         with quiet_single_thread(reproducible=True):
@@ -114,7 +114,7 @@ def _linear(features: Floats, fit_data: FitData) -> tuple[Any, None]:
     from scipy.optimize import minimize
     from sklearn.linear_model import LogisticRegression
 
-    if fit_data.roster.classes:
+    if not fit_data.roster.is_regression:
         likelihoods = fit_data.panel.values[:, np.arange(len(fit_data)), fit_data.truth].T + 1e-3
     else:
         likelihoods = _softmax(-_relative_losses(fit_data) / 2) + 1e-3
@@ -143,7 +143,7 @@ def _clusters(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
     from sklearn.mixture import GaussianMixture
     from sklearn.naive_bayes import GaussianNB
 
-    count = int(np.clip(len(features) // 50, 2, MOST_CLUSTERS))
+    count = int(np.clip(len(features) // 50, 2, MAX_CLUSTERS))
     # Without a floor under the variances, clusters would form around the constant one-hot columns.
     mixture = GaussianMixture(count, covariance_type="diag", reg_covar=0.05, random_state=SEED).fit(features)
     model = GaussianNB()
@@ -166,8 +166,8 @@ def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
 
     losses = _relative_losses(fit_data)
     patterns, pattern = np.unique(losses, axis=0, return_inverse=True)
-    if len(patterns) > MOST_PATTERNS:
-        means = KMeans(MOST_PATTERNS, n_init=1, random_state=SEED).fit(losses)
+    if len(patterns) > MAX_PATTERNS:
+        means = KMeans(MAX_PATTERNS, n_init=1, random_state=SEED).fit(losses)
         used, pattern = np.unique(means.labels_, return_inverse=True)
         patterns = means.cluster_centers_[used]
     pattern = pattern.ravel()
@@ -182,7 +182,7 @@ def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
 
 def _relative_losses(fit_data: FitData) -> Floats:
     """The losses. For regression they are divided by the best member's mean loss, floored above zero."""
-    if fit_data.roster.classes:
+    if not fit_data.roster.is_regression:
         return fit_data.losses
     errors = fit_data.losses.mean(axis=0)
     return fit_data.losses / (max(float(errors.min()), float(errors.max()) * 1e-9) or 1.0)

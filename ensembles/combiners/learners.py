@@ -10,8 +10,8 @@ from ensembles.data.table import Table
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
 
-MOST_CATEGORIES = 32
-MOST_WORDS = 2000
+MAX_CATEGORIES = 32
+MAX_WORDS = 2000
 TOPICS = 32
 CHECKED_ROWS = 200
 
@@ -41,9 +41,9 @@ def input_encoders(table: Table) -> list[tuple[str, Any, Any]]:
             numbers.append(coded.name)
         elif column.kind == "category" and (values >= 0).any():
             codes, counts = np.unique(values[values >= 0], return_counts=True)
-            common[coded.name] = np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]])
+            common[coded.name] = np.sort(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]])
         elif column.kind == "text":
-            words = TfidfVectorizer(max_features=MOST_WORDS)
+            words = TfidfVectorizer(max_features=MAX_WORDS)
             known = {word for text in table.column(j)[:500] for word in words.build_analyzer()(text)}
             if len(known) > TOPICS:
                 parts.append(

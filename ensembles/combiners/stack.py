@@ -114,7 +114,7 @@ def _probes(baselines: Floats, fit_data: FitData) -> Floats:
     """Made-up ballots around the baselines."""
     random = np.random.default_rng(SEED)
     members, width = baselines.shape
-    if fit_data.roster.classes:
+    if not fit_data.roster.is_regression:
         return random.dirichlet(np.full(width, 0.5), (members, PROBES))
     scale = max(float(np.abs(baselines).mean()) / 4, float(baselines.std())) or 1.0
     return baselines[:, None] + random.normal(0, scale, (members, PROBES, 1))

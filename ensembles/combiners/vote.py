@@ -196,7 +196,7 @@ class VoteOptions(CombinerOptions):
             fit_data.require_classes(
                 f"`voting: {self.voting}`", "Leave it out for the mean, or use `median`."
             )
-        if self.voting == "median" and roster.classes:
+        if self.voting == "median" and not roster.is_regression:
             raise BuildError(
                 "`voting: median` is for regressors, and these members are classifiers. Use `soft` or "
                 "`hard`.",
@@ -239,7 +239,9 @@ class VoteOptions(CombinerOptions):
 def _by_accuracy(fit_data: FitData, vote: Vote) -> Floats:
     """Each member's accuracy; for regression, the inverse of its mean squared error."""
     errors = fit_data.losses.mean(axis=0)
-    weights: Floats = 1 - errors if fit_data.roster.classes else (errors.min() + 1e-300) / (errors + 1e-300)
+    weights: Floats = (
+        (errors.min() + 1e-300) / (errors + 1e-300) if fit_data.roster.is_regression else 1 - errors
+    )
     return weights
 
 

@@ -12,7 +12,7 @@ from ensembles.builds.scores import member_predictions, metrics_of, predictions_
 from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
-from ensembles.compare.display import CURRENT, MOST_MEMBERS, ComparisonReport, number
+from ensembles.compare.display import CURRENT, MAX_MEMBERS, ComparisonReport, number
 from ensembles.compare.strategies import strategies
 from ensembles.data.table import Floats
 from ensembles.decisions.threshold import apply_threshold
@@ -70,7 +70,7 @@ def compare(
     if not members + combined:
         raise VotaryError(f"{metric.name} cannot be measured on these rows and members. Pick another metric.")
     ranked = sorted(members + combined, key=lambda c: -metric.sign * c.estimate.score)
-    shown = [c for c in ranked if c.member is not None][:MOST_MEMBERS]
+    shown = [c for c in ranked if c.member is not None][:MAX_MEMBERS]
     adds = _gains_from_members(fit_data, metric)
 
     def row(candidate: Candidate) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 ComparisonReport = dict[str, Any]
 TextTable = list[dict[str, str]]  # each row's cells, by heading
 
-MOST_MEMBERS = 20
+MAX_MEMBERS = 20
 CURRENT = "as defined"  # the name of the definition's own combiner, if it is none of the usual strategies
 
 
@@ -40,7 +40,7 @@ def ranking(report: ComparisonReport, part: str) -> TextTable:
                 {"adds to the vote": number(row["adds"], "+")} if part == "members" else {"line": row["line"]}
             ),
         }
-        for row in report[part][:MOST_MEMBERS]
+        for row in report[part][:MAX_MEMBERS]
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from ensembles.compare.display import MOST_MEMBERS, ComparisonReport, TextTable, legend, number, ranking
+from ensembles.compare.display import MAX_MEMBERS, ComparisonReport, TextTable, legend, number, ranking
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 860, 420, 72, 170, 16, 48
 LINE_HEIGHT = 14
@@ -50,7 +50,7 @@ def page(title: str, report: ComparisonReport) -> str:
             row["margin"],
         )
         for part, kind in (("members", "member"), ("strategies", "strategy"))
-        for row in report[part][:MOST_MEMBERS]
+        for row in report[part][:MAX_MEMBERS]
     ]
     parts = [
         f"<h1>{escape(title)}: members and combiners</h1>",

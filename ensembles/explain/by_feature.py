@@ -26,7 +26,7 @@ def background_rows(inputs: int) -> int:
 
 
 @dataclass(frozen=True)
-class Model:
+class BlackBox:
     """The ensemble as a black box."""
 
     blend: Callable[[Table], Floats]  # gives rows by classes
@@ -34,7 +34,7 @@ class Model:
 
 
 def explain_by_feature(
-    model: Model, background: Table, table: Table, classes: Indices
+    model: BlackBox, background: Table, table: Table, classes: Indices
 ) -> list[tuple[dict[str, float], float]]:
     """For each row and its class: the values by input, and the baseline to which they add."""
     table = table.to(background.schema)
@@ -50,7 +50,7 @@ def explain_by_feature(
     return parallel_map(of_row, range(len(table)))
 
 
-def _values(model: Model, rows: Table, chosen: int) -> tuple[Floats, float]:
+def _values(model: BlackBox, rows: Table, chosen: int) -> tuple[Floats, float]:
     """`rows` holds the row to explain, then the background."""
     inputs, others = len(rows.schema), len(rows) - 1
     if others << min(inputs, 62) <= EXACT_ROWS:
@@ -68,7 +68,7 @@ def _values(model: Model, rows: Table, chosen: int) -> tuple[Floats, float]:
 
 
 def _worths(
-    model: Model, rows: Table, masks: shapley.Masks, against: Indices, chosen: int
+    model: BlackBox, rows: Table, masks: shapley.Masks, against: Indices, chosen: int
 ) -> Iterator[Floats]:
     """The answers for synthetic rows: the row's own cells where the mask is set, else a background row's."""
     step = max(2, CELLS // max(len(rows.schema), model.cells))

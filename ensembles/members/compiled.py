@@ -14,7 +14,7 @@ from ensembles.stored import stored
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CompiledMember(Member):
     program: Program
-    output: str | None = None  # the member key
+    output: str | None = None  # the definition's `output`: "exp" or "expm1"
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
         return as_output(self.gives, self.output, *self.program.run(table, shared))

@@ -60,9 +60,7 @@ class Member(ABC):
     classes: tuple[Label, ...] | None  # None for a regressor
     gives: Gives
     why: str | None  # why it is not compiled, or None if it is
-    cost: (
-        float  # about the nanoseconds a row takes in a large batch; estimated, so that builds are repeatable
-    )
+    cost: float  # nanoseconds a row in a large batch, estimated rather than timed so that builds repeat
 
     @property
     def compiled(self) -> bool:

@@ -42,7 +42,7 @@ class NativeMember(Member):
     source: ModelSource | None
     feed: InputConverter
     example: Table  # one row that it answers
-    output: str | None = None  # the member key
+    output: str | None = None  # the definition's `output`: "exp" or "expm1"
     front: Front | None = None  # the compiled form of steps[:cut]
     back: Back | None = None  # the compiled form of steps[cut:]
     cut: int = 0

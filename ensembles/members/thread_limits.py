@@ -1,4 +1,4 @@
-"""Runs the training libraries silently and on one thread, and leaves the host process as it was.
+"""Runs the training libraries silently and within thread limits, and leaves the host process as it was.
 
 Large batches are already spread over threads in slices, so a library that started threads of its own would
 oversubscribe the cores.
@@ -91,10 +91,11 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._limits: list[int] = []
+        self._limits: list[tuple[int, int]] = []  # each open block's limit and thread
         # These two are kept from the start of the first block to the end of the last.
         self._counts: dict[str, _BlasCount] = {}
         self._threads: set[int] = set()
+        threads.hold_across_forks(self._lock, self._close_other_threads_blocks)
 
     def add(self, pools: _Pools, limit: int) -> None:
         with self._lock:
@@ -102,27 +103,36 @@ class _BlasLimit:
                 if pool.filepath not in self._counts:
                     count = pool.num_threads
                     self._counts[pool.filepath] = _BlasCount(pool, count, count)
-            self._limits.append(limit)
+            self._limits.append((limit, threading.get_ident()))
             self._threads.add(threading.get_ident())
             self._apply(pools)
 
     def remove(self, pools: _Pools, limit: int) -> None:
         with self._lock:
-            self._limits.remove(limit)
-            if self._limits:
-                self._apply(pools)
-                return
-            if len(self._threads) > 1:
-                # Some of scikit-learn's models lower the count and put it back, which can leave it lowered
-                # if two threads do so at once.
-                for count in self._counts.values():
-                    count.applied = count.pool.num_threads
+            self._limits.remove((limit, threading.get_ident()))
+            self._relax(pools)
+
+    def _close_other_threads_blocks(self) -> None:
+        if self._limits:
+            self._limits = [block for block in self._limits if block[1] == threading.get_ident()]
+            self._relax(_pools(len(sys.modules)))
+
+    def _relax(self, pools: _Pools) -> None:
+        """Apply the limits that are left, or the host's own counts if there are none."""
+        if self._limits:
             self._apply(pools)
-            self._counts.clear()
-            self._threads.clear()
+            return
+        if len(self._threads) > 1:
+            # Some of scikit-learn's models lower the count and put it back, which can leave it lowered
+            # if two threads do so at once.
+            for count in self._counts.values():
+                count.applied = count.pool.num_threads
+        self._apply(pools)
+        self._counts.clear()
+        self._threads.clear()
 
     def _apply(self, pools: _Pools) -> None:
-        limit = min(self._limits, default=sys.maxsize)
+        limit = min(self._limits)[0] if self._limits else sys.maxsize
         if stale := [count for count in self._counts.values() if count.applied != min(count.original, limit)]:
             # threadpoolctl reserves OpenBLAS for the thread that sets it, until a `limit` block ends.
             with pools.no_limit:

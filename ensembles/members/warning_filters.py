@@ -15,9 +15,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, SupportsIndex
 
+from ensembles.threads import hold_across_forks
+
 
 class _ThisThread(threading.local):
-    ignoring = False
+    ignoring = 0  # how many blocks this thread has open
 
 
 _thread = _ThisThread()
@@ -34,6 +36,11 @@ class _AnyWarningOnIgnoringThreads(Warning, metaclass=_MatchesOnIgnoringThreads)
 
 
 _IGNORE = ("ignore", None, _AnyWarningOnIgnoringThreads, None, 0)
+
+
+# `catch_warnings(record=True)` replaces these too. If it leaves them replaced, no warning is shown again.
+_RECORDER = "_showwarnmsg_impl"
+_DISPLAY = ("showwarning", _RECORDER)
 
 
 def _without_ignore(filters: list[Any]) -> list[Any]:
@@ -59,6 +66,7 @@ class _StandIn(_Scratch):
     def __init__(self, host: Any) -> None:
         super().__init__([_IGNORE, *host])
         self.host = host
+        self._display = {name: getattr(warnings, name) for name in _DISPLAY}
 
     def insert(self, index: SupportsIndex, item: Any) -> None:
         super().insert(index, item)
@@ -75,6 +83,8 @@ class _StandIn(_Scratch):
         current: Any = warnings.filters
         if current is self or type(current) is _Scratch:
             warnings.filters = self.host
+            if getattr(warnings, _RECORDER) is not self._display[_RECORDER]:
+                vars(warnings).update(self._display)
         else:
             current[:] = _without_ignore(current)
         # When such a block ends, it may reinstall this list.
@@ -90,7 +100,7 @@ _open_blocks = 0
 def ignoring_warnings() -> Iterator[None]:
     """Ignore every warning that the calling thread issues inside this block, even under `-W error`."""
     global _stand_in, _open_blocks
-    outer, _thread.ignoring = _thread.ignoring, True
+    _thread.ignoring += 1
     with _lock:
         current: Any = warnings.filters
         if not _open_blocks:
@@ -105,4 +115,14 @@ def ignoring_warnings() -> Iterator[None]:
             _open_blocks -= 1
             if not _open_blocks:
                 _stand_in.retire()
-        _thread.ignoring = outer
+        _thread.ignoring -= 1
+
+
+def _close_other_threads_blocks() -> None:
+    global _open_blocks
+    if _open_blocks and not _thread.ignoring:
+        _stand_in.retire()
+    _open_blocks = _thread.ignoring
+
+
+hold_across_forks(_lock, _close_other_threads_blocks)

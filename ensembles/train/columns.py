@@ -14,9 +14,9 @@ from ensembles.errors import InputError, VotaryError, listed, quoted, suggestion
 
 Task = Literal["classification", "regression"]
 
-FEWEST_ROWS = 40
-MOST_CLASSES = 200
-MOST_NUMBERED_CLASSES = 20
+MIN_ROWS = 40
+MAX_CLASSES = 200
+MAX_NUMBERED_CLASSES = 20
 ID_NAME = re.compile(
     r"(^|[\W_])(?i:id|uuid|guid|row ?(number|no)|unnamed: \d+)$|[a-z]I[Dd]$|^(?i:key|index)$"
 )
@@ -53,10 +53,10 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
     if unlabelled := int(frame[target].isna().sum()):
         say(f"Left out {unlabelled:,} rows without a label.")
         frame = frame[frame[target].notna()].reset_index(drop=True)
-    if len(frame) < FEWEST_ROWS:
+    if len(frame) < MIN_ROWS:
         raise VotaryError(
             f"The table has {len(frame)} labelled rows. Training, and holding some back, takes at least "
-            f"{FEWEST_ROWS}.",
+            f"{MIN_ROWS}.",
             code="too_few_rows",
         )
     labels, classified = _target(_plain(frame[target]), task, say)
@@ -85,7 +85,7 @@ def _plain(cells: Any) -> Any:
 
 def _refuse_stray_words(name: str, cells: Any) -> None:
     """Refuses a number column with a few words in it, which would be taken for hundreds of categories."""
-    if infer_dtype(cells) == "string" and cells.nunique() > MOST_NUMBERED_CLASSES:
+    if infer_dtype(cells) == "string" and cells.nunique() > MAX_NUMBERED_CLASSES:
         words = cells[cells.notna() & pd.to_numeric(cells, errors="coerce").isna()]
         if 0 < words.nunique() <= 3 and len(words) < cells.count() / 2:
             raise VotaryError(
@@ -103,7 +103,7 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
         raise VotaryError(f"Every row has the same {name}, so there is nothing to learn.", code="bad_target")
     if numeric and not np.isfinite(labels.astype(np.float64)).all():
         raise VotaryError(f"{name} holds infinity. Remove those rows.", code="bad_target")
-    few = len(counts) <= min(MOST_NUMBERED_CLASSES, len(labels) // 5)
+    few = len(counts) <= min(MAX_NUMBERED_CLASSES, len(labels) // 5)
     if task == "regression" or (task is None and numeric and not (whole and few)):
         if not numeric:
             words = labels[pd.to_numeric(labels, errors="coerce").isna()].unique()
@@ -112,7 +112,7 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
             )
         say(f"Predicting {name} as a number.")
         return labels.astype(np.float64), False
-    if len(counts) > min(MOST_CLASSES, len(labels) // 2):
+    if len(counts) > min(MAX_CLASSES, len(labels) // 2):
         words = [] if numeric else labels[pd.to_numeric(labels, errors="coerce").isna()].unique()
         fix = f"If it is a number, mend {listed(words, 3)}." if 0 < len(words) < len(counts) / 2 else ""
         raise VotaryError(

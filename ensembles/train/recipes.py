@@ -15,8 +15,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from ensembles.combiners.fit_data import SEED
 from ensembles.train.columns import TrainingTable
 
-MOST_CATEGORIES = 50
-MOST_WORDS = 5000
+MAX_CATEGORIES = 50
+MAX_WORDS = 5000
 TOPICS = 64
 
 
@@ -24,7 +24,7 @@ TOPICS = 64
 class Recipe:
     about: str
     model: Any
-    most_rows: int  # With more rows than this, it is trained on a sample.
+    max_rows: int  # With more rows than this, it is trained on a sample.
 
 
 def recipes(table: TrainingTable) -> dict[str, Recipe]:
@@ -91,14 +91,14 @@ def _encoder(table: TrainingTable, sparse: bool) -> Any:
     columns = table.columns
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     categories = OneHotEncoder(
-        handle_unknown="infrequent_if_exist", max_categories=MOST_CATEGORIES, sparse_output=False
+        handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
     )
     parts: list[tuple[str, Any, Any]] = [
         ("numbers", numbers, columns.numbers),
         ("categories", categories, columns.categories),
     ]
     for j, name in enumerate(columns.texts):
-        words = TfidfVectorizer(max_features=MOST_WORDS)
+        words = TfidfVectorizer(max_features=MAX_WORDS)
         # There are at most half as many topics as words, since a fold of the rows has fewer words.
         topics = max(1, min(TOPICS, len(TfidfVectorizer().fit(table.rows[name][:2000]).vocabulary_) // 2))
         parts.append(

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ensembles import threads
-from ensembles.combiners.fit_data import FEWEST_ROWS, assign_folds
+from ensembles.combiners.fit_data import MIN_ROWS, assign_folds
 from ensembles.data.table import Floats, Indices
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
@@ -21,7 +21,7 @@ from ensembles.train.columns import TrainingTable
 from ensembles.train.recipes import Recipe, meta_learner, recipes
 
 HOLD_ONE_IN = 4  # rows
-MOST_HELD = 20_000
+MAX_HELD = 20_000
 STACK_FOLDS = 3
 
 
@@ -82,11 +82,11 @@ def train(table: TrainingTable, out: Path, *, stack: bool, say: Callable[[str], 
 
 def _held_back(count: int, codes: Indices | None) -> Indices:
     """A stratified hold-out set. A class's only row is left for training."""
-    fold = assign_folds(count, codes, max(HOLD_ONE_IN, -(-count // MOST_HELD)))
+    fold = assign_folds(count, codes, max(HOLD_ONE_IN, -(-count // MAX_HELD)))
     held = fold == 0
     if codes is not None:
         held &= np.bincount(codes)[codes] > 1
-    if held.sum() < FEWEST_ROWS:
+    if held.sum() < MIN_ROWS:
         raise VotaryError(
             "The table has too few rows of each class to hold some back. Add rows.", code="too_few_rows"
         )
@@ -98,7 +98,7 @@ def _fit_all(jobs: list[tuple[Recipe, Indices]], table: TrainingTable) -> Iterat
     workers = threads.budget() if table.rows.size > 20_000 or table.columns.texts else 1
     calls = []
     for number, (recipe, rows) in enumerate(jobs):
-        if len(rows) > recipe.most_rows:
+        if len(rows) > recipe.max_rows:
             # The sample includes one row of each class, so that every member has all the classes.
             firsts = (
                 rows[np.unique(table.labels.iloc[rows], return_index=True)[1]]
@@ -106,7 +106,7 @@ def _fit_all(jobs: list[tuple[Recipe, Indices]], table: TrainingTable) -> Iterat
                 else rows[:0]
             )
             rows = np.union1d(
-                firsts, np.random.default_rng(number).choice(rows, recipe.most_rows, replace=False)
+                firsts, np.random.default_rng(number).choice(rows, recipe.max_rows, replace=False)
             )
         calls.append(joblib.delayed(_fit)(recipe.model, table.rows.iloc[rows], table.labels.iloc[rows]))
     yield from joblib.Parallel(min(workers, len(jobs)), return_as="generator")(calls)

@@ -56,7 +56,7 @@ class Worker:
             self.memory,
             settings,
             listeners=(self.monitor.scored, self.recorder.scored),
-            split=assign,
+            assign=assign,
             on_arm_failure=experiment_writer.arm_failed,
         )
         # These are started in order, and stopped in reverse.

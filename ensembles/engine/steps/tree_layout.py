@@ -357,11 +357,11 @@ def _sweep_fields(forest: _Forest, top: Array, positions: Array) -> Fields:
     tests, first_uses, move_tests = np.unique(test, return_index=True, return_inverse=True)
 
     node, gap = forest.node[split], low[forest.left[split] + 1]
-    before, piped = low[node], low[node] + size[node]
-    moves = WORDS * np.column_stack([gap, np.where(cut % 2, piped, before), np.where(cut, gap, piped)])
+    before, after = low[node], low[node] + size[node]
+    moves = WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)])
     levels = forest.tree[node] * _WHOLE_MOST + size[node]
     kept = np.flatnonzero(before == 0)
-    symmetric = (2 * gap == before + piped).all() and top.all() and not cut.any()
+    symmetric = (2 * gap == before + after).all() and top.all() and not cut.any()
     symmetric = symmetric and len(np.unique(levels * len(tests) + move_tests)) == len(kept)
     if not symmetric:
         kept = np.arange(len(node))

@@ -6,7 +6,7 @@ from typing import Any
 from ensembles.errors import listed
 from ensembles.members.inputs.notebook_steps import Applied, Encoded
 from ensembles.members.introspection import is_vectoriser, names_of, steps_of, width_of
-from ensembles.members.libraries import adapter_of
+from ensembles.members.libraries import ADAPTERS, adapter_of
 from ensembles.members.messages import unusable
 
 
@@ -31,7 +31,8 @@ def put_before(transformers: list[Any], steps: list[Any], columns: Sequence[str]
 
 def _encoded(encoders: dict[str, Any], wanted: Sequence[str] | None) -> Encoded:
     """The encoders of the model's own columns. Such a dict often holds the target's encoder too."""
-    used = [name for name in encoders if {name, name.replace(" ", "_")} & set(wanted or ())]
+    columns = set(wanted or ())
+    used = [name for name in encoders if any(each.recorded_spelling(name) in columns for each in ADAPTERS)]
     if not used:
         raise unusable(
             f"has encoders for {listed(encoders)} in `before`, and the model names none of these columns. "

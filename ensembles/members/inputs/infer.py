@@ -20,7 +20,7 @@ MIN_SHARED_ROWS = 5  # a typical value is public, so one from fewer rows of `dat
 class ColumnHints:
     """What is known of the columns from outside the model."""
 
-    columns: Sequence[str] | None = None  # the member key
+    columns: Sequence[str] | None = None  # the definition's `columns`
     parent: Schema | None = None  # of the fitted ensemble that the model is a learner of
     rows: Any = None  # `data`, as a pandas frame
     kinds: dict[str, Kind] = field(default_factory=dict)  # from an MLflow signature

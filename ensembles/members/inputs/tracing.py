@@ -35,9 +35,8 @@ class ColumnTracer:
 
     names: list[str]
     column: Callable[[str], Any] = lambda name: None  # gives a column of `data`, if there is any
-    missing_markers: dict[int, Label] = field(
-        default_factory=dict
-    )  # what an imputer takes for missing, such as "?"
+    # The value that an imputer takes for missing, such as "?".
+    missing_markers: dict[int, Label] = field(default_factory=dict)
     uses: dict[int, Input] = field(default_factory=dict)
     typicals: dict[int, Label] = field(default_factory=dict)
     holdings: dict[int, Holding] = field(default_factory=dict)

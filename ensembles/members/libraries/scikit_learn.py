@@ -178,23 +178,23 @@ def recording_other_versions() -> Iterator[list[str]]:
     scikit-learn reveals such a version only in a warning. Catching that would take over every thread's
     warnings, so the version is noted where the warning is constructed.
     """
-    import sklearn.base
+    from sklearn.exceptions import InconsistentVersionWarning
 
     versions: list[str] = []
     thread = threading.get_ident()
     with _recording:
-        construct = sklearn.base.InconsistentVersionWarning
+        construct = InconsistentVersionWarning.__init__
 
-        def noting(**details: str) -> Any:
+        def noting(warning: Any, **details: str) -> None:
             if threading.get_ident() == thread:
                 versions.append(details["original_sklearn_version"])
-            return construct(**details)
+            construct(warning, **details)
 
-        sklearn.base.InconsistentVersionWarning = noting
+        InconsistentVersionWarning.__init__ = noting
         try:
             yield versions
         finally:
-            sklearn.base.InconsistentVersionWarning = construct
+            InconsistentVersionWarning.__init__ = construct
 
 
 def other_version_in(pickled: bytes) -> str | None:

@@ -1,7 +1,7 @@
 """The build process that build_pool.py starts. It speaks in lines of JSON.
 
-It reads a `Job` from each line of standard input. On standard output it reports each step of that build, and
-then either the manifest or the error.
+It reads a `BuildJob` from each line of standard input. On standard output it reports each step of that build,
+and then either the manifest or the error.
 """
 
 import ctypes
@@ -25,7 +25,7 @@ from votary.errors import is_disk_full
 PR_SET_PDEATHSIG = 1
 
 
-class Job(TypedDict):
+class BuildJob(TypedDict):
     """One version to build."""
 
     definition: dict[str, Any]  # with digests for paths
@@ -65,8 +65,8 @@ def main(nice: int) -> None:
         gc.freeze()  # collecting over the libraries' objects again would take longer than a small build
 
 
-def _read_jobs(lines: Iterable[str]) -> SimpleQueue[Job]:
-    jobs: SimpleQueue[Job] = SimpleQueue()
+def _read_jobs(lines: Iterable[str]) -> SimpleQueue[BuildJob]:
+    jobs: SimpleQueue[BuildJob] = SimpleQueue()
 
     def read() -> None:
         try:
@@ -89,7 +89,7 @@ def _error_report(error: Exception) -> dict[str, Any]:
     return {"kind": kind.__name__, "message": fields.pop("error"), "fields": fields}
 
 
-def _build(job: Job, progress: Callable[[str], None]) -> Manifest:
+def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
     from ensembles.builds.versions import build_manifest, open_manifest
     from ensembles.definition.model import parse_definition
     from ensembles.files import Files

@@ -23,7 +23,7 @@ import psutil
 from ensembles import errors
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, GuardError
-from votary.changes.build_child import Job
+from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
@@ -57,7 +57,7 @@ class BuildProcess:
             stack.enter_context(self._process)
             self._stack = stack.pop_all()
 
-    def run(self, job: Job) -> Iterator[Json | None]:
+    def run(self, job: BuildJob) -> Iterator[Json | None]:
         """Send a job, and yield the child's reports. None is yielded while it is silent, to check limits."""
         process = self._process
         assert process.stdin
@@ -129,7 +129,7 @@ class BuildPool:
         self, definition: Json, live: Manifest | None, allow: Collection[str], progress: Progress
     ) -> Manifest:
         """Build a definition whose files are in the store's local folder. New files are written there too."""
-        job: Job = {
+        job: BuildJob = {
             "definition": definition,
             "live": live,
             "allow": sorted(allow),
@@ -164,7 +164,7 @@ class BuildPool:
     def _spawn(self) -> BuildProcess:
         return self._spawner.submit(BuildProcess, self._store, self._settings.build_nice).result()
 
-    def _build_in(self, child: BuildProcess, job: Job, progress: Progress) -> Manifest:
+    def _build_in(self, child: BuildProcess, job: BuildJob, progress: Progress) -> Manifest:
         # After a failure the operator may install or edit a library, which only a new child would see.
         reusable = False
         try:
@@ -188,7 +188,7 @@ class BuildPool:
             while self._idle and self._idle[0].idle_since <= time.monotonic() - seconds:
                 self._idle.pop(0).close()
 
-    def _supervise(self, child: BuildProcess, job: Job, progress: Progress) -> Manifest:
+    def _supervise(self, child: BuildProcess, job: BuildJob, progress: Progress) -> Manifest:
         settings, step = self._settings, "Starting the build"
         progress(step)
         deadline = time.monotonic() + settings.build_timeout

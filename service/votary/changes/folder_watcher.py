@@ -178,7 +178,7 @@ class FolderWatcher:
         if not state.problem:
             return self._latest_applied(watched.name, state.fingerprint) is not None
         # A refused definition is tried again after a restart, which may have brought a missing library.
-        # It is not if the ensemble has changed since the refusal, because it could undo that change.
+        # It is not retried if the ensemble has changed since the refusal, because that could undo the change.
         return state.at > self._started_at or state.revision < self._store.state(watched.name).revision
 
     def _apply(self, watched: WatchedDefinition, state: SyncState) -> AppliedDefinition:

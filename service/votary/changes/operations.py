@@ -173,8 +173,8 @@ class Changes:
 
         outcome = self._move_live(name, choose, options)
         if not options.dry_run:
-            facts = {"ensemble": name, "experiment": experiment, "promoted": promote}
-            log.info("Ended an experiment", extra=facts)
+            fields = {"ensemble": name, "experiment": experiment, "promoted": promote}
+            log.info("Ended an experiment", extra=fields)
         return outcome
 
     def _build_and_commit(
@@ -362,5 +362,5 @@ def _new_outcome(
 
 
 def _log(message: str, outcome: Outcome, options: ChangeOptions) -> None:
-    facts = outcome.model_dump(include={"ensemble", "version", "previous"})
-    log.info(message, extra=facts | {"route": options.route, "changes": " ".join(outcome.changes)})
+    fields = outcome.model_dump(include={"ensemble", "version", "previous"})
+    log.info(message, extra=fields | {"route": options.route, "changes": " ".join(outcome.changes)})

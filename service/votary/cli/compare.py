@@ -16,7 +16,7 @@ from votary.cli.building import (
 from votary.cli.output import JsonOption, note, print_json, print_table, say
 from votary.cli.yaml_options import parse_yaml_option
 
-MOST_PAIRS = 10
+MAX_PAIRS = 10
 
 
 def compare(
@@ -53,7 +53,7 @@ def compare(
         say(display.legend(report))
         for rows in (
             display.ranking(report, "members"),
-            display.pairs(report)[:MOST_PAIRS],
+            display.pairs(report)[:MAX_PAIRS],
             display.ranking(report, "strategies"),
         ):
             if rows:

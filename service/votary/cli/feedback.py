@@ -26,8 +26,9 @@ def feedback(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Send how predictions turned out: a table with the columns id, label or reward, and optionally row.
+    """Send how predictions turned out.
 
+    The table has the columns id, label or reward, and optionally row.
     Example: votary feedback tumour labels.csv
     """
     from votary.client import ensemble_path

@@ -93,8 +93,10 @@ def predict(
         sink = stack.enter_context(_atomic_output(out))
         if out and out.suffix.lower() == ".gz":
             sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
-        job = _Job(file, loading_of(imports, no_pickle, trust), allow, sink, format, keep or None, votes)
-        summaries = _score_on_ray(job, table, ray) if ray else [(table, _score_locally(job, table))]
+        options = _PredictOptions(
+            file, loading_of(imports, no_pickle, trust), allow, sink, format, keep or None, votes
+        )
+        summaries = _score_on_ray(options, table, ray) if ray else [(table, _score_locally(options, table))]
     unknown = sum((summary.unknown for _, summary in summaries), Counter[str]())
     for place, summary in summaries:
         for column, first in summary.first_unknown.items():
@@ -106,7 +108,7 @@ def predict(
         note(f"Wrote {rows:,} {'row' if rows == 1 else 'rows'} to {out}")
 
 
-class _Job(NamedTuple):
+class _PredictOptions(NamedTuple):
     file: Path
     loading: "Loading"
     allow: list[str] | None
@@ -116,22 +118,28 @@ class _Job(NamedTuple):
     votes: bool
 
 
-def _score_locally(job: _Job, table: str) -> "Summary":
+def _score_locally(options: _PredictOptions, table: str) -> "Summary":
     from ensembles.tables import open_sheet
     from ensembles.tables.scoring import score_sheet
 
     with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
-        ensemble = built(job.file, job.loading, job.allow)
+        ensemble = built(options.file, options.loading, options.allow)
         try:
             with open_sheet(source, wanted=ensemble.schema.names) as sheet, _progress_bar(source) as progress:
                 return score_sheet(
-                    ensemble, sheet, job.sink, job.format, keep=job.keep, votes=job.votes, progress=progress
+                    ensemble,
+                    sheet,
+                    options.sink,
+                    options.format,
+                    keep=options.keep,
+                    votes=options.votes,
+                    progress=progress,
                 )
         except InputError as error:
             raise VotaryError(_with_location(table, error)) from None
 
 
-def _score_on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summary"]]:
+def _score_on_ray(options: _PredictOptions, table: str, address: str) -> list[tuple[str, "Summary"]]:
     if not find_spec("ray"):
         raise VotaryError("`--ray` needs Ray. In Votary's folder, install it with: pip install '.[ray]'")
     from votary.ray.data import connected, pack, score_pieces
@@ -139,8 +147,10 @@ def _score_on_ray(job: _Job, table: str, address: str) -> list[tuple[str, "Summa
 
     pieces, summaries = find_pieces(table), []
     with connected(address), showing_steps() as progress:
-        packed = pack(job.file, job.loading, job.allow or (), progress)
-        with closing(score_pieces(packed, pieces, job.sink, job.format, job.keep, job.votes)) as outcomes:
+        packed = pack(options.file, options.loading, options.allow or (), progress)
+        with closing(
+            score_pieces(packed, pieces, options.sink, options.format, options.keep, options.votes)
+        ) as outcomes:
             for piece, outcome in outcomes:
                 if isinstance(outcome, InputError):
                     raise VotaryError(_with_location(piece.file, outcome))

@@ -16,10 +16,11 @@ from pydantic import (
 
 from ensembles.data.schema import Label
 from ensembles.errors import quoted
-from ensembles.metrics import RowMetric, every_metric
+from ensembles.metrics import LARGEST_COST, RowMetric, every_metric
+from votary.records.feedback import LARGEST_VALUE
 
 CONTROL = "control"
-MOST_ARMS = 100
+MAX_ARMS = 100
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 METRIC_NAMES = [name for name, metric in every_metric().items() if isinstance(metric, RowMetric)] + ["reward"]
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -34,7 +35,9 @@ def _seconds(value: object) -> object:
     if not isinstance(value, str):
         return value
     if not (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*", value.lower())):
-        raise ValueError(f'"{value}" is not a duration. Write a number and s, m, h, d or w, such as "90d"')
+        raise ValueError(
+            f'{quoted(value)} is not a duration. Write a number and s, m, h, d or w, such as "90d"'
+        )
     return float(found[1]) * SECONDS[found[2]]
 
 
@@ -60,8 +63,8 @@ def _name(value: str) -> str:
 Name = Annotated[
     str, Field(max_length=64, json_schema_extra={"pattern": NAME_PATTERN}), AfterValidator(_name)
 ]
-Number = Annotated[float, Field(ge=-1e100, le=1e100)]
-Amount = Annotated[float, Field(ge=0, le=1e12)]
+Number = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
+Amount = Annotated[float, Field(ge=0, le=LARGEST_COST)]
 Duration = Annotated[Amount, BeforeValidator(_seconds, json_schema_input_type=str | float)]
 
 
@@ -101,7 +104,7 @@ class Start(BaseModel):
     name: Name
     mode: Mode = "shadow"
     metric: Annotated[MetricName | Cost, BeforeValidator(_metric)]
-    arms: dict[Name, Arm] = Field(min_length=1, max_length=MOST_ARMS)
+    arms: dict[Name, Arm] = Field(min_length=1, max_length=MAX_ARMS)
     shares: dict[str, Amount] | None = Field(None, description="Split mode only. Equal by default.")
     label_delay: Duration | None = Field(None, description='Only older predictions count: "90d".')
     default_label: Label | None = Field(None, description="For rows still unlabelled after `label_delay`.")

@@ -69,6 +69,10 @@ class Plan(BaseModel):
         return row_metric(self.metric, self.classes, self.positive)
 
     @property
+    def is_regression(self) -> bool:
+        return self.classes is None
+
+    @property
     def label_classes(self) -> list[Label] | None:
         """The classes, if feedback is one of them rather than a number."""
         return None if self.metric == "reward" else self.classes
@@ -94,12 +98,12 @@ class Plan(BaseModel):
     @property
     def absent(self) -> float:
         """What a record holds for a member that did not run."""
-        return ABSENT if self.classes else np.nan
+        return np.nan if self.is_regression else ABSENT
 
     @property
     def failed(self) -> float:
         """What a record holds for a shadow arm that gave no answer."""
-        return FAILED if self.classes else np.inf
+        return np.inf if self.is_regression else FAILED
 
     @cached_property
     def layout(self) -> np.dtype[np.void]:
@@ -117,7 +121,7 @@ class Plan(BaseModel):
         return RecordLog(ensemble, f"experiment {experiment_id}", self.layout)
 
     def answered(self, answers: NDArray[Any]) -> NDArray[np.bool_]:
-        return answers > ABSENT if self.classes else np.isfinite(answers)
+        return np.isfinite(answers) if self.is_regression else answers > ABSENT
 
     def blank(self, rows: int) -> Records:
         records = np.zeros(rows, self.layout)

@@ -14,13 +14,15 @@ from ensembles.result import label_text
 from votary.experiments.bodies import CONTROL, METRIC_NAMES, Cost, MetricName, Start
 from votary.experiments.plan import Plan, row_metric
 from votary.records.feedback import LARGEST_VALUE
-from votary.records.join import MOST_ROWS
+from votary.records.join import MAX_ROWS
 
 ERROR_CODE = "bad_experiment"
-MOST_MEMBERS = 100
-MOST_BYTES = 2**29  # of records, since a report reads them all into memory
+MAX_MEMBERS = 100
+MAX_BYTES = 2**29  # of records, since a report reads them all into memory
 WORST_ERROR = 5  # By default an error is clipped at this many times control's RMSE on `data`.
-LEAST_ODDS = 50  # By default log loss is clipped at a probability this many times below a uniform guess.
+LOG_LOSS_CLIP_FACTOR = (
+    50  # By default log loss is clipped at a probability this many times below a uniform guess.
+)
 ERROR_MARGIN = 0.02  # The default margin is this share of control's error on `data`,
 RANGE_MARGIN = 0.001  # and at least this share of the metric's range.
 
@@ -48,7 +50,7 @@ def draft_plan(start: Start, control: Ensemble) -> Plan:
         range_given=start.range is not None,
         class_shares=None if reference is None or reference.labels is None else reference.labels.tolist(),
         data_rows=reference.rows if reference else None,
-        max_rows=start.max_rows or MOST_ROWS,
+        max_rows=start.max_rows or MAX_ROWS,
     )
 
 
@@ -58,12 +60,12 @@ def finish_plan(draft: Plan, start: Start, arms: Mapping[str, Ensemble], score: 
     for arm, ensemble in arms.items():
         _check_arm(arm, ensemble, arms[CONTROL])
         for name, member in zip(ensemble.names, ensemble.members, strict=True):
-            if len(members) < MOST_MEMBERS and member.key not in members.values():
+            if len(members) < MAX_MEMBERS and member.key not in members.values():
                 members[f"{arm}/{name}" if name in members else name] = member.key
     plan = Plan.model_validate(draft.model_dump() | {"members": members, "centre": score})
     if start.margin is None and score is not None:
         plan.margin = max(plan.margin, ERROR_MARGIN * plan.row_metric.error(score))
-    most = min(MOST_ROWS, MOST_BYTES // plan.layout.itemsize)
+    most = min(MAX_ROWS, MAX_BYTES // plan.layout.itemsize)
     if (start.max_rows or 0) > most:
         raise _refusal(f"This experiment can record at most {most:,} rows. Lower `max_rows`.")
     plan.max_rows = start.max_rows or most
@@ -143,7 +145,7 @@ def _range(start: Start, metric: RowMetric, control: Ensemble) -> tuple[float, f
     if metric.name == "reward":
         return 0, 1
     if metric.name == "log_loss":
-        return 0, math.log(LEAST_ODDS * len(control.classes or ()))
+        return 0, math.log(LOG_LOSS_CLIP_FACTOR * len(control.classes or ()))
     rmse, squared = _scores(control.describe()).get("rmse"), metric.name == "mse"
     if not rmse:
         raise _refusal(

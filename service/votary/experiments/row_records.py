@@ -58,7 +58,7 @@ def _write_answers(
     """Write an arm's answers, and those of its members where no earlier arm has."""
     answers = records["answers"]
     indices = _class_indices(plan, result.classes)
-    answers[:, column] = indices[result.predictions] if plan.classes else result.predictions
+    answers[:, column] = result.predictions if plan.is_regression else indices[result.predictions]
     if plan.needs_probabilities and result.probabilities is not None:
         records["probabilities"][:, column] = _widen(plan, result.probabilities, indices)
 
@@ -71,7 +71,7 @@ def _write_answers(
         if not len(rows):
             continue
         votes = result.votes[rows, index]
-        answers[rows, at] = indices[votes] if plan.classes else votes
+        answers[rows, at] = votes if plan.is_regression else indices[votes]
         if plan.needs_probabilities:
             given = outputs.of(member, rows).values
             records["probabilities"][rows, at] = _widen(plan, given, _class_indices(plan, member.classes))

@@ -23,7 +23,7 @@ class Shadows:
         self._threads: WeakKeyDictionary[Version, threading.Thread] = WeakKeyDictionary()
         self._logged: WeakSet[Version] = WeakSet()
 
-    def hurry(self, seconds: float) -> None:
+    def begin_shutdown(self, seconds: float) -> None:
         """The server is stopping: native arms get only this much more time in total."""
         self._stop_at = time.monotonic() + seconds
 
@@ -66,12 +66,12 @@ class Shadows:
         """Log an arm's first failure. Leave out the message, which may quote a caller's input."""
         if version not in self._logged:
             self._logged.add(version)
-            facts = {"ensemble": version.name, "version": version.number, "code": type(error).__name__}
+            fields = {"ensemble": version.name, "version": version.number, "code": type(error).__name__}
             if isinstance(error, VotaryError):
-                facts |= {
+                fields |= {
                     name: value for name, value in error.to_json().items() if name not in ("error", "row")
                 }
-            log.warning("A shadow arm failed. Predict with ?version= to see how", extra=facts)
+            log.warning("A shadow arm failed. Predict with ?version= to see how", extra=fields)
 
 
 def _ranges_around(start: int, end: int, refused: int | None) -> list[tuple[int, int]]:

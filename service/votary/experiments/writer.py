@@ -38,25 +38,25 @@ class ExperimentWriter(RecordWriter):
         self._full: set[str] = set()  # the salts of the experiments that have reached `max_rows`
 
     def wants(self, batch: ScoredBatch) -> bool:
-        return batch.running is not None
+        return batch.experiment is not None
 
-    def hurry(self) -> None:
-        self._shadows.hurry(STOPPING_SECONDS)
+    def begin_shutdown(self) -> None:
+        self._shadows.begin_shutdown(STOPPING_SECONDS)
 
     def arm_failed(self, running: RunningExperiment, arm: str, rows: int) -> None:
         """Count rows for which an arm of a split gave its caller an error."""
         self._count(running, arm, "errors", rows)
 
     def drop(self, batch: ScoredBatch) -> None:
-        assert batch.running
-        self._count(batch.running, ALL_ARMS, "dropped", len(batch.table))
-        self._on_dropped(batch.running.ensemble, len(batch.table))
+        assert batch.experiment
+        self._count(batch.experiment, ALL_ARMS, "dropped", len(batch.table))
+        self._on_dropped(batch.experiment.ensemble, len(batch.table))
 
     def prepare(self, queued: list[QueuedBatch]) -> None:
         groups: defaultdict[tuple[RunningExperiment, str | None], list[QueuedBatch]] = defaultdict(list)
         for each in queued:
-            assert each.batch.running
-            groups[each.batch.running, each.batch.arm].append(each)
+            assert each.batch.experiment
+            groups[each.batch.experiment, each.batch.arm].append(each)
         for (running, _), group in groups.items():
             if plan_of(running).salt in self._full:
                 for each in group:

@@ -1,16 +1,15 @@
 """Saves an uploaded file, or the files of a multipart form, in the store. No large file is held in memory.
 
-Starlette parses a form, and spools its files to unnamed temporary files, which no failure or crash can leave
-behind. They are stored only once the whole form has arrived. The size of a body is limited by limits.py.
+Starlette parses a form, and writes each of its files to a draft among the store's files. The drafts are
+committed only once the whole form has arrived. The size of a body is limited by limits.py.
 """
 
-from collections.abc import AsyncGenerator, Collection, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
-from tempfile import SpooledTemporaryFile
-from typing import BinaryIO, cast
+from os import SEEK_END
+from typing import IO, BinaryIO, cast
 
 from anyio import from_thread
 from python_multipart.exceptions import FormParserError
@@ -27,7 +26,6 @@ from votary.settings import MIB
 
 MAX_FIELDS = 100
 MAX_TEXT = MIB  # in one field: enough for a list of some 30,000 column names
-MAX_IN_MEMORY = MIB  # a larger file is spooled to disk
 
 
 @dataclass
@@ -49,40 +47,40 @@ async def save_body(request: Request, files: Files) -> str:
     async def next_chunk() -> bytes | None:
         return await anext(stream, None)
 
-    return await run_in_threadpool(_save, iter(partial(from_thread.run, next_chunk), None), files)
+    def save() -> str:
+        with reporting_full_disk(), files.draft() as draft:
+            draft.writelines(iter(partial(from_thread.run, next_chunk), None))
+            return _commit(draft, files)
+
+    return await run_in_threadpool(save)
 
 
 async def read_form(request: Request, fields: Collection[str], files: Files) -> Form:
     """Read a form that may have these fields, and store its files."""
     form = Form()
-    with reporting_full_disk():
-        files.root.mkdir(parents=True, exist_ok=True)
-        async with AsyncExitStack() as spools:
-            for name, part in await _FormParser(request, fields, files, spools).parts():
-                if isinstance(part, str):
-                    value = part.strip()
-                else:
-                    chunks = iter(partial(part.file.read, MIB), b"")
-                    value = await run_in_threadpool(_save, chunks, files, part.filename)
-                    form.file_names[value] = (part.filename or name)[:200]
-                form.values.setdefault(name, []).append(value)
+    with reporting_full_disk(), ExitStack() as drafts:
+        for name, part in await _FormParser(request, fields, files, drafts).parts():
+            if isinstance(part, str):
+                value = part.strip()
+            else:
+                value = await run_in_threadpool(_commit, part.file, files, part.filename)
+                form.file_names[value] = (part.filename or name)[:200]
+            form.values.setdefault(name, []).append(value)
     return form
 
 
 class _FormParser(MultiPartParser):
     """Starlette's parser, with what `Request.form` has no option for.
 
-    It spools beside the store's files, because /tmp may be small or in memory. It refuses a form that is cut
-    short, whose last field Starlette would drop silently. And it refuses an unknown field before its content
-    is uploaded.
+    It writes files straight to drafts, since /tmp may be small and a second copy takes time. It refuses a
+    form that is cut short, whose last field Starlette would drop silently. And it refuses an unknown field
+    before its content is uploaded.
     """
 
-    def __init__(
-        self, request: Request, fields: Collection[str], files: Files, spools: AsyncExitStack
-    ) -> None:
+    def __init__(self, request: Request, fields: Collection[str], files: Files, drafts: ExitStack) -> None:
         super().__init__(request.headers, _stream(request))
         self.max_part_size = MAX_TEXT
-        self._fields, self._folder, self._spools = fields, files.root, spools
+        self._fields, self._files, self._drafts = fields, files, drafts
         self._complete = False
 
     async def parts(self) -> list[tuple[str, str | UploadFile]]:
@@ -102,9 +100,7 @@ class _FormParser(MultiPartParser):
         name, upload = self._current_part.field_name, self._current_part.file
         if upload:
             upload.file.close()  # Starlette's own spool, which is still empty
-            spool = SpooledTemporaryFile(MAX_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
-            upload.file = cast(BinaryIO, spool)
-            self._spools.push_async_callback(upload.close)
+            upload.file = cast(BinaryIO, self._drafts.enter_context(self._files.draft()))
         if name not in self._fields:
             raise BuildError(
                 f"There is no field {quoted(name)}. {suggestion(name, self._fields)}", code="bad_request"
@@ -130,10 +126,8 @@ def _stream(request: Request) -> AsyncGenerator[bytes]:
     return request.stream()
 
 
-def _save(chunks: Iterator[bytes], files: Files, file_name: str | None = None) -> str:
-    first = next(filter(None, chunks), None)
-    if first is None:
+def _commit(draft: IO[bytes], files: Files, file_name: str | None = None) -> str:
+    if not draft.seek(0, SEEK_END):
         subject = f"The file {quoted(file_name)}" if file_name else "The file"
         raise BuildError(f"{subject} is empty. Save it again, and upload that.", code="bad_file")
-    with reporting_full_disk():
-        return files.write(lambda out: out.writelines(chain([first], chunks)))
+    return files.commit(draft)

@@ -23,8 +23,8 @@ from votary.registry import Version
 LARGE_PSI = 0.2
 LARGE_UNKNOWN = 0.01  # a rise in the share of unknown categories; one rare name barely moves the index
 FALSE_ALARM = 1e-4  # the chance of a false alarm in one check of all columns
-FEWEST_ROWS = 30
-MOST_BINS = 20  # rarer categories are pooled
+MIN_ROWS = 30
+MAX_BINS = 20  # rarer categories are pooled
 FLOOR = 1e-4  # stands in for a share of 0 under a logarithm
 
 
@@ -65,10 +65,10 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
     hashes = [code for block in blocks for code in block.hashes]
     drift.rows, drift.data_rows = len(hashes), reference.rows
     distinct_rows = len(set(hashes)) if _rows_are_unique(reference) else len(hashes)
-    if distinct_rows < FEWEST_ROWS:
+    if distinct_rows < MIN_ROWS:
         drift.status = "waiting"
         drift.summary = (
-            f"Drift needs {FEWEST_ROWS} different rows, and this version has answered {distinct_rows}."
+            f"Drift needs {MIN_ROWS} different rows, and this version has answered {distinct_rows}."
         )
         return drift
 
@@ -152,11 +152,11 @@ def _compare(
 
 def _pool_rare(counts: Floats, labels: list[str]) -> tuple[Floats, list[str]]:
     """Pools rare categories, which would differ by chance. The unknown and missing bins stay apart."""
-    if len(labels) <= MOST_BINS + 2:
+    if len(labels) <= MAX_BINS + 2:
         return counts, labels
     # Categories are ranked by their count in `data` and in the recent rows together, to favour neither.
     ranked = np.argsort(-counts[:, :-2].sum(axis=0), kind="stable")
-    common, rare = ranked[: MOST_BINS - 1], ranked[MOST_BINS - 1 :]
+    common, rare = ranked[: MAX_BINS - 1], ranked[MAX_BINS - 1 :]
     pooled = np.column_stack([counts[:, common], counts[:, rare].sum(axis=1), counts[:, -2:]])
     return pooled, [*(labels[i] for i in common), "(others)", *labels[-2:]]
 

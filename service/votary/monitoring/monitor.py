@@ -26,9 +26,9 @@ from votary.scoring.batches import ScoredBatch
 T = TypeVar("T")
 
 INTERVAL = 1.0  # seconds between publications
-MOST_BATCHES = 256
-MOST_CELLS = 2**17
-MOST_REQUESTS = 2048
+MAX_BATCHES = 256
+MAX_CELLS = 2**17
+MAX_REQUESTS = 2048
 
 
 class Monitor:
@@ -58,13 +58,13 @@ class Monitor:
         values = batch.table.values
         self._batches.append((batch.version, values, batch.result))
         self._cells += values.size  # A race here can only delay the next aggregation.
-        if len(self._batches) >= MOST_BATCHES or self._cells >= MOST_CELLS:
+        if len(self._batches) >= MAX_BATCHES or self._cells >= MAX_CELLS:
             self._aggregate_if_free()
 
     def request(self, route: str, ensemble: str, status: int, seconds: float) -> None:
         """A request ended. `route` is one of the server's own; `ensemble` may be any text."""
         self._requests.append((route, ensemble, status, seconds, time()))
-        if len(self._requests) >= MOST_REQUESTS:
+        if len(self._requests) >= MAX_REQUESTS:
             self._aggregate_if_free()
 
     def build_failed(self, ensemble: str) -> None:

@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from ensembles.data.reference import Reference
-from ensembles.data.schema import Schema
+from ensembles.data.schema import Schema, locate
 from ensembles.data.table import Floats
 from votary.monitoring.snapshot import Block
 
@@ -23,7 +23,7 @@ BLOCK = 200  # rows leave the window at least this many at a time
 
 class Sample:
     def __init__(self, schema: Schema, reference: Reference) -> None:
-        self._columns = [*schema.locate(list(reference.inputs)), len(schema)]
+        self._columns = [*locate(list(reference.inputs), schema.names), len(schema)]
         self._histograms = [*reference.inputs.values(), reference.answers]
         self._random = np.random.default_rng()
         self._drawn = np.empty((0, len(schema) + 1))

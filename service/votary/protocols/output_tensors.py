@@ -10,7 +10,16 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ensembles.result import PREDICTION, PROBABILITIES, WEIGHTS, FlatColumn, Result, ResultColumn, label_text
+from ensembles.result import (
+    PREDICTION,
+    PROBABILITIES,
+    WEIGHTS,
+    FlatColumn,
+    MatrixColumn,
+    Result,
+    ResultColumn,
+    label_text,
+)
 from votary.protocols.tensors import datatype_of
 from votary.registry import Version
 from votary.scoring.arms import ScoredRows
@@ -34,8 +43,7 @@ _offered: WeakKeyDictionary[Version, dict[str, OutputTensor]] = WeakKeyDictionar
 def output_tensors(version: Version) -> dict[str, OutputTensor]:
     """Every output of a version, by name."""
     if (outputs := _offered.get(version)) is None:
-        ensemble = version.ensemble
-        outputs = _offered[version] = _describe(Result.empty(ensemble.classes, ensemble.names))
+        outputs = _offered[version] = _describe(version.ensemble.empty_result())
     return outputs
 
 
@@ -43,13 +51,14 @@ def _describe(result: Result) -> dict[str, OutputTensor]:
     whole: dict[str, OutputTensor] = {}
     parts: dict[str, OutputTensor] = {}
     for column in result.columns():
-        flats, keys = column.flat(result), column.keys(result)
+        flats = column.flat(result)
         singles = {_RENAMED.get(flat.name, flat.name): _tensor(column, [flat]) for flat in flats}
-        if keys is None:
-            whole |= singles
-        else:
-            whole[_RENAMED.get(column.name, column.name)] = _tensor(column, flats, encode_json(keys).decode())
+        if isinstance(column, MatrixColumn):
+            keys = encode_json(column.keys(result)).decode()
+            whole[_RENAMED.get(column.name, column.name)] = _tensor(column, flats, keys)
             parts |= singles
+        else:
+            whole |= singles
     whole["version"] = OutputTensor("INT64", (1,), _versions)
     whole["arm"] = OutputTensor("BYTES", (1,), _arms)
     whole["output-0"] = whole["predict"]._replace(shape=())  # as KServe's own servers answer
@@ -71,9 +80,13 @@ def _tensor(column: ResultColumn, flats: Sequence[FlatColumn], columns: str | No
 def _values(
     column: ResultColumn, names: list[str], substitutes: dict[Any, Any], scored: ScoredRows, rows: slice
 ) -> list[Any]:
-    known = scored.flat_values(column)
-    columns = [known[name][rows] if name in known else [None] * (rows.stop - rows.start) for name in names]
-    values = columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
+    if len(names) > 1 and isinstance(column, MatrixColumn) and not scored.batches[0].arm:
+        # Outside a split the result's own matrix has these columns, and reading it whole is quicker.
+        values = scored.matrix_values(column)[rows.start * len(names) : rows.stop * len(names)]
+    else:
+        known, count = scored.flat_values(column), rows.stop - rows.start
+        columns = [known[name][rows] if name in known else [None] * count for name in names]
+        values = columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
     return list(map(substitutes.get, values, values)) if substitutes else values
 
 

@@ -2,14 +2,14 @@
 
 from functools import lru_cache
 from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from ensembles.data.schema import Label, Schema
+from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import listed, quoted
-from ensembles.result import Result
 from ensembles.tables import MEDIA_TYPES, read_table, result_table, to_bytes
 from votary.errors import MediaTypeError
 from votary.registry import RunningExperiment, Version
@@ -85,15 +85,17 @@ def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table]) -> Reply
     return Reply([body], media_type, headers={"votary-id": quote(str(codec.id))})
 
 
+_split_headers: WeakKeyDictionary[RunningExperiment, dict[bool, pa.Table]] = WeakKeyDictionary()
+
+
 def _split_header(control: Version, split: RunningExperiment, votes: bool) -> pa.Table:
     """An empty table with every arm's columns, so that a reply has the same ones whichever arms answer."""
-    names = dict.fromkeys(name for arm in (control, *split.arms.values()) for name in arm.ensemble.names)
-    return _header(tuple(names), votes, *control.ensemble.classes or ())
-
-
-@lru_cache(maxsize=64, typed=True)
-def _header(names: tuple[str, ...], votes: bool, *classes: Label) -> pa.Table:
-    return result_table(Result.empty(classes or None, names), votes=votes, after={"version": 0, "arm": ""})
+    headers = _split_headers.setdefault(split, {})
+    if votes not in headers:
+        names = dict.fromkeys(name for arm in (control, *split.arms.values()) for name in arm.ensemble.names)
+        empty = control.ensemble.empty_result(tuple(names))
+        headers[votes] = result_table(empty, votes=votes, after={"version": 0, "arm": ""})
+    return headers[votes]
 
 
 def _warnings_by_row(table: Table) -> dict[int, str]:

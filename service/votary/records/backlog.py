@@ -62,13 +62,13 @@ class RecordWriter(ABC):
     def drop(self, batch: ScoredBatch) -> None:
         """Count a batch that will not be stored. Any thread may call this."""
 
-    def hurry(self) -> None:  # noqa: B027
+    def begin_shutdown(self) -> None:  # noqa: B027
         """Hook: the server is stopping, so `prepare` must not wait long for anything."""
 
 
 class Backlog:
-    def __init__(self, writer: RecordWriter, most_bytes: int) -> None:
-        self.writer, self._most_bytes = writer, most_bytes
+    def __init__(self, writer: RecordWriter, max_bytes: int) -> None:
+        self.writer, self._most_bytes = writer, max_bytes
         self._queue: deque[QueuedBatch] = deque()
         self._added = self._taken = self._stored = 0  # running totals of bytes
         self._changed = threading.Condition(threading.Lock())
@@ -82,7 +82,7 @@ class Backlog:
         with ExitStack() as stack:
             stack.callback(self._flush_at_exit)
             stack.enter_context(self._task)
-            stack.callback(self.writer.hurry)
+            stack.callback(self.writer.begin_shutdown)
             yield
 
     def add(self, batch: ScoredBatch) -> None:

@@ -109,7 +109,7 @@ class DecisionWriter(RecordWriter):
         groups = defaultdict(list)
         for each in queued:
             batch = each.batch
-            groups[batch.version, batch.running, batch.arm, batch.table.schema.key].append(each)
+            groups[batch.version, batch.experiment, batch.arm, batch.table.schema.key].append(each)
         for (version, *_), group in groups.items():
             for chunk in _chunks(group):
                 row = {
@@ -157,7 +157,7 @@ def _find(store: Store, db: sa.Connection, name: str, wanted: str) -> Iterator[t
 
 def _chunks(queued: list[QueuedBatch]) -> Iterator[Chunk]:
     batches = [each.batch for each in queued]
-    running, arm = batches[0].running, batches[0].arm
+    running, arm = batches[0].experiment, batches[0].arm
     table = Table.concat([batch.table for batch in batches])
     result = Result.concat([batch.result for batch in batches])
     keys = [key for batch in batches for key in batch.keys()]  # noqa: SIM118

@@ -23,7 +23,7 @@ from votary.records.log import FEEDBACK, RecordLog, Records
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
-MOST_REFUSALS = 1000
+MAX_REFUSALS = 1000
 LARGEST_VALUE = 1e100
 _NUMBER = Input("value")
 
@@ -83,7 +83,7 @@ class Feedback:
             Refusal(
                 item=first + item, id=ids[item] or None, error=faults[item].message, code=faults[item].code
             )
-            for item in sorted(faults)[: MOST_REFUSALS - len(receipt.refused)]
+            for item in sorted(faults)[: MAX_REFUSALS - len(receipt.refused)]
         ]
         receipt.accepted += count - len(faults)
         receipt.rejected += len(faults)

@@ -15,7 +15,7 @@ from votary.scoring import large_json
 from votary.settings import Settings
 
 ITEMS_AT_ONCE = 16_384  # Decoding holds the GIL, so it is done in short steps.
-MOST_ITEMS = 10_000_000
+MAX_ITEMS = 10_000_000
 
 FeedbackCells = dict[str, Sequence[Any]]  # `id`, and those of `row`, `label` and `reward` that were sent
 
@@ -51,8 +51,8 @@ def _items(body: bytes) -> Iterable[Any]:
         raise VotaryError(
             'The body must look like {"feedback": [{"id": "order-17", "label": "yes"}]}.', code="bad_request"
         )
-    if len(items) > MOST_ITEMS:
-        raise LimitError(f"There are over {MOST_ITEMS:,} items. Send fewer at a time.", code="too_many_rows")
+    if len(items) > MAX_ITEMS:
+        raise LimitError(f"There are over {MAX_ITEMS:,} items. Send fewer at a time.", code="too_many_rows")
     return items
 
 
@@ -73,7 +73,7 @@ def _of_table(
     body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]
 ) -> Iterator[FeedbackCells]:
     with open_sheet(
-        body, wanted=tuple(names.values()), max_rows=MOST_ITEMS, max_bytes=settings.max_body
+        body, wanted=tuple(names.values()), max_rows=MAX_ITEMS, max_bytes=settings.max_body
     ) as sheet:
         positions = {}
         for field, name in names.items():

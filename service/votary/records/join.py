@@ -19,7 +19,7 @@ from votary.records.retention import EARLY_FEEDBACK
 Mask = NDArray[np.bool_]
 
 ROW_BITS = 24
-MOST_ROWS = 10_000_000  # in one join; it must be below 2**ROW_BITS
+MAX_ROWS = 10_000_000  # in one join; it must be below 2**ROW_BITS
 
 
 class Joined(NamedTuple):

@@ -22,7 +22,7 @@ FEEDBACK_KINDS = ("label", "reward")
 CHUNK_BYTES = 2**20
 BLOCK_BYTES = 2**26
 SMALL_ROWS = 2048  # A chunk with fewer rows is small.
-MOST_SMALL = 100  # A log's small chunks are merged once it has this many.
+MAX_SMALL = 100  # A log's small chunks are merged once it has this many.
 
 _chunk = log_chunks.c
 _IN_LOG = sa.and_(_chunk.ensemble == sa.bindparam("of"), _chunk.log == sa.bindparam("named"))
@@ -49,7 +49,7 @@ class RecordLog:
     def append(self, db: sa.Connection, records: Records) -> None:
         self._insert(db, records)
         # Without merging, light traffic would leave one chunk for each record, which is slow to read.
-        if len(records) < SMALL_ROWS and db.execute(_COUNT_SMALL, self._where).scalar_one() >= MOST_SMALL:
+        if len(records) < SMALL_ROWS and db.execute(_COUNT_SMALL, self._where).scalar_one() >= MAX_SMALL:
             taken = sorted(db.execute(_TAKE_SMALL, self._where).all())
             self._insert(db, self._decode([data for _, data in taken]))
 

@@ -16,9 +16,9 @@ class Recorder:
     Leaving the recorder's `with` block stores all that is still queued.
     """
 
-    def __init__(self, writers: Sequence[RecordWriter], most_bytes: int) -> None:
+    def __init__(self, writers: Sequence[RecordWriter], max_bytes: int) -> None:
         """`most_bytes` bounds each backlog."""
-        self._backlogs = [Backlog(writer, most_bytes) for writer in writers]
+        self._backlogs = [Backlog(writer, max_bytes) for writer in writers]
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

@@ -18,8 +18,8 @@ Needed = Sequence[sa.ColumnElement[bool]]  # conditions on `log_chunks`; a chunk
 
 
 def retention_task(store: Store, feedback_needed: Needed) -> PeriodicTask:
-    chore = partial(delete_expired, store, feedback_needed)
-    return PeriodicTask("Deleting old records", chore, INTERVAL_SECONDS, delay=5)
+    delete = partial(delete_expired, store, feedback_needed)
+    return PeriodicTask("Deleting old records", delete, INTERVAL_SECONDS, delay=5)
 
 
 def delete_expired(store: Store, feedback_needed: Needed) -> None:

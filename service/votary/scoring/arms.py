@@ -9,7 +9,7 @@ import numpy as np
 from ensembles.data.table import Table
 from ensembles.errors import VotaryError
 from ensembles.members.outputs import Outputs
-from ensembles.result import Result, ResultColumn
+from ensembles.result import MatrixColumn, Result, ResultColumn
 from votary.registry import RunningExperiment, Serving, Version
 from votary.scoring.batches import RequestRows, ScoredBatch
 
@@ -23,17 +23,23 @@ class ScoredRows:
     requests at `order[i]`. What is derived from them is cached, since the requests of a micro-batch share it.
     """
 
-    __slots__ = "_batch_of_row", "_flat", "_json", "batches", "order", "serving"
+    __slots__ = "_batch_of_row", "_flat", "_json", "_matrices", "batches", "order", "serving"
 
     def __init__(self, serving: Serving, batches: list[ScoredBatch], order: list[int] | None = None) -> None:
         self.serving, self.batches, self.order = serving, batches, order
         self._json: dict[bool, list[dict[str, Any]]] = {}
         self._flat: dict[ResultColumn, dict[str, list[Any]]] = {}
+        self._matrices: dict[MatrixColumn, list[Any]] = {}
         self._batch_of_row: list[ScoredBatch] | None = None
 
     def result_of(self, batch: ScoredBatch) -> Result:
-        """A batch's result in control's classes: an arm may lack some, or write 1 as 1.0 or as true."""
-        return batch.result.with_classes(self.serving.live.ensemble.classes) if batch.arm else batch.result
+        """A batch's result in control's classes: an arm may lack some, or write 1 as 1.0 or as true.
+
+        An explained result keeps the arm's classes, since its members' probabilities are in those.
+        """
+        if batch.arm and batch.explanations is None:
+            return batch.result.with_classes(self.serving.live.ensemble.classes)
+        return batch.result
 
     def json_rows(self, votes: bool) -> list[dict[str, Any]]:
         """Each row's prediction as a JSON object, with any explanation."""
@@ -57,6 +63,13 @@ class ScoredRows:
             by_batch = [_flat_values(column, self.result_of(batch)) for batch in self.batches]
             self._flat[column] = by_batch[0] if len(by_batch) == 1 else self._merged(by_batch)
         return self._flat[column]
+
+    def matrix_values(self, column: MatrixColumn) -> list[Any]:
+        """All of a column's values, row after row. Only for rows that one version answered."""
+        if column not in self._matrices:
+            (batch,) = self.batches
+            self._matrices[column] = column.matrix(batch.result).to_list()
+        return self._matrices[column]
 
     def batch_of_each_row(self) -> list[ScoredBatch]:
         if self._batch_of_row is None:

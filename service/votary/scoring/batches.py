@@ -70,7 +70,9 @@ class ScoredBatch:
     """One batch that one version answered. Its rows are those of `requests`, in order."""
 
     version: Version
-    running: RunningExperiment | None  # the experiment that it counts for; None for explain and `?version=`
+    experiment: (
+        RunningExperiment | None
+    )  # the experiment that it counts for; None for explain and `?version=`
     arm: str | None  # None outside a split
     requests: Sequence[RequestRows]
     table: Table

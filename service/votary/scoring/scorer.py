@@ -54,14 +54,14 @@ class Scorer:
         settings: Settings,
         *,
         listeners: Sequence[Callable[[ScoredBatch], None]],
-        split: AssignArms,
+        assign: AssignArms,
         on_arm_failure: Callable[[RunningExperiment, str, int], None],
     ) -> None:
-        """`listeners` get each batch on the event loop, after its replies. `split` assigns rows to arms.
+        """`listeners` get each batch on the event loop, after its replies. `assign` gives each row its arm.
 
         `on_arm_failure` gets the experiment, the arm and its count of rows, when an arm fails a request.
         """
-        self._listeners, self._assign, self._on_arm_failure = listeners, split, on_arm_failure
+        self._listeners, self._assign, self._on_arm_failure = listeners, assign, on_arm_failure
         self._registry, self._memory, self._settings = registry, memory, settings
         self._micro_batches: dict[BatchKey, list[Job]] = {}  # to score in the loop's next iteration
         self._micro_batches_cost = 0.0
@@ -170,7 +170,7 @@ class Scorer:
                 try:
                     listener(batch)
                 except Exception:
-                    log.exception("A prediction was answered but not noted")
+                    log.exception("A listener failed, so a prediction was not counted or recorded")
 
     def _score_together(self, jobs: list[Job]) -> Finished:
         """Score small requests as one batch. If it fails, bisect it, so that only the bad requests fail."""

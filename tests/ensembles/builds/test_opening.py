@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import joblib
 import numpy as np
 import pytest
 from sklearn import ensemble as sk
+from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import RadiusNeighborsClassifier
@@ -70,6 +72,17 @@ def test_a_stored_version_answers_as_the_file_does(case, tmp_path):
     (row,) = ensemble.explain(rows[:1])
     assert len(row["votes"]) == len((model[-1] if hasattr(model, "steps") else model).estimators_)
     assert not classes or set(row["votes"].values()) <= set(classes)
+
+
+def test_a_stack_with_a_native_meta_learner_can_be_built_again(tmp_path):
+    model = prepared(sk.StackingClassifier(LEARNERS, GaussianProcessClassifier(), cv=2)).fit(*table(100))
+    path, versions = opened(tmp_path, model), Versions(tmp_path / "files")
+    assert not versions.apply(path).compiled
+    gc.collect()  # The next build must read the stored part afresh, as a new process does.
+    path.write_text(f"{path.read_text()}\nunknown: error\ndata: {{path: fit.csv, target: y}}")
+    rows, labels = table(50, 1)
+    rows.assign(y=labels).to_csv(tmp_path / "fit.csv", index=False)
+    np.testing.assert_allclose(versions.apply(path).predict_proba(rows), model.predict_proba(rows), atol=1e-6)
 
 
 def test_boostings_weights_and_votes_show(tmp_path):

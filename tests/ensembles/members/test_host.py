@@ -1,5 +1,6 @@
 """The library leaves its host process alone: other threads' warnings, the filters, and thread counts."""
 
+import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -255,3 +256,35 @@ def test_modules_that_a_load_imports_leave_no_filter_behind(tmp_path):
     (tmp_path / "script.py").write_text("import warnings\nwarnings.filterwarnings('ignore')")
     command = [sys.executable, "-W", "error", "-c", FRESH_PROCESS, path, tmp_path / "script.py"]
     subprocess.run(command, check=True)
+
+
+def test_overlapping_recorders_inside_members_do_not_hide_the_hosts_warnings(plain):
+    first, second = warnings.catch_warnings(record=True), warnings.catch_warnings(record=True)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        # Two threads' blocks can end in the order in which they began.
+        hooks.append(lambda: (first.__enter__(), second.__enter__(), first.__exit__(), second.__exit__()))
+        plain.predict(N)
+        warnings.warn("from the host", stacklevel=1)
+    assert [str(each.message) for each in shown] == ["from the host"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_a_member_runs_can_predict_and_has_the_hosts_settings(plain, many_threads):
+    before = list(warnings.filters)
+
+    def in_child():
+        plain.predict(N)
+        sys.exit(warnings.filters != before or thread_counts("blas").items() - many_threads.items() != set())
+
+    with paused(lambda: plain.predict(N)):
+        child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+        child.start()
+    child.join(WAIT)
+    assert child.exitcode == 0
+
+
+def test_the_version_warning_is_still_a_class_while_a_pickle_loads(tmp_path):
+    path, seen = definition(tmp_path, {"m": saved(tmp_path, NoisyToLoad().fit(N, y))}), []
+    hooks.append(lambda: seen.append(sklearn.base.InconsistentVersionWarning))
+    ensembles.load(path)
+    assert seen == [InconsistentVersionWarning]

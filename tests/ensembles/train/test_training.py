@@ -7,7 +7,7 @@ import pytest
 
 import ensembles
 from ensembles.tables import read_frame
-from ensembles.train.columns import labelled
+from ensembles.train.columns import training_table
 from ensembles.train.training import train
 from tests.ensembles.samples import table
 
@@ -31,7 +31,7 @@ def test_ids_and_useless_columns_are_left_out_and_said_so():
         comment=[f"they said word{n} and left" for n in range(120)],
     )
     rows.loc[3, "y"] = None
-    found = labelled(rows.assign(line=rows.line - (rows.index > 3)), " Y", None, notes.append)
+    found = training_table(rows.assign(line=rows.line - (rows.index > 3)), " Y", None, notes.append)
     assert list(found.rows) == ["a", "b", "c", "kind", "paid", "mass_index", "shop_id", "comment"]
     assert (found.columns.categories, found.columns.texts) == (["kind"], ["comment"])
     assert notes[0] == "Left out 1 rows without a label."
@@ -64,7 +64,7 @@ def test_ids_and_useless_columns_are_left_out_and_said_so():
 )
 def test_a_table_that_cannot_be_learned_from_is_refused(rows, target, task, message):
     with pytest.raises(ensembles.VotaryError, match=message):
-        labelled(rows, target, task, print)
+        training_table(rows, target, task, print)
 
 
 @pytest.mark.parametrize(("classes", "stack"), [((1, 2, 3), False), ((), True)])
@@ -74,7 +74,7 @@ def test_it_writes_a_compiled_definition_of_members_that_never_saw_its_data(clas
     if classes:
         rows.loc[0, "y"] = 0
     members = train(
-        labelled(rows, "y", None, notes.append), tmp_path / "it: no.yaml", stack=stack, say=notes.append
+        training_table(rows, "y", None, notes.append), tmp_path / "it: no.yaml", stack=stack, say=notes.append
     )
     ensemble, held = (
         ensembles.load(tmp_path / "it: no.yaml"),
@@ -102,4 +102,4 @@ def test_a_target_of_flags_with_a_gap_stays_flags():
         .assign(y=lambda rows: rows.y.mask(rows.index == 2))
         .to_csv(index=False)
     )
-    assert labelled(read_frame(text.encode(), ["y"]), "y", None, print).labels.dtype == bool
+    assert training_table(read_frame(text.encode(), ["y"]), "y", None, print).labels.dtype == bool

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -192,6 +194,13 @@ def test_a_mistaken_start_is_refused_with_its_cause(lab, fields, cause):
     assert reply.status_code in (404, 422)
     assert cause in reply.json()["error"]
     assert lab.server.admin.get(lab.path).status_code == 404
+
+
+@pytest.mark.parametrize("field", ["label_delay", "default_label", "metric", "name", "mode"])
+def test_half_a_surrogate_pair_in_a_start_is_refused(lab, field):
+    body = {"name": "odd", "metric": "accuracy", "arms": {"b": {"version": 1}}, "label_delay": "1d"}
+    reply = lab.server.admin.post(f"{lab.base}/experiments", content=json.dumps(body | {field: "\ud800"}))
+    assert reply.status_code == 422
 
 
 def test_only_feedback_is_open_without_the_admin_token(lab):

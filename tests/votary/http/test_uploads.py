@@ -90,10 +90,10 @@ def test_a_large_file_needs_neither_memory_nor_the_temporary_folder(files, monke
     assert list(files.root.iterdir()) == [files.path(stored)]
 
 
-def test_a_file_has_no_name_while_it_arrives_so_that_a_crash_leaves_nothing(files):
+def test_a_file_is_a_draft_while_it_arrives_so_that_clean_up_finds_it_after_a_crash(files):
     def chunks():
         yield from [part("file", "m"), *LARGE]
-        assert not list(files.root.iterdir())
+        assert [path.name[:9] for path in files.root.iterdir()] == [".partial-"]
         yield END
 
     assert read(chunks(), files).values == {"file": [digest(b"".join(LARGE))]}

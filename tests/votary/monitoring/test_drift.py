@@ -4,7 +4,11 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import ensembles
 from ensembles.data.from_frames import as_table
@@ -48,6 +52,17 @@ def test_repeats_of_a_few_rows_are_no_more_evidence_than_those_rows():
     ensemble, few = churn(5000), people(32, 3)
     assert drift_after(ensemble, *[pd.concat([few] * 15)] * 4).status == "steady"
     assert drift_after(ensemble, pd.DataFrame([ROW] * 400)).status == "waiting"
+
+
+def test_a_text_column_is_left_out_and_the_others_are_still_watched():
+    def rows(seed):
+        return people(300, seed).assign(note=lambda frame: "lives in " + frame.city)
+
+    columns = make_column_transformer((TfidfVectorizer(), "note"), (StandardScaler(), ["age"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(rows(0)[["note", "age"]], rows(0).churn)
+    ensemble = ensembles.build({"m": model}, X=rows(1), y=rows(1).churn)
+    drift = drift_after(ensemble, rows(2).assign(age=lambda frame: frame.age + 30))
+    assert ([column.name for column in drift.inputs], drift.moved) == (["age"], ["age"])
 
 
 def test_a_large_sorted_request_is_sampled_evenly():

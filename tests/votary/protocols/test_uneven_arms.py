@@ -214,3 +214,27 @@ def test_a_further_column_of_the_result_reaches_every_format(harness, monkeypatc
     ]
     found += [[row["confidence"] for row in call.json["predictions"]] for call in (harness.ask(ROWS), *calls)]
     np.testing.assert_allclose(np.array(found, float), [model.predict_proba(X).max(axis=1)] * 8)
+
+
+def test_an_optional_column_is_offered_by_the_ensembles_that_have_it(harness, monkeypatch):
+    class Exit(ResultColumn):
+        name = "exit"
+
+        def cells(self, result):
+            return iter(result.exits.tolist())
+
+        def flat(self, result):
+            return [FlatColumn(self.name, result.exits)]
+
+    always, optional = Result.columns, [Exit()]
+    monkeypatch.setattr(
+        Result, "columns", lambda self, votes=True: always(self, votes) + optional * (self.exits is not None)
+    )
+    model = fitted_on(ABC)
+    confidences = model.predict_proba(X).max(axis=1)
+    threshold = float(confidences.mean())
+    stages = [{"member": "one", "threshold": threshold}, {"member": "two"}]
+    harness.serve(ensembles.build({"one": model, "two": model}, {"kind": "cascade", "stages": stages}))
+    assert (
+        infer(harness, ROWS, ["exit"], False)["exit"].ravel().tolist() == (confidences < threshold).tolist()
+    )

@@ -78,7 +78,7 @@ class Harness:
             self.memory,
             self.settings,
             listeners=[*listeners, self.batches.append],
-            split=assign_in_turn,
+            assign=assign_in_turn,
             on_arm_failure=lambda _, arm, rows: self.arm_failures.append((arm, rows)),
         )
         self.loop = asyncio.new_event_loop()

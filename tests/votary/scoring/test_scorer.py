@@ -285,7 +285,7 @@ def test_a_pinned_version_answers_outside_any_experiment(start):
     for version, factor in {1: 2, 2: 3, 3: 4}.items():
         call = harness.ask([[1], [1]], version=version)
         assert (call.json["version"], call.predictions) == (version, pytest.approx([factor] * 2))
-    assert [(batch.running, batch.arm) for batch in harness.batches] == [(None, None)] * 3
+    assert [(batch.experiment, batch.arm) for batch in harness.batches] == [(None, None)] * 3
 
 
 def test_an_unknown_ensemble_or_version_is_refused(start):
@@ -324,7 +324,7 @@ def test_control_alone_answers_in_shadow_mode_and_explanations_do_not_count(star
     assert call.predictions == pytest.approx([2, 2])
     assert "arm" not in call.json["predictions"][0]
     harness.ask([[1]], ExplainCodec)
-    assert [batch.running is not None for batch in harness.batches] == [True, False]
+    assert [batch.experiment is not None for batch in harness.batches] == [True, False]
 
 
 def test_listeners_hear_of_a_batch_after_its_reply_and_a_failing_one_harms_nothing(start, caplog):

@@ -17,9 +17,10 @@ from votary.experiments.bodies import Look, Verdict
 from votary.experiments.plan import Plan
 from votary.records.join import Mask
 
-MOST_LOOKS = 60
+MAX_LOOKS = 60
 
-# The sequence is a mixture over these bets. Each pays a penalty for each unit of squared observation.
+# The confidence sequence is a mixture over these values of λ. Each penalty is the empirical-Bernstein
+# ψ(λ) = -log(1 - λ) - λ.
 BETS = 0.8 / 2.0 ** np.arange(10)
 PENALTIES = -np.log1p(-BETS) - BETS
 
@@ -89,7 +90,7 @@ def _split_observations(
 def _judge(plan: Plan, x: Floats, times: Floats, bound: float) -> Comparison:
     """`x` has the observations in order, none larger than `bound` in size, and `times` has their times."""
     alpha = plan.alpha / (len(plan.arms) - 1)
-    ends = np.linspace(0, len(x), min(MOST_LOOKS, len(x)) + 1).round().astype(np.intp)
+    ends = np.linspace(0, len(x), min(MAX_LOOKS, len(x)) + 1).round().astype(np.intp)
     n = ends[1:]
     squares = np.add.reduceat(x * x, ends[:-1]).cumsum()
     means = np.add.reduceat(x, ends[:-1]).cumsum() / n

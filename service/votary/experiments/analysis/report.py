@@ -133,6 +133,8 @@ def _measure(
         arm.positive_rate = int((answers == 1).sum()) / served
     if served and index and plan.mode == "shadow":
         control = records["answers"][:, 0]
-        differs = answers != control if plan.classes else ~np.isclose(answers, control, rtol=1e-9, atol=0)
+        differs = (
+            ~np.isclose(answers, control, rtol=1e-9, atol=0) if plan.is_regression else answers != control
+        )
         arm.disagreement = int((differs & answered).sum()) / served
     return arm, scores.clip(low, high) if arm.clipped else scores

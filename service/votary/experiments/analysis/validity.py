@@ -18,7 +18,7 @@ MANY_UNLABELLED = 0.2  # With a larger share of rows unlabelled, the labels are 
 FAR_MIX = 0.2  # how far a class's share may move, relative to itself or to the other classes' if that is less
 MANY_ERRORS = 0.01  # the share of rows by which an arm's failures may exceed control's
 MANY_CLIPPED = 0.05  # the share of scores that a default `range` may clip
-MOST_CLASSES = 300  # With more, inverting the confusion matrix would slow the report.
+MAX_CLASSES = 300  # With more, inverting the confusion matrix would slow the report.
 MISMATCH_LOG_ODDS = math.log(1000)  # A fair split ever reaches this with a chance of at most 1 in 1,000.
 PRIOR_UNITS = 100
 
@@ -44,7 +44,7 @@ def check_verdict(plan: Plan, data: Dataset, arm: ArmReport, scores: Floats, con
     labelled, classes = data.labelled, len(plan.classes or ())
     unlabelled = 1 - len(labelled) / max(data.due, 1)
     if not (
-        arm.verdict in ("better", "worse") and arm.interval and unlabelled and 0 < classes <= MOST_CLASSES
+        arm.verdict in ("better", "worse") and arm.interval and unlabelled and 0 < classes <= MAX_CLASSES
     ):
         return None
     # A reward has no classes, and a macro average does not depend on their mix.
@@ -98,7 +98,16 @@ def _label_selection_bias(plan: Plan, data: Dataset) -> str | None:
         return None
     if not plan.classes:
         return None
-    if plan.row_metric.macro_classes and np.count_nonzero(labelled.class_counts) == 1:
+    macro_classes = plan.row_metric.macro_classes
+    if len(macro_classes) == 1:
+        # One class's recall needs no other labels, so their mix does not matter.
+        (measured,) = macro_classes
+        return (
+            None
+            if labelled.class_counts[measured]
+            else f"no label so far is {quoted(plan.classes[measured])}"
+        )
+    if macro_classes and np.count_nonzero(labelled.class_counts) == 1:
         return "all labels so far are of one class"
     if unlabelled <= MANY_UNLABELLED:
         return None

@@ -136,7 +136,8 @@ async function watch(page, experiment) {
     [metricName(first.metric), ([, arm]) => score(arm.score), "number"],
     ["Difference", ([, arm]) => gap(arm.difference), "number"],
     first.mode === "shadow" && ["Disagrees", ([, arm]) => percent(arm.disagreement), "number"],
-    recalled && [`Recall of ${recalled}`, ([, arm]) => percent(arm.recall?.[recalled]), "number"],
+    recalled &&
+      first.metric !== "recall" && [`Recall of ${recalled}`, ([, arm]) => percent(arm.recall?.[recalled]), "number"],
     recalled && ["Positive rate", ([, arm]) => percent(arm.positive_rate), "number"],
     ["Per row", ([, arm]) => milliseconds(arm.latency_ms), "number"],
     ["Errors", ([, arm]) => count(arm.errors), "number"],
