@@ -126,6 +126,8 @@ def _encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
     if hasattr(cells, "factorize"):
         if getattr(cells.dtype, "storage", None) == "pyarrow":
             return _encode_arrow(column, cells.array.__arrow_array__(), words)
+        if column.kind == "text":  # pandas 2 takes strings for equal if they differ only after a NUL
+            return np.array(encode_cells(column, cells.tolist(), words))
         try:
             index, distinct = cells.factorize()
         except TypeError:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import sklearn
+from sklearn.utils.fixes import parse_version
 
 from ensembles.engine.flow import Flow, Unsupported
 from ensembles.engine.importers import takes
@@ -48,8 +50,10 @@ def _scaled(flow: Flow, centre: Any, scale: Any, limit: float = math.inf) -> tup
 
 @takes("codes", "csr")
 def standard(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
-    centre = fitted.mean_.astype(flow.dtype) if fitted.with_mean else None
-    scale = fitted.scale_ if flow.sparse or not fitted.with_std else fitted.scale_.astype(flow.dtype)
+    # From scikit-learn 1.8 on, the statistics are rounded to the rows' dtype before they are applied.
+    dtype = flow.dtype if parse_version(sklearn.__version__).release >= (1, 8) else "float64"
+    centre = fitted.mean_.astype(dtype) if fitted.with_mean else None
+    scale = fitted.scale_ if flow.sparse or not fitted.with_std else fitted.scale_.astype(dtype)
     return _scaled(flow, centre, scale)
 
 

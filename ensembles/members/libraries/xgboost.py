@@ -67,7 +67,10 @@ class XGBoost(Adapter):
         booster = model.get_booster()
         names = booster.feature_names or [f"f{j}" for j in range(booster.num_features())]
         positions = {name: j for j, name in enumerate(names)}
-        dump = "".join(booster[: min(MAX_TREES, booster.num_boosted_rounds())].get_dump())
+        try:
+            dump = "".join(booster[: min(MAX_TREES, booster.num_boosted_rounds())].get_dump())
+        except import_optional("xgboost").core.XGBoostError:  # XGBoost 2 cannot dump multi-output trees
+            return ()
         found = re.findall(r"\[(.+)<([-+.e\d]+)\] yes", dump)
         return [(positions[name], float(threshold)) for name, threshold in found if name in positions]
 
