@@ -11,7 +11,6 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
 TABLES = Path(os.environ.get("TEST_TABLES") or ROOT.parent / "shared/data").absolute()
 
 
@@ -24,7 +23,7 @@ def from_ci(variable):
 
 
 NEEDS = {
-    "shared": (TABLES.is_dir(), "TEST_TABLES, a folder of the public tables that docs/speed.md lists"),
+    "tables": (TABLES.is_dir(), "TEST_TABLES, a folder of the public tables that docs/speed.md lists"),
     "postgres": from_ci("TEST_POSTGRES_URL"),
     "s3": from_ci("TEST_S3_ENDPOINT"),
     "unshare": (

@@ -7,7 +7,7 @@ from benchmarks.public_tables import ADULT, PENDIGITS, PublicTable
 from tests.needs import TABLES
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_ucis_two_adult_files_give_the_same_table_as_the_joined_one(tmp_path):
     table = ADULT.read(TABLES)
     lines = [", ".join(map(str, row)) for row in table.fillna("?").itertuples(index=False)]
@@ -17,7 +17,7 @@ def test_ucis_two_adult_files_give_the_same_table_as_the_joined_one(tmp_path):
     pd.testing.assert_frame_equal(ADULT.read(tmp_path), table)
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_a_column_of_row_numbers_is_dropped(tmp_path):
     table = PENDIGITS.read(TABLES)
     table.to_csv(tmp_path / PENDIGITS.file, index=True)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers import Server
 
-pytestmark = pytest.mark.needs("shared")
+pytestmark = pytest.mark.needs("tables")
 
 NAMES = ["adult", "housing", "letter", "pendigits", "sms"]
 

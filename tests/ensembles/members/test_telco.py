@@ -12,11 +12,11 @@ import ensembles
 from ensembles.errors import BuildError
 from ensembles.tables import read_table
 from tests.ensembles.members.notebook import definition
-from tests.needs import SHARED
+from tests.needs import TABLES
 from tests.servers import Server
 
-pytestmark = pytest.mark.needs("shared")
-TELCO, SCRIPT = SHARED / "data/telco_churn.csv", Path(__file__).with_name("telco_training.py")
+pytestmark = pytest.mark.needs("tables")
+TELCO, SCRIPT = TABLES / "telco_churn.csv", Path(__file__).with_name("telco_training.py")
 DATA = {"path": "held_out.csv", "target": "Churn"}
 
 

@@ -55,7 +55,7 @@ def test_100_swaps_under_load_fail_no_request_and_leak_nothing(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_a_second_worker_shares_a_large_member(tmp_path, workloads):
     import pandas as pd
 

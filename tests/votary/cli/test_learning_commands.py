@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.needs import ROOT, SHARED
+from tests.needs import ROOT, TABLES
 from tests.servers import Server
 
 
@@ -13,9 +13,9 @@ def votary(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_train_then_compare_then_serve(tmp_path):
-    out, credit = tmp_path / "credit.yaml", SHARED / "data/german_credit.csv"
+    out, credit = tmp_path / "credit.yaml", TABLES / "german_credit.csv"
     trained = votary("train", credit, "--target", "DEFAULT", "--out", out)
     assert "holding back 250" in trained.stderr
     compared = votary("compare", out, "--metric", "auc", "--html", tmp_path / "report.html")

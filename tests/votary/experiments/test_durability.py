@@ -68,7 +68,7 @@ def test_any_replica_serves_any_part_and_an_outage_only_delays_records(tmp_path)
         assert one.predict(rows=[ROW])["version"] == versions["b"]
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_on_adult_a_stack_beats_a_vote_that_leans_on_linear_and_is_promoted_under_load(tmp_path, workloads):
     adult, weights = workloads / "adult", {"linear": 12, "mlp": 1, "boost": 1, "forest": 1}
     definition = {

@@ -96,7 +96,7 @@ def test_old_rows_leave_the_window_whichever_worker_saw_them(tmp_path):
     assert (drift.status, drift.rows) == ("steady", WINDOW)
 
 
-@pytest.mark.needs("shared")
+@pytest.mark.needs("tables")
 def test_on_real_rows_a_rare_renamed_category_and_a_mostly_zero_unit_are_found(workloads):
     folder = workloads / "adult"
     fit, test = pd.read_csv(folder / "fit.csv"), pd.read_csv(folder / "test.csv")
