@@ -1,5 +1,6 @@
 """The two ways to get an ensemble in Python."""
 
+import importlib
 import os
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -37,10 +38,14 @@ def load(
     `imports` names the modules that define your own classes, `pickle=False` refuses pickles, `trusted` names
     more types for skops files, `allow` names guards to pass, and `progress` is told each step.
     """
+    definition = read_definition(path)
+    # Loading a member would import this from deep in the call stack. At some depths CPython maps and unmaps a
+    # chunk of its frame stack on every call, which makes this import 0.4 s slower.
+    importlib.import_module("sklearn.base")
     builder = Builder(
         Loading(None, pickle, _names(imports), _names(trusted)), _names(allow), progress or silent
     )
-    return builder.build(read_definition(path)).ensemble
+    return builder.build(definition).ensemble
 
 
 def build(
