@@ -20,6 +20,7 @@ from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.members import load_member, member_of
 from ensembles.members.member import Loading, Member
 from ensembles.members.spec import MemberSpec
+from ensembles.members.warning_filters import ignoring_warnings
 
 __all__ = ["Ensemble", "build", "load"]
 
@@ -41,7 +42,8 @@ def load(
     definition = read_definition(path)
     # Loading a member would import this from deep in the call stack. At some depths CPython maps and unmaps a
     # chunk of its frame stack on every call, which makes this import 0.4 s slower.
-    importlib.import_module("sklearn.base")
+    with ignoring_warnings():  # This also discards the filters that the import adds.
+        importlib.import_module("sklearn.base")
     builder = Builder(
         Loading(None, pickle, _names(imports), _names(trusted)), _names(allow), progress or silent
     )
