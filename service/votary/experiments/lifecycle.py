@@ -151,6 +151,9 @@ def _edit(arm: Arm, allow: Collection[str]) -> Edit:
     keys = arm.model_dump(exclude_unset=True, exclude={"version", "members"})
 
     def edit(definition: Json) -> Json:
+        if keys.keys() & {"combiner", "from"}:
+            # The live combiner is replaced, so it need not stay valid while its members are removed.
+            definition.pop("combiner", None)
         # Removals come last, so that an arm may replace the only member with another.
         for name, member in sorted((arm.members or {}).items(), key=lambda item: item[1] is None):
             if member is None:

@@ -6,6 +6,8 @@ from sklearn import metrics
 
 from tests.servers import ROW, example_members, people
 from tests.votary.experiments.conftest import LINEAR, Lab, succeeded, traffic
+from votary.experiments.bodies import Arm
+from votary.experiments.lifecycle import _edit
 
 ARMS = {"b": LINEAR, "stacked": {"combiner": {"kind": "stack"}}}
 
@@ -201,6 +203,16 @@ def test_half_a_surrogate_pair_in_a_start_is_refused(lab, field):
     body = {"name": "odd", "metric": "accuracy", "arms": {"b": {"version": 1}}, "label_delay": "1d"}
     reply = lab.server.admin.post(f"{lab.base}/experiments", content=json.dumps(body | {field: "\ud800"}))
     assert reply.status_code == 422
+
+
+def test_an_arm_with_its_own_combiner_may_remove_every_stage_of_a_cascade():
+    stages = [{"member": "a", "threshold": 0.9}, {"member": "b"}]
+    live = {
+        "members": {name: {"path": name} for name in "abcd"},
+        "combiner": {"kind": "cascade", "stages": stages},
+    }
+    arm = Arm(members=dict.fromkeys("abc"), combiner={"kind": "stack"})
+    assert _edit(arm, ())(live) == {"members": {"d": {"path": "d"}}, "combiner": {"kind": "stack"}}
 
 
 def test_only_feedback_is_open_without_the_admin_token(lab):
