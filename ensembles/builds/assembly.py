@@ -16,7 +16,7 @@ from ensembles.builds.scores import (
 )
 from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.fit_data import SEED, FitData
+from ensembles.combiners.fit_data import FitData, sample_rows
 from ensembles.data.reference import Histogram, Reference, histograms
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
@@ -75,7 +75,7 @@ def assemble(
         ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
     schema = in_order_of(live, fit_data.schema) if live else fit_data.schema
     table = fit_data.outputs.table.to(schema)
-    chosen = np.random.default_rng(SEED).permutation(len(table))[: background_rows(len(schema))]
+    chosen = sample_rows(len(table), background_rows(len(schema)))
     ensemble = Ensemble(
         fit_data.roster,
         schema,
@@ -84,7 +84,7 @@ def assemble(
         refuses_unknown=ensemble_options.unknown == "error",
         baselines=combiner.baselines(fit_data),
         # A slice keeps the text of the whole table. Concatenating copies only that of the chosen rows.
-        background=Table.concat([table[np.sort(chosen)], table[:0]]),
+        background=Table.concat([table[chosen], table[:0]]),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
     )
     description = _description(ensemble, options, ensemble_options, combination, scored)

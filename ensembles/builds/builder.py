@@ -8,16 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ensembles.builds import guards
 from ensembles.builds.alignment import roster_of, schema_of, with_typical
 from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.builds.opening import open_fitted
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.fit_data import SEED, FitData
-from ensembles.combiners.panel import Panel, Roster
+from ensembles.combiners.fit_data import FitData, sample_rows
+from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import VoteOptions
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
@@ -187,25 +185,31 @@ def _sample(table: Table, labels: Any, roster: Roster) -> Labelled:
     most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
     if len(table) <= most:
         return table, labels
-    rows = np.sort(np.random.default_rng(SEED).permutation(len(table))[:most])
+    rows = sample_rows(len(table), most)
     return table[rows], None if labels is None else labels[rows]
 
 
 def _run_members(roster: Roster, table: Table, *, is_data: bool) -> Outputs:
     """Every member's outputs for `data`, or for the example row."""
-    try:
-        return Panel(roster, Outputs(table)).ask_all().outputs
-    except InputError as error:
-        where, fix = "`data`", ""
-        if not is_data:
-            where = "the example row, which is made from the members' own typical values"
-            fix = " Add `data`, from which a better one is made."
-        if error.code == "not_a_number":
-            fix = " If the member was trained on encoded categories, list its encoder under `before`."
-        fault = f"A member cannot answer {where}. {error}{fix}"
-        raise BuildError(
-            fault, code=error.code, row=error.row, column=error.column, member=error.member
-        ) from None
+    outputs = Outputs(table)
+    for name, member in zip(roster.names, roster.members, strict=True):
+        try:
+            outputs.of(member)
+        except InputError as error:
+            error.member = name
+            raise _cannot_answer(error, is_data=is_data) from None
+    return outputs
+
+
+def _cannot_answer(error: InputError, *, is_data: bool) -> BuildError:
+    where, fix = "`data`", ""
+    if not is_data:
+        where = "the example row, which is made from the members' own typical values"
+        fix = " Add `data`, from which a better one is made."
+    if error.code == "not_a_number":
+        fix = " If the member was trained on encoded categories, list its encoder under `before`."
+    fault = f"A member cannot answer {where}. {error}{fix}"
+    return BuildError(fault, code=error.code, row=error.row, column=error.column, member=error.member)
 
 
 def as_member(ensemble: Ensemble, key: str) -> Member:

@@ -96,6 +96,11 @@ class FitData:
         return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
 
 
+def sample_rows(rows: int, count: int) -> Indices:
+    """A seeded sample of at most `count` of this many rows, in their own order."""
+    return np.sort(np.random.default_rng(SEED).permutation(rows)[:count])
+
+
 def assign_folds(rows: int, classes: Indices | None, folds: int) -> Indices:
     """A seeded fold for each row, stratified by class."""
     order = np.random.default_rng(SEED).permutation(rows)

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
-from ensembles.combiners.fit_data import SEED, FitData
+from ensembles.combiners.fit_data import SEED, FitData, sample_rows
 from ensembles.combiners.learners import as_codes, compiled, input_encoders
 from ensembles.combiners.panel import Panel
 from ensembles.data.schema import Schema
@@ -93,7 +93,7 @@ class GateOptions(CombinerOptions):
         from sklearn.pipeline import make_pipeline
 
         if len(fit_data) > MAX_ROWS:
-            fit_data = fit_data[np.sort(np.random.default_rng(SEED).permutation(len(fit_data))[:MAX_ROWS])]
+            fit_data = fit_data[sample_rows(len(fit_data), MAX_ROWS)]
         table = fit_data.outputs.table.to(fit_data.schema)
         coded = Table(Schema(as_codes(fit_data.schema)), table.values, table.words)
         with quiet_single_thread(reproducible=True):
