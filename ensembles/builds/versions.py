@@ -29,7 +29,7 @@ _mapped: WeakValueDictionary[tuple[Path, Loading], Any] = WeakValueDictionary()
 
 def open_manifest(manifest: Manifest, loading: Loading) -> Ensemble:
     """The version, mapped and ready to answer."""
-    ensemble = _map(manifest, loading)
+    ensemble = map_manifest(manifest, loading)
     ensemble.warm(loading)
     return ensemble
 
@@ -53,7 +53,7 @@ def build_manifest(
     )
     changed_share = None
     if live:
-        current, before = _map(live, loading), parse_definition(live["definition"])
+        current, before = map_manifest(live, loading), parse_definition(live["definition"])
         known = [member.key for member in current.members] if before.data == definition.data else []
         built = builder.build(definition, current.schema, known)
         progress("Comparing with the live version")
@@ -83,7 +83,8 @@ def build_manifest(
     }
 
 
-def _map(manifest: Manifest, loading: Loading) -> Ensemble:
+def map_manifest(manifest: Manifest, loading: Loading) -> Ensemble:
+    """The version, mapped but not warmed, so none of its members' code has run."""
     stored.require_format(manifest["format"])
     members: dict[str, Member] = {}
     for digest in manifest["parts"].values():
