@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from ensembles import threads
 from ensembles.errors import VotaryError
 from votary.logs import configure_logging
-from votary.settings import KEEP_ALIVE, Settings
+from votary.settings import Settings
+from votary.supervisor import Supervisor
 from votary.tokens import advertised
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         for variable in THREAD_VARIABLES:  # they size the thread pools of native members' libraries
             os.environ.setdefault(variable, str(_cores_per_worker(settings)))
         with TemporaryDirectory(prefix="votary-") as shared:
-            supervisor = Multiprocess(
+            supervisor = Supervisor(
                 _configure(settings, partial(_create_app_in_child, settings, Path(shared))), [listener]
             )
             supervisor.run()
@@ -70,7 +70,7 @@ def _configure(settings: Settings, make_app: Callable[[], "FastAPI"]) -> uvicorn
         proxy_headers=False,
         server_header=False,
         log_config=None,
-        timeout_keep_alive=KEEP_ALIVE,
+        timeout_keep_alive=settings.idle_timeout,
         timeout_lame_duck=settings.drain_delay,
         timeout_graceful_shutdown=settings.drain_timeout,
         timeout_worker_healthcheck=60,

@@ -55,6 +55,7 @@ class Settings(BaseSettings):
     public: bool = False
     admin_token: str | None = Field(None, repr=False)
     api_keys: Names = Field((), repr=False)
+    feedback_keys: Names = Field((), repr=False)
     no_pickle: bool = False
     imports: Names = Field((), validation_alias="VOTARY_IMPORT")
     trusted_types: Names = ()
@@ -67,9 +68,12 @@ class Settings(BaseSettings):
     max_queue: PositiveInt = 1024
     max_queue_bytes: Size = ByteSize(256 * MIB)
     max_backlog: Size = ByteSize(256 * MIB)
+    feedback_bytes: Size = ByteSize(1024 * MIB)
+    feedback_days: PositiveFloat = 30
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
     client_timeout: PositiveFloat = 30
+    idle_timeout: PositiveInt = KEEP_ALIVE
     drain_delay: Annotated[int, Field(ge=0)] = 1
     drain_timeout: PositiveInt = 25
     keep_versions: PositiveInt = 20
@@ -80,6 +84,11 @@ class Settings(BaseSettings):
     @property
     def loopback(self) -> bool:
         return is_loopback(self.host)
+
+    @property
+    def local_only(self) -> bool:
+        """Whether the server is for this machine's programs, which then need no key."""
+        return self.loopback and not (self.api_keys or self.feedback_keys or self.public)
 
 
 def is_loopback(host: str) -> bool:
