@@ -53,3 +53,11 @@ decision_keys = Table(
     Index("decision_keys_by_key", "key"),
     sqlite_with_rowid=False,
 )
+
+# The workers that run with --record. A clean stop deletes the row, so only a crash leaves one behind.
+recording_workers = Table(
+    "recording_workers",
+    metadata,
+    Column("id", Text, primary_key=True),  # as in `workers`
+    Column("recorded_until", Double, nullable=False),  # all that it answered before this time is stored
+)
