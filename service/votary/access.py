@@ -2,8 +2,8 @@
 
 Changes, history and reports need the admin token. Predictions, feedback and metadata need a key or the
 admin token, unless the server is public, or listens on loopback and has no keys. In that last case any
-program on the machine may call, but a web page in its browser may not: `Origin` reveals a cross-site request,
-and `Host` reveals DNS rebinding.
+program on the machine may call, but not on behalf of somebody else: `Origin` reveals a web page's cross-site
+request, `Host` reveals DNS rebinding, and `FORWARDING_HEADERS` reveal a proxy.
 """
 
 import hashlib
@@ -20,17 +20,29 @@ from votary.tokens import admin_token
 
 Headers = Mapping[bytes, bytes]
 
+# Proxies, tunnels and service meshes add at least one of these. What they say does not matter.
+FORWARDING_HEADERS = frozenset(
+    b"""forwarded via x-forwarded x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-prefix
+    x-forwarded-proto x-forwarded-scheme x-forwarded-server x-original-forwarded-for x-real-ip x-client-ip
+    x-envoy-external-address x-envoy-internal cf-connecting-ip fastly-client-ip true-client-ip""".split()
+)
+
 
 class Access:
     def __init__(self, settings: Settings) -> None:
         # Tokens are compared by their hashes, which defeats timing attacks.
         self._admin = _hash(admin_token(settings).encode())
-        self._tokens = {self._admin, *(_hash(key.encode()) for key in settings.api_keys)}
+        self._trusted = {self._admin, *(_hash(key.encode()) for key in settings.feedback_keys)}
+        self._tokens = {*self._trusted, *(_hash(key.encode()) for key in settings.api_keys)}
         self._public = settings.public
-        self._open_locally = settings.loopback and not settings.api_keys
+        self._open_locally = settings.local_only
 
     def is_admin(self, headers: Headers) -> bool:
         return _bearer(headers) == self._admin
+
+    def is_trusted(self, headers: Headers) -> bool:
+        """Whether this caller's feedback is trusted, so that no other caller's can replace it."""
+        return _bearer(headers) in self._trusted or (self._open_locally and _is_local(headers))
 
     def check_admin(self, headers: Headers) -> None:
         if self.is_admin(headers):
@@ -43,12 +55,12 @@ class Access:
         )
 
     def check_caller(self, headers: Headers) -> None:
-        if self._public or (self._open_locally and _is_local(headers.get(b"host"), headers.get(b"origin"))):
+        if self._public or (self._open_locally and _is_local(headers)):
             return
         if _bearer(headers) in self._tokens:
             return
         reason = (
-            "This call comes from a web page or under another host name, so it"
+            "This call comes through a proxy, from a web page or under another host name, so it"
             if self._open_locally
             else "This call"
         )
@@ -67,9 +79,15 @@ def _bearer(headers: Headers) -> bytes | None:
     return _hash(token) if scheme.lower() == b"bearer" and token.strip() else None
 
 
+def _is_local(headers: Headers) -> bool:
+    """Whether a request is straight from a program on this machine, or from one of the server's own pages."""
+    return FORWARDING_HEADERS.isdisjoint(headers) and _names_loopback(
+        headers.get(b"host"), headers.get(b"origin")
+    )
+
+
 @lru_cache(maxsize=64)
-def _is_local(host: bytes | None, origin: bytes | None) -> bool:
-    """Whether a request is from a program on this machine, or from one of the server's own pages."""
+def _names_loopback(host: bytes | None, origin: bytes | None) -> bool:
     if host is None:
         return origin is None
     name = host[1:].partition(b"]")[0] if host.startswith(b"[") else host.partition(b":")[0]

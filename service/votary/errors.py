@@ -45,6 +45,10 @@ class MediaTypeError(VotaryError):
     """The body is of a type or an encoding that the route does not read."""
 
 
+class QuotaError(VotaryError):
+    """Callers have stored all that they may, until some of it expires."""
+
+
 class InternalError(VotaryError):
     """A bug in the server. Its cause goes to the log, never to the caller."""
 
@@ -78,6 +82,7 @@ KINDS: dict[type[VotaryError], tuple[int, str]] = {
     LimitError: (413, "too_large"),
     MediaTypeError: (415, "unsupported_media_type"),
     VotaryError: (422, "invalid"),
+    QuotaError: (429, "over_quota"),
     InternalError: (500, "internal"),
     UnavailableError: (503, "unavailable"),
     DeadlineError: (504, "deadline"),

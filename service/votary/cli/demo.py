@@ -76,7 +76,7 @@ def _curl(url: str, row: dict[str, float], settings: "Settings") -> list[str]:
     from votary.tokens import token_file
 
     headers = "-H 'Content-Type: application/json'"
-    if not settings.public and (settings.api_keys or not settings.loopback):
+    if not (settings.public or settings.local_only):
         stored = f"$(cat {shlex.quote(str(token_file(settings.state).absolute()))})"
         headers += f' -H "Authorization: Bearer {"$VOTARY_ADMIN_TOKEN" if settings.admin_token else stored}"'
     return [f"  curl {shlex.quote(url)} {headers} \\", f"    -d {shlex.quote(json.dumps({'rows': [row]}))}"]
