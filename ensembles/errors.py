@@ -71,6 +71,19 @@ class InputError(VotaryError, ValueError):
         return f"{where[0].upper()}{where[1:]}: {self.message}" if where else self.message
 
 
+class MemberError(VotaryError):
+    """A native member failed, and no row is shown to be the cause.
+
+    `message` continues a sentence whose subject is the member, since callers fill in its name.
+    """
+
+    code = "member_failed"
+
+    def __str__(self) -> str:
+        subject = "A member" if self.member is None else f"Member {quoted(self.member)}"
+        return f"{subject} {self.message}"
+
+
 class LimitError(VotaryError):
     """Input past a stated limit."""
 

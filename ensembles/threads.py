@@ -5,8 +5,9 @@ Kernels are single-threaded and release the GIL, so this is the only place where
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -40,6 +41,16 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2 or budget() == 1 or getattr(_inside, "pool", False):
         return [work(item) for item in items]
     return list(_pool(budget(), os.getpid()).map(work, items))
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Keep the block's `parallel_map` calls out of the pool, which all share, because its work may hang."""
+    before, _inside.pool = getattr(_inside, "pool", False), True
+    try:
+        yield
+    finally:
+        _inside.pool = before
 
 
 @cache

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ensembles.combiners.kernels import find_votes
 from ensembles.data.schema import Label, Labels
 from ensembles.data.table import Floats, Indices
-from ensembles.errors import BuildError, InputError, quoted
+from ensembles.errors import BuildError, InputError, MemberError, quoted
 from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
 from ensembles.stored import stored
@@ -88,7 +88,7 @@ class Panel:
         roster = self.roster
         try:
             values, votes = self.outputs.of(roster.members[m], rows)
-        except InputError as error:
+        except (InputError, MemberError) as error:
             error.member = roster.names[m]
             raise
         place = roster.places[m]

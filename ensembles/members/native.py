@@ -1,5 +1,6 @@
 """A member that its own library runs. Its first steps or its last ones may still be compiled."""
 
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from ensembles.data.table import Floats, Table
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.program import Back, Front
 from ensembles.engine.step import Method
-from ensembles.errors import InputError
+from ensembles.errors import InputError, MemberError
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.members.introspection import cause, steps_of
 from ensembles.members.libraries import adapter_of
@@ -77,7 +78,7 @@ class NativeMember(Member):
             except Exception as error:
                 if isinstance(error, InputError) and error.column in self.schema.names:
                     raise
-                raise self._refusal(table, error) from error
+                raise self._refusal(rows, error) from error
 
     def answer(self, table: Table, shared: dict[Any, Any], count: int | None = None) -> Output:
         """The output for the first `count` rows, or for all. The library's exceptions pass through."""
@@ -96,14 +97,24 @@ class NativeMember(Member):
         return _Predictor(self.steps[-1], self.gives)
 
     def _refusal(self, table: Table, error: Exception) -> InputError:
-        """A library refuses a whole batch, so the first bad row is found by bisection."""
+        """The error for the first bad row, which is found by bisection: a library refuses a whole batch.
+
+        A row is blamed only if it fails again by itself, while the example is answered before and after.
+        Otherwise this raises MemberError, whose message never quotes a row.
+        """
+        self._require_working(error)
         start, stop = 0, len(table)
         while stop - start > 1:
             middle = (start + stop) // 2
             start, stop = (start, middle) if self._error_on(table[start:middle]) else (middle, stop)
         row = table[start:stop]
-        fault = error if len(table) == 1 else self._error_on(row) or error
+        fault = self._error_on(row)
+        if fault is None:
+            raise _own_failure(
+                type(error).__name__, "though it answers the same rows when asked again"
+            ) from error
         j = self._bad_column(row)
+        self._require_working(fault)
         name = None if j is None else self.schema.names[j]
         if j is not None and np.isnan(row.values[0, j]):
             return input_error(np.nan, start, name)
@@ -114,6 +125,14 @@ class NativeMember(Member):
         what = "row" if j is None else "value"
         message = f"the model refuses this {what} ({cause(fault)}). Send one like those it was trained on."
         return InputError(message, code="refused", row=start, column=name)
+
+    def _require_working(self, error: Exception) -> None:
+        """Raise MemberError if the member cannot reach a service, or fails on its example too."""
+        # The example is no test of a connection, since the member may have its answer in a cache.
+        if outage := _network_error(error):
+            raise _own_failure(cause(outage), "as it called another service") from error
+        if fault := self._error_on(self.example):
+            raise _own_failure(cause(fault), "and does so on its example row too") from error
 
     def _bad_column(self, row: Table) -> int | None:
         """The first column whose value makes the example fail too. Unusual values are tried first."""
@@ -136,6 +155,19 @@ class NativeMember(Member):
         except Exception as error:
             return error
         return None
+
+
+def _own_failure(failure: str, evidence: str) -> MemberError:
+    return MemberError(f"failed ({failure}) {evidence}. Check its code, and whatever that calls.")
+
+
+def _network_error(error: BaseException | None) -> OSError | None:
+    """The system's error for a failed connection, if that is what led to this one."""
+    while error is not None:
+        if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
+            return error
+        error = error.__cause__ or error.__context__
+    return None
 
 
 class _Predictor:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ensembles.errors import LimitError, VotaryError
+from ensembles.errors import LimitError, MemberError, VotaryError
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +57,10 @@ class UnavailableError(VotaryError):
     """The server is overloaded or its store is down. The same request may succeed in a moment."""
 
 
-class DeadlineError(VotaryError):
+class DeadlineError(MemberError):
     """A native member did not answer in time."""
+
+    code = "deadline"
 
 
 class DiskFullError(VotaryError):
@@ -84,8 +86,9 @@ KINDS: dict[type[VotaryError], tuple[int, str]] = {
     VotaryError: (422, "invalid"),
     QuotaError: (429, "over_quota"),
     InternalError: (500, "internal"),
+    MemberError: (502, MemberError.code),
     UnavailableError: (503, "unavailable"),
-    DeadlineError: (504, "deadline"),
+    DeadlineError: (504, DeadlineError.code),
     DiskFullError: (507, DiskFullError.code),
 }
 HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}

@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,8 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import VotaryError, quoted, suggestion
 from ensembles.members.member import Loading
 from votary.errors import NotFoundError, UnavailableError
+from votary.isolation.members import Isolation
+from votary.isolation.pool import MemberPool
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import State, Store
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0
+TEND_SECONDS = 0.25  # between checks on the processes of native members
 REDACTED = "`votary list`, with the admin token, and the server's log tell why."
 RECENT_VERSIONS = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=
 
@@ -41,6 +45,7 @@ class Version:
     number: int
     ensemble: "Ensemble"
     manifest: Manifest = field(repr=False)
+    pool: MemberPool | None = None  # the processes that run its native members
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +71,16 @@ class Serving:
     live: Version
     experiment: RunningExperiment | None = None
 
+    @property
+    def versions(self) -> tuple[Version, ...]:
+        return self.live, *(self.experiment.arms.values() if self.experiment else ())
+
 
 @dataclass(frozen=True)
 class Problems:
     """Why this worker does not serve all that it should."""
 
-    ensembles: dict[str, str]  # by name, why a definition or a version is not served
+    ensembles: dict[str, str]  # by name, why a definition or a version is not served, or is failing
     store: str | None  # why the store cannot be read
 
     def redacted(self) -> "Problems":
@@ -85,8 +94,15 @@ def unknown_ensemble(name: str, names: list[str]) -> NotFoundError:
     return NotFoundError(f"There is no ensemble {quoted(name)}. {hint}", code="unknown_ensemble")
 
 
+def _joined(*problems: dict[str, str]) -> dict[str, str]:
+    """Problems by ensemble, in one text for each, so that none hides another."""
+    names = dict.fromkeys(name for each in problems for name in each)
+    return {name: " ".join(each[name] for each in problems if name in each) for name in names}
+
+
 class Registry:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, shared: Path | None = None) -> None:
+        """`shared` is a folder common to the workers of one server, if it has several."""
         self.serving: dict[str, Serving] = {}  # copy-on-write, so any thread may iterate over it
         self._definition_problems: dict[str, str] = {}
         self._awaiting_folder = False
@@ -96,8 +112,9 @@ class Registry:
             imports=settings.imports,
             trusted=settings.trusted_types,
         )
+        self.isolation = Isolation(self._loading, settings, shared)
         self._store = store
-        self._only_local_callers = settings.loopback and not (settings.api_keys or settings.public)
+        self._only_local_callers = settings.local_only
         self._ready = False
         self._lock = threading.Lock()
         self._recent: dict[str, dict[int, Version]] = {}
@@ -106,11 +123,13 @@ class Registry:
         self._retry_at: dict[str, float] = {}
         self._follower = PeriodicTask("Following the store", self._follow, POLL_SECONDS)
         self._heartbeat = PeriodicTask("Reporting to the store", store.presence.heartbeat, HEARTBEAT_INTERVAL)
+        self._tender = PeriodicTask("Checking on members' processes", self._tend, TEND_SECONDS)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         self._stack.callback(self._store.close)
-        for part in (self._store.presence.joined(), self._heartbeat, self._follower):
+        self._stack.callback(self.isolation.close)
+        for part in (self._store.presence.joined(), self._heartbeat, self._tender, self._follower):
             self._stack.enter_context(part)
         return self
 
@@ -129,7 +148,12 @@ class Registry:
         """
         statuses = self._store.presence.statuses()
         not_loaded = {name: status.problem for name, status in statuses.items() if status.problem}
-        problems = Problems(self._definition_problems | not_loaded, self._follower.failure)
+        failing = {
+            name: failure
+            for name, serving in self.serving.items()
+            if (failure := self.isolation.failures.latest(name, {each.number for each in serving.versions}))
+        }
+        problems = Problems(_joined(self._definition_problems | not_loaded, failing), self._follower.failure)
         return problems if for_admin or self._only_local_callers else problems.redacted()
 
     def get(self, name: str) -> Serving:
@@ -140,20 +164,14 @@ class Registry:
 
     def version(self, name: str, number: int) -> Version:
         """Any version that the store keeps. It is loaded first unless it is in use or was used lately."""
-        from ensembles.builds.versions import open_manifest
-
         if serving := self.serving.get(name):
-            arms = serving.experiment.arms.values() if serving.experiment else ()
-            for version in (serving.live, *arms):
+            for version in serving.versions:
                 if version.number == number:
                     return version
         with self._lock:
             opening = self._opening.setdefault((name, number), threading.Lock())
         with opening:
-            found = self._recent.get(name, {}).get(number)
-            if found is None:
-                manifest = self._store.manifest(name, number)
-                found = Version(name, number, open_manifest(manifest, self._loading), manifest)
+            found = self._recent.get(name, {}).get(number) or self._open_version(name, number)
             self._keep_loaded(found)
             return found
 
@@ -186,6 +204,17 @@ class Registry:
                 return NotFoundError(message, code="unknown_ensemble")
             return UnavailableError(message, code="not_loaded")
         return unknown_ensemble(name, list(self.serving))
+
+    def _open_version(self, name: str, number: int) -> Version:
+        from ensembles.builds.versions import map_manifest
+
+        manifest = self._store.manifest(name, number)
+        ensemble, pool = self.isolation.isolate(name, number, map_manifest(manifest, self._loading))
+        ensemble.warm(self._loading)
+        return Version(name, number, ensemble, manifest, pool)
+
+    def _tend(self) -> None:
+        self.isolation.tend({each.pool for serving in self.serving.values() for each in serving.versions})
 
     def _keep_loaded(self, version: Version) -> None:
         with self._lock:
@@ -226,14 +255,20 @@ class Registry:
     def _open(self, state: State) -> Serving | None:
         if state.live is None:
             return None
-        live = self.version(state.name, state.live)
+        live = self._warm_version(state.name, state.live)
         found = self._store.running(state)
         if found is None:
             return Serving(live)
-        arms = {arm: self.version(state.name, number) for arm, number in found.arms.items()}
+        arms = {arm: self._warm_version(state.name, number) for arm, number in found.arms.items()}
         return Serving(
             live, RunningExperiment(found.id, state.name, found.name, found.plan, arms, found.started_at)
         )
+
+    def _warm_version(self, name: str, number: int) -> Version:
+        version = self.version(name, number)
+        if version.pool:  # a version that stayed loaded while it was not in use may have no process left
+            version.pool.warm()
+        return version
 
     def _switch(self, name: str, serving: Serving | None) -> None:
         if before := self.serving.get(name):

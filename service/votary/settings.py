@@ -72,6 +72,7 @@ class Settings(BaseSettings):
     feedback_days: PositiveFloat = 30
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
+    member_memory: Size = ByteSize(8192 * MIB)
     client_timeout: PositiveFloat = 30
     idle_timeout: PositiveInt = KEEP_ALIVE
     drain_delay: Annotated[int, Field(ge=0)] = 1

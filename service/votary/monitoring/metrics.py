@@ -25,6 +25,7 @@ COUNTERS = {
     "member_rows": ("ensemble member", "Rows that the member ran for."),
     "member_disagreements": ("ensemble member", "Rows on which the member voted for another class."),
     "member_deviation": ("ensemble member", "Summed distance between the member's number and the answer."),
+    "member_failures": ("ensemble member code", "Calls on which a native member failed, crashed or hung."),
     "cascade_exits": ("ensemble member", "Rows that stopped at this member's stage."),
     "missing_values": ("ensemble column", "Answered rows with a missing value in this column."),
     "unknown_categories": ("ensemble column", "Answered rows with a category that no member knows."),

@@ -75,6 +75,11 @@ class Monitor:
         """Records of predictions were dropped under load."""
         self._count("dropped_records", ensemble, records)
 
+    def member_failed(self, ensemble: str, member: str, code: str) -> None:
+        """A native member failed, crashed or ran out of time."""
+        with self._lock:
+            self._snapshot.count(("member_failures", ensemble, member, code), 1)
+
     def publish(self) -> None:
         with self._lock:
             self._aggregate()

@@ -1,6 +1,6 @@
 """A bounded queue of jobs with threads of its own, so that one ensemble's slow work holds up no other's.
 
-The threads are daemons, started on demand: a member that never returns cannot keep the process from exiting.
+The threads are daemons, started on demand, so a member that hangs cannot keep the process from exiting.
 """
 
 import threading
@@ -15,6 +15,8 @@ from votary.settings import Settings
 IDLE_SECONDS = 10  # a thread that has had no job for this long ends
 BATCH_ROWS = 1024  # a micro-batch takes no more requests once it has this many rows
 
+Batches = list[list[Job]]
+
 
 def overloaded() -> UnavailableError:
     return UnavailableError(
@@ -24,8 +26,10 @@ def overloaded() -> UnavailableError:
 
 
 class WorkQueue:
-    def __init__(self, work: Callable[[list[Job]], None], threads: int, settings: Settings) -> None:
+    def __init__(self, work: Callable[[list[Job]], Batches | None], threads: int, settings: Settings) -> None:
+        """`work` may give jobs back, as batches to try next. Any free thread takes one, as it is."""
         self._waiting: deque[Job] = deque()
+        self._retries: deque[list[Job]] = deque()
         self._work, self._settings = work, settings
         self._unstarted_threads, self._idle_threads = threads, 0
         self._changed = threading.Condition()
@@ -42,24 +46,35 @@ class WorkQueue:
             ):
                 raise overloaded()
             waiting.append(job)
-            self._changed.notify()
-            if self._unstarted_threads and len(waiting) > self._idle_threads:
-                self._unstarted_threads -= 1
-                threading.Thread(target=self._run, name="Scoring", daemon=True).start()
+            self._wake_a_thread()
+
+    def _wake_a_thread(self) -> None:
+        self._changed.notify()
+        if self._unstarted_threads and len(self._waiting) + len(self._retries) > self._idle_threads:
+            self._unstarted_threads -= 1
+            threading.Thread(target=self._run, name="Scoring", daemon=True).start()
 
     def _run(self) -> None:
         while jobs := self._take():
             if jobs := [job for job in jobs if not job.ended]:
-                self._work(jobs)
+                self._put_back(self._work(jobs) or [])
             del jobs  # or an idle thread would keep their bodies in memory
+
+    def _put_back(self, batches: Batches) -> None:
+        for batch in batches:
+            with self._changed:
+                self._retries.append(batch)
+                self._wake_a_thread()
 
     def _take(self) -> list[Job]:
         """The first job and, if it is small, those behind it that can share its micro-batch."""
         waiting = self._waiting
         with self._changed:
             self._idle_threads += 1
-            self._changed.wait_for(waiting.__len__, IDLE_SECONDS)
+            self._changed.wait_for(lambda: waiting or self._retries, IDLE_SECONDS)
             self._idle_threads -= 1
+            if self._retries:
+                return self._retries.popleft()
             if not waiting:
                 self._unstarted_threads += 1
                 return []

@@ -1,0 +1,162 @@
+"""Gives a version stand-ins for its native members, wherever in it they are, and keeps their pools."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
+
+from ensembles.data.table import Table
+from ensembles.errors import MemberError
+from ensembles.members.member import Loading, Member, Output
+from ensembles.members.native import NativeMember
+from votary.errors import DeadlineError
+from votary.isolation.failures import MemberFailures
+from votary.isolation.fork_server import ForkServer
+from votary.isolation.pool import MemberPool
+from votary.settings import Settings
+
+if TYPE_CHECKING:
+    from ensembles.ensemble import Ensemble
+
+T = TypeVar("T")
+
+SHARED_PATIENCE = 0.1  # the part of the timeout that a shared batch gets, unless the member is that slow
+
+_shared: ContextVar[bool] = ContextVar("shared", default=False)
+
+
+@contextmanager
+def shared_batch() -> Iterator[None]:
+    """The block scores several requests together, which the caller will try again apart if it fails.
+
+    A member that hangs is then given up on early, and no failure is reported, since none is a request's yet.
+    """
+    token = _shared.set(True)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
+@dataclass
+class _LastCall:
+    rows: int = 1
+    seconds: float = 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IsolatedMember(Member):
+    """Stands in for a native member, which runs in a pool's process."""
+
+    pool: MemberPool
+    timeout: float
+    name: str  # of the ensemble's member that this is, or is inside
+    report: Callable[[MemberError], None]
+    last: _LastCall = field(default_factory=_LastCall)
+
+    def warm(self, loading: Loading) -> None:
+        self.pool.warm()
+
+    def run(self, table: Table, shared: dict[Any, Any]) -> Output:
+        began, timeout, last = perf_counter(), self.timeout, self.last
+        if in_shared_batch := _shared.get():
+            expected = last.seconds * max(1, len(table) / last.rows)
+            timeout = min(timeout, max(SHARED_PATIENCE * timeout, 2 * expected))
+        try:
+            output = self.pool.run(self.key, table, timeout)
+        except MemberError as error:
+            error.member = self.name
+            if not in_shared_batch:
+                self.report(error)
+            raise _for_callers(error) from None
+        last.rows, last.seconds = max(1, len(table)), perf_counter() - began
+        return output
+
+
+def _for_callers(error: MemberError) -> MemberError:
+    """The error without its cause, which may name a host or a path."""
+    if isinstance(error, DeadlineError):
+        message = f"{error.message} Try again, send fewer rows, or raise VOTARY_MEMBER_TIMEOUT."
+        return DeadlineError(message, member=error.member)
+    message = "failed, and no row is shown to be the cause. Try again; the server's log tells why."
+    return MemberError(message, code=error.code, member=error.member)
+
+
+class Isolation:
+    """A worker's pools. Versions of an ensemble that have the same native members share one."""
+
+    def __init__(self, loading: Loading, settings: Settings, shared: Path | None) -> None:
+        self.failures = MemberFailures(shared)
+        self._loading, self._settings = loading, settings
+        self._forks = ForkServer()
+        self._lock = threading.Lock()
+        self._pools: dict[tuple[str, frozenset[str]], MemberPool] = {}
+        # The stand-ins of the versions that are still in memory, which show what pools are in use.
+        self._users: WeakValueDictionary[int, IsolatedMember] = WeakValueDictionary()
+
+    def isolate(self, name: str, number: int, ensemble: "Ensemble") -> tuple["Ensemble", MemberPool | None]:
+        """This version, which is not yet warm, with a stand-in for each native member; and their pool."""
+        if ensemble.compiled:
+            return ensemble, None
+        natives: dict[str, NativeMember] = {}
+        _with_natives_replaced(ensemble, lambda member: natives.setdefault(member.key, member))
+        pool = MemberPool(tuple(natives.values()), self._loading, self._forks, self._settings)
+        report = partial(self.failures.report, name, number)
+
+        def stand_in(called: str, member: NativeMember) -> IsolatedMember:
+            common = {each.name: getattr(member, each.name) for each in fields(Member)}
+            timeout = self._settings.member_timeout
+            isolated = IsolatedMember(**common, pool=pool, timeout=timeout, name=called, report=report)
+            self._users[id(isolated)] = isolated
+            return isolated
+
+        with self._lock:
+            pool = self._pools.setdefault((name, frozenset(natives)), pool)
+            members = tuple(
+                _with_natives_replaced(member, partial(stand_in, called))
+                for called, member in zip(ensemble.names, ensemble.members, strict=True)
+            )
+            combiner = _with_natives_replaced(ensemble.combiner, partial(stand_in, "(combiner)"))
+        return replace(ensemble, roster=replace(ensemble.roster, members=members), combiner=combiner), pool
+
+    def tend(self, serving: Collection[MemberPool | None]) -> None:
+        """Keep the pools within their limits, and drop those that no version needs. Call it at intervals."""
+        with self._lock:
+            pools, used = self._pools.copy(), {member.pool for member in self._users.values()}
+            unused = {key: pool for key, pool in pools.items() if pool not in used}
+            self._pools = {key: pool for key, pool in pools.items() if key not in unused or not pool.empty}
+        for pool in unused.values():
+            pool.close()
+        for pool in pools.values():
+            pool.tend(serving=pool in serving)
+        self.failures.exchange()
+
+    def close(self) -> None:
+        """End every process. The calls that are under way fail."""
+        self._forks.close()
+        for pool in self._pools.copy().values():
+            pool.close()
+
+
+def _with_natives_replaced(value: T, substitute: Callable[[NativeMember], Member]) -> T:
+    """Looks through all stored fields, so it finds the members of any combiner and any kind of nesting."""
+    found: Any = value
+    if isinstance(value, NativeMember):
+        found = substitute(value)
+    elif isinstance(value, tuple):
+        items = tuple(_with_natives_replaced(item, substitute) for item in value)
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            found = items
+    elif is_dataclass(value) and not (isinstance(value, Member) and value.compiled):
+        old = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
+        new = {name: _with_natives_replaced(item, substitute) for name, item in old.items()}
+        if any(new[name] is not old[name] for name in old):
+            found = replace(found, **new)
+    result: T = found
+    return result

@@ -1,0 +1,145 @@
+"""The processes that run one set of native members. Each process holds them all.
+
+There is one process at first, and more while calls overlap, up to a limit. One that overruns its time or its
+memory is killed, and one that has ended is replaced. A process gets rows only once it is loaded and warm.
+"""
+
+import threading
+import time
+from dataclasses import replace
+
+from ensembles import threads
+from ensembles.data.table import Table
+from ensembles.errors import MemberError, VotaryError
+from ensembles.members.member import Loading, Output
+from ensembles.members.native import NativeMember
+from votary.isolation.fork_server import ForkServer
+from votary.isolation.messages import Load
+from votary.isolation.process import MemberProcess
+from votary.settings import Settings
+
+IDLE_SECONDS = 30  # a process that is not needed ends after this long without a call
+RETRY_SECONDS = 1  # the pause after a process could not be started
+RELOAD_FACTOR = 10  # a replacement may take this many times as long to load as the first process did
+MIN_LOAD_SECONDS = 30  # and at least this long
+
+
+class MemberPool:
+    def __init__(
+        self, members: tuple[NativeMember, ...], loading: Loading, forks: ForkServer, settings: Settings
+    ) -> None:
+        self._load = Load(
+            members, replace(loading, files=None), threads.budget(), settings.log_format, settings.log_level
+        )
+        self._loading, self._forks, self._settings = loading, forks, settings
+        self._load_timeout = settings.build_timeout
+        self._changed = threading.Condition(threading.Lock())  # guards all that follows
+        self._processes: set[MemberProcess] = set()  # those that are loading, too
+        self._idle: list[MemberProcess] = []  # the last one is taken first, so that spare ones can expire
+        self._busy = self._starting = self._waiting = 0
+        self._start_error: VotaryError | None = None
+        self._retry_at = 0.0
+
+    @property
+    def empty(self) -> bool:
+        return not (self._processes or self._starting)
+
+    def warm(self) -> None:
+        """Wait until there is a process, or raise why none can start."""
+        if not self._busy:
+            self._give_back(self._take())
+
+    def run(self, key: str, table: Table, timeout: float) -> Output:
+        """The output of the member with this key. `timeout` counts from when a process gets the rows."""
+        while True:
+            try:
+                process = self._take()
+            except VotaryError as error:
+                raise MemberError(f"cannot be loaded into a new process. {error}") from None
+            try:
+                return process.run(key, table, timeout)
+            except ConnectionError:  # it died while it was idle, so another takes the rows
+                process.end()
+            finally:
+                self._give_back(process)
+
+    def tend(self, *, serving: bool) -> None:
+        """End the processes that are too large or not needed. A pool that is `serving` keeps one."""
+        limit = self._settings.member_memory
+        for process in self._processes.copy():
+            if (memory := process.memory()) and memory > limit:
+                process.end(f"it took more than VOTARY_MEMBER_MEMORY, {limit.human_readable()}")
+        with self._changed:
+            spare = self._idle[:-1] if serving and not self._busy else self._idle
+            expired = [process for process in spare if process.used_at < time.monotonic() - IDLE_SECONDS]
+            unwanted = {*expired, *(process for process in self._idle if not process.memory())}
+            self._idle = [process for process in self._idle if process not in unwanted]
+            self._processes -= unwanted
+            if serving and self.empty and time.monotonic() >= self._retry_at:
+                self._start()
+        for process in unwanted:
+            process.close()
+
+    def close(self) -> None:
+        with self._changed:
+            idle, self._idle = self._idle, []
+            self._processes.difference_update(idle)
+        for process in idle:
+            process.close()
+
+    def _take(self) -> MemberProcess:
+        with self._changed:
+            self._waiting += 1
+            try:
+                while not self._idle:
+                    if self._start_error and time.monotonic() < self._retry_at:
+                        if not self._busy:
+                            raise self._start_error.with_traceback(None)
+                    elif self._starting < min(self._waiting, self._settings.member_threads - self._busy):
+                        self._start()
+                    self._changed.wait(RETRY_SECONDS)
+            finally:
+                self._waiting -= 1
+            self._busy += 1
+            return self._idle.pop()
+
+    def _give_back(self, process: MemberProcess) -> None:
+        if ended := process.ended:
+            process.close()
+        process.used_at = time.monotonic()
+        with self._changed:
+            self._busy -= 1
+            if ended:
+                self._processes.discard(process)
+            else:
+                self._idle.append(process)
+            self._changed.notify()
+
+    def _start(self) -> None:
+        """Start a process on a thread of its own, so that a caller can take any that is free sooner."""
+        self._starting += 1
+        threading.Thread(target=self._add_process, name="Starting a member", daemon=True).start()
+
+    def _add_process(self) -> None:
+        process = failure = None
+        try:
+            process = MemberProcess(self._forks)
+            with self._changed:
+                self._processes.add(process)
+            began = time.monotonic()
+            process.load(self._load, self._loading, self._load_timeout)
+            # A service that hangs as a member is warmed must not hold the pool for as long as a build may.
+            patience = self._settings.member_timeout + RELOAD_FACTOR * (time.monotonic() - began)
+            self._load_timeout = min(self._settings.build_timeout, max(patience, MIN_LOAD_SECONDS))
+        except Exception as error:
+            failure = error if isinstance(error, VotaryError) else MemberError(f"cannot start: {error}.")
+            if process:
+                process.close()
+        with self._changed:
+            self._starting -= 1
+            self._start_error, self._retry_at = failure, time.monotonic() + RETRY_SECONDS
+            if process and failure:
+                self._processes.discard(process)
+            elif process:
+                self._idle.append(process)
+            self._changed.notify_all()

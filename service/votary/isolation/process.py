@@ -1,0 +1,81 @@
+"""The worker's end of one process that runs native members. One thread uses it at a time."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
+from ensembles.errors import MemberError, VotaryError
+from ensembles.members.member import Loading, Output
+from votary.errors import DeadlineError
+from votary.isolation.expendable import cause_of_death
+from votary.isolation.fork_server import ForkServer
+from votary.isolation.messages import Channel, Load, pack_rows, unpack_output
+
+
+class MemberProcess:
+    def __init__(self, forks: ForkServer) -> None:
+        self.ended = False
+        self.used_at = time.monotonic()
+        self._forks = forks
+        self._pid, connection = forks.fork()
+        self._channel = Channel(connection)
+        self._schemas: dict[str, Schema] = {}  # by member, the one that the process has
+        self._cause: str | None = None  # why it was ended
+
+    def load(self, load: Load, loading: Loading, timeout: float) -> None:
+        """Have the process open and warm its members, from the files of `loading`."""
+        self._channel.send(load)
+        while digest := self._reply(timeout):
+            self._channel.send(str(loading.path(digest).absolute()))
+
+    def run(self, key: str, table: Table, timeout: float) -> Output:
+        """One member's output. Raises ConnectionError only if the process died before it got the rows."""
+        rows = pack_rows(key, table, with_schema=self._schemas.get(key) is not table.schema)
+        self._schemas[key] = table.schema
+        self._channel.socket.settimeout(timeout)
+        try:
+            self._channel.send(rows)
+        except TimeoutError:
+            raise self._overdue(timeout) from None
+        return unpack_output(self._reply(timeout))
+
+    def memory(self) -> int | None:
+        """The bytes that it holds, or None if it has died."""
+        with suppress(psutil.Error):
+            return int(psutil.Process(self._pid).memory_info().rss) or None
+        return None
+
+    def end(self, cause: str | None = None) -> str:
+        """Kill the process, from any thread. Returns the first cause that is known of its end."""
+        self._cause = self._cause or cause
+        if not self.ended:
+            self.ended = True
+            found = cause_of_death(self._forks.end(self._pid))
+            self._cause = self._cause or found
+        return self._cause or "killed"
+
+    def close(self) -> None:
+        """End the process and free its socket, which no thread may be using."""
+        self.end()
+        self._channel.close()
+
+    def _reply(self, timeout: float) -> Any:
+        if self._channel.socket.timeout != timeout:
+            self._channel.socket.settimeout(timeout)
+        try:
+            reply = self._channel.receive()
+        except TimeoutError:
+            raise self._overdue(timeout) from None
+        except EOFError:
+            raise MemberError(f"lost its process ({self.end()}).", code="member_crashed") from None
+        if isinstance(reply, VotaryError):
+            raise reply
+        return reply
+
+    def _overdue(self, timeout: float) -> DeadlineError:
+        self.end()
+        return DeadlineError(f"gave no answer within {timeout:.3g} s, so its process was ended.")
