@@ -32,6 +32,7 @@ NEEDS = {
         "user namespaces, to mount a small disk",
     ),
     "mlflow": from_ci("TEST_MLFLOW"),
+    "libraries": from_ci("TEST_LIBRARIES"),
     "clients": from_ci("TEST_CLIENTS"),
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
