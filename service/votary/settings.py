@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     max_wait: PositiveFloat = 5
     max_queue: PositiveInt = 1024
     max_queue_bytes: Size = ByteSize(256 * MIB)
+    max_spool: Size = ByteSize(8192 * MIB)
     max_backlog: Size = ByteSize(256 * MIB)
     feedback_bytes: Size = ByteSize(1024 * MIB)
     feedback_days: PositiveFloat = 30

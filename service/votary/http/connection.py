@@ -6,53 +6,46 @@ be refused for its URL or its token, goes through the ASGI application, which gi
 """
 
 import asyncio
-from contextlib import suppress
-from functools import lru_cache
+from collections import deque
 from time import monotonic, perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import parse_qsl, unquote
+from typing import TYPE_CHECKING, Any
 
 import httptools
-from starlette.routing import compile_path
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from ensembles.errors import VotaryError
 from votary.errors import HEADERS
-from votary.protocols import SCORING
+from votary.http.half_close import ProbedTransport
+from votary.http.replies import WRITE, ReplyResponse, content_type
+from votary.http.targets import Target, read_target
 from votary.scoring.codec import Codec
 from votary.scoring.job import Job
 from votary.scoring.memory import SMALL_BODY
-from votary.scoring.request import Query, Reply, ScoringRequest
-from votary.settings import KEEP_ALIVE
+from votary.scoring.request import Reply, ScoringRequest
 
 if TYPE_CHECKING:
     from votary.worker import Worker
 
-MAX_HEAD = 64 * 1024  # bytes in a request's line and headers
+MAX_HEAD = 64 * 1024  # bytes in a request's line and headers, or in its trailers
+PIECE = 8 * 1024  # bytes that are parsed at a time, which bounds the pipelined requests that are held parsed
+PROBE_SECONDS = 0.05  # between looks at whether a client that closed its side has left
 
-_PATHS = [(compile_path(path)[0], codec_type) for path, codec_type in SCORING.items()]
 # A request with any of these headers is left to the application.
 _ASGI_ONLY = frozenset((b"content-encoding", b"transfer-encoding", b"expect"))
 _REPLY = b"%bdate: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
 
 
-class _Target(NamedTuple):
-    """What the URL of a scoring route says."""
+class _PipelineFlow(FlowControl):
+    """Reads nothing while pipelined requests wait. uvicorn alone would read on after every reply."""
 
-    codec_type: type[Codec]
-    name: str | None
-    query: Query
+    def __init__(self, transport: asyncio.Transport, pipeline: deque[Any]) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
 
-
-@lru_cache(maxsize=256)
-def _target(url: bytes) -> _Target | None:
-    path, _, query = url.decode("latin-1").partition("?")
-    for pattern, codec_type in _PATHS:
-        if found := pattern.match(unquote(path)):
-            given = dict(parse_qsl(query, keep_blank_values=True)) | found.groupdict()
-            with suppress(ValueError):
-                return _Target(codec_type, found.groupdict().get("name"), Query.model_validate(given))
-    return None
+    def resume_reading(self) -> None:
+        if not self._pipeline:
+            super().resume_reading()
 
 
 class _Cycle:
@@ -67,20 +60,26 @@ class _Cycle:
 
 
 class Connection(HttpToolsProtocol):
-    cycle: Any
+    cycle: Any  # of the last request whose head was parsed
+    transport: Any
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = _PipelineFlow(transport, self.pipeline)
         self._worker: Worker = self.app_state["worker"]
         self._worker.draining |= self.server_state.lame_duck
         self._client_timeout = self._worker.settings.client_timeout
         # The target, ensemble and headers of the request being read, if it takes the fast path.
-        self._fast_request: tuple[_Target, str, dict[bytes, bytes]] | None = None
+        self._fast_request: tuple[Target, str, dict[bytes, bytes]] | None = None
         self._fast_cycle = _Cycle()
-        self._job: Job | None = None  # of a fast-path request that awaits its reply
+        self._job: Job | None = None  # of the scoring request that awaits its reply
+        self._asgi_cycle: Any = None  # the last that was started. Others may wait behind it
         self._max_fast_body = min(SMALL_BODY, self._worker.settings.max_body)
         self._body = b""
-        self._head_bytes = -1  # of the head being read; -1 between heads
+        self._unparsed = memoryview(b"")  # what came behind the pipelined requests that wait
+        self._head_bytes = 0  # parsed since the last start of a head, or the last byte of a body
+        self._reading_body = self._half_closed = False
+        self._refusal: str | None = None  # the 400 to send once the requests before it are answered
         self._request_complete = False  # whether the last request has arrived to its end
         self._waiting_since = monotonic()  # when the last request began, or was answered
         self._unsent = 0, 0.0  # the size of the write buffer, and when it last changed
@@ -90,45 +89,44 @@ class Connection(HttpToolsProtocol):
         self._timer.cancel()
         if self._job:
             self._job.cancel()
+        if (cycle := self._asgi_cycle) and not cycle.response_complete:  # uvicorn tells only the last one
+            cycle.disconnected = True
+            cycle.message_event.set()
         super().connection_lost(exc)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Stay open to answer a request that has arrived whole."""
+        if self._reading_body or not self._working():
+            return False
+        self._half_closed, self.cycle.keep_alive = True, False
+        self._probe()
+        return True
 
     def retire(self, within: float) -> None:
         self._worker.draining = True
         super().retire(within)
 
     def data_received(self, data: bytes) -> None:
-        headers = self.headers
         if self.timeout_keep_alive_task:
             self._unset_keepalive_if_required()
-        while True:
-            try:
-                self.parser.feed_data(data)
-                break
-            except httptools.HttpParserUpgrade as upgrade:
-                if any(name == b"upgrade" for name, _ in self.headers):
-                    data = self._without_upgrade() + data[upgrade.args[0] :]
-                    continue
-            except httptools.HttpParserError:
-                pass
-            self.send_400_response("This is not a plain HTTP/1.1 request.")
-            return
-        if self._head_bytes >= 0 and self.headers is headers:  # all of `data` is one unfinished head
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD:
-                self.send_400_response(f"The request's headers are over the limit of {MAX_HEAD} bytes.")
+        if len(data) <= PIECE:
+            self._parse(data)
+        else:
+            self._unparsed = memoryview(data)
+            self._parse_pieces()
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self.expect_100_continue = b"", [], False
         self._head_bytes, self._request_complete, self._waiting_since = 0, False, monotonic()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = -1
+        self._head_bytes = 0
         if self.parser.should_upgrade():
             self._fast_request = None
             return
         self._fast_request = self._match_fast_path()
         if self._fast_request:
-            self._body = b""
+            self._reading_body, self._body = True, b""
             self.cycle = self._fast_cycle = _Cycle()
             if not self.parser.should_keep_alive() or self._waiting_since >= self.deadline:
                 self.cycle.keep_alive = False
@@ -137,16 +135,19 @@ class Connection(HttpToolsProtocol):
         begun = self.url, self.headers, self.expect_100_continue
         super().on_message_begin()
         self.url, self.headers[:], self.expect_100_continue = begun
+        self.scope["watch_job"] = self._watch  # type: ignore[typeddict-unknown-key]
         super().on_headers_complete()
+        self._reading_body = True
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self._fast_request:
             self._body += body
         else:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._request_complete = True
+        self._request_complete, self._reading_body = True, False
         if not self._fast_request:
             if not self.parser.should_upgrade():
                 super().on_message_complete()
@@ -158,8 +159,72 @@ class Connection(HttpToolsProtocol):
         self._job = None if job.ended else job
 
     def on_response_complete(self) -> None:
-        self._waiting_since = monotonic()
+        self._waiting_since, self._job = monotonic(), None
         super().on_response_complete()
+        if self._refusal:
+            self._refuse(self._refusal)
+        self._parse_pieces()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._asgi_cycle = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _working(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _parse_pieces(self) -> None:
+        """Parse until a request has to wait for an earlier one. A parsed one is far larger than its text."""
+        while self._unparsed and not self.pipeline and not self.transport.is_closing():
+            piece, self._unparsed = self._unparsed[:PIECE], self._unparsed[PIECE:]
+            self._parse(piece)
+        if not self._unparsed:
+            self._unparsed = memoryview(b"")  # an empty slice would keep the whole read in memory
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        if self._refusal:
+            return
+        self._head_bytes += len(data)
+        while True:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                if any(name == b"upgrade" for name, _ in self.headers):
+                    data = self._without_upgrade() + data[upgrade.args[0] :]
+                    continue
+            except httptools.HttpParserError:
+                pass
+            self._refuse("This is not a plain HTTP/1.1 request.")
+            return
+        if self._head_bytes > MAX_HEAD:
+            self._refuse(f"The request's headers are over the limit of {MAX_HEAD} bytes.")
+
+    def _refuse(self, message: str) -> None:
+        """Send 400 and close, but only after the replies to earlier requests, or it would pass for theirs."""
+        self._refusal = message
+        earlier = bool(self.pipeline) if self._reading_body else self._working()
+        if not earlier and not self.transport.is_closing():
+            self.send_400_response(message)
+
+    def _watch(self, job: Job) -> None:
+        self._job = job
+        if self._half_closed:
+            self._probe()
+
+    def _probe(self) -> None:
+        """Cancel a job that may take a while, if the client that closed its side has in fact left."""
+        job = self._job
+        if job is None or job.ended or not job.queued or self.transport.is_closing():
+            return
+        if not isinstance(self.transport, ProbedTransport):
+            self.transport = self.cycle.transport = ProbedTransport(self.transport)
+        if self.transport.was_reset():
+            job.cancel()
+            self.transport.abort()
+        else:
+            self.loop.call_later(PROBE_SECONDS, self._probe)
 
     def _without_upgrade(self) -> bytes:
         """Start a new parser, and return the request's head without its Upgrade header to feed to it.
@@ -170,10 +235,10 @@ class Connection(HttpToolsProtocol):
         head = b"".join([b"%b: %b\r\n" % line for line in self.headers if line[0] != b"upgrade"])
         return b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, head)
 
-    def _match_fast_path(self) -> tuple[_Target, str, dict[bytes, bytes]] | None:
+    def _match_fast_path(self) -> tuple[Target, str, dict[bytes, bytes]] | None:
         """The request's target, ensemble and headers, or None if it must go through the application."""
         parser, worker = self.parser, self._worker
-        if parser.get_method() != b"POST" or len(self.url) > 2048 or not (target := _target(self.url)):
+        if parser.get_method() != b"POST" or len(self.url) > 2048 or not (target := read_target(self.url)):
             return None
         headers = dict(self.headers)
         if (
@@ -193,22 +258,46 @@ class Connection(HttpToolsProtocol):
 
     def _send(self, codec: Codec, reply: Reply) -> None:
         cycle, self._job = self._fast_cycle, None
-        cycle.response_started = cycle.response_complete = True
         if self.transport.is_closing():
+            reply.close()
             return
-        status, media_type, body = reply.status, reply.media_type.encode(), b"".join(reply.chunks)
+        request, status, body = codec.request, reply.status, b"".join(reply.chunks)
+        self._worker.monitor.request(codec.route, request.name, status, perf_counter() - request.received_at)
+        if reply.stream or len(body) > WRITE:
+            self._send_over_asgi(reply)
+            return
+        cycle.response_started = cycle.response_complete = True
+        media_type = content_type(reply.media_type)
         extra = b"" if cycle.keep_alive else b"connection: close\r\n"
         if headers := reply.headers or HEADERS.get(status):
             extra += "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
         date = self.server_state.default_headers[0][1] if self.server_state.default_headers else b""
         self.transport.write(_REPLY % (STATUS_LINE[status], date, media_type, len(body), extra, body))
         self._waiting_since = monotonic()
-        request = codec.request
-        self._worker.monitor.request(codec.route, request.name, status, perf_counter() - request.received_at)
         if not cycle.keep_alive:
             self.transport.close()
-        elif self.pipeline:
+        elif self.pipeline or self._refusal:
             self.on_response_complete()
+
+    def _send_over_asgi(self, reply: Reply) -> None:
+        """A short request can have a long reply, which must wait for the client as on the ASGI path."""
+        scope: Any = {"type": "http", "method": "POST", "http_version": "1.1"}
+        cycle = RequestResponseCycle(
+            scope,
+            self.transport,
+            self.flow,
+            self.logger,
+            self.access_logger,
+            access_log=False,
+            default_headers=self.server_state.default_headers,
+            message_event=asyncio.Event(),
+            expect_100_continue=False,
+            keep_alive=self._fast_cycle.keep_alive,
+            on_response=self.on_response_complete,
+        )
+        if self.cycle is self._fast_cycle:
+            self.cycle = cycle
+        self._start_asgi_task(cycle, ReplyResponse(reply, self._worker.memory))
 
     def _drop_if_stalled(self) -> None:
         """Drop a client that has stopped sending or reading. On the ASGI path, limits.py times the body."""
@@ -216,11 +305,11 @@ class Connection(HttpToolsProtocol):
         waited = now - self._waiting_since
         if not unsent or unsent != self._unsent[0]:
             self._unsent = unsent, now
-        working = self.cycle is not None and not self.cycle.response_complete
+        working = self._working()
         if unsent:  # the client must keep reading
             stalled = now - self._unsent[1] > self._client_timeout
         elif self._request_complete:  # it may stay idle between requests for longer
-            stalled = not working and waited > KEEP_ALIVE
+            stalled = not working and waited > self.timeout_keep_alive
         else:  # it must finish sending the head, and on the fast path the body
             reading = self.cycle is self._fast_cycle and self._job is None
             stalled = (reading or not working) and waited > self._client_timeout

@@ -1,7 +1,6 @@
-"""Enforces the limits on each request body's size and pace, and counts bodies and replies against memory."""
+"""Enforces the limits on each request body's size and pace, and counts bodies against memory."""
 
 import asyncio
-import re
 import secrets
 import zlib
 from time import perf_counter
@@ -18,8 +17,6 @@ from votary.settings import MIB, Settings
 
 MAX_COMMAND = 4 * MIB  # bytes in a body that is neither rows nor a file
 MIN_RATE = 16 * 1024  # bytes a second; a client that sends more slowly runs out of time
-
-_UPLOAD = re.compile(r"/v1/files$|/members/[^/]+$")
 
 
 async def read_rows_body(request: Request, settings: Settings) -> bytes:
@@ -71,14 +68,10 @@ class LimitsMiddleware:
         request_id.set(headers.get(b"x-request-id", b"")[:128].decode("latin-1") or secrets.token_hex(8))
         declared = int(headers.get(b"content-length", 0))
         stream = scope["limited_stream"] = _LimitedStream(self._memory, receive, send, declared)
-        if _UPLOAD.search(scope["path"]):
-            stream.limit, stream.setting = self._memory.settings.max_upload, "VOTARY_MAX_UPLOAD"
-            stream.in_memory = False
         try:
             await self._app(scope, stream.receive, stream.send)
         finally:
-            self._memory.held -= stream.held
-            self._memory.unsent -= stream.unsent
+            stream.release()
             if route := scope.get("route"):
                 name = scope.get("ensemble") or scope["path_params"].get("name", "")
                 self._monitor.request(route.name, name, stream.status, perf_counter() - began)
@@ -91,7 +84,7 @@ class _LimitedStream:
         self.limit: int = MAX_COMMAND
         self.setting = ""  # the one that raises `limit`, if any does
         self.in_memory = True  # an upload goes to disk instead
-        self.held = self.unsent = 0  # this request's part of the memory budget
+        self.held = 0  # this request's part of the memory budget
         self.status = 500
         self._memory, self._receive, self._send = memory, receive, send
         self._declared, self._received = declared, 0
@@ -112,6 +105,15 @@ class _LimitedStream:
             if arrived:
                 self._memory.held += size - self.held
                 self.held = size
+
+    def allow_upload(self) -> None:
+        """Hold the body to the limit for files. Only the code that writes it to disk may call this."""
+        self.limit, self.setting = self._memory.settings.max_upload, "VOTARY_MAX_UPLOAD"
+        self.in_memory = False
+
+    def release(self) -> None:
+        self._memory.held -= self.held
+        self.held = 0
 
     async def receive(self) -> Message:
         if self._body_complete:
@@ -135,6 +137,5 @@ class _LimitedStream:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            self.unsent = int(dict(message.get("headers", ())).get(b"content-length", 0))
-            self._memory.unsent += self.unsent
+            self.release()  # the body has been dealt with, however long the reply takes to read
         await self._send(message)

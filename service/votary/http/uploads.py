@@ -123,6 +123,7 @@ class _FormParser(MultiPartParser):
 def _stream(request: Request) -> AsyncGenerator[bytes]:
     if request.headers.get("content-encoding", "identity") != "identity":
         raise MediaTypeError("Upload the file as it is, without a Content-Encoding.")
+    request.scope["limited_stream"].allow_upload()
     return request.stream()
 
 

@@ -1,5 +1,7 @@
 """The Open Inference Protocol's `infer`, with binary tensors and MLServer's content types."""
 
+import pickle
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -10,17 +12,21 @@ import numpy as np
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import InputError, listed, quoted, suggestion
-from votary.protocols.output_tensors import output_tensors
+from votary.protocols.output_tensors import OutputTensor, output_tensors
 from votary.protocols.tensors import Tensor, to_bytes, values_of
 from votary.registry import Version
 from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
-from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json
+from votary.scoring.codec import Codec, Fragments, LazyRows, bad_request, elements, encode_json
 from votary.scoring.large_json import PIECE, LongList, parse
-from votary.scoring.request import Reply
+from votary.scoring.request import Chunks, Reply
+from votary.scoring.spool import Place, Spool
 
 HEADER = "inference-header-content-length"
+BINARY = "application/octet-stream"
 MAX_TENSORS = 20_000
+
+_NO_NULL = ("INT64", "BOOL")  # an output of these that has a null is sent as floats, which have NaN
 
 
 class RequestedOutput(msgspec.Struct, gc=False):
@@ -94,31 +100,64 @@ class InferCodec(Codec):
         tensors, buffers = [], []
         count, columns = fragments[0] if len(fragments) == 1 else _joined(fragments)
         for number, (name, output, binary) in enumerate(self._outputs):
-            values = columns[number]
-            datatype = output.datatype
-            if datatype in ("INT64", "BOOL") and None in values:  # only floats can be null, as NaN
-                datatype, values = "FP64", [None if value is None else float(value) for value in values]
-            parameters: dict[str, Any] = {"content_type": "str" if datatype == "BYTES" else "np"}
-            if output.columns:
-                parameters |= {"content_type": "np", "columns": output.columns}
-            shape = (count, *output.shape)
-            tensors.append({"name": name, "datatype": datatype, "shape": shape, "parameters": parameters})
+            values, datatype = columns[number], output.datatype
+            if datatype in _NO_NULL and None in values:
+                datatype, values = "FP64", _as_floats(values)
+            tensors.append(tensor := _describe(name, output, datatype, count))
             if binary:
                 buffers.append(to_bytes(datatype, values))
-                parameters["binary_data_size"] = len(buffers[-1])
+                tensor["parameters"]["binary_data_size"] = len(buffers[-1])
             else:
-                tensors[-1]["data"] = values
-        head = {
+                tensor["data"] = values
+        text = encode_json(self._head(version, warnings, tensors))
+        if not buffers:
+            return Reply([text])
+        return Reply([text, *buffers], BINARY, 200, {HEADER: str(len(text))})
+
+    def stream_reply(
+        self, version: Version, fragments: Fragments, warnings: list[str], spool: Spool
+    ) -> Reply:
+        """Slices come row by row, and the reply goes tensor by tensor, so the spool regroups the values."""
+        tensors = [_SpooledTensor(spool, output.datatype) for _, output, _ in self._outputs]
+        for _, columns in fragments():
+            for tensor, values in zip(tensors, columns, strict=True):
+                tensor.add(values)
+        descriptions, in_binary = [], []
+        for tensor, (name, output, binary) in zip(tensors, self._outputs, strict=True):
+            descriptions.append(_describe(name, output, tensor.datatype, self.row_count))
+            if binary:
+                in_binary.append(tensor)
+                descriptions[-1]["parameters"]["binary_data_size"] = sum(map(len, tensor.binary()))
+
+        def text() -> Chunks:
+            yield encode_json(self._head(version, warnings, [])).removesuffix(b"]}")
+            for number, (tensor, description) in enumerate(zip(tensors, descriptions, strict=True)):
+                encoded = b"," * bool(number) + encode_json(description)
+                if "binary_data_size" in description["parameters"]:
+                    yield encoded
+                    continue
+                yield encoded.removesuffix(b"}") + b',"data":['
+                yield from elements(map(encode_json, tensor.slices()))
+                yield b"]}"
+            yield b"]}"
+
+        def stream() -> Chunks:
+            yield from text()
+            for tensor in in_binary:
+                yield from tensor.binary()
+
+        if not in_binary:
+            return Reply((), stream=stream)
+        return Reply((), BINARY, 200, {HEADER: str(sum(map(len, text())))}, stream)
+
+    def _head(self, version: Version, warnings: list[str], tensors: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
             "model_name": self.request.name,
             "model_version": str(version.number),
             "id": str(self.id),
             "parameters": {"warnings": " ".join(warnings)} if warnings else {},
             "outputs": tensors,
         }
-        text = encode_json(head)
-        if not buffers:
-            return Reply([text])
-        return Reply([text, *buffers], "application/octet-stream", 200, {HEADER: str(len(text))})
 
     def _read_options(self, request: Inference, version: Version) -> None:
         parameters = request.parameters or {}
@@ -136,6 +175,40 @@ class InferCodec(Codec):
             if options.get("classification"):
                 raise bad_request("`classification` is not offered. Ask for `predict` and `predict_proba`.")
             self._outputs.append((wanted.name, output, options.get("binary_data", binary)))
+
+
+class _SpooledTensor:
+    """One output's values, kept in a spool slice by slice."""
+
+    def __init__(self, spool: Spool, datatype: str) -> None:
+        self.datatype = self._declared = datatype
+        self._spool = spool
+        self._places: list[Place] = []
+
+    def add(self, values: list[Any]) -> None:
+        if self.datatype in _NO_NULL and None in values:
+            self.datatype = "FP64"
+        self._places.append(self._spool.put(pickle.dumps(values)))
+
+    def slices(self) -> Iterator[list[Any]]:
+        for place in self._places:
+            values = pickle.loads(self._spool.get(place))
+            yield values if self.datatype == self._declared else _as_floats(values)
+
+    def binary(self) -> Iterator[bytes]:
+        return (to_bytes(self.datatype, values) for values in self.slices())
+
+
+def _describe(name: str, output: OutputTensor, datatype: str, count: int) -> dict[str, Any]:
+    """An output tensor without its values."""
+    parameters: dict[str, Any] = {"content_type": "str" if datatype == "BYTES" else "np"}
+    if output.columns:
+        parameters |= {"content_type": "np", "columns": output.columns}
+    return {"name": name, "datatype": datatype, "shape": (count, *output.shape), "parameters": parameters}
+
+
+def _as_floats(values: list[Any]) -> list[float | None]:
+    return [None if value is None else float(value) for value in values]
 
 
 def _joined(fragments: list[Any]) -> tuple[int, list[list[Any]]]:

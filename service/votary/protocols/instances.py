@@ -8,13 +8,15 @@ from ensembles.errors import InputError
 from votary.registry import Version
 from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
-from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json, json_reply
+from votary.scoring.codec import Codec, Fragments, LazyRows, bad_request, encode_json, json_reply, json_stream
 from votary.scoring.large_json import ARRAYS, Array, LongList
 from votary.scoring.request import Reply
+from votary.scoring.spool import Spool
 
 
 class InstancesCodec(Codec):
     invalid_status = 400
+    key = "predictions"  # of the list in the reply
     votes = False  # whether each prediction is Votary's whole object, rather than the bare answer
 
     def read_options(self, options: Any) -> None:
@@ -42,7 +44,12 @@ class InstancesCodec(Codec):
         return predictions if self.small else encode_json(predictions)
 
     def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
-        return json_reply({}, "explanations" if self.explain else "predictions", fragments, warnings)
+        return json_reply({}, self.key, fragments, warnings)
+
+    def stream_reply(
+        self, version: Version, fragments: Fragments, warnings: list[str], spool: Spool
+    ) -> Reply:
+        return json_stream({}, self.key, fragments, warnings)
 
 
 def _are_columns(given: dict[str, Any]) -> bool:

@@ -29,6 +29,7 @@ class KServePredictCodec(InstancesCodec):
 class KServeExplainCodec(KServePredictCodec):
     route = "kserve_explain"
     explain = True
+    key = "explanations"
 
 
 def _is_frame(instance: Any) -> bool:

@@ -7,9 +7,10 @@ from votary.protocols import tabular
 from votary.registry import Version
 from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
-from votary.scoring.codec import Codec, LazyRows, bad_request, encode_json, json_reply
+from votary.scoring.codec import Codec, Fragments, LazyRows, bad_request, encode_json, json_reply, json_stream
 from votary.scoring.large_json import ARRAYS, parse
 from votary.scoring.request import Query, Reply, ScoringRequest
+from votary.scoring.spool import Spool
 from votary.settings import Settings
 
 FIELDS = {"rows", "id", "unit", "id_column", "unit_column"}
@@ -48,9 +49,18 @@ class PredictCodec(Codec):
 
     def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
         if self._reply_type:
-            return tabular.encode_reply(self, self._reply_type, fragments)
-        head = {"id": self.id, "ensemble": self.request.name, "version": version.number}
-        return json_reply(head, "predictions", fragments, warnings)
+            return tabular.encode_reply(self, self._reply_type, fragments, warnings)
+        return json_reply(self._head(version), "predictions", fragments, warnings)
+
+    def stream_reply(
+        self, version: Version, fragments: Fragments, warnings: list[str], spool: Spool
+    ) -> Reply:
+        if self._reply_type:
+            return tabular.stream_reply(self, self._reply_type, fragments, warnings)
+        return json_stream(self._head(version), "predictions", fragments, warnings)
+
+    def _head(self, version: Version) -> dict[str, Any]:
+        return {"id": self.id, "ensemble": self.request.name, "version": version.number}
 
 
 class ExplainCodec(PredictCodec):

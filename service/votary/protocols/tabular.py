@@ -1,6 +1,9 @@
 """CSV, Parquet and Arrow as request bodies and as replies, for the codecs that offer them."""
 
+import io
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
@@ -10,13 +13,13 @@ import pyarrow as pa
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import listed, quoted
-from ensembles.tables import MEDIA_TYPES, read_table, result_table, to_bytes
+from ensembles.tables import MEDIA_TYPES, Writer, read_table, result_table
 from votary.errors import MediaTypeError
 from votary.registry import RunningExperiment, Version
 from votary.scoring.arms import ScoredRows, running_split
 from votary.scoring.batches import RequestRows
-from votary.scoring.codec import Codec, LazyRows
-from votary.scoring.request import JSON, Reply
+from votary.scoring.codec import Codec, Fragments, LazyRows
+from votary.scoring.request import JSON, Chunks, Reply
 
 USUAL_TYPES = list(MEDIA_TYPES)[:3]
 # The Content-Type that curl, fetch and the like send by default. Such a body is read as JSON.
@@ -77,12 +80,54 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
     return table
 
 
-def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table]) -> Reply:
-    if codec.id_column and len({table.schema.types[0] for table in tables}) > 1:
-        # Some slices have only integers for ids, and others have text.
-        tables = [table.set_column(0, "id", table["id"].cast(pa.string())) for table in tables]
-    body = to_bytes(tables, MEDIA_TYPES[media_type])
-    return Reply([body], media_type, headers={"votary-id": quote(str(codec.id))})
+def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table], warnings: list[str]) -> Reply:
+    whole = pa.concat_tables([_completed(codec, table, warnings) for table in tables])
+    return Reply([b"".join(_written([whole], media_type))], media_type, headers=_headers(codec))
+
+
+def stream_reply(codec: Codec, media_type: str, tables: Fragments, warnings: list[str]) -> Reply:
+    def stream() -> Chunks:
+        return _written((_completed(codec, table, warnings) for table in tables()), media_type)
+
+    return Reply((), media_type, headers=_headers(codec), stream=stream)
+
+
+def _headers(codec: Codec) -> dict[str, str]:
+    return {"votary-id": quote(str(codec.id))}
+
+
+def _completed(codec: Codec, table: pa.Table, warnings: list[str]) -> pa.Table:
+    """One slice's table with the columns of the whole reply. Another slice may have text ids, or warnings."""
+    if len(codec.id_types) > 1:
+        table = table.set_column(0, "id", table["id"].cast(pa.string()))
+    if warnings and table.schema.field(-1).name != "warnings":
+        table = table.append_column("warnings", pa.nulls(len(table), pa.string()))
+    return table
+
+
+class _Sink(io.BytesIO):
+    """A file that gives up what has been written to it, and still tells a writer its true position."""
+
+    _taken = 0
+
+    def take(self) -> bytes:
+        data = self.getvalue()
+        self._taken += len(data)
+        self.truncate(self.seek(0))
+        return data
+
+    def tell(self) -> int:
+        return self._taken + super().tell()
+
+
+def _written(tables: Iterable[pa.Table], media_type: str) -> Chunks:
+    """One file of tables that have the same columns. There must be at least one."""
+    first, sink = next(rest := iter(tables)), _Sink()
+    with Writer(sink, MEDIA_TYPES[media_type], first.schema) as writer:
+        for table in chain([first], rest):
+            writer.write(writer.prepare(table))
+            yield sink.take()
+    yield sink.take()
 
 
 _split_headers: WeakKeyDictionary[RunningExperiment, dict[bool, pa.Table]] = WeakKeyDictionary()

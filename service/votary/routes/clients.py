@@ -12,8 +12,8 @@ from votary.access import CALLER
 from votary.protocols.output_tensors import output_tensors
 from votary.protocols.tensors import datatype_of
 from votary.registry import Version
-from votary.routes.scoring import version_number
 from votary.scoring.large_json import parse
+from votary.scoring.request import version_number
 from votary.worker import CurrentWorker
 
 router = APIRouter(dependencies=[CALLER])

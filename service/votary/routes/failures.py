@@ -25,7 +25,10 @@ class Failure(BaseModel):
 
 FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Failure, "description": "The request is at fault."},
-    "5XX": {"model": Failure, "description": "Overload (503), a deadline (504) or a full disk (507)."},
+    "5XX": {
+        "model": Failure,
+        "description": "A member's failure (502), overload (503), a deadline (504) or a full disk (507).",
+    },
 }
 
 

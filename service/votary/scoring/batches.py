@@ -1,13 +1,14 @@
 """The data of the scoring path: a request's decoded rows, and a batch of them that a version has scored.
 
-Neither changes after it is made, so the scorer's listeners may keep them and read them from any thread.
+Neither changes once the scorer's listeners have it, so they may keep it and read it from any thread.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from votary.registry import RunningExperiment, Version
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RequestRows:
     """Some rows of one request: all of a small one, a slice of a large one, or one arm's share."""
 
@@ -30,6 +31,7 @@ class RequestRows:
     ids: Sequence[str] | None  # from `id_column`
     units: Sequence[str | None] | None  # from `unit_column`
     sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
+    whole: RequestRows | None = None  # the rows of which these are one arm's share
 
     def keys(self) -> list[tuple[str, int]]:
         """For each row, the `id` and `row` by which feedback names it."""
@@ -44,7 +46,9 @@ class RequestRows:
             return values and [values[index] for index in indices]
 
         table = self.table[np.array(indices, dtype=np.intp)]
-        return RequestRows(table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units))
+        return RequestRows(
+            table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units), whole=self
+        )
 
     def slices(self, max_rows: int) -> list[RequestRows]:
         """These rows in even slices of at most `max_rows`."""
@@ -80,6 +84,23 @@ class ScoredBatch:
     result: Result
     seconds: float  # that scoring took
     explanations: list[dict[str, Any]] | None = None
+    recorded: bool = False  # whether it was recorded before its reply, as a large request is
+
+    def without(self, requests: Collection[RequestRows | None]) -> ScoredBatch:
+        """The batch that the other requests make up. It may have no rows."""
+        keep = [(rows.whole or rows) not in requests for rows in self.requests]
+        if all(keep):
+            return self
+        indices = np.flatnonzero(np.repeat(keep, [len(rows.positions) for rows in self.requests]))
+        return replace(
+            self,
+            requests=list(compress(self.requests, keep)),
+            table=self.table[indices],
+            outputs=self.outputs[indices],
+            result=self.result[indices],
+            explanations=self.explanations and [self.explanations[index] for index in indices],
+            seconds=self.seconds * len(indices) / max(len(self.table), 1),
+        )
 
     def keys(self) -> list[tuple[str, int]]:
         return [key for rows in self.requests for key in rows.keys()]  # noqa: SIM118

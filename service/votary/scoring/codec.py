@@ -1,13 +1,14 @@
 """The base of every protocol: a codec decodes one request into rows, and encodes their answers as a reply.
 
 The scorer calls `decode` once, `encode_rows` for each slice that it has scored, and `encode_reply` once, or
-`encode_error` if any step fails. A codec never calls the scorer or the transport.
+`encode_error` if any step fails. For a reply that is too large to hold, it calls `stream_reply` instead. A
+codec never calls the scorer or the transport.
 """
 
 import json
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -27,9 +28,11 @@ from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
 from votary.scoring.large_json import Array, LongList
 from votary.scoring.memory import SMALL_BODY
-from votary.scoring.request import MAX_NAME, Chunk, Reply, ScoringRequest
+from votary.scoring.request import MAX_NAME, Chunks, Reply, ScoringRequest
+from votary.scoring.spool import Spool
 from votary.settings import Settings
 
+SLICE_ROWS = 2048  # the most rows of a large request that are scored at a time
 FEW_CELLS = 512  # up to this many, columns are quicker to decode cell by cell than with NumPy
 
 encode_json = msgspec.json.Encoder().encode
@@ -37,6 +40,8 @@ _random_bits = random.Random().getrandbits
 
 # Decodes some of a request's rows when it is called, so that a large request is decoded on several threads.
 LazyRows = Callable[[], RequestRows]
+# Each call encodes the slices' fragments anew, in the order of the request's rows.
+Fragments = Callable[[], Iterator[Any]]
 Prepare = Callable[[list[Any]], list[Any]]
 CellsOf = Callable[[str], Iterable[Any]]  # gives the cells of a column by name, even one that is no input
 
@@ -53,6 +58,8 @@ class Codec(ABC):
         self.request, self.settings, query = request, settings, request.query
         self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
         self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
+        self.row_count = 0  # known after `decode`
+        self.id_types: set[type] = set()  # of the values in `id_column` that have been decoded
         # A small request is cheap enough to decode and encode on the event loop, and is never sliced.
         self.small = json_only and len(request.body) <= SMALL_BODY and not (self.explain and query.features)
 
@@ -73,6 +80,12 @@ class Codec(ABC):
     def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
         """Join the fragments, which are in the order of the request's rows."""
 
+    @abstractmethod
+    def stream_reply(
+        self, version: Version, fragments: Fragments, warnings: list[str], spool: Spool
+    ) -> Reply:
+        """The same reply as a stream, which holds one fragment at a time. It may keep more in `spool`."""
+
     @classmethod
     def encode_error(cls, error: BaseException) -> Reply:
         status, body = describe_error(error)
@@ -88,13 +101,6 @@ class Codec(ABC):
     def restore_nulls(self, table: Table) -> Table:
         """Hook: restore the nulls that this protocol's clients send as text in columns."""
         return table
-
-    @property
-    def slice_rows(self) -> int:
-        """How many rows of a large request are scored at a time. Explanations cost far more for each."""
-        if not self.explain:
-            return 2048
-        return 4 if self.request.query.features else 128
 
     def read_id_fields(self, fields: Mapping[str, Any]) -> None:
         """Take `id`, `unit`, `id_column` and `unit_column` from the body, where they override the query's."""
@@ -129,9 +135,10 @@ class Codec(ABC):
         """What `decode` returns for rows that are already decoded."""
         self.check_row_count(len(table))
         rows = self._with_ids(table, 0, cells_of)
-        return [partial(_identity, each) for each in ([rows] if self.small else rows.slices(self.slice_rows))]
+        return [partial(_identity, each) for each in ([rows] if self.small else rows.slices(SLICE_ROWS))]
 
     def check_row_count(self, count: int) -> None:
+        self.row_count = count
         if self.explain and self.request.query.features and count > by_feature.MAX_ROWS:
             raise LimitError(
                 f"With `features`, the limit is {by_feature.MAX_ROWS} rows. Send fewer at a time.",
@@ -168,6 +175,7 @@ class Codec(ABC):
         if self.id_column:
             rows.sent_ids = _checked_names(self.id_column, cells_of, required=True)
             rows.ids = list(map(str, rows.sent_ids))
+            self.id_types.update(map(type, rows.sent_ids))
         if self.unit_column:
             units = _checked_names(self.unit_column, cells_of, required=False)
             rows.units = [unit if unit is None else str(unit) for unit in units]
@@ -203,12 +211,25 @@ def json_reply(head: dict[str, Any], key: str, fragments: list[Any], warnings: l
         if warnings:
             head["warnings"] = warnings
         return Reply([encode_json(head)])
-    opening = encode_json(head | {key: []}).removesuffix(b"]}")
-    chunks: list[Chunk] = []
-    for fragment in fragments:
-        chunks += b"," if chunks else opening, memoryview(fragment)[1:-1]
-    closing = b'],"warnings":%b}' % encode_json(warnings) if warnings else b"]}"
-    return Reply([*chunks, closing])
+    return Reply(list(_spliced(head, key, fragments, warnings)))
+
+
+def json_stream(head: dict[str, Any], key: str, fragments: Fragments, warnings: list[str]) -> Reply:
+    return Reply((), stream=lambda: _spliced(head, key, fragments(), warnings))
+
+
+def elements(arrays: Iterable[bytes]) -> Chunks:
+    """The elements of encoded JSON arrays, with commas between them and no brackets around."""
+    for number, array in enumerate(arrays):
+        if number:
+            yield b","
+        yield memoryview(array)[1:-1]
+
+
+def _spliced(head: dict[str, Any], key: str, arrays: Iterable[bytes], warnings: list[str]) -> Chunks:
+    yield encode_json(head | {key: []}).removesuffix(b"]}")
+    yield from elements(arrays)
+    yield b'],"warnings":%b}' % encode_json(warnings) if warnings else b"]}"
 
 
 def _identity(rows: RequestRows) -> RequestRows:

@@ -12,10 +12,16 @@ OnReply = Callable[[Codec, Reply], None]
 BatchKey = tuple[Version, RunningExperiment | None, bool]
 
 
-class Job:
-    """A transport may read `ended` and call `cancel`. The rest belongs to the scorer."""
+class JobEndedError(Exception):
+    """Stops the work on a request that was cancelled, or has had its 504."""
 
-    __slots__ = "_on_reply", "batch_key", "codec", "ended", "progressed_at", "rows", "serving", "timer"
+
+class Job:
+    """A transport may read `ended` and `queued`, and call `cancel`. The rest belongs to the scorer."""
+
+    __slots__ = (
+        "_on_reply", "batch_key", "codec", "ended", "progressed_at", "queued", "rows", "serving", "timer"
+    )  # fmt: skip
 
     # These two are set when the request's version is known, which for a pinned one may take a load.
     serving: Serving  # read once, so that one version answers the whole request
@@ -25,7 +31,8 @@ class Job:
         self.codec, self._on_reply = codec, on_reply
         self.rows: RequestRows | None = None  # those of a small request, once they are decoded
         self.ended = False
-        self.progressed_at = codec.request.received_at  # moves on with each slice that is scored
+        self.queued = False  # whether it waits for a thread, and so may take a while
+        self.progressed_at = codec.request.received_at  # moves on with each slice; infinite after the last
         self.timer: TimerHandle | None = None  # checks the deadline of native members
 
     def finish(self, reply: Reply) -> bool:
@@ -35,6 +42,10 @@ class Job:
         self.cancel()
         self._on_reply(self.codec, reply)
         return True
+
+    def check_running(self) -> None:
+        if self.ended:
+            raise JobEndedError
 
     def cancel(self) -> None:
         """End the job without a reply. A work queue then skips it, or its remaining slices."""

@@ -3,17 +3,21 @@
 Both are plain data. A codec decodes the one and encodes the other, so a transport knows no protocol.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BaseModel, Field
+
+from ensembles.errors import quoted
+from votary.errors import NotFoundError
 
 JSON = "application/json"
 MAX_NAME = 256  # characters in an id or a unit
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Chunk = bytes | memoryview
+Chunks = Generator[Chunk, None, None]
 
 
 class Query(BaseModel, frozen=True):
@@ -24,6 +28,20 @@ class Query(BaseModel, frozen=True):
     unit: Name | None = Field(None, description="As in a JSON body.")
     id_column: Name | None = Field(None, description="As in a JSON body.")
     unit_column: Name | None = Field(None, description="As in a JSON body.")
+
+    def with_path(self, parts: Mapping[str, str]) -> "Query":
+        """This query with the version that a route's path gives, if it gives one."""
+        if "version" not in parts:
+            return self
+        return self.model_copy(update={"version": version_number(parts["version"])})
+
+
+def version_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 12):
+        raise NotFoundError(
+            f"There is no version {quoted(text)}: versions are numbers.", code="unknown_version"
+        )
+    return int(text)
 
 
 @dataclass(slots=True)
@@ -41,3 +59,7 @@ class Reply:
     media_type: str = JSON
     status: int = 200
     headers: Mapping[str, str] | None = None
+    # In place of `chunks`, for a body that is encoded as it is read. Each call starts from the beginning,
+    # and each step may take a while, so it belongs on a thread.
+    stream: Callable[[], Chunks] | None = None
+    close: Callable[[], None] = lambda: None  # frees what `stream` reads from

@@ -3,19 +3,20 @@
 Small requests to a compiled ensemble are scored on the event loop, in micro-batches of those that arrived in
 one iteration of the loop. Micro-batching adds no delay: only requests that are already waiting are batched.
 Everything else goes to the threads of a work queue. There a large request is decoded, scored and encoded
-slice by slice, so that it never holds the GIL for long.
+slice by slice (see slices.py), so that it never holds the GIL for long.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ensembles import threads
-from ensembles.data.table import Table
 from ensembles.ensemble import Ensemble
 from ensembles.errors import quoted
 from votary.errors import DeadlineError
@@ -23,27 +24,25 @@ from votary.logs import request_id
 from votary.registry import Registry, RunningExperiment, Serving, Version
 from votary.scoring.arms import ArmError, AssignArms, running_split, score_rows
 from votary.scoring.batches import ScoredBatch
-from votary.scoring.codec import Codec, LazyRows
-from votary.scoring.job import BatchKey, Job, OnReply
+from votary.scoring.codec import Codec
+from votary.scoring.job import BatchKey, Job, JobEndedError, OnReply
 from votary.scoring.memory import MemoryBudget
 from votary.scoring.request import Reply
+from votary.scoring.slices import SlicedRequest, slice_rows
 from votary.scoring.work_queue import WorkQueue, overloaded
 from votary.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Both are in the unit of `Ensemble.cost`, roughly nanoseconds.
+LARGE_ROWS = 1024  # a request with more is never micro-batched, and is recorded before it is answered
+
+# These are in the unit of `Ensemble.cost`, roughly nanoseconds.
 LOOP_BUDGET = 4_000_000  # the most that one iteration of the event loop may score; the rest goes to threads
 CODEC_COST = 2_000  # to decode and encode one row
+CLASS_COST = 100  # to encode one probability
 
 # The replies to send, and the batches to give to the listeners afterwards.
 Finished = tuple[list[tuple[Job, Reply]], list[ScoredBatch]]
-
-
-class _ScoredSlice(NamedTuple):
-    table: Table
-    batches: list[ScoredBatch]
-    fragment: Any  # of the reply
 
 
 class Scorer:
@@ -56,11 +55,20 @@ class Scorer:
         listeners: Sequence[Callable[[ScoredBatch], None]],
         assign: AssignArms,
         on_arm_failure: Callable[[RunningExperiment, str, int], None],
+        record: Callable[[Iterable[ScoredBatch]], bool] | None = None,
     ) -> None:
-        """`listeners` get each batch on the event loop, after its replies. `assign` gives each row its arm.
+        """`assign` gives each row its arm.
+
+        `listeners` get each batch that is answered: on the event loop after its replies or, if the reply
+        is streamed, on a scoring thread just before it begins.
 
         `on_arm_failure` gets the experiment, the arm and its count of rows, when an arm fails a request.
+
+        `record` gets a large request's batches on a scoring thread, and the reply waits for it. It returns
+        whether it stored them, or raises the error to answer with. If the client leaves meanwhile, the
+        batches end in JobEndedError.
         """
+        self._record = record
         self._listeners, self._assign, self._on_arm_failure = listeners, assign, on_arm_failure
         self._registry, self._memory, self._settings = registry, memory, settings
         self._micro_batches: dict[BatchKey, list[Job]] = {}  # to score in the loop's next iteration
@@ -85,6 +93,7 @@ class Scorer:
             elif pinned == serving.live.number:
                 self._admit(job, Serving(serving.live))
             else:
+                job.queued = True
                 loading = self._loop.run_in_executor(None, self._registry.version, request.name, pinned)
                 loading.add_done_callback(partial(self._admit_loaded, job))
         except Exception as error:
@@ -109,12 +118,18 @@ class Scorer:
             compiled, cost = version.ensemble.compiled, _row_cost(version.ensemble, codec)
         if codec.small:
             (decode,) = codec.decode(version)
-            job.rows = rows = decode()
-            total = self._micro_batches_cost + len(rows.positions) * (cost + CODEC_COST)
-            if compiled and total <= LOOP_BUDGET:
-                self._join_micro_batch(job)
-                self._micro_batches_cost = total
-                return
+            rows = decode()
+            count = len(rows.positions)
+            # A short body can still have many rows, or ask for a long reply.
+            codec.small = count == 1 or count <= min(LARGE_ROWS, slice_rows(serving, codec))
+            if codec.small:
+                job.rows = rows
+                total = self._micro_batches_cost + count * (cost + CODEC_COST)
+                if compiled and total <= LOOP_BUDGET:
+                    self._join_micro_batch(job)
+                    self._micro_batches_cost = total
+                    return
+        job.queued = True
         self._queue_of(split or version, compiled).put(job)
         if not compiled:
             self._check_deadline(job)
@@ -144,6 +159,8 @@ class Scorer:
     def _check_deadline(self, job: Job) -> None:
         """Fail the job if it is overdue, else check again later. Each slice restarts the deadline."""
         timeout = self._settings.member_timeout
+        if job.progressed_at == math.inf:
+            return
         if (left := job.progressed_at + timeout - perf_counter()) > 0:
             job.timer = self._loop.call_later(left, self._check_deadline, job)
             return
@@ -160,11 +177,20 @@ class Scorer:
             self._loop.call_soon_threadsafe(self._deliver, *finished)
 
     def _deliver(self, replies: list[tuple[Job, Reply]], batches: list[ScoredBatch]) -> None:
-        sent = False
+        unanswered = set()
         for job, reply in replies:
-            sent |= job.finish(reply)
-        if not sent:  # answers that no caller received are neither counted nor recorded
+            if not job.finish(reply):
+                reply.close()
+                unanswered.add(job.rows)
+        if len(unanswered) == len(
+            replies
+        ):  # answers that no caller received are neither counted nor recorded
             return
+        if unanswered:
+            batches = [rest for batch in batches if (rest := batch.without(unanswered)).requests]
+        self._tell_listeners(batches)
+
+    def _tell_listeners(self, batches: Iterable[ScoredBatch]) -> None:
         for batch in batches:
             for listener in self._listeners:
                 try:
@@ -194,36 +220,23 @@ class Scorer:
         return replies, scored.batches
 
     def _score_in_slices(self, job: Job, compiled: bool) -> Finished:
-        codec, version = job.codec, job.serving.live
+        request = SlicedRequest(job, self._assign, self._memory)
         try:
-            self._memory.check_replies()
-            score, undecoded = partial(self._score_slices, job), codec.decode(version)
             # A native member that hangs must not take the threads that all ensembles share.
-            groups = threads.parallel_map(score, undecoded) if compiled else map(score, undecoded)
-            slices = [each for group in groups for each in group]
-            if job.ended:
-                return [], []
-            tables = [each.table for each in slices]
-            warnings = Table.concat(tables).warnings() if any(table.unknowns() for table in tables) else []
-            reply = codec.encode_reply(version, [each.fragment for each in slices], warnings)
+            reply = request.score(parallel=compiled)
+            job.progressed_at = math.inf
+            recorded = False
+            if self._record and job.codec.row_count > LARGE_ROWS:
+                recorded = self._record(_while_running(job, request.batches()))
+            job.check_running()
+            batches = (replace(batch, recorded=recorded) for batch in request.batches())
+            if not reply.stream:
+                return [(job, reply)], list(batches)
+            self._tell_listeners(batches)
         except BaseException as error:
-            return self._failed(job, error)
-        return [(job, reply)], [batch for each in slices for batch in each.batches]
-
-    def _score_slices(self, job: Job, decode: LazyRows) -> list[_ScoredSlice]:
-        """Decode some rows of a large request, and score and encode them. Stop early if the job ends."""
-        if job.ended:
-            return []
-        codec, slices = job.codec, []
-        for rows in decode().slices(codec.slice_rows):
-            if job.ended:
-                break
-            scored = score_rows(
-                job.serving, [rows], self._assign, codec.explain, codec.request.query.features
-            )
-            slices.append(_ScoredSlice(rows.table, scored.batches, codec.encode_rows(rows, scored, 0)))
-            job.progressed_at = perf_counter()
-        return slices
+            request.close()
+            return ([], []) if isinstance(error, JobEndedError) else self._failed(job, error)
+        return [(job, reply)], []
 
     def _failed(self, job: Job, error: BaseException) -> Finished:
         if isinstance(error, ArmError):
@@ -234,7 +247,14 @@ class Scorer:
 
 
 def _row_cost(ensemble: Ensemble, codec: Codec) -> float:
-    return ensemble.explain_cost if codec.explain else ensemble.cost
+    return (ensemble.explain_cost if codec.explain else ensemble.cost) + CLASS_COST * ensemble.roster.width
+
+
+def _while_running(job: Job, batches: Iterable[ScoredBatch]) -> Iterator[ScoredBatch]:
+    job.check_running()
+    for batch in batches:
+        yield batch
+        job.check_running()
 
 
 def _error_reply(codec: Codec, error: BaseException) -> Reply:

@@ -7,6 +7,7 @@ import resource
 import tempfile
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from starlette.requests import ClientDisconnect, Request
@@ -44,7 +45,8 @@ def request(chunks, headers=FORM):
         return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 
     raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-    return Request({"type": "http", "headers": raw}, receive)
+    limits = SimpleNamespace(allow_upload=lambda: None)
+    return Request({"type": "http", "headers": raw, "limited_stream": limits}, receive)
 
 
 def read(chunks, files, headers=FORM):

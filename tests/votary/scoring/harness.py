@@ -44,7 +44,7 @@ class Call:
 
     @property
     def content(self):
-        return b"".join(self.reply.chunks)
+        return b"".join(self.reply.stream() if self.reply.stream else self.reply.chunks)
 
     @property
     def json(self):
@@ -69,10 +69,10 @@ def assign_in_turn(experiment, rows):
 class Harness:
     """The event loop runs only inside `wait`, so all requests sent before it arrive in one iteration."""
 
-    def __init__(self, listeners=(), **settings):
+    def __init__(self, listeners=(), record=None, **settings):
         self.settings, self.registry = read_settings(**settings), FakeRegistry()
         self.memory = MemoryBudget(self.settings)
-        self.batches, self.arm_failures = [], []
+        self.batches, self.arm_failures, self._replies = [], [], []
         self.scorer = Scorer(
             self.registry,
             self.memory,
@@ -80,12 +80,15 @@ class Harness:
             listeners=[*listeners, self.batches.append],
             assign=assign_in_turn,
             on_arm_failure=lambda _, arm, rows: self.arm_failures.append((arm, rows)),
+            record=record,
         )
         self.loop = asyncio.new_event_loop()
         self.loop.call_soon(self.scorer.start)
         self.wait()
 
     def close(self):
+        for reply in self._replies:
+            reply.close()
         self.loop.close()
 
     @property
@@ -108,7 +111,12 @@ class Harness:
         raw_headers = {key.encode(): value.encode() for key, value in (headers or {}).items()}
         request = ScoringRequest(name, Query(**query), raw_headers, content, perf_counter() - age)
         replies = []
-        job = self.scorer.submit(codec(request, self.settings), lambda _, reply: replies.append(reply))
+
+        def on_reply(_, reply):
+            replies.append(reply)
+            self._replies.append(reply)
+
+        job = self.scorer.submit(codec(request, self.settings), on_reply)
         return Call(job, replies)
 
     def wait(self, *calls, until=lambda: True):

@@ -18,6 +18,7 @@ from tests.votary.scoring.harness import Harness
 from votary.protocols.kserve import KServePredictCodec
 from votary.protocols.native import ExplainCodec
 from votary.scoring import scorer
+from votary.scoring.memory import REPLY_BYTES
 
 BLOCK, REFUSE, EXIT = 987_654, 876_543, 765_432
 LARGE = [[float(x)] for x in range(10_000)]  # over 64 KiB as JSON
@@ -134,7 +135,7 @@ def test_other_ensembles_and_explanations_are_batched_apart(start):
 
 
 def test_work_beyond_the_loops_budget_goes_to_threads(start, monkeypatch):
-    monkeypatch.setattr(scorer, "LOOP_BUDGET", 2.5 * (times(2).cost + scorer.CODEC_COST))
+    monkeypatch.setattr(scorer, "LOOP_BUDGET", 2.5 * (times(2).cost + scorer.CLASS_COST + scorer.CODEC_COST))
     harness = start(times(2))
     calls = [harness.send([[x]]) for x in (1, 2, 3)]
     harness.wait(*calls)
@@ -221,9 +222,12 @@ def test_no_request_joins_a_queue_whose_oldest_has_waited_too_long(start, native
 
 def test_unread_replies_hold_back_large_requests_only(start):
     harness = start(times(2), max_queue_bytes=1000)
-    harness.memory.unsent = 1001
+    harness.memory.unsent = REPLY_BYTES  # the most that one download counts for
+    assert harness.ask(LARGE).reply.status == 200
+    harness.memory.unsent += 1
     assert harness.ask(LARGE).refusal == (503, "overloaded")
     assert harness.ask([[1]]).reply.status == 200
+    assert harness.ask(b"x\n1\n", headers={"content-type": "text/csv"}).reply.status == 200
     harness.memory.unsent = 0
     assert harness.ask(LARGE).reply.status == 200
 

@@ -1,0 +1,153 @@
+"""Scores a request that is too large for a micro-batch, slice by slice, and makes its reply.
+
+Every row is scored before the reply begins, so a bad row or a deadline gets its own status however late it
+comes. A modest reply is encoded at once. A larger one can be many times the size of its request, so the
+scored slices wait in a spool, and each is encoded only when the client is ready to read it.
+"""
+
+import io
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ensembles import threads
+from ensembles.data.schema import Schema
+from ensembles.data.table import Table
+from ensembles.members.outputs import Outputs
+from votary.registry import RunningExperiment, Serving, Version
+from votary.scoring.arms import AssignArms, ScoredRows, running_split, score_rows
+from votary.scoring.batches import RequestRows, ScoredBatch
+from votary.scoring.codec import SLICE_ROWS, Codec, LazyRows
+from votary.scoring.job import Job
+from votary.scoring.memory import MemoryBudget
+from votary.scoring.request import Reply
+from votary.scoring.spool import Place, Spool
+
+# A cell is one value in a reply, such as a probability or a vote. It takes about 30 bytes of JSON.
+SLICE_CELLS = 2**17
+STREAMED_CELLS = 2**18  # a reply with more is streamed
+
+
+def row_cells(serving: Serving, codec: Codec) -> int:
+    """About the most cells that one row's answer has."""
+    split = running_split(serving)
+    cells = 0
+    for version in split.arms.values() if split else (serving.live,):
+        members, width = len(version.ensemble.roster), version.ensemble.roster.width
+        cells = max(cells, 1 + width + members * (width + 6 if codec.explain else 2))
+    return cells
+
+
+def slice_rows(serving: Serving, codec: Codec) -> int:
+    """How many rows are scored and encoded at a time. Explanations cost far more for each."""
+    most = (4 if codec.request.query.features else 128) if codec.explain else SLICE_ROWS
+    return max(1, min(most, SLICE_CELLS // row_cells(serving, codec)))
+
+
+class _EncodedSlice(NamedTuple):
+    batches: list[ScoredBatch]
+    fragment: Any  # of the reply
+
+
+class SlicedRequest:
+    """Call `score`, on a scoring thread. If its reply is not sent, `close` frees the spool."""
+
+    def __init__(self, job: Job, assign: AssignArms, memory: MemoryBudget) -> None:
+        self._job, self._assign, self._memory = job, assign, memory
+        self._slices: list[Any] = []  # each an `_EncodedSlice`, or its place in the spool
+        self._spool: Spool | None = None
+        self._shared: dict[int, object] = {}  # by id, what the spooled slices refer to and do not contain
+
+    def score(self, parallel: bool) -> Reply:
+        """Raises JobEndedError soon after the job ends."""
+        self._job.check_running()
+        codec, version = self._job.codec, self._job.serving.live
+        undecoded = codec.decode(version)
+        cells = codec.row_count * row_cells(self._job.serving, codec)
+        self._memory.check_replies(cells)
+        if cells > STREAMED_CELLS:
+            self._spool = self._memory.new_spool()
+        groups = threads.parallel_map(self._score, undecoded) if parallel else map(self._score, undecoded)
+        tables = []
+        for table, slices in groups:
+            tables.append(table)
+            self._slices += slices
+        warnings = Table.concat(tables).warnings() if any(table.unknowns() for table in tables) else []
+        if self._spool is None:
+            return codec.encode_reply(version, [each.fragment for each in self._slices], warnings)
+        codec.request.body = b""  # a slow download must not keep it in memory
+        reply = codec.stream_reply(version, self._fragments, warnings, self._spool)
+        reply.close = self.close
+        return reply
+
+    def batches(self) -> Iterator[ScoredBatch]:
+        """The scored batches in the order of the rows. Those in the spool are loaded one slice at a time."""
+        for each in self._slices:
+            yield from (self._load(each)[1] if self._spool else each).batches
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def _score(self, decode: LazyRows) -> tuple[Table, list[Any]]:
+        """Decode some of the request's rows, and score them in slices."""
+        job, codec = self._job, self._job.codec
+        job.check_running()
+        decoded, slices = decode(), list[Any]()
+        for rows in decoded.slices(slice_rows(job.serving, codec)):
+            job.check_running()
+            if self._spool and rows.table.words:
+                # A slice holds the texts of the whole table, and `concat` keeps only those in use.
+                rows = replace(rows, table=Table.concat([rows.table, rows.table[:0]]))
+            scored = score_rows(
+                job.serving, [rows], self._assign, codec.explain, codec.request.query.features
+            )
+            if self._spool:
+                slices.append(self._spool.put(self._pickled(rows, scored)))
+            else:
+                slices.append(_EncodedSlice(scored.batches, codec.encode_rows(rows, scored, 0)))
+            job.progressed_at = perf_counter()
+        return decoded.table, slices
+
+    def _fragments(self) -> Iterator[Any]:
+        for place in self._slices:
+            yield self._job.codec.encode_rows(*self._load(place), 0)
+
+    def _pickled(self, rows: RequestRows, scored: ScoredRows) -> bytes:
+        for batch in scored.batches:
+            # Only an experiment reads the members' outputs. Indexing leaves out their preprocessing.
+            batch.outputs = batch.outputs[:] if batch.experiment else Outputs(batch.table)
+        _Pickler(file := io.BytesIO(), self._shared).dump((rows, scored))
+        return file.getvalue()
+
+    def _load(self, place: Place) -> tuple[RequestRows, ScoredRows]:
+        assert self._spool
+        rows, scored = _Unpickler(io.BytesIO(self._spool.get(place)), self._shared).load()
+        return rows, scored
+
+
+class _Pickler(pickle.Pickler):
+    """Writes a reference in place of each loaded model or schema, and keeps the object in `shared`."""
+
+    KINDS = frozenset((Serving, Version, RunningExperiment, Schema))
+
+    def __init__(self, file: io.BytesIO, shared: dict[int, object]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._shared = shared
+
+    def persistent_id(self, value: object) -> int | None:
+        if type(value) not in self.KINDS:
+            return None
+        self._shared[id(value)] = value
+        return id(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, shared: dict[int, object]) -> None:
+        super().__init__(file)
+        self._shared = shared
+
+    def persistent_load(self, key: int) -> object:
+        return self._shared[key]
