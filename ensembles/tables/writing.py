@@ -28,6 +28,7 @@ MEDIA_TYPES: dict[str, Format] = {
     "application/vnd.apache.arrow.file": "arrow",
 }
 ROW_GROUP = 1 << 16
+ROW_GROUP_BYTES = 8 << 20  # A wide table's row groups have fewer rows, since one is held in memory.
 
 _FORMULA = r"^([\t\r]|\s*[-+=@＝＋－＠])"
 _SIGNED_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$|^[-+]$"
@@ -83,6 +84,7 @@ class Writer:
         """Arrow is written as a stream, or with `file` in the form that `read_feather` takes."""
         self._sink, self._format = sink, format
         self._buffered: list[pa.Table] = []
+        self._rows = self._bytes = 0  # of the buffered tables
         if format == "csv":
             sink.write(csv_lines(pa.table([[name] for name in schema.names], schema.names)))
         elif format == "parquet":
@@ -101,7 +103,10 @@ class Writer:
             self._sink.write(prepared)
             return
         self._buffered.append(prepared)
-        if self._format == "arrow" or sum(map(len, self._buffered)) >= ROW_GROUP:
+        if self._format == "parquet":
+            self._rows += len(prepared)
+            self._bytes += prepared.nbytes
+        if self._format == "arrow" or self._rows >= ROW_GROUP or self._bytes >= ROW_GROUP_BYTES:
             self._flush()
 
     def __enter__(self) -> Self:
@@ -114,6 +119,7 @@ class Writer:
 
     def _flush(self) -> None:
         buffered, self._buffered = self._buffered, []
+        self._rows = self._bytes = 0
         if buffered:
             self._writer.write_table(pa.concat_tables(buffered))
 

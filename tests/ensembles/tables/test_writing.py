@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from ensembles.result import Result
-from ensembles.tables import result_table, to_bytes
+from ensembles.tables import Writer, result_table, to_bytes, writing
 
 READERS = {
     "csv": lambda content: pd.read_csv(io.BytesIO(content)),
@@ -71,3 +72,13 @@ def test_a_formula_after_a_semicolon_is_escaped_too():
 @pytest.mark.parametrize("text", ["-1", "+3.5e2", "<=50K", "007", "a-b", "-", "a\nb", "a;b"])
 def test_other_text_is_left_as_it_is(text):
     assert cells(pa.table({"id": [text], "n": [-0.5]}))[1] == [text, "-0.5"]
+
+
+def test_a_wide_tables_row_groups_are_bounded_in_bytes(monkeypatch):
+    part = pa.table({f"p{j}": np.arange(10.0) for j in range(50)})
+    monkeypatch.setattr(writing, "ROW_GROUP_BYTES", 2 * part.nbytes)
+    with Writer(sink := io.BytesIO(), "parquet", part.schema) as writer:
+        for _ in range(5):
+            writer.write(writer.prepare(part))
+    metadata = parquet.read_metadata(sink)
+    assert [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)] == [20, 20, 10]
