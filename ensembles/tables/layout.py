@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from ensembles.data.schema import fold_name
+from ensembles.data.cells import NUMBER_WORDS
+from ensembles.data.schema import fold, fold_name
+from ensembles.errors import listed
 from ensembles.tables.limits import MAX_COLUMNS, unreadable
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for a single column, whose commas are part of its cells
 SAMPLE_ROWS = 64
 
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"(?i)\s*[-+\u2212]?([$€£¥]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[%$€£¥]?|inf)\s*")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def find_layout(text: str, wanted: Sequence[str]) -> Layout:
     choices = []
     for delimiter, records in samples.items():
         counts = list(map(found, records))
+        # One name, such as a target called 1, may also be a cell of any row.
+        counts = [0 if n == 1 and _is_row(records, i, names) else n for i, n in enumerate(counts)]
         most = max(counts)
         likely = [i for i, count in enumerate(counts) if count == most]
         index = next((i for i in likely if _is_header(records, i)), likely[0])
@@ -61,11 +65,12 @@ def find_layout(text: str, wanted: Sequence[str]) -> Layout:
     (most, *_), delimiter, index = max(choices, key=lambda choice: choice[0])
     header = samples[delimiter][index]
     cells = header.cells
-    # pandas names an array's columns 0, 1, 2, …. Any other line of numbers alone is a row, not a header.
-    numbered = [cell for cell in cells if cell] == [str(j) for j in range(header.filled)] and len(cells) > 1
-    if not most and not numbered and all(_NUMBER.fullmatch(cell) for cell in cells if cell):
+    if not most and _is_row(samples[delimiter], index, names):
         if list(wanted[: len(cells)]) != [f"x{j}" for j in range(len(cells))]:
-            raise unreadable("The table has no header: its first row is numbers. Add a row of column names.")
+            raise unreadable(
+                f"The table has no header: its first row, {listed(cells, 4)}, is like the others. "
+                "Add a row of column names that are not numbers."
+            )
         return Layout(delimiter, list(wanted[: len(cells)]), header.start)
     return _layout(delimiter, samples[delimiter][index:])
 
@@ -93,6 +98,33 @@ def _is_header(records: list[_Record], index: int) -> bool:
     return (
         len(record.cells) >= usual - (usual > 2) and record.filled >= used - (not record.cells[0]) - used // 4
     )
+
+
+def _is_row(records: list[_Record], index: int, names: set[str]) -> bool:
+    """Whether this record holds values rather than names: numbers, and words that recur in their columns."""
+    cells = records[index].cells
+    filled = {j: cell for j, cell in enumerate(cells) if cell.strip()}
+    wanted = {j for j, cell in filled.items() if fold_name(cell) in names}
+    if len(cells) == 1:
+        return not wanted and _is_number(cells[0])
+    # pandas names an array's columns 0, 1, 2, …, and other tables name theirs by years.
+    whole = [int(cell) for cell in filled.values() if cell.isdecimal() and len(cell) < 10]
+    counts_up = bool(whole) and whole == list(range(whole[0], whole[0] + len(whole)))
+    if counts_up and ((whole[0] == 0 and len(whole) == len(filled)) or (wanted and len(whole) > 2)):
+        return False
+    others = [record.cells for record in records if len(record.cells) == len(cells) and record.cells != cells]
+    new = set()  # the columns in which this record has a word that no other has
+    for j, cell in filled.items():
+        if not _is_number(cell) and cell not in (column := [row[j] for row in others]):
+            if all(map(_is_number, column)):
+                return False
+            new.add(j)
+    # A row may also have words of its own, such as an id, but then the wanted name is not among them.
+    return not new or (bool(wanted - new) and 2 * len(new) < len(filled))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or fold(cell) in NUMBER_WORDS
 
 
 def _records(text: str, delimiter: str) -> list[_Record]:

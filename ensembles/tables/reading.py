@@ -15,7 +15,7 @@ from ensembles.tables.labels import encode_labels
 from ensembles.tables.sheet import Format, Sheet, Source, open_sheet
 
 _NO_NUMBER = [word for word, value in NUMBER_WORDS.items() if value != value]
-_NUMBER_LIKE = r"^[-+\x{2212}]?[.,]?\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?$"
+_NUMBER_LIKE = r"^[-+\x{2212}]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?|inf|infinity)$"
 
 
 def read_table(
@@ -90,7 +90,7 @@ def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[An
             continue
         guessed.append(pc.if_else(pc.equal(cells, ""), None, cells))
         like = pc.match_substring_regex(distinct, _NUMBER_LIKE).true_count == len(distinct)
-        if like and not pc.match_substring_regex(distinct, r"^0\d").true_count:
+        if like and not pc.match_substring_regex(distinct, r"^0\d+$").true_count:
             numeric.append(j)
             columns[j] = pc.if_else(absent, None, cells)
     read = sheet.numbers(pa.RecordBatch.from_arrays(columns, sheet.names), numeric)

@@ -1,9 +1,11 @@
 """A file as people save it reads as the clean one does, or says why it cannot."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import io
+import itertools
 import lzma
 import random
 
@@ -60,6 +62,11 @@ def rows_of(saved, schema=SCHEMA, **options):
     return read_table(content(saved), schema, **options)[0].to_rows()
 
 
+def written(rows, delimiter):
+    csv.writer(out := io.StringIO(), delimiter=delimiter).writerows(rows)
+    return out.getvalue()
+
+
 def numbers(saved):
     return [row["x"] for row in rows_of(saved, Schema((Input("x"), Input("y"))))]
 
@@ -106,6 +113,74 @@ def test_the_other_numbers_settle_what_a_mark_means(saved, expected):
 def test_a_number_that_could_be_either_is_refused(saved):
     with pytest.raises(InputError, match=r'Row 1, column "x".*could be 1234 or 1\.234'):
         numbers(saved)
+
+
+@pytest.mark.parametrize("delimiter", ",\t|")
+@pytest.mark.parametrize("stray", [("0,5", "1"), ("1", "0,5"), ("1.234,5", "1"), ("1.234.567", "1")])
+@pytest.mark.parametrize("between", [0, 500])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_decimal_comma_in_one_row_does_not_make_thousands_of_another(
+    monkeypatch, delimiter, stray, between, order
+):
+    monkeypatch.setattr(delimited, "BLOCK", 64)
+    saved = written([("x", "y"), *[("1.234", "1"), *[("7", "1")] * between, stray][::order]], delimiter)
+    for read in (numbers, lambda text: read_frame(text.encode())):
+        with pytest.raises(InputError, match=r'olumn "x": "1.234" could be 1234 or 1\.234, since .* also'):
+            read(saved)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_other_rows_never_change_a_rows_numbers(monkeypatch, seed):
+    rng, schema = random.Random(seed), Schema((Input("x"), Input("y")))
+    cells = ["7", "7", "7", "1.234", "1.234", "1,234", "0.5", "0,5", "1,234.5", "1.234,5", "1.234.567", ""]
+    compared = 0
+    for _ in range(40):
+        monkeypatch.setattr(delimited, "BLOCK", rng.choice([16, 1 << 20]))
+        monkeypatch.setattr(delimited, "SAMPLE_LINES", 2)
+        rows, delimiter = [[rng.choice(cells), rng.choice(cells[:-1])] for _ in range(4)], rng.choice(",;\t|")
+        read = []
+        for count in range(1, 5):
+            with contextlib.suppress(InputError):
+                read.append(rows_of(written([("x", "y"), *rows[:count]], delimiter), schema))
+        for fewer, more in itertools.pairwise(read):
+            assert more[: len(fewer)] == fewer, (rows, delimiter)
+            compared += 1
+    assert compared > 20
+
+
+@pytest.mark.parametrize(
+    ("saved", "target"),
+    [
+        ("5.1,3.5,1\n4.9,3,0\n4.7,3.2,1\n", "1"),
+        ("5.1,3.5,21.6\n4.9,3,34.7\n", "21.6"),
+        ("5.1;NA;$3;1\n4.9;3;$4;0\n", "1"),
+        ("5.1,3.5,setosa\n4.9,3,virginica\n4.7,3.2,setosa\n", "setosa"),
+        ("5.1,3.5,setosa\n4.9,3,virginica\n4.7,3.2,setosa\n", "species"),
+        ("ann,35,2.5,1\nbob,41,1.5,0\n", "1"),
+    ],
+)
+def test_a_row_is_not_the_header_for_holding_the_targets_name(saved, target):
+    with pytest.raises(InputError, match="no header"):
+        read_frame(saved.encode(), [target])
+
+
+@pytest.mark.parametrize(
+    ("saved", "target"),
+    [
+        ("0,1,2\n5.1,3.5,2\n4.9,3,1\n", "2"),
+        ("2019,2020,2021\n5.1,3.5,2\n4.9,3,1\n", "2021"),
+        ("400.5,401.5,kind\n5.1,3.5,a\n4.9,3,b\n", "kind"),
+        ("colour,size,y\nred,big,y\nblue,big,n\n", "y"),
+        ("a,b,c\n5.1,3.5,1\n4.9,3,0\n", "1"),
+    ],
+)
+def test_a_header_may_hold_numbers_or_a_word_of_its_column(saved, target):
+    frame = read_frame(saved.encode(), [target])
+    assert (list(frame), len(frame)) == (saved.split()[0].split(","), 2)
+
+
+def test_a_first_row_with_a_gap_is_not_lost_as_a_bare_arrays_header():
+    assert rows_of("1,NA\n3,4\n", Schema((Input("x0"), Input("x1"))))[0] == {"x0": 1, "x1": None}
 
 
 @pytest.mark.parametrize(
