@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
 
 from ensembles.data.schema import fold_name, locate, spelled
 from ensembles.errors import InputError, VotaryError, listed, quoted, suggestion
+from ensembles.train.numbers import is_numbers_as_text, refuse_spoiled_numbers, refuse_units_row
 
 Task = Literal["classification", "regression"]
 
@@ -50,6 +51,13 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
         raise VotaryError(
             f"The table has no one column {quoted(target)}. {fix}", code="missing_column"
         ) from None
+    refuse_units_row(frame.drop(columns=target))
+    # Rows without a label are checked too, since the members must be able to score the whole table.
+    plain = {name: _plain(frame[name]) for name in frame.columns.drop(target)}
+    for name, cells in plain.items():
+        if not (ID_NAME.search(name.strip()) and _useless(name, cells)):
+            refuse_spoiled_numbers(name, cells)
+    frame = pd.DataFrame(plain | {target: frame[target]})
     if unlabelled := int(frame[target].isna().sum()):
         say(f"Left out {unlabelled:,} rows without a label.")
         frame = frame[frame[target].notna()].reset_index(drop=True)
@@ -62,13 +70,12 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
     labels, classified = _target(_plain(frame[target]), task, say)
     columns, inputs = ColumnsByKind(), {}
     for name in frame.columns.drop(target):
-        cells = _plain(frame[name])
-        _refuse_stray_words(name, cells)
+        cells = frame[name]
         if why := _useless(name, cells):
             say(f"Left out {quoted(name)}: {why}.")
         elif is_numeric_dtype(cells):
             columns.numbers.append(name)
-            inputs[name] = cells.astype(np.float64).replace([np.inf, -np.inf], np.nan)
+            inputs[name] = cells.astype(np.float64)
         else:
             cells, prose = cells.map(spelled, na_action="ignore").astype(object), _is_prose(cells)
             (columns.texts if prose else columns.categories).append(name)
@@ -79,20 +86,11 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
 
 
 def _plain(cells: Any) -> Any:
-    """Converts Parquet's decimals, and booleans that had missing values, which both arrive as objects."""
-    return cells.astype(np.float64) if infer_dtype(cells) == "decimal" else cells.infer_objects()
-
-
-def _refuse_stray_words(name: str, cells: Any) -> None:
-    """Refuses a number column with a few words in it, which would be taken for hundreds of categories."""
-    if infer_dtype(cells) == "string" and cells.nunique() > MAX_NUMBERED_CLASSES:
-        words = cells[cells.notna() & pd.to_numeric(cells, errors="coerce").isna()]
-        if 0 < words.nunique() <= 3 and len(words) < cells.count() / 2:
-            raise VotaryError(
-                f"The column {quoted(name)} holds numbers, but also {listed(words.unique())} (first in row "
-                f"{words.index[0] + 1}). Empty such cells if they are missing, or correct them.",
-                code="not_a_number",
-            )
+    """Converts the numbers that arrive as objects: decimals, booleans with gaps, and numbers as text."""
+    kind = infer_dtype(cells)
+    if kind == "decimal" or (kind == "boolean" and cells.hasnans) or is_numbers_as_text(cells):
+        return cells.astype(np.float64)
+    return cells.infer_objects()
 
 
 def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple[Any, bool]:

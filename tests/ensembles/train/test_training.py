@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import ensembles
-from ensembles.tables import read_frame
+from ensembles.tables import read_frame, read_table
 from ensembles.train.columns import training_table
 from ensembles.train.training import train
 from tests.ensembles.samples import table
@@ -103,3 +103,55 @@ def test_a_target_of_flags_with_a_gap_stays_flags():
         .to_csv(index=False)
     )
     assert training_table(read_frame(text.encode(), ["y"]), "y", None, print).labels.dtype == bool
+
+
+AMOUNTS = np.random.default_rng(0).uniform(1, 5000, 120).round(2)
+
+
+def saved(rows, format):
+    return rows.to_parquet() if format == "parquet" else rows.to_csv(index=False).encode()
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([*AMOUNTS[:-1], np.inf], r"infinity \(first in row 120"),
+        ([1, -np.inf, 2] * 40, r"infinity \(first in row 2"),
+        *[
+            ([form.format(n) for n in AMOUNTS], "without a currency, a percent sign or a unit")
+            for form in ("${:,.2f}", "-${}", "{} €", "R$ {}", "{}%", "{} kg", "{} m2", "({:,.2f})", "<{}")
+        ],
+        ([*map(str, AMOUNTS[:-1]), "$5"], r'also "\$5" \(first in row 120'),
+        ([*map(str, AMOUNTS[:-5]), "?", "-", "n.a.", "unknown", "#REF!"], "Empty such cells"),
+        (["kg", *map(str, AMOUNTS[1:])], '"kg" in row 1. If that row gives units'),
+        (["[m]", *"12" * 59, "3"], "If that row gives units"),
+    ],
+)
+def test_a_number_column_that_holds_something_else_is_refused_not_left_out(cells, message, format):
+    rows = frame().assign(paid=cells)
+    rows.loc[0, "y"] = None
+    with pytest.raises(ensembles.VotaryError, match=f'"paid".*{message}'):
+        training_table(read_frame(saved(rows, format), ["y"]), "y", None, print)
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_the_table_that_was_trained_on_is_served_as_it_was_read(format, tmp_path):
+    rows = frame().assign(
+        as_text=AMOUNTS.astype(str),
+        children=["0", "1", "3+"] * 40,
+        price=["$5", "$10"] * 60,
+        zip=["007", "120", "NA", None] * 30,
+        member=[True, False, None] * 40,
+        month=pd.to_datetime(["2024-01-01", "2024-02-01"] * 60),
+        ticket=[f"A/{n} 21{n}" if n % 3 == 0 else str(3000 + 7 * n) for n in range(120)],
+        day=pd.date_range("2024-01-01", periods=120).strftime("%d.%m.%Y"),
+    )
+    content = saved(rows, format)
+    found = training_table(read_frame(content, ["y"]), "y", None, print)
+    assert found.columns.numbers == ["a", "b", "c", "as_text", "member"]
+    assert found.columns.categories == ["kind", "children", "price", "zip", "month"]
+    members = train(found, tmp_path / "it.yaml", stack=False, say=print)
+    ensemble = ensembles.build({"linear": members["linear"].model})
+    served = ensemble.predict_proba(read_table(content, ensemble.schema)[0])
+    np.testing.assert_allclose(served, members["linear"].model.predict_proba(found.rows), atol=1e-9)
