@@ -1,14 +1,21 @@
 """A summary of `data` that holds none of its rows. Drift is measured against it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.schema import spelled
 from ensembles.data.table import Floats, Table
 from ensembles.stored import stored
 
 DECILES = np.arange(1, 10) / 10
+MAX_CATEGORIES = 200  # that are taken from `data` for one column
+MIN_COUNT = 3  # a rarer value may identify a row, so it is never named
 
 
 @stored("spread")
@@ -19,6 +26,8 @@ class Histogram:
     edges: Floats
     counts: NDArray[np.intp]
     missing: int
+    # Set where no member lists the column's categories, as with CatBoost: the common ones of `data`.
+    categories: tuple[str, ...] | None = None
 
     @classmethod
     def of_numbers(cls, values: Floats) -> "Histogram":
@@ -32,6 +41,31 @@ class Histogram:
     def of_codes(cls, codes: NDArray[np.generic], known: int) -> "Histogram":
         return cls(np.empty(0), np.zeros(known + 1, dtype=np.intp), 0).in_same_bins(codes)
 
+    @classmethod
+    def of_cells(cls, cells: NDArray[Any]) -> "Histogram":
+        """The histogram of a column whose categories no member lists. The last bin holds the rare ones.
+
+        Half of the rows choose the categories, and the other half are counted. Otherwise those that were
+        common by chance would be expected to stay so, and any new rows would seem to have moved.
+        """
+        choosing, counted = np.array_split(np.random.default_rng(0).permutation(cells), 2)
+        common = Counter(spelled(cell) for cell in choosing if cell == cell).most_common(MAX_CATEGORIES)
+        categories = tuple(sorted(name for name, count in common if count >= MIN_COUNT))
+        empty = cls(np.empty(0), np.zeros(len(categories) + 1, dtype=np.intp), 0, categories)
+        whole = empty.in_same_bins(empty.values_of(cells.tolist()))
+        return empty.in_same_bins(empty.values_of(counted.tolist())) if whole.counts[-1] else whole
+
+    def values_of(self, cells: Sequence[Any]) -> Floats:
+        """What `in_same_bins` takes, for cells that a Table holds as words. NaN is a missing one."""
+        if self.categories is None:
+            return np.array([np.nan if isinstance(cell, str) else cell for cell in cells], dtype=np.float64)
+        codes = [self._codes.get(spelled(cell), -1) if cell == cell else np.nan for cell in cells]
+        return np.array(codes, dtype=np.float64)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.categories or ())}
+
     def in_same_bins(self, values: NDArray[np.generic]) -> "Histogram":
         """The histogram of other values. A negative code is an unknown category or an abstention."""
         numbers = values.astype(np.float64)
@@ -40,26 +74,30 @@ class Histogram:
             bins = self.edges.searchsorted(present)
         else:
             bins = np.where(present < 0, len(self.counts) - 1, present).astype(np.intp)
-        return Histogram(
-            self.edges, np.bincount(bins, minlength=len(self.counts)), len(numbers) - len(present)
-        )
+        counts = np.bincount(bins, minlength=len(self.counts))
+        return replace(self, counts=counts, missing=len(numbers) - len(present))
 
 
 @stored("reference")
 @dataclass(frozen=True, eq=False)
 class Reference:
     rows: int
-    inputs: dict[str, Histogram]  # the number and category columns
+    inputs: dict[str, Histogram]  # every column but those of free text
     answers: Histogram
     labels: Floats | None  # each class's share
     rmse: float | None
 
 
 def histograms(table: Table) -> dict[str, Histogram]:
-    return {
-        column.name: Histogram.of_numbers(values)
-        if column.kind == "number"
-        else Histogram.of_codes(values, len(column.categories))
-        for column, values in zip(table.schema.inputs, table.values.T, strict=True)
-        if column.kind == "number" or (column.kind == "category" and column.categories)
-    }
+    inputs = enumerate(table.schema.inputs)
+    return {column.name: _histogram(table, j) for j, column in inputs if column.kind != "text"}
+
+
+def _histogram(table: Table, j: int) -> Histogram:
+    column = table.schema.inputs[j]
+    if column.kind != "number" and column.categories:
+        return Histogram.of_codes(table.values[:, j], len(column.categories))
+    cells = table.column(j)
+    if column.kind == "number" or (column.kind == "any" and not any(isinstance(c, str) for c in cells)):
+        return Histogram.of_numbers(cells.astype(np.float64))
+    return Histogram.of_cells(cells)

@@ -13,9 +13,12 @@ BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
 
 
 def count_batches(
-    snapshot: Snapshot, version: Version, table: Table, results: Sequence[Result]
+    snapshot: Snapshot, version: Version, live: Version, table: Table, results: Sequence[Result]
 ) -> np.ndarray:
-    """`table` has the rows of all the results. Returns their predictions."""
+    """`table` has the rows of all the results. Returns their predictions.
+
+    Classes are spelled as the `live` version does, where another writes 1 as 1.0 or as true.
+    """
     name, ensemble = version.name, version.ensemble
 
     def count(metric: str, labels: Iterable[str], amounts: Iterable[float]) -> None:
@@ -42,7 +45,8 @@ def count_batches(
     else:
         abstained, *answered = np.bincount(predictions + 1, minlength=len(ensemble.classes) + 1)
         snapshot.count(("abstentions", name), float(abstained))
-        count("predictions", map(label_text, ensemble.classes), answered)
+        spellings = {label: label for label in live.ensemble.classes or ()}
+        count("predictions", (label_text(spellings.get(own, own)) for own in ensemble.classes), answered)
         differs = ran & (votes != predictions[:, None]) & (predictions >= 0)[:, None]
         count("member_disagreements", ensemble.names, differs.sum(axis=0))
     if exits := [result.exits for result in results if result.exits is not None]:

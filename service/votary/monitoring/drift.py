@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from ensembles.data.reference import Histogram, Reference
-from ensembles.data.schema import Label
+from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats
 from ensembles.errors import listed, quoted
 from ensembles.result import label_text
@@ -26,6 +26,12 @@ FALSE_ALARM = 1e-4  # the chance of a false alarm in one check of all columns
 MIN_ROWS = 30
 MAX_BINS = 20  # rarer categories are pooled
 FLOOR = 1e-4  # stands in for a share of 0 under a logarithm
+# The label and the meaning of the bin after the categories, by whether the members list those.
+LAST_BINS = {
+    "listed": ("(unknown)", "An unknown category is in"),
+    "unlisted": ("(rare or new)", "A category that `data` has seldom or never is in"),
+    "answer": ("(abstained)", "There is no answer for"),
+}
 
 
 class Bin(BaseModel):
@@ -64,7 +70,7 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
     blocks = window(snapshot.blocks.get((version.name, version.number), ()))
     hashes = [code for block in blocks for code in block.hashes]
     drift.rows, drift.data_rows = len(hashes), reference.rows
-    distinct_rows = len(set(hashes)) if _rows_are_unique(reference) else len(hashes)
+    distinct_rows = len(set(hashes)) if _rows_are_unique(reference, ensemble.schema) else len(hashes)
     if distinct_rows < MIN_ROWS:
         drift.status = "waiting"
         drift.summary = (
@@ -76,7 +82,7 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
     alpha = FALSE_ALARM / (len(counts) + 1)
     categories = {column.name: column.categories for column in ensemble.schema.inputs}
     drift.inputs = [
-        _compare(name, histogram, categories[name], recent, distinct_rows, alpha)
+        _compare(name, histogram, histogram.categories or categories[name], recent, distinct_rows, alpha)
         for (name, histogram), recent in zip(reference.inputs.items(), counts, strict=True)
     ]
     drift.answers = _compare(None, reference.answers, ensemble.classes or (), answers, distinct_rows, alpha)
@@ -88,12 +94,12 @@ def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
     return drift
 
 
-def _rows_are_unique(reference: Reference) -> bool:
+def _rows_are_unique(reference: Reference, schema: Schema) -> bool:
     """Whether two equal rows are more likely a repeat, such as a probe or a retry, than a coincidence."""
-    chances = [
-        np.square(np.append(s.counts, s.missing) / reference.rows).sum() for s in reference.inputs.values()
-    ]
-    return bool(np.prod(chances) < 0.01)
+    if any(column.kind == "text" for column in schema.inputs):
+        return True
+    counts = [np.append(histogram.counts, histogram.missing) for histogram in reference.inputs.values()]
+    return bool(np.prod([np.square(each / each.sum()).sum() for each in counts]) < 0.01)
 
 
 def _summary(moved: list[str], answers: bool) -> str:
@@ -119,17 +125,15 @@ def _compare(
     counts = np.array([[*histogram.counts, histogram.missing], recent], dtype=np.float64)
     counts[1] *= distinct_rows / counts[1].sum()
     ordered = len(histogram.edges) > 0
+    last_label, last_meaning = LAST_BINS[
+        "answer" if name is None else "listed" if histogram.categories is None else "unlisted"
+    ]
     if ordered:
         labels = [f"range {i + 1} of {len(histogram.counts)}" for i in range(len(histogram.counts))] + [
             "(missing)"
         ]
     else:
-        labels = [
-            *map(label_text, categories),
-            "(unknown)" if name is not None else "(abstained)",
-            "(missing)",
-        ]
-        counts, labels = _pool_rare(counts, labels)
+        counts, labels = _pool_rare(counts, [*map(label_text, categories), last_label, "(missing)"])
     shares = counts / counts.sum(axis=1, keepdims=True)
     floored = np.maximum(shares, FLOOR)
     psi = float((floored[1] - floored[0]) @ np.log(floored[1] / floored[0]))
@@ -137,9 +141,7 @@ def _compare(
     why = None
     unknown = np.column_stack([counts[:, -2], counts.sum(axis=1) - counts[:, -2]])
     if not ordered and shares[1, -2] - shares[0, -2] >= LARGE_UNKNOWN and _beyond_chance(unknown, alpha):
-        why = _changed(
-            "An unknown category is in" if name is not None else "There is no answer for", shares[:, -2]
-        )
+        why = _changed(last_meaning, shares[:, -2])
     elif psi >= LARGE_PSI and _beyond_chance(counts, alpha):
         why = _explain(shares, labels, ordered)
     bins = [

@@ -34,7 +34,10 @@ COUNTERS = {
 }
 GAUGES = {
     "live_version": ("ensemble", "The number of the live version."),
-    "problem": ("ensemble", "1 while the ensemble's newest definition or version cannot be served."),
+    "problem": (
+        "ensemble",
+        "1 while the ensemble's newest definition or version is not served, or is failing.",
+    ),
     "store_up": ("", "1 while the worker that answered can reach the database."),
     "drift_rows": ("ensemble", "Rows in the recent sample."),
     "input_drift_psi": ("ensemble column", "Population stability index of recent rows against data."),
@@ -64,8 +67,9 @@ def _gauges(registry: Registry, drifts: list[Drift]) -> Iterator[tuple[Key, floa
     yield ("store_up",), not problems.store
     for name in {*registry.serving, *problems.ensembles}:
         yield ("problem", name), name in problems.ensembles
+    for name, serving in registry.serving.items():
+        yield ("live_version", name), serving.live.number
     for drift in drifts:
-        yield ("live_version", drift.ensemble), drift.version
         if drift.status != "no_data":
             yield ("drift_rows", drift.ensemble), drift.rows
         for column in [*drift.inputs, drift.answers] if drift.answers else ():

@@ -4,24 +4,30 @@ A request costs two list appends. The lists are aggregated into counts a few hun
 also each time that this worker publishes its snapshot.
 """
 
+import logging
 import threading
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from time import time
 from typing import Self, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
-from ensembles.data.table import Floats, Table
+from ensembles.data.table import Table
 from ensembles.result import Result
 from votary.monitoring.counts import count_batches
+from votary.monitoring.drift import Drift, measure_drift
 from votary.monitoring.requests import Request, count_requests, forget_old_slots
 from votary.monitoring.sample import Sample
 from votary.monitoring.snapshot import Snapshot, SnapshotFiles
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, Version
 from votary.scoring.batches import ScoredBatch
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -36,9 +42,10 @@ class Monitor:
         """`folder` is shared by the workers of one server, if it has several."""
         self._registry = registry
         self._files = SnapshotFiles(folder)
-        self._batches: list[tuple[Version, Floats, Result]] = []
+        self._batches: list[tuple[Version, Table, Result]] = []
         self._cells = 0
         self._requests: list[Request] = []
+        self._logged: WeakSet[Version] = WeakSet()
         self._lock = threading.Lock()  # guards all that follows
         self._snapshot = Snapshot()
         self._samples: dict[Version, Sample] = {}
@@ -55,9 +62,9 @@ class Monitor:
 
     def scored(self, batch: ScoredBatch) -> None:
         """A batch was answered."""
-        values = batch.table.values
-        self._batches.append((batch.version, values, batch.result))
-        self._cells += values.size  # A race here can only delay the next aggregation.
+        table = batch.table
+        self._batches.append((batch.version, table, batch.result))
+        self._cells += table.values.size  # A race here can only delay the next aggregation.
         if len(self._batches) >= MAX_BATCHES or self._cells >= MAX_CELLS:
             self._aggregate_if_free()
 
@@ -85,13 +92,36 @@ class Monitor:
             self._aggregate()
             forget_old_slots(self._snapshot)
             self._samples = {v: sample for v, sample in self._samples.items() if self._is_live(v)}
-            self._snapshot.blocks = {(v.name, v.number): s.blocks() for v, s in self._samples.items()}
+            self._snapshot.blocks = {}
+            for version, sample in self._samples.items():
+                with self._failing_alone(version):
+                    self._snapshot.blocks[version.name, version.number] = sample.blocks()
             self._files.publish(self._snapshot)
 
     def read(self) -> Snapshot:
         """The sum over all workers: this one up to now, the others up to their last publication."""
-        self.publish()
+        with suppress(OSError):  # on a full disk, the metrics are needed most
+            self.publish()
         return self._files.read()
+
+    def drifts(self, snapshot: Snapshot) -> list[Drift]:
+        """The drift of every live version."""
+        found = []
+        for serving in self._registry.serving.values():
+            with self._failing_alone(serving.live):
+                found.append(measure_drift(snapshot, serving.live))
+        return found
+
+    @contextmanager
+    def _failing_alone(self, version: Version) -> Iterator[None]:
+        """A fault in one version's figures is logged once, and costs no other version its own."""
+        try:
+            yield
+        except Exception:
+            if version not in self._logged:
+                self._logged.add(version)
+                fields = {"ensemble": version.name, "version": version.number}
+                log.exception("Some of this version's metrics are missing", extra=fields)
 
     def _count(self, metric: str, ensemble: str, amount: int) -> None:
         with self._lock:
@@ -116,14 +146,20 @@ class Monitor:
         for batch in _take(self._batches):
             groups[batch[0]].append(batch)
         for version, batches in groups.items():
-            _, values, results = zip(*batches, strict=True)
-            ensemble = version.ensemble
-            table = Table(ensemble.schema, np.concatenate(values))
-            predictions = count_batches(self._snapshot, version, table, results)
-            if ensemble.reference and self._is_live(version):
-                if version not in self._samples:
-                    self._samples[version] = Sample(ensemble.schema, ensemble.reference)
-                self._samples[version].offer(table.values, predictions)
+            with self._failing_alone(version):
+                self._aggregate_version(version, batches)
+
+    def _aggregate_version(self, version: Version, batches: list[tuple[Version, Table, Result]]) -> None:
+        _, tables, results = zip(*batches, strict=True)
+        ensemble, serving = version.ensemble, self._registry.serving.get(version.name)
+        live = serving.live if serving else version
+        # The counts need no words, and joining those would take longer than all the rest.
+        table = Table(ensemble.schema, np.concatenate([each.values for each in tables]))
+        predictions = count_batches(self._snapshot, version, live, table, results)
+        if ensemble.reference and self._is_live(version):
+            if version not in self._samples:
+                self._samples[version] = Sample(ensemble.schema, ensemble.reference)
+            self._samples[version].offer(tables, table.values, predictions)
 
 
 def _take(pending: list[T]) -> list[T]:

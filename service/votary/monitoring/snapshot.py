@@ -1,7 +1,7 @@
 """What one worker has counted, and how the workers of a server add their counts up.
 
-Each worker replaces one file in a shared folder. A reader publishes its own counts first and then reads files
-only, so whichever worker answers, no total ever falls. A dead worker's file stays, for the same reason.
+Each worker replaces one file in a shared folder. A reader publishes its own counts before it adds those
+of the others, so whichever worker answers, no total ever falls. For that, too, a dead worker's file stays.
 """
 
 import secrets
@@ -67,18 +67,17 @@ class SnapshotFiles:
 
     def __init__(self, folder: Path | None) -> None:
         self._file = folder and folder / f"{secrets.token_hex(8)}.counts"  # A process id could be reused.
-        self._own = b""
+        self._own = self._written = b""
 
     def publish(self, snapshot: Snapshot) -> None:
-        content = msgspec.msgpack.encode(snapshot)
-        if self._file and content != self._own:
+        self._own = msgspec.msgpack.encode(snapshot)
+        if self._file and self._own != self._written:
             self._file.parent.mkdir(mode=0o700, exist_ok=True)  # The system may have deleted it as idle.
             draft = self._file.with_suffix(".draft")
-            draft.write_bytes(content)
+            draft.write_bytes(self._own)
             draft.replace(self._file)
-        self._own = content
+            self._written = self._own
 
     def read(self) -> Snapshot:
-        if self._file is None:
-            return add_up([self._own])
-        return add_up(file.read_bytes() for file in self._file.parent.glob("*.counts"))
+        files = self._file.parent.glob("*.counts") if self._file else ()
+        return add_up([self._own, *(file.read_bytes() for file in files if file != self._file)])

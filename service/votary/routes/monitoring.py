@@ -17,7 +17,7 @@ def metrics(worker: CurrentWorker) -> Response:
     from votary.monitoring.metrics import exposition
 
     snapshot = worker.monitor.read()
-    drifts = [measure_drift(snapshot, serving.live) for serving in worker.registry.serving.values()]
+    drifts = worker.monitor.drifts(snapshot)
     return Response(exposition(snapshot, worker.registry, drifts), media_type="text/plain; version=0.0.4")
 
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from catboost import CatBoostClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -17,6 +19,7 @@ from tests.votary.monitoring.conftest import samples, total
 from votary.monitoring.drift import measure_drift
 from votary.monitoring.monitor import Monitor
 from votary.monitoring.sample import DRAW, WINDOW
+from votary.monitoring.traffic import read_traffic
 from votary.registry import Serving, Version
 
 
@@ -63,6 +66,78 @@ def test_a_text_column_is_left_out_and_the_others_are_still_watched():
     ensemble = ensembles.build({"m": model}, X=rows(1), y=rows(1).churn)
     drift = drift_after(ensemble, rows(2).assign(age=lambda frame: frame.age + 30))
     assert ([column.name for column in drift.inputs], drift.moved) == (["age"], ["age"])
+
+
+def test_one_text_that_is_sent_again_and_again_is_one_row():
+    def rows(seed):
+        return people(300, seed).assign(note=lambda frame: frame.churn + " at " + frame.income.astype(str))
+
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(rows(0).note, rows(0).churn)
+    ensemble = ensembles.build({"m": model}, X=rows(1)[["note"]].rename(columns={"note": "text"}))
+    assert drift_after(ensemble, pd.DataFrame({"text": ["yes"] * 400})).status == "waiting"
+    assert drift_after(ensemble, pd.DataFrame({"text": rows(2).note})).status == "steady"
+    assert drift_after(ensemble, pd.DataFrame({"text": rows(2).query("churn == 'no'").note})).answers.moved
+
+
+def shoppers(count, seed):
+    """`people`, with one of 400 equally common shops, and an address that no other row has."""
+    shops = np.random.default_rng(seed).integers(400, size=count)
+    return people(count, seed).assign(shop=shops.astype(str), mail=[f"{seed}.{i}@" for i in range(count)])
+
+
+@pytest.fixture(scope="module")
+def catboost():
+    """CatBoost keeps only hashes of its categories, so drift has to take them from `data`."""
+    train, data, words = shoppers(300, 0), shoppers(3000, 1), ["city", "shop", "mail"]
+    model = CatBoostClassifier(5, cat_features=words, verbose=0, allow_writing_files=False, thread_count=1)
+    model.fit(train[["age", "income", *words]], train.churn)
+    return ensembles.build({"m": model}, X=data, y=data.churn)
+
+
+def test_catboosts_categories_raise_no_false_alarm_and_name_no_single_row(catboost):
+    for seed in range(2, 22, 4):
+        drift = drift_after(catboost, *(shoppers(500, seed + i) for i in range(4)))
+        assert (drift.status, len(drift.inputs)) == ("steady", 5)
+        assert "@" not in drift.model_dump_json()
+
+
+@pytest.mark.parametrize(("to", "words"), [("Christiania", "seldom or never"), ("Lima", "is in")])
+def test_catboosts_categories_are_watched(catboost, to, words):
+    rows = shoppers(400, 2).replace({"city": {"Oslo": to}})
+    drift = drift_after(catboost, rows)
+    (city,) = (column for column in drift.inputs if column.moved)
+    assert (city.name, words in city.why) == ("city", True)
+    shares = rows.city.replace("Christiania", "(rare or new)").value_counts(normalize=True).to_dict()
+    assert {found.label: found.observed for found in city.bins if found.observed} == pytest.approx(shares)
+
+
+def test_a_fault_in_one_ensembles_figures_loses_no_other_ensembles(caplog):
+    sound = churn()
+    stray = replace(sound.reference, inputs={"absent": sound.reference.answers})
+    served = {"bad": replace(sound, reference=stray), "good": sound}
+    versions = [Version(name, 1, ensemble, {}) for name, ensemble in served.items()]
+    monitor = Monitor(SimpleNamespace(serving={version.name: Serving(version) for version in versions}))
+    table = as_table(sound.schema, people(100, 1))
+    for _ in range(2):
+        for version in versions:
+            monitor.scored(SimpleNamespace(version=version, table=table, result=sound.score(table)))
+        snapshot = monitor.read()
+    assert snapshot.counts["rows", "good"] == monitor.drifts(snapshot)[-1].rows == 200
+    assert [record.ensemble for record in caplog.records] == ["bad"]
+
+
+def test_an_arm_that_writes_its_classes_otherwise_is_counted_in_controls():
+    rows = people()
+    inputs, labels = rows[["age"]], rows.churn == "yes"
+    control, arm = (
+        Version("churn", number, ensembles.build({"m": LogisticRegression().fit(inputs, y)}), {})
+        for number, y in ((1, labels.astype(int)), (2, labels))
+    )
+    monitor = Monitor(SimpleNamespace(serving={"churn": Serving(control)}))
+    table = as_table(arm.ensemble.schema, inputs)
+    monitor.scored(SimpleNamespace(version=arm, table=table, result=arm.ensemble.score(table)))
+    positive = arm.ensemble.predict(inputs).sum()
+    assert read_traffic(monitor.read(), control).predictions == {"0": len(rows) - positive, "1": positive}
 
 
 def test_a_large_sorted_request_is_sampled_evenly():
