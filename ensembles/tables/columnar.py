@@ -1,37 +1,48 @@
 """Reads Parquet and Arrow into batches. A small file can unpack to a huge one, so sizes are checked first."""
 
-import struct
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from ensembles.tables.arrow_sizes import declared_in_file, declared_in_stream
 from ensembles.tables.limits import Limits
+from ensembles.tables.parquet_sizes import ParquetSizes, measure_parquet
 
 BATCH_CELLS = 1 << 18
+DICTIONARY_PASSES = (
+    64  # each batch checks its dictionaries anew; in all, they may be this many times the limit
+)
 ARROW_FILE = b"ARROW1\x00\x00"
+
+_EMPTY = pa.struct([])
 
 
 def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """Never ask for a column chunk's metadata here: if it is damaged, pyarrow ends the process."""
     from pyarrow import parquet
 
+    sizes = measure_parquet(source.read_buffer(), limits) if limits.size else ParquetSizes(0, 0)
+    limits.check(size=sizes.pages)
     metadata = parquet.read_metadata(source)
-    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-    rows, width = sum(max(group.num_rows, 0) for group in groups), metadata.num_columns
-    sizes = [max(group.total_byte_size, 1) for group in groups]
-    limits.check(rows=rows, size=max(8 * rows * width, sum(sizes)), columns=width)
+    groups, width = range(metadata.num_row_groups), metadata.num_columns
+    limits.check(columns=width)
+    rows = sum(max(metadata.row_group(i).num_rows, 0) for i in groups)
     leaves = [metadata.schema.column(j) for j in range(width)]
     # Lists and objects cannot be inputs, and nothing bounds their length, so they are not read.
     flat = [j for j, leaf in enumerate(leaves) if leaf.path == leaf.name and not leaf.max_repetition_level]
+    # A value of fixed length takes its full size in every row, even where it is repeated or null.
+    limits.check(rows=rows, size=rows * (8 * width + sum(max(leaves[j].length - 8, 0) for j in flat)))
 
     def reader(dictionaries: list[int]) -> Any:
         options = {"metadata": metadata, "buffer_size": 1 << 20, "pre_buffer": False}
         return parquet.ParquetFile(source, read_dictionary=dictionaries, **options).reader
 
     def batches(opened: Any, count: int) -> Iterator[pa.RecordBatch]:
-        yield from opened.iter_batches(count, range(len(groups)), column_indices=flat, use_threads=False)
+        yield from opened.iter_batches(count, groups, column_indices=flat, use_threads=False)
 
     def measurable() -> Iterator[pa.RecordBatch]:
         """Reads text dictionary-encoded, so that a long repeated value is measured before it is expanded."""
@@ -43,8 +54,8 @@ def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Re
         except OSError as error:
             if "Not yet implemented" not in str(error):  # Delta encodings cannot be read as dictionaries.
                 raise
-            # No cell is larger than its row group, so this many rows stay near the limit.
-            for batch in batches(file, min(_batch_rows(width), 4 * (limits.size or 0) // max(sizes))):
+            count = max(1, (limits.size or 0) // max(sizes.row, 1))  # so many rows stay within the limit
+            for batch in batches(file, min(_batch_rows(width), count)):
                 yield batch[min(done, len(batch)) :]
                 done = max(0, done - len(batch))
 
@@ -59,13 +70,32 @@ def read_arrow(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Reco
     if limits.size:
         source.seek(0)
         content = source.read_buffer()
-        limits.check(size=_declared_in_file(content) if start else _declared_in_stream(content))
+        limits.check(size=(declared_in_file if start else declared_in_stream)(content, limits))
     source.seek(0)
     if start:
         file = pa.ipc.open_file(source, options=options)
-        return file.schema, _sliced(map(file.get_batch, range(file.num_record_batches)), limits)
-    stream = pa.ipc.open_stream(source, options=options)
-    return stream.schema, _sliced(iter(stream), limits)
+        schema, batches = file.schema, map(file.get_batch, range(file.num_record_batches))
+    else:
+        stream = pa.ipc.open_stream(source, options=options)
+        schema, batches = stream.schema, iter(stream)
+    if not limits.size or not any(map(_is_nested, schema.types)):
+        return schema, _sliced(batches, limits)
+    # Lists and objects cannot be inputs, and can repeat a value without bound, so they are left empty.
+    emptied = pa.schema([(field.name, _EMPTY if _is_nested(field.type) else field.type) for field in schema])
+    return emptied, _sliced((_emptied(batch, emptied) for batch in batches), limits)
+
+
+def _is_nested(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_nested(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.types.is_dictionary(kind.storage_type) or _is_nested(kind.storage_type)
+    return bool(kind.num_fields)
+
+
+def _emptied(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    empty = pa.Array.from_buffers(_EMPTY, len(batch), [None])
+    return pa.record_batch([empty if _is_nested(column.type) else column for column in batch], schema=schema)
 
 
 def _batch_rows(width: int) -> int:
@@ -73,77 +103,48 @@ def _batch_rows(width: int) -> int:
 
 
 def _sliced(batches: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.RecordBatch]:
+    checked = 0
     for batch in batches:
         limits.check(rows=len(batch), size=8 * len(batch) * batch.num_columns)
+        if limits.size:
+            batch.validate()
+            # The full check reads every value, and views can repeat a long one without bound.
+            dictionaries = [column.dictionary for column in batch if pa.types.is_dictionary(column.type)]
+            checked += (size := sum(map(unpacked_size, dictionaries)))
+            size += sum(unpacked_size(column) for column in batch if not pa.types.is_dictionary(column.type))
+            limits.check(size=max(size, checked // DICTIONARY_PASSES))
         batch.validate(full=True)  # Arrow does not check a stream's offsets before it follows them.
         step = _batch_rows(batch.num_columns)
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
-def _declared_in_stream(content: pa.Buffer) -> int:
-    return sum(map(_declared, pa.ipc.MessageReader.open_stream(content)))
-
-
-def _declared_in_file(content: pa.Buffer) -> int:
-    """A file's footer lists where its dictionaries and its batches are."""
-    (length,) = struct.unpack_from("<i", content, len(content) - 10)
-    footer = memoryview(content)[-10 - length : -10]
-    root = _follow(footer, 0)
-    blocks = (block for slot in (2, 3) for block in _structs(footer, _field(footer, root, slot), "<qqq"))
-    return sum(_declared(pa.ipc.read_message(content[offset:])) for offset, _, _ in blocks)
-
-
-def _declared(message: Any) -> int:
-    """What a message's buffers unpack to. pyarrow does not say, so this reads the format's own metadata."""
-    if message.type not in ("record batch", "dictionary"):
-        return 0
-    metadata = memoryview(message.metadata)
-    batch = _follow(metadata, _field(metadata, _follow(metadata, 0), 2))
-    if message.type == "dictionary":
-        batch = _follow(metadata, _field(metadata, batch, 1))
-    cells = sum(max(length, 0) for length, _ in _structs(metadata, _field(metadata, batch, 1), "<qq"))
-    buffers = _structs(metadata, _field(metadata, batch, 2), "<qq") if _field(metadata, batch, 3) else ()
-    # A compressed buffer begins with its full length.
-    return cells + sum(max(struct.unpack_from("<q", message.body, at)[0], 0) for at, size in buffers if size)
-
-
-def _follow(flat: memoryview, at: int) -> int:
-    return at + int(struct.unpack_from("<I", flat, at)[0])
-
-
-def _field(flat: memoryview, table: int, slot: int) -> int:
-    """Where a FlatBuffers table keeps a field, or 0."""
-    slots = table - struct.unpack_from("<i", flat, table)[0]
-    present = 4 + 2 * slot < struct.unpack_from("<H", flat, slots)[0]
-    offset = struct.unpack_from("<H", flat, slots + 4 + 2 * slot)[0] if present else 0
-    return table + int(offset) if offset else 0
-
-
-def _structs(flat: memoryview, field: int, layout: str) -> Iterator[tuple[int, ...]]:
-    start = _follow(flat, field) + 4 if field else 0
-    count = struct.unpack_from("<I", flat, start - 4)[0] if field else 0
-    return struct.iter_unpack(layout, flat[start : start + count * struct.calcsize(layout)])
-
-
 def unpacked_size(column: Any) -> int:
-    """A column's size in bytes once every row has its own copy of its value."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return int(pc.sum(_lengths(column.dictionary).take(column.indices)).as_py() or 0)
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        views = pa.Array.from_buffers(
-            pa.int32(), 4 * (column.offset + len(column)), [None, column.buffers()[1]]
-        )
-        return int(views.to_numpy()[4 * column.offset :: 4].clip(8).sum(dtype="int64"))
-    return int(max(8 * len(column), column.nbytes))
+    """A column's size in bytes once every row has its own copy of its value, and at least 8 for each row."""
+    if isinstance(column, pa.ExtensionArray):
+        return unpacked_size(column.storage)
+    if pa.types.is_dictionary(column.type):
+        size = pc.sum(pa.array(_lengths(column.dictionary)).take(column.indices)).as_py() or 0
+    else:
+        size = _lengths(column).sum() if _is_view(column.type) else column.nbytes
+    return max(8 * len(column), int(size))
 
 
-def _lengths(values: Any) -> Any:
-    if pa.types.is_string_view(values.type):
-        return pa.repeat(max(8, unpacked_size(values) // max(len(values), 1)), len(values))
+def _is_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+
+
+def _lengths(values: Any) -> NDArray[Any]:
+    """The bytes in each value."""
+    if isinstance(values, pa.ExtensionArray):
+        return _lengths(values.storage)
+    if not len(values):
+        return np.zeros(0, np.int64)
+    if _is_view(values.type):  # each is 16 bytes that begin with the length
+        views = np.frombuffer(values.buffers()[1], np.int32, 4 * len(values), 16 * values.offset)
+        return views[::4].clip(8).astype(np.int64)
     if values.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        return pc.binary_length(values)
-    return pa.repeat(8 if pa.types.is_primitive(values.type) else values.nbytes, len(values))
+        return np.asarray(pc.binary_length(values).fill_null(0), np.int64)
+    return np.full(len(values), max(8, values.nbytes // len(values)))
 
 
 def plain(column: Any) -> Any:

@@ -3,6 +3,7 @@ import decimal
 import gzip
 import io
 import random
+import struct
 
 import pandas as pd
 import polars as pl
@@ -53,6 +54,9 @@ SAVED = {
     "decimals": lambda: as_parquet(
         TABLE.set_column(0, "fee", [[decimal.Decimal(str(r["fee"])) for r in ROWS]])
     ),
+    "data pages v2": lambda: as_parquet(TABLE, data_page_version="2.0", write_page_index=True),
+    "nested extras in a stream": lambda: arrow(TABLE.append_column("tags", [[["a"], [], None]])),
+    "a time zone": lambda: arrow(TABLE.append_column("at", pa.nulls(3, pa.timestamp("s", "Asia/Tokyo")))),
     "nested extras": lambda: as_parquet(TABLE.append_column("tags", [[["a"], [], None]])),
 }
 
@@ -85,7 +89,66 @@ def test_a_body_that_is_not_what_it_was_said_to_be_is_refused():
 
 LONG = pa.table({"text": ["x" * 8_000_000]})
 REPEATED = pa.table({"text": pa.DictionaryArray.from_arrays([0] * 10_000, ["x" * 10_000])})
+FIXED = pa.array([b"x" * 10_000], pa.binary(10_000))
+DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+
+
+def repeating(values, count=10_000):
+    return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int16()), count), values)
+
+
+def views():
+    """Views that all point at one long text."""
+    _, view, text = pa.array(["x" * 10_000], pa.string_view()).buffers()
+    return pa.Array.from_buffers(pa.string_view(), 1000, [None, pa.py_buffer(view.to_pybytes() * 1000), text])
+
+
+def understated():
+    """A Parquet file whose footer says that its pages are small."""
+    content = as_parquet(LONG, compression="zstd")
+    zigzag = 2 * parquet.read_metadata(io.BytesIO(content)).row_group(0).total_byte_size
+    varint = bytes([zigzag & 127 | 128, zigzag >> 7 & 127 | 128, zigzag >> 14 & 127 | 128, zigzag >> 21])
+    content = content.replace(varint, b"\x82\x80\x80\x00")
+    assert parquet.read_metadata(io.BytesIO(content)).row_group(0).total_byte_size == 1
+    return content
+
+
+def shared_name():
+    """An Arrow stream whose fields are all the first one, which has a long name."""
+    names = ["x" * 20_000, *map(str, range(499))]
+    content = bytearray(arrow(pa.schema([(name, pa.null()) for name in names]).empty_table()))
+    vector = content.index(struct.pack("<I", len(names)), 8) + 4
+    (first,) = struct.unpack_from("<I", content, vector)
+    struct.pack_into("<500I", content, vector, *range(first, first - 2000, -4))
+    assert pa.ipc.open_stream(content).schema.names == names[:1] * 500
+    return content
+
+
+def long_paths():
+    """A Parquet file with no rows, in which many columns are under one long name."""
+    schema = pa.schema({"x" * 20_000: pa.struct({str(j): pa.int8() for j in range(99)})})
+    return written(lambda out: parquet.ParquetWriter(out, schema, store_schema=False).close())
+
+
+def text_table(column):
+    return pa.table({"text": column})
+
+
 SMALL_BUT_LARGE = {
+    "fixed length": lambda: as_parquet(text_table(repeating(FIXED)), compression="zstd", store_schema=False),
+    "fixed length nulls": lambda: as_parquet(text_table(pa.nulls(1000, FIXED.type))),
+    "fixed length in a stream": lambda: arrow(text_table(repeating(FIXED))),
+    "understated": understated,
+    "long paths": long_paths,
+    "shared name": shared_name,
+    "views": lambda: arrow(text_table(views())),
+    "views in a dictionary": lambda: arrow(text_table(repeating(views(), 1))),
+    "views in an extension": lambda: arrow(
+        text_table(pa.ExtensionArray.from_storage(pa.json_(pa.string_view()), views()))
+    ),
+    "one long view among short ones": lambda: arrow(
+        text_table(repeating(pa.array(["x" * 10_000, *[""] * 999], pa.string_view())))
+    ),
     "parquet": lambda: as_parquet(LONG, compression="zstd"),
     "stream": lambda: arrow(LONG, compression="zstd"),
     "file": lambda: arrow(LONG, pa.ipc.new_file, "lz4"),
@@ -105,7 +168,40 @@ def test_a_small_body_that_unpacks_past_the_limit_is_refused_before_it_is_unpack
     assert pa.default_memory_pool().total_bytes_allocated() - before < 1_000_000
 
 
-@pytest.mark.parametrize("how", ["row groups", "pandas feather", "compressed stream", "polars stream"])
+def test_long_prefixes_are_unpacked_no_further_than_the_limit():
+    content = as_parquet(text_table(["x" * 10_000] * 2000), **DELTA)
+    before = pa.default_memory_pool().total_bytes_allocated()
+    with pytest.raises(LimitError):
+        read_table(content, Schema((Input("text", "text"),)), max_bytes=1_000_000)
+    assert pa.default_memory_pool().total_bytes_allocated() - before < 10_000_000  # of 20 MB in all
+
+
+def test_a_large_dictionary_is_not_checked_without_end():
+    batch = pa.record_batch({"text": repeating(pa.array(["x" * 900_000, ""])[::-1], 1)})
+    content = arrow(pa.Table.from_batches([batch] * 100))
+    with pytest.raises(LimitError):
+        read_table(content, Schema((Input("text", "text"),)), max_bytes=1_000_000)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.ListArray.from_arrays([0, 10_000], REPEATED["text"].chunk(0)),
+        pa.RunEndEncodedArray.from_arrays([1], ["x" * 10_000]),
+    ],
+    ids=["list", "run ends"],
+)
+def test_a_nested_column_of_a_body_is_never_expanded(column):
+    content = arrow(pa.table({"x": [1.0], "extra": column}))
+    table, kept = read_table(content, Schema((Input("x"),)), keep=["extra"], max_bytes=1_000_000)
+    assert (table.to_rows(), kept["extra"].to_pylist()) == ([{"x": 1}], [{}])
+    with pytest.raises(InputError, match="not a list or an object"):
+        read_table(content, Schema((Input("extra", "text"),)), max_bytes=1_000_000)
+
+
+@pytest.mark.parametrize(
+    "how", ["row groups", "data pages v2", "pandas feather", "compressed stream", "polars stream"]
+)
 def test_a_damaged_body_is_an_input_error_or_still_a_table(how):
     rng, content = random.Random(0), SAVED[how]()
     with pytest.raises(InputError, match="damaged or cut short"):
