@@ -14,7 +14,7 @@ from votary.protocols.tensors import datatype_of
 from votary.registry import Version
 from votary.scoring.large_json import parse
 from votary.scoring.request import version_number
-from votary.worker import CurrentWorker
+from votary.worker import CurrentWorker, Worker
 
 router = APIRouter(dependencies=[CALLER])
 V2: list[Any] = ["Open Inference Protocol"]
@@ -25,7 +25,7 @@ async def server_metadata() -> dict[str, Any]:
     return {
         "name": "votary",
         "version": __version__,
-        "extensions": ["binary_tensor_data", "model_repository"],
+        "extensions": ["binary_tensor_data", "model_configuration"],
     }
 
 
@@ -36,8 +36,18 @@ async def model_metadata(name: str, worker: CurrentWorker) -> dict[str, Any]:
 
 @router.get("/v2/models/{name}/versions/{version}", tags=V2)
 async def version_metadata(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
-    worker.registry.get(name)
-    return _metadata(await run_in_threadpool(worker.registry.version, name, version_number(version)))
+    return _metadata(await _kept_version(name, version, worker))
+
+
+@router.get("/v2/models/{name}/config", tags=V2)
+async def model_config(name: str, worker: CurrentWorker) -> dict[str, Any]:
+    """The inputs and outputs, in the form of Triton's model configuration."""
+    return _config(worker.registry.get(name).live, worker.settings.max_rows)
+
+
+@router.get("/v2/models/{name}/versions/{version}/config", tags=V2)
+async def version_config(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
+    return _config(await _kept_version(name, version, worker), worker.settings.max_rows)
 
 
 @router.get("/v2/models/{name}/ready", tags=V2)
@@ -49,7 +59,7 @@ async def model_ready(name: str, worker: CurrentWorker) -> dict[str, Any]:
 
 @router.get("/v2/models/{name}/versions/{version}/ready", tags=V2)
 async def version_ready(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
-    await version_metadata(name, version, worker)
+    await _kept_version(name, version, worker)
     return {"name": name, "ready": True}
 
 
@@ -76,6 +86,28 @@ async def list_models(worker: CurrentWorker) -> dict[str, list[str]]:
 @router.get("/version", tags=["MLflow"], response_class=PlainTextResponse)
 async def server_version() -> str:
     return __version__
+
+
+async def _kept_version(name: str, number: str, worker: Worker) -> Version:
+    worker.registry.get(name)
+    return await run_in_threadpool(worker.registry.version, name, version_number(number))
+
+
+def _config(version: Version, max_rows: int) -> dict[str, Any]:
+    def configured(tensor: dict[str, Any]) -> dict[str, Any]:
+        """For a model that takes batches, `dims` leaves out the rows."""
+        datatype = "STRING" if tensor["datatype"] == "BYTES" else tensor["datatype"]
+        return {"name": tensor["name"], "data_type": f"TYPE_{datatype}", "dims": tensor["shape"][1:]}
+
+    metadata = _metadata(version)
+    return {
+        "name": version.name,
+        "platform": metadata["platform"],
+        "backend": metadata["platform"],
+        "max_batch_size": min(max_rows, 2**31 - 1),
+        "input": [configured(tensor) | {"format": "FORMAT_NONE"} for tensor in metadata["inputs"]],
+        "output": list(map(configured, metadata["outputs"])),
+    }
 
 
 def _metadata(version: Version) -> dict[str, Any]:

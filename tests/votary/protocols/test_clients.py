@@ -41,7 +41,16 @@ def seen_by(client, server):
 def test_tritonclient(server):
     seen, _ = seen_by("tritonclient", server)
     assert (seen["ready"], seen["unknown_ready"], seen["id"]) == ([True] * 3, False, "order-17")
-    assert "binary_tensor_data" in seen["extensions"]
+    assert seen["extensions"] == ["binary_tensor_data", "model_configuration"]
+    live, pinned = seen["configs"]
+    assert (live["name"], live["max_batch_size"], live) == ("churn", 1_000_000, pinned)
+    assert [(given["name"], given["data_type"], given["dims"]) for given in live["input"]] == [
+        ("age", "TYPE_FP64", [1]),
+        ("income", "TYPE_FP64", [1]),
+        ("city", "TYPE_STRING", [1]),
+    ]
+    assert {"name": "predict_proba", "data_type": "TYPE_FP64", "dims": [2]} in live["output"]
+    assert seen["streamed"] == [[80_000, [[3], [7]]]] * 2
     assert [given["datatype"] for given in seen["inputs"]] == ["FP64", "FP64", "BYTES"]
     assert {"name": "churn", "version": "1", "state": "READY", "reason": ""} in seen["index"]
 

@@ -35,6 +35,14 @@ def infer(binary, **options):
     return {name: values(result, name) for name in names}
 
 
+def streamed(binary):
+    """The last rows of a reply that is too large to be sent whole."""
+    x = tensor("x", np.tile(np.array([[-3, 0], [3, 0]], np.float32), (40_000, 1)))
+    outputs = [triton.InferRequestedOutput("predict", binary), triton.InferRequestedOutput("votes", False)]
+    answers = client.infer("numbered", [x], outputs=outputs).as_numpy("predict")
+    return len(answers), answers[-2:].tolist()
+
+
 def error(*arguments):
     try:
         client.infer(*arguments)
@@ -49,6 +57,7 @@ seen = {
     "unknown_ready": client.is_model_ready("nobody"),
     "extensions": client.get_server_metadata()["extensions"],
     "inputs": client.get_model_metadata("churn")["inputs"],
+    "configs": [client.get_model_config("churn"), client.get_model_config("churn", "1")],
     "index": client.get_model_repository_index(),
     "id": default.get_response()["id"],
     "labels": values(default, "predict"),
@@ -56,6 +65,7 @@ seen = {
     "numbered": values(
         client.infer("numbered", [tensor("x", np.array([[-3, 0], [3, 0]], np.float32))]), "predict"
     ),
+    "streamed": [streamed(True), streamed(False)],
     "errors": [error("nobody", columns(True)), error("churn", columns(True)[:2])],
 }
 print(json.dumps(seen))
