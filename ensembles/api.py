@@ -18,6 +18,7 @@ from ensembles.definition.yaml_file import read_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.members import load_member, member_of
+from ensembles.members.evidence import Evidence
 from ensembles.members.member import Loading, Member
 from ensembles.members.spec import MemberSpec
 from ensembles.members.warning_filters import ignoring_warnings
@@ -86,13 +87,13 @@ def build(
         }
     )
     assert options.combiner
-    rows = X if hasattr(X, "iloc") and X.ndim == 2 else None
-    roster = roster_of({name: _member(name, model, rows) for name, model in members.items()}, options.classes)
+    evidence = _evidence(X, y)
+    roster = roster_of({n: _member(n, model, evidence) for n, model in members.items()}, options.classes)
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
     fit_data = builder.fit_data(
-        roster, schema, options, labelled, lambda _: _member("(stack)", meta_learner, None)
+        roster, schema, options, labelled, lambda _: _member("(stack)", meta_learner, Evidence())
     )
     return builder.finish(fit_data, options.combiner, options).ensemble
 
@@ -101,12 +102,22 @@ def _names(given: Collection[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given or ())
 
 
-def _member(name: str, model: Any, rows: Any) -> Member:
+def _evidence(rows: Any, labels: Any) -> Evidence:
+    if not hasattr(rows, "iloc") or rows.ndim != 2:
+        return Evidence()
+    import pandas as pd
+
+    # Labels that do not fit the rows are reported later, when they are read for the combiner.
+    fits = labels is not None and np.size(labels) == len(rows)
+    return Evidence(rows, pd.Series(np.ravel(labels)) if fits else None)
+
+
+def _member(name: str, model: Any, evidence: Evidence) -> Member:
     if isinstance(model, Ensemble):
         return as_member(model, secrets.token_hex(32))
     if isinstance(model, str | os.PathLike):
-        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), rows=rows)
-    return member_of(name, model, rows=rows)
+        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), evidence)
+    return member_of(name, model, rows=evidence.data, labels=evidence.labels)
 
 
 def _labelled(rows: Any, labels: Any, schema: Schema, roster: Roster) -> Labelled:

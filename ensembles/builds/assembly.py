@@ -127,6 +127,8 @@ def _description(
         members[name] |= {"why": member.why} if not member.compiled else {}
         members[name] |= {"cost": round(member.cost, 1), "weight": shares[m]}
         members[name] |= {"scores": scored[m]} if scored else {}
+        if member.readings:
+            members[name]["readings"] = [{"reading": each.words, "why": each.why} for each in member.readings]
     return {
         "task": "regression" if ensemble.is_regression else "classification",
         "classes": list(ensemble.classes) if ensemble.classes else None,

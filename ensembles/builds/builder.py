@@ -23,10 +23,13 @@ from ensembles.data.table import Table
 from ensembles.decisions.threshold import threshold_of
 from ensembles.definition.model import Data, Definition, EnsembleOptions
 from ensembles.ensemble import Ensemble, Nested
-from ensembles.errors import BuildError, InputError, quoted
+from ensembles.errors import BuildError, InputError, MemberError, quoted
 from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
+from ensembles.members.evidence import Evidence
+from ensembles.members.expect import PREDICTION, Expect
 from ensembles.members.member import Loading, Member
+from ensembles.members.messages import naming_member
 from ensembles.members.outputs import Outputs
 from ensembles.members.spec import MemberSpec
 
@@ -66,20 +69,27 @@ class Builder:
     def prepare(self, definition: Definition) -> tuple[FitData, CombinerOptions]:
         """All of a build that comes before the combiner is learned."""
         data = definition.data
-        rows = cache(lambda: self._frame(data) if data else None)
+        evidence = cache(lambda: self._evidence(data))
+        # A part whose reading depends on `data` is stored under a key that ends with this.
+        on_data = _hash([self._digest(data.path), data.target] if data else None)
         options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
         if spec := definition.from_:
             if definition.classes:
                 raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
             opened = self._part(
-                f"from-{self._key(spec)}", "Opening `from`", lambda: open_fitted(spec, self.loading, rows())
+                f"from-{self._key(spec)}",
+                on_data,
+                "Opening `from`",
+                lambda: open_fitted(spec, self.loading, self._with_expect(evidence(), "from", spec)),
             )
             if isinstance(opened.combines, Member):
                 opened.combines.warm(self.loading)  # A reused native meta-learner is not loaded yet.
             roster, schema = opened.roster, opened.schema
             options = definition.combiner or OpenedOptions(opened=opened)
         else:
-            members = {name: self._member(name, member, rows) for name, member in definition.members.items()}
+            members = {
+                n: self._member(n, member, on_data, evidence) for n, member in definition.members.items()
+            }
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         labelled = self._read(data, schema, roster) if data else None
@@ -123,31 +133,40 @@ class Builder:
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
         return assemble(fit_data, options, ensemble_options, scores, live)
 
-    def _part(self, key: str, step: str, make: Callable[[], Part]) -> Part:
-        part: Part | None = self.parts.get(key) or self.reuse(key)  # type: ignore[assignment]
+    def _part(self, key: str, on_data: str, step: str, make: Callable[[], Part]) -> Part:
+        keys = key, f"{key}-{on_data}"
+        part: Part | None = next(filter(None, (self.parts.get(k) or self.reuse(k) for k in keys)), None)  # type: ignore[assignment]
         if part is None:
             self.progress(step)
             part = make()
-        self.parts[key] = part
+        self.parts[keys[part.depends_on_data]] = part
         return part
 
-    def _member(self, name: str, spec: MemberSpec | Definition, rows: Callable[[], Any]) -> Member:
+    def _member(
+        self, name: str, spec: MemberSpec | Definition, on_data: str, evidence: Callable[[], Evidence]
+    ) -> Member:
         step = f"Building member {quoted(name)}"
         try:
             key = self._key(spec)
             if isinstance(spec, Definition):
-                return self._part(key, step, lambda: self._nested(name, spec, key))
+                return self._part(key, on_data, step, lambda: self._nested(name, spec, key))
         except BuildError as error:
             raise type(error)(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
-        return self._part(key, step, lambda: load_member(name, spec, self.loading, rows=rows()))
+        return self._part(
+            key,
+            on_data,
+            step,
+            lambda: load_member(name, spec, self.loading, self._with_expect(evidence(), name, spec)),
+        )
 
     def _key(self, spec: MemberSpec | Definition) -> str:
         if isinstance(spec, MemberSpec):
             return member_key(spec, self.loading)
-        by_digest = spec.map_files(
-            lambda f: f if is_digest(f) or not Path(f).exists() else digest_of(Path(f))
-        )
-        return hashlib.sha256(json.dumps(by_digest.to_json()).encode()).hexdigest()
+        return _hash(spec.map_files(self._digest).to_json())
+
+    def _digest(self, file: str) -> str:
+        """A file that does not exist keeps its name, and is reported by whatever reads it."""
+        return file if is_digest(file) or not Path(file).exists() else digest_of(Path(file))
 
     def _nested(self, name: str, definition: Definition, key: str) -> Member:
         return as_member(replace(self, parts={}).build(definition).ensemble, key)
@@ -156,29 +175,50 @@ class Builder:
         self.progress("Building the stack's model")
         return load_member("(stack)", MemberSpec(path=file), self.loading)
 
-    def _frame(self, data: Data) -> Any:
+    def _evidence(self, data: Data | None) -> Evidence:
+        if data is None:
+            return Evidence()
         from ensembles.tables import read_frame
 
-        return self._reading(data, lambda path: read_frame(path, wanted=[data.target] if data.target else []))
+        wanted = [data.target] if data.target else []
+        frame = self._reading("data", data.path, lambda path: read_frame(path, wanted))
+        return Evidence.of_table(frame, data.target)
+
+    def _with_expect(self, evidence: Evidence, name: str, spec: MemberSpec) -> Evidence:
+        if not (file := spec.expect):
+            return evidence
+        from ensembles.tables import read_frame, read_table
+
+        try:
+            frame = self._reading("expect", file, lambda path: read_frame(path, [PREDICTION]))
+        except BuildError as error:
+            raise BuildError(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
+        read = cache(lambda schema: read_table(self.loading.path(file), schema)[0])
+        with naming_member(name):
+            return replace(evidence, expect=Expect(frame, read))
 
     def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
         from ensembles.tables import read_labelled
 
         self.progress("Reading `data`")
         labelled: Labelled = self._reading(
-            data, lambda path: read_labelled(path, schema, data.target, roster.classes)
+            "data", data.path, lambda path: read_labelled(path, schema, data.target, roster.classes)
         )
         return labelled
 
-    def _reading(self, data: Data, read: Callable[[Path], Any]) -> Any:
-        shown = f"`data` ({self.loading.shown(data.path)})"
+    def _reading(self, key: str, file: str, read: Callable[[Path], Any]) -> Any:
+        shown = f"`{key}` ({self.loading.shown(file)})"
         try:
-            return read(self.loading.path(data.path))
+            return read(self.loading.path(file))
         except InputError as error:
             fault = f"{shown} cannot be used. {error}"
             raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
         except OSError as error:
             raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _sample(table: Table, labels: Any, roster: Roster) -> Labelled:
@@ -195,13 +235,13 @@ def _run_members(roster: Roster, table: Table, *, is_data: bool) -> Outputs:
     for name, member in zip(roster.names, roster.members, strict=True):
         try:
             outputs.of(member)
-        except InputError as error:
+        except (InputError, MemberError) as error:
             error.member = name
             raise _cannot_answer(error, is_data=is_data) from None
     return outputs
 
 
-def _cannot_answer(error: InputError, *, is_data: bool) -> BuildError:
+def _cannot_answer(error: InputError | MemberError, *, is_data: bool) -> BuildError:
     where, fix = "`data`", ""
     if not is_data:
         where = "the example row, which is made from the members' own typical values"
@@ -226,5 +266,10 @@ def as_member(ensemble: Ensemble, key: str) -> Member:
         gives="numbers" if ensemble.is_regression else "probabilities",
         why=None if ensemble.compiled else native or "its combiner's model is not",
         cost=ensemble.cost,
+        readings=tuple(
+            replace(each, words=f"has a member {quoted(name)} that {each.words}")
+            for name, member in zip(ensemble.names, ensemble.members, strict=True)
+            for each in member.readings
+        ),
         ensemble=replace(ensemble, description={}, reference=None),
     )

@@ -26,6 +26,7 @@ class Opened:
     type: str  # the ensemble's class in scikit-learn
     combines: Vote | Member  # a vote, or a stack's meta-learner
     passthrough: bool = False
+    depends_on_data: bool = False
 
 
 @stored("learner")

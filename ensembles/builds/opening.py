@@ -13,11 +13,14 @@ from ensembles.combiners.panel import Roster
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import BuildError, InputError, quoted
-from ensembles.members.load import MemberRecipe, build_member, member_of, read_recipe, smoke_test
+from ensembles.members.evidence import Evidence
+from ensembles.members.load import compile_member, member_of, open_member
+from ensembles.members.make_native import smoke_test
 from ensembles.members.member import Loading, Member
 from ensembles.members.messages import naming_member
 from ensembles.members.native import NativeMember
 from ensembles.members.outputs import Outputs
+from ensembles.members.recipe import MemberRecipe
 from ensembles.members.spec import MemberSpec
 from ensembles.members.thread_limits import quiet_single_thread
 
@@ -25,15 +28,14 @@ CHECKED_ROWS = 100  # of `data`, on which each learner is checked; the whole mod
 USE_AS_MEMBER = "Or list the file under `members`, where it is one member."
 
 
-def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
-    if spec.output:
+def open_fitted(spec: MemberSpec, loading: Loading, evidence: Evidence) -> Opened:
+    with naming_member("from"), quiet_single_thread():
+        recipe, whole, _, table = open_member(spec, loading, evidence)
+    if recipe.output:
         raise BuildError(
             f"The learners of a model with `output` do not add up. {USE_AS_MEMBER}", code="cannot_open"
         )
-    with naming_member("from"), quiet_single_thread():
-        recipe = read_recipe(spec, loading, rows)
-        whole, _, table = smoke_test(recipe)
-    model = recipe.steps[-1]
+    model, rows = recipe.steps[-1], evidence.rows
     family = family_of(model)
     hints = replace(recipe.hints, parent=whole.schema, rows=None if rows is None else rows[:CHECKED_ROWS])
     learners = family.learners(model)
@@ -46,8 +48,11 @@ def open_fitted(spec: MemberSpec, loading: Loading, rows: Any) -> Opened:
     combines = (
         family.vote(model) if family.vote else _meta_learner(recipe, whole.example.to(schema), len(learners))
     )
-    opened = Opened(roster, schema, whole.type, combines, passthrough)
+    depends_on_data = whole.depends_on_data or recipe.hints.readings.used_data
+    opened = Opened(roster, schema, whole.type, combines, passthrough, depends_on_data)
     _require_same(opened, whole, table)
+    if evidence.expect:
+        _require_same(opened, whole, evidence.expect.read(whole.schema))
     return opened
 
 
@@ -70,10 +75,11 @@ def _member(recipe: MemberRecipe, whole: Member, index: int, learner: BaseLearne
             method=learner.method,
             classes=None,
         )
-        member = build_member(part)
+        member = compile_member(smoke_test(part))
+    own_fields: dict[str, Any] = {"classes": classes, "readings": whole.readings}
     if isinstance(member, NativeMember):
-        return member.with_steps(member.steps, classes=classes)
-    return replace(member, classes=classes)
+        return member.with_steps(member.steps, **own_fields)
+    return replace(member, **own_fields)
 
 
 def _meta_learner(recipe: MemberRecipe, example: Table, index: int) -> Member:

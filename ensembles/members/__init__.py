@@ -7,9 +7,10 @@ Importing this package registers the stored members. It imports no training libr
 """
 
 from ensembles.members.compiled import CompiledMember
-from ensembles.members.load import load_member, member_key, member_of
+from ensembles.members.load import load_member, member_of
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.native import NativeMember
+from ensembles.members.recipe import member_key
 
 __all__ = [
     "CompiledMember",

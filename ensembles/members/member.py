@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
-from ensembles.files import Files, is_digest
+from ensembles.errors import BuildError
+from ensembles.files import Files, digest_of, is_digest
+from ensembles.members.readings import Chosen
 
 Gives = Literal["probabilities", "scores", "labels", "numbers"]
 
@@ -41,6 +43,15 @@ class Loading:
         """With `files`, only digests are honoured, so that a definition cannot name a path on the server."""
         return self.files.path(reference) if self.files else Path(reference)
 
+    def digest(self, reference: str) -> str:
+        if is_digest(reference):
+            return reference
+        try:
+            return digest_of(self.path(reference))
+        except OSError as error:
+            message = f"The file {reference} cannot be read: {error.strerror}."
+            raise BuildError(message, code="missing_file") from None
+
     def shown(self, reference: str) -> str:
         """A file as a message names it."""
         return reference[:19] if is_digest(reference) else Path(reference).name
@@ -61,6 +72,8 @@ class Member(ABC):
     gives: Gives
     why: str | None  # why it is not compiled, or None if it is
     cost: float  # nanoseconds a row in a large batch, estimated rather than timed so that builds repeat
+    readings: tuple[Chosen, ...] = ()  # what its build decided where the keys were silent
+    depends_on_data: bool = False  # whether other `data` could make a build read it differently
 
     @property
     def compiled(self) -> bool:

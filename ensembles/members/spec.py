@@ -38,11 +38,17 @@ class MemberSpec(Options):
     dummies: ColumnNames = []
     output: Literal["exp", "expm1"] | None = None
     dtype: Literal["float32", "float64"] = "float64"
+    types: dict[str, Literal["text", "int", "float", "bool", "category", "datetime"]] = {}
+    sparse: bool | None = None
+    rounds: Literal["best", "all"] | None = None
+    expect: File | None = None
 
     def map_files(self, change: Callable[[str], str]) -> Self:
         files: dict[str, Any] = {"path": change(self.path)}
         if isinstance(self.classes, str):
             files["classes"] = change(self.classes)
+        if self.expect:
+            files["expect"] = change(self.expect)
         if self.before:
             files["before"] = [change(file) for file in self.before]
         return self.model_copy(update=files)

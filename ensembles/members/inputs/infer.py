@@ -11,6 +11,7 @@ from ensembles.members.inputs.converter import Form, InputConverter
 from ensembles.members.inputs.tracing import ColumnTracer
 from ensembles.members.introspection import is_custom, is_vectoriser, names_of, width_of
 from ensembles.members.messages import unusable
+from ensembles.members.readings import Readings
 
 EXAMPLE_DATE = "2024-01-15"
 MIN_SHARED_ROWS = 5  # a typical value is public, so one from fewer rows of `data` could expose a row
@@ -22,12 +23,19 @@ class ColumnHints:
 
     columns: Sequence[str] | None = None  # the definition's `columns`
     parent: Schema | None = None  # of the fitted ensemble that the model is a learner of
-    rows: Any = None  # `data`, as a pandas frame
+    rows: Any = None  # the inputs of `data`, or else of `expect`, as a pandas frame
     kinds: dict[str, Kind] = field(default_factory=dict)  # from an MLflow signature
     dtype: str = "float64"
+    expected: Any = None  # the inputs of `expect`, as a pandas frame
+    readings: Readings = field(default_factory=Readings)
 
     def column(self, name: str) -> Any:
-        """This column of `data`, or None."""
+        """This column of `rows`, or None. The member is then built again whenever `data` changes."""
+        self.readings.used_data = True
+        return self.peek(name)
+
+    def peek(self, name: str) -> Any:
+        """`column`, for a use that changes no answer."""
         try:
             return None if self.rows is None else self.rows.iloc[:, locate([name], list(self.rows))[0]]
         except InputError:
@@ -81,7 +89,7 @@ def _completed(column: Input, hints: ColumnHints, form: Form) -> Input:
     """The column with its kind and typical value taken from the hints, where the model leaves them open."""
     if column.kind == "text" or column.categories or (column.kind != "any" and column.typical is not None):
         return column
-    cells = hints.column(column.name)
+    cells = hints.column(column.name) if column.kind == "any" else hints.peek(column.name)
     if column.kind == "any":
         kind = hints.kinds.get(column.name, "number" if form == "array" and cells is None else "any")
         if cells is not None and cells.notna().any():

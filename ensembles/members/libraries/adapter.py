@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensembles.data.schema import Kind
+from ensembles.members.readings import Readings
 
 MAX_TREES = 10  # how many of a model's trees are read for typical values
 TREE_DUMP = "is a dump of a booster's trees, which its library cannot load. Save it with `save_model`."
@@ -58,6 +59,14 @@ class Adapter:
 
     def as_estimator(self, model: Any) -> Any:
         """A bare booster wrapped in its library's scikit-learn class. Anything else is returned as it is."""
+        return model
+
+    def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
+        """An estimator that answers as the user's code made `model` answer. `model` is left unchanged.
+
+        `before` are the steps in front of it. `in_pipeline` says that the last of those was saved with it in
+        a Pipeline, so that no code of the user's came between them.
+        """
         return model
 
     def type_name(self, model: Any) -> str:

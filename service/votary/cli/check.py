@@ -29,7 +29,8 @@ def check(
     """Build a definition, and print what it takes and gives.
 
     It lists the inputs, the classes and the members: which are compiled, and roughly how many nanoseconds
-    each costs for a row in a large batch.
+    each costs for a row in a large batch. Where a file could be read in several ways, it says which was
+    taken, and why.
 
     Example: votary check models/wine.yaml
     """
@@ -53,6 +54,8 @@ def check(
     for name, member in described["members"].items():
         if not member["compiled"]:
             say(f"{name} is not compiled: {member['why']}.")
+        for each in member.get("readings", ()):
+            say(f"{name} {each['reading']}: {each['why']}.")
     for hint in hints:
         note(f"Hint: {hint}")
 

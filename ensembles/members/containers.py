@@ -1,0 +1,97 @@
+"""Files that hold a dict, a tuple or a list: which entry is the model, and which go before it."""
+
+from itertools import permutations
+from typing import Any
+
+from ensembles.errors import listed, quoted, suggestion
+from ensembles.members.introspection import steps_of
+from ensembles.members.messages import unusable
+from ensembles.members.readings import BY_DEFAULT, Reading, Readings
+
+MAX_ORDERED = 3  # transformers whose every order is tried
+
+
+def entries_of(saved: Any) -> dict[str, Any] | None:
+    """A container's objects by their keys or positions, as text. None for anything else."""
+    if isinstance(saved, dict):
+        return {str(key): value for key, value in saved.items()}
+    if isinstance(saved, tuple | list):
+        return {str(position): value for position, value in enumerate(saved)}
+    return None
+
+
+def is_label_encoder(saved: Any) -> bool:
+    return type(saved).__name__ == "LabelEncoder"
+
+
+def is_transformer(saved: Any) -> bool:
+    """A dict of LabelEncoders by column counts as one. A lone LabelEncoder does not know its column."""
+    if isinstance(saved, dict):
+        return bool(saved) and all(map(is_label_encoder, saved.values()))
+    transforms = hasattr(saved, "transform") and not hasattr(saved, "predict") and not hasattr(saved, "iloc")
+    return transforms and not is_label_encoder(saved)
+
+
+def model_in(saved: Any, key: str | None, readings: Readings) -> Any:
+    """The object that `key` names. Without `key`, the file must show which one is meant."""
+    entries, kind = entries_of(saved), type(saved).__name__
+    if entries is None:
+        if key is not None:
+            raise unusable(f"holds a {kind}, not a dict or a tuple. Remove `key`.", "bad_member_key")
+        return saved
+    if key is not None:
+        if key not in entries:
+            raise unusable(
+                f"has no key {quoted(key)} in its file. {suggestion(key, entries)}", "bad_member_key"
+            )
+        return entries[key]
+    models = [key for key, value in entries.items() if hasattr(value, "predict")]
+    # Numbers beside a model may be a mean or a threshold that the user's code applies by hand.
+    is_plain = len(models) == 1 and all(_is_understood(entries[k]) for k in entries if k not in models)
+    if not (is_plain or readings.given("key") or (models and readings.has_expect)):
+        fix = f"Add `key: {models[0]}`." if len(models) == 1 else "Name the model's with `key`."
+        fix = fix if models else "No entry predicts. Save the fitted model itself."
+        raise unusable(
+            f"is a file that holds a {kind}, with the keys {listed(entries)}. {fix}", "missing_key"
+        )
+    each = [Reading(key, f"is the entry {quoted(key)} of its file") for key in models]
+    return entries[readings.choose("key", each, "no other entry predicts" if len(models) == 1 else None)]
+
+
+def _is_understood(value: Any) -> bool:
+    """Whether an entry is a transformer, an encoder, text or a list of names."""
+    if is_transformer(value) or is_label_encoder(value) or isinstance(value, str):
+        return True
+    is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    return is_list and all(isinstance(item, str) for item in value)
+
+
+def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -> list[Any]:
+    """The transformers in a model's own file that go before it, when the member has no `before`."""
+    entries = entries_of(saved) or {}
+    keys = tuple(key for key, value in entries.items() if is_transformer(value))
+    if not keys:
+        return []
+    # Without its scaler a model still answers, but wrongly. So only `expect` can show that there is none.
+    none: tuple[str, ...] = ()
+    alone = Reading(
+        none, f"was trained without {listed(keys)} of its file", "`before: []`", needs_expect=True
+    )
+    behind = [
+        Reading(
+            order,
+            f"was trained behind {', then '.join(map(quoted, order))} of its file",
+            f"`before: [{file}]`" if order == keys else "`before`, with a file for each in that order",
+        )
+        for order in (permutations(keys) if len(keys) <= MAX_ORDERED else [keys])
+    ]
+    if isinstance(saved, dict) and len(steps_of(model)) > 1:
+        # A Pipeline brings its own preprocessing.
+        chosen = readings.choose("before", [alone, *behind], BY_DEFAULT)
+    elif isinstance(saved, dict):
+        chosen = readings.choose("before", [*behind, alone])
+    elif len(keys) == 1 or saved[-1] is model:
+        chosen = readings.choose("before", [*behind, alone], "the file holds them in this order")
+    else:
+        chosen = readings.choose("before", [*behind, *[alone] * readings.has_expect])
+    return [entries[key] for key in chosen]
