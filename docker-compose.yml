@@ -26,6 +26,7 @@ x-replica: &replica
     PGPASSFILE: /secrets/pgpass
     VOTARY_FILES: /files
     VOTARY_DRAIN_DELAY: 2
+    VOTARY_MAX_SPOOL: 1GiB # Large replies wait in /tmp, which is memory here.
   stop_grace_period: 30s
   volumes: ["models:/models:ro", "files:/files", "secrets:/secrets:ro"]
   depends_on:

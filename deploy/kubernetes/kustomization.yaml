@@ -1,7 +1,7 @@
 # kubectl apply -k deploy/kubernetes, once secret.env is written. See docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [deployment.yaml, service.yaml, autoscaler.yaml, disruption-budget.yaml]
+resources: [deployment.yaml, service.yaml, pods-service.yaml, autoscaler.yaml, disruption-budget.yaml]
 images:
   - name: votary
     newName: registry.example.com/votary

@@ -3,11 +3,12 @@ groups:
   - name: votary
     rules:
       - alert: VotaryDown
-        expr: up{job="votary"} == 0
+        # With service discovery, a target that vanishes takes its `up` with it.
+        expr: up{job="votary"} == 0 or absent(up{job="votary"})
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot be scraped."
+          summary: "{{ with $labels.instance }}{{ . }} cannot be scraped.{{ else }}Prometheus finds no replica.{{ end }}"
 
       - alert: VotaryServerErrors
         expr: |

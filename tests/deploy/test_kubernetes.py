@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 from tests.needs import ROOT
 from tests.programs import Program, fetch, free_ports, run
@@ -55,7 +56,11 @@ def applied(kubectl, tmp_path_factory):
     kubectl("create", "namespace", "test")
     kubectl("label", "namespace", "test", "pod-security.kubernetes.io/warn=restricted")
     found = json.loads(kubectl("apply", "-n", "test", "-k", folder, "--validate=strict", "-o", "json"))
-    return {item["kind"]: item for item in found["items"]}
+    return {"headless" if is_headless(item) else item["kind"]: item for item in found["items"]}
+
+
+def is_headless(item):
+    return item["kind"] == "Service" and item["spec"]["clusterIP"] == "None"
 
 
 def test_every_object_is_accepted_and_finds_the_pods(applied):
@@ -80,6 +85,23 @@ def test_the_pod_agrees_with_the_server(applied, monkeypatch):
     settings = Settings()
     assert container["ports"][0]["containerPort"] == settings.port
     assert settings.drain_delay + settings.drain_timeout < pod["terminationGracePeriodSeconds"]
+
+
+@pytest.mark.needs("promtool")
+def test_prometheus_is_pointed_at_every_pod_under_the_job_name_of_the_alerts(applied):
+    template, service = applied["Deployment"]["spec"]["template"], applied["headless"]
+    labels, (port,) = template["metadata"]["labels"], template["spec"]["containers"][0]["ports"]
+
+    monitor = yaml.safe_load((ROOT / "deploy/kubernetes/pod-monitor.yaml").read_text())["spec"]
+    assert monitor["selector"]["matchLabels"] == service["spec"]["selector"] == labels
+    assert [endpoint["port"] for endpoint in monitor["podMetricsEndpoints"]] == [port["name"]]
+
+    config = ROOT / "deploy/prometheus/kubernetes.yaml"
+    run(["promtool", "check", "config", "--syntax-only", config])
+    (job,) = yaml.safe_load(config.read_text())["scrape_configs"]
+    (lookup,) = job["dns_sd_configs"]
+    assert (lookup["names"], lookup["port"]) == ([service["metadata"]["name"]], port["containerPort"])
+    assert job["job_name"] == labels[monitor["jobLabel"]] == "votary"
 
 
 def test_nothing_is_applied_until_the_secret_is_written(tmp_path):
