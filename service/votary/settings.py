@@ -15,9 +15,6 @@ from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 
 MIB = 2**20
-# Seconds that an idle connection stays open. This outlasts load balancers' own idle timeouts, so that they
-# never send a request on a connection that is being closed.
-KEEP_ALIVE = 75
 
 
 def _split(value: Any) -> Any:
@@ -75,7 +72,7 @@ class Settings(BaseSettings):
     member_threads: PositiveInt = 4
     member_memory: Size = ByteSize(8192 * MIB)
     client_timeout: PositiveFloat = 30
-    idle_timeout: PositiveInt = KEEP_ALIVE
+    idle_timeout: PositiveInt = 75
     drain_delay: Annotated[int, Field(ge=0)] = 1
     drain_timeout: PositiveInt = 25
     keep_versions: PositiveInt = 20

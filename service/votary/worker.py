@@ -5,6 +5,7 @@ import gc
 import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +15,12 @@ from votary.access import Access
 from votary.changes.folder_watcher import FolderWatcher
 from votary.changes.operations import Changes
 from votary.experiments.assignment import assign
-from votary.experiments.lifecycle import FEEDBACK_NEEDED, Experiments
+from votary.experiments.lifecycle import Experiments, feedback_claims
 from votary.experiments.shadows import Shadows
 from votary.experiments.writer import ExperimentWriter
 from votary.monitoring.monitor import Monitor
 from votary.records.backlog import RecordWriter
+from votary.records.crashes import CrashWatcher
 from votary.records.decisions import DecisionWriter
 from votary.records.feedback import FeedbackWriter
 from votary.records.recorder import Recorder
@@ -44,7 +46,7 @@ class Worker:
         self.registry.isolation.failures.listeners.append(self.monitor.member_failed)
         self.changes = Changes(self.store, self.registry, settings, self.monitor.build_failed)
         self.experiments = Experiments(self.store, self.registry, self.changes)
-        self.feedback = FeedbackWriter(self.store)
+        self.feedback = FeedbackWriter(self.store, settings.feedback_bytes)
         experiment_writer = ExperimentWriter(
             self.store, Shadows(settings.member_timeout), self.monitor.dropped
         )
@@ -57,6 +59,7 @@ class Worker:
             self.memory,
             settings,
             listeners=(self.monitor.scored, self.recorder.scored),
+            record=self.recorder.record,
             assign=assign,
             on_arm_failure=experiment_writer.arm_failed,
         )
@@ -64,7 +67,8 @@ class Worker:
         self._parts: list[AbstractContextManager[object]] = [
             self.registry,
             self.monitor,
-            retention_task(self.store, [FEEDBACK_NEEDED]),
+            retention_task(self.store, settings, partial(feedback_claims, self.store)),
+            CrashWatcher(self.store),
             self.recorder,
             self.changes,
             FolderWatcher(self.store, self.registry, self.changes, settings),

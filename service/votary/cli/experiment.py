@@ -22,6 +22,9 @@ NameArgument = Annotated[str, Argument(help="The experiment.")]
 OptionalNameArgument = Annotated[str | None, Argument(help="The experiment. Default: the newest.")]
 
 COUNTS = {
+    "untrusted": "with an untrusted label",
+    "replaced": "with a replaced label",
+    "overruled": "with an untrusted label overruled",
     "waiting": "too young to count",
     "defaulted": "given the default label",
     "without_unit": "without a unit",

@@ -46,6 +46,8 @@ def feedback(
         print_json(receipt)
     else:
         say(f"Stored {receipt['accepted']:,} of {receipt['accepted'] + receipt['rejected']:,} items.")
+        if receipt.get("trusted") is False:
+            say("They replace no trusted label. That needs the admin token or one of VOTARY_FEEDBACK_KEYS.")
         if refused := receipt["refused"][:SHOWN]:
             print_table([{key: each[key] for key in ("item", "id", "error")} for each in refused])
     if receipt["rejected"]:

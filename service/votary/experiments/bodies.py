@@ -211,6 +211,9 @@ class Report(Experiment):
     members: dict[str, float | None] = Field(description="Each member's score on the rows it ran for.")
     rows: int
     labelled: int
+    untrusted: int = Field(description="Labelled rows whose label is from an untrusted sender.")
+    replaced: int = Field(description="Rows whose label took the place of a different one.")
+    overruled: int = Field(description="Rows that kept a trusted label against a later, untrusted one.")
     waiting: int = Field(description="Rows younger than `label_delay`.")
     defaulted: int = Field(description="Labelled rows that got `default_label`.")
     without_unit: int

@@ -16,18 +16,27 @@ from votary.experiments.bodies import CONTROL, Arm, Experiment, Listing, Report,
 from votary.experiments.plan import Plan
 from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
 from votary.experiments.tallies import delete_tallies, read_tallies
-from votary.records.log import RecordLog
-from votary.records.retention import EARLY_FEEDBACK
+from votary.records.feedback_logs import Claim
 from votary.registry import Registry, Version, unknown_ensemble
-from votary.store import Store
-from votary.store.record_tables import log_chunks
+from votary.store import Store, StoredExperiment
 from votary.store.tables import experiments
 
-# For retention: until an experiment is deleted, its report needs the feedback from shortly before its start.
-FEEDBACK_NEEDED = sa.exists().where(
-    experiments.c.ensemble == log_chunks.c.ensemble,
-    experiments.c.started_at - EARLY_FEEDBACK <= log_chunks.c.newest,
-)
+
+def feedback_claims(store: Store, name: str) -> list[Claim]:
+    """For retention: until an experiment is deleted, its report needs the feedback on its rows."""
+    return [_claim(stored) for stored in store.experiments(name)]
+
+
+def _claim(stored: StoredExperiment) -> Claim:
+    plan = Plan.model_validate(stored.plan)
+    # SQLite may give a deleted experiment's id to a new one.
+    same = experiments.c.id == stored.id, experiments.c.started_at == stored.started_at
+    return Claim(
+        records=plan.log(stored.ensemble, stored.id),
+        kind="reward" if plan.metric == "reward" else "label",
+        started_at=stored.started_at,
+        owner=sa.select(experiments.c.id).where(*same),
+    )
 
 
 @dataclass(frozen=True)
@@ -76,13 +85,10 @@ class Experiments:
 
     def report(self, name: str, experiment: str) -> Report:
         stored = self.store.experiment(name, experiment)
-        plan = Plan.model_validate(stored.plan)
-        feedback = RecordLog.of_feedback(name, "reward" if plan.metric == "reward" else "label")
+        claim = _claim(stored)
         with self._reporting, self.store.reading() as db:
             tallies = read_tallies(db, stored.id)
-            records = plan.log(name, stored.id).read_whole(db)
-            blocks = feedback.read(db, stored.started_at - EARLY_FEEDBACK)
-            return make_report(stored, records, blocks, tallies, time.time())
+            return make_report(stored, claim.records.read_whole(db), claim.feedback(db), tallies, time.time())
 
     def end(self, name: str, experiment: str, options: ChangeOptions, promote: str | None = None) -> Outcome:
         arms = self.store.experiment(name, experiment).arms
@@ -96,10 +102,13 @@ class Experiments:
         if stored.ended_at is None:
             raise ConflictError(f"{quoted(experiment)} is running. Stop it first.", code="experiment_running")
         with self.store.editing(name) as catalog:
-            same = experiments.c.id == stored.id, experiments.c.started_at == stored.started_at
-            if not dry_run and catalog.db.execute(experiments.delete().where(*same)).rowcount:
+            claim = _claim(stored)
+            if (
+                not dry_run
+                and catalog.db.execute(experiments.delete().where(experiments.c.id.in_(claim.owner))).rowcount
+            ):
                 delete_tallies(catalog.db, stored.id)
-                Plan.model_validate(stored.plan).log(name, stored.id).delete(catalog.db)
+                claim.delete(catalog.db)
         return describe(stored)
 
     def _check_no_clash(self, name: str, experiment: str) -> None:

@@ -5,5 +5,5 @@ and feedback are appended to separate logs, and are joined only when somebody re
 come early, late, twice or corrected, and through any worker.
 
 This package does not know what the records are for. A feature that needs them, such as experiments, supplies
-a `RecordWriter` and tells retention which feedback it still needs.
+a `RecordWriter` and gives retention a `Claim` to the feedback on its records.
 """

@@ -1,10 +1,12 @@
 """A bounded queue of answered batches, and the thread that hands them to a writer.
 
-Adding never blocks. The thread takes all that is queued at once, so one transaction serves many requests.
-While the database is down it takes nothing more, so the queue fills, and then whole requests are dropped.
+The thread takes all that is queued at once, so one transaction serves many requests. While the database is
+down it takes nothing more, so the queue fills, and then whole requests are dropped. Adding blocks only as
+backpressure: briefly, and only for a writer that is working and has fallen behind.
 """
 
 import logging
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -24,6 +26,9 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.2
 FLUSH_ROWS = 8192  # about the most that a writer is given at once
+BEHIND_BYTES = 2**23  # Backpressure starts here, so that a writer can store its backlog well within a second.
+PAUSE_SECONDS = 0.1  # the longest that it holds up the scoring path for one batch
+STALLED_SECONDS = 1  # A save that takes longer is waiting for the database, so a pause would not help.
 REQUEST_BYTES = 2048  # an estimate of the memory that a request takes apart from its rows
 ROW_BYTES = 256  # and of what a row's id and answers take
 
@@ -45,6 +50,7 @@ class RecordWriter(ABC):
     """Turns answered batches into one kind of record, and stores those."""
 
     task_name: ClassVar[str]  # for the thread, and for the server's log
+    backpressure: ClassVar[bool] = False  # whether to slow scoring down when this writer falls behind
 
     @abstractmethod
     def wants(self, batch: ScoredBatch) -> bool:
@@ -65,12 +71,16 @@ class RecordWriter(ABC):
     def begin_shutdown(self) -> None:  # noqa: B027
         """Hook: the server is stopping, so `prepare` must not wait long for anything."""
 
+    def finish(self) -> None:  # noqa: B027
+        """Hook: the last record has been stored."""
+
 
 class Backlog:
     def __init__(self, writer: RecordWriter, max_bytes: int) -> None:
         self.writer, self._most_bytes = writer, max_bytes
         self._queue: deque[QueuedBatch] = deque()
         self._added = self._taken = self._stored = 0  # running totals of bytes
+        self._saving_since = math.inf  # It is infinite between saves, and stays through failed ones.
         self._changed = threading.Condition(threading.Lock())
         self._flushing = threading.Lock()
         self._last_request = threading.local()
@@ -87,7 +97,10 @@ class Backlog:
 
     def add(self, batch: ScoredBatch) -> None:
         table, first = batch.table, batch.requests[0]
-        size = table.values.nbytes + ROW_BYTES * len(table) + REQUEST_BYTES * len(batch.requests)
+        outputs = (batch.result.votes.shape[1] + 1) * len(batch.result.classes or [None])  # in a row, at most
+        size = (
+            table.values.nbytes + (ROW_BYTES + 8 * outputs) * len(table) + REQUEST_BYTES * len(batch.requests)
+        )
         if table.words:
             # A slice refers to the texts of its whole table, so count at most one for each of its cells.
             size += sum(len(word) for word in table.words[: table.values.size] if isinstance(word, str))
@@ -100,6 +113,9 @@ class Backlog:
             if last.fits:
                 self._added += size
                 self._queue.append(QueuedBatch(batch, time.time(), size))
+                if self.writer.backpressure and self._is_behind():
+                    self._task.wake()
+                    self._changed.wait_for(lambda: not self._is_behind(), PAUSE_SECONDS)
                 return
         self.writer.drop(batch)
 
@@ -109,6 +125,11 @@ class Backlog:
             goal = self._added
             self._task.wake()
             self._changed.wait_for(lambda: self._stored >= goal, timeout)
+
+    def _is_behind(self) -> bool:
+        return (
+            self._added - self._stored > BEHIND_BYTES and time.time() - self._saving_since < STALLED_SECONDS
+        )
 
     def _flush(self) -> None:
         with self._flushing:
@@ -127,6 +148,7 @@ class Backlog:
     def _flush_at_exit(self) -> None:
         try:
             self._flush()
+            self.writer.finish()
         except VotaryError as error:
             log.error(
                 "%s failed while stopping, so the last records are lost: %s", self.writer.task_name, error
@@ -141,7 +163,9 @@ class Backlog:
         return queued
 
     def _save(self) -> None:
+        self._saving_since = min(self._saving_since, time.time())
         self.writer.save()
         with self._changed:
+            self._saving_since = math.inf
             self._stored = self._taken
             self._changed.notify_all()

@@ -6,12 +6,15 @@ looked up by id, which is why they have tables of their own rather than a place 
 """
 
 import logging
+import threading
+import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,9 +24,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Label
 from ensembles.data.table import Table
+from ensembles.errors import VotaryError
 from ensembles.result import Result
+from votary.errors import UnavailableError
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter, row_times
-from votary.records.keys import digests, normalise_id
+from votary.records.crashes import mark_clean_stop, mark_recording
+from votary.records.keys import digests, normalise_id, other_spelling
 from votary.registry import Registry
 from votary.scoring.batches import ScoredBatch
 from votary.store import Store
@@ -33,6 +39,7 @@ log = logging.getLogger(__name__)
 
 DAY = 86_400
 CHUNK_ROWS = 1024
+CHUNKS_AT_ONCE = 8  # Short transactions keep other writers from waiting long.
 Json = dict[str, Any]
 
 
@@ -88,16 +95,29 @@ class Chunk(msgspec.Struct):
         }
 
 
+class _Packed(NamedTuple):
+    """A chunk that is ready to be stored."""
+
+    row: Json  # of `decision_chunks`
+    keys: list[int]
+
+
 class DecisionWriter(RecordWriter):
+    """Small requests come through a backlog after their replies, and large ones to `record` before."""
+
     task_name = "Recording decisions"
+    backpressure = True
 
     def __init__(self, store: Store, days: float, on_dropped: OnDropped) -> None:
         self._store, self._seconds, self._on_dropped = store, days * DAY, on_dropped
-        self._unsaved: list[tuple[Json, list[int]]] = []  # a row of `decision_chunks`, and its keys
-        self._warned = False
+        self._unsaved: list[_Packed] = []
+        self._prepared_until = time.time()  # when the last prepared batch was answered
+        self._marked = self._warned = False
+        # SQLite's own lock is not fair, so large requests could keep the backlog waiting.
+        self._writing = threading.Lock()
 
     def wants(self, batch: ScoredBatch) -> bool:
-        return True
+        return not batch.recorded
 
     def drop(self, batch: ScoredBatch) -> None:
         self._on_dropped(batch.version.name, len(batch.table))
@@ -106,6 +126,44 @@ class DecisionWriter(RecordWriter):
             log.warning("Predictions are going unrecorded, because the database is not keeping up")
 
     def prepare(self, queued: list[QueuedBatch]) -> None:
+        self._unsaved += self._pack(queued)
+        self._prepared_until = queued[-1].time
+
+    def save(self) -> None:
+        if not self._marked:
+            self._store.presence.heartbeat()  # A recording worker without one is taken for dead.
+        elif not self._unsaved:
+            return
+        with self._writing, self._store.writing() as db:
+            _insert(db, self._unsaved)
+            mark_recording(self._store, db, self._prepared_until)
+        self._unsaved, self._marked, self._warned = [], True, False
+
+    def finish(self) -> None:
+        mark_clean_stop(self._store)
+
+    def record(self, batches: Iterable[ScoredBatch]) -> None:
+        """Store one request's batches before it is answered. If that fails, it must not be answered."""
+        now, stored = time.time(), []
+        packed = (chunk for batch in batches for chunk in self._pack([QueuedBatch(batch, now, 0)]))
+        try:
+            while some := list(islice(packed, CHUNKS_AT_ONCE)):
+                with self._writing, self._store.writing() as db:
+                    ids = _insert(db, some)
+                stored += ids
+        except Exception as error:
+            with suppress(VotaryError):  # During an outage the first rows stay on record, though unanswered.
+                delete_chunks(self._store, stored)
+            if not isinstance(error, UnavailableError):
+                raise
+            log.warning("A large request was refused, because it could not be recorded: %s", error)
+            raise UnavailableError(
+                "A large request is answered only once it is recorded, and the database is not available. "
+                "Try again once it is back.",
+                code=error.code,
+            ) from error
+
+    def _pack(self, queued: list[QueuedBatch]) -> Iterator[_Packed]:
         groups = defaultdict(list)
         for each in queued:
             batch = each.batch
@@ -118,22 +176,36 @@ class DecisionWriter(RecordWriter):
                     "expires": chunk.times[-1] + self._seconds,
                     "data": zlib.compress(msgspec.msgpack.encode(chunk), 1),
                 }
-                self._unsaved.append((row, _keys(version.name, chunk.ids)))
+                yield _Packed(row, _keys(version.name, chunk.ids))
 
-    def save(self) -> None:
-        if not self._unsaved:
-            return
-        with self._store.writing() as db:
-            for row, keys in self._unsaved:
-                chunk = db.scalar(decision_chunks.insert().returning(decision_chunks.c.id), row)
-                db.execute(_insert_keys(db), {"chunk": chunk, "keys": msgspec.json.encode(keys).decode()})
-        self._unsaved, self._warned = [], False
+
+def _insert(db: sa.Connection, chunks: list[_Packed]) -> list[int]:
+    """Returns the chunks' ids."""
+    ids = []
+    for row, keys in chunks:
+        ids.append(db.execute(decision_chunks.insert().returning(decision_chunks.c.id), row).scalar_one())
+        db.execute(_insert_keys(db), {"chunk": ids[-1], "keys": msgspec.json.encode(keys).decode()})
+    return ids
+
+
+def delete_chunks(store: Store, ids: Sequence[int], *conditions: sa.ColumnElement[bool]) -> None:
+    """Delete those of these chunks that meet the conditions, with their keys."""
+    for start in range(0, len(ids), CHUNKS_AT_ONCE):
+        some = decision_chunks.c.id.in_(ids[start : start + CHUNKS_AT_ONCE])
+        with store.writing() as db:
+            deleted = db.scalars(
+                decision_chunks.delete().where(some, *conditions).returning(decision_chunks.c.id)
+            ).all()
+            db.execute(decision_keys.delete().where(decision_keys.c.chunk.in_(deleted)))
 
 
 def look_up(store: Store, registry: Registry, name: str, wanted: str, offset: int, limit: int) -> list[Json]:
     """The decisions made under an id, oldest first, each explained by the version that made it."""
+    wanted = normalise_id(wanted)
     with store.reading() as db:
-        found = list(islice(_find(store, db, name, normalise_id(wanted)), offset, offset + limit))
+        if (other := other_spelling(wanted)) and not any(_find(store, db, name, wanted)):
+            wanted = other
+        found = list(islice(_find(store, db, name, wanted), offset, offset + limit))
     decisions = []
     for number, group in groupby(found, key=lambda each: each[0]):
         ensemble, kept = registry.version(name, number).ensemble, [decision for _, decision in group]
@@ -150,7 +222,9 @@ def _find(store: Store, db: sa.Connection, name: str, wanted: str) -> Iterator[t
     holding = sa.select(decision_keys.c.chunk).where(decision_keys.c.key == _keys(name, [wanted])[0])
     query = sa.select(column.id).where(column.id.in_(holding), column.expires > store.now)
     for chunk_id in db.scalars(query.order_by(column.id)).all():
-        for version, data in db.execute(sa.select(column.version, column.data).where(column.id == chunk_id)):
+        for version, data in db.execute(
+            sa.select(column.version, column.data).where(column.id == chunk_id)
+        ).all():
             chunk = msgspec.msgpack.decode(zlib.decompress(data), type=Chunk)
             yield from ((version, chunk.decision(place)) for place, i in enumerate(chunk.ids) if i == wanted)
 

@@ -8,7 +8,9 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import sqlalchemy as sa
@@ -17,14 +19,18 @@ from pydantic import BaseModel, Field
 from ensembles.data.cells import encode_cells
 from ensembles.data.schema import Input, Label, Labels, spelled
 from ensembles.errors import VotaryError, listed, quoted
+from votary.errors import QuotaError
 from votary.records.feedback_body import FeedbackCells
-from votary.records.keys import class_hashes, row_keys
-from votary.records.log import FEEDBACK, RecordLog, Records
+from votary.records.feedback_logs import FEEDBACK, SharedFeedback
+from votary.records.join import condense
+from votary.records.keys import alias_keys, class_hashes, row_keys
+from votary.records.log import RecordLog, Records
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
 MAX_REFUSALS = 1000
 LARGEST_VALUE = 1e100
+ID_TYPES = (str, int, float, Decimal, UUID)  # Databases export ids to Parquet as the last two.
 _NUMBER = Input("value")
 
 
@@ -41,16 +47,19 @@ class Receipt(BaseModel):
     accepted: int
     rejected: int
     refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
+    trusted: bool = Field(
+        description="Whether the sender is trusted, so that no other sender replaces these."
+    )
 
 
 class Feedback:
     """The items of one request: records of the valid ones, and a receipt that accounts for all."""
 
-    def __init__(self, classes: Sequence[Label] | None) -> None:
+    def __init__(self, classes: Sequence[Label] | None, *, trusted: bool) -> None:
         self._classes, self._labels = classes, Labels(classes or ())
         self._hashes = class_hashes(classes or ()).tolist()
         self.records: defaultdict[str, list[Records]] = defaultdict(list)  # by "label" or "reward"
-        self.receipt = Receipt(accepted=0, rejected=0, refused=[])
+        self.receipt = Receipt(accepted=0, rejected=0, refused=[], trusted=trusted)
 
     def add(self, cells: FeedbackCells) -> None:
         """Check the request's next items."""
@@ -72,11 +81,11 @@ class Feedback:
             faults.setdefault(item, empty)
         valid[list(faults)] = False
 
-        keys = row_keys(ids, rows)
+        keys, aliases = row_keys(ids, rows), alias_keys(ids, rows)
         for kind, given in values.items():
             chosen = valid & ~np.isnan(given)
             records = np.zeros(int(chosen.sum()), FEEDBACK)
-            records["key"], records["value"] = keys[chosen], given[chosen]
+            records["key"], records["alias"], records["value"] = keys[chosen], aliases[chosen], given[chosen]
             self.records[kind].append(records)
         first = receipt.accepted + receipt.rejected
         receipt.refused += [
@@ -101,40 +110,68 @@ class Feedback:
         )
 
 
+class _Write(NamedTuple):
+    """One request's feedback, waiting to be stored."""
+
+    target: SharedFeedback
+    records: dict[str, Records]  # by kind
+    stored: Future[None]
+
+
 class FeedbackWriter:
     """Group commit: requests that arrive during a write share the next transaction."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._writing = store, threading.Lock()
-        self._waiting: deque[tuple[str, Feedback, Future[None]]] = deque()
+    def __init__(self, store: Store, max_bytes: int) -> None:
+        self._store, self._max_bytes, self._writing = store, max_bytes, threading.Lock()
+        self._waiting: deque[_Write] = deque()
 
     def save(self, ensemble: str, feedback: Feedback) -> None:
-        """Returns once the feedback is on disk."""
-        stored: Future[None] = Future()
-        self._waiting.append((ensemble, feedback, stored))
+        """Returns once the feedback is on disk. Past the cap it raises, and stores none of it."""
+        records = {kind: condense(np.concatenate(parts)) for kind, parts in feedback.records.items()}
+        write = _Write(SharedFeedback(ensemble, feedback.receipt.trusted), records, Future())
+        self._waiting.append(write)
         with self._writing:
-            if not stored.done():
-                self._write([self._waiting.popleft() for _ in range(len(self._waiting))])
-        stored.result()
+            if not write.stored.done():
+                self._commit([self._waiting.popleft() for _ in range(len(self._waiting))])
+        write.stored.result()
 
-    def _write(self, requests: list[tuple[str, Feedback, Future[None]]]) -> None:
-        logs: defaultdict[RecordLog, list[Records]] = defaultdict(list)
-        for ensemble, feedback, _ in requests:
-            for kind, parts in feedback.records.items():
-                logs[RecordLog.of_feedback(ensemble, kind)] += parts
+    def _commit(self, writes: list[_Write]) -> None:
         try:
             with self._store.writing() as db:
                 now = db.scalar(sa.select(self._store.now))
-                for log, parts in logs.items():
+                for log, parts in self._admit(db, writes).items():
                     records = np.concatenate(parts)
                     records["time"] = now
                     log.append(db, records)
         except Exception as error:
-            for *_, stored in requests:
-                stored.set_exception(error)
-        else:
-            for *_, stored in requests:
-                stored.set_result(None)
+            for write in writes:
+                if not write.stored.done():
+                    write.stored.set_exception(error)
+        for write in writes:
+            if not write.stored.done():
+                write.stored.set_result(None)
+
+    def _admit(self, db: sa.Connection, writes: list[_Write]) -> dict[RecordLog, list[Records]]:
+        """Fail the writes that would pass the cap, and return the others' records by log."""
+        sizes = {target: target.size(db) for target in {write.target for write in writes}}
+        logs: defaultdict[RecordLog, list[Records]] = defaultdict(list)
+        for target, records, stored in writes:
+            size = sizes[target] + sum(each.nbytes for each in records.values())
+            if size > self._max_bytes:
+                stored.set_exception(self._full_error(target))
+                continue
+            sizes[target] = size
+            for kind, each in records.items():
+                logs[target.log(kind)].append(each)
+        return logs
+
+    def _full_error(self, target: SharedFeedback) -> QuotaError:
+        return QuotaError(
+            f"Nothing was stored, because {quoted(target.ensemble)} would hold over "
+            f"{self._max_bytes // FEEDBACK.itemsize:,} recent items of {target.trust} feedback. "
+            "Send fewer at a time, try again in an hour, or raise VOTARY_FEEDBACK_BYTES.",
+            code="feedback_full",
+        )
 
 
 def _read_each(
@@ -158,7 +195,7 @@ def _is_blank(cell: Any) -> bool:
 def _id(cell: Any) -> str:
     if type(cell) is str and cell.isascii() and len(cell) <= MAX_NAME and cell.strip():
         return cell
-    if type(cell) in (str, int, float) and not _is_blank(cell) and len(text := spelled(cell)) <= MAX_NAME:
+    if type(cell) in ID_TYPES and not _is_blank(cell) and len(text := spelled(cell)) <= MAX_NAME:
         return text.encode(errors="replace").decode()
     raise VotaryError(
         f"It needs its prediction's `id`: a number, or up to {MAX_NAME} characters.", code="bad_id"

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,16 @@ from ensembles.data.table import Floats
 Keys = NDArray[np.uint64]
 
 ROW_STEP = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so no two rows of one id share a key.
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+# This leaves out 1.000 and 1,000, which may be a thousand.
+_WHOLE_DECIMAL = re.compile(r"(?!-?[1-9][0-9]{0,2}[.,]000$)(-?(?:0|[1-9][0-9]*))[.,]0+")
+# R writes 1e+05 and Java 1.2345678E7. An id such as 1e5 or 12e34 is more likely hexadecimal.
+_SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+[eE]\+?|[eE]\+)(0?[0-9]|10)")  # Excel rounds from 1E+11 up.
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_FORMULA_SIGNS = "-+=@＝＋－＠"
+# The apostrophes that Votary's own CSV adds, so that a spreadsheet takes no text for a formula.
+_FORMULA_ESCAPE = re.compile(rf"^'(?=[{_FORMULA_SIGNS}\s])|([;\t]\s*)'(?=[-+=@])")
 
 
 def digests(texts: Iterable[str], salt: str = "") -> Keys:
@@ -26,6 +38,36 @@ def digests(texts: Iterable[str], salt: str = "") -> Keys:
 def normalise_id(text: str) -> str:
     """Strip an id and compose its accents, since a spreadsheet or another system may change either unseen."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def other_spelling(text: str) -> str | None:
+    """How a normalised id may have been written before or after a table changed it, if there is such a way.
+
+    Readers try this only for an id that no prediction has, so two predictions' ids are never merged.
+    """
+    if not text:
+        return None
+    if text[0] in "-0123456789":
+        if _INTEGER.fullmatch(text):
+            return f"{text}.0"
+        if found := _WHOLE_DECIMAL.fullmatch(text):
+            return found[1]
+        if _SCIENTIFIC.fullmatch(text):
+            return str(int(number)) if (number := Decimal(text)) == int(number) else None
+    if len(text) == 36 and _UUID.fullmatch(text):
+        return text.upper() if text.islower() else text.lower()
+    if "'" in text and (unescaped := _FORMULA_ESCAPE.sub(r"\1", text)) != text:
+        return normalise_id(unescaped)
+    return f"'{text}" if text[0] in _FORMULA_SIGNS else None
+
+
+def alias_keys(ids: Sequence[str], rows: Sequence[int]) -> Keys:
+    """The `row_keys` of the ids' other spellings, or 0 for an id that has none."""
+    others = [other_spelling(normalise_id(text)) for text in ids]
+    places = [place for place, other in enumerate(others) if other]
+    keys = np.zeros(len(ids), np.uint64)
+    keys[places] = row_keys(list(filter(None, others)), [rows[place] for place in places])
+    return keys
 
 
 def row_keys(ids: Sequence[str], rows: Sequence[int]) -> Keys:

@@ -1,10 +1,11 @@
 """Passes each batch that the scorer answers to the record writers that want it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Self
 
 from votary.records.backlog import Backlog, RecordWriter
+from votary.records.decisions import DecisionWriter
 from votary.scoring.batches import ScoredBatch
 
 CATCH_UP_SECONDS = 2
@@ -17,7 +18,8 @@ class Recorder:
     """
 
     def __init__(self, writers: Sequence[RecordWriter], max_bytes: int) -> None:
-        """`most_bytes` bounds each backlog."""
+        """`max_bytes` bounds each backlog."""
+        self._decisions = next((writer for writer in writers if isinstance(writer, DecisionWriter)), None)
         self._backlogs = [Backlog(writer, max_bytes) for writer in writers]
 
     def __enter__(self) -> Self:
@@ -34,6 +36,16 @@ class Recorder:
         for backlog in self._backlogs:
             if backlog.writer.wants(batch) and batch.table.values.size:
                 backlog.add(batch)
+
+    def record(self, batches: Iterable[ScoredBatch]) -> bool:
+        """Store a large request's decisions before its reply, and return whether `--record` is on."""
+        if self._decisions is None:
+            return False
+        self.catch_up(
+            DecisionWriter
+        )  # Decisions under one id are read in the order in which they are stored.
+        self._decisions.record(batches)
+        return True
 
     def catch_up(self, kind: type[RecordWriter]) -> None:
         """Wait briefly for this kind of writer, so that a reader finds what this worker has just answered."""

@@ -1,11 +1,12 @@
 from contextlib import closing
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
 
 from tests.servers import ROW
 from tests.votary.experiments.conftest import Lab, succeeded, traffic
-from votary.experiments.lifecycle import FEEDBACK_NEEDED
+from votary.experiments.lifecycle import feedback_claims
 from votary.records.decisions import DAY
 from votary.records.retention import delete_expired
 from votary.settings import read_settings
@@ -70,7 +71,8 @@ def test_a_decision_keeps_its_version_until_it_expires(recording):
     assert change_twice(2)
     assert succeeded(look_up(lab, "old"))["predictions"][0].items() >= answered.items()
 
-    with closing(Store(read_settings(folder=recording.folder))) as store:
+    settings = read_settings(folder=recording.folder)
+    with closing(Store(settings)) as store:
         with store.writing() as db:
             column = decision_chunks.c
             db.execute(
@@ -79,7 +81,7 @@ def test_a_decision_keeps_its_version_until_it_expires(recording):
                 .values(expires=column.expires - DAY)
             )
         assert look_up(lab, "old").status_code == 404
-        delete_expired(store, [FEEDBACK_NEEDED])
+        delete_expired(store, settings, partial(feedback_claims, store))
         with store.reading() as db:
             assert set(db.scalars(sa.select(decision_keys.c.chunk))) == set(db.scalars(sa.select(column.id)))
     assert not change_twice(4)

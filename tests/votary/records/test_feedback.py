@@ -1,11 +1,15 @@
 import io
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from tests.servers import ROW
-from tests.votary.experiments.conftest import succeeded, traffic
+from ensembles.tables import to_bytes
+from tests.servers import ROW, TOKEN, Server, write_models
+from tests.votary.experiments.conftest import Lab, succeeded, traffic
 
 SAME = {"b": {"version": 1}}
 
@@ -138,3 +142,50 @@ def test_an_id_matches_with_spaces_around_it_or_its_accents_stored_apart(lab):
     lab.predict([ROW], id="Zo\u00eb")
     lab.send([{"id": " Zoe\u0308 ", "label": "no"}])
     assert lab.report(1)["labelled"] == 1
+
+
+def test_ids_match_after_a_table_has_respelled_them_but_two_predictions_stay_apart(lab):
+    lab.start(arms=SAME)
+    ids = [1001, "1002.0", "=1+1", "-Xy_z", "5", "5.0"]
+    right = lab.predict([ROW | {"key": key} for key in ids], id_column="key")[0]["prediction"]
+    table = "id,label\n" + "".join(f"{key},{right}\n" for key in ("1001.0", "1002", "'=1+1", "'-Xy_z", "5.0"))
+    succeeded(send_table(lab, table))
+    report = lab.report(len(ids))
+    assert [report[count] for count in ("rows", "labelled", "repeated", "unmatched_feedback")] == [6, 5, 0, 0]
+    for key in ("1001.0", "'=1+1", "5", "5.0"):
+        assert len(succeeded(lab.server.admin.get(f"{lab.base}/predictions/{key}"))["predictions"]) == 1
+
+
+@pytest.mark.parametrize(("key", "kind"), [(Decimal("8001.00"), None), (uuid.UUID(int=0xABC), pa.uuid())])
+def test_ids_match_in_the_types_that_databases_export(lab, key, kind):
+    lab.start(arms=SAME)
+    lab.predict([ROW], id=str(key) if kind else int(key))
+    table = pa.table({"id": pa.array([key.bytes if kind else key], kind), "label": ["no"]})
+    succeeded(send_table(lab, to_bytes(table, "parquet"), "application/vnd.apache.parquet"))
+    assert lab.report(1)["labelled"] == 1
+
+
+@pytest.mark.slow
+def test_an_api_key_adds_labels_but_neither_replaces_trusted_ones_nor_fills_the_disk(tmp_path):
+    settings = {"api_keys": "shop", "feedback_keys": "labeller", "feedback_bytes": "64KiB"}
+    with Server(write_models(tmp_path, ["churn"]), **settings) as server:
+        (lab := Lab(server)).start(arms=SAME)
+        right = lab.predict([ROW] * 4, id="r")[0]["prediction"]
+        wrong = {"yes": "no", "no": "yes"}[right]
+
+        def send(token, label, rows):
+            items = [{"id": "r", "row": row, "label": label} for row in rows]
+            headers = {"authorization": f"Bearer {token}"}
+            return server.http.post(f"{lab.base}/feedback", json={"feedback": items}, headers=headers)
+
+        assert not succeeded(send("shop", wrong, [0, 3]))["trusted"]
+        assert succeeded(send("labeller", right, [0, 1]))["trusted"]
+        assert succeeded(send(TOKEN, right, [2]))["trusted"]
+        succeeded(send("shop", wrong, [1, 2]))
+        succeeded(send("shop", right, [3]))
+        refused = send("shop", wrong, range(3000))
+        assert (refused.status_code, refused.json()["code"]) == (429, "feedback_full")
+        report = lab.report(4)
+        assert [report[count] for count in ("labelled", "untrusted", "replaced", "overruled")] == [4, 1, 2, 2]
+        assert report["arms"]["control"]["score"] == 1
+        assert "2 with a replaced label" in server.votary("experiment", "report", "churn").stdout

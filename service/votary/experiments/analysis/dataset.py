@@ -4,7 +4,6 @@ A row is due, and so counts, once it is older than `label_delay`. Rows of one un
 the first `unit_window` of them make up one observation.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +14,16 @@ from numpy.typing import NDArray
 from ensembles.data.table import Floats, Indices
 from votary.experiments.analysis.labelled import LabelledRecords
 from votary.experiments.plan import Plan
-from votary.records.join import Mask, decode_labels, join, run_starts, sort_by_high_bits, take
+from votary.records.join import (
+    Joined,
+    Mask,
+    SentFeedback,
+    decode_labels,
+    join,
+    run_starts,
+    sort_by_high_bits,
+    take,
+)
 from votary.records.keys import Keys
 from votary.records.log import Records
 
@@ -40,15 +48,18 @@ class Observations:
 
 @dataclass
 class Dataset:
-    records: Records  # oldest first
+    joined: Joined
     due: int  # how many of them are old enough to count
     has_label: Mask  # for each due row
     labelled: LabelledRecords
     observations: Observations
     first_of_unit: Mask  # for each record
-    repeated: int
     defaulted: int
-    unmatched: int
+
+    @property
+    def records(self) -> Records:
+        """Oldest first."""
+        return self.joined.records
 
     @cached_property
     def expected_label_shift(self) -> Floats:
@@ -74,10 +85,11 @@ class Dataset:
 
 
 def make_dataset(
-    plan: Plan, records: Records, feedback: Iterable[Records], period: tuple[float, float], now: float
+    plan: Plan, records: Records, feedback: SentFeedback, period: tuple[float, float], now: float
 ) -> Dataset:
     """`period` is when the experiment ran."""
-    records, values, repeated, unmatched = join(records, feedback, period)
+    joined = join(records, feedback, period)
+    records, values = joined.records, joined.values
     due = len(records)
     if plan.label_delay:
         due = int(records["time"].searchsorted(now - plan.label_delay, side="right"))
@@ -89,17 +101,7 @@ def make_dataset(
     observations = Observations(slice(None), None, slice(None))
     if not first_of_unit.all():
         observations = _observations(first[chosen], in_window[chosen], len(records))
-    return Dataset(
-        records,
-        due,
-        has_label,
-        labelled,
-        observations,
-        first_of_unit,
-        repeated,
-        defaulted,
-        unmatched,
-    )
+    return Dataset(joined, due, has_label, labelled, observations, first_of_unit, defaulted)
 
 
 def _labels(plan: Plan, values: Floats) -> tuple[NDArray[Any], Mask, int]:

@@ -1,6 +1,5 @@
 """An experiment's report, from its records, its tallies and the ensemble's feedback."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import numpy as np
@@ -14,6 +13,7 @@ from votary.experiments.analysis.summary import summarise
 from votary.experiments.bodies import CONTROL, ArmReport, Experiment, Report
 from votary.experiments.plan import Plan
 from votary.experiments.tallies import ALL_ARMS, Tallies
+from votary.records.join import SentFeedback
 from votary.records.log import Records
 from votary.store import StoredExperiment
 
@@ -49,7 +49,7 @@ def describe(stored: StoredExperiment) -> Experiment:
 
 
 def make_report(
-    stored: StoredExperiment, records: Records, feedback: Iterable[Records], tallies: Tallies, now: float
+    stored: StoredExperiment, records: Records, feedback: SentFeedback, tallies: Tallies, now: float
 ) -> Report:
     plan = Plan.model_validate(stored.plan)
     data = make_dataset(plan, records, feedback, (stored.started_at, stored.ended_at or np.inf), now)
@@ -86,12 +86,15 @@ def make_report(
         },
         rows=len(data.records),
         labelled=len(labelled),
+        untrusted=int(data.joined.untrusted[: data.due].sum()),
+        replaced=data.joined.replaced,
+        overruled=data.joined.overruled,
         waiting=len(data.records) - data.due,
         defaulted=data.defaulted,
         without_unit=int((data.records["unit"] == 0).sum()),
-        repeated=data.repeated,
+        repeated=data.joined.repeated,
         dropped=int(tallies[ALL_ARMS, "dropped"]),
-        unmatched_feedback=data.unmatched,
+        unmatched_feedback=data.joined.unmatched,
     )
     report.summary = summarise(report, plan.row_metric)
     return report

@@ -6,8 +6,9 @@ import numpy as np
 
 from votary.experiments.analysis.report import make_report
 from votary.experiments.plan import Plan
+from votary.records.feedback_logs import FEEDBACK
+from votary.records.join import SentFeedback
 from votary.records.keys import class_hashes
-from votary.records.log import FEEDBACK
 from votary.store import StoredExperiment
 
 START, DAY = 1.7e9, 86_400
@@ -49,7 +50,9 @@ class Trial:
         records, feedback = (
             log.take((log["time"] <= now).nonzero()[0]) for log in (self.records, self.feedback)
         )
-        return make_report(stored, records, [feedback], defaultdict(float), now)
+        return make_report(
+            stored, records, SentFeedback([feedback], [], START - DAY), defaultdict(float), now
+        )
 
 
 def scattered(numbers):

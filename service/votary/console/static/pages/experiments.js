@@ -200,6 +200,9 @@ function describe(arm, report, gap) {
 
 function tallies(report) {
   const others = {
+    untrusted: "with an untrusted label",
+    replaced: "with a replaced label",
+    overruled: "with an untrusted label overruled",
     waiting: "too young to count",
     defaulted: "given the default label",
     without_unit: "without a unit",
