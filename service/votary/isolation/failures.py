@@ -24,6 +24,7 @@ class Failure(msgspec.Struct):
     version: int
     time: float
     message: str
+    logged_at: float  # when one of its kind last was
 
 
 class MemberFailures:
@@ -42,8 +43,13 @@ class MemberFailures:
         for listener in self.listeners:
             listener(ensemble, member, error.code)
         kind = version, ensemble, member, error.code
-        if kind not in self._own or self._own[kind].time < now - QUIET_SECONDS:
-            self._own[kind], self._unpublished = Failure(ensemble, version, now, str(error)), True
+        last = self._own.get(kind)
+        quiet = last is not None and last.logged_at > now - QUIET_SECONDS
+        self._own[kind] = Failure(
+            ensemble, version, now, str(error), last.logged_at if last and quiet else now
+        )
+        self._unpublished = True
+        if not quiet:
             fields = {"ensemble": ensemble, "version": version, "member": member, "code": error.code}
             log.error("%s", error, extra=fields)
 

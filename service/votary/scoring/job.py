@@ -1,6 +1,5 @@
 """The scorer's state for one request, from when it is submitted until it is answered or cancelled."""
 
-from asyncio import TimerHandle
 from collections.abc import Callable
 
 from votary.registry import RunningExperiment, Serving, Version
@@ -13,15 +12,13 @@ BatchKey = tuple[Version, RunningExperiment | None, bool]
 
 
 class JobEndedError(Exception):
-    """Stops the work on a request that was cancelled, or has had its 504."""
+    """Stops the work on a request that was cancelled."""
 
 
 class Job:
     """A transport may read `ended` and `queued`, and call `cancel`. The rest belongs to the scorer."""
 
-    __slots__ = (
-        "_on_reply", "batch_key", "codec", "ended", "progressed_at", "queued", "rows", "serving", "timer"
-    )  # fmt: skip
+    __slots__ = "_on_reply", "batch_key", "codec", "ended", "queued", "rows", "serving"
 
     # These two are set when the request's version is known, which for a pinned one may take a load.
     serving: Serving  # read once, so that one version answers the whole request
@@ -32,8 +29,6 @@ class Job:
         self.rows: RequestRows | None = None  # those of a small request, once they are decoded
         self.ended = False
         self.queued = False  # whether it waits for a thread, and so may take a while
-        self.progressed_at = codec.request.received_at  # moves on with each slice; infinite after the last
-        self.timer: TimerHandle | None = None  # checks the deadline of native members
 
     def finish(self, reply: Reply) -> bool:
         """Send the reply, unless the job has already ended. Returns whether it was sent."""
@@ -50,5 +45,3 @@ class Job:
     def cancel(self) -> None:
         """End the job without a reply. A work queue then skips it, or its remaining slices."""
         self.ended = True
-        if self.timer:
-            self.timer.cancel()

@@ -8,7 +8,6 @@ slice by slice (see slices.py), so that it never holds the GIL for long.
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,8 +17,7 @@ from weakref import WeakKeyDictionary
 
 from ensembles import threads
 from ensembles.ensemble import Ensemble
-from ensembles.errors import quoted
-from votary.errors import DeadlineError
+from votary.isolation.members import shared_batch
 from votary.logs import request_id
 from votary.registry import Registry, RunningExperiment, Serving, Version
 from votary.scoring.arms import ArmError, AssignArms, running_split, score_rows
@@ -29,7 +27,7 @@ from votary.scoring.job import BatchKey, Job, JobEndedError, OnReply
 from votary.scoring.memory import MemoryBudget
 from votary.scoring.request import Reply
 from votary.scoring.slices import SlicedRequest, slice_rows
-from votary.scoring.work_queue import WorkQueue, overloaded
+from votary.scoring.work_queue import Batches, WorkQueue, overloaded
 from votary.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -131,8 +129,6 @@ class Scorer:
                     return
         job.queued = True
         self._queue_of(split or version, compiled).put(job)
-        if not compiled:
-            self._check_deadline(job)
 
     def _join_micro_batch(self, job: Job) -> None:
         if not self._micro_batches:
@@ -156,23 +152,33 @@ class Scorer:
             )
         return queue
 
-    def _check_deadline(self, job: Job) -> None:
-        """Fail the job if it is overdue, else check again later. Each slice restarts the deadline."""
-        timeout = self._settings.member_timeout
-        if job.progressed_at == math.inf:
-            return
-        if (left := job.progressed_at + timeout - perf_counter()) > 0:
-            job.timer = self._loop.call_later(left, self._check_deadline, job)
-            return
-        error = DeadlineError(
-            f"A member of {quoted(job.codec.request.name)} that is not compiled gave no answer within "
-            f"{timeout:g} s. Try again, send fewer rows, or raise VOTARY_MEMBER_TIMEOUT."
-        )
-        job.finish(_error_reply(job.codec, error))
-
-    def _run_queued(self, compiled: bool, jobs: list[Job]) -> None:
+    def _run_queued(self, compiled: bool, jobs: list[Job]) -> Batches | None:
         """Score several small requests, or one large one, on a thread of their work queue."""
-        finished = self._score_together(jobs) if jobs[0].rows else self._score_in_slices(jobs[0], compiled)
+        if not compiled:
+            return self._run_native(jobs)
+        self._deliver_on_loop(self._score_together(jobs) if jobs[0].rows else self._score_in_slices(jobs[0]))
+        return None
+
+    def _run_native(self, jobs: list[Job]) -> Batches | None:
+        """The halves of a micro-batch that fails go back to the queue, so neither waits if one hangs."""
+        # A job may wait behind one call that hangs and the search for it, but not behind a long line of them.
+        oldest = perf_counter() - self._settings.max_wait - 2 * self._settings.member_timeout
+        if stale := [job for job in jobs if job.codec.request.received_at < oldest]:
+            self._deliver_on_loop(([(job, _error_reply(job.codec, overloaded())) for job in stale], []))
+            return [[job for job in jobs if job.codec.request.received_at >= oldest]]
+        with threads.on_this_thread():
+            if len(jobs) == 1:
+                finished = self._score_together(jobs) if jobs[0].rows else self._score_in_slices(jobs[0])
+            else:
+                try:
+                    with shared_batch():
+                        finished = self._score_batch(jobs)
+                except Exception:
+                    return _halves(jobs)
+        self._deliver_on_loop(finished)
+        return None
+
+    def _deliver_on_loop(self, finished: Finished) -> None:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._deliver, *finished)
 
@@ -200,31 +206,31 @@ class Scorer:
 
     def _score_together(self, jobs: list[Job]) -> Finished:
         """Score small requests as one batch. If it fails, bisect it, so that only the bad requests fail."""
-        requests: list[Any] = [job.rows for job in jobs]
-        serving = jobs[0].serving
         try:
-            scored = score_rows(serving, requests, self._assign, jobs[0].codec.explain, False)
-            replies, start = [], 0
-            for job in jobs:
-                codec, rows = job.codec, job.rows
-                assert rows
-                fragment = codec.encode_rows(rows, scored, start)
-                replies.append((job, codec.encode_reply(serving.live, [fragment], rows.table.warnings())))
-                start += len(rows.positions)
-        except BaseException as error:  # a native member's code may even call sys.exit
+            return self._score_batch(jobs)
+        except Exception as error:
             if len(jobs) == 1:
                 return self._failed(jobs[0], error)
-            half = len(jobs) // 2
-            first, second = self._score_together(jobs[:half]), self._score_together(jobs[half:])
-            return first[0] + second[0], first[1] + second[1]
+        first, second = map(self._score_together, _halves(jobs))
+        return first[0] + second[0], first[1] + second[1]
+
+    def _score_batch(self, jobs: list[Job]) -> Finished:
+        requests: list[Any] = [job.rows for job in jobs]
+        serving = jobs[0].serving
+        scored = score_rows(serving, requests, self._assign, jobs[0].codec.explain, False)
+        replies, start = [], 0
+        for job in jobs:
+            codec, rows = job.codec, job.rows
+            assert rows
+            fragment = codec.encode_rows(rows, scored, start)
+            replies.append((job, codec.encode_reply(serving.live, [fragment], rows.table.warnings())))
+            start += len(rows.positions)
         return replies, scored.batches
 
-    def _score_in_slices(self, job: Job, compiled: bool) -> Finished:
+    def _score_in_slices(self, job: Job) -> Finished:
         request = SlicedRequest(job, self._assign, self._memory)
         try:
-            # A native member that hangs must not take the threads that all ensembles share.
-            reply = request.score(parallel=compiled)
-            job.progressed_at = math.inf
+            reply = request.score()
             recorded = False
             if self._record and job.codec.row_count > LARGE_ROWS:
                 recorded = self._record(_while_running(job, request.batches()))
@@ -233,7 +239,7 @@ class Scorer:
             if not reply.stream:
                 return [(job, reply)], list(batches)
             self._tell_listeners(batches)
-        except BaseException as error:
+        except Exception as error:
             request.close()
             return ([], []) if isinstance(error, JobEndedError) else self._failed(job, error)
         return [(job, reply)], []
@@ -244,6 +250,10 @@ class Scorer:
                 self._on_arm_failure(experiment, error.arm, error.rows)
             error = error.error
         return [(job, _error_reply(job.codec, error))], []
+
+
+def _halves(jobs: list[Job]) -> Batches:
+    return [jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]]
 
 
 def _row_cost(ensemble: Ensemble, codec: Codec) -> float:

@@ -9,7 +9,6 @@ import io
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from ensembles import threads
@@ -60,7 +59,7 @@ class SlicedRequest:
         self._spool: Spool | None = None
         self._shared: dict[int, object] = {}  # by id, what the spooled slices refer to and do not contain
 
-    def score(self, parallel: bool) -> Reply:
+    def score(self) -> Reply:
         """Raises JobEndedError soon after the job ends."""
         self._job.check_running()
         codec, version = self._job.codec, self._job.serving.live
@@ -69,7 +68,7 @@ class SlicedRequest:
         self._memory.check_replies(cells)
         if cells > STREAMED_CELLS:
             self._spool = self._memory.new_spool()
-        groups = threads.parallel_map(self._score, undecoded) if parallel else map(self._score, undecoded)
+        groups = threads.parallel_map(self._score, undecoded)
         tables = []
         for table, slices in groups:
             tables.append(table)
@@ -108,7 +107,6 @@ class SlicedRequest:
                 slices.append(self._spool.put(self._pickled(rows, scored)))
             else:
                 slices.append(_EncodedSlice(scored.batches, codec.encode_rows(rows, scored, 0)))
-            job.progressed_at = perf_counter()
         return decoded.table, slices
 
     def _fragments(self) -> Iterator[Any]:

@@ -61,7 +61,7 @@ class WorkQueue:
             del jobs  # or an idle thread would keep their bodies in memory
 
     def _put_back(self, batches: Batches) -> None:
-        for batch in batches:
+        for batch in filter(None, batches):
             with self._changed:
                 self._retries.append(batch)
                 self._wake_a_thread()

@@ -53,7 +53,7 @@ def limited(folder):
 
 @pytest.fixture(scope="module")
 def short_timeouts(folder, limited):
-    with serving(folder, member_threads=1, member_timeout=2, client_timeout=1) as server:
+    with serving(folder, member_threads=1, member_timeout=2, max_wait=600, client_timeout=1) as server:
         yield server
 
 
@@ -162,8 +162,9 @@ def test_large_bodies_beyond_the_memory_allowed_are_refused_until_there_is_room(
 def test_a_hung_member_gets_504_and_holds_up_no_other_ensemble(short_timeouts):
     with load(short_timeouts) as others, stuck(short_timeouts) as first:
         behind = ask_gated(short_timeouts, 1)
-        for status, _, body in map(receive, (first, behind)):
-            assert (status, body["code"]) == (504, "deadline")
+        status, _, body = receive(first)
+        assert (status, body["code"]) == (504, "deadline")
+        assert receive(behind)[2]["predictions"][0]["prediction"] == 2
         assert (
             short_timeouts.http.post("/v1/ensembles/churn/explain", json={"rows": [ROW]}).status_code == 200
         )

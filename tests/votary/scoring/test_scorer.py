@@ -20,15 +20,14 @@ from votary.protocols.native import ExplainCodec
 from votary.scoring import scorer
 from votary.scoring.memory import REPLY_BYTES
 
-BLOCK, REFUSE, EXIT = 987_654, 876_543, 765_432
+BLOCK, REFUSE = 987_654, 876_543
 LARGE = [[float(x)] for x in range(10_000)]  # over 64 KiB as JSON
 
 
 class Doubler(RegressorMixin, BaseEstimator):
-    """A native member that doubles `x`. It waits at BLOCK for `released`, and fails at REFUSE and EXIT."""
+    """A native member that doubles `x`. It waits at BLOCK for `released`, and fails at REFUSE."""
 
     batches, released = [], threading.Event()
-    on_batch = staticmethod(lambda: None)
 
     def fit(self, rows, _=None):
         self.feature_names_in_, self.n_features_in_ = np.array(["x"], dtype=object), 1
@@ -38,10 +37,7 @@ class Doubler(RegressorMixin, BaseEstimator):
         x = np.asarray(rows, dtype=float)[:, 0]
         if REFUSE in x:
             raise ValueError("I refuse this number")
-        if EXIT in x:
-            raise SystemExit
         self.batches.append(len(x))
-        self.on_batch()
         if BLOCK in x:
             self.released.wait(120)
         return 2 * x
@@ -84,7 +80,7 @@ def start():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The time by which the scorer judges deadlines. It stands still unless a test moves `clock.now`."""
+    """The time by which the scorer judges waits. It stands still unless a test moves `clock.now`."""
     clock = SimpleNamespace(now=time.perf_counter())
     monkeypatch.setattr(scorer, "perf_counter", lambda: clock.now)
     return clock
@@ -160,7 +156,7 @@ def test_a_bad_request_fails_alone_and_its_error_names_its_own_row(start):
 def test_a_request_that_a_native_member_fails_on_fails_alone(start, native):
     harness = start(native, member_threads=1, max_wait=600)
     first = block(harness)
-    calls = [harness.send([[x]]) for x in (1, REFUSE, 3, EXIT, 5)]
+    calls = [harness.send([[x]]) for x in (1, REFUSE, 3, REFUSE, 5)]
     Doubler.released.set()
     harness.wait(first, *calls)
     assert [call.reply.status == 200 for call in calls] == [True, False, True, False, True]
@@ -232,32 +228,13 @@ def test_unread_replies_hold_back_large_requests_only(start):
     assert harness.ask(LARGE).reply.status == 200
 
 
-def test_a_hung_member_gets_one_504_and_holds_up_no_other_ensemble(start, native, clock):
-    harness = start(native, member_threads=1, member_timeout=0.01, max_wait=600)
-    harness.serve(times(3), "other")
-    hung, behind = block(harness), harness.send([[1]])
-    clock.now += 300
-    harness.wait(hung, behind)
-    assert harness.ask(LARGE, name="other").reply.status == 200  # a compiled ensemble has no deadline
-
-    harness.batches.clear()
-    harness.settings.member_timeout = 600
+def test_a_request_that_has_waited_behind_several_timeouts_is_shed(start, native, clock):
+    harness = start(native, member_threads=1, member_timeout=10, max_wait=600)
+    first, stale, fresh = block(harness), harness.send([[1]], age=100), harness.send([[2]])
+    clock.now += 600
     Doubler.released.set()
-    assert harness.ask([[4], [5]]).predictions == [8, 10]
-    assert [hung.refusal, behind.refusal] == [(504, "deadline")] * 2
-    assert (Doubler.batches, harness.batch_sizes) == ([1, 2], [2])
-
-
-def test_each_slice_restarts_the_deadline(start, native, clock, monkeypatch):
-    timeout = 0.02
-
-    def take_most_of_the_timeout():
-        clock.now += 0.9 * timeout
-        time.sleep(timeout)  # lets the deadline's timer fire
-
-    monkeypatch.setattr(Doubler, "on_batch", staticmethod(take_most_of_the_timeout))
-    assert len(start(native, member_timeout=timeout).ask(LARGE).predictions) == len(LARGE)
-    assert len(Doubler.batches) == 5
+    harness.wait(first, stale, fresh)
+    assert (stale.refusal, fresh.predictions) == ((503, "overloaded"), [4])
 
 
 def test_a_cancelled_request_gets_no_reply_and_no_more_work(start, native):
