@@ -7,7 +7,10 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 
+import psutil
+
 from tests.servers import ROW, wait_for
+from votary.periodic import PeriodicTask
 
 PREDICT = "/v1/ensembles/churn/predict"
 
@@ -31,6 +34,16 @@ def receive(connection):
     with connection, closing(HTTPResponse(connection)) as reply:
         reply.begin()
         return reply.status, reply.headers, json.loads(reply.read())
+
+
+@contextmanager
+def under_memory(server, megabytes):
+    """Fails if the server's peak memory grows by more than this during the block."""
+    process, peak = psutil.Process(server.process.pid), []
+    before = process.memory_info().rss
+    with PeriodicTask("Measuring", lambda: peak.append(process.memory_info().rss), 0.002):
+        yield
+    assert max(peak) - before < megabytes * 2**20
 
 
 class Tally(Counter):

@@ -19,6 +19,7 @@ DICTIONARY_PASSES = (
 ARROW_FILE = b"ARROW1\x00\x00"
 
 _EMPTY = pa.struct([])
+_ENDS = ["left", "right"]
 
 
 def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -32,8 +33,14 @@ def read_parquet(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Re
     limits.check(columns=width)
     rows = sum(max(metadata.row_group(i).num_rows, 0) for i in groups)
     leaves = [metadata.schema.column(j) for j in range(width)]
+    intervals = [field.name for field in metadata.schema.to_arrow_schema() if _is_interval(field.type)]
+    ends = {f"{name}.{end}" for name in intervals for end in _ENDS}
     # Lists and objects cannot be inputs, and nothing bounds their length, so they are not read.
-    flat = [j for j, leaf in enumerate(leaves) if leaf.path == leaf.name and not leaf.max_repetition_level]
+    flat = [
+        j
+        for j, leaf in enumerate(leaves)
+        if (leaf.path == leaf.name or leaf.path in ends) and not leaf.max_repetition_level
+    ]
     # A value of fixed length takes its full size in every row, even where it is repeated or null.
     limits.check(rows=rows, size=rows * (8 * width + sum(max(leaves[j].length - 8, 0) for j in flat)))
 
@@ -81,11 +88,21 @@ def read_arrow(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Reco
     if not limits.size or not any(map(_is_nested, schema.types)):
         return schema, _sliced(batches, limits)
     # Lists and objects cannot be inputs, and can repeat a value without bound, so they are left empty.
-    emptied = pa.schema([(field.name, _EMPTY if _is_nested(field.type) else field.type) for field in schema])
+    fields = [pa.field(field.name, _EMPTY) if _is_nested(field.type) else field for field in schema]
+    emptied = pa.schema(fields, schema.metadata)
     return emptied, _sliced((_emptied(batch, emptied) for batch in batches), limits)
 
 
+def _is_interval(kind: pa.DataType) -> bool:
+    """Whether this is how pandas stores intervals, such as those of `pd.cut`."""
+    kind = getattr(kind, "storage_type", kind)
+    ends = list(kind) if pa.types.is_struct(kind) else []
+    return [end.name for end in ends if pa.types.is_primitive(end.type)] == _ENDS and len(ends) == 2
+
+
 def _is_nested(kind: pa.DataType) -> bool:
+    if _is_interval(kind):
+        return False
     if pa.types.is_dictionary(kind):
         return _is_nested(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import cache
 
 from starlette.concurrency import iterate_in_threadpool
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -19,6 +20,12 @@ WRITE = 2**20  # the most bytes in one write
 @cache
 def content_type(media_type: str) -> bytes:
     return f"{media_type}; charset=utf-8".encode() if media_type.startswith("text/") else media_type.encode()
+
+
+async def disconnection(receive: Receive) -> None:
+    """Wait until the client has left. Call it only once the body is no longer needed."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 class ReplyResponse(Response):
@@ -46,14 +53,14 @@ class ReplyResponse(Response):
             reply.close()
 
     async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gone = asyncio.ensure_future(receive())  # after the body, the only message is a disconnect
+        gone = asyncio.ensure_future(disconnection(receive))
 
         async def chunks() -> AsyncIterator[Chunk]:
             assert self._reply.stream
             with closing(self._reply.stream()) as stream:
                 async for chunk in iterate_in_threadpool(stream):
                     if gone.done():
-                        raise ConnectionResetError
+                        raise ClientDisconnect
                     yield chunk
 
         try:
@@ -62,7 +69,7 @@ class ReplyResponse(Response):
                 # It has no chunked encoding, so the reply is encoded twice, first to measure it.
                 length = sum([len(chunk) async for chunk in chunks()])
             await self._send(send, length, chunks())
-        except ConnectionResetError:
+        except ClientDisconnect:
             pass
         finally:
             gone.cancel()

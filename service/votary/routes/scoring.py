@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from ensembles.errors import VotaryError
 from votary.access import CALLER
 from votary.http.limits import read_rows_body
-from votary.http.replies import ReplyResponse
+from votary.http.replies import ReplyResponse, disconnection
 from votary.protocols import SCORING
 from votary.routes.documentation import OPERATIONS
 from votary.scoring.codec import Codec
@@ -37,7 +37,7 @@ def _endpoint(codec_type: type[Codec]) -> Callable[..., Coroutine[Any, Any, Resp
         job = worker.scorer.submit(codec, lambda _, reply: answered.set_result(reply))
         if watch := request.scope.get("watch_job"):  # `Connection` offers this, and Ray Serve does not
             watch(job)
-        gone = asyncio.ensure_future(request.receive())  # after the body, the only message is a disconnect
+        gone = asyncio.ensure_future(disconnection(request.receive))
         try:
             await asyncio.wait([answered, gone], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         finally:

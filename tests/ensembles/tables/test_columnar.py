@@ -82,6 +82,16 @@ def test_frames_in_python_read_alike(frame, times):
     assert as_table(SCHEMA, frame(ROWS * times)).to_rows() == ROWS * times
 
 
+@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
+@pytest.mark.parametrize("max_bytes", [None, 1_000_000])
+def test_the_intervals_of_pandas_are_read(write, max_bytes):
+    frame = pd.DataFrame({"x": [1.0, 2.0], "band": pd.interval_range(0, 2), "tags": [["a"], []]})
+    _, kept = read_table(
+        written(getattr(frame, write)), Schema((Input("x"),)), keep=["band"], max_bytes=max_bytes
+    )
+    assert kept["band"].to_pandas().tolist() == frame["band"].tolist()
+
+
 def test_a_body_that_is_not_what_it_was_said_to_be_is_refused():
     with pytest.raises(InputError, match="not in the Parquet format"):
         read_table(b"fee,zip,age\n", SCHEMA, "parquet")

@@ -17,8 +17,7 @@ import pytest
 
 from tests.servers import ROW, Server, people, wait_for, write_models
 from tests.votary.gated import REFUSE, WAIT, Gated
-from tests.wire import PREDICT, connect, load, receive, request
-from votary.periodic import PeriodicTask
+from tests.wire import PREDICT, connect, load, receive, request, under_memory
 
 pytestmark = pytest.mark.slow
 
@@ -76,16 +75,6 @@ def stuck(server):
         yield connection
     finally:
         (server.folder / "shut").unlink()
-
-
-@contextmanager
-def under_memory(server, megabytes):
-    """Fails if the server's peak memory grows by more than this during the block."""
-    process, peak = psutil.Process(server.process.pid), []
-    before = process.memory_info().rss
-    with PeriodicTask("Measuring", lambda: peak.append(process.memory_info().rss), 0.002):
-        yield
-    assert max(peak) - before < megabytes * MIB
 
 
 def connections(server):
