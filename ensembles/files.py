@@ -1,10 +1,12 @@
 """A local folder of immutable files, each named by its digest."""
 
+import errno
 import hashlib
 import os
 import re
 import shutil
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +17,10 @@ from typing import IO
 from ensembles.errors import BuildError, quoted
 
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+RECHECK_SECONDS = 3600  # a failing disk changes a file without changing its times
+RECENT_SECONDS = 2  # a file's times are coarse, so a second write this soon may leave them the same
+
+_verdicts: dict[Path, tuple[object, bool]] = {}  # by file: its metadata when it was hashed, and the result
 
 
 def is_digest(reference: str) -> bool:
@@ -52,6 +58,10 @@ class Files:
     root: Path
 
     def path(self, digest: str) -> Path:
+        """The path at which to read this file. A subclass may fetch or check the file first."""
+        return self.location(digest)
+
+    def location(self, digest: str) -> Path:
         """Where this file is, or would be."""
         if not is_digest(digest):
             raise BuildError(
@@ -59,6 +69,24 @@ class Files:
                 code="bad_file",
             )
         return self.root / digest.removeprefix("sha256:")
+
+    def is_intact(self, digest: str) -> bool:
+        """Whether the file exists and has this digest. It is hashed again if it was written, and hourly."""
+        path = self.location(digest)
+        try:
+            found, now = path.stat(), time.time()
+        except FileNotFoundError:
+            return False
+        stamp = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, now // RECHECK_SECONDS
+        checked, intact = _verdicts.get(path, (None, False))
+        if checked != stamp:
+            intact = _has_digest(path, digest)
+            if now - found.st_ctime > RECENT_SECONDS:
+                _verdicts[path] = stamp, intact
+        return intact
+
+    def is_damaged(self, digest: str) -> bool:
+        return not self.is_intact(digest) and self.location(digest).exists()
 
     def add(self, path: Path) -> str:
         """Copy in a file, or a folder as one archive."""
@@ -85,15 +113,19 @@ class Files:
             Path(draft.name).unlink(missing_ok=True)
 
     def commit(self, draft: IO[bytes]) -> str:
-        """Give a draft its digest for a name, and return that."""
+        """Give a draft its digest for a name, and return that. A damaged file of that name is repaired."""
         draft.flush()
         os.fsync(draft.fileno())
-        digest = digest_of(Path(draft.name))
-        if self.path(digest).exists():
-            self.path(digest).touch()  # Clean-up deletes by age, so restart this file's clock.
-        else:
-            Path(draft.name).replace(self.path(digest))
+        written = Path(draft.name)
+        digest = digest_of(written)
+        path = self.location(digest)
+        if not path.exists():
+            written.replace(path)
             self._sync()
+        elif _has_digest(path, digest):
+            path.touch()  # Clean-up deletes by age, so restart this file's clock.
+        else:
+            _overwrite(path, written)
         return digest
 
     def _sync(self) -> None:
@@ -102,3 +134,37 @@ class Files:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+class CheckedFiles(Files):
+    """Files that are refused, not read, if they do not have their digest."""
+
+    def path(self, digest: str) -> Path:
+        if self.is_damaged(digest):
+            raise damaged_file(digest)
+        return self.location(digest)
+
+
+def damaged_file(digest: str) -> BuildError:
+    return BuildError(
+        f"The stored file {digest} is damaged. Upload it again, as `votary apply` does with all the files of "
+        "a definition, or restore it from a backup.",
+        code="damaged_file",
+    )
+
+
+def _has_digest(path: Path, digest: str) -> bool:
+    try:
+        return digest_of(path) == digest
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.EIO):  # EIO is how a disk reports a bad sector
+            return False
+        raise
+
+
+def _overwrite(damaged: Path, intact: Path) -> None:
+    """Repair a file in place, so that processes which have mapped it see the right bytes too."""
+    with intact.open("rb") as source, damaged.open("r+b") as target:
+        shutil.copyfileobj(source, target, 1 << 20)
+        target.truncate()
+        os.fsync(target.fileno())

@@ -4,12 +4,10 @@ It reads a `BuildJob` from each line of standard input. On standard output it re
 and then either the manifest or the error.
 """
 
-import ctypes
 import gc
 import importlib
 import json
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -19,10 +17,9 @@ from queue import SimpleQueue
 from typing import Any, TypedDict
 
 from ensembles.builds.manifest import Manifest
-from ensembles.errors import BuildError, InputError, VotaryError
+from ensembles.errors import BuildError, InputError, MemberError, VotaryError
 from votary.errors import is_disk_full
-
-PR_SET_PDEATHSIG = 1
+from votary.isolation.expendable import make_expendable
 
 
 class BuildJob(TypedDict):
@@ -38,11 +35,8 @@ class BuildJob(TypedDict):
 
 
 def main(nice: int) -> None:
-    if sys.platform == "linux":  # die with the parent, even while a model's code holds the GIL
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    make_expendable(1000)
     os.nice(nice)
-    with suppress(OSError):  # have the out-of-memory killer choose this process before any worker
-        Path("/proc/self/oom_score_adj").write_text("1000")
     gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
     # A model's code may print or read, so the jobs and the reports get descriptors of their own.
     jobs, reports = _read_jobs(os.fdopen(os.dup(0))), os.fdopen(os.dup(1), "w")
@@ -85,17 +79,18 @@ def _error_report(error: Exception) -> dict[str, Any]:
     if not isinstance(error, VotaryError):
         error = BuildError(f"The build failed with {type(error).__name__}: {error}")
     fields = error.to_json()
-    kind = BuildError if isinstance(error, InputError) else type(error)
+    kind = BuildError if isinstance(error, InputError | MemberError) else type(error)
     return {"kind": kind.__name__, "message": fields.pop("error"), "fields": fields}
 
 
 def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
     from ensembles.builds.versions import build_manifest, open_manifest
     from ensembles.definition.model import parse_definition
-    from ensembles.files import Files
+    from ensembles.files import CheckedFiles
     from ensembles.members.member import Loading
 
-    loading = Loading(Files(Path(job["files"])), job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))
+    files = CheckedFiles(Path(job["files"]))
+    loading = Loading(files, job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))
     definition = parse_definition(job["definition"])
     manifest = build_manifest(definition, loading, live=job["live"], allow=job["allow"], progress=progress)
     # Proves that workers can open it, and fills the kernel and layout caches that they will read.

@@ -25,6 +25,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, GuardError
 from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
+from votary.isolation.expendable import cause_of_death
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import Store
@@ -86,13 +87,11 @@ class BuildProcess:
 
     def cause_of_death(self) -> str:
         status = self._process.wait()
-        if status == -signal.SIGKILL:
-            return "killed, most likely for lack of memory"
         if status < 0:
-            return signal.strsignal(-status) or f"signal {-status}"
+            return cause_of_death(status)
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 300))
         last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"exit status {status}: {last}" if last else f"exit status {status}"
+        return f"{cause_of_death(status)}: {last}" if last else cause_of_death(status)
 
     def close(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

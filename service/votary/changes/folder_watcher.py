@@ -216,7 +216,7 @@ class FolderWatcher:
         files = self._store.files.local
         for path, digest in (watched.digests or {}).items():
             with reporting_full_disk():
-                if not files.path(digest).exists() and files.add(Path(path)) != digest:
+                if not files.is_intact(digest) and files.add(Path(path)) != digest:
                     raise FilesChangingError
 
     def _latest_applied(self, name: str, fingerprint: str | None = None) -> AppliedDefinition | None:

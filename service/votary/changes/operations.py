@@ -23,6 +23,7 @@ from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
 from votary.changes.build_pool import BuildPool, Progress
 from votary.changes.edits import Edit, Json, check_name, describe, files_of, normal, same
+from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, PreconditionError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, unknown_ensemble
@@ -30,11 +31,14 @@ from votary.settings import Settings
 from votary.store import State, Store
 from votary.store.catalog import Catalog
 from votary.store.cleanup import drop_old_versions, drop_unneeded_files
+from votary.store.files import built_files
 from votary.store.history import ROLLBACK, read_kept, read_undo_stack
 
 log = logging.getLogger(__name__)
 
 ROLLOUT_TIMEOUT = 60  # seconds to wait for workers before answering with a warning
+REPAIR_SECONDS = 1.0  # between looks for an ensemble that cannot be loaded
+NOT_COMPARED = "The last version's files are damaged beyond repair, so the guards could not compare with it."
 
 
 def _ignore(_: object) -> None:
@@ -82,11 +86,13 @@ class Changes:
         self._on_failure = on_failure
         self._store, self._registry, self._keep = store, registry, settings.keep_versions
         self._cleaner = PeriodicTask("Cleaning up", lambda: drop_unneeded_files(store), 3600, delay=60)
+        self._repairs = Repairs(store, self.build_pool, settings.folder)
+        self._repairer = PeriodicTask("Repairing files", self._repairs.repair_unloaded, REPAIR_SECONDS)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(self._cleaner)
-        self._stack.enter_context(self.build_pool)
+        for part in (self._cleaner, self._repairer, self.build_pool):
+            self._stack.enter_context(part)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -138,7 +144,7 @@ class Changes:
         """Store an experiment and wait for every worker to load its arms. Returns any warnings."""
         arms = {"control": control, **arms}
         for number in arms.values():
-            self._check_loadable(name, number)
+            self._check_loadable(name, number, _ignore)
         with self._store.editing(name) as catalog:
             self._check_allowed(catalog.state, ChangeOptions("arm"))
             if catalog.state.live != control:
@@ -193,8 +199,11 @@ class Changes:
                 state = self._read_state(name, create)
                 self._check_allowed(state, options)
                 live = self._store.manifest(name, state.live) if state.live else None
-                manifest = self._build(name, edit, live, options)
+                intact = self._repairs.restore(name, live, options.progress) if live else None
+                manifest = self._build(name, edit, live, intact, options)
                 outcome = _new_outcome(state, live, manifest or live, options)
+                if live and not intact:
+                    outcome.warnings.append(NOT_COMPARED)
                 outcome.changed = manifest is not None
                 outcome.changed_share = manifest["changed_share"] if manifest else None
                 if options.dry_run:
@@ -205,15 +214,17 @@ class Changes:
                 if self._commit(state, manifest, outcome, options, go_live):
                     return outcome
 
-    def _build(self, name: str, edit: Edit, live: Manifest | None, options: ChangeOptions) -> Manifest | None:
-        """The new manifest, or None if the edit changes nothing."""
+    def _build(
+        self, name: str, edit: Edit, live: Manifest | None, intact: Manifest | None, options: ChangeOptions
+    ) -> Manifest | None:
+        """The new manifest, or None if nothing would change. `intact` is `live`, or a stand-in for it."""
         before = normal(live["definition"]) if live else {}
         try:
             definition = normal(edit(deepcopy(before)))
-            if same(definition, before):
+            if same(definition, before) and intact is live:
                 return None
-            self._store.files.fetch({*files_of(definition), *(live["files"] if live else ())})
-            return self.build_pool.build(definition, live, options.allow, options.progress)
+            self._store.files.fetch(files_of(definition))
+            return self.build_pool.build(definition, intact, options.allow, options.progress)
         except (BuildError, DefinitionError) as error:
             error.args = (with_names(str(error), options.file_names),)
             if not options.dry_run:
@@ -262,7 +273,7 @@ class Changes:
             if options.dry_run:
                 return outcome
             if target and outcome.changed:
-                self._check_loadable(name, target)
+                self._check_loadable(name, target, options.progress)
             with self._store.editing(name) as catalog:
                 if catalog.state.revision != state.revision:
                     continue
@@ -288,8 +299,19 @@ class Changes:
                 outcome.changed_share = live["changed_share"]
         return outcome
 
-    def _check_loadable(self, name: str, number: int) -> None:
-        """Refuse a version that workers could not serve."""
+    def _check_loadable(self, name: str, number: int, progress: Progress) -> None:
+        """Refuse a version that workers could not serve, even after a repair."""
+        manifest = self._store.manifest(name, number)
+        try:
+            self._load(name, number, manifest)
+        except BuildError:
+            if not self._store.files.lost(manifest["files"]):
+                raise
+            self._repairs.restore(name, manifest, progress)
+            self._load(name, number, manifest)
+
+    def _load(self, name: str, number: int, manifest: Manifest) -> None:
+        self._store.files.fetch(built_files(manifest))  # this worker may have it loaded, and others not
         try:
             self._registry.version(name, number)
         except VotaryError:

@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from ensembles.errors import BuildError, DefinitionError, quoted
 from ensembles.files import is_digest
 from votary.access import ADMIN
+from votary.changes.build_pool import Progress
 from votary.changes.edits import Json, swap_member
 from votary.changes.operations import Outcome
 from votary.errors import MediaTypeError, NotFoundError
@@ -63,7 +64,7 @@ async def upload(request: Request, worker: CurrentWorker) -> Uploaded:
 
 @router.head("/files/{digest}")
 def has_file(digest: str, worker: CurrentWorker) -> Response:
-    """Whether a file is stored, and so need not be uploaded. If it is, it is kept for another day."""
+    """Whether a file is stored intact, and so need not be uploaded. If so, it is kept for another day."""
     try:
         worker.store.publish([digest])
     except BuildError as error:
@@ -93,12 +94,15 @@ async def swap(
     weight = given.pop("weight", None)
     keys = {"path" if field == "file" else field: value for field, value in given.items()}
     edit = swap_member(member, keys, weight=weight, data=data, allow=options.allow)
-    return await answer(
-        request,
-        lambda progress: worker.changes.change(
+
+    def change(progress: Progress) -> Outcome:
+        if not options.dry_run:  # this repairs the store's copies, even of files that the live version has
+            worker.store.publish(form.file_names)
+        return worker.changes.change(
             name, edit, replace(options, route="swap", progress=progress, file_names=form.file_names)
-        ),
-    )
+        )
+
+    return await answer(request, change)
 
 
 def _only_value(form: Form, field: str) -> str:

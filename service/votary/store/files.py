@@ -1,17 +1,19 @@
 """The content-addressed file store: a local folder, or any fsspec URL with a local cache in front.
 
 Builds and uploads write to the local folder, and `publish` then makes a file available to every replica. A
-file is named by its digest, and is never rewritten.
+file is named by its digest, which is checked before the file is used. It is rewritten only to repair it.
 """
 
+import hashlib
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, VotaryError
-from ensembles.files import Files, is_digest
+from ensembles.files import CheckedFiles, Files, damaged_file, is_digest
 from votary.errors import UnavailableError, reporting_full_disk
 
 # With botocore's default timeouts and retries, a change would hang for minutes during an outage.
@@ -23,10 +25,10 @@ class StoredFiles:
 
     def __init__(self, root: Path) -> None:
         self.local = Files(root.absolute())
-        self.readable = self.local  # what versions are opened from
+        self.readable = CheckedFiles(self.local.root)  # what versions are opened from
 
     def fetch(self, digests: Iterable[str]) -> None:
-        """Make sure that these files are in the local folder, downloading them if the store is remote."""
+        """Make sure that these files are intact in the local folder, downloading them if need be."""
         for digest in digests:
             if not self.readable.path(digest).exists():
                 raise BuildError(
@@ -35,7 +37,29 @@ class StoredFiles:
                     code="unknown_file",
                 )
 
+    def lost(self, digests: Iterable[str]) -> set[str]:
+        """Those of these files that `fetch` cannot get, because they are missing or damaged."""
+        lost = set()
+        for digest in digests:
+            try:
+                self.fetch([digest])
+            except BuildError:
+                lost.add(digest)
+        return lost
+
+    def is_damaged(self, manifest: Manifest) -> bool:
+        """Whether a file that this version maps is damaged, and cannot be downloaded again right away.
+
+        A missing file does no harm here, since a mapping outlives the file's name.
+        """
+        try:
+            self.fetch(filter(self.local.is_damaged, built_files(manifest)))
+        except VotaryError:
+            return True
+        return False
+
     def publish(self, digests: Iterable[str]) -> None:
+        """Make sure that every replica can get an intact copy of these files."""
         self.fetch(digests)
 
     def add_marker(self, name: str) -> None:
@@ -77,10 +101,9 @@ class RemoteFiles(StoredFiles):
     def publish(self, digests: Iterable[str]) -> None:
         for digest in digests:
             with _reporting_outage():
-                # Unlike `exists`, `info` does not mistake an outage for a missing file.
-                with suppress(FileNotFoundError):
-                    self._remote.info(self._key(digest))
-                    continue
+                with suppress(FileNotFoundError), self._remote.open(self._key(digest)) as source:
+                    if f"sha256:{hashlib.file_digest(source, 'sha256').hexdigest()}" == digest:
+                        continue
                 self.fetch([digest])
                 self._remote.put_file(str(self.local.path(digest)), self._key(digest))
 
@@ -88,9 +111,7 @@ class RemoteFiles(StoredFiles):
         """Cache this file, if the store has it."""
         with _reporting_outage(), suppress(FileNotFoundError), self._remote.open(self._key(digest)) as source:
             if self.local.write(lambda out: shutil.copyfileobj(source, out, 1 << 22)) != digest:
-                raise BuildError(
-                    f"The stored file {digest} is damaged. Restore it from a backup.", code="damaged_file"
-                )
+                raise damaged_file(digest)
 
     def add_marker(self, name: str) -> None:
         with _reporting_outage():
@@ -114,16 +135,20 @@ class RemoteFiles(StoredFiles):
 
 
 @dataclass(frozen=True)
-class _LazyFiles(Files):
+class _LazyFiles(CheckedFiles):
     """Downloads a file when its path is asked for: a compiled version never needs its large originals."""
 
     source: RemoteFiles
 
     def path(self, digest: str) -> Path:
-        path = super().path(digest)
-        if not path.exists():
+        if not self.is_intact(digest):
             self.source.download(digest)
-        return path
+        return super().path(digest)
+
+
+def built_files(manifest: Manifest) -> set[str]:
+    """The files that a build wrote. Workers map them for as long as they serve the version."""
+    return {manifest["ensemble"], *manifest["parts"].values()}
 
 
 def open_files(url: str, cache: Path) -> StoredFiles:

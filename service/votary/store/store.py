@@ -1,14 +1,17 @@
 """`Store` joins the database and the file store. It reads without locks, and writes through `editing`."""
 
+import shutil
+import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import quoted
-from votary.errors import NotFoundError
+from votary.errors import DiskFullError, NotFoundError
 from votary.settings import Settings
 from votary.store import tables
 from votary.store.catalog import Catalog, Json, State, StoredExperiment, no_version
@@ -16,18 +19,43 @@ from votary.store.database import Database
 from votary.store.files import open_files
 from votary.store.history import read_history
 from votary.store.presence import Presence
+from votary.store.sqlite import make_private
 
 MARKER_PREFIX = "used-by-database-"
 MAX_VERSION = 2**31 - 1
 ALL_STATES = tables.ensembles.select()
+MIN_FREE_BYTES = 2**20  # a disk with less counts as full, since not even a small change is sure to fit
+FULL_SECONDS = 10  # how long the disk counts as full after a write to the database failed for lack of space
+# The folders in the state folder that hold rows of `data`, or messages that may quote them. The state folder
+# itself is left as it is, since the user may keep other things there.
+PRIVATE_FOLDERS = ("files", "fetched", "applied", "workers")
 
 
 class Store(Database):
     def __init__(self, settings: Settings) -> None:
         settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in PRIVATE_FOLDERS:
+            make_private(settings.state / folder)
         super().__init__(settings.database)
         self.files = open_files(settings.files, settings.state / "fetched")
         self.presence = Presence(self, settings.state / "workers")
+        self._folders = [
+            settings.state,
+            self.files.local.root,
+            *([self.file.path.parent] if self.file else ()),
+        ]
+        self.disk_full = False  # as of the last `heartbeat`
+
+    def heartbeat(self) -> None:
+        """Report to the other workers. Raises if the database cannot be written, or a disk is full."""
+        try:
+            self.presence.heartbeat()
+        finally:
+            self.disk_full = time.monotonic() < self.full_at + FULL_SECONDS or any(
+                map(_is_full, self._folders)
+            )
+        if self.disk_full:
+            raise DiskFullError
 
     @contextmanager
     def editing(self, name: str) -> Iterator[Catalog]:
@@ -102,3 +130,10 @@ class Store(Database):
         with self.reading() as db:
             rows = db.execute(table.select().where(*conditions).order_by(table.c.id.desc()))
             return [StoredExperiment(*row) for row in rows]
+
+
+def _is_full(folder: Path) -> bool:
+    with suppress(OSError):
+        usage = shutil.disk_usage(folder)
+        return usage.free < MIN_FREE_BYTES < usage.total  # some network file systems report no sizes
+    return False

@@ -11,10 +11,11 @@ from alembic.migration import MigrationContext
 
 import votary.store.record_tables  # noqa: F401
 from ensembles.errors import BuildError, VotaryError
-from votary.errors import NotFoundError, UnavailableError
+from votary.errors import NotFoundError, UnavailableError, describe_error
 from votary.settings import Settings
 from votary.store import Store, tables
 from votary.store.cleanup import drop_old_versions, drop_unneeded_files
+from votary.store.files import RemoteFiles
 from votary.store.history import UndoStack, read_kept
 
 REPORT = {"changes": [], "scores_before": None, "scores_after": None, "changed_share": None}
@@ -101,6 +102,27 @@ def test_another_replica_gets_a_published_file(store, open_store):
     for method in (other.files.fetch, other.publish):
         with pytest.raises(BuildError, match="has no file"):
             method(["sha256:" + "0" * 64])
+
+
+def test_a_damaged_file_is_refused_until_it_is_uploaded_again(store, open_store):
+    digest = put(store, b"model")
+    store.files.local.path(digest).write_bytes(b"m0del")
+    if isinstance(store.files, RemoteFiles):
+        assert store.files.readable.path(digest).read_bytes() == b"model"  # The cache is filled again.
+        store.files._remote.pipe_file(store.files._key(digest), b"m0del")
+    other = open_store()
+    for method in (other.files.fetch, other.publish):
+        with pytest.raises(BuildError, match="is damaged"):
+            method([digest])
+    put(store, b"model")
+    assert other.files.readable.path(digest).read_bytes() == b"model"
+
+
+@pytest.mark.parametrize("statement", ["SELECT nothing FROM ensembles", "SELEC 1", "SELECT * FROM nowhere"])
+def test_a_faulty_statement_is_a_bug_and_no_outage(store, statement):
+    with pytest.raises(sa.exc.DBAPIError) as raised, store.writing() as db:
+        db.exec_driver_sql(statement)
+    assert describe_error(raised.value)[0] == 500
 
 
 def test_only_a_file_that_stays_unneeded_is_deleted(store):
