@@ -9,7 +9,18 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import experiments, in_process, monitoring, offline, over_http, soak, start, strategies, swap
+from benchmarks import (
+    experiments,
+    in_process,
+    isolation,
+    monitoring,
+    offline,
+    over_http,
+    soak,
+    start,
+    strategies,
+    swap,
+)
 from benchmarks.chart import chart
 from benchmarks.harness import HEADINGS, Bench
 
@@ -26,6 +37,7 @@ PARTS = {
     "swap": swap.swap,
     "experiments": experiments.experiments,
     "monitoring": monitoring.monitoring,
+    "isolation": isolation.isolation,
     "start": start.start,
 }
 ON_REQUEST = {"soak": soak.soak}

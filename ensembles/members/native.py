@@ -11,6 +11,7 @@ import numpy as np
 from ensembles.data.from_rows import from_rows
 from ensembles.data.table import Floats, Table
 from ensembles.engine.input_errors import input_error
+from ensembles.engine.labels import LabelPositions
 from ensembles.engine.program import Back, Front
 from ensembles.engine.step import Method
 from ensembles.errors import InputError, MemberError
@@ -178,15 +179,11 @@ class _Predictor:
         self.method = None if gives == "labels" else METHODS[gives]
         implied = gives == "probabilities" and self.adapter.predicts_argmax(model)
         self.with_labels = gives != "numbers" and not implied
-        classes = [] if gives == "numbers" else np.asarray(model.classes_).tolist()
-        # A library may return a label as text.
-        self.codes = {str(c): i for i, c in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
+        self.positions = LabelPositions([] if gives == "numbers" else model.classes_)
 
     def __call__(self, x: Any) -> tuple[Floats, Any]:
         values, labels = self.adapter.predict(self.model, x, self.method, self.with_labels)
-        votes = None
-        if labels is not None:
-            votes = np.array([self.codes[label] for label in np.ravel(labels).tolist()], dtype=np.intp)
+        votes = None if labels is None else self.positions(labels)
         if values is None:
             return np.empty((len(labels), 0)), votes
         values = np.ascontiguousarray(values, dtype=np.float64)
