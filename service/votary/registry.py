@@ -34,6 +34,7 @@ POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0
 TEND_SECONDS = 0.25  # between checks on the processes of native members
 REDACTED = "`votary list`, with the admin token, and the server's log tell why."
+DAMAGE_SECONDS = 1.0  # between checks that the files of loaded versions have not been written to
 RECENT_VERSIONS = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=
 
 
@@ -81,10 +82,13 @@ class Problems:
     """Why this worker does not serve all that it should."""
 
     ensembles: dict[str, str]  # by name, why a definition or a version is not served, or is failing
-    store: str | None  # why the store cannot be read
+    store: str | None  # why the store cannot be read or written
+    disk_full: bool = False
 
     def redacted(self) -> "Problems":
-        return Problems(dict.fromkeys(self.ensembles, REDACTED), REDACTED if self.store else None)
+        return Problems(
+            dict.fromkeys(self.ensembles, REDACTED), REDACTED if self.store else None, self.disk_full
+        )
 
 
 def unknown_ensemble(name: str, names: list[str]) -> NotFoundError:
@@ -122,14 +126,16 @@ class Registry:
         self._loaders: dict[str, threading.Thread] = {}
         self._retry_at: dict[str, float] = {}
         self._follower = PeriodicTask("Following the store", self._follow, POLL_SECONDS)
-        self._heartbeat = PeriodicTask("Reporting to the store", store.presence.heartbeat, HEARTBEAT_INTERVAL)
+        self._heartbeat = PeriodicTask("Reporting to the store", store.heartbeat, HEARTBEAT_INTERVAL)
+        self._verifier = PeriodicTask("Checking loaded files", self._unload_damaged, DAMAGE_SECONDS)
         self._tender = PeriodicTask("Checking on members' processes", self._tend, TEND_SECONDS)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         self._stack.callback(self._store.close)
         self._stack.callback(self.isolation.close)
-        for part in (self._store.presence.joined(), self._heartbeat, self._tender, self._follower):
+        tasks = self._heartbeat, self._tender, self._verifier, self._follower
+        for part in (self._store.presence.joined(), *tasks):
             self._stack.enter_context(part)
         return self
 
@@ -153,7 +159,10 @@ class Registry:
             for name, serving in self.serving.items()
             if (failure := self.isolation.failures.latest(name, {each.number for each in serving.versions}))
         }
-        problems = Problems(_joined(self._definition_problems | not_loaded, failing), self._follower.failure)
+        outage = self._follower.failure or self._heartbeat.failure
+        problems = Problems(
+            _joined(self._definition_problems | not_loaded, failing), outage, self._store.disk_full
+        )
         return problems if for_admin or self._only_local_callers else problems.redacted()
 
     def get(self, name: str) -> Serving:
@@ -216,6 +225,18 @@ class Registry:
     def _tend(self) -> None:
         self.isolation.tend({each.pool for serving in self.serving.values() for each in serving.versions})
 
+    def _unload_damaged(self) -> None:
+        """Versions map their files, so damage to one would change the answers at once."""
+        is_damaged, presence = self._store.files.is_damaged, self._store.presence
+        for name, serving in self.serving.items():
+            if any(is_damaged(version.manifest) for version in serving.versions):
+                self._retry_at[name] = 0
+                presence.set_status(name, presence.status(name)._replace(problem="A stored file is damaged."))
+                self._switch(name, None)
+        for name, recent in list(self._recent.items()):
+            if any(is_damaged(version.manifest) for version in recent.values()):
+                self._recent.pop(name, None)
+
     def _keep_loaded(self, version: Version) -> None:
         with self._lock:
             others = [v for v in self._recent.get(version.name, {}).values() if v.number != version.number]
@@ -230,7 +251,8 @@ class Registry:
             revision, problem = self._store.presence.status(state.name)
             behind |= revision != state.revision
             due = revision != state.revision or (problem and time.monotonic() > self._retry_at[state.name])
-            if due and state.name not in self._loaders:
+            unloaded = state.live and not problem and state.name not in self.serving
+            if (due or unloaded) and state.name not in self._loaders:
                 # Each gets a thread, so that one ensemble's slow file delays no other's change.
                 loader = threading.Thread(target=self._load, args=(state,), name="Loading", daemon=True)
                 self._loaders[state.name] = loader

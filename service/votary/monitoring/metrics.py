@@ -38,7 +38,8 @@ GAUGES = {
         "ensemble",
         "1 while the ensemble's newest definition or version is not served, or is failing.",
     ),
-    "store_up": ("", "1 while the worker that answered can reach the database."),
+    "store_up": ("", "1 while the worker that answered can read and write the store."),
+    "disk_full": ("", "1 while the disk of the state folder, the files or the database is full."),
     "drift_rows": ("ensemble", "Rows in the recent sample."),
     "input_drift_psi": ("ensemble column", "Population stability index of recent rows against data."),
     "input_drift_moved": ("ensemble column", "1 while the column has moved by more than chance."),
@@ -65,6 +66,7 @@ def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> b
 def _gauges(registry: Registry, drifts: list[Drift]) -> Iterator[tuple[Key, float]]:
     problems = registry.current_problems()
     yield ("store_up",), not problems.store
+    yield ("disk_full",), problems.disk_full
     for name in {*registry.serving, *problems.ensembles}:
         yield ("problem", name), name in problems.ensembles
     for name, serving in registry.serving.items():
