@@ -87,6 +87,7 @@ class Flow:
     csr: bool = False  # the engine's matrix is a `Csr`, whose columns are all numbers
     names: tuple[str, ...] | None = None  # the original's matrix is a data frame with these columns
     flat: bool = False  # the original's matrix is one-dimensional, as a vectoriser takes it
+    projected: bool = False  # some numbers come from a matrix product, so their last bits may differ
 
     @classmethod
     def numbers(cls, width: int, dtype: str = "float64", *, csr: bool = False) -> "Flow":

@@ -21,6 +21,10 @@ from ensembles.engine.steps.conversions import as_dense, require_numbers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# These jump at the very values that they were trained on, where a difference in the last bit changes the
+# answer. Other trees cut between two values.
+_CUT_AT_TRAINING_VALUES = ("HistGradientBoosting", "KBinsDiscretizer", "QuantileTransformer")
+
 
 def takes(*accepted: Literal["codes", "csr", "raw"]) -> Callable[[F], F]:
     """Declare that an importer handles codes for one-hot columns, a `Csr`, or raw categories and text."""
@@ -52,6 +56,8 @@ def _call(importers: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more:
     accepted = getattr(importer, "accepted", ())
     steps: tuple[Step, ...] = ()
     try:
+        if flow.projected and name.startswith(_CUT_AT_TRAINING_VALUES):
+            raise Unsupported("it needs the last bits of a projection, which only its library reproduces")
         if "raw" not in accepted:
             require_numbers(flow)
         if ("csr" if flow.csr else "codes") not in accepted:
@@ -63,7 +69,9 @@ def _call(importers: dict[str, tuple[str, ...]], fitted: Any, flow: Flow, *more:
 
 def import_step(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     """The step that does what `fitted.transform` does, and the flow after it."""
+    was_projected = flow.projected
     first, (step, flow) = _call(TRANSFORMERS, fitted, flow)
+    flow = flow.replace(projected=flow.projected or was_projected)
     if gives_frames(fitted) and hasattr(fitted, "get_feature_names_out"):
         with contextlib.suppress(AttributeError):  # a Pipeline with a step that does not name its columns
             flow = flow.replace(names=tuple(fitted.get_feature_names_out()))

@@ -84,7 +84,7 @@ def select(flow: Flow, wanted: Sequence[int]) -> tuple[Step, Flow]:
         exprs.append(expr)
         columns.append(FlowColumn("code", len(kept), origin=column.origin))
     step, picked = columnwise_step(exprs, columns, dtype=flow.dtype, sparse=flow.sparse)
-    return chain(*steps, step), picked.replace(names=names)
+    return chain(*steps, step), picked.replace(names=names, projected=flow.projected)
 
 
 def multiplied(flow: Flow, factors: ArrayLike, limit: float = math.inf) -> tuple[Step, Flow]:

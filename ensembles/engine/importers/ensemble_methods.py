@@ -81,7 +81,8 @@ def stacking(fitted: Any, flow: Flow, method: Method) -> Model:
     joined = Flow.numbers(width)
     if fitted.passthrough:
         require_numbers(flow)
-        joined = Flow((FlowColumn(),) * (width - flow.width) + flow.columns, sparse=flow.sparse, csr=flow.csr)
+        columns = (FlowColumn(),) * (width - flow.width) + flow.columns
+        joined = Flow(columns, sparse=flow.sparse, csr=flow.csr, projected=flow.projected)
     final = import_model(fitted.final_estimator_, joined, method)
     return Stacked(tuple(models), tuple(skips), final, bool(fitted.passthrough))
 

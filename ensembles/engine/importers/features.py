@@ -35,7 +35,8 @@ def _projected(flow: Flow, weights: Any, shift: Any = 0.0, scale: Any = 1.0) -> 
     if np.result_type(flow.dtype, weights) == np.float32:
         raise Unsupported("it adds in float32, in an order that only its own library follows")
     weights, shift = np.asarray(weights, dtype=np.float64), np.asarray(shift, dtype=np.float64)
-    return linear(flow, weights / scale, -shift / scale), Flow.numbers(weights.shape[1])
+    projected = Flow.numbers(weights.shape[1]).replace(projected=True)
+    return linear(flow, weights / scale, -shift / scale), projected
 
 
 @takes("codes", "csr")

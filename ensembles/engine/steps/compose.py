@@ -116,6 +116,7 @@ def beside(branches: Sequence[tuple[Step, Flow]]) -> tuple[Step, Flow]:
     columns = tuple(column for flow in flows for column in flow.columns)
     dtype = np.result_type(*(flow.dtype for flow in flows)).name
     joined = Flow(columns, dtype, sparse=any(flow.sparse for flow in flows), csr=flows[0].csr)
+    joined = joined.replace(projected=any(flow.projected for flow in flows))
     if len(steps) > 1 and joined.has("text"):
         raise Unsupported("it passes text through beside computed columns")
     return steps[0] if len(steps) == 1 else Union(tuple(steps)), joined

@@ -10,7 +10,10 @@ from tests.ensembles.engine.generator import case
 from tests.ensembles.engine.parity import assert_same_answers
 
 SEEDS = range(*map(int, os.environ.get("TEST_SEEDS", "60").split(":")))
-NOT_COMPILED = "QuantileTransformer: it is compiled only for dense matrices"
+NOT_COMPILED = (
+    "QuantileTransformer: it is compiled only for dense matrices",
+    "it needs the last bits of a projection, which only its library reproduces",
+)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

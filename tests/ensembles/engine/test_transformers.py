@@ -8,7 +8,7 @@ from sklearn import decomposition, feature_selection, preprocessing, random_proj
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
@@ -20,6 +20,7 @@ from ensembles.engine.flow import Flow
 from ensembles.engine.importers import import_step
 from ensembles.engine.steps.native_format import NativeFormat, from_native_matrix
 from ensembles.errors import InputError
+from ensembles.members import member_of
 from ensembles.members.thread_limits import quiet_single_thread
 from tests.ensembles.engine.parity import assert_compiles
 
@@ -220,3 +221,15 @@ def test_an_imputer_fills_a_word_that_marks_missing_values():
     rows = PEOPLE[["town"]].replace("Lima", "?")
     imputer = SimpleImputer(missing_values="?", strategy="most_frequent")
     assert_compiles(fitted(imputer, OneHotEncoder(), Ridge(), rows=rows), rows[:30])
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_projection_before_cuts_at_training_values_keeps_its_last_bits(in_a_branch):
+    rng = np.random.default_rng(0)
+    x, y = rng.lognormal(size=(1500, 1)).round(3), rng.integers(2, size=1500)
+    projection = LinearDiscriminantAnalysis()
+    projection = make_union(projection, "passthrough") if in_a_branch else projection
+    model = make_pipeline(projection, StandardScaler(), HistGradientBoostingRegressor(max_iter=20)).fit(x, y)
+    member = member_of("model", model)
+    assert member.back, "the trees are still compiled"
+    np.testing.assert_allclose(member.run(as_table(member.schema, x), {}).values[:, 0], model.predict(x))
