@@ -50,5 +50,6 @@ NEEDS = {
     ),
     "schemathesis": (installed("schemathesis"), "the schemathesis package"),
     "ray": (installed("ray"), "the ray extra"),
+    "dill": (installed("dill"), "the dill package"),
     "shap": (installed("shap"), "the shap package"),
 }
