@@ -1,6 +1,8 @@
 """Reads a whole table into memory."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -8,13 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ensembles.data.cells import NUMBER_WORDS
-from ensembles.data.schema import Input, Label, Schema, fold_name, locate
+from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.data.table import Table
 from ensembles.errors import InputError
+from ensembles.tables.columnar import plain
 from ensembles.tables.labels import encode_labels
 from ensembles.tables.sheet import Format, Sheet, Source, open_sheet
 
 _NO_NUMBER = [word for word, value in NUMBER_WORDS.items() if value != value]
+_NOTED_DTYPES = r"U?Int\d+|Float\d+|boolean|string|period\[.*|interval\[.*"
 _NUMBER_LIKE = r"^[-+\x{2212}]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -64,18 +68,57 @@ def read_labelled(
 
 
 def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:
-    """A pandas frame, for when there is no ensemble yet to say what each column holds."""
+    """A pandas frame, for when there is no ensemble yet to say what each column holds.
+
+    Parquet and Arrow give the dtypes that were saved. Those of CSV are guessed, as `attrs["guessed"]` says.
+    """
+    import pandas as pd
+
     with open_sheet(source, wanted=wanted) as sheet:
-        whole = pa.Table.from_batches(list(sheet), sheet.schema)
-        columns = [column.combine_chunks() for column in whole.columns]
+        whole = sheet.whole()
+        columns = whole.columns
         if sheet.format == "csv":
-            columns = _guessed(sheet, columns, wanted)
+            columns = _guessed(sheet, [column.combine_chunks() for column in columns])
     named = [j for j, name in enumerate(sheet.names) if name.strip()]
-    frame = pa.table([columns[j] for j in named], [str(j) for j in named]).to_pandas()
-    return frame.set_axis([sheet.names[j].strip() for j in named], axis=1)
+    saved = _saved_dtypes(whole.schema)
+    frame = pd.DataFrame({j: _series(columns[j], saved.get(sheet.names[j])) for j in named}, copy=False)
+    frame = frame.set_axis([sheet.names[j].strip() for j in named], axis=1)
+    frame.attrs["guessed"] = sheet.format == "csv"
+    return frame
 
 
-def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[Any]:
+def _saved_dtypes(schema: pa.Schema) -> dict[str, Any]:
+    """By column, the dtypes that pandas noted in the file because Arrow's own types do not show them."""
+    import pandas as pd
+
+    dtypes: dict[str, Any] = {}
+    with suppress(ValueError, TypeError, LookupError, AttributeError):  # The rows can be read without notes.
+        for column in schema.pandas_metadata["columns"]:
+            if column["pandas_type"] == "categorical":
+                dtypes[column["field_name"]] = pd.CategoricalDtype(ordered=column["metadata"]["ordered"])
+            elif re.fullmatch(_NOTED_DTYPES, column["numpy_type"]):
+                dtypes[column["field_name"]] = pd.api.types.pandas_dtype(column["numpy_type"])
+    return dtypes
+
+
+def _series(column: Any, dtype: Any) -> Any:
+    import pandas as pd
+
+    chunks = getattr(column, "chunks", [column]) or [pa.nulls(0, column.type)]
+    if pa.types.is_dictionary(column.type):
+        # pyarrow's own conversion fails on the categories that Polars saves.
+        known = pd.concat([plain(chunk.dictionary).to_pandas() for chunk in chunks])
+        dtype = pd.CategoricalDtype(known.dropna().drop_duplicates(), column.type.ordered)
+    column = pa.chunked_array([plain(chunk) for chunk in chunks])
+    if hasattr(dtype, "__from_arrow__"):
+        with suppress(ValueError, TypeError, pa.ArrowException):  # Another tool may have changed the column.
+            return pd.Series(dtype.__from_arrow__(column))
+    cells = column.to_pandas()
+    # Parquet keeps only categories that are text. Others come back as the values that occur, sorted.
+    return cells.astype(dtype) if isinstance(dtype, pd.CategoricalDtype) else cells
+
+
+def _guessed(sheet: Sheet, columns: list[Any]) -> list[Any]:
     """A CSV column becomes numbers if every cell is one, and none has the leading zero of a code (007)."""
     guessed, numeric = [], []
     for j, column in enumerate(columns):
@@ -84,9 +127,7 @@ def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[An
         absent = pc.is_in(folded, pa.array(_NO_NUMBER))
         distinct = pc.unique(pc.if_else(absent, None, folded)).drop_null()
         if len(distinct) and len(distinct) <= 2 and set(distinct.to_pylist()) <= {"true", "false"}:
-            flags = pc.if_else(absent, None, pc.equal(folded, "true"))
-            label = fold_name(sheet.names[j]) in map(fold_name, wanted)  # A target stays boolean.
-            guessed.append(flags.cast(pa.float64()) if flags.null_count and not label else flags)
+            guessed.append(pc.if_else(absent, None, pc.equal(folded, "true")))
             continue
         guessed.append(pc.if_else(pc.equal(cells, ""), None, cells))
         like = pc.match_substring_regex(distinct, _NUMBER_LIKE).true_count == len(distinct)
@@ -96,9 +137,9 @@ def _guessed(sheet: Sheet, columns: list[Any], wanted: Sequence[str]) -> list[An
     read = sheet.numbers(pa.RecordBatch.from_arrays(columns, sheet.names), numeric)
     for j in numeric:
         if (numbers := read.column(j)).type == pa.float64():
-            whole = (
-                not numbers.null_count
-                and pc.match_substring_regex(columns[j], r"^-?\d{1,18}$").false_count == 0
-            )
-            guessed[j] = columns[j].cast(pa.int64()) if whole else numbers
+            guessed[j] = numbers
+            if not numbers.null_count and pc.match_substring_regex(columns[j], r"^-?\d+$").false_count == 0:
+                for kind in (pa.uint64(), pa.int64()):  # The last that holds them all is taken.
+                    with suppress(pa.ArrowInvalid):
+                        guessed[j] = columns[j].cast(kind)
     return guessed

@@ -56,7 +56,15 @@ class Sheet:
         else:
             whole = limits.size or stream is not file or not file.seekable()
             source = pa.BufferReader(self._content(stream)) if whole else file
-            schema, self._batches = (read_parquet if self.format == "parquet" else read_arrow)(source, limits)
+            read = read_parquet if self.format == "parquet" else read_arrow
+            try:
+                schema, self._batches = read(source, limits)
+            except TypeError:  # pandas writes categories that are intervals in a form that it cannot read.
+                raise unreadable(
+                    "The table has a column of a type that cannot be read, such as one from `pd.cut`. "
+                    "Save that column as text."
+                ) from None
+        self._stored = schema
         self.names: list[str] = schema.names
         limits.check(columns=len(self.names))
         self.empty = self._plain([pa.nulls(0, kind) for kind in schema.types])
@@ -74,6 +82,11 @@ class Sheet:
                 self._limits.check(rows=rows, size=size)
                 if len(batch):
                     yield batch if self._numbers else self._plain(batch.columns)
+
+    def whole(self) -> pa.Table:
+        """All the rows at once, in the types and with the metadata that the file has. Limits do not apply."""
+        with _reading():
+            return pa.Table.from_batches(list(self._batches), self._stored)
 
     def numbers(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
         """The batch with these columns as numbers or, if a cell is something else, as tidied text."""

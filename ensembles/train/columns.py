@@ -51,6 +51,7 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
         raise VotaryError(
             f"The table has no one column {quoted(target)}. {fix}", code="missing_column"
         ) from None
+    frame = pd.DataFrame({name: _in_numpy_dtype(cells) for name, cells in frame.items()})
     refuse_units_row(frame.drop(columns=target))
     # Rows without a label are checked too, since the members must be able to score the whole table.
     plain = {name: _plain(frame[name]) for name in frame.columns.drop(target)}
@@ -83,6 +84,13 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
     if not inputs:
         raise VotaryError("The table has no column to learn from besides the target.", code="missing_column")
     return TrainingTable(pd.DataFrame(inputs), labels, columns, classified)
+
+
+def _in_numpy_dtype(cells: Any) -> Any:
+    """Converts pandas' categories and nullable types, so that the file's format changes nothing."""
+    if isinstance(cells.dtype, np.dtype):
+        return cells
+    return cells.astype(object).where(cells.notna(), np.nan).infer_objects()
 
 
 def _plain(cells: Any) -> Any:

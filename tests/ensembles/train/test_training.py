@@ -139,7 +139,8 @@ def test_a_number_column_that_holds_something_else_is_refused_not_left_out(cells
 def test_the_table_that_was_trained_on_is_served_as_it_was_read(format, tmp_path):
     rows = frame().assign(
         as_text=AMOUNTS.astype(str),
-        children=["0", "1", "3+"] * 40,
+        rooms=pd.array([1, 2, None] * 40, "Int64"),
+        children=pd.Categorical(["0", "1", "3+"] * 40),
         price=["$5", "$10"] * 60,
         zip=["007", "120", "NA", None] * 30,
         member=[True, False, None] * 40,
@@ -149,7 +150,7 @@ def test_the_table_that_was_trained_on_is_served_as_it_was_read(format, tmp_path
     )
     content = saved(rows, format)
     found = training_table(read_frame(content, ["y"]), "y", None, print)
-    assert found.columns.numbers == ["a", "b", "c", "as_text", "member"]
+    assert found.columns.numbers == ["a", "b", "c", "as_text", "rooms", "member"]
     assert found.columns.categories == ["kind", "children", "price", "zip", "month"]
     members = train(found, tmp_path / "it.yaml", stack=False, say=print)
     ensemble = ensembles.build({"linear": members["linear"].model})
