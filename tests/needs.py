@@ -37,6 +37,7 @@ NEEDS = {
     "browser": (shutil.which("chromium") and installed("playwright"), "Chromium on PATH"),
     "prometheus": (shutil.which("prometheus"), "Prometheus on PATH"),
     "promtool": (shutil.which("promtool"), "promtool on PATH"),
+    "pgbouncer": (shutil.which("pgbouncer"), "PgBouncer on PATH"),
     "boosters": (all(map(installed, ("xgboost", "lightgbm", "catboost"))), "the three boosting extras"),
     "uv": (shutil.which("uv"), "uv on PATH"),
     "git": (shutil.which("git") and (ROOT / ".git").exists(), "git on PATH, and a clone of the project"),

@@ -34,7 +34,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its database. It still predicts, but refuses changes."
+          summary: "{{ $labels.instance }} cannot write to its store: the database is down or a disk is full. It still predicts, but refuses changes."
 
       - alert: VotaryNotServed
         expr: max by (ensemble) (votary_problem) == 1

@@ -81,9 +81,8 @@ def _bearer(headers: Headers) -> bytes | None:
 
 def _is_local(headers: Headers) -> bool:
     """Whether a request is straight from a program on this machine, or from one of the server's own pages."""
-    return FORWARDING_HEADERS.isdisjoint(headers) and _names_loopback(
-        headers.get(b"host"), headers.get(b"origin")
-    )
+    direct = FORWARDING_HEADERS.isdisjoint(headers)
+    return direct and _names_loopback(headers.get(b"host"), headers.get(b"origin"))
 
 
 @lru_cache(maxsize=64)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.2
 FLUSH_ROWS = 8192  # about the most that a writer is given at once
-BEHIND_BYTES = 2**23  # Backpressure starts here, so that a writer can store its backlog well within a second.
+BEHIND_BYTES = 2**22  # Backpressure starts here, so that a writer can store its backlog well within a second.
 PAUSE_SECONDS = 0.1  # the longest that it holds up the scoring path for one batch
 STALLED_SECONDS = 1  # A save that takes longer is waiting for the database, so a pause would not help.
 REQUEST_BYTES = 2048  # an estimate of the memory that a request takes apart from its rows
@@ -98,9 +98,8 @@ class Backlog:
     def add(self, batch: ScoredBatch) -> None:
         table, first = batch.table, batch.requests[0]
         outputs = (batch.result.votes.shape[1] + 1) * len(batch.result.classes or [None])  # in a row, at most
-        size = (
-            table.values.nbytes + (ROW_BYTES + 8 * outputs) * len(table) + REQUEST_BYTES * len(batch.requests)
-        )
+        row_bytes = ROW_BYTES + 8 * outputs
+        size = table.values.nbytes + row_bytes * len(table) + REQUEST_BYTES * len(batch.requests)
         if table.words:
             # A slice refers to the texts of its whole table, so count at most one for each of its cells.
             size += sum(len(word) for word in table.words[: table.values.size] if isinstance(word, str))
@@ -127,9 +126,8 @@ class Backlog:
             self._changed.wait_for(lambda: self._stored >= goal, timeout)
 
     def _is_behind(self) -> bool:
-        return (
-            self._added - self._stored > BEHIND_BYTES and time.time() - self._saving_since < STALLED_SECONDS
-        )
+        stalled = time.time() - self._saving_since >= STALLED_SECONDS
+        return self._added - self._stored > BEHIND_BYTES and not stalled
 
     def _flush(self) -> None:
         with self._flushing:

@@ -152,7 +152,10 @@ class FeedbackWriter:
                 write.stored.set_result(None)
 
     def _admit(self, db: sa.Connection, writes: list[_Write]) -> dict[RecordLog, list[Records]]:
-        """Fail the writes that would pass the cap, and return the others' records by log."""
+        """Fail the writes that would pass the cap, and return the others' records by log.
+
+        On PostgreSQL, workers that write at the same moment may pass it by one transaction each.
+        """
         sizes = {target: target.size(db) for target in {write.target for write in writes}}
         logs: defaultdict[RecordLog, list[Records]] = defaultdict(list)
         for target, records, stored in writes:

@@ -94,7 +94,7 @@ class SharedFeedback:
         )
 
     def size(self, db: sa.Connection) -> int:
-        """In bytes, with every item counted in today's layout."""
+        """In bytes, with every item counted as `FEEDBACK`."""
         return int(db.execute(_COUNT, self._where).scalar_one()) * FEEDBACK.itemsize
 
     def expire(self, store: Store, claims: Claims, seconds: float, max_bytes: int) -> None:

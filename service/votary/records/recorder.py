@@ -41,9 +41,8 @@ class Recorder:
         """Store a large request's decisions before its reply, and return whether `--record` is on."""
         if self._decisions is None:
             return False
-        self.catch_up(
-            DecisionWriter
-        )  # Decisions under one id are read in the order in which they are stored.
+        # Decisions under one id are read in the order in which they were stored, so earlier ones go first.
+        self.catch_up(DecisionWriter)
         self._decisions.record(batches)
         return True
 
