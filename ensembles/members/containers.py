@@ -73,14 +73,15 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
     if not keys:
         return []
     # Without its scaler a model still answers, but wrongly. So only `expect` can show that there is none.
+    shown = {key: quoted(key) if isinstance(saved, dict) else type(entries[key]).__name__ for key in keys}
     none: tuple[str, ...] = ()
     alone = Reading(
-        none, f"was trained without {listed(keys)} of its file", "`before: []`", needs_expect=True
+        none, f"was trained without its file's {', '.join(shown.values())}", "`before: []`", needs_expect=True
     )
     behind = [
         Reading(
             order,
-            f"was trained behind {', then '.join(map(quoted, order))} of its file",
+            f"was trained behind its file's {', then '.join(shown[key] for key in order)}",
             f"`before: [{file}]`" if order == keys else "`before`, with a file for each in that order",
         )
         for order in (permutations(keys) if len(keys) <= MAX_ORDERED else [keys])

@@ -26,7 +26,8 @@ def naming_member(name: str) -> Iterator[None]:
     try:
         yield
     except BuildError as error:
-        raise BuildError(f"Member {quoted(name)} {error.message}", code=error.code, member=name) from None
+        message = f"Member {quoted(name)} {error.message}"
+        raise BuildError(message, code=error.code, row=error.row, member=name) from None
 
 
 def missing_package(package: str) -> BuildError:

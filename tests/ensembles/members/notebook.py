@@ -60,6 +60,18 @@ def alone(folder, model, data=None, loading=None, **keys):
     return ensembles.load(definition(folder, {"m": {"path": path, **keys}}, data), **(loading or {}))
 
 
+def expecting(folder, model, answers, rows=None, file="expect.csv", **keys):
+    """`alone`, with an `expect` of these columns of answers. The rows default to the customers' numbers."""
+    table = (customers()[0][NUMBERS] if rows is None else rows).assign(**answers)
+    table.to_parquet(folder / file) if file.endswith(".parquet") else table.to_csv(folder / file, index=False)
+    return alone(folder, model, expect=file, **keys)
+
+
+def readings(ensemble):
+    """What was decided about the member "m", with the reasons."""
+    return {each["reading"]: each["why"] for each in ensemble.describe()["members"]["m"]["readings"]}
+
+
 def assert_same(ensemble, rows, expected, tolerance=1e-6):
     """In a batch, and row by row."""
     answer = ensemble.predict_proba if np.ndim(expected) == 2 else ensemble.predict

@@ -221,7 +221,7 @@ def test_before_takes_a_vectoriser(tmp_path):
 def test_a_scaler_in_the_models_own_dict_must_be_accounted_for(tmp_path):
     scaler = StandardScaler().fit(N)
     bundle = {"model": logistic(scaler.transform(N)), "scaler": scaler, "target": LabelEncoder().fit(y)}
-    with pytest.raises(BuildError, match=r'behind "scaler".*before: \[model.joblib\].*before: \[\]'):
+    with pytest.raises(BuildError, match=r'"scaler".*before: \[model.joblib\].*before: \[\]'):
         alone(tmp_path, bundle, key="model")
     expected = bundle["model"].predict_proba(scaler.transform(N))
     assert_compiled_and_same(alone(tmp_path, bundle, key="model", before=["model.joblib"]), expected)

@@ -7,9 +7,12 @@ import signal
 import subprocess
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 
 import ensembles
 from ensembles.tables import delimited
@@ -63,6 +66,14 @@ def test_check_prints_inputs_classes_and_members(votary, models):
     described = json.loads(votary("check", models / "spend.yaml", "--json")[1])
     assert described["task"] == "regression"
     assert described["members"]["forest"]["cost"] > described["members"]["linear"]["cost"] > 0
+
+
+def test_check_shows_each_reading_and_its_evidence(votary, tmp_path):
+    scaler = StandardScaler().fit(rows := np.arange(20.0).reshape(10, 2))
+    joblib.dump((scaler, Ridge().fit(scaler.transform(rows), np.arange(10))), tmp_path / "both.pkl")
+    (tmp_path / "both.yaml").write_text("members: {ridge: both.pkl}")
+    out = votary("check", tmp_path / "both.yaml")[1]
+    assert "ridge was trained behind its file's StandardScaler: the file holds them in this order." in out
 
 
 def test_check_fails_with_one_line(votary, models, monkeypatch):
