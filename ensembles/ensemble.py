@@ -70,7 +70,7 @@ class Ensemble:
 
     def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
         """For each row, what the explain route gives. `features` adds each input's Shapley value."""
-        result, explanations = self.explanations(as_table(self.schema, rows), features=features)
+        result, explanations = self.explanations(self._table(rows), features=features)
         return [row | explanation for row, explanation in zip(result.to_rows(), explanations, strict=True)]
 
     def describe(self) -> dict[str, Any]:
@@ -179,11 +179,24 @@ class Ensemble:
     def _result(self, rows: Any) -> Result:
         long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows
         if not long or threads.budget() == 1 or hasattr(rows, "toarray"):
-            return self.score(as_table(self.schema, rows))
+            return self.score(self._table(rows))
         # A long frame or array is decoded in slices too, so that decoding also uses every core.
         return self._in_slices(
             len(rows), lambda part: as_table(self.schema, getattr(rows, "iloc", rows)[part])
         )
+
+    def _table(self, rows: Any) -> Table:
+        if hasattr(rows, "toarray"):
+            for name, member in zip(self.names, self.members, strict=True):
+                if any(each.subject == "sparse" and each.value is False for each in member.readings):
+                    raise InputError(
+                        "XGBoost takes the zeros of a sparse matrix for missing values, and this model was "
+                        "read as trained on a dense one. Pass `rows.toarray()`, or if it was trained on a "
+                        "sparse matrix, give the member `sparse: true`.",
+                        code="bad_row",
+                        member=name,
+                    )
+        return as_table(self.schema, rows)
 
     def _refuse_unknown(self, table: Table) -> None:
         if unknowns := table.to(self.schema).unknowns():

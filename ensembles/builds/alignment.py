@@ -21,7 +21,8 @@ def roster_of(members: Mapping[str, Member], written: Sequence[Label] | None) ->
         regressor, classifier = sets.index(()), next(m for m, own in enumerate(sets) if own)
         raise BuildError(
             f"{roster.title(regressor)} is a regressor, and {quoted(roster.names[classifier])} is a "
-            "classifier. Put them in separate ensembles.",
+            "classifier. Put them in separate ensembles. If it is a network with one output, give it "
+            "`classes`.",
             code="wrong_task",
             member=roster.names[regressor],
         )

@@ -201,9 +201,20 @@ class Builder:
         from ensembles.tables import read_labelled
 
         self.progress("Reading `data`")
-        labelled: Labelled = self._reading(
-            "data", data.path, lambda path: read_labelled(path, schema, data.target, roster.classes)
-        )
+        try:
+            labelled: Labelled = self._reading(
+                "data", data.path, lambda path: read_labelled(path, schema, data.target, roster.classes)
+            )
+        except BuildError as error:
+            if not (roster.is_regression and (error.code, error.column) == ("not_a_number", data.target)):
+                raise
+            raise BuildError(
+                f"The members give numbers, and the target {quoted(data.target)} of `data` holds text in row "
+                f"{error.row}. Mend that row. If a member is a network that classifies, give it `classes`.",
+                code=error.code,
+                row=error.row,
+                column=error.column,
+            ) from None
         return labelled
 
     def _reading(self, key: str, file: str, read: Callable[[Path], Any]) -> Any:

@@ -11,6 +11,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ensembles.data.schema import Label
+from ensembles.members.as_read import as_read
 from ensembles.members.compiled import CompiledMember
 from ensembles.members.deciding import decide
 from ensembles.members.evidence import Evidence
@@ -74,7 +75,7 @@ def member_of(
         key = key or uuid.uuid4().hex
 
         def recipe_of(readings: Readings) -> MemberRecipe:
-            read = last if source else adapter_of(last).as_read(last, before, bool(before), readings)
+            read = last if source else as_read(last, before, bool(before), readings)
             hints = ColumnHints(rows=rows, readings=readings)
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 

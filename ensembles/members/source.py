@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.schema import Label
+from ensembles.members.as_read import as_read
 from ensembles.members.containers import (
     entries_of,
     is_label_encoder,
@@ -63,7 +64,7 @@ class FileSource:
         own = fitted_steps(as_estimator(model))
         *before, last = put_before(transformers, own, self.columns)
         if self.readings is not None:
-            last = adapter_of(last).as_read(last, before, len(own) > 1, readings)
+            last = as_read(last, before, len(own) > 1, readings)
         return [*before, last]
 
 

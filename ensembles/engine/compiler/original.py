@@ -8,6 +8,7 @@ import numpy as np
 
 from ensembles.data.table import Table
 from ensembles.engine.flow import Matrix, Unsupported, Votes
+from ensembles.engine.labels import LabelPositions
 from ensembles.engine.step import Method
 
 
@@ -50,11 +51,7 @@ class Original:
             values = np.asarray(getattr(model, self.method)(given), dtype=np.float64)
             values = values.reshape(len(values), -1)
         if classes is not None:
-            places = {label: index for index, label in enumerate(np.asarray(classes).tolist())}
-            labels = np.asarray(model.predict(given)).ravel().tolist()
-            # CatBoost may give a label as text.
-            places |= {str(label): index for label, index in places.items() if str(label) not in places}
-            votes = np.array([places.get(label, -1) for label in labels], dtype=np.int64)
+            votes = LabelPositions(classes)(model.predict(given))
         return values, votes
 
     def require_alike(self, ours: Any, theirs: Any) -> None:

@@ -31,7 +31,7 @@ from ensembles.engine.steps.tree_layout import Array, starts_of
 _OBJECTIVES: dict[LinkKind, tuple[str, ...]] = {
     "identity": (
         *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
-        *("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map"),
+        *("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map", "binary:logitraw"),
     ),
     "exp": ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"),
     "sigmoid": ("reg:logistic", "binary:logistic"),
@@ -92,7 +92,9 @@ def _trees(fitted: Any, learner: dict[str, Any], base: Array, flow: Flow) -> Ste
     if fitted.missing is not None and not math.isnan(fitted.missing):
         marker = np.array([fitted.missing], np.float32)
         nodes.as_missing(below_float32(marker)[0], at_most_float32(marker)[0])
-    if flow.sparse:  # XGBoost treats the entries absent from a sparse matrix as missing
+    # XGBoost treats the entries absent from a sparse matrix as missing. The member key `sparse` may have
+    # given the booster a prediction that passes its rows as the other kind of matrix.
+    if getattr(fitted.get_booster().inplace_predict, "sparse", flow.sparse):
         nodes.as_missing(math.nextafter(0, -1), 0)
     weights = booster.get("weight_drop") or forest.get("weight_drop") or [1] * len(trees)
     values = joined(_leaves(tree) * np.float32(weight) for tree, weight in zip(trees, weights, strict=False))

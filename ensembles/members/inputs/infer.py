@@ -75,7 +75,7 @@ def inputs_of(
     """The member's schema, its converter, and the positions of the inputs that reach custom code."""
     if form == "records":
         return _dict_vectoriser_schema(steps[0], names), InputConverter(form, tuple(names), ()), []
-    tracer = ColumnTracer(names, hints.column)
+    tracer = ColumnTracer(names, hints.column, hints.readings)
     tracer.follow(steps, list(range(len(names))))
     # A frame may lack the columns that the model drops. An array may not.
     kept = sorted({*tracer.uses, *tracer.required}) if form == "frame" and tracer.uses else range(len(names))

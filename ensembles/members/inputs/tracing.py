@@ -22,6 +22,8 @@ from ensembles.members.introspection import (
     width_of,
 )
 from ensembles.members.libraries import adapter_of
+from ensembles.members.libraries.adapter import ModelColumns
+from ensembles.members.readings import Readings
 
 # For each column that a step is handed: the position of the input that it is, or None if it was computed.
 Origins = list[int | None]
@@ -35,6 +37,7 @@ class ColumnTracer:
 
     names: list[str]
     column: Callable[[str], Any] = lambda name: None  # gives a column of `data`, if there is any
+    readings: Readings = field(default_factory=Readings)
     # The value that an imputer takes for missing, such as "?".
     missing_markers: dict[int, Label] = field(default_factory=dict)
     uses: dict[int, Input] = field(default_factory=dict)
@@ -92,7 +95,8 @@ class ColumnTracer:
     def _consumer(self, step: Any, origins: Origins) -> None:
         adapter = adapter_of(step)
         kinds = adapter.column_kinds(step)
-        trained = adapter.categories(step, lambda: self._text_columns(origins))
+        names = [None if origin is None else self.names[origin] for origin in origins]
+        trained = adapter.categories(step, ModelColumns(names, self.column, self.readings))
         for j, origin in enumerate(origins):
             if j in trained and origin is not None:
                 self._note_categories(origin, trained[j])
@@ -101,10 +105,6 @@ class ColumnTracer:
                 self.use(origin, kinds.get(j, "number"))
         if any(origin is not None and origin not in self.typicals for origin in origins):
             self._note_typical(origins, adapter.typical_values(step, len(origins)))
-
-    def _text_columns(self, origins: Origins) -> dict[int, Any]:
-        cells = {j: self.column(self.names[o]) for j, o in enumerate(origins) if o is not None}
-        return {j: each for j, each in cells.items() if each is not None and each.dtype.kind == "O"}
 
     def _note_typical(self, origins: Origins, values: dict[int, Any]) -> None:
         for j, origin in enumerate(origins):

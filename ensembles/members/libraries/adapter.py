@@ -4,19 +4,37 @@ The defaults follow scikit-learn's estimator API, so an adapter overrides only w
 from that. Columns are counted by their position in what the model itself is handed.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ensembles.data.schema import Kind
-from ensembles.members.readings import Readings
+from ensembles.errors import BuildError, quoted
+from ensembles.members.messages import unusable
+from ensembles.members.readings import Reading, Readings
 
 MAX_TREES = 10  # how many of a model's trees are read for typical values
 TREE_DUMP = "is a dump of a booster's trees, which its library cannot load. Save it with `save_model`."
 
-# Gives the columns that hold text in `data`, as pandas Series by position. It is only called if needed.
-TextColumns = Callable[[], dict[int, Any]]
+
+class ModelColumns(NamedTuple):
+    """What is known of the columns that a model is handed, from outside the model."""
+
+    names: Sequence[str | None]  # the input that each one is, or None if a step computed it
+    column: Callable[[str], Any]  # gives an input's real values as a pandas Series, or None
+    readings: Readings
+
+    def cells(self, j: int) -> Any:
+        """The real values of a column, without the missing ones, or None."""
+        name = self.names[j]
+        cells = None if name is None else self.column(name)
+        return None if cells is None or not cells.notna().any() else cells.dropna()
+
+    def declared(self, j: int) -> str | None:
+        """The column's entry in the member key `types`."""
+        declared: str | None = self.readings.given(f"types.{self.names[j]}")
+        return declared
 
 
 class FileFormat(NamedTuple):
@@ -54,6 +72,14 @@ class Adapter:
 
         Every adapter is shown every object in a file, since a forged file can put a tree anywhere.
         """
+
+    def mlflow_content(self, content: bytes, read_beside: Callable[[str], bytes]) -> bytes:
+        """The model's file in an MLflow folder, joined with any files beside it that it refers to."""
+        return content
+
+    def as_logged(self, model: Any, flavour: Mapping[str, Any]) -> Any:
+        """The model from an MLflow folder, as the class that this entry of its MLmodel file names."""
+        return model
 
     # What a model is
 
@@ -123,7 +149,7 @@ class Adapter:
         """The columns that do not hold numbers, and whose categories the model does not list."""
         return {}
 
-    def categories(self, model: Any, text_columns: TextColumns) -> dict[int, list[Any]]:
+    def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
         """For each column that must be fed as a pandas `category`, its categories in their codes' order."""
         return {}
 
@@ -170,8 +196,38 @@ class Adapter:
         return []
 
 
+def several_targets(count: int) -> BuildError:
+    return unusable(f"predicts {count} targets, and an ensemble has one. Train a model for each target.")
+
+
+def wrong_class_count(count: int, classes: Sequence[object]) -> BuildError:
+    return unusable(f"has {count} classes, and `classes` lists {len(classes)}.", "bad_member_key")
+
+
+def chosen_rounds(readings: Readings, default: str) -> str:
+    """The member key `rounds`, for a booster that holds more rounds than its best one."""
+    ways = [Reading("best", "stops at its best round"), Reading("all", "uses all its rounds")]
+    ways.sort(key=lambda way: way.value != default)
+    return readings.choose("rounds", ways, because="its library does so with this file")
+
+
+def refuse_rounds_without_best(readings: Readings) -> None:
+    if readings.given("rounds") == "best":
+        raise unusable(
+            "has `rounds: best`, and its file records no best round. Remove it, or save the model that was "
+            "stopped early.",
+            "bad_member_key",
+        )
+
+
 def booster_settings(wrapper: Any, wanted: dict[str, int]) -> dict[str, int]:
     """`serving_settings` for a library that uses every core unless its fitted wrapper is told otherwise."""
     saved = getattr(wrapper, "__dict__", {})
     fitted = saved.get("_Booster") is not None
     return wanted if fitted and any(saved.get(key) != value for key, value in wanted.items()) else {}
+
+
+def types_key(names: Sequence[str], kind: str) -> str:
+    """The member key that gives these columns one type, as a message quotes it."""
+    entries = (f"{name if name.isidentifier() else quoted(name)}: {kind}" for name in names)
+    return f"`types: {{{', '.join(entries)}}}`"

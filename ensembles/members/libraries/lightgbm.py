@@ -1,5 +1,6 @@
 """The adapter for LightGBM."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,11 +12,15 @@ from ensembles.members.libraries.adapter import (
     TREE_DUMP,
     Adapter,
     FileFormat,
-    TextColumns,
+    ModelColumns,
     booster_settings,
+    chosen_rounds,
+    wrong_class_count,
 )
+from ensembles.members.libraries.lightgbm_categories import categories_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
 from ensembles.members.messages import import_optional, unusable
+from ensembles.members.readings import Reading, Readings
 
 _THREAD_ALIASES = ("num_threads", "num_thread", "nthread", "nthreads")  # each would override `n_jobs`
 
@@ -27,6 +32,7 @@ class LightGBM(Adapter):
     skops_types = (
         "lightgbm.basic.Booster",
         "lightgbm.sklearn.LGBMClassifier",
+        "lightgbm.sklearn.LGBMRanker",
         "lightgbm.sklearn.LGBMRegressor",
     )
     unreadable_files = ((rb'\{\s*"name":\s*"tree"', TREE_DUMP),)
@@ -47,31 +53,12 @@ class LightGBM(Adapter):
     def original_spellings(self, recorded: str) -> list[str]:
         return [recorded.replace("_", " "), recorded]
 
-    def categories(self, model: Any, text_columns: TextColumns) -> dict[int, list[Any]]:
-        """LightGBM keeps a list for each `category` column, but not which columns those were.
+    def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
+        model = _with_rounds(model, readings)
+        return _with_link(model, readings) if _objective(model.booster_) == "custom" else model
 
-        Three sets of columns are tried, and the first that has one column for each list is taken.
-        """
-        lists = model.booster_.pandas_categorical
-        if not lists:
-            return {}
-        text = model.booster_.model_to_string(num_iteration=1)
-        declared = re.search(r"\[categorical_feature: ([\d,]*)\]", text)
-        ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0].split()
-        known = {int(j) for j in declared[1].split(",") if j} if declared else set()
-        known |= {j for j, span in enumerate(ranges) if span != "none" and not span.startswith("[")}
-        # An ordered category is split as a number, and so shows only as a range of codes.
-        spans = {f"[0:{len(categories) - 1}]" for categories in lists}
-        coded = {j for j, span in enumerate(ranges) if span in spans}
-        textual = set(text_columns())
-        for columns in (known | textual, textual, known | coded):
-            if len(columns) == len(lists):
-                return dict(zip(sorted(columns), lists, strict=True))
-        raise unusable(
-            f"was trained on {len(lists)} `category` columns, and LightGBM did not record which they are. "
-            "Give the definition `data`, or train it on unordered categories.",
-            "unknown_columns",
-        )
+    def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
+        return categories_of(model.booster_, columns)
 
     def splits(self, model: Any) -> Iterable[tuple[int, float]]:
         text = model.booster_.model_to_string(num_iteration=MAX_TREES)
@@ -92,7 +79,7 @@ class LightGBM(Adapter):
 
     def shared_with_copies(self, part: Any) -> list[Any]:
         """A copy of a Booster forgets its best iteration, and `apply_settings` leaves the Booster alone."""
-        return [part._Booster]
+        return [getattr(part, "_Booster", None)]
 
 
 def _read(content: bytes) -> Any:
@@ -112,18 +99,17 @@ def _wrapped(booster: Any) -> Any:
     from sklearn.preprocessing import LabelEncoder
 
     lightgbm = import_optional("lightgbm")
-    header = booster.model_to_string(num_iteration=1).partition("\nTree=")[0]
-    objective = next(iter(header.partition("\nobjective=")[2].split()), "regression")
+    objective = _objective(booster)
     model = lightgbm.LGBMRegressor()
     if objective in ("binary", "multiclass", "multiclassova"):
-        model = lightgbm.LGBMClassifier()
+        model = lightgbm.LGBMClassifier(num_class=booster.num_model_per_iteration())
         model._classes = np.arange(max(booster.num_model_per_iteration(), 2))
         model._n_classes = len(model._classes)
         model._le = LabelEncoder().fit(model._classes)
     # LightGBM has no public way to put a Booster into its wrapper.
     vars(model).update(
         _Booster=booster,
-        _objective=objective,
+        _objective="regression" if objective == "custom" else objective,
         _n_features=booster.num_feature(),
         _n_features_in=booster.num_feature(),
         _best_iteration=booster.best_iteration,
@@ -131,6 +117,50 @@ def _wrapped(booster: Any) -> Any:
         fitted_=True,
     )
     return model
+
+
+def _with_rounds(model: Any, readings: Readings) -> Any:
+    """LightGBM usually drops the rounds after the best one, and then both values of `rounds` are the same."""
+    booster = model.booster_
+    if 0 < booster.best_iteration < booster.current_iteration() and chosen_rounds(readings, "best") == "all":
+        model = copy.copy(model)
+        model._Booster = type(booster)(model_str=booster.model_to_string(num_iteration=-1))
+    return model
+
+
+def _with_link(model: Any, readings: Readings) -> Any:
+    """A model whose objective was a function gives raw scores, which `classes` declares to be logits."""
+    booster, classes = model.booster_, readings.given("classes")
+    width, trained = booster.num_model_per_iteration(), getattr(model, "classes_", None)
+    if classes is None and trained is None and width == 1:
+        return model
+    if classes is None and not readings.has_expect and readings.given("logits") is None:
+        raise unusable(
+            "was trained with an objective of your own, so LightGBM gives raw scores and no probabilities. "
+            "If the scores are logits, list its classes under `classes`.",
+            "missing_key",
+        )
+    if classes and len(classes) != max(width, 2):
+        raise wrong_class_count(max(width, 2), classes)
+    ways = [
+        Reading(True, "gives logits, which become probabilities", "`classes`"),
+        Reading(False, "gives its raw scores in place of probabilities", "`expect`", needs_expect=True),
+    ]
+    if not readings.choose("logits", ways, because="it has `classes`" if classes else None):
+        return model
+    objective = "binary sigmoid:1" if width == 1 else f"multiclass num_class:{width}"
+    text = re.sub("\nobjective=.*", "", booster.model_to_string(), count=1)
+    text = text.replace("\nfeature_names=", f"\nobjective={objective}\nfeature_names=", 1)
+    linked = _wrapped(type(booster)(model_str=text))
+    if trained is not None:
+        linked._classes, linked._le = model._classes, model._le
+    linked.set_params(n_jobs=1, verbose=-1)
+    return linked
+
+
+def _objective(booster: Any) -> str:
+    header = booster.model_to_string(num_iteration=1).partition("\nTree=")[0]
+    return next(iter(header.partition("\nobjective=")[2].split()), "custom")
 
 
 def _check_trees(text: str) -> None:

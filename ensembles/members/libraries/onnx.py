@@ -1,19 +1,30 @@
 """The adapter for ONNX, and the wrapper that puts ONNX Runtime behind scikit-learn's method names."""
 
+import contextlib
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from ensembles.data.schema import Kind, Label, spelled
 from ensembles.errors import listed, quoted
-from ensembles.members.libraries.adapter import Adapter, FileFormat
+from ensembles.members.libraries import onnx_graph
+from ensembles.members.libraries.adapter import Adapter, FileFormat, several_targets, wrong_class_count
 from ensembles.members.messages import import_optional, unusable
+from ensembles.members.readings import Reading, Readings
 
 _TYPES = {
     f"tensor({name})": np.dtype(dtype)
     for name, dtype in {"float": "f4", "double": "f8", "float16": "f2", "string": "O", "bool": "?"}.items()
 } | {f"tensor({name})": np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64")}
+_FLOAT_TENSORS = ("tensor(float", "tensor(double")
+_TRIAL_ROWS = 32
+_SIGMOIDS = ("Sigmoid", "HardSigmoid")
+_LINEAR_LAYERS = ("Gemm", "MatMul", "Add", "Conv")
 
 
 class Onnx(Adapter):
@@ -30,6 +41,36 @@ class Onnx(Adapter):
         # Protobuf has no magic number. This is the field `ir_version`, then the tag of one that may follow.
         return [FileFormat(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _read)]
 
+    def mlflow_content(self, content: bytes, read_beside: Callable[[str], bytes]) -> bytes:
+        return onnx_graph.with_weights_inside(content, read_beside)
+
+    def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
+        """A graph without an output of labels is a classifier only if its values or `classes` show it."""
+        labels, values = model.trial
+        if labels is not None:
+            if labels.shape[1] > 1:
+                raise several_targets(labels.shape[1])
+            return model
+        width, classes = values.shape[1], readings.given("classes")
+        if width > 1 and model.is_declared_regressor:
+            raise several_targets(width)
+        if width > 1 and _are_probabilities(values):
+            return model
+        if width > 1 and model.operator == "LogSoftmax":
+            readings.note("output", "gives the logarithms of probabilities", "it ends in LogSoftmax")
+            return model.as_classifier(width, np.exp)
+        if classes:
+            return _as_classifier(model, values, classes, readings)
+        if width > 1:
+            raise unusable(
+                f"gives {width} numbers for each row, which are not probabilities. If they are logits, list "
+                "its classes under `classes`. If they are several targets, export a model for each.",
+                "missing_key",
+            )
+        if model.single_numbers > 1:
+            raise several_targets(model.single_numbers)
+        return model
+
     def type_name(self, model: Any) -> str:
         return self.name
 
@@ -44,30 +85,60 @@ class Onnx(Adapter):
 
 def _read(content: bytes) -> "OnnxModel":
     runtime, onnx = import_optional("onnxruntime"), import_optional("onnx")
-    graph = onnx.load_model_from_string(content)
-    if any(tensor.external_data for tensor in onnx.external_data_helper._get_all_tensors(graph)):
-        raise unusable("keeps its weights in other files. Save it with `save_as_external_data=False`.")
+    saved = onnx.load_model_from_string(content)
+    if onnx_graph.external_tensors(saved):
+        raise unusable(
+            "keeps its weights in other files. Save it as one file, with `save_as_external_data=False`, or "
+            "give the MLflow folder that holds them."
+        )
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return OnnxModel(session, _classes(onnx, graph.graph))
+    return OnnxModel(runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"]), saved)
 
 
-def _classes(onnx: Any, graph: Any) -> list[Label] | None:
-    """The class labels: skl2onnx's constant `classes`, or else the list of the last operator that has one."""
-    found = [onnx.numpy_helper.to_array(t).ravel().tolist() for t in graph.initializer if t.name == "classes"]
-    if not found:
-        attributes = (attribute for node in graph.node for attribute in node.attribute)
-        found = [list(a.strings or a.ints) for a in attributes if a.name.startswith("classlabels_")]
-    return [c.decode() if isinstance(c, bytes) else c for c in found[-1]] if found else None
+def _are_probabilities(values: NDArray[Any]) -> bool:
+    return bool((values >= -1e-6).all() and (np.abs(values.sum(axis=1) - 1) < 2e-3).all())
+
+
+def _as_classifier(
+    model: "OnnxModel", values: NDArray[Any], classes: Sequence[Label], readings: Readings
+) -> "OnnxModel":
+    """`values` are the graph's answers for the trial rows."""
+    width = values.shape[1]
+    if len(classes) != max(width, 2):
+        raise wrong_class_count(max(width, 2), classes)
+    if width > 1:
+        if model.operator in _SIGMOIDS:  # they need not sum to 1, so they only rank the classes
+            return model
+        readings.note("classes", "gives logits, which become probabilities", "it has `classes`")
+        return model.as_classifier(width, partial(softmax, axis=1))
+    ways = [Reading(False, "gives a probability", "`expect`"), Reading(True, "gives a logit", "`expect`")]
+    because: str | None = "its output stays between 0 and 1"
+    if ((values < -1e-6) | (values > 1 + 1e-6)).any():
+        if model.is_declared_regressor:
+            raise unusable("is a regressor, so it has no `classes`. Remove them.", "bad_member_key")
+        ways, because = ways[::-1], "its output is not confined to 0 to 1"
+    elif model.operator in _LINEAR_LAYERS:
+        because = None
+    is_logit = readings.choose("logits", ways, because)
+    return model.as_classifier(2, _from_logit if is_logit else _from_probability)
+
+
+def _from_probability(second: NDArray[Any]) -> NDArray[Any]:
+    return np.hstack([1 - second, second])
+
+
+def _from_logit(logits: NDArray[Any]) -> NDArray[Any]:
+    return _from_probability(expit(logits))
 
 
 class OnnxModel:
     """A graph with one matrix as its input, or one input for each column."""
 
-    def __init__(self, session: Any, classes: list[Label] | None) -> None:
+    def __init__(self, session: Any, saved: Any) -> None:
         self.session = session
+        self.link: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # from its output to probabilities
         self.inputs = session.get_inputs()
         self.widths = [1 if len(tensor.shape) == 1 else tensor.shape[-1] for tensor in self.inputs]
         for tensor, width in zip(self.inputs, self.widths, strict=True):
@@ -82,19 +153,47 @@ class OnnxModel:
             self.feature_names_in_ = [tensor.name for tensor in self.inputs]
         rows = self.inputs[0].shape[0]
         self.batch = rows if isinstance(rows, int) and rows > 0 else None
-        # A trial row shows whether the graph classifies, and whether it gives probabilities or scores.
-        labels, values = self._run(np.array([["a" if t.kind == "O" else 0 for t in self.types]], object))
+        numeric = [each for each in session.get_outputs() if each.type.startswith(_FLOAT_TENSORS)]
+        self.single_numbers = sum(len(each.shape) == 1 or each.shape[1:] == [1] for each in numeric)
+        self.operator = onnx_graph.last_operators(saved.graph)[numeric[0].name] if numeric else ""
+        self.is_declared_regressor = onnx_graph.is_declared_regressor(saved)
+        self.trial = labels, values = self._try()
         width = 0 if values is None else values.shape[1]
         if labels is not None or width > 1:
-            self.classes_ = np.array(classes or range(max(width, 2)))
-        if width > 1 and values is not None:
-            sums_to_one = (values >= -1e-6).all() and abs(values.sum() - 1) < 1e-4
-            setattr(self, "predict_proba" if sums_to_one else "decision_function", self._values)
+            self.classes_ = np.array(onnx_graph.class_labels(saved.graph) or range(max(width, 2)))
+        if width > 1:
+            setattr(
+                self, "predict_proba" if _are_probabilities(values) else "decision_function", self._values
+            )
+
+    def _try(self) -> tuple[Any, Any]:
+        """The outputs for rows of many sizes, which show whether the graph gives probabilities or scores."""
+        zeros = np.array([["a" if t.kind == "O" else 0 for t in self.types]], object)
+        rows, floats = zeros.repeat(_TRIAL_ROWS, axis=0), [t.kind == "f" for t in self.types]
+        sizes = np.geomspace(0.1, 1000, _TRIAL_ROWS - 1)[:, None]
+        rows[1:, floats] = sizes * np.random.default_rng(0).normal(size=(len(sizes), sum(floats)))
+        # A graph may refuse made-up numbers, as when it looks them up among its categories.
+        with contextlib.suppress(Exception):
+            labels, values = self._run(rows)
+            if values is None or (finite := np.isfinite(values).all(axis=1)).any():
+                return labels, None if values is None else values[finite]
+        return self._run(zeros)
+
+    def as_classifier(self, classes: int, link: Callable[[NDArray[Any]], NDArray[Any]]) -> "OnnxModel":
+        """A copy that gives probabilities, by applying `link` to the graph's output."""
+        model = copy.copy(self)
+        vars(model).pop("decision_function", None)
+        vars(model).update(classes_=np.arange(classes), link=link, predict_proba=model._values)
+        return model
 
     def answer(self, rows: Any) -> tuple[Any, Any]:
         """Labels and values, each as scikit-learn would give them, or None."""
         labels, values = self._run(rows)
-        if labels is None and hasattr(self, "classes_"):
+        if self.link:
+            values = self.link(values.astype(np.float64))
+        if labels is not None:
+            labels = labels[:, 0]
+        elif hasattr(self, "classes_"):
             labels = self.classes_[values.argmax(axis=1)]
         if hasattr(self, "decision_function") and values.shape[1] == 2:
             # For two classes the graph gives (-score, score), and scikit-learn the score alone.
@@ -122,7 +221,7 @@ class OnnxModel:
             if output.dtype.kind == "f":
                 values = output if values is None else values
             else:
-                labels = output[:, 0] if labels is None else labels
+                labels = output if labels is None else labels
         return labels, values
 
     def _feed(self, cells: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -1,24 +1,33 @@
 """The adapter for XGBoost."""
 
+import copy
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from ensembles.errors import quoted
 from ensembles.members.libraries.adapter import (
     MAX_TREES,
     TREE_DUMP,
     Adapter,
     FileFormat,
-    TextColumns,
+    ModelColumns,
     booster_settings,
+    chosen_rounds,
+    refuse_rounds_without_best,
+    several_targets,
 )
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.messages import import_optional, unusable
+from ensembles.members.libraries.xgboost_categories import categories_of
+from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_sparse
+from ensembles.members.messages import import_optional
+from ensembles.members.readings import Readings
+
+_FRAME_TYPES = {"int", "float", "i", "c"}  # the feature types that XGBoost notes for a data frame
 
 
 class XGBoost(Adapter):
@@ -28,6 +37,7 @@ class XGBoost(Adapter):
     skops_types = (
         "xgboost.core.Booster",
         "xgboost.sklearn.XGBClassifier",
+        "xgboost.sklearn.XGBRanker",
         "xgboost.sklearn.XGBRegressor",
         "xgboost.sklearn.XGBRFClassifier",
         "xgboost.sklearn.XGBRFRegressor",
@@ -47,19 +57,17 @@ class XGBoost(Adapter):
     def as_estimator(self, model: Any) -> Any:
         return _wrapped(model.copy()) if type(model).__name__ == "Booster" else model
 
-    def categories(self, model: Any, text_columns: TextColumns) -> dict[int, list[Any]]:
+    def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
+        sizes = json.loads(model.get_booster().save_config())["learner"]["learner_model_param"]
+        if (targets := int(sizes.get("num_target", 1))) > 1:
+            raise several_targets(targets)
+        return with_zeros_as_trained([_with_rounds(model, readings)], before, in_pipeline, readings)[0]
+
+    def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
         booster = model.get_booster()
-        # Before 3.1, XGBoost keeps only the categories' codes.
-        if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
+        if "c" not in (booster.feature_types or ()):
             return {}
-        kept = booster.get_categories(export_to_arrow=True)
-        columns = [] if kept.empty() else kept.to_arrow()
-        intact = b"utf8_bytes" in booster.save_raw()  # since 3.5
-        return {
-            j: array.to_pylist() if intact else _recovered_categories(name, array, j, text_columns)
-            for j, (name, array) in enumerate(columns)
-            if array is not None
-        }
+        return categories_of(booster, partial(_trees, booster), columns)
 
     def splits(self, model: Any) -> Iterable[tuple[int, float]]:
         if model.booster == "gblinear":
@@ -96,6 +104,7 @@ def _read(content: bytes) -> Any:
 def _wrapped(booster: Any) -> Any:
     """An estimator that answers as whatever saved this booster did. The booster is changed."""
     xgboost = import_optional("xgboost")
+    best = booster.attr("best_iteration")
     if booster.attr("scikit_learn") is None:
         # A Booster predicts with every round, where the wrapper would stop at the best one.
         booster.set_attr(best_iteration=None, best_score=None)
@@ -107,38 +116,69 @@ def _wrapped(booster: Any) -> Any:
         booster.set_attr(scikit_learn=None)
     model = xgboost.XGBClassifier() if classifies else xgboost.XGBRegressor()
     model.load_model(booster.save_raw())
+    model._best_round = best  # for `rounds: best`
     return model
 
 
-def _check_trees(booster: Any) -> None:
+def _with_own_booster(model: Any) -> Any:
+    model = copy.copy(model)
+    model._Booster = model.get_booster().copy()
+    return model
+
+
+def _with_rounds(model: Any, readings: Readings) -> Any:
+    booster = model.get_booster()
+    stops_at = booster.attr("best_iteration")
+    best = stops_at or getattr(model, "_best_round", None)
+    if best is None:
+        refuse_rounds_without_best(readings)
+    elif int(best) + 1 < booster.num_boosted_rounds() and model.booster != "gblinear":
+        default = "best" if stops_at else "all"
+        if chosen_rounds(readings, default) != default:
+            model = _with_own_booster(model)
+            model.get_booster().set_attr(best_iteration=None if stops_at else best)
+    return model
+
+
+def with_zeros_as_trained(
+    models: list[Any], before: list[Any], in_pipeline: bool, readings: Readings
+) -> list[Any]:
+    """XGBoost models that are handed the same rows, each made to read zeros as the key `sparse` says."""
+    booster, sparse = models[0].get_booster(), readings.given("sparse")
+    # A linear model takes a missing value for 0, so both kinds of matrix are the same to it.
+    if models[0].booster == "gblinear" or models[0].missing == 0:
+        return models
+    if sparse is None and not _FRAME_TYPES.isdisjoint(booster.feature_types or ()):
+        sparse = readings.choose("sparse", WAYS[:1], because="it records the dtypes of a data frame")
+    elif sparse is None:
+        sparse = chosen_sparse(partial(_trees, booster), before, in_pipeline, readings)
+    if sparse is None or not (sparse or before):
+        return models
+    models = [_with_own_booster(model) for model in models]
+    for booster in (model.get_booster() for model in models):
+        booster.inplace_predict = ZeroReader(booster, sparse)
+    return models
+
+
+def _trees(booster: Any) -> list[dict[str, Any]]:
+    return list(_forest(_learner(booster)).get("trees", ()))
+
+
+def _learner(booster: Any) -> Any:
     # XGBoost writes a bare NaN for a categorical split's threshold, which is not JSON.
-    saved = re.sub(rb"(?<=[\[,])(NaN|-?Infinity)(?=[\],])", b"0", booster.save_raw("json"))
-    learner = msgspec.json.decode(saved)["learner"]
-    forest = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])["model"]
+    saved = re.sub(rb"(?<=[\[,])(NaN|-?Infinity)(?=[\],])", b"1e38", booster.save_raw("json"))
+    return msgspec.json.decode(saved)["learner"]
+
+
+def _forest(learner: Any) -> Any:
+    return learner["gradient_booster"].get("gbtree", learner["gradient_booster"])["model"]
+
+
+def _check_trees(booster: Any) -> None:
+    learner = _learner(booster)
+    forest = _forest(learner)
     groups = max(int(learner["learner_model_param"].get(key, 1)) for key in ("num_class", "num_target"))
     require_sound(within(forest.get("tree_info", []), max(groups, 1)))
     for tree in forest.get("trees", ()):
         left = np.array(tree["left_children"])
         check_nodes(left, tree["right_children"], tree["split_indices"], left != -1, booster.num_features())
-
-
-def _recovered_categories(column: str, array: Any, j: int, text_columns: TextColumns) -> list[Any]:
-    """The categories of one column, whose names may be garbled.
-
-    Some versions count a name's characters and then keep that many bytes, which garbles any name beyond
-    ASCII. A model does not say whether that happened to it, so such names are taken from `data`, provided
-    that they fit the lengths and the bytes that were kept.
-    """
-    if str(array.type) != "string" or (kept := array.buffers()[2].to_pybytes()).isascii():
-        return list(array.to_pylist())
-    lengths = np.diff(np.frombuffer(array.buffers()[1], np.int32)).tolist()
-    cells = text_columns().get(j)
-    seen = [] if cells is None else sorted(map(str, cells.dropna().unique()))
-    in_characters, in_bytes = [len(text) for text in seen], [len(text.encode()) for text in seen]
-    if lengths in (in_characters, in_bytes) and "".join(seen).encode().startswith(kept):
-        return seen
-    raise unusable(
-        f"has categories beyond ASCII in {quoted(column)}, whose names XGBoost does not keep. "
-        "Give the definition `data` that holds them all, or encode the column in a Pipeline.",
-        "unknown_categories",
-    )

@@ -1,0 +1,66 @@
+"""What an ONNX graph itself shows: its class labels, what makes its output, and where its weights are."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ensembles.data.schema import Label
+from ensembles.errors import quoted
+from ensembles.members.messages import import_optional, unusable
+
+MAX_BYTES = (1 << 31) - 1  # of a model with its weights, which is Protobuf's limit
+
+# These operators hand on the values of their first input.
+_RESHAPING = ("Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+def class_labels(graph: Any) -> list[Label] | None:
+    """skl2onnx's constant `classes`, or else the list of the last operator that has one."""
+    to_array = import_optional("onnx").numpy_helper.to_array
+    found = [to_array(tensor).ravel().tolist() for tensor in graph.initializer if tensor.name == "classes"]
+    if not found:
+        attributes = (attribute for node in graph.node for attribute in node.attribute)
+        found = [list(a.strings or a.ints) for a in attributes if a.name.startswith("classlabels_")]
+    return [c.decode() if isinstance(c, bytes) else c for c in found[-1]] if found else None
+
+
+def last_operators(graph: Any) -> dict[str, str]:
+    """For each output, the operator that computes its values."""
+    made_by: dict[str, str] = {}
+    for node in graph.node:  # in topological order
+        passes_on = node.op_type in _RESHAPING and node.input
+        operator = made_by.get(node.input[0], "") if passes_on else node.op_type
+        made_by |= dict.fromkeys(node.output, operator)
+    return {output.name: made_by.get(output.name, "") for output in graph.output}
+
+
+def is_declared_regressor(model: Any) -> bool:
+    """Whether the exporter says so. skl2onnx gives every regressor's output the same name."""
+    if model.producer_name == "skl2onnx" and model.graph.output[0].name == "variable":
+        return True
+    return all(operator.endswith("Regressor") for operator in last_operators(model.graph).values())
+
+
+def external_tensors(model: Any) -> list[Any]:
+    """The tensors whose values are in other files."""
+    tensors = list(import_optional("onnx").external_data_helper._get_all_tensors(model))
+    tensors += [part for each in model.graph.sparse_initializer for part in (each.values, each.indices)]
+    return [tensor for tensor in tensors if tensor.external_data]
+
+
+def with_weights_inside(content: bytes, read_beside: Callable[[str], bytes]) -> bytes:
+    """The model with its external weights copied in, so that ONNX Runtime never opens a file itself."""
+    model = import_optional("onnx").load_model_from_string(content)
+    size = len(content)
+    for tensor in external_tensors(model):
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        stored = read_beside(place["location"])
+        start = int(place.get("offset", 0))
+        length = int(place.get("length", len(stored) - start))
+        if not 0 <= start <= start + length <= len(stored):
+            raise unusable(f"has the weights {quoted(place['location'])} cut short. Copy the folder again.")
+        if (size := size + length) > MAX_BYTES:
+            raise unusable("holds an ONNX model of over 2 GB, which is the limit. Use a smaller model.")
+        tensor.raw_data = stored[start : start + length]
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return bytes(model.SerializeToString())

@@ -1,0 +1,201 @@
+"""Whether XGBoost was trained on a sparse matrix, in which it takes a zero for a missing value.
+
+The model does not record it, but its splits leave traces:
+
+- Without missing values in training, every split has the same default direction.
+- A split that only sets the missing values apart has its threshold just beyond the column's values. For a
+  column that held nothing but ones, as a sparse one-hot column does, that is always the same number.
+- A threshold of 0, or one just above the zeros of a column of counts, shows that zero was a value.
+- The rows that go against a split's default direction all had a value, which most of a sparse column lacks.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ensembles.members.readings import Reading, Readings
+
+MAX_TREES = 200  # that are read for traces
+MIN_THRESHOLDS = 12  # with fewer, a single default direction could be an accident
+MAX_DENSE_CELLS = 1 << 22  # of a sparse matrix that are made dense at one time
+
+WAYS = [Reading(False, "was trained on a dense matrix"), Reading(True, "was trained on a sparse matrix")]
+
+# The thresholds beyond a column of ones: above it for the tree method "hist", and on each side for "exact".
+_BEYOND_ONES = (2.00001, 2.000001, -1e-6)
+_TEXT_STEPS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer", "TfidfTransformer")
+
+
+@dataclass
+class _Column:
+    """What the splits on one column show. Rows are counted by their weight, as a share of their tree's."""
+
+    thresholds: set[float] = field(default_factory=set)
+    directions: set[int] = field(default_factory=set)
+    reached: list[float] = field(default_factory=list)  # for each split, the rows that reached it
+    present: list[float] = field(default_factory=list)  # and those that went against its default direction
+
+    @property
+    def least_count(self) -> float:
+        """The lowest threshold if the column held whole numbers, and otherwise NaN."""
+        inner = [t for t in self.thresholds if not _is_beyond_counts(t)]
+        return min(inner) if inner and all((2 * t).is_integer() for t in inner) else math.nan
+
+    @property
+    def held_only_ones(self) -> bool:
+        return all(any(abs(t - beyond) < 3e-7 for beyond in _BEYOND_ONES) for t in self.thresholds)
+
+    @property
+    def held_zeros(self) -> bool:
+        return 0 in self.thresholds or self.least_count in (0.5, 1)
+
+    @property
+    def counts_from_one(self) -> bool:
+        return self.least_count in (1.5, 2) or all(map(_is_beyond_counts, self.thresholds))
+
+    @property
+    def held_missing(self) -> bool:
+        return len(self.directions) > 1 or any(map(_is_beyond_counts, self.thresholds))
+
+
+def _is_beyond_counts(threshold: float) -> bool:
+    return abs(threshold) > 1e30 or (abs(threshold) < 64 and 0 < abs(threshold - round(threshold)) < 1.5e-5)
+
+
+def _columns(trees: list[dict[str, Any]]) -> list[_Column]:
+    columns: dict[int, _Column] = {}
+    for tree in trees[:MAX_TREES]:
+        weights = np.array(tree.get("sum_hessian") or [1] * len(tree["left_children"]))
+        shares = (weights / (weights[0] or 1)).tolist()
+        for node, left in enumerate(tree["left_children"]):
+            if left >= 0:
+                column = columns.setdefault(tree["split_indices"][node], _Column())
+                column.thresholds.add(float(tree["split_conditions"][node]))
+                column.directions.add(default_left := tree["default_left"][node])
+                column.reached.append(shares[node])
+                column.present.append(shares[tree["right_children"][node] if default_left else left])
+    return list(columns.values())
+
+
+def chosen_sparse(
+    trees: Callable[[], list[dict[str, Any]]], before: list[Any], in_pipeline: bool, readings: Readings
+) -> bool | None:
+    """Whether a model that was trained on a bare matrix is to read zeros as missing.
+
+    None means that the steps in front of it decide, by the kind of matrix that they give.
+    """
+    is_up_to_caller = all(map(_keeps_sparse, before))
+    if in_pipeline and not is_up_to_caller and "before" not in readings.values():
+        return None
+    sparse, because = _evidence(trees(), before)
+    if because is None and not is_up_to_caller and not _gives_sparse(before):
+        return None
+    return readings.choose("sparse", WAYS[::-1] if sparse else WAYS, because, doubtful=True)
+
+
+def _evidence(trees: list[dict[str, Any]], before: list[Any]) -> tuple[bool, str | None]:
+    """Whether the training matrix was probably sparse, and what shows it, or None if nothing settles it.
+
+    Unless a step in `before` gives a sparse matrix, dense is far more common and needs less evidence.
+    """
+    columns, behind_sparse = _columns(trees), _gives_sparse(before)
+    if not columns:
+        return False, "it has no splits"
+    ones, zeros = sum(c.held_only_ones for c in columns), sum(c.held_zeros for c in columns)
+    missing = [column for column in columns if column.held_missing]
+    saw_missing = bool(missing) or len({side for column in columns for side in column.directions}) > 1
+    if saw_missing and behind_sparse and all(map(_never_gives_nan, before)):
+        return True, "it was trained with missing values, which its transformers give only as sparse zeros"
+    if ones > 4 * zeros and ones >= (1 if behind_sparse else 2):
+        return True, "some of its columns held only ones and missing values"
+    if zeros > 2 * ones and zeros >= len(columns) / (2 if behind_sparse else 5):
+        return False, "its splits tell zeros from other values"
+    filled = not behind_sparse and _mostly_filled(columns)
+    if not saw_missing:
+        # Each column may have one threshold beyond its values, which looks like any other.
+        if filled or sum(len(column.thresholds) - 1 for column in columns) >= MIN_THRESHOLDS:
+            return False, "its splits show no missing values in training"
+    elif (
+        filled
+        and _mostly_filled(gappy := missing or columns, 0.4)
+        and not any(c.counts_from_one for c in gappy)
+    ):
+        return False, "its splits show that few values were missing in training"
+    return behind_sparse or ones > zeros, None
+
+
+def _mostly_filled(columns: list[_Column], share: float = 0.6) -> bool:
+    """Whether one split shows a value in this share of the rows, or all splits together in over a third.
+
+    The second is weaker, and counts only beside negative values, which sparse matrices seldom hold.
+    """
+    if max(max(column.present) for column in columns) > share:
+        return True
+    present, reached = sum(sum(c.present) for c in columns), sum(sum(c.reached) for c in columns)
+    return present > reached / 3 and any(min(column.thresholds) < -1e-3 for column in columns)
+
+
+def _gives_sparse(steps: list[Any]) -> bool:
+    """Whether one of these transformers makes a sparse matrix, which no later one is known to make dense."""
+    sparse = False
+    for step in steps:
+        sparse = _makes_sparse(step) or (sparse and _keeps_sparse(step) is not False)
+    return sparse
+
+
+def _makes_sparse(step: Any) -> bool:
+    step = getattr(step, "step", step)  # one that is applied to some of the columns
+    if hasattr(step, "steps"):
+        return _gives_sparse([inner for _, inner in step.steps])
+    if hasattr(step, "transformer_list"):
+        return any(_makes_sparse(inner) for _, inner in step.transformer_list)
+    flags = (getattr(step, name, False) is True for name in ("sparse_output_", "sparse_output", "sparse"))
+    return any(flags) or type(step).__name__ in _TEXT_STEPS
+
+
+def _keeps_sparse(step: Any) -> bool | None:
+    """Whether a transformer hands on a sparse matrix as one, or None if it cannot be tried."""
+    from scipy.sparse import csr_matrix
+
+    if not hasattr(step, "n_features_in_"):
+        return None
+    if hasattr(step, "feature_names_in_") or _makes_sparse(step):
+        return False
+    try:
+        return hasattr(step.transform(csr_matrix((1, step.n_features_in_))), "tocsr")
+    except Exception:  # each library refuses in its own way
+        return False
+
+
+def _never_gives_nan(step: Any) -> bool:
+    return type(step).__name__ in (*_TEXT_STEPS, "OneHotEncoder")
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroReader:
+    """Takes the place of a Booster's `inplace_predict`, and passes zeros as the training matrix did.
+
+    Every method of XGBoost's estimators predicts through that one, so they need no change.
+    """
+
+    booster: Any
+    sparse: bool
+
+    def __call__(self, data: Any, **options: Any) -> Any:
+        def predict(rows: Any) -> Any:
+            return type(self.booster).inplace_predict(self.booster, rows, **options)
+
+        if hasattr(data, "tocsr") == self.sparse:
+            return predict(data)
+        if self.sparse:
+            return predict(data.mask(data == 0) if hasattr(data, "mask") else _without_zeros(data))
+        rows, size = data.tocsr(), max(1, MAX_DENSE_CELLS // data.shape[1])
+        return np.concatenate([predict(rows[i : i + size].toarray()) for i in range(0, rows.shape[0], size)])
+
+
+def _without_zeros(data: Any) -> Any:
+    matrix = np.asarray(data, dtype=np.float64)
+    return np.where(matrix == 0, np.nan, matrix)

@@ -1,0 +1,143 @@
+"""XGBoost takes a zero in a sparse matrix for a missing value, and one in a dense matrix for a number."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_matrix
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import ensembles
+from ensembles.errors import BuildError, InputError
+from tests.ensembles.members.notebook import (
+    NUMBERS,
+    WORDS,
+    alone,
+    as_a_worker_would,
+    assert_same,
+    customers,
+    saved,
+)
+
+xgboost = pytest.importorskip("xgboost")
+
+rng = np.random.default_rng(0)
+VOCABULARY = np.array([f"word{i}" for i in range(14)])
+SPAM = rng.integers(2, size=400)
+TEXTS = pd.DataFrame(
+    {"text": [" ".join(rng.choice(VOCABULARY[:10] if s else VOCABULARY[3:], 5)) for s in SPAM]}
+)
+X, y, _ = customers(400)
+
+
+def booster(**options):
+    return xgboost.XGBClassifier(**{"n_estimators": 20, "n_jobs": 1} | options)
+
+
+def behind(name):
+    """A transformer that gives a sparse matrix, what it takes, the raw rows and their labels."""
+    if name == "columns":
+        steps = (StandardScaler(), NUMBERS), (OneHotEncoder(), WORDS)
+        return make_column_transformer(*steps, sparse_threshold=1), X, X, (y == "yes").astype(int)
+    if name == "one-hot":
+        return OneHotEncoder(), X[WORDS], X[WORDS], (y == "yes").astype(int)
+    return {"counts": CountVectorizer, "tf-idf": TfidfVectorizer}[name](), TEXTS["text"], TEXTS, SPAM
+
+
+def both_ways(model, matrix, is_sparse):
+    """The answers as the model was trained, and for the other kind of matrix."""
+    answers = model.predict_proba(csr_matrix(matrix).toarray()), model.predict_proba(csr_matrix(matrix))
+    assert not np.allclose(*answers, atol=1e-3)
+    return answers[::-1] if is_sparse else answers
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("name", ["counts", "tf-idf", "one-hot", "columns"])
+def test_behind_a_transformer_saved_apart_the_splits_show_the_kind_of_matrix(tmp_path, name, is_sparse):
+    transformer, taken, rows, labels = behind(name)
+    matrix = transformer.fit_transform(taken)
+    model = booster().fit(matrix if is_sparse else matrix.toarray(), labels)
+    own, other = both_ways(model, matrix, is_sparse)
+    before = [saved(tmp_path, transformer, "before.joblib")]
+    for keys, expected in (({}, own), ({"sparse": not is_sparse}, other)):
+        ensemble = alone(tmp_path, model, before=before, **keys)
+        assert ensemble.compiled
+        assert_same(ensemble, rows, expected, 1e-5)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_native_member_reads_zeros_alike_when_a_worker_opens_it(tmp_path, is_sparse):
+    vectoriser = CountVectorizer().fit(TEXTS["text"])
+    matrix = vectoriser.transform(TEXTS["text"])
+    model = booster(objective="binary:hinge").fit(matrix if is_sparse else matrix.toarray(), SPAM)
+    own = both_ways(model, matrix, is_sparse)[0]
+    files = {"path": saved(tmp_path, model), "before": [saved(tmp_path, vectoriser, "before.joblib")]}
+    member, output = as_a_worker_would(tmp_path, TEXTS, **files)
+    assert not member.compiled
+    np.testing.assert_array_equal(output.values, own)
+    output = as_a_worker_would(tmp_path, matrix.toarray(), path=files["path"], sparse=is_sparse)[1]
+    np.testing.assert_array_equal(output.values, own)
+
+
+def test_a_pipeline_feeds_its_model_as_it_did_in_training(tmp_path):
+    model = make_pipeline(TfidfVectorizer(), booster(n_estimators=1, max_depth=1)).fit(TEXTS["text"], SPAM)
+    assert_same(alone(tmp_path, model), TEXTS, model.predict_proba(TEXTS["text"]), 1e-5)
+
+
+def test_xgboost_inside_another_model_is_read_the_same_way(tmp_path):
+    vectoriser = CountVectorizer().fit(TEXTS["text"])
+    matrix = vectoriser.transform(TEXTS["text"])
+    model = CalibratedClassifierCV(booster(), cv=2).fit(matrix.toarray(), SPAM)
+    ensemble = alone(tmp_path, model, before=[saved(tmp_path, vectoriser, "before.joblib")])
+    assert_same(ensemble, TEXTS, both_ways(model, matrix, False)[0], 1e-5)
+
+
+def matrix_of(kind, seed):
+    rng = np.random.default_rng(seed)
+    values = {"flags": np.ones, "counts": lambda shape: rng.integers(1, 4, shape), "amounts": rng.random}
+    matrix = values[kind]((300, 6)) * (rng.random((300, 6)) < 0.3)
+    signal = matrix @ rng.normal(size=6) + rng.normal(0, 0.2, 300)
+    return matrix, (signal > np.median(signal)).astype(int)
+
+
+@pytest.mark.parametrize("method", ["hist", "exact"])
+@pytest.mark.parametrize("kind", ["flags", "counts", "amounts"])
+def test_a_bare_dense_model_needs_no_key_and_a_sparse_one_is_never_misread(tmp_path, kind, method):
+    matrix, labels = matrix_of(kind, 1)
+    incomplete = np.where(np.random.default_rng(2).random(matrix.shape) < 0.1, np.nan, matrix)
+    for rows in (matrix, incomplete):
+        model = booster(tree_method=method).fit(rows, labels)
+        assert_same(alone(tmp_path, model), rows, model.predict_proba(rows), 1e-5)
+    model = booster(tree_method=method).fit(csr_matrix(matrix), labels)
+    own = both_ways(model, matrix, True)[0]
+    data = pd.DataFrame(matrix).add_prefix("x")
+    data.assign(probability_1=own[:, 1], probability_0=own[:, 0]).to_csv(tmp_path / "e.csv", index=False)
+    if kind != "flags":
+        with pytest.raises(BuildError, match="`sparse: true`"):
+            alone(tmp_path, model)
+    evidence = [{"sparse": True}, {"expect": "e.csv"}, {"data": data.assign(y=labels)}]
+    for keys in [{}] if kind == "flags" else evidence:
+        ensemble = alone(tmp_path, model, **keys)
+        assert ensemble.compiled
+        assert_same(ensemble, matrix, own, 1e-5)
+        assert_same(ensemble, csr_matrix(matrix), own, 1e-5)
+
+
+def test_a_sparse_matrix_is_refused_where_xgboost_would_answer_it_otherwise():
+    matrix, labels = matrix_of("flags", 3)
+    model = booster().fit(matrix, labels)
+    ensemble = ensembles.build({"m": model})
+    for method in (ensemble.predict, ensemble.explain):
+        with pytest.raises(InputError, match=r"toarray.*`sparse: true`"):
+            method(csr_matrix(matrix))
+
+
+def test_reading_a_model_as_sparse_leaves_the_users_own_unchanged():
+    matrix, labels = matrix_of("flags", 4)
+    model = booster(missing=-1).fit(csr_matrix(matrix), labels)
+    own, other = both_ways(model, matrix, True)
+    assert_same(ensembles.build({"m": model}), matrix, own, 1e-5)
+    np.testing.assert_array_equal(model.predict_proba(matrix), other)
