@@ -62,7 +62,9 @@ class FileSource:
         model = model_in(saved, self.key, readings)
         transformers += transformers_beside(model, saved, files.shown(self.file), readings)
         own = fitted_steps(as_estimator(model))
-        *before, last = put_before(transformers, own, self.columns)
+        *before, last = put_before(
+            transformers, own, self.columns, None if self.readings is None else readings
+        )
         if self.readings is not None:
             last = as_read(last, before, len(own) > 1, readings)
         return [*before, last]

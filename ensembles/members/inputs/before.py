@@ -5,28 +5,71 @@ from typing import Any
 
 from ensembles.errors import listed
 from ensembles.members.inputs.notebook_steps import Applied, Encoded
-from ensembles.members.introspection import is_vectoriser, names_of, steps_of, width_of
+from ensembles.members.introspection import is_custom, is_vectoriser, names_of, steps_of, width_of
 from ensembles.members.libraries import ADAPTERS, adapter_of
 from ensembles.members.messages import unusable
+from ensembles.members.readings import BY_DEFAULT, Reading, Readings
+
+_MATRICES = [
+    Reading(False, "takes the output of its transformers as it is"),
+    Reading(True, "takes the output of its transformers as a dense matrix"),
+]
 
 
-def put_before(transformers: list[Any], steps: list[Any], columns: Sequence[str] | None) -> list[Any]:
-    """`steps` with the transformers in front. `columns` names the inputs of a step fitted on a bare array."""
-    for transformer in reversed(transformers):
+class Dense:
+    """`.toarray()`, which a notebook calls between a sparse encoder and a model that needs a dense matrix."""
+
+    def transform(self, matrix: Any) -> Any:
+        return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
+def put_before(
+    transformers: list[Any], steps: list[Any], columns: Sequence[str] | None, readings: Readings | None
+) -> list[Any]:
+    """`steps` with the transformers in front. `columns` names the inputs of a step fitted on a bare array.
+
+    A member that was stored without `readings` must get the very steps that it was built with.
+    """
+    for position, transformer in reversed(list(enumerate(transformers))):
         wanted, width = names_of(steps[0]), width_of(steps[0])
         if isinstance(transformer, dict):
             transformer = _encoded(transformer, wanted or columns)
         first = steps_of(transformer)[0]
         takes = names_of(first)
         gives = _gives(transformer, takes)
+        if readings and _passes_whole_frame(transformer, position, wanted or columns, readings):
+            steps = [*steps_of(transformer), *steps]
         # If both sides name their columns, they are matched by name. Otherwise only the width can tell.
-        if gives is not None and ((wanted and takes) or len(gives) != width):
+        elif gives is not None and ((wanted and takes) or len(gives) != width):
             steps = [_applied(transformer, takes, gives, steps[0], wanted or columns), *steps]
         elif wanted and gives:  # it was fitted on the next step's columns, as a bare array
             steps = [Applied(wanted, wanted, transformer, wanted, wanted, bare=False), *steps]
         else:  # its output is the next step's whole input
-            steps = [*steps_of(transformer), *steps]
+            is_last = position == len(transformers) - 1
+            dense = readings and is_last and readings.choose("dense", _MATRICES, BY_DEFAULT)
+            steps = [*steps_of(transformer), *([Dense()] if dense else []), *steps]
     return steps
+
+
+def _passes_whole_frame(
+    transformer: Any, position: int, wanted: Sequence[str] | None, readings: Readings
+) -> bool:
+    """Whether this is the user's own code, whose output, with its new columns and dtypes, all goes on."""
+    own = steps_of(transformer)
+    takes = names_of(own[0])
+    if not takes or not any(map(is_custom, own)) or _names_out(transformer):
+        return False
+    if not wanted or takes == list(wanted) or not set(takes) <= set(wanted):
+        return True
+    if len(takes) == len(wanted):  # The same columns in another order must be matched by name.
+        return False
+    # The next step takes more columns. Only running them shows whether this one makes those.
+    kind = type(own[-1]).__name__
+    ways = [
+        Reading(True, f"gets all its columns from the {kind} in `before`"),
+        Reading(False, f"passes only {listed(takes, 4)} through the {kind} in `before`"),
+    ]
+    return readings.choose(f"before.{position}", ways, BY_DEFAULT)
 
 
 def _encoded(encoders: dict[str, Any], wanted: Sequence[str] | None) -> Encoded:
@@ -47,10 +90,14 @@ def _gives(transformer: Any, takes: list[str] | None) -> list[str] | None:
     first = steps_of(transformer)[0]
     if is_vectoriser(first) or type(first).__name__ == "DictVectorizer":
         return None
+    return _names_out(transformer) or takes
+
+
+def _names_out(transformer: Any) -> list[str] | None:
     try:
         return [str(name) for name in transformer.get_feature_names_out()]
     except (AttributeError, ValueError):
-        return takes
+        return None
 
 
 def _applied(step: Any, takes: list[str] | None, gives: list[str], then: Any, wanted: Any) -> Applied:
