@@ -43,6 +43,7 @@ class CsvReader:
         ends = [0, *(end.end() for end in islice(_LINE_END.finditer(head), layout.lines))]
         self._rest = head[ends[-1] :] if len(ends) > layout.lines else b""
         self._rows = self._skipped = 0
+        self._gapless = list(range(len(self.names)))  # the columns in which no gap has been found
         # Arrow takes a quote as one only straight after the delimiter, and people type `a, "b"`.
         self._padded = re.compile(
             b'("(?:[^"]++|"")*+")|(?<=' + re.escape(self.delimiter).encode() + b') +(?=")'
@@ -122,15 +123,21 @@ class CsvReader:
         return self._without_empty_rows(pa.RecordBatch.from_arrays(columns, self.names))
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        if self.delimiter == NO_DELIMITER:  # there, `""` is how a missing value is written
+        """Drops the lines of delimiters alone, with which spreadsheets pad a table.
+
+        A row whose values are all missing is written the same way, and dropping it would shift the answers
+        below it. So such lines are rows in a table that has a missing value in every column.
+        """
+        if self.delimiter == NO_DELIMITER or not self._gapless:  # One column writes a missing value as `""`.
             return batch
         empty = None
         for column in batch.columns:
-            blank = pc.fill_null(pc.ascii_is_space(column), True)
-            empty = blank if empty is None else pc.and_(empty, blank)
+            empty = _blank(column) if empty is None else pc.and_(empty, _blank(column))
             if not empty.true_count:
-                return batch
-        return batch.filter(pc.invert(empty))
+                break
+        filled = batch.filter(pc.invert(empty)) if empty is not None and empty.true_count else batch
+        self._gapless = [j for j in self._gapless if not filled.column(j).null_count]
+        return filled if self._gapless else batch
 
     def _refuse_total(self, batch: pa.RecordBatch) -> None:
         """A spreadsheet's row of sums has its title in the first cell, and nothing under the text columns."""
@@ -158,6 +165,10 @@ class CsvReader:
             return unreadable(f"The table has a row of more than {MAX_ROW >> 20} MB. Shorten it.")
         shown = quoted(line[:200].decode(errors="ignore"))
         return unreadable(f"The line {shown} opens a quote that is never closed. Close it, or double it.")
+
+
+def _blank(cells: Any) -> Any:
+    return pc.fill_null(pc.ascii_is_space(cells), True)
 
 
 def _sample_end(head: bytes) -> int:

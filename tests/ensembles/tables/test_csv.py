@@ -221,6 +221,11 @@ def test_a_header_may_be_longer_than_a_block(monkeypatch):
     assert rows_of(SAVED["title"]) == ROWS
 
 
+def test_a_row_of_missing_values_keeps_its_place_where_every_column_has_gaps():
+    assert numbers("x,y\n1,\n,\n\n,2\n3,4\n") == [1, None, None, 3]
+    assert numbers("x,y\n1,\n,\n3,4\n") == [1, 3]
+
+
 def test_a_header_alone_is_no_rows():
     assert rows_of("fee,zip,age") == []
 
