@@ -23,9 +23,19 @@ class Outcome:
     code: str | None = None  # of the last refusal
 
 
+def needs_rounds(folder):
+    """Whether the notebook asks a Booster for its best rounds, where the library's default is all of them.
+
+    That default is Votary's too, so like `output` the key describes the notebook's own call.
+    """
+    return "iteration_range" in json.loads((folder / "recipe.json").read_text())["about"].split()
+
+
 def judge(folder, build):
     recipe = json.loads((folder / "recipe.json").read_text())
     keys = {} if build == "bare" else {build: recipe[build]}
+    if build != "expect" and needs_rounds(folder):
+        recipe["member"]["rounds"] = "best"
     refusals, code = [], None
     while True:
         try:

@@ -114,6 +114,10 @@ def run(draw, folder):
     prepared = way(draw, X[:TRAIN], learned, library)
     fed = prepared.feed(X[:TRAIN])
     trained = train(draw, fed, learned, task, prepared.categories)
+    if way is preparing.text and "KNeighbors" in type(trained.model).__name__:
+        raise ValueError(
+            "These texts repeat, and scikit-learn does not say which of equal neighbours it takes."
+        )
     if to_onnx and train is training.sklearn:
         whole = way is preparing.column_transformer and prepared.chained and draw.chance(0.7, "by column")
         model = make_pipeline(*prepared.steps, trained.model) if whole else trained.model
@@ -142,9 +146,13 @@ def run(draw, folder):
     keys |= prepared.keys | ({"output": "expm1"} if logged else {})
     if to_onnx and "by column" not in draw.about and hasattr(fed, "columns"):
         keys["columns"] = list(fed)
+    # These know their classes only as 0, 1, …, or not at all. ONNX has no boolean labels.
+    loses_labels = {"network", "wrapper", "CrossEntropy", "binary:logitraw"} & set(draw.about) or (
+        to_onnx and y.dtype == bool
+    )
     if encoder and draw.chance(0.5):
         joblib.dump(encoder, folder / keys.setdefault("classes", "classes.pkl"))
-    elif classes and (encoder or {"network", "wrapper", "CrossEntropy"} & set(draw.about)):
+    elif classes and (encoder or loses_labels):
         keys["classes"] = classes
 
     for suffix in (".csv", ".parquet"):
