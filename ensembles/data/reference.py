@@ -1,5 +1,6 @@
 """A summary of `data` that holds none of its rows. Drift is measured against it."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.data.schema import spelled
+from ensembles.data.schema import Input, spelled
 from ensembles.data.table import Floats, Table
 from ensembles.stored import stored
 
 DECILES = np.arange(1, 10) / 10
 MAX_CATEGORIES = 200  # that are taken from `data` for one column
 MIN_COUNT = 3  # a rarer value may identify a row, so it is never named
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 @stored("spread")
@@ -52,13 +54,11 @@ class Histogram:
         common = Counter(spelled(cell) for cell in choosing if cell == cell).most_common(MAX_CATEGORIES)
         categories = tuple(sorted(name for name, count in common if count >= MIN_COUNT))
         empty = cls(np.empty(0), np.zeros(len(categories) + 1, dtype=np.intp), 0, categories)
-        whole = empty.in_same_bins(empty.values_of(cells.tolist()))
-        return empty.in_same_bins(empty.values_of(counted.tolist())) if whole.counts[-1] else whole
+        whole = empty.in_same_bins(empty.codes_of(cells.tolist()))
+        return empty.in_same_bins(empty.codes_of(counted.tolist())) if whole.counts[-1] else whole
 
-    def values_of(self, cells: Sequence[Any]) -> Floats:
-        """What `in_same_bins` takes, for cells that a Table holds as words. NaN is a missing one."""
-        if self.categories is None:
-            return np.array([np.nan if isinstance(cell, str) else cell for cell in cells], dtype=np.float64)
+    def codes_of(self, cells: Sequence[Any]) -> Floats:
+        """Each cell's place among `categories`: -1 if it has none, and NaN if it is missing."""
         codes = [self._codes.get(spelled(cell), -1) if cell == cell else np.nan for cell in cells]
         return np.array(codes, dtype=np.float64)
 
@@ -82,22 +82,49 @@ class Histogram:
 @dataclass(frozen=True, eq=False)
 class Reference:
     rows: int
-    inputs: dict[str, Histogram]  # every column but those of free text
+    inputs: dict[str, Histogram]  # every column but those of free text and dates
     answers: Histogram
     labels: Floats | None  # each class's share
     rmse: float | None
 
 
 def histograms(table: Table) -> dict[str, Histogram]:
-    inputs = enumerate(table.schema.inputs)
-    return {column.name: _histogram(table, j) for j, column in inputs if column.kind != "text"}
+    found = {column.name: _histogram(table, j) for j, column in enumerate(table.schema.inputs)}
+    return {name: histogram for name, histogram in found.items() if histogram}
 
 
-def _histogram(table: Table, j: int) -> Histogram:
-    column = table.schema.inputs[j]
-    if column.kind != "number" and column.categories:
-        return Histogram.of_codes(table.values[:, j], len(column.categories))
-    cells = table.column(j)
-    if column.kind == "number" or (column.kind == "any" and not any(isinstance(c, str) for c in cells)):
+def word_values(column: Input, histogram: Histogram, words: Sequence[Any]) -> Floats:
+    """What `in_same_bins` takes, for cells that a Table holds as words."""
+    if column.categories:  # a word may be a known category in another spelling
+        codes = [-1 if (code := column.labels.find(word)) is None else code for word in words]
+        return np.array(codes, dtype=np.float64)
+    if histogram.categories is None:
+        return np.array([_as_number(word) for word in words], dtype=np.float64)
+    return histogram.codes_of(words)
+
+
+def _histogram(table: Table, j: int) -> Histogram | None:
+    """None for free text, and for dates, which are expected to move."""
+    column, values = table.schema.inputs[j], table.values[:, j].copy()
+    if column.kind == "text":
+        return None
+    if column.kind == "number":
+        return Histogram.of_numbers(values)
+    cells, is_word = table.column(j), values < 0
+    words = cells[is_word].tolist()
+    if column.categories:
+        histogram = Histogram.of_codes(values, len(column.categories))
+        values[is_word] = word_values(column, histogram, words)
+        return histogram.in_same_bins(values)
+    if words and all(_DATE.match(str(word)) for word in words):
+        return None
+    if column.kind == "any" and not any(isinstance(word, str) for word in words):
         return Histogram.of_numbers(cells.astype(np.float64))
     return Histogram.of_cells(cells)
+
+
+def _as_number(word: Any) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return np.nan

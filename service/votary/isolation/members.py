@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakSet
 
 from ensembles.data.table import Table
 from ensembles.errors import MemberError
@@ -98,7 +98,7 @@ class Isolation:
         self._lock = threading.Lock()
         self._pools: dict[tuple[str, frozenset[str]], MemberPool] = {}
         # The stand-ins of the versions that are still in memory, which show what pools are in use.
-        self._users: WeakValueDictionary[int, IsolatedMember] = WeakValueDictionary()
+        self._users: WeakSet[IsolatedMember] = WeakSet()
 
     def isolate(self, name: str, number: int, ensemble: "Ensemble") -> tuple["Ensemble", MemberPool | None]:
         """This version, which is not yet warm, with a stand-in for each native member; and their pool."""
@@ -106,18 +106,22 @@ class Isolation:
             return ensemble, None
         natives: dict[str, NativeMember] = {}
         _with_natives_replaced(ensemble, lambda member: natives.setdefault(member.key, member))
-        pool = MemberPool(tuple(natives.values()), self._loading, self._forks, self._settings)
+        key = name, frozenset(natives)
         report = partial(self.failures.report, name, number)
 
         def stand_in(called: str, member: NativeMember) -> IsolatedMember:
             common = {each.name: getattr(member, each.name) for each in fields(Member)}
             timeout = self._settings.member_timeout
             isolated = IsolatedMember(**common, pool=pool, timeout=timeout, name=called, report=report)
-            self._users[id(isolated)] = isolated
+            self._users.add(isolated)
             return isolated
 
         with self._lock:
-            pool = self._pools.setdefault((name, frozenset(natives)), pool)
+            if key not in self._pools:
+                self._pools[key] = MemberPool(
+                    tuple(natives.values()), self._loading, self._forks, self._settings
+                )
+            pool = self._pools[key]
             members = tuple(
                 _with_natives_replaced(member, partial(stand_in, called))
                 for called, member in zip(ensemble.names, ensemble.members, strict=True)
@@ -128,7 +132,7 @@ class Isolation:
     def tend(self, serving: Collection[MemberPool | None]) -> None:
         """Keep the pools within their limits, and drop those that no version needs. Call it at intervals."""
         with self._lock:
-            pools, used = self._pools.copy(), {member.pool for member in self._users.values()}
+            pools, used = self._pools.copy(), {member.pool for member in self._users}
             unused = {key: pool for key, pool in pools.items() if pool not in used}
             self._pools = {key: pool for key, pool in pools.items() if key not in unused or not pool.empty}
         for pool in unused.values():

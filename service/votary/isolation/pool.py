@@ -4,6 +4,7 @@ There is one process at first, and more while calls overlap, up to a limit. One 
 memory is killed, and one that has ended is replaced. A process gets rows only once it is loaded and warm.
 """
 
+import pickle
 import threading
 import time
 from dataclasses import replace
@@ -28,9 +29,11 @@ class MemberPool:
     def __init__(
         self, members: tuple[NativeMember, ...], loading: Loading, forks: ForkServer, settings: Settings
     ) -> None:
-        self._load = Load(
+        load = Load(
             members, replace(loading, files=None), threads.budget(), settings.log_format, settings.log_level
         )
+        # A copy, since the members map a stored file, which may be damaged while this pool lasts.
+        self._load = pickle.dumps(load, pickle.HIGHEST_PROTOCOL)
         self._loading, self._forks, self._settings = loading, forks, settings
         self._load_timeout = settings.build_timeout
         self._changed = threading.Condition(threading.Lock())  # guards all that follows

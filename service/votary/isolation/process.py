@@ -13,7 +13,7 @@ from ensembles.members.member import Loading, Output
 from votary.errors import DeadlineError
 from votary.isolation.expendable import cause_of_death
 from votary.isolation.fork_server import ForkServer
-from votary.isolation.messages import Channel, Load, pack_rows, unpack_output
+from votary.isolation.messages import Channel, pack_rows, unpack_output
 
 
 class MemberProcess:
@@ -26,9 +26,10 @@ class MemberProcess:
         self._schemas: dict[str, Schema] = {}  # by member, the one that the process has
         self._cause: str | None = None  # why it was ended
 
-    def load(self, load: Load, loading: Loading, timeout: float) -> None:
-        """Have the process open and warm its members, from the files of `loading`."""
-        self._channel.send(load)
+    def load(self, load: bytes, loading: Loading, timeout: float) -> None:
+        """Have the process open and warm the members of a pickled `Load`, from the files of `loading`."""
+        self._channel.socket.settimeout(timeout)
+        self._channel.socket.sendall(load)
         while digest := self._reply(timeout):
             self._channel.send(str(loading.path(digest).absolute()))
 
@@ -64,8 +65,6 @@ class MemberProcess:
         self._channel.close()
 
     def _reply(self, timeout: float) -> Any:
-        if self._channel.socket.timeout != timeout:
-            self._channel.socket.settimeout(timeout)
         try:
             reply = self._channel.receive()
         except TimeoutError:

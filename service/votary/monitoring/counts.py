@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ensembles.data.table import Table
 from ensembles.result import Result, label_text
+from votary.monitoring.joined_rows import JoinedRows
 from votary.monitoring.snapshot import Snapshot, accumulate, histogram
 from votary.registry import Version
 
@@ -13,13 +13,13 @@ BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
 
 
 def count_batches(
-    snapshot: Snapshot, version: Version, live: Version, table: Table, results: Sequence[Result]
+    snapshot: Snapshot, version: Version, live: Version, rows: JoinedRows, results: Sequence[Result]
 ) -> np.ndarray:
-    """`table` has the rows of all the results. Returns their predictions.
+    """Returns the predictions of all the results.
 
     Classes are spelled as the `live` version does, where another writes 1 as 1.0 or as true.
     """
-    name, ensemble = version.name, version.ensemble
+    name, ensemble, table = version.name, version.ensemble, rows.table
 
     def count(metric: str, labels: Iterable[str], amounts: Iterable[float]) -> None:
         for label, amount in zip(labels, amounts, strict=True):
@@ -32,7 +32,7 @@ def count_batches(
     schema = table.schema
     if (missing := np.isnan(table.values)).any():
         count("missing_values", schema.names, missing.sum(axis=0))
-    unknown = (int(table.unknown(j).sum()) for j in schema.categorical)
+    unknown = map(rows.count_unknown, schema.categorical)
     count("unknown_categories", (schema.names[j] for j in schema.categorical), unknown)
 
     predictions = np.concatenate([result.predictions for result in results])

@@ -14,12 +14,11 @@ from time import time
 from typing import Self, TypeVar
 from weakref import WeakSet
 
-import numpy as np
-
 from ensembles.data.table import Table
 from ensembles.result import Result
 from votary.monitoring.counts import count_batches
 from votary.monitoring.drift import Drift, measure_drift
+from votary.monitoring.joined_rows import JoinedRows
 from votary.monitoring.requests import Request, count_requests, forget_old_slots
 from votary.monitoring.sample import Sample
 from votary.monitoring.snapshot import Snapshot, SnapshotFiles
@@ -153,13 +152,12 @@ class Monitor:
         _, tables, results = zip(*batches, strict=True)
         ensemble, serving = version.ensemble, self._registry.serving.get(version.name)
         live = serving.live if serving else version
-        # The counts need no words, and joining those would take longer than all the rest.
-        table = Table(ensemble.schema, np.concatenate([each.values for each in tables]))
-        predictions = count_batches(self._snapshot, version, live, table, results)
+        rows = JoinedRows(tables)
+        predictions = count_batches(self._snapshot, version, live, rows, results)
         if ensemble.reference and self._is_live(version):
             if version not in self._samples:
                 self._samples[version] = Sample(ensemble.schema, ensemble.reference)
-            self._samples[version].offer(tables, table.values, predictions)
+            self._samples[version].offer(rows, predictions)
 
 
 def _take(pending: list[T]) -> list[T]:

@@ -5,16 +5,16 @@ answered, so that neither a busy second nor one large sorted request can fill th
 reduced to histograms, and its rows are dropped.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from time import time
-from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from ensembles.data.reference import Reference
+from ensembles.data.reference import Reference, word_values
 from ensembles.data.schema import Schema, locate
-from ensembles.data.table import Floats, Indices, Table
+from ensembles.data.table import Floats, Indices
+from votary.monitoring.joined_rows import JoinedRows
 from votary.monitoring.snapshot import Block
 
 WINDOW = 2000  # rows that drift is judged on
@@ -26,33 +26,30 @@ class Sample:
     def __init__(self, schema: Schema, reference: Reference) -> None:
         self._columns = [*locate(list(reference.inputs), schema.names), len(schema)]
         self._histograms = [*reference.inputs.values(), reference.answers]
-        self._texts = [j for j, column in enumerate(schema.inputs) if column.kind == "text"]
-        # The columns whose cells a Table holds as words, each with its histogram unless it is free text.
-        self._worded = {
-            j: reference.inputs.get(schema.names[j]) for j in schema.coded if not schema.inputs[j].categories
-        }
+        self._schema, self._reference = schema, reference
         self._random = np.random.default_rng()
         self._drawn = np.empty((0, len(schema) + 1))
         self._keys = np.empty(0)  # a random key for each drawn row; the rows with the lowest keys stay
         self._blocks: list[Block] = []  # newest first
 
-    def offer(self, tables: Sequence[Table], values: Floats, predictions: np.ndarray) -> None:
-        """`values` are those of all the tables, laid end to end."""
-        keys = np.concatenate([self._keys, self._random.random(len(values))])
+    def offer(self, rows: JoinedRows, predictions: np.ndarray) -> None:
+        keys = np.concatenate([self._keys, self._random.random(len(predictions))])
         drawn = keys <= np.partition(keys, DRAW - 1)[DRAW - 1] if len(keys) > DRAW else keys >= 0
         kept, new = np.split(drawn, [len(self._keys)])
-        rows = np.column_stack([values[new], predictions[new]])
-        if self._worded:
-            self._replace_words(rows, tables, new.nonzero()[0])
-        self._drawn, self._keys = np.concatenate([self._drawn[kept], rows]), keys[drawn]
+        added = np.column_stack([self._values(rows, new.nonzero()[0]), predictions[new]])
+        self._drawn, self._keys = np.concatenate([self._drawn[kept], added]), keys[drawn]
 
-    def _replace_words(self, rows: Floats, tables: Sequence[Table], places: Indices) -> None:
-        """A word's code means something only in its own table. Free text becomes a hash, to find repeats."""
-        ends = np.cumsum([len(table) for table in tables])
-        sources = [tables[index] for index in np.searchsorted(ends, places, "right").tolist()]
-        for j, histogram in self._worded.items():
-            cells: list[Any] = [t.cell(j, code) for t, code in zip(sources, rows[:, j].tolist(), strict=True)]
-            rows[:, j] = histogram.values_of(cells) if histogram else [crc32(str(c).encode()) for c in cells]
+    def _values(self, rows: JoinedRows, places: Indices) -> Floats:
+        """These rows, with a number for each word. A word that has no bin is hashed, to find repeats."""
+        values = rows.table.values[places]
+        for j in self._schema.coded:
+            if (is_word := values[:, j] < 0).any():
+                column, words = self._schema.inputs[j], rows.words(j, places[is_word])
+                if histogram := self._reference.inputs.get(column.name):
+                    values[is_word, j] = word_values(column, histogram, words)
+                else:
+                    values[is_word, j] = [crc32(str(word).encode()) for word in words]
+        return values
 
     def blocks(self) -> list[Block]:
         """The window, with the rows drawn since the last call."""
@@ -62,8 +59,7 @@ class Sample:
                 histogram.in_same_bins(column)
                 for histogram, column in zip(self._histograms, rows.T, strict=True)
             ]
-            hashes = _hashes(self._drawn[:, self._columns + self._texts])
-            block = Block(time(), [[*s.counts.tolist(), s.missing] for s in histograms], hashes)
+            block = Block(time(), [[*s.counts.tolist(), s.missing] for s in histograms], _hashes(self._drawn))
             if self._blocks and len(self._blocks[0].hashes) < BLOCK:
                 block = joined([block, self._blocks.pop(0)])
             self._blocks = window([block, *self._blocks])

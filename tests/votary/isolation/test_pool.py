@@ -1,0 +1,80 @@
+"""How long members' processes last, and what reaches them. These run in the test's process."""
+
+import gc
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import ensembles
+from ensembles.data.schema import Input, Schema
+from ensembles.data.table import Table
+from ensembles.members.member import Loading, Output
+from tests.servers import wait_for
+from tests.votary.isolation.unruly import WHO, Unruly
+from votary.isolation import pool as pools
+from votary.isolation.members import Isolation
+from votary.isolation.messages import pack_output, pack_rows, unpack_output, unpack_rows
+from votary.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def isolation():
+    with closing(Isolation(Loading(), Settings(), None)) as isolation:
+        yield isolation
+
+
+def isolated(isolation, name):
+    return isolation.isolate(name, 1, ensembles.build({"m": Unruly().fit(pd.DataFrame({"x": [0]}))}))
+
+
+def process_of(ensemble):
+    return int(ensemble.predict([[WHO]])[0])
+
+
+def test_only_a_version_that_serves_keeps_an_idle_process(isolation, monkeypatch):
+    monkeypatch.setattr(pools, "IDLE_SECONDS", 0)
+    ensemble, pool = isolated(isolation, "idle")
+    pid = process_of(ensemble)
+    isolation.tend([pool])
+    assert process_of(ensemble) == pid
+    isolation.tend([])
+    assert not psutil.pid_exists(pid)
+    assert ensemble.predict([[4]]) == [8]
+
+
+def test_a_version_that_is_dropped_loses_its_process_at_once(isolation):
+    ensemble, _ = isolated(isolation, "dropped")
+    pid = process_of(ensemble)
+    del ensemble
+    gc.collect()
+    isolation.tend([])
+    assert not psutil.pid_exists(pid)
+
+
+def test_a_process_that_dies_is_replaced_before_a_request_needs_it(isolation):
+    ensemble, pool = isolated(isolation, "killed")
+    process = psutil.Process(process_of(ensemble))
+    fork_server = process.parent()
+    others = set(fork_server.children())
+    process.kill()
+    (replacement,) = wait_for(lambda: isolation.tend([pool]) or set(fork_server.children()) - others)
+    assert process_of(ensemble) == replacement.pid
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+@pytest.mark.parametrize("width", [0, 3])
+def test_an_output_arrives_as_it_was_sent(rows, width):
+    sent = Output(np.random.default_rng(0).random((rows, width)), np.arange(rows))
+    np.testing.assert_equal(unpack_output(pack_output(sent)), sent)
+
+
+def test_a_slice_is_sent_without_the_words_of_the_other_rows():
+    schema = Schema((Input("note", "text"), Input("age")))
+    whole = Table(
+        schema, np.array([[-1.0 - row, row] for row in range(100)]), [f"n{row}" for row in range(100)]
+    )
+    arrived = unpack_rows(pack_rows("key", whole[40:42], with_schema=True), schema)
+    assert (arrived.to_rows(), len(arrived.words)) == (whole[40:42].to_rows(), 2)
