@@ -46,11 +46,11 @@ class Onnx(Adapter):
 
     def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
         """A graph without an output of labels is a classifier only if its values or `classes` show it."""
-        labels, values = model.trial
-        if labels is not None:
-            if labels.shape[1] > 1:
-                raise several_targets(labels.shape[1])
+        if model.label_columns > 1:
+            raise several_targets(model.label_columns)
+        if model.label_columns:
             return model
+        values = model.trial_values(10)
         width, classes = values.shape[1], readings.given("classes")
         if width > 1 and model.is_declared_regressor:
             raise several_targets(width)
@@ -60,7 +60,7 @@ class Onnx(Adapter):
             readings.note("output", "gives the logarithms of probabilities", "it ends in LogSoftmax")
             return model.as_classifier(width, np.exp)
         if classes:
-            return _as_classifier(model, values, classes, readings)
+            return _as_classifier(model, classes, readings)
         if width > 1:
             raise unusable(
                 f"gives {width} numbers for each row, which are not probabilities. If they are logits, list "
@@ -101,16 +101,14 @@ def _are_probabilities(values: NDArray[Any]) -> bool:
     return bool((values >= -1e-6).all() and (np.abs(values.sum(axis=1) - 1) < 2e-3).all())
 
 
-def _as_classifier(
-    model: "OnnxModel", values: NDArray[Any], classes: Sequence[Label], readings: Readings
-) -> "OnnxModel":
-    """`values` are the graph's answers for the trial rows."""
+def _as_classifier(model: "OnnxModel", classes: Sequence[Label], readings: Readings) -> "OnnxModel":
+    values = model.trial_values(1000)
     width = values.shape[1]
     if len(classes) != max(width, 2):
         raise wrong_class_count(max(width, 2), classes)
     if width > 1:
         if model.operator in _SIGMOIDS:  # they need not sum to 1, so they only rank the classes
-            return model
+            return model.as_classifier(width, None)
         readings.note("classes", "gives logits, which become probabilities", "it has `classes`")
         return model.as_classifier(width, partial(softmax, axis=1))
     ways = [Reading(False, "gives a probability", "`expect`"), Reading(True, "gives a logit", "`expect`")]
@@ -157,33 +155,35 @@ class OnnxModel:
         self.single_numbers = sum(len(each.shape) == 1 or each.shape[1:] == [1] for each in numeric)
         self.operator = onnx_graph.last_operators(saved.graph)[numeric[0].name] if numeric else ""
         self.is_declared_regressor = onnx_graph.is_declared_regressor(saved)
-        self.trial = labels, values = self._try()
+        self.zeros = np.array([["a" if t.kind == "O" else 0 for t in self.types]], object)
+        # A trial row shows whether the graph gives labels, and whether probabilities or scores go with them.
+        labels, values = self._run(self.zeros)
+        self.label_columns = 0 if labels is None else labels.shape[1]
         width = 0 if values is None else values.shape[1]
         if labels is not None or width > 1:
             self.classes_ = np.array(onnx_graph.class_labels(saved.graph) or range(max(width, 2)))
         if width > 1:
-            setattr(
-                self, "predict_proba" if _are_probabilities(values) else "decision_function", self._values
-            )
+            method = "predict_proba" if _are_probabilities(values) else "decision_function"
+            setattr(self, method, self._values)
 
-    def _try(self) -> tuple[Any, Any]:
-        """The outputs for rows of many sizes, which show whether the graph gives probabilities or scores."""
-        zeros = np.array([["a" if t.kind == "O" else 0 for t in self.types]], object)
-        rows, floats = zeros.repeat(_TRIAL_ROWS, axis=0), [t.kind == "f" for t in self.types]
-        sizes = np.geomspace(0.1, 1000, _TRIAL_ROWS - 1)[:, None]
-        rows[1:, floats] = sizes * np.random.default_rng(0).normal(size=(len(sizes), sum(floats)))
+    def trial_values(self, largest: float) -> NDArray[Any]:
+        """The graph's numbers for a row of zeros, and for made-up rows of about this size at most."""
+        rows, floats = self.zeros.repeat(_TRIAL_ROWS, axis=0), [t.kind == "f" for t in self.types]
+        sizes = np.geomspace(0.1, largest, _TRIAL_ROWS)[:, None]
+        rows[:, floats] = sizes * np.random.default_rng(0).normal(size=(_TRIAL_ROWS, sum(floats)))
+        values: NDArray[Any] = self._run(self.zeros)[1]
         # A graph may refuse made-up numbers, as when it looks them up among its categories.
         with contextlib.suppress(Exception):
-            labels, values = self._run(rows)
-            if values is None or (finite := np.isfinite(values).all(axis=1)).any():
-                return labels, None if values is None else values[finite]
-        return self._run(zeros)
+            others = self._run(rows)[1]
+            values = np.vstack([values, others[np.isfinite(others).all(axis=1)]])
+        return values
 
-    def as_classifier(self, classes: int, link: Callable[[NDArray[Any]], NDArray[Any]]) -> "OnnxModel":
-        """A copy that gives probabilities, by applying `link` to the graph's output."""
+    def as_classifier(self, classes: int, link: Callable[[NDArray[Any]], NDArray[Any]] | None) -> "OnnxModel":
+        """A copy that gives the probabilities that `link` makes of its output, or without one, scores."""
         model = copy.copy(self)
-        vars(model).pop("decision_function", None)
-        vars(model).update(classes_=np.arange(classes), link=link, predict_proba=model._values)
+        given, other = ("predict_proba", "decision_function")[:: 1 if link else -1]
+        vars(model).pop(other, None)
+        vars(model).update({"classes_": np.arange(classes), "link": link, given: model._values})
         return model
 
     def answer(self, rows: Any) -> tuple[Any, Any]:

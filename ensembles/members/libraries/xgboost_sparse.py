@@ -113,21 +113,25 @@ def _evidence(trees: list[dict[str, Any]], before: list[Any]) -> tuple[bool, str
         return True, "some of its columns held only ones and missing values"
     if zeros > 2 * ones and zeros >= len(columns) / (2 if behind_sparse else 5):
         return False, "its splits tell zeros from other values"
-    filled = not behind_sparse and _mostly_filled(columns)
     if not saw_missing:
         # Each column may have one threshold beyond its values, which looks like any other.
-        if filled or sum(len(column.thresholds) - 1 for column in columns) >= MIN_THRESHOLDS:
+        others = sum(len(column.thresholds) - 1 for column in columns)
+        if others >= MIN_THRESHOLDS or (not behind_sparse and _filled(columns, 0.4)):
             return False, "its splits show no missing values in training"
-    elif (
-        filled
-        and _mostly_filled(gappy := missing or columns, 0.4)
-        and not any(c.counts_from_one for c in gappy)
-    ):
+    elif not behind_sparse and _had_few_gaps(columns, missing or columns, len(trees)):
         return False, "its splits show that few values were missing in training"
     return behind_sparse or ones > zeros, None
 
 
-def _mostly_filled(columns: list[_Column], share: float = 0.6) -> bool:
+def _had_few_gaps(columns: list[_Column], missing: list[_Column], trees: int) -> bool:
+    """`missing` are the columns that held missing values."""
+    if any(column.counts_from_one for column in missing):
+        return False
+    # Late trees weigh the rows unevenly, so a share that one of them shows may be too high.
+    return _filled(columns, 0.6 if trees < 50 else 0.7) and _filled(missing, 0.4)
+
+
+def _filled(columns: list[_Column], share: float) -> bool:
     """Whether one split shows a value in this share of the rows, or all splits together in over a third.
 
     The second is weaker, and counts only beside negative values, which sparse matrices seldom hold.

@@ -15,6 +15,7 @@ from scipy.special import expit, softmax
 from ensembles.data.from_frames import as_table
 from ensembles.errors import BuildError
 from ensembles.members import Loading, load_member
+from ensembles.members.source import FileSource
 from ensembles.members.spec import MemberSpec
 from tests.ensembles.members.notebook import alone, as_a_worker_would, assert_same
 
@@ -244,6 +245,12 @@ def test_catboosts_exponent_is_taken_again_when_a_worker_opens_the_file(tmp_path
     member, output = as_a_worker_would(tmp_path, rows, path="m.cbm")
     assert not member.compiled
     np.testing.assert_allclose(output.values[:, 0], expected)
+
+
+def test_a_member_stored_without_readings_keeps_the_answers_that_its_combiner_learned_from(tmp_path):
+    rows, expected = poisson_file(tmp_path)
+    model = FileSource(str(tmp_path / "m.cbm")).open(Loading())
+    np.testing.assert_allclose(model.predict(rows), np.log(expected))
 
 
 def test_catboosts_exponent_is_never_taken_twice_by_guess(tmp_path):

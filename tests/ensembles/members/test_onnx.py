@@ -80,6 +80,9 @@ def test_logits_need_classes_and_probabilities_do_not(tmp_path, width):
 def test_two_sigmoids_that_sum_to_one_only_at_zero_are_not_probabilities(tmp_path):
     with pytest.raises(BuildError, match="not probabilities"):
         alone(tmp_path, written(tmp_path, network(2, "Sigmoid")[0]))
+    members = {"m": {"path": "m.onnx", "classes": ["no", "yes"]}}
+    hard = ensembles.load(definition(tmp_path, members, combiner={"kind": "vote", "voting": "hard"}))
+    assert hard.predict(X).tolist() == np.where(network(2)[1].argmax(axis=1), "yes", "no").tolist()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -126,6 +126,17 @@ def test_a_bare_dense_model_needs_no_key_and_a_sparse_one_is_never_misread(tmp_p
         assert_same(ensemble, csr_matrix(matrix), own, 1e-5)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_an_ordinary_array_of_measurements_needs_no_key(gaps):
+    rng = np.random.default_rng(5)
+    for matrix in (rng.normal(size=(200, 4)), rng.random((200, 4)), rng.normal(60, 15, (200, 4))):
+        labels = (matrix[:, 0] > np.median(matrix[:, 0])).astype(int)
+        matrix[rng.random(matrix.shape) < gaps] = np.nan
+        model = xgboost.XGBClassifier(n_jobs=1).fit(matrix, labels)
+        matrix[::3, 0] = 0
+        assert_same(ensembles.build({"m": model}), matrix, model.predict_proba(matrix), 1e-5)
+
+
 def test_a_sparse_matrix_is_refused_where_xgboost_would_answer_it_otherwise():
     matrix, labels = matrix_of("flags", 3)
     model = booster().fit(matrix, labels)
