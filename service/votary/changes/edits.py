@@ -18,7 +18,6 @@ Json = dict[str, Any]
 Edit = Callable[[Json], Json]
 
 NAME = re.compile(r"\w[\w.-]{0,99}")
-_ABSENT: Any = object()
 
 
 def check_name(name: str) -> None:
@@ -39,7 +38,7 @@ def normal(definition: Json) -> Json:
 
 def same(one: object, other: object) -> bool:
     """Equality of JSON values that, unlike ==, respects the order of members and tells 1 from true."""
-    return one is other or (_ABSENT not in (one, other) and json.dumps(one) == json.dumps(other))
+    return one is other or json.dumps(one) == json.dumps(other)
 
 
 def files_of(definition: Json) -> list[str]:
@@ -54,7 +53,7 @@ def swap_member(
     data: Json | None = None,
     allow: Collection[str] = (),
 ) -> Edit:
-    """Give a member these keys, `path` among them. Those not given are kept, and None removes one."""
+    """Give a member these keys, `path` among them. Others but `expect` are kept, and None removes one."""
 
     def edit(definition: Json) -> Json:
         members = _members(definition)
@@ -66,6 +65,8 @@ def swap_member(
                 member=name,
             )
         kept = members[name] if "path" in members.get(name, ()) else {}
+        if keys.get("path") not in (None, kept.get("path")):
+            kept.pop("expect", None)  # It holds the answers of the file that is replaced.
         members[name] = {key: value for key, value in (kept | keys).items() if value is not None}
         definition["combiner"] = _combiner(definition).with_member(name, weight, list(members))
         if data:
@@ -109,27 +110,6 @@ def _members(definition: Json) -> Json:
 
 def _combiner(definition: Json) -> CombinerOptions:
     return parse_combiner(definition.get("combiner", "vote"))
-
-
-def merge(base: Any, new: Any, live: Any) -> Any:
-    """A three-way merge: `live`, with whatever differs between `base` and `new` taken from `new`."""
-    if same(base, new):
-        return live
-    if not all(isinstance(part, dict) and _shape(part) == _shape(new) for part in (new, base, live)):
-        return new
-    reordered = [key for key in base if key in new] != [key for key in new if key in base]
-    keys = new | live if reordered or list(base) == list(live) else live | new
-    merged = {key: merge(*(part.get(key, _ABSENT) for part in (base, new, live))) for key in keys}
-    return {key: value for key, value in merged.items() if value is not _ABSENT}
-
-
-def _shape(part: Json) -> tuple[object, ...]:
-    """Two mappings merge key by key only if their shapes are equal, such as two combiners of one kind.
-
-    A member may itself be named `kind`, `path` or `from`, but then its value is a mapping, not text.
-    """
-    kind = part.get("kind")
-    return kind if isinstance(kind, str) else None, *(isinstance(part.get(k), str) for k in ("path", "from"))
 
 
 def describe(before: Json, after: Json) -> list[str]:

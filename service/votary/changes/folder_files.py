@@ -45,6 +45,15 @@ class DefinitionSnapshot:
         content = self.definition.to_json() if isinstance(self.definition, Definition) else self.definition
         return hashlib.sha256(f"{content}{self.stamp}{_stamp(self._files())}".encode()).hexdigest()
 
+    def writes(self) -> dict[str, tuple[int, int] | None]:
+        """Each file's size and time of last write, or None if it is missing. A chmod changes neither."""
+        writes: dict[str, tuple[int, int] | None] = dict.fromkeys(map(str, self._files()))
+        for path in writes:
+            with suppress(OSError):
+                found = Path(path).stat()
+                writes[path] = found.st_size, found.st_mtime_ns
+        return writes
+
     def has_settled(self) -> bool:
         """Whether no file was written lately. It goes by ctime, because a copy can preserve mtime."""
         with suppress(OSError):

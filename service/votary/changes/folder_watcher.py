@@ -1,81 +1,50 @@
-"""Applies edits in the models folder to the store: a reconciliation loop that polls the folder.
+"""Follows the models folder: a reconciliation loop that polls it, and has folder_sync.py apply each edit.
 
-Only what changed in a definition since it was last applied is applied, as a three-way merge with the live
-definition, so an edit does not undo an unrelated swap. Every worker watches the folder, and a lease makes
-sure that only one of them applies each edit.
-
-Two things remember the past. The state folder has a `SyncState` for each definition in this models folder,
-and the store logs every definition that any folder has applied. A definition in that log is applied again
-only if this folder has been edited back to it, so neither a restart nor an old image reverts anything.
+Every worker watches the folder. This module decides when a definition is tried, and reports its problem.
 """
 
 import logging
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
-
 from ensembles.errors import VotaryError
-from ensembles.files import digest_of
-from votary.changes.edits import Json, check_name, merge, normal
-from votary.changes.folder_files import SETTLE_SECONDS, DefinitionSnapshot, find_definitions, unreadable
-from votary.changes.operations import ChangeOptions, Changes
-from votary.errors import ConflictError, DiskFullError, UnavailableError, reporting_full_disk
+from votary.changes.folder_files import SETTLE_SECONDS, DefinitionSnapshot, find_definitions
+from votary.changes.folder_sync import FilesChangingError, FolderDefinition, FolderSync
+from votary.changes.operations import Changes
+from votary.errors import ConflictError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.registry import Registry
 from votary.settings import Settings
 from votary.store import Store
-from votary.store.applied_definitions import AppliedDefinition, add_applied, fingerprint_of, latest_applied
-from votary.store.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 2.0
-TRANSIENT_ERRORS = (ConflictError, DiskFullError, UnavailableError)  # the definition is not at fault
 
 
-class SyncState(BaseModel):
-    """How the last attempt to apply a definition ended. Its fields are the keys of STATE/applied/NAME."""
-
-    signature: str = ""  # of the files that were tried
-    at: float = 0  # when they were tried
-    problem: str | None = None  # why they were refused
-    revision: int = 0  # the ensemble's revision when they were refused
-    fingerprint: str | None = None  # of this folder's last definition that was applied, by any replica
-    application: int = 0  # that definition's id in the store's log
-
-
-@dataclass
-class WatchedDefinition:
+@dataclass(kw_only=True)
+class WatchedDefinition(FolderDefinition):
     """This worker's progress with one definition. It is replaced whenever the files change."""
 
-    name: str
-    snapshot: DefinitionSnapshot
-    signature: str
-    due: float | None  # when to try to apply it, or None once it has been applied or refused
+    due: float | None  # when to try to apply it, or None once it has been applied, refused or superseded
     blocks_readiness: bool
     syncing: bool = False
     problem: str | None = None
-    digests: dict[str, str] | None = None  # of its files, by path
-
-
-class FilesChangingError(Exception):
-    """A definition's files are being written, or have changed since they were read."""
+    revision: int = 0  # the ensemble's, as this worker had it at the last try
 
 
 class FolderWatcher:
     """Within a `with` block, calls `scan` at intervals, and `sync` in a thread for each due definition."""
 
     def __init__(self, store: Store, registry: Registry, changes: Changes, settings: Settings) -> None:
-        self._store, self._registry, self._changes = store, registry, changes
-        self._folder, self._sync_states = settings.folder, settings.state / "applied"
+        self._presence, self._registry, self._folder = store.presence, registry, settings.folder
+        self._sync = FolderSync(store, changes, settings.state)
         self._watched: dict[str, WatchedDefinition] = {}
-        self._started_at = time.time()
         self._starting = True
         self._poller = PeriodicTask("Watching the models folder", self._poll, POLL_SECONDS)
         self._stack = ExitStack()
@@ -100,17 +69,18 @@ class FolderWatcher:
         if self._starting and not any(watched.blocks_readiness for watched in self._watched.values()):
             self._starting = False
             self._registry.folder_applied()
-        now = time.monotonic()
-        idle = (watched for watched in self._watched.values() if not watched.syncing)
-        return [watched for watched in idle if watched.due is not None and watched.due <= now]
+        return [
+            watched for watched in self._watched.values() if not watched.syncing and self._is_due(watched)
+        ]
 
     def sync(self, watched: WatchedDefinition) -> None:
         """Apply a definition, or tell the registry why it is refused or has to wait."""
         watched.due, database_is_down = time.monotonic() + RETRY_SECONDS, False
+        watched.revision = self._presence.status(watched.name).revision
         try:
             if watched.snapshot.is_being_written():
                 raise FilesChangingError
-            problem = self._apply_once(watched).problem
+            problem = self._sync.apply_once(watched)
             watched.due = None
         except FilesChangingError:
             problem = "Its files are still being written."
@@ -128,6 +98,12 @@ class FolderWatcher:
             watched.blocks_readiness = False
         watched.syncing = False
         self._poller.wake()
+
+    def _is_due(self, watched: WatchedDefinition) -> bool:
+        if watched.due is not None:
+            return watched.due <= time.monotonic()
+        # A change to the ensemble may supersede a refused edit, or make the same definition live.
+        return bool(watched.problem) and watched.revision != self._presence.status(watched.name).revision
 
     def _poll(self) -> None:
         for watched in self.scan():
@@ -147,109 +123,8 @@ class FolderWatcher:
             blocks_readiness = known.blocks_readiness
         else:
             # A definition that failed before is tried again, but may hang, so start-up does not wait for it.
-            blocks_readiness = self._starting and not self._read_sync_state(name).problem
+            blocks_readiness = self._starting and not self._sync.last_state(name).problem
         due = time.monotonic() + (0 if snapshot.has_settled() else SETTLE_SECONDS)
-        self._watched[name] = WatchedDefinition(name, snapshot, signature, due, blocks_readiness)
-
-    def _apply_once(self, watched: WatchedDefinition) -> SyncState:
-        """Apply the definition, unless some worker has already dealt with exactly these files."""
-        name = watched.name
-        if self._is_up_to_date(state := self._read_sync_state(name), watched):
-            return state
-        with self._store.presence.lease(f"folder:{name}", self._changes.build_pool.check_open):
-            if self._is_up_to_date(state := self._read_sync_state(name), watched):
-                return state
-            try:
-                applied = self._apply(watched, state)
-                state = SyncState(fingerprint=applied.fingerprint, application=applied.id)
-            except TRANSIENT_ERRORS:
-                raise
-            except VotaryError as error:
-                _check_unchanged(watched)
-                state.problem, state.revision = str(error), self._store.state(name).revision
-                log.error("%s was not applied. %s", watched.snapshot.paths[0].name, state.problem)
-            state.signature, state.at = watched.signature, time.time()
-            self._write_sync_state(name, state)
-            return state
-
-    def _is_up_to_date(self, state: SyncState, watched: WatchedDefinition) -> bool:
-        if state.signature != watched.signature:
-            return False
-        if not state.problem:
-            return self._latest_applied(watched.name, state.fingerprint) is not None
-        # A refused definition is tried again after a restart, which may have brought a missing library.
-        # It is not retried if the ensemble has changed since the refusal, because that could undo the change.
-        return state.at > self._started_at or state.revision < self._store.state(watched.name).revision
-
-    def _apply(self, watched: WatchedDefinition, state: SyncState) -> AppliedDefinition:
-        name = watched.name
-        check_name(name)
-        definition = _with_digests(watched)
-        fingerprint = fingerprint_of(definition)
-        # The store may not know this folder's last definition, if it was replaced or restored from a backup.
-        previous = self._latest_applied(name, state.fingerprint) if state.fingerprint else None
-        already_applied = self._latest_applied(name, fingerprint)
-        # An entry that is older than this folder's last means that the folder was edited back to it.
-        if already_applied and (not previous or already_applied.id >= state.application):
-            return already_applied
-        base = previous or self._latest_applied(name)
-
-        def edit(live: Json) -> Json:
-            self._copy_files(watched)
-            merged: Json = merge(base.definition, definition, live) if base and live else definition
-            return merged
-
-        def log_as_applied(catalog: Catalog) -> None:
-            _check_unchanged(watched)
-            add_applied(catalog.db, name, definition)
-
-        if not self._store.state(name).live:
-            log.info("Building %s", watched.snapshot.paths[0].name)
-        file_names = {digest: Path(path).name for path, digest in (watched.digests or {}).items()}
-        options = ChangeOptions("folder", file_names=file_names, on_commit=log_as_applied)
-        self._changes.change(name, edit, options, create=True)
-        applied = self._latest_applied(name, fingerprint)
-        assert applied
-        return applied
-
-    def _copy_files(self, watched: WatchedDefinition) -> None:
-        files = self._store.files.local
-        for path, digest in (watched.digests or {}).items():
-            with reporting_full_disk():
-                if not files.is_intact(digest) and files.add(Path(path)) != digest:
-                    raise FilesChangingError
-
-    def _latest_applied(self, name: str, fingerprint: str | None = None) -> AppliedDefinition | None:
-        with self._store.reading() as db:
-            return latest_applied(db, name, fingerprint)
-
-    def _read_sync_state(self, name: str) -> SyncState:
-        with suppress(OSError, ValidationError):
-            return SyncState.model_validate_json((self._sync_states / name).read_bytes())
-        return SyncState()
-
-    def _write_sync_state(self, name: str, state: SyncState) -> None:
-        with reporting_full_disk():
-            self._sync_states.mkdir(exist_ok=True)
-            draft = self._sync_states / f".{name}"
-            draft.write_text(state.model_dump_json())
-            draft.replace(self._sync_states / name)
-
-
-def _with_digests(watched: WatchedDefinition) -> Json:
-    """The definition as the store keeps it, with digests in place of paths."""
-    definition = watched.snapshot.definition
-    if isinstance(definition, VotaryError):
-        raise definition
-    if watched.digests is None:
-        try:
-            watched.digests = {path: digest_of(Path(path)) for path in definition.files()}
-        except OSError as error:
-            raise unreadable(error) from None
-    _check_unchanged(watched)
-    return normal(definition.map_files(watched.digests.__getitem__).to_json())
-
-
-def _check_unchanged(watched: WatchedDefinition) -> None:
-    if DefinitionSnapshot.read(watched.snapshot.paths, watched.snapshot).signature() != watched.signature:
-        raise FilesChangingError
+        self._watched[name] = WatchedDefinition(
+            name, snapshot, signature, due=due, blocks_readiness=blocks_readiness
+        )

@@ -37,7 +37,7 @@ from votary.store.history import ROLLBACK, read_kept, read_undo_stack
 log = logging.getLogger(__name__)
 
 ROLLOUT_TIMEOUT = 60  # seconds to wait for workers before answering with a warning
-REPAIR_SECONDS = 1.0  # between looks for an ensemble that cannot be loaded
+REPAIR_SECONDS = 2.0  # between looks for an ensemble that cannot be loaded
 NOT_COMPARED = "The last version's files are damaged beyond repair, so the guards could not compare with it."
 
 

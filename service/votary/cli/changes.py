@@ -70,9 +70,15 @@ def swap(
     columns: Annotated[str | None, Option(metavar="LIST", help="For a model trained on an array.")] = None,
     dummies: Annotated[str | None, Option(metavar="LIST", help="Columns that get_dummies took.")] = None,
     before: Annotated[list[Path] | None, Option(metavar="FILE", help="A transformer. Repeatable.")] = None,
-    key: Annotated[str | None, Option(help="For a file that holds a dict.")] = None,
+    key: Annotated[str | None, Option(help="The key in a dict, or the position in a tuple.")] = None,
     output: Annotated[str | None, Option(help="exp or expm1.")] = None,
     dtype: Annotated[str | None, Option(help="float32 or float64.")] = None,
+    types: Annotated[str | None, Option(metavar="MAP", help="Like 'postcode: text, at: datetime'.")] = None,
+    sparse: Annotated[str | None, Option(metavar="BOOL", help="Whether XGBoost got a sparse matrix.")] = None,
+    rounds: Annotated[str | None, Option(help="best or all, for an early-stopped booster.")] = None,
+    expect: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows, with the answers it must give.")
+    ] = None,
     unset: Annotated[list[str] | None, Option(metavar="KEY", help="Remove a key. Repeatable.")] = None,
     allow: Allow = None,
     dry_run: DryRun = False,
@@ -80,19 +86,24 @@ def swap(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Replace a member, under traffic. It keeps the keys that are not given.
+    """Replace a member, under traffic. It keeps the keys that are not given, but for `expect`.
 
     To add a member, give --allow new_member.
 
     Example: votary swap tumour forest models/tumour/spare.joblib
     """
     fields = {"weight": weight, "target": target, "columns": columns, "dummies": dummies, "classes": classes}
-    fields |= {"key": key, "output": output, "dtype": dtype} | dict.fromkeys(unset or (), "")
-    files = [
-        ("file", file),
-        *([("data", data)] if data else []),
-        *(("before", path) for path in before or ()),
-    ]
+    fields |= {
+        "key": key,
+        "output": output,
+        "dtype": dtype,
+        "types": types,
+        "sparse": sparse,
+        "rounds": rounds,
+    }
+    fields |= dict.fromkeys(unset or (), "")
+    given = [("file", file), ("data", data), ("expect", expect), *(("before", path) for path in before or ())]
+    files = [(field, path) for field, path in given if path]
     if classes and "," not in classes:
         files.append(("classes", Path(str(fields.pop("classes")))))
     with connect(url) as client:

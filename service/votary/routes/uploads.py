@@ -1,6 +1,7 @@
 """The routes that take files. A body is read only after the token has been checked."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -35,9 +36,14 @@ SWAP_FIELDS: dict[str, Json] = {
     "columns": LIST,
     "dummies": LIST,
     "before": {"type": "array", "items": FILE},
-    "key": TEXT,
+    "key": TEXT | {"description": "The model's key in a dict, or its position in a tuple or list."},
     "output": TEXT,
     "dtype": TEXT,
+    "types": TEXT | {"description": "A mapping, like {postcode: text, at: datetime}."},
+    "sparse": {"type": "boolean"},
+    "rounds": TEXT | {"description": "best or all."},
+    "expect": FILE
+    | {"description": "Rows with the answers that the model must give. A new `file` drops it."},
 }
 
 
@@ -121,21 +127,40 @@ def _parse_field(form: Form, field: str) -> Any:
     if field in ("columns", "dummies", "classes") and not is_digest(values[0]):
         return [item for text in values for item in _parse_list(field, text)]
     text = _only_value(form, field)
+    if field == "types":
+        return _parse_types(text)
     return _parse_weight(text) if field == "weight" else text
 
 
 def _parse_list(field: str, text: str) -> list[Any]:
     """A list as a definition or JSON writes it, where the brackets may be left out."""
-    try:
-        if text.count("[") + text.count("{") < 100:  # deeper nesting could overflow the YAML parser's stack
-            items = YAML(typ="safe", pure=True).load(text if text.startswith("[") else f"[{text}]")
-            if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
-                return items
-    except (YAMLError, ValueError, TypeError):
-        pass
+    items = _load_yaml(text if text.startswith("[") else f"[{text}]", "safe")
+    if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+        return items
     raise DefinitionError(
         f'`{field}` is a list, like ["a", "b"], and not {quoted(text)}.', code="bad_request"
     )
+
+
+def _parse_types(text: str) -> Json:
+    """The braces may be left out. The base loader keeps a column's name as text, even if it is like 007."""
+    types = _load_yaml(text if text.startswith("{") else f"{{{text}}}", "base")
+    if isinstance(types, dict) and all(
+        isinstance(each, str) and each for pair in types.items() for each in pair
+    ):
+        return types
+    raise DefinitionError(
+        f"`types` is a mapping, like {{postcode: text, at: datetime}}, and not {quoted(text)}.",
+        code="bad_request",
+    )
+
+
+def _load_yaml(text: str, loader: str) -> Any:
+    """The value, or None if the text is not YAML."""
+    if text.count("[") + text.count("{") < 100:  # deeper nesting could overflow the parser's stack
+        with suppress(YAMLError, ValueError, TypeError):
+            return YAML(typ=loader, pure=True).load(text)
+    return None
 
 
 def _parse_weight(text: str) -> float:

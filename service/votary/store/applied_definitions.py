@@ -18,7 +18,7 @@ from votary.store.tables import applied_definitions
 class AppliedDefinition:
     id: int  # rises with each entry of the log
     fingerprint: str
-    definition: dict[str, Any]
+    definition: dict[str, Any]  # as it was applied, which is without any superseded sections
 
 
 def fingerprint_of(definition: dict[str, Any]) -> str:
@@ -35,6 +35,6 @@ def latest_applied(db: sa.Connection, name: str, fingerprint: str | None = None)
     return AppliedDefinition(*row) if row else None
 
 
-def add_applied(db: sa.Connection, name: str, definition: dict[str, Any]) -> None:
-    row = {"ensemble": name, "fingerprint": fingerprint_of(definition), "definition": definition}
+def add_applied(db: sa.Connection, name: str, fingerprint: str, definition: dict[str, Any]) -> None:
+    row = {"ensemble": name, "fingerprint": fingerprint, "definition": definition}
     db.execute(applied_definitions.insert().values(row))

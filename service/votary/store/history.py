@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from votary.store import tables
 
-ROLLBACK = "rollback"
+FOLDER, ROLLBACK = "folder", "rollback"  # two of the routes by which a change comes
 
 
 @dataclass
@@ -42,6 +42,32 @@ def read_undo_stack(db: sa.Connection, name: str) -> UndoStack:
     column = tables.history.c
     moves = sa.select(column.route, column.version).where(column.ensemble == name, column.went_live)
     return UndoStack.of((route, version) for route, version in db.execute(moves.order_by(column.id)))
+
+
+class Move(NamedTuple):
+    """A change of the live version."""
+
+    at: float
+    is_retreat: bool  # a rollback or a retirement
+    previous: int | None = None
+    version: int | None = None
+
+
+def read_moves(db: sa.Connection, name: str, after: float) -> list[Move]:
+    """The changes after this time that did not come from a models folder, newest first."""
+    entry, experiment = tables.history.c, tables.experiments.c
+    entries = sa.select(entry.at, entry.route, entry.previous, entry.version).where(
+        entry.ensemble == name, entry.went_live, entry.route != FOLDER, entry.at > after
+    )
+    moves = [
+        Move(at, route == ROLLBACK or new is None, old, new) for at, route, old, new in db.execute(entries)
+    ]
+    # A rollback that only ends an experiment leaves no entry in the history.
+    ends = sa.select(experiment.ended_at).where(
+        experiment.ensemble == name, experiment.outcome == "rolled_back", experiment.ended_at > after
+    )
+    moves += [Move(at, is_retreat=True) for at in db.scalars(ends)]
+    return sorted(moves, key=lambda move: move.at, reverse=True)
 
 
 def read_kept(db: sa.Connection, name: str) -> set[int]:

@@ -86,6 +86,21 @@ applied_definitions = Table(
     Index("applications_by_ensemble", "ensemble", "id"),
 )
 
+# Every definition that a models folder has held, so that no replica applies an old edit over a later change.
+seen_definitions = Table(
+    "seen_definitions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("ensemble", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("definition", Document, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("edited_at", Document, nullable=False),  # by section: when the folder last changed it
+    Column("refused_at", Double),
+    Column("refusal", Document),
+    Index("seen_definitions_by_ensemble", "ensemble", "id"),
+)
+
 # Each worker's last heartbeat, and what it had loaded by then.
 workers = Table(
     "workers",

@@ -4,8 +4,10 @@ import pytest
 
 from tests.servers import Server
 from tests.stores import BACKENDS, place
+from tests.votary.changes.folders import Folder
 from tests.votary.changes.helpers import create
 from tests.votary.changes.in_process import running
+from votary.changes import folder_watcher
 
 NUMBERS = itertools.count()
 
@@ -38,3 +40,18 @@ def parts(tmp_path_factory):
 @pytest.fixture
 def new_name():
     return f"e{next(NUMBERS)}"
+
+
+@pytest.fixture
+def empty(parts, tmp_path, new_name, monkeypatch):
+    """A models folder whose watcher never waits."""
+    monkeypatch.setattr(folder_watcher, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(folder_watcher, "RETRY_SECONDS", 0)
+    return Folder(parts, tmp_path / "models", new_name)
+
+
+@pytest.fixture
+def folder(empty):
+    """A folder whose definition of the models 0 and 1 is live as version 1."""
+    empty.edit()
+    return empty

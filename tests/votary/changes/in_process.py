@@ -61,8 +61,8 @@ class Parts:
 
 
 @contextmanager
-def running(state):
-    parts = Parts(Settings(state=state, build_nice=0))
+def running(state, **settings):
+    parts = Parts(Settings(state=state, build_nice=0, **settings))
     with ExitStack() as stack:
         stack.enter_context(parts.registry)
         stack.enter_context(parts.changes)

@@ -12,7 +12,17 @@ import pytest
 from tests.needs import ROOT
 from tests.servers import Server, wait_for
 from tests.stores import BACKENDS, place
-from tests.votary.changes.helpers import create, live, ok, refusal, rollback, swap, vote, write_folder
+from tests.votary.changes.helpers import (
+    create,
+    live,
+    ok,
+    problems,
+    refusal,
+    rollback,
+    swap,
+    vote,
+    write_folder,
+)
 
 # The steps of a change, and whether it has been committed after each.
 STEPS = {
@@ -95,6 +105,8 @@ def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
         ok(swap(server, "e", "b", 2))
         fill(disk / "ballast")
         assert refusal(swap(server, "e", "b", 3)) == (507, "disk_full")
+        wait_for(lambda: "disk is full" in problems(server).get("(store)", ""))
+        assert "votary_disk_full 1" in server.admin.get("/metrics").text
         assert live(server, "e") == (2, vote(0, 2))
         server.kill()
     fill(disk / "more")
@@ -106,6 +118,8 @@ def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
         (disk / "ballast").unlink()
         ok(swap(server, "e", "b", 3))
         assert live(server, "e") == (3, vote(0, 3))
+        wait_for(lambda: not problems(server))
+        assert "votary_disk_full 0" in server.admin.get("/metrics").text
 
 
 def test_a_compiled_version_serves_and_rolls_back_without_its_library(tmp_path):

@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from sklearn.linear_model import LogisticRegression
 
-from tests.servers import people, wait_for
+from tests.servers import wait_for
+from tests.votary.changes.folders import NEEDS_A_NEW_COLUMN, WEIGHTS, Folder
 from tests.votary.changes.helpers import saved, vote, write_folder
 from votary.changes import folder_files, folder_watcher
 from votary.changes.folder_watcher import FolderWatcher
@@ -13,69 +13,6 @@ from votary.errors import NotFoundError, UnavailableError
 from votary.registry import Registry
 from votary.settings import Settings
 from votary.store import Store
-
-WEIGHTS = "combiner: {kind: vote, weights: {a: 1, b: 4}}\n"
-ROWS = people()
-NEEDS_A_NEW_COLUMN = LogisticRegression().fit(ROWS[["spend"]] / 100, ROWS["churn"])
-
-
-class Folder:
-    """One replica's models folder, whose watcher runs only when the test calls `sync`."""
-
-    def __init__(self, parts, path, name):
-        self.parts, self.path, self.name = parts, path, name
-        (path / ".votary").mkdir(parents=True)
-        self.restart()
-
-    def restart(self):
-        parts = self.parts
-        self.watcher = FolderWatcher(parts.store, parts.registry, parts.changes, Settings(folder=self.path))
-
-    def file(self, suffix):
-        return self.path / f"{self.name}{suffix}"
-
-    def write(self, **what):
-        write_folder(self.path, name=self.name, **what)
-
-    def sync(self):
-        """Returns how many definitions were due."""
-        due = self.watcher.scan()
-        for watched in due:
-            self.watcher.sync(watched)
-        return len(due)
-
-    def edit(self, **what):
-        self.write(**what)
-        self.sync()
-
-    def swap(self, member, what, **options):
-        self.parts.swap(self.name, member, what, **options)
-
-    @property
-    def live(self):
-        return self.parts.live(self.name)
-
-    @property
-    def problem(self):
-        return self.parts.problem(self.name)
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(folder_watcher, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(folder_watcher, "RETRY_SECONDS", 0)
-
-
-@pytest.fixture
-def empty(parts, tmp_path, new_name):
-    return Folder(parts, tmp_path / "models", new_name)
-
-
-@pytest.fixture
-def folder(empty):
-    """A folder whose definition of the models 0 and 1 is live as version 1."""
-    empty.edit()
-    return empty
 
 
 def test_a_new_definition_is_served_and_an_edit_makes_a_version(folder):
@@ -199,15 +136,6 @@ def test_a_refused_edit_is_tried_again_after_a_restart_or_a_touch(folder):
     folder.file(".yaml").touch()
     folder.sync()
     assert folder.parts.failed_builds.count(folder.name) == 3
-
-
-def test_a_restart_does_not_slip_a_refused_edit_past_a_later_swap(folder):
-    folder.edit(b=NEEDS_A_NEW_COLUMN)
-    folder.swap("b", LogisticRegression(C=2).fit(ROWS[["spend"]] / 100, ROWS["churn"]), allow=["new_column"])
-    folder.restart()
-    folder.sync()
-    assert folder.parts.store.state(folder.name).live == 2
-    assert "new_column" in folder.problem
 
 
 def test_callers_of_a_definition_that_was_never_served_are_told_why(empty):

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.servers import Server
-from tests.votary.changes.helpers import ok, rollback
+from tests.servers import Server, wait_for
+from tests.votary.changes.helpers import ok, problems, rollback, write_folder
 from tests.votary.store.release import RELEASED, answers
 
 
@@ -26,6 +26,17 @@ def test_a_store_that_an_earlier_release_wrote_answers_the_same(tmp_path, releas
     with Server(tmp_path) as server:
         assert answers(server) == expected
         assert ok(rollback(server, "churn", 2))["version"] == 2
+
+
+def test_a_migrated_store_supersedes_an_edit_that_waited_and_applies_a_new_definition(tmp_path):
+    unpack("0.1.0", tmp_path)  # An experiment is running in it.
+    with Server(write_folder(tmp_path, name="churn")) as server:
+        assert "waits" in problems(server)["churn"]
+        ok(rollback(server, "churn", 2))
+        wait_for(lambda: "is superseded" in problems(server)["churn"])
+        assert server.predict("churn")["version"] == 2
+        write_folder(tmp_path, name="new")
+        wait_for(lambda: server.admin.get("/v1/ensembles/new").is_success)
 
 
 def test_a_version_that_lacks_a_score_and_the_file_to_measure_it_gets_a_margin_with_a_warning(tmp_path):
