@@ -12,9 +12,11 @@ from ensembles.combiners.cascade_fit import certified_stages, rows_needed
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Details, Weighing, require_member
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.kernels import keep_unsure
-from ensembles.combiners.panel import Panel
+from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, quoted
+from ensembles.flaws import require, require_shape, require_within
 from ensembles.options import Name, Options, Probability
 from ensembles.stored import stored
 
@@ -81,6 +83,12 @@ class Cascade(Combiner):
                 stage | {"exit_share": share} for stage, share in zip(stages, shares.tolist(), strict=True)
             ]
         return {"stages": stages, "pool": self.pool}
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        require(not roster.is_regression, "a cascade has no classes")
+        require_shape(self.stages, (len(self.thresholds) + 1,), "a cascade's stages")
+        require_within(self.stages, 0, len(roster), "a cascade's stages")
+        require(len(np.unique(self.stages)) == len(self.stages), "a member is in two stages of a cascade")
 
 
 class Stage(Options):

@@ -13,10 +13,12 @@ import numpy as np
 
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.kernels import weighted_mean
-from ensembles.combiners.panel import Panel
+from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.decisions.threshold import Threshold, apply_threshold
 from ensembles.errors import DefinitionError, quoted, suggestion
+from ensembles.flaws import Flaw
 from ensembles.members.member import Member
 from ensembles.options import Options
 
@@ -49,6 +51,10 @@ class Combiner(ABC):
     @abstractmethod
     def weigh(self, panel: Panel) -> Weighing:
         """Run, through `panel`, the members that each row needs, and give their weights."""
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        """Raise `Flaw` unless this is safe to run with these members and inputs, as a bundle must show."""
+        raise Flaw(f"its combiner, {type(self).__name__}, has no `audit`")
 
     def ballots(self, panel: Panel) -> Floats:
         """What this combiner reads of each member, as members by rows by classes."""

@@ -15,10 +15,11 @@ from pydantic import Field
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.fit_data import SEED, FitData, sample_rows
 from ensembles.combiners.learners import as_codes, compiled, input_encoders
-from ensembles.combiners.panel import Panel
+from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Table
 from ensembles.errors import BuildError
+from ensembles.flaws import require, require_shape
 from ensembles.members.member import Member
 from ensembles.members.thread_limits import quiet_single_thread
 from ensembles.stored import stored
@@ -67,6 +68,18 @@ class Gate(Combiner):
         if weighing is None:
             return {}
         return {"weights": dict(zip(names, weighing.shares.mean(axis=0).tolist(), strict=True))}
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        self.inputs.locate(schema.names)
+        self.selector.schema.locate(self.coded.names)
+        require(self.coded.key == Schema(as_codes(self.inputs)).key, "a gate's columns are not its inputs")
+        require(self.selector.gives == "probabilities", "a gate's selector gives no probabilities")
+        regions = len(self.selector.classes or ())
+        if self.merits is None:
+            require(regions == len(roster), "a gate's regions are not its members")
+        else:
+            require_shape(self.merits, (regions, len(roster)), "a gate's weights")
+        require(self.top is None or self.top > 0, "a gate chooses no member")
 
 
 class GateOptions(CombinerOptions):

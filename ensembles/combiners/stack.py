@@ -12,9 +12,10 @@ from ensembles.combiners.contributions import Contributions
 from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.combiners.learners import as_codes, compiled, input_encoders
 from ensembles.combiners.panel import Panel, Roster
-from ensembles.data.schema import Input, Labels, Schema
+from ensembles.data.schema import Input, Labels, Schema, locate
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import BuildError, listed
+from ensembles.flaws import require, require_shape, require_within
 from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
 from ensembles.members.thread_limits import quiet_single_thread
@@ -48,6 +49,21 @@ class MetaFeatures:
             return Table(self.schema, values)
         table = table.to(self.passed)
         return Table(self.schema, np.concatenate((values, table.values), axis=1), table.words)
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        require_shape(self.picked, (None,), "a stack's columns")
+        require_within(self.picked, 0, len(roster) * roster.width, "a stack's columns")
+        require_within(self.numbered, 0, len(roster), "a stack's voters")
+        require(len(set(self.numbered)) == len(self.numbered), "a stack reads a vote twice")
+        require(not self.numbered or len(self.codes) == roster.width, "a stack lacks codes for the classes")
+        passed = self.passed.inputs if self.passed else ()
+        locate([column.name for column in passed], schema.names)
+        sources = (*[Input("")] * len(self.picked), *passed)
+        require(len(self.schema) == len(sources), "a stack's model takes other columns than it is given")
+        # A code means something only in a column of its own kind, but any column can be read as numbers.
+        for column, source in zip(self.schema.inputs, sources, strict=True):
+            same = (column.kind, column.categories) == (source.kind, source.categories)
+            require(same or column.kind == "number", "a stack's model takes a column of another kind")
 
 
 @stored("stack")
@@ -108,6 +124,14 @@ class Stack(Combiner):
 
     def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
         return {"weights": dict(zip(names, self.shares.tolist(), strict=True)), "model": self.models[0].type}
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        self.columns.audit(roster, schema)
+        same_task = (self.meta.is_regression, self.meta.width) == (roster.is_regression, roster.width)
+        require(len(self.meta) == 1 and same_task, "a stack's model has other classes than its members")
+        require(not (self.on_labels and roster.is_regression), "a stack reads the labels of regressors")
+        self.meta.members[0].schema.locate(self.columns.schema.names)
+        require_shape(self.shares, (len(roster),), "a stack's weights")
 
 
 def _probes(baselines: Floats, fit_data: FitData) -> Floats:

@@ -11,11 +11,12 @@ from pydantic import Discriminator, Field, Tag
 
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
 from ensembles.combiners.fit_data import FitData
-from ensembles.combiners.panel import Panel
-from ensembles.data.schema import fold_name, spelled
+from ensembles.combiners.panel import Panel, Roster
+from ensembles.data.schema import Schema, fold_name, spelled
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.decisions.threshold import TIE, Threshold
 from ensembles.errors import BuildError, listed
+from ensembles.flaws import require, require_shape
 from ensembles.options import Name, Options
 from ensembles.stored import stored
 
@@ -116,6 +117,16 @@ class Vote(Combiner):
 
     def describe(self, names: Sequence[str], weighing: Weighing | None) -> dict[str, Any]:
         return {"weights": dict(zip(names, self.weights.tolist(), strict=True))}
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        require_shape(self.weights, (len(roster),), "a vote's weights")
+        require(0 < abs(self.weights.sum()) < np.inf, "a vote's weights have no sum to divide by")
+        require(isinstance(self.ties, str) or 0 <= self.ties < len(roster), "no member breaks a vote's ties")
+        for_classes = self.counts_votes or self.ties != "first" or self.abstains
+        require(
+            not (for_classes if roster.is_regression else self.voting == "median"),
+            "a vote is for another task",
+        )
 
 
 def _hashed_draws(row: dict[str, Any], columns: set[str], count: int) -> Floats:

@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Schema
 from ensembles.data.table import Table
+from ensembles.engine.bounds import AnswerBounds, Bounds, Budget
 from ensembles.engine.flow import Csr, Flow, Matrix, TextMatrix, Votes
 from ensembles.engine.input_errors import trace_to_input
 from ensembles.engine.step import Component, Model, Step
@@ -23,6 +25,7 @@ from ensembles.engine.steps.conversions import Densify, ExpandOneHot
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.native_format import NativeFormat
 from ensembles.errors import InputError
+from ensembles.flaws import require
 from ensembles.stored import stored, write
 
 WARM_SIZES = (1, 256)
@@ -75,6 +78,16 @@ class _SharedSteps(Component, ABC):
         for count in WARM_SIZES:
             self.run(self.example[np.zeros(count, dtype=np.intp)], {})
 
+    def _audit_steps(self, schema: Schema, budget: Budget) -> Bounds:
+        require(self.example.schema.key == schema.key, "a member's steps take other inputs than the member")
+        require(len(self.example) == 1, "a member has no example row")
+        # With a false key, a member would be handed the result of another member's steps.
+        require(
+            self.keys == self._keys(self.steps, self.example), "a member's steps do not match their hashes"
+        )
+        texts = frozenset(j for j, column in enumerate(schema.inputs) if column.kind == "text")
+        return Chain(self.steps).audit(Bounds(budget, "text" if texts else "dense", len(schema), texts=texts))
+
 
 @stored("engine.program")
 @dataclass(frozen=True, eq=False)
@@ -110,6 +123,9 @@ class Program(_SharedSteps):
             raise trace_to_input(error, table) from None
         return x  # type: ignore[no-any-return]
 
+    def audit(self, schema: Schema, budget: Budget) -> AnswerBounds:
+        return self.model.audit(self._audit_steps(schema, budget))
+
 
 @stored("engine.front")
 @dataclass(frozen=True, eq=False)
@@ -125,6 +141,9 @@ class Front(_SharedSteps):
     def run(self, table: Table, shared: dict[Any, Any]) -> Any:
         """The transformed rows, in the format that the first native step expects."""
         return self.handover.to_native(self._prepared(table, shared))
+
+    def audit(self, schema: Schema, budget: Budget) -> None:
+        self.handover.audit(self._audit_steps(schema, budget))
 
 
 @stored("engine.back")
@@ -151,3 +170,9 @@ class Back(Component):
                 np.zeros(count + 1, np.int64), np.empty(0, np.int32), np.empty(0), self.handover.width
             )
             self.model.run(empty if self.example is None else self.example.repeat(count, axis=0))
+
+    def audit(self, budget: Budget) -> AnswerBounds:
+        width, sparse = self.handover.width, self.handover.sparse
+        shape = None if self.example is None else self.example.shape
+        require(shape == (None if sparse else (1, width)), "a member's example does not fit its last steps")
+        return self.model.audit(Bounds(budget, "csr" if sparse else "dense", width))

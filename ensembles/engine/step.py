@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Matrix, Unsupported, Votes
 
 Method: TypeAlias = Literal["predict_proba", "decision_function", "predict"]
@@ -49,6 +50,10 @@ class Step(Component, ABC):
     def run(self, x: Any) -> Any:
         """Transform the rows. Input and result are each a matrix, `Csr` or `TextMatrix`, as the Flows say."""
 
+    @abstractmethod
+    def audit(self, given: Bounds) -> Bounds:
+        """Raise `Flaw` unless `run` is safe on any rows within these bounds, and give those of its result."""
+
     def trace_thresholds(self, thresholds: dict[int, Matrix]) -> dict[int, Matrix]:
         """This step's thresholds, plus the next step's, mapped back to this step's input where possible."""
         return self.thresholds()
@@ -64,6 +69,10 @@ class Model(Component, ABC):
         `classes_`. They are None for a regressor, and where they equal the argmax of the values. For a
         classifier that was imported for `predict`, only the votes are meaningful.
         """
+
+    @abstractmethod
+    def audit(self, given: Bounds) -> AnswerBounds:
+        """As `Step.audit`."""
 
     @property
     def tolerance(self) -> float:

@@ -7,7 +7,7 @@ from ensembles.data.table import Floats
 from ensembles.errors import InputError
 from ensembles.members.member import Gives, Output
 
-_TRANSFORMS = {"exp": np.exp, "expm1": np.expm1}  # by the value of the member key `output`
+TRANSFORMS = {"exp": np.exp, "expm1": np.expm1}  # by the value of the member key `output`
 
 
 def as_output(gives: Gives, transform: str | None, values: Floats, votes: NDArray[np.intp] | None) -> Output:
@@ -15,7 +15,7 @@ def as_output(gives: Gives, transform: str | None, values: Floats, votes: NDArra
         return Output(np.empty((len(values), 0)), values.argmax(axis=1) if votes is None else votes)
     if transform:
         with np.errstate(over="ignore"):
-            values = _TRANSFORMS[transform](values)
+            values = TRANSFORMS[transform](values)
         require_finite(values)
     if gives == "scores" and votes is None:
         votes = values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0).astype(np.intp)

@@ -13,16 +13,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Flow, FlowColumn, Matrix, TextMatrix
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels import columnwise as op
 from ensembles.engine.step import Step
 from ensembles.engine.steps.input_check import LARGEST
+from ensembles.flaws import require, require_within
 from ensembles.stored import stored
 
 Operation = tuple[int, tuple[float, ...]]
 UNKNOWN = math.inf  # tells `recode` to refuse a value instead of replacing it
 _UNDO = {op.ADD: np.subtract, op.MULTIPLY: np.divide, op.DIVIDE: np.multiply}
+_FEWEST_ARGUMENTS = (
+    dict.fromkeys([op.FLOAT32, op.BIN], 0)
+    | dict.fromkeys([op.ADD, op.MULTIPLY, op.DIVIDE, op.EQUALS, op.ABOVE], 1)
+    | dict.fromkeys([op.FILL, op.CLIP, op.RECODE, op.LOOKUP, op.RANK], 2)
+    | {op.REFUSE: 3}
+)
 
 
 class ColumnExpr(NamedTuple):
@@ -161,6 +169,52 @@ class Columnwise(Step):
             else:
                 found[self.exprs[j].source] = values
         return found
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a step on columns", "dense", "text")
+        self._audit_plan()
+        require(0 <= self.width <= len(self.origins), "a step on columns lacks expressions")
+        require_within([expr.source for expr in self.exprs], 0, given.width, "the sources of columns")
+        codes, texts = {}, set()
+        for j, (source, _, operations) in enumerate(self.exprs[: self.width]):
+            if (limit := _code_limit(given.codes.get(source), operations)) is not None:
+                codes[j] = limit
+            if self.text and source in given.texts and not operations:
+                texts.add(j)
+        return Bounds(given.budget, given.form if self.text else "dense", self.width, codes, frozenset(texts))
+
+    def _audit_plan(self) -> None:
+        """The plan must hold one expression for each origin, whose arguments follow each other in `table`."""
+        flaw = "the plan of a step on columns is malformed"
+        require(self.plan.ndim == self.table.ndim == 1, flaw)
+        plan, at, used = self.plan.tolist(), 0, 0
+        for _ in self.origins:
+            require(at + 2 <= len(plan) and 0 <= 3 * plan[at + 1] <= len(plan) - at - 2, flaw)
+            first, at = at + 2, at + 2 + 3 * plan[at + 1]
+            for place in range(first, at, 3):
+                code, start, length = plan[place : place + 3]
+                require(start == used and length >= _FEWEST_ARGUMENTS.get(code, math.inf), flaw)
+                used += length
+        require(at == len(plan) and used + 2 == len(self.table), flaw)
+
+
+def _code_limit(limit: float | None, operations: Sequence[Operation]) -> float | None:
+    """A column's entry in `Bounds.codes` after these operations, or None if it is not safe to index with."""
+    unknown = False  # whether it may also hold `UNKNOWN`, which a later check must refuse
+    for code, arguments in operations:
+        if code in (op.RECODE, op.LOOKUP):
+            results = {*arguments[:2], *arguments[2 if code == op.RECODE else len(arguments) // 2 + 1 :]}
+            unknown = UNKNOWN in results
+            limit = max(results - {UNKNOWN}, default=-1) if all(r >= -1 for r in results) else None
+        elif code == op.BIN:
+            limit, unknown = len(arguments), False
+        elif code == op.REFUSE:
+            unknown = unknown and not arguments[1] < UNKNOWN
+        elif code != op.FLOAT32 or limit is None:
+            limit = None
+        else:
+            limit = math.ceil(limit) if limit <= 2**24 else None  # rounding keeps these integers
+    return None if unknown else limit
 
 
 def _without_repeated_checks(operations: Sequence[Operation]) -> list[Operation]:

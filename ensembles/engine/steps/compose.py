@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Flow, Matrix, Unsupported, Votes
 from ensembles.engine.step import Model, Step
 from ensembles.engine.steps.columnwise import Columnwise
@@ -35,6 +36,11 @@ class Chain(Step):
             thresholds = step.trace_thresholds(thresholds)
         return thresholds
 
+    def audit(self, given: Bounds) -> Bounds:
+        for step in self.steps:
+            given = step.audit(given)
+        return given
+
 
 @stored("engine.union")
 @dataclass(frozen=True, eq=False)
@@ -49,6 +55,9 @@ class Union(Step):
 
     def thresholds(self) -> dict[int, Matrix]:
         return {j: values for branch in self.branches for j, values in branch.thresholds().items()}
+
+    def audit(self, given: Bounds) -> Bounds:
+        return given.joined([branch.audit(given) for branch in self.branches])
 
 
 @stored("engine.piped")
@@ -69,6 +78,9 @@ class Piped(Model):
 
     def thresholds(self) -> dict[int, Matrix]:
         return Chain(self.steps).trace_thresholds(self.model.thresholds())
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        return self.model.audit(Chain(self.steps).audit(given))
 
 
 def flatten(*steps: Step) -> tuple[Step, ...]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Flow, FlowColumn, Matrix, Unsupported
 from ensembles.engine.kernels.columnwise import expand_codes
 from ensembles.engine.kernels.sparse import append_rows, compress, scatter
 from ensembles.engine.step import Step
+from ensembles.flaws import require, require_offsets, require_shape
 from ensembles.stored import stored
 
 # A wider matrix stays sparse or runs natively, since 1,000 dense rows of this width take 160 MB.
@@ -44,6 +46,17 @@ class ExpandOneHot(Step):
     def cost(self) -> float:
         return float(len(self.coded))
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a one-hot expansion", "dense")
+        require_shape(self.coded, (given.width,), "the columns of a one-hot expansion")
+        require_shape(self.starts, (given.width + 1,), "the offsets of a one-hot expansion")
+        widths = np.diff(self.starts)
+        require_offsets(self.starts, self.starts[-1], "the offsets of a one-hot expansion")
+        require(widths.all(), "a one-hot expansion has an empty group")
+        for j in np.flatnonzero(self.coded).tolist():
+            given.require_codes(j, int(widths[j]))
+        return given.to("csr" if self.csr else "dense", int(self.starts[-1]))
+
 
 @stored("engine.densify")
 @dataclass(frozen=True, eq=False)
@@ -52,6 +65,10 @@ class Densify(Step):
         out = np.zeros(x.shape)
         scatter(x.starts, x.columns, x.values, out)
         return out
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a conversion to dense", "csr")
+        return given.to("dense", given.width)
 
 
 def _expanded_columns(flow: Flow) -> tuple[FlowColumn, ...]:

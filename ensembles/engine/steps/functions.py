@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.columnwise import multiply_terms
 from ensembles.engine.step import Step
+from ensembles.errors import quoted
+from ensembles.flaws import require, require_float_type, require_shape, require_within
 from ensembles.stored import stored
 
 _NUMPY = (
@@ -55,6 +58,12 @@ class Function(Step):
     def cost(self) -> float:
         return 3.0 * self.width
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a function", "dense", "csr")
+        require(self.name in FUNCTIONS, f"the function {quoted(self.name)} is not one that a step may call")
+        require_float_type(self.dtype)
+        return given.to(given.form, given.width)
+
 
 @stored("engine.power")
 @dataclass(frozen=True, eq=False)
@@ -81,6 +90,11 @@ class Power(Step):
     def cost(self) -> float:
         return 12.0 * len(self.exponents)
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a power transform", "dense")
+        require_shape(self.exponents, (given.width,), "a power transform's exponents")
+        return given.to("dense", given.width)
+
 
 @stored("engine.products")
 @dataclass(frozen=True, eq=False)
@@ -98,6 +112,12 @@ class Products(Step):
     @property
     def cost(self) -> float:
         return float(self.terms.size)
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a product of columns", "dense")
+        require_shape(self.terms, (None, None), "the terms of products")
+        require_within(self.terms, -1, given.width, "the terms of products")
+        return given.to("dense", len(self.terms))
 
 
 @stored("engine.normalize")
@@ -133,6 +153,11 @@ class Normalize(Step):
     def cost(self) -> float:
         return 30.0
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a normalizer", "dense", "csr", width=given.width)
+        require_float_type(self.dtype)
+        return given.to(given.form, given.width)
+
 
 @stored("engine.interpolate")
 @dataclass(frozen=True, eq=False)
@@ -151,6 +176,13 @@ class Interpolate(Step):
     @property
     def cost(self) -> float:
         return 20.0 * len(self.inputs)
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("an interpolation", "dense", width=len(self.inputs))
+        require(len(self.outputs) == len(self.inputs), "an interpolation lacks outputs")
+        for inputs, outputs in zip(self.inputs, self.outputs, strict=True):
+            require(inputs.shape == outputs.shape == (inputs.size or 1,), "an interpolation lacks points")
+        return given.to("dense", given.width)
 
 
 @stored("engine.inverse_power")
@@ -171,3 +203,7 @@ class InversePower(Step):
     @property
     def cost(self) -> float:
         return 20.0
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a power transform", "dense")
+        return given.to("dense", given.width)

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Matrix
 from ensembles.engine.kernels.gaussians import correlated, independent
 from ensembles.engine.kernels.tiles import LANES, panels
 from ensembles.engine.step import Step, require_consistent
+from ensembles.flaws import require, require_shape
 from ensembles.stored import stored
 
 
@@ -51,3 +53,12 @@ class Gaussians(Step):
     @property
     def cost(self) -> float:
         return 3 * len(self.bias) + self.means.size / 8 + self.whiteners.size / 30
+
+    def audit(self, given: Bounds) -> Bounds:
+        classes, width = self.bias.size or 1, given.width
+        given.require("a Gaussian model", "dense", width=width)
+        require_shape(self.bias, (classes,), "a Gaussian model's biases")
+        require_shape(self.means, (classes, width), "a Gaussian model's means")
+        shapes = (classes, width), (classes, width, width)
+        require(self.whiteners.shape in shapes, "a Gaussian model's covariances do not fit its means")
+        return given.to("dense", classes)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Flow, Matrix
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels.columnwise import first_outside
 from ensembles.engine.step import Step
+from ensembles.flaws import require, require_float_type
 from ensembles.stored import stored
 
 # For each type, the largest float64 that is still finite after a cast to that type.
@@ -57,3 +59,9 @@ class InputCheck(Step):
             raise input_error(x.values[at], int(np.searchsorted(x.starts, at, side="right")) - 1, None)
         row, j = divmod(at, x.shape[1])
         raise input_error(x[row, j], row, self.origins[j])
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a check of the input", "dense", "csr")
+        require(given.form == "csr" or len(self.origins) == given.width, "a check of the input lacks columns")
+        require_float_type(self.dtype)
+        return given

@@ -6,15 +6,18 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Matrix, Votes
 from ensembles.engine.kernels import links
 from ensembles.engine.step import Model, require_consistent
+from ensembles.flaws import require, require_shape
 from ensembles.stored import stored
 
 LinkKind: TypeAlias = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "share", "huber", "ratio"]
 
 # The kernel tests `score > cut`, so ">= 0" becomes "above the negative number nearest to 0".
 _CUTS = {">": 0.0, ">=": -5e-324}
+_PAIRED = frozenset(["logistic", "share", "huber", "ratio"])  # these make two columns of a single one
 _NO_VOTES = np.empty(0, dtype=np.int64)
 
 
@@ -54,9 +57,7 @@ class Link(Model):
             return x, None
         rows, width = x.shape
         require_consistent(width and affine.shape[1] in (0, width))
-        out = np.empty(
-            (rows, 2 if width == 1 and kind >= links.LOGISTIC and kind != links.SOFTMAX else width)
-        )
+        out = np.empty((rows, 2 if width == 1 and self.kind in _PAIRED else width))
         votes = np.empty(rows, dtype=np.int64) if self.rule else _NO_VOTES
         links.link(x, kind, affine, cut, out, votes)
         return out, votes if self.rule else None
@@ -68,3 +69,13 @@ class Link(Model):
     @property
     def tolerance(self) -> float:
         return 1e-5 if self.dtype == "float32" else 1e-6
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        width = given.width
+        given.require("a link", "dense", width=width)
+        require(self.shift is None or self.scale is not None, "a link has a shift and no scale")
+        for factors in self.scale, self.shift:
+            if factors is not None:
+                require_shape(factors, (width,), "a link's factors")
+        values = given.to("dense", 2 if width == 1 and self.kind in _PAIRED else width)
+        return AnswerBounds(values, max(width, 2) if self.rule else None)

@@ -10,9 +10,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Flow, Matrix, Votes
 from ensembles.engine.step import Model
 from ensembles.engine.steps.conversions import ExpandOneHot, join_csr
+from ensembles.flaws import require, require_shape
 from ensembles.stored import stored
 
 
@@ -68,6 +70,15 @@ class Stacked(_MetaEstimator):
         inner = [model.ambiguous(x) for model in self.models]
         return np.asarray(np.any([*inner, self.final.ambiguous(self._joined(x))], axis=0))
 
+    def audit(self, given: Bounds) -> AnswerBounds:
+        require(0 < len(self.models) == len(self.skips), "a stacked model lacks models")
+        widths = [model.audit(given).values.width for model in self.models]
+        kept = [width - skip for width, skip in zip(widths, self.skips, strict=True)]
+        require(min(*kept, *self.skips) >= 0, "a stacked model skips columns that it lacks")
+        if not self.passthrough:
+            return self.final.audit(given.to("dense", sum(kept)))
+        return self.final.audit(given.joined([given.to(given.form, sum(kept)), given]))
+
 
 def stack(model: Model, final: Model, skip: int = 0) -> Stacked:
     """A model that runs `final` on the values of `model`, without their first `skip` columns."""
@@ -91,6 +102,12 @@ class WeightedSum(_MetaEstimator):
         total /= self.divisor
         return total, None
 
+    def audit(self, given: Bounds) -> AnswerBounds:
+        require(len(self.models) == len(self.weights), "a weighted sum lacks weights")
+        widths = {model.audit(given).values.width for model in self.models}
+        require(len(widths) == 1, "the models of a weighted sum differ in their outputs")
+        return AnswerBounds(given.to("dense", widths.pop()))
+
 
 def weighted_mean(models: list[Model], weights: Any = None) -> WeightedSum:
     each = np.ones(len(models)) if weights is None else np.asarray(weights, dtype=np.float64)
@@ -108,6 +125,11 @@ class VoteLookup(_MetaEstimator):
     def run(self, x: Any) -> tuple[Matrix, None]:
         return self.table.take(_votes(self.model, x), axis=0), None
 
+    def audit(self, given: Bounds) -> AnswerBounds:
+        require_shape(self.table, (None, None), "the values of votes")
+        require(self.model.audit(given).classes <= len(self.table), "a vote has no values")
+        return AnswerBounds(given.to("dense", self.table.shape[1]))
+
 
 @stored("engine.overruled")
 @dataclass(frozen=True, eq=False)
@@ -119,6 +141,9 @@ class SeparateVotes(_MetaEstimator):
 
     def run(self, x: Any) -> tuple[Matrix, Votes]:
         return self.model.run(x)[0], _votes(self.voter, x)
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        return AnswerBounds(self.model.audit(given).values, self.voter.audit(given).classes)
 
 
 @stored("engine.cut")
@@ -134,6 +159,11 @@ class DecisionThreshold(Model):
     def run(self, x: Matrix) -> tuple[Matrix, Votes]:
         reached = self.sign * x[:, self.column] >= self.threshold
         return x, (reached if self.positive else ~reached).astype(np.int64)
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        given.require("a decision threshold", "dense")
+        require(-given.width <= self.column < given.width, "a decision threshold has no column")
+        return AnswerBounds(given.to("dense", given.width), 2)
 
 
 @stored("engine.median")
@@ -153,6 +183,11 @@ class WeightedMedian(Model):
     def cost(self) -> float:
         return 10.0 * len(self.weights)
 
+    def audit(self, given: Bounds) -> AnswerBounds:
+        require_shape(self.weights, (None,), "a median's weights")
+        given.require("a median", "dense", width=len(self.weights))
+        return AnswerBounds(given.to("dense", 1))
+
 
 @stored("engine.constant")
 @dataclass(frozen=True, eq=False)
@@ -167,3 +202,6 @@ class Constant(Model):
     @property
     def cost(self) -> float:
         return 1.0
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        return AnswerBounds(given.to("dense", self.values.size))

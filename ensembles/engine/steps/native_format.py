@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Flow, Matrix, Unsupported
 from ensembles.engine.steps.conversions import Densify, ExpandOneHot
+from ensembles.flaws import require, require_float_type
 from ensembles.stored import stored
 
 
@@ -66,6 +68,16 @@ class NativeFormat:
         import pandas as pd
 
         return pd.DataFrame(x.astype(self.dtype), columns=list(self.names), copy=False)
+
+    def audit(self, given: Bounds) -> None:
+        """`given` bounds the rows that `to_native` takes."""
+        if self.expand and given.form != "csr":
+            given = self.expand.audit(given)
+        if not self.sparse and given.form == "csr":
+            given = Densify().audit(given)
+        given.require("a native step", "dense", "csr", width=self.width)
+        require(self.names is None or len(self.names) == self.width, "a native step's columns lack names")
+        require_float_type(self.dtype)
 
 
 def from_native_matrix(given: Any) -> Matrix | Csr:

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
 from ensembles.engine.step import Model, require_consistent
-from ensembles.engine.steps.points import SparsePoints, lay_out
+from ensembles.engine.steps.points import SparsePoints, audit_points, lay_out
+from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
 
 
@@ -83,3 +85,11 @@ class Neighbours(Model):
     @property
     def tolerance(self) -> float:
         return 1e-5 if self.dtype == "float32" else 1e-6
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        audit_points(self.points, given, "k-NN")
+        require_shape(self.targets, (len(self.points),), "the targets of k-NN")
+        require(0 < self.k <= len(self.points), "k-NN has fewer points than neighbours")
+        if self.classes:
+            require_within(self.targets, 0, self.classes, "the classes of k-NN")
+        return AnswerBounds(given.to("dense", self.classes or 1))

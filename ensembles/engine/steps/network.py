@@ -10,11 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Flow, Matrix
-from ensembles.engine.kernels.network import has_few_outputs, lay_out, run_few_outputs, run_layers
+from ensembles.engine.kernels.network import (
+    ACTIVATIONS,
+    has_few_outputs,
+    lay_out,
+    run_few_outputs,
+    run_layers,
+)
 from ensembles.engine.kernels.tiles import NO_CSR, NO_MATRIX
 from ensembles.engine.step import Step, require_consistent
 from ensembles.engine.steps.input_check import InputCheck
+from ensembles.flaws import require, require_float_type, require_shape
 from ensembles.stored import stored
 
 
@@ -83,6 +91,27 @@ class Network(Step):
         inputs = min(len(self.weights[0]), 30) if self.codes is None else len(self.codes)
         products = inputs * len(self.biases[0]) + sum(matrix.size for matrix in self.weights[1:])
         return 10 + inputs + products / 30
+
+    def audit(self, given: Bounds) -> Bounds:
+        require(0 < len(self.weights) == len(self.biases) == len(self.activations), "a layer is incomplete")
+        require(set(self.activations) <= set(ACTIVATIONS), "a layer has an unknown activation")
+        dtype, depth = self.weights[0].dtype, given.width
+        require_float_type(dtype.name)
+        if self.codes is None:
+            given.require("a network", "csr", width=depth)
+        else:
+            given.require("a network", "dense", width=len(self.codes))
+            for j, count in enumerate(self.codes):
+                if count:
+                    given.require_codes(j, count)
+            depth = sum(count or 1 for count in self.codes)
+        for weights, bias in zip(self.weights, self.biases, strict=True):
+            require_shape(weights, (depth, bias.size or 1), "a layer's weights")
+            require_shape(bias, weights.shape[1:], "a layer's biases")
+            require(weights.dtype == bias.dtype == dtype, "the layers differ in type")
+            depth = len(bias)
+        self.check.audit(given)
+        return given.to("dense", depth)
 
 
 def linear(flow: Flow, weights: ArrayLike, bias: ArrayLike = 0.0) -> Network:

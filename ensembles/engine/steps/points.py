@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Matrix
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.neighbours import GROUP, LEAF
 from ensembles.engine.kernels.tiles import panels
+from ensembles.flaws import require_offsets, require_shape, require_within
 from ensembles.stored import stored
 
 Int64s: TypeAlias = NDArray[np.int64]
@@ -47,6 +49,22 @@ class SparsePoints:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.norms), len(self.starts) - 1
+
+    def audit(self) -> None:
+        require_shape(self.norms, (None,), "the lengths of sparse points")
+        require_shape(self.points, (None,), "the rows of sparse points")
+        require_shape(self.values, self.points.shape, "the values of sparse points")
+        require_offsets(self.starts, len(self.points), "the columns of sparse points")
+        require_within(self.points, 0, len(self), "the rows of sparse points")
+
+
+def audit_points(points: Matrix | SparsePoints, given: Bounds, step: str) -> None:
+    """Dense points take dense rows, and sparse points sparse ones."""
+    if isinstance(points, SparsePoints):
+        points.audit()
+    else:
+        require_shape(points, (None, None), f"the points of {step}")
+    given.require(step, "csr" if isinstance(points, SparsePoints) else "dense", width=points.shape[1])
 
 
 def _leaf_order(points: Float32s) -> Int64s:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.step import Step
+from ensembles.flaws import require, require_float_type, require_shape
 from ensembles.stored import stored
 
 
@@ -28,6 +30,12 @@ class SparseScale(Step):
     def cost(self) -> float:
         return 30.0
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a scaler", "csr")
+        require_shape(self.factors, (given.width,), "a scaler's factors")
+        require_float_type(self.dtype)
+        return given
+
 
 @stored("engine.sparse_select")
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,15 @@ class SparseSelect(Step):
     def cost(self) -> float:
         return 30.0
 
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a selector", "csr")
+        require_shape(self.places, (given.width,), "a selector's places")
+        # The trees size their scratch space for rows that hold each column at most once.
+        kept = self.places[self.places >= 0]
+        in_order = len(kept) == self.width and (kept == np.arange(len(kept))).all()
+        require(in_order, "a selector's places are out of order")
+        return given.to("csr", self.width)
+
 
 @stored("engine.sparse_above")
 @dataclass(frozen=True, eq=False)
@@ -56,3 +73,7 @@ class SparseBinarize(Step):
 
     def run(self, x: Csr) -> Csr:
         return x._replace(values=(x.values > self.threshold).astype(np.float64))
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a binarizer", "csr")
+        return given

@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Matrix, Votes
 from ensembles.engine.kernels import simd
 from ensembles.engine.kernels.svm import KERNELS, count_wins, pairwise_coupling, score_pairs
 from ensembles.engine.kernels.tiles import LANES, NO_CSR, NO_MATRIX, PANEL, panels
 from ensembles.engine.step import Model, Step, require_consistent
 from ensembles.engine.steps.links import Link
-from ensembles.engine.steps.points import SparsePoints
+from ensembles.engine.steps.points import SparsePoints, audit_points
+from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
+
+MAX_DEGREE = 100  # in a bundle, since the kernel multiplies that many times
 
 
 def pair_weights(weights: Matrix, counts: NDArray[np.int64]) -> list[tuple[int, int, Matrix]]:
@@ -105,6 +109,17 @@ class KernelSvm(Step):
         depth = 30 if isinstance(self.vectors, SparsePoints) else self.vectors.shape[1]
         return (len(self.vectors) * (depth + 20) + 2 * self.weights.size) / 50
 
+    def audit(self, given: Bounds) -> Bounds:
+        audit_points(self.vectors, given, "an SVM")
+        vectors, classes = len(self.vectors), self.counts.size
+        require_shape(self.counts, (classes or 1,), "an SVM's counts of vectors")
+        require_within(self.counts, 0, vectors + 1, "an SVM's counts of vectors")
+        require(self.counts.sum() == vectors, "an SVM's counts of vectors do not add up")
+        require_shape(self.weights, (max(classes - 1, 1), vectors), "an SVM's weights")
+        require_shape(self.bias, (max(comb(classes, 2), 1),), "an SVM's biases")
+        require(self.kernel != "poly" or self.degree <= MAX_DEGREE, f"an SVM's degree is above {MAX_DEGREE}")
+        return given.to("dense", len(self.bias))
+
 
 @stored("engine.duels")
 @dataclass(frozen=True, eq=False)
@@ -131,3 +146,11 @@ class OneVsOne(Model):
     @property
     def cost(self) -> float:
         return self.classes**2 * (0.5 if self.chances is None else 8.0)
+
+    def audit(self, given: Bounds) -> AnswerBounds:
+        given.require("a vote of pairs", "dense", width=comb(max(self.classes, 0), 2))
+        if self.chances is not None:
+            self.chances.audit(given).values.require("pairwise coupling", "dense", width=given.width)
+        return AnswerBounds(
+            given.to("dense", given.width if self.gives == "pairs" else self.classes), self.classes
+        )

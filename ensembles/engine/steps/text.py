@@ -7,19 +7,23 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, FlowColumn, Matrix, TextMatrix
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels import text as kernels
 from ensembles.engine.step import Step, require_consistent
+from ensembles.engine.token_patterns import audit_pattern
+from ensembles.flaws import require, require_float_type, require_offsets, require_shape, require_within
 from ensembles.stored import stored
 
+MAX_NGRAM = 100  # in a bundle, since counting takes memory for each length at each place in the text
 # Token patterns that match every word of at least this many characters. The kernel finds those without `re`.
 _SHORTEST = {r"\b\w\w+\b": 2, r"\w\w+": 2, r"\w{2,}": 2, r"\b\w+\b": 1, r"\w+": 1, r"\w{1,}": 1}
 _SPACES = re.compile(r"\s\s+")
@@ -132,6 +136,24 @@ class TermCounts(Step):
     def cost(self) -> float:
         return (300.0 if self.analyzer == "word" else 2000.0) * (self.lengths[1] - self.lengths[0] + 2)
 
+    def audit(self, given: Bounds) -> Bounds:
+        require(0 in given.texts, "a vectoriser is given no text")
+        require_shape(self.letters, (None,), "a vocabulary's letters")
+        require_offsets(self.edges, len(self.letters), "a vocabulary's terms")
+        terms = len(self.edges) - 1
+        require_shape(self.places, (terms,), "a vocabulary's columns")
+        require(self.stops.shape in ((0,), (terms,)), "a vocabulary's stop words do not fit its terms")
+        require(0 < self.width <= terms, "a vocabulary has fewer terms than columns")
+        require_within(self.places, -1, self.width, "a vocabulary's columns")
+        # Equal terms share a slot of the hash table, so filling it with many would take quadratic time.
+        letters, edges = self.letters.tobytes(), (self.edges * self.letters.itemsize).tolist()
+        require(len({letters[a:b] for a, b in pairwise(edges)}) == terms, "a vocabulary repeats a term")
+        low, high = self.lengths
+        require(0 < low <= high <= MAX_NGRAM, f"an n-gram's length is not between 1 and {MAX_NGRAM}")
+        if self.analyzer == "word":
+            audit_pattern(self.pattern, given.budget)
+        return given.to("csr", self.width)
+
 
 @stored("engine.tf_idf")
 @dataclass(frozen=True, eq=False)
@@ -156,3 +178,9 @@ class TfIdf(Step):
     @property
     def cost(self) -> float:
         return 50.0
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("TF-IDF", "csr")
+        require(self.idf.shape in ((0,), (given.width,)), "the weights of TF-IDF do not fit its columns")
+        require_float_type(self.dtype)
+        return given

@@ -14,6 +14,7 @@ from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, TreePlan, pack
 from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import OVERREAD
 from ensembles.errors import BuildError
+from ensembles.flaws import Flaw, require
 
 Array: TypeAlias = NDArray[Any]
 Fields: TypeAlias = dict[str, Any]  # some of the fields of a `TreePlan`
@@ -77,15 +78,9 @@ def damaged(rule: str) -> BuildError:
     return BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
 
 
-def _require(condition: Any, rule: str) -> None:
-    if not condition:
-        raise damaged(rule)
-
-
 def _within(indices: Array, low: int, high: int) -> bool:
-    return (
-        indices.dtype.kind == "i" and indices.ndim == 1 and bool(((indices >= low) & (indices < high)).all())
-    )
+    is_list = indices.dtype.kind == "i" and indices.ndim == 1
+    return is_list and (not len(indices) or (low <= int(indices.min()) and int(indices.max()) < high))
 
 
 def starts_of(counts: Array) -> Array:
@@ -104,6 +99,42 @@ def _stable_order(keys: Array) -> Array:
     return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
 
 
+def validate(
+    width: int,
+    columns: Array,
+    codes: Array,
+    features: Array,
+    missing_right: Array,
+    cut_counts: Array,
+    cuts: Array,
+    leaves: Array,
+    values: Array,
+    outputs: Array,
+    base: Array,
+) -> None:
+    """Raise `Flaw` unless these fields of `Trees` form trees. A child follows its parent, so none loops."""
+    require(_within(columns, 0, width), "a feature has no column")
+    require(codes.shape == columns.shape and _within(codes, -1, 2**24), "a feature has no code")
+    require(_within(features, -1, len(columns)), "a split has no feature")
+    node, count = np.flatnonzero(features >= 0), outputs.size
+    require(
+        count > 0
+        and len(features) == count + 2 * len(node)
+        and (np.arange(count, len(features), 2) > node).all(),
+        "the nodes form no trees",
+    )
+    require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
+    require(
+        _within(cut_counts, 1, cuts.size + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts"
+    )
+    require(not np.isnan(cuts).any(), "a cut is NaN")
+    require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are not a matrix")
+    require(leaves.size == count + len(node) and _within(leaves, 0, len(values)), "a leaf has no values")
+    leaf_width = values.shape[1]
+    require(base.ndim == 1 and leaf_width in (1, len(base)) and len(base), "the outputs differ in number")
+    require(_within(outputs, 0, len(base) // leaf_width), "a tree has no output")
+
+
 def lay_out(
     width: int,
     csr: bool,
@@ -120,25 +151,14 @@ def lay_out(
     divisor: float,
 ) -> TreeLayout:
     """The arguments are the fields of `Trees`."""
-    _require(_within(columns, 0, width), "a feature has no column")
-    _require(len(codes) == len(columns) and _within(codes, -1, 2**24), "a feature has no code")
-    _require(_within(features, -1, len(columns)), "a split has no feature")
+    try:
+        validate(
+            width, columns, codes, features, missing_right, cut_counts, cuts, leaves, values, outputs, base
+        )
+    except Flaw as flaw:
+        raise damaged(str(flaw)) from None
     node, leaf, count = np.flatnonzero(features >= 0), np.flatnonzero(features < 0), len(outputs)
-    left = count + 2 * np.arange(len(node))
-    _require(
-        count > 0 and len(features) == count + 2 * len(node) and (left > node).all(),
-        "the nodes form no trees",
-    )
-    _require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
-    _require(
-        _within(cut_counts, 1, len(cuts) + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts"
-    )
-    _require(not np.isnan(cuts).any(), "a cut is NaN")
-    _require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are not a matrix")
-    _require(len(leaves) == len(leaf) and _within(leaves, 0, len(values)), "a leaf has no values")
-    leaf_width = values.shape[1]
-    _require(base.ndim == 1 and leaf_width in (1, len(base)) and len(base), "the outputs differ in number")
-    _require(_within(outputs, 0, len(base) // leaf_width), "a tree has no output")
+    left, leaf_width = count + 2 * np.arange(len(node)), values.shape[1]
 
     levels: list[slice] = []
     tree, stop = np.empty(len(features), np.int64), count
@@ -268,6 +288,11 @@ def _sum_fields(values: Array, outputs: Array, base: Array, divisor: float) -> F
     }
 
 
+def rank_bits(features: int) -> int:
+    """How many bits of a node are left for a cut's rank, beside the channel of one of so many features."""
+    return 31 - (2 * features).bit_length()
+
+
 def _walk_fields(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
     """The fields for the walk, and each node's position in `nodes`.
 
@@ -285,7 +310,7 @@ def _walk_fields(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tupl
     position = np.concatenate([forest.tree[: forest.trees], (pair[node, None] + [0, 1]).ravel()])
 
     counts, features = np.diff(forest.cut_starts), len(forest.edges) - 1
-    used, shift = roots + 2 * len(node), 31 - (2 * features).bit_length()
+    used, shift = roots + 2 * len(node), rank_bits(features)
     total = used + 2 * int(counts[counts > 1].sum())
     if np.diff(forest.edges).max() >= 1 << shift or total >= 2**28:
         raise Unsupported("its trees have too many splits")

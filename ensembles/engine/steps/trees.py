@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.engine import cache
+from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.tree_plan import BLOCK
 from ensembles.engine.kernels.tree_ranks import rank_matrix, rank_sparse
@@ -26,7 +27,7 @@ from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import WORKING_WORDS, compare_rows, sort_rows, sweep
 from ensembles.engine.kernels.tree_walk import PATH_WORDS, PATHS, walk
 from ensembles.engine.step import Step
-from ensembles.engine.steps.tree_layout import Array, TreeLayout, damaged, lay_out
+from ensembles.engine.steps.tree_layout import Array, TreeLayout, damaged, lay_out, rank_bits, validate
 from ensembles.stored import stored
 
 # The strategies. RANKED and DIRECT walk, comparing ranks or the values themselves, which suits few rows or
@@ -176,6 +177,22 @@ class Trees(Step):
     def thresholds(self) -> dict[int, Matrix]:
         cuts = np.split(self.layout.cuts, self.layout.edges[1:-1])
         return {int(self.columns[f]): cuts[f] for f in np.flatnonzero(self.codes < 0)}
+
+    def audit(self, given: Bounds) -> Bounds:
+        given.require("a tree", "csr" if self.csr else "dense", width=self.width)
+        splits = self.features, self.missing_right, self.cut_counts, self.cuts
+        validate(
+            self.width, self.columns, self.codes, *splits, self.leaves, self.values, self.outputs, self.base
+        )
+        # The layout has an entry for each column, each code up to a column's highest, and each leaf's values.
+        columns, column = np.unique(self.columns, return_inverse=True)
+        highest = np.zeros(len(columns), np.int32)
+        np.maximum.at(highest, column, self.codes)
+        given.budget.spend_once(self.width + int(highest.sum()) + len(self.leaves) * self.values.shape[1])
+        # With very many cuts, only the layout shows whether a node can hold the rank of each.
+        if len(self.cuts) >> rank_bits(len(self.columns) + 1):
+            _ = self.layout
+        return given.to("dense", len(self.base))
 
 
 def _rows(x: Matrix | Csr, first: int, stop: int) -> Matrix | Csr:

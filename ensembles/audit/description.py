@@ -1,0 +1,97 @@
+"""Checks an ensemble's description, which the routes, the console and experiments read without checks.
+
+Keys that are not named here are allowed, since later releases add some.
+"""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ensembles.ensemble import Ensemble
+from ensembles.errors import quoted
+from ensembles.flaws import Flaw, require
+
+Scores = dict[str, float | None]
+
+SERVER_KEYS = {"name", "version", "experiment"}  # what a server says of a version, beside its description
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class _Input(_Part):
+    name: str
+    type: str
+    categories: list[Any] = []
+
+
+class _Reading(_Part):
+    reading: str
+    why: str
+
+
+class _Member(_Part):
+    digest: str
+    type: str
+    compiled: bool
+    why: str | None = None
+    cost: float
+    weight: float
+    scores: Scores | None = None
+    readings: list[_Reading] = []
+
+
+class _Stage(_Part):
+    member: str
+    threshold: float | None
+    exit_share: float = 0
+
+
+class _Learned(_Part):
+    weights: dict[str, float] = {}
+    stages: list[_Stage] = []
+
+
+class _Combiner(_Part):
+    kind: str
+    learned: _Learned
+
+
+class _Description(_Part):
+    task: Literal["classification", "regression"]
+    classes: list[Any] | None
+    inputs: list[_Input]
+    example: dict[str, str | float | bool]
+    combiner: _Combiner
+    threshold: dict[str, float] | None
+    unknown: str
+    members: dict[str, _Member]
+    scores: Scores | None
+    recall_by_class: Scores | None = None
+    data_rows: int
+
+
+def audit_description(ensemble: Ensemble) -> None:
+    try:
+        found = _Description.model_validate_json(json.dumps(ensemble.description, allow_nan=False))
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Flaw(f"its description is malformed at {quoted(place)}") from None
+    except ValueError:
+        raise Flaw("its description holds a number that is not finite") from None
+    require(not SERVER_KEYS & ensemble.description.keys(), "its description has keys that are a server's own")
+    inputs = [(column.name, column.kind, list(column.categories)) for column in ensemble.schema.inputs]
+    members = {name: member.compiled for name, member in zip(ensemble.names, ensemble.members, strict=True)}
+    true = {
+        "task": (found.task == "regression") == ensemble.is_regression,
+        "classes": found.classes == (ensemble.classes and list(ensemble.classes)),
+        "inputs": [(column.name, column.type, column.categories) for column in found.inputs] == inputs,
+        "example": found.example.keys() == set(ensemble.schema.names),
+        "members": {name: member.compiled for name, member in found.members.items()} == members,
+        "stages": [stage.member for stage in found.combiner.learned.stages]
+        == ensemble.combiner.stage_names(ensemble.names),
+    }
+    for key, holds in true.items():
+        require(holds, f"its description misstates its {key}")

@@ -1,0 +1,245 @@
+"""The checks of the stored kinds that hold the others: schemas, tables, members and ensembles.
+
+Each may assume that its fields have their types, and that the parts inside it have passed their own checks.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, get_type_hints
+
+import numpy as np
+
+from ensembles.builds.opened import Learner, Opened
+from ensembles.combiners.panel import Roster
+from ensembles.combiners.vote import Vote
+from ensembles.data.from_rows import from_rows
+from ensembles.data.reference import Histogram, Reference
+from ensembles.data.schema import Input, Label, Labels, Schema
+from ensembles.data.table import Table
+from ensembles.engine.bounds import AnswerBounds, Budget
+from ensembles.engine.flow import FlowColumn
+from ensembles.ensemble import Ensemble, Nested
+from ensembles.explain.by_feature import BACKGROUND_ROWS
+from ensembles.files import is_digest
+from ensembles.flaws import require, require_float_type, require_shape, require_within
+from ensembles.members.compiled import CompiledMember
+from ensembles.members.inputs.converter import InputConverter
+from ensembles.members.inputs.notebook_steps import Dummies
+from ensembles.members.member import Member
+from ensembles.members.native import NativeMember
+from ensembles.members.postprocess import TRANSFORMS
+from ensembles.members.readings import Chosen
+from ensembles.members.source import FileSource
+
+Check = TypeVar("Check", bound=Callable[[Any, Budget], None])
+
+MAX_COST = 1e15
+MAX_COUNT = 2**48  # of the rows that a reference summarises, so that no sum of counts overflows
+
+CHECKS: dict[type, Callable[[Any, Budget], None]] = {}
+# The kinds that are sound with any values of their fields' types.
+PLAIN = (Chosen, FlowColumn)
+
+
+def _check(check: Check) -> Check:
+    """Register a check for the class that annotates its first parameter."""
+    CHECKS[next(iter(get_type_hints(check).values()))] = check
+    return check
+
+
+def _finite(labels: Sequence[Label | None]) -> bool:
+    return all(math.isfinite(label) for label in labels if isinstance(label, float))
+
+
+def _require_classes(classes: tuple[Label, ...] | None) -> None:
+    distinct = classes is None or (0 < len(classes) == len(set(classes)) and _finite(classes))
+    require(distinct, "its classes are not distinct labels")
+
+
+def _require_inputs(member: Member, schema: Schema, budget: Budget) -> None:
+    if member.schema.key != schema.key:
+        budget.spend_once(len(schema))
+        member.schema.locate(schema.names)
+
+
+@_check
+def _input(column: Input, _: Budget) -> None:
+    require(_finite([column.example]), "an input's typical value is not finite")
+    numbers = not any(isinstance(category, str) for category in column.categories)
+    require(numbers or column.kind != "number", "a number input has text for a category")
+
+
+@_check
+def _schema(schema: Schema, _: Budget) -> None:
+    require(0 < len(schema) == len(set(schema.names)), "its inputs do not have distinct names")
+
+
+@_check
+def _table(table: Table, _: Budget) -> None:
+    require_shape(table.values, (None, len(table.schema)), "a table's values")
+    is_text = np.array([isinstance(word, str) for word in table.words], dtype=bool)
+    for j in table.schema.coded:
+        column, codes = table.schema.inputs[j], table.values[:, j]
+        codes = codes if column.kind == "text" else codes[~np.isnan(codes)]
+        known = 0 if column.kind == "text" else len(column.categories)
+        require_within(codes, -len(table.words), known, "a table's codes")
+        require((codes == np.floor(codes)).all(), "a table's codes are not whole numbers")
+        require(column.kind != "text" or is_text[-1 - codes.astype(np.intp)].all(), "a text is a number")
+
+
+@_check
+def _histogram(histogram: Histogram, _: Budget) -> None:
+    edges, counts, categories = histogram.edges, histogram.counts, histogram.categories
+    require_shape(edges, (None if categories is None else 0,), "a histogram's edges")
+    bins = len(edges) + 1 if len(edges) else counts.size or 1 if categories is None else len(categories) + 1
+    require_shape(counts, (bins,), "a histogram's counts")
+    require_within(np.append(counts, histogram.missing), 0, MAX_COUNT, "a histogram's counts")
+
+
+@_check
+def _reference(reference: Reference, _: Budget) -> None:
+    require(0 < reference.rows < MAX_COUNT, "its summary of `data` has no rows")
+    require(reference.rmse is None or reference.rmse >= 0, "its error on `data` is negative")
+
+
+def _member(member: Member, *, compiled: bool) -> None:
+    # Callers decide by `compiled` whether a member's own file is opened, so it must be true to the class.
+    require(member.compiled == compiled, "a member misstates whether it is compiled")
+    require(
+        member.is_regression == (member.gives == "numbers"), "a member's classes do not fit what it gives"
+    )
+    require(0 <= member.cost < MAX_COST, "a member's cost is out of range")
+    _require_classes(member.classes)
+
+
+def _require_answers(member: CompiledMember | NativeMember, answer: AnswerBounds | None) -> None:
+    """`answer` bounds what the member's model gives, if that is compiled."""
+    require(not member.output or member.output in TRANSFORMS, "a member's `output` is unknown")
+    if answer is None:
+        return
+    width, classes = answer.values.width, len(member.classes or [None])
+    fits = {
+        "numbers": width == 1 and answer.votes is None,
+        "probabilities": width == classes,
+        "scores": width > 1 or classes == 2,
+        "labels": True,
+    }
+    require(fits[member.gives] and answer.classes <= classes, "a member's answers do not fit its classes")
+
+
+@_check
+def _compiled(member: CompiledMember, budget: Budget) -> None:
+    _member(member, compiled=True)
+    _require_answers(member, member.program.audit(member.schema, budget))
+
+
+@_check
+def _native(member: NativeMember, budget: Budget) -> None:
+    _member(member, compiled=False)
+    require(member.source, "a native member has no file")
+    example = member.example
+    require(len(example) == 1 and example.schema.names == member.schema.names, "a member has no example row")
+    require(
+        len(member.feed.names) == len(member.schema), "a native member is fed other columns than it takes"
+    )
+    require(member.cut >= 0 and not (member.front and member.back), "a member is cut in two places")
+    if member.front:
+        member.front.audit(member.schema, budget)
+    _require_answers(member, member.back.audit(budget) if member.back else None)
+
+
+@_check
+def _feed(feed: InputConverter, _: Budget) -> None:
+    require(len(feed.holdings) == len(feed.names), "a native member's columns lack types")
+    require_float_type(feed.dtype)
+
+
+@_check
+def _file(source: FileSource, _: Budget) -> None:
+    require(
+        all(map(is_digest, (source.file, *source.before))), "a member names a file by other than its digest"
+    )
+
+
+@_check
+def _dummies(dummies: Dummies, _: Budget) -> None:
+    sources = {dummies.made[name][0] if name in dummies.made else name for name in dummies.names}
+    require(sources <= set(dummies.feature_names_in_), "a dummy column has no source")
+
+
+@_check
+def _learner(learner: Learner, _: Budget) -> None:
+    require(learner.index >= 0, "a learner has no place in its ensemble")
+
+
+@_check
+def _nested(member: Nested, _: Budget) -> None:
+    inner = member.ensemble
+    _member(member, compiled=inner.compiled)
+    same = member.classes == inner.classes and member.schema.key == inner.schema.key
+    require(same and member.gives in ("numbers", "probabilities"), "a member differs from the ensemble in it")
+    require(not inner.combiner.abstains, "a nested ensemble may abstain")
+
+
+@_check
+def _roster(roster: Roster, _: Budget) -> None:
+    names, members = roster.names, roster.members
+    require(0 < len(members) == len(names) == len(set(names)), "its members do not have distinct names")
+    _require_classes(roster.classes)
+    labels = Labels(roster.classes or ())
+    by_key: dict[str, Member] = {}
+    for member in members:
+        # Members with one key share their outputs.
+        other = by_key.get(member.key)
+        if other is not member:
+            alike = not other or (other.classes, other.gives) == (member.classes, member.gives)
+            require(alike, "different members have the same key")
+            require(member.is_regression == roster.is_regression, "its members are for different tasks")
+            known = all(labels.find(label) is not None for label in member.classes or ())
+            require(known, "a member has a class that its ensemble lacks")
+            by_key[member.key] = member
+
+
+@_check
+def _opened(opened: Opened, budget: Budget) -> None:
+    for member in opened.roster.members:
+        _require_inputs(member, opened.schema, budget)
+    if isinstance(opened.combines, Vote):
+        opened.combines.audit(opened.roster, opened.schema)
+
+
+@_check
+def _ensemble(ensemble: Ensemble, budget: Budget) -> None:
+    roster, schema, background = ensemble.roster, ensemble.schema, ensemble.background
+    require_shape(ensemble.baselines, (len(roster), roster.width), "the members' baselines")
+    for member in roster.members:
+        _require_inputs(member, schema, budget)
+    ensemble.combiner.audit(roster, schema)
+    if ensemble.threshold is not None:
+        chosen, least = ensemble.threshold
+        require(roster.width == 2 and chosen in (0, 1) and 0 <= least <= 1, "its threshold is out of range")
+    require(background.schema.key == schema.key, "its background rows have other inputs than it takes")
+    require(0 < len(background) <= BACKGROUND_ROWS, f"it must have 1 to {BACKGROUND_ROWS} background rows")
+    from_rows(schema, [schema.example])  # This refuses a typical value that does not suit its input.
+    if ensemble.reference:
+        _require_summary(ensemble.reference, ensemble)
+
+
+def _require_summary(reference: Reference, ensemble: Ensemble) -> None:
+    columns = {column.name: column for column in ensemble.schema.inputs if column.kind != "text"}
+    require(reference.inputs.keys() <= columns.keys(), "its summary of `data` has other inputs than it takes")
+    for name, histogram in reference.inputs.items():
+        column = columns[name]
+        if column.kind == "number" or column.categories:
+            _require_bins(histogram, None if column.kind == "number" else column.categories)
+    _require_bins(reference.answers, ensemble.classes)
+    if reference.labels is not None:
+        require_shape(reference.labels, (len(ensemble.classes or ()),), "the classes' shares")
+        require_within(reference.labels, 0, 1 + 1e-9, "the classes' shares")
+
+
+def _require_bins(histogram: Histogram, labels: tuple[Label, ...] | None) -> None:
+    """Numbers are counted between edges, and labels in a bin for each and one for the unknown."""
+    by_label = not len(histogram.edges)
+    fits = not by_label if labels is None else by_label and len(histogram.counts) == len(labels) + 1
+    require(fits and histogram.categories is None, "a histogram does not fit its column")
