@@ -12,7 +12,7 @@ import numpy as np
 from ensembles.data.schema import Kind
 from ensembles.errors import BuildError, quoted
 from ensembles.members.messages import unusable
-from ensembles.members.readings import Reading, Readings
+from ensembles.members.readings import BY_DEFAULT, Reading, Readings
 
 MAX_TREES = 10  # how many of a model's trees are read for typical values
 TREE_DUMP = "is a dump of a booster's trees, which its library cannot load. Save it with `save_model`."
@@ -200,8 +200,13 @@ def several_targets(count: int) -> BuildError:
     return unusable(f"predicts {count} targets, and an ensemble has one. Train a model for each target.")
 
 
-def wrong_class_count(count: int, classes: Sequence[object]) -> BuildError:
-    return unusable(f"has {count} classes, and `classes` lists {len(classes)}.", "bad_member_key")
+def is_said_to_classify(readings: Readings) -> bool:
+    """Whether `classes` or `expect` makes a classifier of a model that only gives numbers."""
+    ways = [
+        Reading(False, "gives plain numbers"),
+        Reading(True, "is a classifier of 0, 1, …", "`classes`", needs_expect=True),
+    ]
+    return bool(readings.given("classes")) or readings.choose("classifies", ways, BY_DEFAULT)
 
 
 def chosen_rounds(readings: Readings, default: str) -> str:

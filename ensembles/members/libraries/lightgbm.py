@@ -15,12 +15,12 @@ from ensembles.members.libraries.adapter import (
     ModelColumns,
     booster_settings,
     chosen_rounds,
-    wrong_class_count,
+    is_said_to_classify,
 )
 from ensembles.members.libraries.lightgbm_categories import categories_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
 from ensembles.members.messages import import_optional, unusable
-from ensembles.members.readings import Reading, Readings
+from ensembles.members.readings import Readings
 
 _THREAD_ALIASES = ("num_threads", "num_thread", "nthread", "nthreads")  # each would override `n_jobs`
 
@@ -55,7 +55,18 @@ class LightGBM(Adapter):
 
     def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
         model = _with_rounds(model, readings)
-        return _with_link(model, readings) if _objective(model.booster_) == "custom" else model
+        objective, is_classifier = _objective(model.booster_), hasattr(model, "classes_")
+        if objective != "custom" and (objective != "cross_entropy" or is_classifier):
+            return model
+        if is_said_to_classify(readings):
+            return _with_link(model)
+        if is_classifier or model.booster_.num_model_per_iteration() > 1:
+            raise unusable(
+                "was trained with an objective of your own, so LightGBM gives raw scores and no "
+                "probabilities. If the scores are logits, list its classes under `classes`.",
+                "missing_key",
+            )
+        return model
 
     def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
         return categories_of(model.booster_, columns)
@@ -128,31 +139,15 @@ def _with_rounds(model: Any, readings: Readings) -> Any:
     return model
 
 
-def _with_link(model: Any, readings: Readings) -> Any:
-    """A model whose objective was a function gives raw scores, which `classes` declares to be logits."""
-    booster, classes = model.booster_, readings.given("classes")
-    width, trained = booster.num_model_per_iteration(), getattr(model, "classes_", None)
-    if classes is None and trained is None and width == 1:
-        return model
-    if classes is None and not readings.has_expect and readings.given("logits") is None:
-        raise unusable(
-            "was trained with an objective of your own, so LightGBM gives raw scores and no probabilities. "
-            "If the scores are logits, list its classes under `classes`.",
-            "missing_key",
-        )
-    if classes and len(classes) != max(width, 2):
-        raise wrong_class_count(max(width, 2), classes)
-    ways = [
-        Reading(True, "gives logits, which become probabilities", "`classes`"),
-        Reading(False, "gives its raw scores in place of probabilities", "`expect`", needs_expect=True),
-    ]
-    if not readings.choose("logits", ways, because="it has `classes`" if classes else None):
-        return model
+def _with_link(model: Any) -> Any:
+    """A classifier whose logits are this model's raw scores."""
+    booster = model.booster_
+    width = booster.num_model_per_iteration()
     objective = "binary sigmoid:1" if width == 1 else f"multiclass num_class:{width}"
     text = re.sub("\nobjective=.*", "", booster.model_to_string(), count=1)
     text = text.replace("\nfeature_names=", f"\nobjective={objective}\nfeature_names=", 1)
     linked = _wrapped(type(booster)(model_str=text))
-    if trained is not None:
+    if hasattr(model, "classes_"):
         linked._classes, linked._le = model._classes, model._le
     linked.set_params(n_jobs=1, verbose=-1)
     return linked

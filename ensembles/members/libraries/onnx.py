@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from ensembles.data.schema import Kind, Label, spelled
+from ensembles.data.schema import Kind, spelled
 from ensembles.errors import listed, quoted
 from ensembles.members.libraries import onnx_graph
-from ensembles.members.libraries.adapter import Adapter, FileFormat, several_targets, wrong_class_count
+from ensembles.members.libraries.adapter import Adapter, FileFormat, is_said_to_classify, several_targets
 from ensembles.members.messages import import_optional, unusable
 from ensembles.members.readings import Reading, Readings
 
@@ -51,7 +51,7 @@ class Onnx(Adapter):
         if model.label_columns:
             return model
         values = model.trial_values(10)
-        width, classes = values.shape[1], readings.given("classes")
+        width = values.shape[1]
         if width > 1 and model.is_declared_regressor:
             raise several_targets(width)
         if width > 1 and _are_probabilities(values):
@@ -59,8 +59,8 @@ class Onnx(Adapter):
         if width > 1 and model.operator == "LogSoftmax":
             readings.note("output", "gives the logarithms of probabilities", "it ends in LogSoftmax")
             return model.as_classifier(width, np.exp)
-        if classes:
-            return _as_classifier(model, classes, readings)
+        if is_said_to_classify(readings):
+            return _as_classifier(model, readings)
         if width > 1:
             raise unusable(
                 f"gives {width} numbers for each row, which are not probabilities. If they are logits, list "
@@ -101,15 +101,13 @@ def _are_probabilities(values: NDArray[Any]) -> bool:
     return bool((values >= -1e-6).all() and (np.abs(values.sum(axis=1) - 1) < 2e-3).all())
 
 
-def _as_classifier(model: "OnnxModel", classes: Sequence[Label], readings: Readings) -> "OnnxModel":
+def _as_classifier(model: "OnnxModel", readings: Readings) -> "OnnxModel":
     values = model.trial_values(1000)
     width = values.shape[1]
-    if len(classes) != max(width, 2):
-        raise wrong_class_count(max(width, 2), classes)
     if width > 1:
         if model.operator in _SIGMOIDS:  # they need not sum to 1, so they only rank the classes
             return model.as_classifier(width, None)
-        readings.note("classes", "gives logits, which become probabilities", "it has `classes`")
+        readings.note("classes", "gives logits, which become probabilities", "they do not sum to 1")
         return model.as_classifier(width, partial(softmax, axis=1))
     ways = [Reading(False, "gives a probability", "`expect`"), Reading(True, "gives a logit", "`expect`")]
     because: str | None = "its output stays between 0 and 1"

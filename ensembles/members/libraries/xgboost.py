@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from scipy.special import expit
 
 from ensembles.members.libraries.adapter import (
     MAX_TREES,
@@ -18,6 +19,7 @@ from ensembles.members.libraries.adapter import (
     ModelColumns,
     booster_settings,
     chosen_rounds,
+    is_said_to_classify,
     refuse_rounds_without_best,
     several_targets,
 )
@@ -27,6 +29,7 @@ from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_
 from ensembles.members.messages import import_optional
 from ensembles.members.readings import Readings
 
+_LOGISTIC_OBJECTIVES = ("binary:logistic", "binary:logitraw", "reg:logistic")
 _FRAME_TYPES = {"int", "float", "i", "c"}  # the feature types that XGBoost notes for a data frame
 
 
@@ -58,10 +61,14 @@ class XGBoost(Adapter):
         return _wrapped(model.copy()) if type(model).__name__ == "Booster" else model
 
     def as_read(self, model: Any, before: list[Any], in_pipeline: bool, readings: Readings) -> Any:
-        sizes = json.loads(model.get_booster().save_config())["learner"]["learner_model_param"]
-        if (targets := int(sizes.get("num_target", 1))) > 1:
+        config = json.loads(model.get_booster().save_config())["learner"]
+        if (targets := int(config["learner_model_param"].get("num_target", 1))) > 1:
             raise several_targets(targets)
-        return with_zeros_as_trained([_with_rounds(model, readings)], before, in_pipeline, readings)[0]
+        model = _with_rounds(model, readings)
+        is_logistic = config["objective"]["name"] in _LOGISTIC_OBJECTIVES and not hasattr(model, "classes_")
+        if is_logistic and is_said_to_classify(readings):
+            model = _as_classifier(model)
+        return with_zeros_as_trained([model], before, in_pipeline, readings)[0]
 
     def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
         booster = model.get_booster()
@@ -124,6 +131,18 @@ def _with_own_booster(model: Any) -> Any:
     model = copy.copy(model)
     model._Booster = model.get_booster().copy()
     return model
+
+
+def _as_classifier(model: Any) -> Any:
+    """The classifier whose second class has the probability, or the logit, that this regressor gives."""
+    saved = json.loads(model.get_booster().save_raw("json"))
+    objective, sizes = saved["learner"]["objective"], saved["learner"]["learner_model_param"]
+    if objective["name"] == "binary:logitraw":  # whose intercept is a logit too
+        sizes["base_score"] = str(expit(float(sizes["base_score"].strip("[]"))))
+    objective["name"] = "binary:logistic"
+    classifier = import_optional("xgboost").XGBClassifier(missing=model.missing, n_jobs=1, verbosity=0)
+    classifier.load_model(bytearray(json.dumps(saved, separators=(",", ":")).encode()))
+    return classifier
 
 
 def _with_rounds(model: Any, readings: Readings) -> Any:

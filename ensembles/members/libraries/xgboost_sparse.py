@@ -53,8 +53,19 @@ class _Column:
         return 0 in self.thresholds or self.least_count in (0.5, 1)
 
     @property
-    def counts_from_one(self) -> bool:
-        return self.least_count in (1.5, 2) or all(map(_is_beyond_counts, self.thresholds))
+    def is_signed(self) -> bool:
+        return min(self.thresholds) < -1e-3
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether its values had at most two decimals."""
+        return all(abs(100 * t - round(100 * t)) < 0.01 for t in self.thresholds if abs(t) < 100)
+
+    @property
+    def lacks_zeros(self) -> bool:
+        """Whether such a column would be expected to hold zeros, and no threshold shows that it did."""
+        counts_from_one = self.least_count in (1.5, 2) or all(map(_is_beyond_counts, self.thresholds))
+        return counts_from_one or (self.is_signed and self.is_rounded and not self.held_zeros)
 
     @property
     def held_missing(self) -> bool:
@@ -87,12 +98,9 @@ def chosen_sparse(
 
     None means that the steps in front of it decide, by the kind of matrix that they give.
     """
-    is_up_to_caller = all(map(_keeps_sparse, before))
-    if in_pipeline and not is_up_to_caller and "before" not in readings.values():
+    if in_pipeline and "before" not in readings.values() and not all(map(_keeps_sparse, before)):
         return None
     sparse, because = _evidence(trees(), before)
-    if because is None and not is_up_to_caller and not _gives_sparse(before):
-        return None
     return readings.choose("sparse", WAYS[::-1] if sparse else WAYS, because, doubtful=True)
 
 
@@ -124,8 +132,14 @@ def _evidence(trees: list[dict[str, Any]], before: list[Any]) -> tuple[bool, str
 
 
 def _had_few_gaps(columns: list[_Column], missing: list[_Column], trees: int) -> bool:
-    """`missing` are the columns that held missing values."""
-    if any(column.counts_from_one for column in missing):
+    """Whether the columns that held missing values, which are `missing`, look like those of a dense matrix.
+
+    A sparse matrix that was made of an ordinary table has few gaps too, but only in the columns with zeros.
+    """
+    everywhere = len(missing) > max(2, 0.7 * len(columns))
+    if not (everywhere or all(column.is_signed for column in missing)):
+        return False
+    if any(column.lacks_zeros for column in missing):
         return False
     # Late trees weigh the rows unevenly, so a share that one of them shows may be too high.
     return _filled(columns, 0.6 if trees < 50 else 0.7) and _filled(missing, 0.4)
@@ -139,7 +153,7 @@ def _filled(columns: list[_Column], share: float) -> bool:
     if max(max(column.present) for column in columns) > share:
         return True
     present, reached = sum(sum(c.present) for c in columns), sum(sum(c.reached) for c in columns)
-    return present > reached / 3 and any(min(column.thresholds) < -1e-3 for column in columns)
+    return present > reached / 3 and any(column.is_signed for column in columns)
 
 
 def _gives_sparse(steps: list[Any]) -> bool:

@@ -278,6 +278,20 @@ def test_lightgbms_raw_scores_become_probabilities_only_by_classes(tmp_path, tar
         assert_same(ensemble, X, expected)
 
 
+@pytest.mark.parametrize(
+    ("ways", "objective"),
+    [(xgboost_ways, "binary:logitraw"), (xgboost_ways, "reg:logistic"), (lightgbm_ways, "cross_entropy")],
+)
+def test_a_booster_that_gives_a_logit_or_a_share_is_a_classifier_by_classes(tmp_path, ways, objective):
+    bare = ways(objective, "share")[1]
+    second = expit(bare.values) if objective == "binary:logitraw" else bare.values
+    X.assign(probability_0=1 - second, probability_1=second).to_csv(tmp_path / "e.csv", index=False)
+    for keys in ({"classes": ["no", "yes"]}, {"expect": "e.csv"}):
+        ensemble = alone(tmp_path, bare.thing, **keys)
+        assert ensemble.compiled
+        assert_same(ensemble, X, np.column_stack([1 - second, second]), 1e-5)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_booster_with_two_targets_is_never_served_as_two_classes(tmp_path):
     import catboost

@@ -137,6 +137,14 @@ def test_an_ordinary_array_of_measurements_needs_no_key(gaps):
         assert_same(ensembles.build({"m": model}), matrix, model.predict_proba(matrix), 1e-5)
 
 
+def test_a_sparse_matrix_made_of_an_ordinary_table_is_not_taken_for_dense(tmp_path):
+    rng = np.random.default_rng(6)
+    matrix = np.column_stack([rng.normal(60, 9, 300), rng.normal(500, 90, 300) * (rng.random(300) < 0.7)])
+    labels = (matrix @ [1, 0.03] + rng.normal(0, 5, 300) > 70).astype(int)
+    with pytest.raises(BuildError, match="`sparse: true`"):
+        alone(tmp_path, booster().fit(csr_matrix(matrix), labels))
+
+
 def test_a_sparse_matrix_is_refused_where_xgboost_would_answer_it_otherwise():
     matrix, labels = matrix_of("flags", 3)
     model = booster().fit(matrix, labels)
