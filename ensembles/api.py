@@ -20,6 +20,7 @@ from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.members import load_member, member_of
 from ensembles.members.evidence import Evidence
 from ensembles.members.member import Loading, Member
+from ensembles.members.other_versions import STACK
 from ensembles.members.spec import MemberSpec
 from ensembles.members.warning_filters import ignoring_warnings
 
@@ -88,12 +89,14 @@ def build(
     )
     assert options.combiner
     evidence = _evidence(X, y)
-    roster = roster_of({n: _member(n, model, evidence) for n, model in members.items()}, options.classes)
+    roster = roster_of(
+        {n: _member(n, model, evidence, options.allow) for n, model in members.items()}, options.classes
+    )
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
     fit_data = builder.fit_data(
-        roster, schema, options, labelled, lambda _: _member("(stack)", meta_learner, Evidence())
+        roster, schema, options, labelled, lambda _: _member(STACK, meta_learner, Evidence(), options.allow)
     )
     return builder.finish(fit_data, options.combiner, options).ensemble
 
@@ -112,11 +115,11 @@ def _evidence(rows: Any, labels: Any) -> Evidence:
     return Evidence(rows, pd.Series(np.ravel(labels)) if fits else None)
 
 
-def _member(name: str, model: Any, evidence: Evidence) -> Member:
+def _member(name: str, model: Any, evidence: Evidence, allow: Collection[str]) -> Member:
     if isinstance(model, Ensemble):
         return as_member(model, secrets.token_hex(32))
     if isinstance(model, str | os.PathLike):
-        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), evidence)
+        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), evidence, allow)
     return member_of(name, model, rows=evidence.data, labels=evidence.labels)
 
 

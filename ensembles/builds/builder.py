@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,8 +28,9 @@ from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
 from ensembles.members.evidence import Evidence
 from ensembles.members.expect import PREDICTION, Expect
-from ensembles.members.member import Loading, Member
+from ensembles.members.member import REVISION, Loading, Member
 from ensembles.members.messages import naming_member
+from ensembles.members.other_versions import STACK
 from ensembles.members.outputs import Outputs
 from ensembles.members.spec import MemberSpec
 
@@ -60,15 +61,15 @@ class Builder:
     parts: dict[str, Member | Opened] = field(default_factory=dict)
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
-        """`live` is the live version's schema, and `known` the keys of members that the guards may skip."""
+        """`live` is the live version's schema, and `known` the names of members that the guards may skip."""
         fit_data, options = self.prepare(definition)
         if definition.from_:  # The learners of AdaBoost are weak by design.
-            known = [member.key for member in fit_data.roster.members]
+            known = fit_data.roster.names
         return self.finish(fit_data, options, definition, live, known)
 
     def prepare(self, definition: Definition) -> tuple[FitData, CombinerOptions]:
         """All of a build that comes before the combiner is learned."""
-        data = definition.data
+        data, allow = definition.data, {*self.allow, *definition.allow}
         evidence = cache(lambda: self._evidence(data))
         # A part whose reading depends on `data` is stored under a key that ends with this.
         on_data = _hash([self._digest(data.path), data.target] if data else None)
@@ -80,7 +81,7 @@ class Builder:
                 f"from-{self._key(spec)}",
                 on_data,
                 "Opening `from`",
-                lambda: open_fitted(spec, self.loading, self._with_expect(evidence(), "from", spec)),
+                lambda: open_fitted(spec, self.loading, self._with_expect(evidence(), "from", spec), allow),
             )
             if isinstance(opened.combines, Member):
                 opened.combines.warm(self.loading)  # A reused native meta-learner is not loaded yet.
@@ -88,12 +89,15 @@ class Builder:
             options = definition.combiner or OpenedOptions(opened=opened)
         else:
             members = {
-                n: self._member(n, member, on_data, evidence) for n, member in definition.members.items()
+                n: self._member(n, member, on_data, evidence, allow)
+                for n, member in definition.members.items()
             }
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         labelled = self._read(data, schema, roster) if data else None
-        return self.fit_data(roster, schema, definition, labelled, self._load_meta_learner), options
+        return self.fit_data(
+            roster, schema, definition, labelled, partial(self._load_meta_learner, allow)
+        ), options
 
     def fit_data(
         self,
@@ -143,7 +147,12 @@ class Builder:
         return part
 
     def _member(
-        self, name: str, spec: MemberSpec | Definition, on_data: str, evidence: Callable[[], Evidence]
+        self,
+        name: str,
+        spec: MemberSpec | Definition,
+        on_data: str,
+        evidence: Callable[[], Evidence],
+        allow: Collection[str],
     ) -> Member:
         step = f"Building member {quoted(name)}"
         try:
@@ -156,7 +165,7 @@ class Builder:
             key,
             on_data,
             step,
-            lambda: load_member(name, spec, self.loading, self._with_expect(evidence(), name, spec)),
+            lambda: load_member(name, spec, self.loading, self._with_expect(evidence(), name, spec), allow),
         )
 
     def _key(self, spec: MemberSpec | Definition) -> str:
@@ -171,9 +180,9 @@ class Builder:
     def _nested(self, name: str, definition: Definition, key: str) -> Member:
         return as_member(replace(self, parts={}).build(definition).ensemble, key)
 
-    def _load_meta_learner(self, file: str) -> Member:
+    def _load_meta_learner(self, allow: Collection[str], file: str) -> Member:
         self.progress("Building the stack's model")
-        return load_member("(stack)", MemberSpec(path=file), self.loading)
+        return load_member(STACK, MemberSpec(path=file), self.loading, allow=allow)
 
     def _evidence(self, data: Data | None) -> Evidence:
         if data is None:
@@ -269,7 +278,8 @@ def as_member(ensemble: Ensemble, key: str) -> Member:
     pairs = zip(ensemble.names, ensemble.members, strict=True)
     native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if not m.compiled), None)
     return Nested(
-        key=key,
+        key=_hash([key, [member.key for member in ensemble.members]]),
+        revision=REVISION,
         digest=f"sha256:{key}",
         type=f"{ensemble.description['combiner']['kind']} of {len(ensemble.names)} members",
         schema=ensemble.schema,

@@ -1,7 +1,7 @@
 """Guards: checks that refuse a change which builds but looks like a mistake, unless it is allowed by name."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from ensembles.definition.model import Definition, Guard
 from ensembles.ensemble import Ensemble
 from ensembles.errors import GuardError, VotaryError, listed, quoted
 from ensembles.members.member import Loading
+from ensembles.members.messages import allow_advice
+from ensembles.members.spec import MemberSpec
 
 Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
 
@@ -23,18 +25,20 @@ def enforce(guard: Guard, finding: Finding, allow: Collection[str]) -> None:
     """Raise GuardError if the guard found something and is not allowed."""
     if finding and guard not in allow:
         sentence, about = finding
-        fix = f"If this is meant, allow `{guard}` (in the definition's `allow:`, or with ?allow= or --allow)."
         raise GuardError(
-            f"{sentence} {fix}", code=guard, column=about.get("column"), member=about.get("member")
+            f"{sentence} {allow_advice(guard)}",
+            code=guard,
+            column=about.get("column"),
+            member=about.get("member"),
         )
 
 
 def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] = ()) -> Finding:
-    """Finds a member that is no better than a constant. `known` are the keys of members to skip."""
+    """Finds a member that is no better than a constant. `known` are the names of members to skip."""
     roster = fit_data.roster
     for m, found in enumerate(scores):
         score, least = (found["r2"], 0.0) if roster.is_regression else (found["auc"], 0.5)
-        if score is not None and score <= least + 1e-9 and roster.members[m].key not in known:
+        if score is not None and score <= least + 1e-9 and roster.names[m] not in known:
             shown, cause = ("R²", "its `output`") if roster.is_regression else ("AUC", "its `classes`")
             return (
                 f"{roster.title(m)} does no better on `data` than a constant ({shown} {score:.2f}). "
@@ -42,6 +46,25 @@ def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] 
                 {"member": roster.names[m]},
             )
     return None
+
+
+def models_of(definition: Definition, names: Sequence[str]) -> list[str]:
+    """For each of these members, a text that stays the same for as long as the user's model does.
+
+    A member's key does not: it also changes when the same model is read again, by other code or with more
+    evidence, and the guards have no reason to doubt that.
+    """
+    if definition.from_:
+        return [f"{_model(definition.from_)} {name}" for name in names]
+    return [_model(definition.members[name]) for name in names]
+
+
+def _model(spec: MemberSpec | Definition) -> str:
+    if isinstance(spec, Definition):
+        own = {key: value for key, value in spec.to_json().items() if key not in ("members", "from", "allow")}
+        parts = [spec.from_] if spec.from_ else spec.members.values()
+        return json.dumps([own, list(spec.members), [_model(part) for part in parts]], sort_keys=True)
+    return spec.model_dump_json(exclude={"expect", "types", "sparse", "rounds"})
 
 
 @dataclass(frozen=True)
@@ -66,10 +89,14 @@ class Change:
             enforce(guard, None if guard in allow else find(), allow)
 
     @cached_property
+    def _models(self) -> tuple[list[str], list[str]]:
+        return models_of(self.before, self.live.names), models_of(self.after, self.fit_data.roster.names)
+
+    @cached_property
     def _new(self) -> list[int]:
         """The indices of the members that the live version does not have."""
-        keys = {member.key for member in self.live.members}
-        return [m for m, member in enumerate(self.fit_data.roster.members) if member.key not in keys]
+        old = set(self._models[0])
+        return [m for m, model in enumerate(self._models[1]) if model not in old]
 
     def _new_classes(self) -> Finding:
         both = self.live.classes, self.fit_data.roster.classes
@@ -95,11 +122,7 @@ class Change:
 
     def _stale_stacker(self) -> Finding:
         old, new = (d.combiner.fitted_model if d.combiner else None for d in (self.before, self.after))
-        keys = [
-            [member.key for member in members]
-            for members in (self.live.members, self.fit_data.roster.members)
-        ]
-        if not old or old != new or keys[0] == keys[1]:
+        if not old or old != new or self._models[0] == self._models[1]:
             return None
         return (
             "The members would change under a meta-learner that was fitted on the old ones. Give a new "

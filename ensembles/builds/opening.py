@@ -1,5 +1,6 @@
 """Builds `from:`: makes a member of each learner of a fitted scikit-learn ensemble, and checks the result."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from ensembles.members.make_native import smoke_test
 from ensembles.members.member import Loading, Member
 from ensembles.members.messages import naming_member
 from ensembles.members.native import NativeMember
+from ensembles.members.other_versions import STACK
 from ensembles.members.outputs import Outputs
 from ensembles.members.recipe import MemberRecipe
 from ensembles.members.spec import MemberSpec
@@ -28,9 +30,9 @@ CHECKED_ROWS = 100  # of `data`, on which each learner is checked; the whole mod
 USE_AS_MEMBER = "Or list the file under `members`, where it is one member."
 
 
-def open_fitted(spec: MemberSpec, loading: Loading, evidence: Evidence) -> Opened:
+def open_fitted(spec: MemberSpec, loading: Loading, evidence: Evidence, allow: Collection[str]) -> Opened:
     with naming_member("from"), quiet_single_thread():
-        recipe, whole, _, table = open_member(spec, loading, evidence)
+        recipe, whole, _, table = open_member(spec, loading, evidence, allow)
     if recipe.output:
         raise BuildError(
             f"The learners of a model with `output` do not add up. {USE_AS_MEMBER}", code="cannot_open"
@@ -86,7 +88,7 @@ def _meta_learner(recipe: MemberRecipe, example: Table, index: int) -> Member:
     assert recipe.source
     source = Learner(recipe.source, index, example)
     model = meta_model(recipe.steps, example)
-    return member_of("(stack)", model, source=source, key=f"{recipe.key}-{index}", digest=recipe.digest)
+    return member_of(STACK, model, source=source, key=f"{recipe.key}-{index}", digest=recipe.digest)
 
 
 def _require_same(opened: Opened, whole: Member, table: Table) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from ensembles import stored
 from ensembles.builds.assembly import Built
 from ensembles.builds.builder import Builder, Progress, silent
-from ensembles.builds.guards import Change
+from ensembles.builds.guards import Change, models_of
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.opened import Opened
 from ensembles.definition.model import Definition, parse_definition
@@ -54,7 +54,7 @@ def build_manifest(
     changed_share = None
     if live:
         current, before = map_manifest(live, loading), parse_definition(live["definition"])
-        known = [member.key for member in current.members] if before.data == definition.data else []
+        known = _kept_members(before, definition) if before.data == definition.data else []
         built = builder.build(definition, current.schema, known)
         progress("Comparing with the live version")
         change = Change(current, before, definition, built.fit_data, built.options.learns, loading)
@@ -95,6 +95,12 @@ def map_manifest(manifest: Manifest, loading: Loading) -> Ensemble:
     rest: Ensemble = stored.read(loading.path(manifest["ensemble"]))
     roster = replace(rest.roster, members=tuple(members[key] for key in manifest["members"]))
     return replace(rest, roster=roster, description=manifest["description"])
+
+
+def _kept_members(before: Definition, after: Definition) -> list[str]:
+    """The names, in `after`, of the members whose models `before` has too."""
+    old, names = set(models_of(before, list(before.members))), list(after.members)
+    return [name for name, model in zip(names, models_of(after, names), strict=True) if model in old]
 
 
 def _part(digest: str, loading: Loading) -> Any:

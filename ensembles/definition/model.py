@@ -12,7 +12,9 @@ from ensembles.errors import DefinitionError
 from ensembles.members.spec import Classes, MemberSpec
 from ensembles.options import File, Name, Options, Probability, as_list
 
-Guard = Literal["new_member", "new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker"]
+Guard = Literal[
+    "new_member", "new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker", "other_version"
+]
 GUARDS: tuple[Guard, ...] = get_args(Guard)
 
 MAX_MEMBERS = 5000

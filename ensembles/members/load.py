@@ -6,22 +6,24 @@ as far as the engine gives the same answers.
 
 import hashlib
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from ensembles.data.schema import Label
 from ensembles.members.as_read import as_read
 from ensembles.members.compiled import CompiledMember
-from ensembles.members.deciding import decide
+from ensembles.members.deciding import Decided, decide
 from ensembles.members.evidence import Evidence
 from ensembles.members.formats import clear_file_cache
 from ensembles.members.inputs.infer import ColumnHints
+from ensembles.members.kept_answers import code_versions
 from ensembles.members.libraries import adapter_of
 from ensembles.members.make_native import Tested, native_cost, smoke_test
-from ensembles.members.member import Loading, Member
+from ensembles.members.member import REVISION, Loading, Member
 from ensembles.members.messages import naming_member
 from ensembles.members.native import METHODS, ModelSource, NativeMember
+from ensembles.members.other_versions import STACK, blaming, other_versions_of, require_same_answers
 from ensembles.members.readings import Readings
 from ensembles.members.recipe import MemberRecipe, given_keys, member_key, read_recipe
 from ensembles.members.source import FileSource, MemberFiles, fitted_steps
@@ -31,27 +33,45 @@ from ensembles.members.thread_limits import quiet_single_thread, with_serving_se
 NO_EVIDENCE = Evidence()
 
 
-def load_member(name: str, spec: MemberSpec, loading: Loading, evidence: Evidence = NO_EVIDENCE) -> Member:
-    """The member that a definition describes."""
+def load_member(
+    name: str,
+    spec: MemberSpec,
+    loading: Loading,
+    evidence: Evidence = NO_EVIDENCE,
+    allow: Collection[str] = (),
+) -> Member:
+    """The member that a definition describes. `allow` are the guards that may trip."""
     with naming_member(name), quiet_single_thread():
-        tested = open_member(spec, loading, evidence)
+        tested = open_member(spec, loading, evidence, allow, takes_expect=name != STACK)
         member = compile_member(tested)
         if evidence.expect and evidence.expect.compare(member, tested.member.steps[-1]).error:
-            return tested.member.with_steps(tested.member.steps, why="compiled, it differs from `expect`")
+            return _native(tested, why="compiled, it differs from `expect`")
         return member
 
 
-def open_member(spec: MemberSpec, loading: Loading, evidence: Evidence) -> Tested:
+def open_member(
+    spec: MemberSpec,
+    loading: Loading,
+    evidence: Evidence,
+    allow: Collection[str],
+    *,
+    takes_expect: bool = True,
+) -> Tested:
     """The member that a definition describes, in its own library."""
     files, key = MemberFiles(loading), member_key(spec, loading)
     try:
-        return _decided(
-            lambda readings: read_recipe(spec, key, files, evidence, readings),
-            given_keys(spec, files),
-            evidence,
-        )
+        origins = other_versions_of(spec, files)
+        with blaming(origins):
+            decided = _decided(
+                lambda readings: read_recipe(spec, key, files, evidence, readings),
+                given_keys(spec, files),
+                evidence,
+            )
     finally:
         clear_file_cache()
+    if not decided.is_confirmed:
+        require_same_answers(origins, decided.made, allow, takes_expect=takes_expect)
+    return decided.made
 
 
 def member_of(
@@ -80,27 +100,28 @@ def member_of(
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 
         keys = {"classes": list(classes)} if classes else {}
-        return compile_member(_decided(recipe_of, keys, Evidence(rows, labels)))
+        return compile_member(_decided(recipe_of, keys, Evidence(rows, labels)).made)
 
 
 def _decided(
     recipe_of: Callable[[Readings], MemberRecipe], keys: Mapping[str, Any], evidence: Evidence
-) -> Tested:
+) -> Decided[Tested]:
     decided = decide(lambda readings: smoke_test(recipe_of(readings)), keys, evidence)
     recipe, member = decided.made.recipe, decided.made.member
-    if decided.depends_on_data:
-        recipe = replace(recipe, key=_key_as_read(recipe, member))
+    recipe = replace(recipe, key=_key_as_read(recipe, member))
     member = member.with_steps(
         member.steps, key=recipe.key, readings=decided.chosen, depends_on_data=decided.depends_on_data
     )
-    return decided.made._replace(recipe=recipe, member=member)
+    return replace(decided, made=decided.made._replace(recipe=recipe, member=member))
 
 
 def _key_as_read(recipe: MemberRecipe, member: NativeMember) -> str:
-    """A key that also covers what `data` has shown, since with other `data` the file may answer otherwise."""
+    """A key that also covers how the file was read, since other `data` or code may read it otherwise."""
     dummies = recipe.source.dummies if isinstance(recipe.source, FileSource) else None
     read = [
         recipe.key,
+        REVISION,
+        code_versions(recipe.steps),
         recipe.hints.readings.values(),
         member.schema.key,
         member.feed,
@@ -117,17 +138,21 @@ def compile_member(tested: Tested) -> Member:
 
     recipe, member, real, tried = tested
     if len(recipe.steps) == 1 and (why := adapter_of(recipe.steps[0]).never_compiled):
-        return member.with_steps(recipe.steps, why=why)
+        return _native(tested, why=why)
     # The compiler cannot make up values for a column of unknown kind, so it gets the rows that worked here.
     unknown = any(column.kind == "any" for column in member.schema.inputs)
     rows = tried if real is None and unknown else real
     compiled = compile_model(recipe.steps, member.schema, METHODS[member.gives], member.feed, rows)
     if compiled.program:
         common = {field.name: getattr(member, field.name) for field in fields(Member)}
-        common |= {"why": None, "cost": compiled.program.cost}
+        common |= {"why": None, "cost": compiled.program.cost, "revision": REVISION}
         return CompiledMember(**common, program=compiled.program, output=recipe.output)
     native = recipe.steps[compiled.cut :] if compiled.front else recipe.steps[: compiled.cut or None]
     cost = native_cost(native) + (part.cost if (part := compiled.front or compiled.back) else 0)
-    return member.with_steps(
-        recipe.steps, why=compiled.why, cost=cost, front=compiled.front, back=compiled.back, cut=compiled.cut
+    return _native(
+        tested, why=compiled.why, cost=cost, front=compiled.front, back=compiled.back, cut=compiled.cut
     )
+
+
+def _native(tested: Tested, **changes: Any) -> NativeMember:
+    return tested.member.with_steps(tested.recipe.steps, revision=REVISION, **changes)

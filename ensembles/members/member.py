@@ -16,6 +16,9 @@ from ensembles.members.readings import Chosen
 
 Gives = Literal["probabilities", "scores", "labels", "numbers"]
 
+# Raise this with any fix to how a file is read, and say in builds/outdated.py which members it affects.
+REVISION = 1
+
 
 class Output(NamedTuple):
     """A member's answer for some rows.
@@ -64,7 +67,7 @@ class Member(ABC):
     Subclasses are `@stored`.
     """
 
-    key: str  # a hash of the file, the part within it and the member's keys: equal keys, equal outputs
+    key: str  # a hash of the file, the member's keys and how they were read: equal keys, equal outputs
     digest: str  # of its file
     type: str  # the model, as its library calls it
     schema: Schema
@@ -73,6 +76,7 @@ class Member(ABC):
     why: str | None  # why it is not compiled, or None if it is
     cost: float  # nanoseconds a row in a large batch, estimated rather than timed so that builds repeat
     readings: tuple[Chosen, ...] = ()  # what its build decided where the keys were silent
+    revision: int = 0  # the `REVISION` of the code that read it
     depends_on_data: bool = False  # whether other `data` could make a build read it differently
 
     @property

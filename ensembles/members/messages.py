@@ -27,7 +27,12 @@ def naming_member(name: str) -> Iterator[None]:
         yield
     except BuildError as error:
         message = f"Member {quoted(name)} {error.message}"
-        raise BuildError(message, code=error.code, row=error.row, member=name) from None
+        raise type(error)(message, code=error.code, row=error.row, member=name) from None
+
+
+def allow_advice(guard: str) -> str:
+    """The closing sentence of a guard's message."""
+    return f"If this is meant, allow `{guard}` (in the definition's `allow:`, or with ?allow= or --allow)."
 
 
 def missing_package(package: str) -> BuildError:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ensembles.errors import BuildError, listed
 from ensembles.members.formats import mlflow, pickles, skops
+from ensembles.members.formats.failures import noting_origins, unreadable
 from ensembles.members.formats.saved import Saved
-from ensembles.members.introspection import cause
 from ensembles.members.libraries import ADAPTERS
 from ensembles.members.libraries.adapter import FileFormat
 from ensembles.members.member import Loading
@@ -63,10 +63,7 @@ def _read(content: bytes, loading: Loading) -> Saved:
             except (BuildError, MemoryError):
                 raise
             except Exception as error:  # each library has errors of its own, and a pickle can raise any
-                raise unusable(
-                    f"begins like {description} but cannot be read ({cause(error)}). "
-                    "If it was cut short or damaged, copy or save it again."
-                ) from None
+                raise unreadable(description, error) from None
     for signature, problem in _UNREADABLE_FILES:
         if re.match(signature, content):
             raise unusable(problem)
@@ -83,7 +80,9 @@ def _readers() -> Iterator[tuple[bytes, str, Callable[[bytes, Loading], Saved]]]
 
 
 def _read_own_format(own: FileFormat, content: bytes, loading: Loading) -> Saved:
-    return Saved(own.read(content))
+    with noting_origins(content) as others:
+        model = own.read(content)
+    return Saved(model, tuple(others))
 
 
 def _read_zip(content: bytes, loading: Loading) -> Saved:

@@ -2,24 +2,23 @@
 
 import importlib
 import io
+import pickle
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
+from typing import IO, Any
 
 from ensembles.errors import quoted
+from ensembles.members.formats import dills
+from ensembles.members.formats.failures import noting_origins
 from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
 from ensembles.members.libraries import PUBLIC_PACKAGES
-from ensembles.members.libraries.scikit_learn import (
-    other_version_error,
-    other_version_in,
-    recording_other_versions,
-)
 from ensembles.members.member import Loading
-from ensembles.members.messages import missing_package, unusable
+from ensembles.members.messages import import_optional, missing_package, unusable
 
 # Protocols 2 and up, protocols 0 and 1, then joblib's compressors: zlib, gzip, bz2, xz, lzma and lz4.
 SIGNATURE = (
@@ -39,20 +38,45 @@ def read(content: bytes, loading: Loading) -> Saved:
             "or in its library's own format.",
             "pickle_forbidden",
         )
-    with visible_in_main(loading.imports), blaming_other_versions(content) as versions:
+    content = decompressed(io.BytesIO(content)).read()
+    is_whole = content.endswith(pickle.STOP)
+    with (
+        visible_in_main(loading.imports) as definitions,
+        noting_origins(content, is_whole=is_whole) as others,
+    ):
         try:
-            model = joblib.load(io.BytesIO(content))
+            if dills.MARK in content:
+                dills.import_dill()
+            # joblib writes arrays that only it can read. It also names dill, in a program that imported that.
+            by_dill = dills.MARK in content and b"joblib.numpy_pickle" not in content
+            model = dills.load(content, definitions) if by_dill else joblib.load(io.BytesIO(content))
         except (AttributeError, ModuleNotFoundError) as error:
             _raise_if_code_is_missing(error)
             raise
-    return Saved(model, next(iter(versions), None))
+    return Saved(model, tuple(others))
+
+
+def decompressed(file: IO[bytes]) -> IO[bytes]:
+    """The file as joblib would read it, if one of its compressors wrote it, and otherwise as it is."""
+    from joblib.compressor import _COMPRESSORS
+
+    start = file.read(8)
+    file.seek(0)
+    for name, compressor in _COMPRESSORS.items():
+        if start.startswith(compressor.prefix):
+            if name == "lz4":
+                import_optional("lz4")
+            opened: IO[bytes] = compressor.decompressor_file(file)
+            return opened
+    return file
 
 
 def _raise_if_code_is_missing(error: Exception) -> None:
     """Raise a clear error if the pickle names code that is not installed or not imported."""
     if isinstance(error, ModuleNotFoundError):
         module = str(error.name).partition(".")[0]
-        if module in sys.modules and module != error.name:
+        # scikit-learn's compiled losses were pickled as `_loss`, without their package, until 1.9.
+        if (module in sys.modules and module != error.name) or module == "_loss":
             return  # the module has moved within its package, so the cause is another version
         if module in PUBLIC_PACKAGES:
             raise missing_package(module) from None
@@ -89,7 +113,7 @@ def _import(name: str) -> ModuleType:
 
 
 @contextmanager
-def visible_in_main(imports: Sequence[str]) -> Iterator[None]:
+def visible_in_main(imports: Sequence[str]) -> Iterator[dict[str, Any]]:
     """Put these modules' definitions into `__main__`, where a training script's pickle looks for them."""
     modules = [_import(name) for name in imports]
     main = vars(sys.modules["__main__"])
@@ -98,23 +122,8 @@ def visible_in_main(imports: Sequence[str]) -> Iterator[None]:
         hidden = {name: main[name] for name in added if name in main}
         main.update(added)
         try:
-            yield
+            yield added
         finally:
             for name in added:
                 del main[name]
             main.update(hidden)
-
-
-@contextmanager
-def blaming_other_versions(content: bytes) -> Iterator[list[str]]:
-    """Collect the other scikit-learn versions that saved what is loaded inside, and name one if it fails."""
-    with recording_other_versions() as versions:
-        try:
-            yield versions
-        except (AttributeError, ImportError, KeyError, TypeError, ValueError) as error:
-            # Loading may have failed before any estimator was restored.
-            version = versions[0] if versions else other_version_in(content)
-            cut_short = str(error).startswith("EOF")
-            if version and not cut_short:
-                raise other_version_error(version, cause(error)) from None
-            raise

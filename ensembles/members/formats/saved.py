@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ensembles.data.schema import Kind
+from ensembles.members.formats.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -11,5 +12,6 @@ class Saved:
     """The object in a file, and what the file says about it."""
 
     model: Any
-    other_version: str | None = None  # of the scikit-learn that saved it, if that is not the installed one
+    other_versions: tuple[Origin, ...] = ()  # its origins in other versions than the installed ones
     columns: dict[str, Kind] = field(default_factory=dict)  # from an MLflow signature
+    other_version: None = None

@@ -1,10 +1,13 @@
 """skops files: audited, then constructed, then bounds-checked. Only the operator can extend trust."""
 
 import importlib
+import io
+import zipfile
 from typing import Any
 
 from ensembles.errors import listed
-from ensembles.members.formats.pickles import blaming_other_versions, visible_in_main
+from ensembles.members.formats.failures import noting_origins
+from ensembles.members.formats.pickles import visible_in_main
 from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import parts
 from ensembles.members.libraries import ADAPTERS, PUBLIC_PACKAGES
@@ -27,7 +30,7 @@ _TRUSTED_MODULES = frozenset(module for adapter in ADAPTERS for module in adapte
 
 def read(content: bytes, loading: Loading) -> Saved:
     skops = import_optional("skops.io")
-    with visible_in_main(loading.imports), blaming_other_versions(b"") as versions:
+    with visible_in_main(loading.imports), noting_origins(_without_arrays(content)) as others:
         untrusted = skops.get_untrusted_types(data=content)
         if refused := [name for name in untrusted if name not in loading.trusted and not _is_trusted(name)]:
             raise unusable(
@@ -41,7 +44,13 @@ def read(content: bytes, loading: Loading) -> Saved:
     for part in parts(model):
         for adapter in ADAPTERS:
             adapter.check_indices(part)
-    return Saved(model, next(iter(versions), None))
+    return Saved(model, tuple(others))
+
+
+def _without_arrays(content: bytes) -> bytes:
+    """The schema, and the boosters' own bytes."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    return b"".join(archive.read(name) for name in archive.namelist() if not name.endswith((".npy", ".npz")))
 
 
 def _is_trusted(name: str) -> bool:

@@ -47,6 +47,11 @@ class LightGBM(Adapter):
     def as_estimator(self, model: Any) -> Any:
         return _wrapped(model) if type(model).__name__ == "Booster" else model
 
+    def recorded_names(self, step: Any) -> Iterable[object] | None:
+        """A wrapper that was pickled before 4.6 does not tell its columns' names, but its booster does."""
+        booster = getattr(step, "_Booster", None)
+        return None if booster is None else list(booster.feature_name())
+
     def recorded_spelling(self, name: str) -> str:
         return name.replace(" ", "_")
 

@@ -368,25 +368,3 @@ def test_an_archive_that_unpacks_without_bound_is_refused(tmp_path):
         archive.writestr("schema.json", bytes(4 << 20))
     with pytest.raises(BuildError, match="unpacks to more"):
         alone(tmp_path, "model")
-
-
-def from_version(version, model, folder, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(sklearn.base, "__version__", version)
-        return saved(folder, model)
-
-
-def test_a_pickle_from_another_version_is_served_if_it_runs(tmp_path, monkeypatch):
-    assert_same(
-        alone(tmp_path, from_version("1.5.2", LINEAR, tmp_path, monkeypatch)), N, LINEAR.predict_proba(N)
-    )
-
-
-def test_a_pickle_from_another_version_that_cannot_be_run_faithfully_names_both(tmp_path, monkeypatch):
-    counting = DecisionTreeClassifier(max_depth=2).fit(N, y)
-    counting.tree_.value[:] *= counting.tree_.weighted_n_node_samples[:, None, None]  # as before 1.4
-    lacking = tabular(LogisticRegression())
-    del lacking[0].transformers_[1][1]._drop_idx_after_grouping
-    for model in (counting, lacking):
-        with pytest.raises(BuildError, match=f"1.2.1.*{sklearn.__version__}"):
-            alone(tmp_path, from_version("1.2.1", model, tmp_path, monkeypatch))
