@@ -1,22 +1,32 @@
 """What a cell means, in whichever format it arrived. Readers fall back on this from their fast paths."""
 
 import math
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from ensembles.data.schema import Input, fold, spelled
+from ensembles.data.schema import Input, Label, fold, spelled
 from ensembles.errors import InputError, quoted
 
-Word = str | float  # a cell that has no code: an unknown category, or free text
+Word = Label  # a cell that has no code: an unknown category, free text, or a cell of a verbatim column
 
 # These words have a fixed meaning in a number column only. In a category column "NA" may be Namibia.
 NUMBER_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
     ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"), math.nan
 )
 MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # by name, so that pandas need not be imported
+_BOOLEANS = {"true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
+
+
+class Spelled(str):
+    """The text of a cell that JSON has no type for, such as a date. `value` is the cell itself."""
+
+    value: Any
 
 
 def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> list[float]:
@@ -39,7 +49,7 @@ def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> l
 
 def _encode(column: Input, cell: object, words: list[Word]) -> float:
     if isinstance(cell, np.generic):
-        cell = cell.item()
+        cell = _python_value(cell)
     if isinstance(cell, list | tuple | dict | set | np.ndarray):
         raise InputError("a cell must hold one value, not a list or an object.", code="bad_value")
     if isinstance(cell, bytes):
@@ -51,6 +61,8 @@ def _encode(column: Input, cell: object, words: list[Word]) -> float:
         return _word("" if missing else spelled(cell), words)
     if missing:
         return math.nan
+    if column.verbatim:
+        return _verbatim(column, cell, words)
     if (code := column.labels.find(cell)) is not None:
         return code
     if not (text := spelled(cell)).strip():
@@ -62,6 +74,63 @@ def _encode(column: Input, cell: object, words: list[Word]) -> float:
             return _word(text, words)
         return number if math.isnan(number) else _word(number, words)
     return _word(text, words)
+
+
+def _python_value(cell: np.generic) -> object:
+    if cell.dtype.kind not in "mM":
+        return cell.item()
+    import pandas as pd  # NumPy's `item` gives a bare integer for nanoseconds
+
+    return pd.Timestamp(cell) if cell.dtype.kind == "M" else pd.Timedelta(cell)
+
+
+def _verbatim(column: Input, cell: object, words: list[Word]) -> float:
+    if not isinstance(cell, Label):
+        words.append(word := Spelled(cell))
+        word.value = cell
+        return -len(words)
+    code = column.labels.exact.get(cell)
+    if code is not None and type(column.categories[code]) is type(cell):
+        return code
+    if not isinstance(cell, str):
+        _number(cell)  # refuses infinity
+    return _word(cell, words)
+
+
+def literal(text: str) -> Label | None:
+    """The boolean or number that this text spells, None if it spells a missing value, or else the text."""
+    if (word := fold(text)) in NUMBER_WORDS:
+        return _BOOLEANS.get(word)
+    try:
+        return int(word) if _INTEGER.fullmatch(word) else float(word)
+    except ValueError:
+        return text
+
+
+def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) -> list[Label | None]:
+    """The CSV cells of a verbatim column of kind "any", each typed by how it is written.
+
+    `tidied` are the same cells once their decimal marks are read. A leading zero marks a code, as in 007.
+    """
+    cells: list[Label | None] = []
+    for row, (text, tidy) in enumerate(zip(texts, tidied, strict=True)):
+        cell = None if text is None else literal(text)
+        if text is not None and type(cell) is int:
+            if re.match(r"\s*0\d", text):
+                cell = text
+            elif column.needs_type:
+                raise InputError(
+                    f"{quoted(text)} could be a number or text, and a member tells the two apart. Send JSON "
+                    f"or Parquet, or give that member `types: {{{column.name}: text}}` or `int`.",
+                    code="ambiguous_type",
+                    row=row,
+                    column=column.name,
+                )
+        elif cell is not None and not isinstance(cell, bool):
+            number = literal(tidy) if isinstance(tidy, str) else tidy
+            cell = text if isinstance(number, str) else number
+        cells.append(cell)
+    return cells
 
 
 def _word(word: Word, words: list[Word]) -> float:

@@ -126,19 +126,24 @@ def _encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
     if hasattr(cells, "factorize"):
         if getattr(cells.dtype, "storage", None) == "pyarrow":
             return _encode_arrow(column, cells.array.__arrow_array__(), words)
-        if column.kind == "text":  # pandas 2 takes strings for equal if they differ only after a NUL
+        # pandas takes 1, 1.0 and True for equal, and pandas 2 also strings that differ only after a NUL.
+        if column.kind == "text" or (column.verbatim and cells.dtype == object):
             return np.array(encode_cells(column, cells.tolist(), words))
         try:
             index, distinct = cells.factorize()
         except TypeError:
             return np.array(encode_cells(column, cells.tolist(), words))
         return _encode_distinct(column, distinct.tolist(), index, words)
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":  # `tolist` gives integers for nanoseconds
+        cells = list(cells)
     return np.array(encode_cells(column, cells.tolist() if hasattr(cells, "tolist") else cells, words))
 
 
 def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
     import pyarrow as pa
 
+    if getattr(cells.type, "extension_name", "").startswith("pandas."):  # intervals and periods
+        return _encode_column(column, cells.type.to_pandas_dtype().__from_arrow__(cells), words)
     if pa.types.is_nested(cells.type):
         return np.array(encode_cells(column, cells.to_pylist(), words))
     if pa.types.is_dictionary(cells.type):
@@ -156,7 +161,10 @@ def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     encoded = cells.dictionary_encode()
     index = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-    return _encode_distinct(column, encoded.dictionary.to_pylist(), index.to_numpy(), words)
+    # Python's datetime would lose the unit.
+    timed = column.verbatim and (pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type))
+    distinct = encoded.dictionary.to_pandas().tolist() if timed else encoded.dictionary.to_pylist()
+    return _encode_distinct(column, distinct, index.to_numpy(), words)
 
 
 def _encode_distinct(column: Input, distinct: list[object], index: NDArray[Any], words: list[Word]) -> Floats:

@@ -65,6 +65,8 @@ def _make_coders(schema: Schema) -> list[tuple[int, Callable[[object], float]]]:
     for j in schema.coded:
         column = schema.inputs[j]
         codes = {label: float(code) for label, code in column.labels.exact.items()} | {None: math.nan}
+        if column.verbatim:  # a dict takes 1, 1.0 and True for one key
+            codes = {c: float(code) for code, c in enumerate(column.categories) if isinstance(c, str)}
         coders.append((j, (codes if column.kind == "category" else {}).__getitem__))
     return coders
 

@@ -68,12 +68,17 @@ class Input:
 
     A "number" has `categories` if members use it only as a category, as with a one-hot encoded integer.
     The kind "any" is for a column whose type the member does not reveal: it takes numbers and text.
+
+    A `verbatim` column keeps each cell as it was sent, with its type, for a member that runs the user's own
+    code on it. If it `needs_type`, that code tells 7 from "7", and so a CSV cell of digits is refused.
     """
 
     name: str
     kind: Kind = "number"
     categories: tuple[Label, ...] = ()
     typical: Label | None = None
+    verbatim: bool = False
+    needs_type: bool = False
 
     @cached_property
     def labels(self) -> Labels:
@@ -89,6 +94,8 @@ class Input:
 
     def joined(self, other: "Input") -> "Input":
         """One input that suits two members, which read the same column as `self` and as `other`."""
+        if (self.verbatim or other.verbatim) and "text" not in (self.kind, other.kind):
+            return self._joined_verbatim(other)
         if self.kind != other.kind:
             return replace(max(self, other, key=lambda i: _KINDS.index(i.kind)), name=self.name)
         categories = tuple(dict.fromkeys(self.categories + other.categories))
@@ -102,6 +109,21 @@ class Input:
         if shared and typical not in shared:
             typical = shared[0]
         return Input(self.name, self.kind, categories, typical)
+
+    def _joined_verbatim(self, other: "Input") -> "Input":
+        """The cells stay as sent, and each member reads them its own way. It holds text if either says so."""
+        both = (self, other)
+        textual = any(i.kind == "category" and isinstance(i.example, str) for i in both)
+        # The example comes from the member that is the hardest to please.
+        strict = max(both, key=lambda i: (bool(i.categories), _KINDS.index(i.kind), i.typical is not None))
+        return Input(
+            self.name,
+            "category" if textual else "any",
+            tuple(dict.fromkeys(self.categories + other.categories)),
+            strict.example,
+            verbatim=True,
+            needs_type=not textual and all(i.kind == "any" for i in both) and any(i.needs_type for i in both),
+        )
 
 
 @stored("schema")
@@ -119,7 +141,12 @@ class Schema:
     @cached_property
     def key(self) -> str:
         """A hash that two schemas share exactly when they encode rows alike, so no conversion is needed."""
-        parts = [(i.name, i.kind, i.categories if i.kind == "category" else ()) for i in self.inputs]
+        parts = [
+            (i.name, i.kind, i.categories, "verbatim")
+            if i.verbatim
+            else (i.name, i.kind, i.categories if i.kind == "category" else ())
+            for i in self.inputs
+        ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @cached_property

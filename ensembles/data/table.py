@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.data.cells import Word, encode_cells
+from ensembles.data.cells import Spelled, Word, encode_cells
 from ensembles.data.schema import Input, Schema, SchemaCache, spelled
 from ensembles.errors import InputError, nearest, quoted
 from ensembles.stored import stored
@@ -82,7 +82,7 @@ class Table:
         columns = {}
         for j, column in enumerate(self.schema.inputs):
             cells = self.column(j)
-            if column.kind == "any" and not any(isinstance(cell, str) for cell in cells):
+            if column.kind == "any" and not column.verbatim and not any(isinstance(cell, str) for cell in cells):
                 cells = cells.astype(np.float64)
             # Left to itself pandas would pick a type from the values, and so from the other rows.
             columns[column.name] = pd.Series(cells, dtype=cells.dtype)
@@ -91,10 +91,13 @@ class Table:
     def to_rows(self) -> list[dict[str, Any]]:
         """The rows as JSON objects, with None for a missing value."""
         columns = [[c if c == c else None for c in self.column(j).tolist()] for j in range(len(self.schema))]
+        for j in self.schema.coded:
+            if self.schema.inputs[j].verbatim:
+                columns[j] = [str(c) if isinstance(c, Spelled) else c for c in columns[j]]
         return [dict(zip(self.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def to(self, schema: Schema) -> "Table":
-        """These rows converted to another schema. Its "any" columns keep the kind that they have here."""
+        """These rows converted to another schema. An "any" column that is not verbatim keeps its kind here."""
         if schema.key == self.schema.key:
             return self
         conversions = _conversions.get(self.schema)
@@ -105,6 +108,9 @@ class Table:
     def unknown(self, j: int) -> NDArray[np.bool_]:
         """A mask of the rows whose category in column `j` is one that no member was trained on."""
         codes, column = self.values[:, j], self.schema.inputs[j]
+        if column.verbatim:  # its words include the known categories that were sent in another spelling
+            words = np.unique(codes[codes < 0]).tolist()
+            return np.isin(codes, [w for w in words if column.labels.find(self.cell(j, w)) is None])
         if column.kind != "number":
             return codes < 0
         if len(codes) <= 64:
@@ -139,7 +145,7 @@ class _Conversion:
     """Converts Tables from one schema to another, by selecting columns and recoding their categories.
 
     `recoded` are the columns whose categories differ, which all go through the one array `lookup`, each from
-    its offset in `starts`. `retyped` are those whose kind differs, which are decoded and encoded again.
+    its offset in `starts`. `retyped` are those that hold cells in another way, and are encoded again.
     """
 
     def __init__(self, source: Schema, target: Schema) -> None:
@@ -147,7 +153,9 @@ class _Conversion:
         given = [source.inputs[j] for j in self.columns]
         self.schema = Schema(
             tuple(
-                Input(new.name, old.kind, old.categories) if new.kind == "any" else new
+                Input(new.name, old.kind, old.categories)
+                if new.kind == "any" and not (old.verbatim or new.verbatim)
+                else new
                 for old, new in zip(given, target.inputs, strict=True)
             )
         )
@@ -155,7 +163,10 @@ class _Conversion:
         recoded, starts = [], []
         lookup: list[float] = []
         for j, (old, new) in enumerate(zip(given, self.schema.inputs, strict=True)):
-            if old.kind != new.kind:
+            if old.verbatim or new.verbatim:
+                if (old.verbatim, old.categories) != (new.verbatim, new.categories):
+                    self.retyped.append(j)
+            elif old.kind != new.kind:
                 self.retyped.append(j)
             elif new.kind == "category" and old.categories != new.categories:
                 # Two slots precede the categories: for a missing value, and for a word. Infinity marks
@@ -179,12 +190,17 @@ class _Conversion:
                 j = self.recoded[place]
                 cell = table.cell(self.columns[j], table.values[row, self.columns[j]])
                 # Exact only: a member that knows "us" was never shown "US", though another member was.
-                code = self.schema.inputs[j].labels.exact.get(cell)
+                # But 7 is "7", for a member that had as text what another had as numbers.
+                exact = self.schema.inputs[j].labels.exact
+                code = exact.get(cell, exact.get(spelled(cell)))
                 if code is None:
                     words.append(spelled(cell))
                 values[row, j] = -len(words) if code is None else code
         for j in self.retyped:
-            values[:, j] = encode_cells(self.schema.inputs[j], table.column(self.columns[j]).tolist(), words)
+            cells = table.column(self.columns[j]).tolist()
+            if table.schema.inputs[self.columns[j]].kind == "text":  # free text holds a missing value as ""
+                cells = [cell or None for cell in cells]
+            values[:, j] = encode_cells(self.schema.inputs[j], cells, words)
         return Table(self.schema, values, words)
 
 

@@ -1,0 +1,277 @@
+"""The dtype that a column had in training, and how a Table's cells become a column of that dtype again.
+
+Not every cell fits it: int64 holds neither a null nor 1.5. The user's own frame would then have had another
+dtype, and so does ours, but only for the rows with such a cell. `variants` tells those rows apart, so that
+one row can never change the dtype in which another reaches the model.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.cells import Spelled, literal
+from ensembles.data.schema import Label, spelled
+from ensembles.data.table import Table
+from ensembles.errors import InputError, quoted
+from ensembles.stored import stored
+
+EXACT_INTEGERS = 2**53  # a float holds every integer below this
+
+# The names that a Dtype may have beside those of pandas.
+OWN = "own"  # each value keeps the type in which it was sent
+NUMERIC = "numeric"  # likewise, but text that spells a number is that number
+DATETIME = "datetime"  # dates, each in the zone and the unit in which it was sent
+TEXT = "str"  # text, in the dtype that the installed pandas gives it
+OBJECTS = {  # Python objects in a column of dtype object
+    "object": "any objects",
+    "object[str]": "text",
+    "object[bool]": "booleans",
+    "object[date]": "dates",
+    "object[decimal]": "decimals",
+}
+
+
+@stored("member.dtype")
+@dataclass(frozen=True)
+class Dtype:
+    """`name` is the dtype of the values. With `categories`, they are held as a pandas `category`."""
+
+    name: str
+    categories: tuple[Label, ...] | None = None  # in the order of their codes; others than labels as text
+    ordered: bool = False
+    extensible: bool = False  # an unknown value becomes one more category, rather than a missing value
+    none: bool = False  # among objects, a missing value is None rather than NaN
+
+    @cached_property
+    def pandas(self) -> Any:
+        """The values' dtype, or None if each value has its own."""
+        import pandas as pd
+
+        if self.name in (OWN, NUMERIC, DATETIME):
+            return None
+        if self.name == TEXT:
+            return pd.Series([""]).dtype
+        return pd.api.types.pandas_dtype("object" if self.name in OBJECTS else self.name)
+
+    @cached_property
+    def family(self) -> str:
+        """The word that the member key `types` has for these values, or else the dtype's own name."""
+        words = {"b": "bool", "i": "int", "u": "int", "f": "float", "M": "datetime", "m": "timedelta"}
+        if self.name in (TEXT, "object[str]") or self.name.startswith(("string", "large_string")):
+            return "text"
+        if self.name == "object[bool]":
+            return "bool"
+        return words.get(getattr(self.pandas, "kind", ""), self.name.partition("[")[0])
+
+    def variants(self, table: Table, j: int) -> NDArray[Any] | None:
+        """A number for each row, equal where column `j` gets the same dtype. None if it is so for all."""
+        if self.categories is not None or self.family == "text":
+            return None
+        if table.schema.inputs[j].kind == "number":
+            found = self._fits(table, j)
+        else:
+            values, index = self._values(table, j)
+            numbers: dict[Hashable, int] = {}
+            found = np.array([numbers.setdefault(self._holder(v), len(numbers)) for v in values])[index]
+        return None if (found == found[:1]).all() else found
+
+    def column(self, table: Table, j: int) -> Any:
+        """Column `j` as a pandas Series. Its rows must all be of one variant."""
+        import pandas as pd
+
+        if self.categories is None and table.schema.inputs[j].kind == "number":
+            return self._numbers(table, j)
+        values, index = self._values(table, j)
+        if self.categories is not None:
+            return pd.Series(self._categorical(values).take(index))
+        dtype = self._holder(values[0])
+        values = [(None if self.none else np.nan) if value is None else value for value in values]
+        return pd.Series(pd.Series(values, dtype=dtype).array.take(index), dtype=dtype, copy=False)
+
+    def _fits(self, table: Table, j: int) -> NDArray[np.bool_]:
+        """Which numbers this dtype holds."""
+        cells = table.values[:, j]
+        if self.family == "float":
+            return np.ones(len(cells), dtype=bool)
+        missing = np.isnan(cells)
+        if self.family == "bool":
+            fits, wrong = ~missing, ~missing & (cells != 0) & (cells != 1)
+            problem = "a member takes true or false here. Send one of those."
+        else:
+            limits = np.iinfo(getattr(self.pandas, "numpy_dtype", self.pandas))
+            fits = (cells == np.floor(cells)) & (cells >= limits.min) & (cells <= limits.max)
+            wrong = fits & (np.abs(cells) >= EXACT_INTEGERS)
+            problem = "an integer this large would be rounded. Build with `data` that holds such integers."
+        if wrong.any():
+            raise InputError(problem, code="bad_value", row=int(wrong.argmax()), column=table.schema.names[j])
+        fits |= missing & (not isinstance(self.pandas, np.dtype) or self.name in OBJECTS)
+        return fits
+
+    def _numbers(self, table: Table, j: int) -> Any:
+        import pandas as pd
+
+        cells = pd.Series(table.values[:, j], copy=True)  # a step may work in place
+        if not self._fits(table, j).all():
+            return cells.astype(object) if self.family == "bool" else cells
+        if self.name in OBJECTS:
+            return cells.astype(bool).astype(object).where(cells.notna(), None if self.none else np.nan)
+        return cells.astype(self.pandas)
+
+    def _values(self, table: Table, j: int) -> tuple[list[Any], NDArray[np.intp]]:
+        """The column's distinct values, with None for a missing one, and each row's index among them."""
+        codes, index = np.unique(table.values[:, j], return_inverse=True)
+        values = []
+        for code in codes.tolist():
+            cell = table.cell(j, code)
+            try:
+                values.append(None if code != code else self.value_of(cell))
+            except (ValueError, TypeError, ArithmeticError) as error:
+                raise InputError(
+                    f"{quoted(cell)} {error if isinstance(error, _Unfit) else self._advice()}",
+                    code="bad_value",
+                    row=int(np.argmax(index == len(values))),
+                    column=table.schema.names[j],
+                ) from None
+        return values, index
+
+    def _advice(self) -> str:
+        if self.family == "datetime" or self.name == "object[date]":
+            return "is not a date. Send ISO 8601 text, such as 2024-01-15 or 2024-01-15T09:30:00Z."
+        return f"is not a value of the type {self.name}, which a member takes here. Send one that is."
+
+    def value_of(self, cell: Any) -> Any:
+        """What a cell stands for in this dtype, or None if it spells a missing value."""
+        import pandas as pd
+
+        if self.family == "text":
+            return spelled(cell)
+        sent = cell.value if isinstance(cell, Spelled) else cell
+        if self.name in (OWN, "object"):
+            return sent
+        read = literal(sent) if isinstance(sent, str) else sent
+        if read is None or self.name == NUMERIC:
+            return read
+        match self.family:
+            case "bool":
+                return {0: False, 1: True}.get(read, read)
+            case "int":
+                return int(read) if isinstance(read, int) or float(read).is_integer() else float(read)
+            case "float":
+                return float(read)
+            case "datetime":
+                return self._moment(sent)
+            case "timedelta":
+                if isinstance(read, int | float):
+                    raise _Unfit("has no unit. Send a duration as text, such as P1DT2H.")
+                return pd.Timedelta(sent)
+            case "interval":
+                return self._interval(str(cell).strip())
+            case "period":
+                return pd.Period(str(cell), self.pandas.freq)
+        if self.name == "object[date]":
+            return datetime.fromisoformat(str(cell).strip()).date()
+        return Decimal(spelled(cell)) if self.name == "object[decimal]" else sent
+
+    def _moment(self, sent: Any) -> Any:
+        import pandas as pd
+
+        if not isinstance(sent, date):
+            # pandas would also take 1/2/2024, and guess which number is the month.
+            datetime.fromisoformat(sent := spelled(sent).strip())
+        moment = pd.Timestamp(sent)
+        if self.pandas is None:
+            return moment if isinstance(sent, pd.Timestamp) or moment.nanosecond else moment.as_unit("us")
+        zone = getattr(getattr(self.pandas, "pyarrow_dtype", self.pandas), "tz", None)
+        if zone is None:
+            return moment.tz_localize(None)
+        if moment.tz is None and str(zone) != "UTC":
+            raise _Unfit(f"has no time zone, and a member's dates are in {zone}. Add its offset, or Z for UTC.")
+        return (moment if moment.tz else moment.tz_localize(UTC)).tz_convert(zone)
+
+    def _interval(self, text: str) -> Any:
+        import pandas as pd
+
+        closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}.get(text[0] + text[-1])
+        if closed != self.pandas.closed:
+            raise ValueError(text)
+        left, right = map(Dtype(str(self.pandas.subtype)).value_of, text[1:-1].split(","))
+        return pd.Interval(left, right, closed)
+
+    def _holder(self, value: Any) -> Any:
+        """The dtype of a column that holds this value."""
+        import pandas as pd
+
+        if self.family == "int" and not isinstance(value, float):
+            limits = np.iinfo(getattr(self.pandas, "numpy_dtype", self.pandas))
+            nullable = not isinstance(self.pandas, np.dtype)
+            if nullable if value is None else limits.min <= value <= limits.max:
+                return self.pandas
+        elif self.pandas is not None and self.family != "int":
+            return self.pandas
+        if value is None and self.name == DATETIME:
+            return np.dtype("datetime64[us]")
+        if value is None or isinstance(value, float):
+            return np.dtype(np.float64)
+        if isinstance(value, str):
+            return _TEXT.pandas
+        if type(value) is int and abs(value) < 2**63:
+            return np.dtype(np.int64)
+        if isinstance(value, pd.Timestamp):
+            return pd.DatetimeTZDtype(value.unit, value.tz) if value.tz else np.dtype(f"M8[{value.unit}]")
+        return np.dtype(bool) if isinstance(value, bool) else pd.Series([value]).dtype
+
+    @cached_property
+    def _known(self) -> Any:
+        import pandas as pd
+
+        return pd.Index([self.value_of(label) for label in self.categories or ()], dtype=self.pandas)
+
+    def _categorical(self, values: list[Any]) -> Any:
+        import pandas as pd
+
+        known, codes = self._known, self._codes
+        if self.extensible and (new := [v for v in dict.fromkeys(values) if v is not None and v not in codes]):
+            codes = codes | {value: len(known) + i for i, value in enumerate(new)}
+            known = known.append(pd.Index(new)) if len(known) else pd.Index(new)
+        return pd.Categorical.from_codes([codes.get(value, -1) for value in values], known, self.ordered)
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {value: code for code, value in enumerate(self._known.tolist())}
+
+
+class _Unfit(ValueError):
+    """Says what is wrong with a cell, in words that follow the cell."""
+
+
+_TEXT = Dtype(TEXT)
+
+
+def label_of(value: Any) -> Label:
+    """A value as JSON can hold it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, Label) else str(value)
+
+
+def dtype_of(cells: Any) -> Dtype:
+    """The Dtype of a pandas Series or Index. Among objects, the values tell."""
+    import pandas as pd
+
+    if isinstance(dtype := cells.dtype, pd.CategoricalDtype):
+        labels = tuple(map(label_of, dtype.categories))
+        return Dtype(dtype_of(dtype.categories).name, labels, bool(dtype.ordered))
+    if isinstance(dtype, pd.SparseDtype):
+        return Dtype(str(dtype.subtype))
+    if not pd.api.types.is_object_dtype(dtype):
+        return Dtype(str(dtype))
+    held = pd.api.types.infer_dtype(cells, skipna=True)
+    if held == "interval" or isinstance(next(iter(cells), None), pd.Interval | pd.Timestamp | pd.Period):
+        return Dtype(str(pd.Index(cells.dropna().tolist()).dtype))
+    names = {"string": "str", "boolean": "bool", "date": "date", "decimal": "decimal"}
+    return Dtype(f"object[{names[held]}]" if held in names else "object")
