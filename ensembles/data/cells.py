@@ -128,7 +128,7 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
                 )
         elif cell is not None and not isinstance(cell, bool):
             number = literal(tidy) if isinstance(tidy, str) else tidy
-            cell = text if isinstance(number, str) else number
+            cell = text if isinstance(number, str) or text.strip().isalpha() else number
         cells.append(cell)
     return cells
 

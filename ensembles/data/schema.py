@@ -55,7 +55,8 @@ class Labels:
         found = self._folded.get(fold(spelled(value)))
         if found is None and self._numbers and isinstance(value, str):
             try:
-                return self._numbers.get(float(value))
+                # A float would take a large integer for its neighbour.
+                return self._numbers.get(int(value) if value.strip().isdecimal() else float(value))
             except ValueError:
                 return None
         return found

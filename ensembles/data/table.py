@@ -82,7 +82,11 @@ class Table:
         columns = {}
         for j, column in enumerate(self.schema.inputs):
             cells = self.column(j)
-            if column.kind == "any" and not column.verbatim and not any(isinstance(cell, str) for cell in cells):
+            if (
+                column.kind == "any"
+                and not column.verbatim
+                and not any(isinstance(cell, str) for cell in cells)
+            ):
                 cells = cells.astype(np.float64)
             # Left to itself pandas would pick a type from the values, and so from the other rows.
             columns[column.name] = pd.Series(cells, dtype=cells.dtype)
@@ -97,7 +101,7 @@ class Table:
         return [dict(zip(self.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def to(self, schema: Schema) -> "Table":
-        """These rows converted to another schema. An "any" column that is not verbatim keeps its kind here."""
+        """These rows in another schema. An "any" column that is not verbatim keeps the kind it has here."""
         if schema.key == self.schema.key:
             return self
         conversions = _conversions.get(self.schema)

@@ -96,7 +96,7 @@ def member_of(
 
         def recipe_of(readings: Readings) -> MemberRecipe:
             read = last if source else as_read(last, before, bool(before), readings)
-            hints = ColumnHints(rows=rows, readings=readings)
+            hints = ColumnHints(rows=rows, readings=readings, labels=labels)
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 
         keys = {"classes": list(classes)} if classes else {}

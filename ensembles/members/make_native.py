@@ -7,19 +7,21 @@ import numpy as np
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Label
 from ensembles.data.table import Table
-from ensembles.errors import listed
+from ensembles.errors import BuildError, listed
 from ensembles.members import probing, smoke_checks
+from ensembles.members.inputs.column_types import require_known_columns
 from ensembles.members.inputs.converter import Form
 from ensembles.members.inputs.infer import declared_names, inputs_of
 from ensembles.members.inputs.missing_keys import require_keys
-from ensembles.members.introspection import cause, is_custom, names_of, parts
+from ensembles.members.introspection import cause, is_custom, parts
+from ensembles.members.label_models import AsNumbers, classes_of, may_give_labels
 from ensembles.members.libraries import adapter_of
-from ensembles.members.libraries.scikit_learn import other_version_error
 from ensembles.members.member import Gives, Output
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.recipe import MemberRecipe
 from ensembles.members.thread_limits import quiet_single_thread
+from ensembles.members.type_trials import with_types
 
 
 class Tested(NamedTuple):
@@ -37,24 +39,23 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
     else:
         recipe.hints.readings.used_data = True
         member = probing.find_columns(
-            _candidates(recipe), lambda names: _native_member(recipe, names, "frame"), frame
+            steps, recipe.hints, lambda names: _native_member(recipe, names, "frame")
         )
+    known = [*(declared[0] if declared else member.schema.names), *(() if frame is None else map(str, frame))]
+    require_known_columns(known, recipe.hints)
     real = smoke_checks.real_rows(member.schema, frame)
     if real is None:
         require_keys(member.schema, recipe.hints)
     found = smoke_checks.answered_rows(member, real)
     if isinstance(found, Exception):
-        if recipe.other_version:
-            raise other_version_error(recipe.other_version, cause(found))
         known = "any row of `data`" if real else "a made-up row. If that is why, give the definition `data`"
         raise unusable(f"({member.type}) fails with {cause(found)}, on {known}.", "member_fails")
     table, output = found
-    if (
-        recipe.other_version
-        and member.gives == "probabilities"
-        and not np.allclose(output.values.sum(axis=1), 1, 1e-3)
-    ):
-        raise other_version_error(recipe.other_version, "its probabilities do not sum to 1")
+    if may_give_labels(steps[-1]):
+        member = _with_task(member, recipe, table if real is None else real)
+        if isinstance(answer := smoke_checks.attempt(member, table), Exception):
+            raise unusable(f"({member.type}) fails as a classifier, with {cause(answer)}.", "member_fails")
+        output = answer
     smoke_checks.require_output_width(member, output)
     if any(is_custom(part) or adapter_of(part).may_mix_rows for part in parts(steps)):
         smoke_checks.require_independent_rows(member, table, output)
@@ -63,36 +64,43 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
     return Tested(recipe, member, real, table)
 
 
-def _candidates(recipe: MemberRecipe) -> list[list[str]]:
-    """The lists of columns that a custom first step may take, likeliest first."""
-    later = next((names for step in recipe.steps[1:] if (names := names_of(step))), None)
-    parent, rows = recipe.hints.parent, recipe.hints.rows
-    given = [] if rows is None else [str(name) for name in rows.columns]
-    lists = [list(recipe.hints.kinds), given, later, list(parent.names) if parent else None]
-    return [names for names in lists if names]
-
-
 def _native_member(recipe: MemberRecipe, names: list[str], form: Form) -> NativeMember:
     schema, feed, custom = inputs_of(recipe.steps, names, form, recipe.hints)
-    classes = _classes(recipe)
+    model = recipe.steps[-1]
+    classes = None if may_give_labels(model) else _classes(recipe)
     member = NativeMember(
         key=recipe.key,
         digest=recipe.digest,
-        type=adapter_of(recipe.steps[-1]).type_name(recipe.steps[-1]),
+        type=adapter_of(model).type_name(model),
         schema=schema,
         classes=classes,
-        gives="numbers" if classes is None else _gives(recipe.steps[-1], len(classes), recipe.method),
+        gives="numbers" if classes is None else _gives(model, len(classes), recipe.method),
         why=None,
         cost=native_cost(recipe.steps),
         source=recipe.source,
         feed=feed,
         example=from_rows(schema, [[column.example for column in schema.inputs]]),
         output=recipe.output,
-    ).with_steps(recipe.steps)
-    if not custom:
-        return member
-    member = probing.with_text_or_dates(member)
-    return probing.with_integers(member, custom, smoke_checks.real_rows(member.schema, recipe.hints.rows))
+    ).with_steps([*recipe.steps[:-1], AsNumbers(model)] if may_give_labels(model) else recipe.steps)
+    return with_types(member, custom, recipe.hints)
+
+
+def _with_task(member: NativeMember, recipe: MemberRecipe, rows: Table) -> NativeMember:
+    """The member of a model that does not say whether it classifies, once it has answered these rows."""
+    model = recipe.steps[-1]
+    if not (found := classes_of(member, rows, recipe)):
+        _require_regressor(model, recipe)
+        return member.with_steps(recipe.steps)
+    if recipe.output:
+        raise _output_of_classifier(model)
+    classes, labels = found
+    gives = _gives(model, len(classes), recipe.method)
+    return member.with_steps(recipe.steps, classes=classes, labels=labels, gives=gives)
+
+
+def _output_of_classifier(model: Any) -> BuildError:
+    problem = f"({type(model).__name__}) is a classifier, and `output` is for regressors. Remove it."
+    return unusable(problem, "bad_member_key")
 
 
 def _gives(model: Any, classes: int, method: str | None) -> Gives:
@@ -113,9 +121,7 @@ def _classes(recipe: MemberRecipe) -> tuple[Label, ...] | None:
         _require_regressor(model, recipe)
         return None
     if recipe.output:
-        raise unusable(
-            f"({kind}) is a classifier, and `output` is for regressors. Remove it.", "bad_member_key"
-        )
+        raise _output_of_classifier(model)
     own = [label.item() if isinstance(label, np.generic) else label for label in trained]
     if not all(isinstance(label, Label) for label in own):
         raise unusable(
@@ -139,7 +145,9 @@ def _require_regressor(model: Any, recipe: MemberRecipe) -> None:
     if hasattr(model, "fit_predict") or hasattr(model, "cluster_centers_"):
         raise unusable(f"({kind}) finds clusters or outliers. A member is a classifier or a regressor.")
     if hasattr(model, "predict_proba"):
-        raise unusable(f"({kind}) gives probabilities but has no `classes_`. Set that attribute in `fit`.")
+        raise unusable(
+            f"({kind}) gives probabilities but has no `classes_`. List them, in order, under `classes`."
+        )
     if recipe.classes:
         raise unusable(f"({kind}) is a regressor, so it has no `classes`. Remove them.", "bad_member_key")
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Label
 from ensembles.data.table import Floats, Table
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.labels import LabelPositions
@@ -48,6 +49,7 @@ class NativeMember(Member):
     front: Front | None = None  # the compiled form of steps[:cut]
     back: Back | None = None  # the compiled form of steps[cut:]
     cut: int = 0
+    labels: tuple[Label, ...] = ()  # what `predict` gives for each class, if the model has no `classes_`
     steps: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def with_steps(self, steps: list[Any], **changes: Any) -> "NativeMember":
@@ -83,19 +85,25 @@ class NativeMember(Member):
 
     def answer(self, table: Table, shared: dict[Any, Any], count: int | None = None) -> Output:
         """The output for the first `count` rows, or for all. The library's exceptions pass through."""
-        x = self.front.run(table, shared) if self.front else self.feed(table)
-        for step in self.steps[self.cut if self.front else 0 : self.cut if self.back else -1]:
-            x = step.transform(x)
-        values, votes = self.back.run(x) if self.back else self._predict(x)
-        if len(values) != len(table):
-            raise ValueError(f"it gave {len(values)} answers for {len(table)} rows")
+        if self.front:
+            values, votes = self._run(self.front.run(table, shared), len(table))
+        else:
+            values, votes = self.feed.answer(table, self.example, self._run)
         if self.gives != "labels":
             require_finite(values)
         return as_output(self.gives, self.output, values[:count], None if votes is None else votes[:count])
 
+    def _run(self, x: Any, rows: int) -> tuple[Floats, Any]:
+        for step in self.steps[self.cut if self.front else 0 : self.cut if self.back else -1]:
+            x = step.transform(x)
+        values, votes = self.back.run(x) if self.back else self._predict(x)
+        if len(values) != rows:
+            raise ValueError(f"it gave {len(values)} answers for {rows} rows")
+        return values, votes
+
     @cached_property
     def _predict(self) -> Callable[[Any], tuple[Floats, Any]]:
-        return _Predictor(self.steps[-1], self.gives)
+        return _Predictor(self.steps[-1], self.gives, self.labels)
 
     def _refusal(self, table: Table, error: Exception) -> InputError:
         """The error for the first bad row, which is found by bisection: a library refuses a whole batch.
@@ -174,12 +182,12 @@ def _network_error(error: BaseException | None) -> OSError | None:
 class _Predictor:
     """Calls the final estimator for its values and its votes."""
 
-    def __init__(self, model: Any, gives: Gives) -> None:
+    def __init__(self, model: Any, gives: Gives, labels: tuple[Label, ...]) -> None:
         self.model, self.adapter = model, adapter_of(model)
         self.method = None if gives == "labels" else METHODS[gives]
         implied = gives == "probabilities" and self.adapter.predicts_argmax(model)
         self.with_labels = gives != "numbers" and not implied
-        self.positions = LabelPositions([] if gives == "numbers" else model.classes_)
+        self.positions = LabelPositions([] if gives == "numbers" else labels or model.classes_)
 
     def __call__(self, x: Any) -> tuple[Floats, Any]:
         values, labels = self.adapter.predict(self.model, x, self.method, self.with_labels)

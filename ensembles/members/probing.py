@@ -1,101 +1,53 @@
-"""Finds out by trial what custom code takes, where nothing declares it: which columns, and of what type."""
+"""Finds out by trial which columns custom code takes, and in what order, where nothing declares them."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, islice
-from typing import Any
+from itertools import combinations, pairwise
 
-from ensembles.data.from_frames import as_table
-from ensembles.data.schema import Schema
+import numpy as np
+
+from ensembles.data.schema import Schema, fold_name
 from ensembles.data.table import Table
 from ensembles.errors import listed
-from ensembles.members.inputs.infer import EXAMPLE_DATE
-from ensembles.members.introspection import cause
-from ensembles.members.member import Output
+from ensembles.members.behaviour import Behaviour, behaviour_of
+from ensembles.members.evidence import Evidence
+from ensembles.members.inputs.infer import ColumnHints
+from ensembles.members.introspection import cause, names_of, parts
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
-from ensembles.members.smoke_checks import (
-    ROWS,
-    answered_rows,
-    attempt,
-    made_up_rows,
-    real_rows,
-    same_output,
-    with_example,
-)
+from ensembles.members.smoke_checks import answered_rows, real_rows
+from ensembles.members.type_trials import TRIAL_ROWS, missing_column
 
-MAX_COLUMNS = 24  # that are tried as text or dates, or added because the code asks for them
-MAX_PAIRS = 96  # of columns that are tried as text or dates together
-
-
-def with_text_or_dates(member: NativeMember) -> NativeMember:
-    """If custom code fails on numbers as though it wanted text or dates, find the columns that should be."""
-    inputs = member.schema.inputs
-    unknown = [j for j, i in enumerate(inputs) if i.kind == "any" and not isinstance(i.typical, str)][
-        :MAX_COLUMNS
-    ]
-    dated = [j for j, column in enumerate(inputs) if column.typical == EXAMPLE_DATE]
-    fault = attempt(member, made_up_rows(member.schema)[1:2]) if unknown or dated else None
-    if not isinstance(fault, AttributeError | TypeError):
-        return member
-    dates = ".dt accessor" in str(fault)
-    if not dates and not re.search(r"\.str\b|float|'int", str(fault)):
-        return member
-    columns = dated + unknown if dates else unknown
-    for chosen in chain(combinations(columns, 1), islice(combinations(columns, 2), MAX_PAIRS), [columns]):
-        typical = EXAMPLE_DATE if dates else "some text"
-        schema = Schema(
-            tuple(replace(i, typical=typical) if j in chosen else i for j, i in enumerate(inputs))
-        )
-        holdings = tuple("dates" if dates and j in chosen else h for j, h in enumerate(member.feed.holdings))
-        trial = member.with_steps(member.steps, schema=schema, feed=replace(member.feed, holdings=holdings))
-        if isinstance(attempt(trial, row := made_up_rows(schema)[1:2]), Output):
-            return with_example(trial, row, is_real=False)
-    return member
-
-
-def with_integers(member: NativeMember, columns: list[int], real: Table | None) -> NativeMember:
-    """Feed integers in those of `columns` that hold whole numbers, if that changes the answers.
-
-    Such a column was integers in training, and code such as `astype(str)` tells 1 from 1.0.
-    """
-    table = made_up_rows(member.schema) if real is None else real[:: 1 + len(real) // ROWS]
-    numbers = [j for j in columns if member.schema.inputs[j].kind in ("number", "any")]
-    whole = [
-        j for j in numbers if all(isinstance(c, float) and c.is_integer() for c in table.column(j).tolist())
-    ]
-
-    def feeding(integers: list[int]) -> NativeMember:
-        holdings = tuple("integers" if j in integers else h for j, h in enumerate(member.feed.holdings))
-        return member.with_steps(member.steps, feed=replace(member.feed, holdings=holdings))
-
-    expected = attempt(feeding(whole), table) if whole else None
-    if not isinstance(expected, Output) or same_output(attempt(member, table), expected):
-        return member
-    return feeding(
-        [j for j in whole if not same_output(attempt(feeding([k for k in whole if k != j]), table), expected)]
-    )
+MAX_ASKED = 24  # columns that are added because the code asks for them
+MAX_SWAPS = 120  # beyond this many pairs of columns, only neighbours are swapped
 
 
 def find_columns(
-    candidates: list[list[str]], make: Callable[[list[str]], NativeMember], frame: Any
+    steps: list[object], hints: ColumnHints, make: Callable[[list[str]], NativeMember]
 ) -> NativeMember:
-    """Find the columns of a first step that does not name them.
+    """The member of a model whose first step does not name its columns.
 
     Each candidate list is tried, extended by any column that the step's KeyError or AttributeError names.
     The first list that works is taken, without the columns that change no answer.
     """
+    # The models inside a wrapper, and the steps behind it, have often kept the names.
+    recorded = [list(hints.signature)]
+    recorded += [names for step in steps for part in parts(step) if (names := _names_in(part))]
+    recorded.append(list(hints.parent.names) if hints.parent else [])
+    tables = [[str(name) for name in frame] for frame in (hints.expected, hints.rows) if frame is not None]
+    candidates = [list(each) for each in dict.fromkeys(map(tuple, [recorded[0], *tables, *recorded])) if each]
     fault: Exception | None = None
-    for names in candidates:
-        for _ in range(MAX_COLUMNS):
+    for names in candidates[:MAX_ASKED]:
+        for _ in range(MAX_ASKED):
             member = make(names)
-            found = answered_rows(member, real_rows(member.schema, frame))
-            if not isinstance(found, Exception):
-                return _without_unused_columns(member, *found, make)
+            real = real_rows(member.schema, hints.rows)
+            if not isinstance(found := answered_rows(member, real), Exception):
+                rows = found[0] if real is None else real[:: 1 + len(real) // TRIAL_ROWS]
+                rows = found[0] if isinstance(behaviour_of(member, rows), Exception) else rows
+                return _in_known_order(*_without_unused_columns(member, rows), recorded, hints)
             fault = fault or found
-            asked = getattr(found, "name", None) or (found.args[0] if isinstance(found, KeyError) else None)
-            if not isinstance(asked, str) or asked in names or "index" in asked or "columns" in asked:
+            asked = missing_column(found)
+            if not asked or asked in names or "index" in asked or "columns" in asked:
                 break
             names = [*names, asked]
     tried = f" Given {listed(candidates[0], 4)} it fails ({cause(fault)})." if fault else ""
@@ -106,12 +58,73 @@ def find_columns(
     )
 
 
-def _without_unused_columns(
-    member: NativeMember, table: Table, output: Output, make: Callable[[list[str]], NativeMember]
-) -> NativeMember:
-    for name in member.feed.names:
-        if len(member.feed.names) > 1:
-            fewer = make([other for other in member.feed.names if other != name])
-            if same_output(attempt(fewer, as_table(fewer.schema, table.to_frame())), output):
+def _names_in(part: object) -> list[str] | None:
+    return names_of(part) if hasattr(part, "predict") or hasattr(part, "transform") else None
+
+
+def _taking(member: NativeMember, positions: Sequence[int]) -> NativeMember:
+    """The member that is handed these of its columns, in this order."""
+    feed = member.feed
+    schema = Schema(tuple(member.schema.inputs[j] for j in positions))
+    feed = replace(
+        feed,
+        names=tuple(feed.names[j] for j in positions),
+        holdings=tuple(feed.holdings[j] for j in positions),
+        dtypes=tuple(feed.dtypes[j] for j in positions) if feed.dtypes else (),
+    )
+    return member.with_steps(member.steps, schema=schema, feed=feed, example=member.example.to(schema))
+
+
+def _behaviour(member: NativeMember, rows: Table) -> Behaviour | Exception:
+    return behaviour_of(member, rows.to(member.schema))
+
+
+def _without_unused_columns(member: NativeMember, rows: Table) -> tuple[NativeMember, Table]:
+    wanted = _behaviour(member, rows)
+    for name in member.schema.names if isinstance(wanted, Behaviour) else ():
+        if kept := [j for j, other in enumerate(member.schema.names) if other != name]:
+            found = _behaviour(fewer := _taking(member, kept), rows)
+            if isinstance(wanted, Behaviour) and wanted.answers_like(found):
                 member = fewer
-    return member
+    return member, rows
+
+
+def _in_known_order(
+    member: NativeMember, rows: Table, recorded: list[list[str]], hints: ColumnHints
+) -> NativeMember:
+    """Code that takes its columns by position answers in any order, and only one order is right."""
+    wanted, width = _behaviour(member, rows), len(member.schema)
+    pairs = combinations(range(width), 2) if width * (width - 1) <= 2 * MAX_SWAPS else pairwise(range(width))
+    swaps = (_taking(member, _swapped(width, pair)) for pair in pairs)
+    rivals = [
+        other
+        for other in swaps
+        if isinstance(found := _behaviour(other, rows), Behaviour) and not found.answers_like(wanted)
+    ]
+    if not rivals:
+        return member
+    places = {fold_name(name): j for j, name in enumerate(member.schema.names)}
+    for names in recorded:
+        order = [places[name] for name in map(fold_name, names) if name in places]
+        if sorted(order) == list(range(width)) and isinstance(
+            _behaviour(ordered := _taking(member, order), rows), Behaviour
+        ):
+            return ordered
+    words = f"takes its columns in the order {listed(member.schema.names, 6)}"
+    if hints.readings.has_expect:  # the build goes on to compare the answers
+        hints.readings.note("columns", words, "`expect` has that order")
+        return member
+    if hints.labels is not None and Evidence(hints.rows, hints.labels).clearly_right([member, *rivals]) == 0:
+        hints.readings.note("columns", words, "it does clearly better on `data` than with any two swapped")
+        return member
+    raise unusable(
+        "takes its columns by position, and nothing shows their order in training. List them in that order, "
+        f"as in `columns: [{listed(member.schema.names, 200)}]`, or give it `expect`.",
+        "unknown_columns",
+    )
+
+
+def _swapped(width: int, pair: tuple[int, int]) -> list[int]:
+    order = np.arange(width)
+    order[list(pair)] = pair[::-1]
+    return list(order.tolist())

@@ -40,7 +40,6 @@ class MemberRecipe:
     classes: Sequence[Label] | None = None
     method: str | None = None  # the one to call, if not the most informative that the model has
     output: str | None = None
-    other_version: str | None = None  # of the scikit-learn that saved it, if that is not the installed one
 
 
 def member_key(spec: MemberSpec, loading: Loading) -> str:
@@ -93,11 +92,13 @@ def read_recipe(
     hints = ColumnHints(
         columns=None if named else columns,
         rows=evidence.rows,
-        kinds=saved.columns,
+        signature=saved.columns,
         dtype=readings.choose("dtype", _DTYPES, BY_DEFAULT),
         expected=evidence.expected,
         readings=readings,
+        labels=evidence.labels,
+        answered=evidence.expect.frame if evidence.expect else None,
     )
     output = spec.output if len(trained) else readings.choose("output", _OUTPUTS, BY_DEFAULT)
     digest = files.digest(spec.path)
-    return MemberRecipe(steps, hints, key, digest, source, classes, None, output, saved.other_version)
+    return MemberRecipe(steps, hints, key, digest, source, classes, None, output)

@@ -4,6 +4,7 @@ The model must answer some rows, give the right number of values for each, and a
 of the others in its batch.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 
 ROWS = 24  # in a trial batch
-ROWS_ALONE = 6  # how many of those are also run one at a time
+ROWS_ALONE = 12  # how many of those are also run one at a time
 MAX_REAL_ROWS = 2000
 
 
@@ -43,8 +44,10 @@ def made_up_rows(schema: Schema) -> Table:
             return [column.categories[i] for i in rng.integers(len(column.categories), size=ROWS)]
         if isinstance(column.example, str):
             return [column.example] * ROWS
+        if isinstance(column.example, bool):
+            return list((rng.random(ROWS) < 0.5).tolist())
         numbers = (column.example or 1) * rng.uniform(0.25, 2, ROWS) + np.arange(ROWS) % 2 * rng.random(ROWS)
-        return list((np.ceil(numbers) if isinstance(column.example, int) else numbers).tolist())
+        return list(map(math.ceil if isinstance(column.example, int) else float, numbers))
 
     rows = zip(*map(cells, schema.inputs), strict=True)
     return from_rows(schema, [[column.example for column in schema.inputs], *rows])
@@ -100,6 +103,13 @@ def require_independent_rows(member: NativeMember, table: Table, together: Outpu
             tables.append((incomplete, output))
             if missing is numbers:
                 break
+    # Code that numbers a batch's own categories shows only if a column holds several.
+    constant = [j for j in table.schema.coded if len({*map(str, table.column(j).tolist())}) == 1]
+    for j in constant[:ROWS] if len(table) > 2 else ():
+        values, words = table.values.copy(), [*table.words, "!", "~"]
+        values[-2:, j] = 1 - len(words), -len(words)
+        if isinstance(output := attempt(member, varied := Table(table.schema, values, words)), Output):
+            tables.append((varied, output))
     for rows, output in tables:
         for i in range(min(ROWS_ALONE if rows is table else 1, len(rows))):
             if not same_output(alone := attempt(member, rows[i : i + 1]), output, slice(i, i + 1)):

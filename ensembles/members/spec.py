@@ -1,11 +1,13 @@
 """A member as a definition writes it: its file, and the keys that say how the model was used in training."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
 from ensembles.data.schema import Label
+from ensembles.errors import listed
 from ensembles.options import File, Options, as_list
 
 
@@ -17,6 +19,23 @@ def _distinct_labels(labels: Any) -> Any:
     return labels
 
 
+def _column_type(written: Any) -> Any:
+    if isinstance(written, list):
+        if not all(isinstance(label, Label) for label in written) or len(set(written)) < max(len(written), 1):
+            raise ValueError("a list must hold the column's categories in order, each once.")
+    elif not (isinstance(written, str) and (written in TYPE_WORDS or _DTYPE.fullmatch(written))):
+        raise ValueError(
+            f"it must be one of {listed(TYPE_WORDS)}, a pandas dtype such as Int64, or a list of categories."
+        )
+    return written
+
+
+TYPE_WORDS = ("text", "int", "float", "bool", "category", "datetime")
+_DTYPE = re.compile(
+    r"(?i:u?int(8|16|32|64)|float(16|32|64))|boolean|string|object"
+    r"|(object|datetime|datetime64|timedelta64|interval|period)\[.{1,80}\]"
+)
+ColumnType = Annotated[str | list[Label], BeforeValidator(_column_type)]
 Classes = Annotated[list[Label], BeforeValidator(_distinct_labels)]
 ColumnNames = Annotated[list[str], BeforeValidator(as_list)]
 
@@ -38,7 +57,7 @@ class MemberSpec(Options):
     dummies: ColumnNames = []
     output: Literal["exp", "expm1"] | None = None
     dtype: Literal["float32", "float64"] = "float64"
-    types: dict[str, Literal["text", "int", "float", "bool", "category", "datetime"]] = {}
+    types: dict[str, ColumnType] = {}
     sparse: bool | None = None
     rounds: Literal["best", "all"] | None = None
     expect: File | None = None

@@ -15,6 +15,7 @@ from typing import IO, Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ensembles.data.cells import from_csv
 from ensembles.data.from_frames import from_columns, positions_of
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
@@ -108,9 +109,13 @@ class Sheet:
     def table(self, batch: pa.RecordBatch, schema: Schema) -> Table:
         """A batch's rows, each cell read as its input's kind says. Call it for the batches in order."""
         pairs = list(zip(schema.inputs, self.positions(schema), strict=True))
-        if self._numbers:
-            batch = self.numbers(batch, [j for column, j in pairs if _holds_numbers(column)])
-        columns = [self._cells(column, batch.column(j)) for column, j in pairs]
+        read = self.numbers(batch, [j for i, j in pairs if _holds_numbers(i)]) if self._numbers else batch
+        columns = [
+            from_csv(column, batch.column(j).to_pylist(), read.column(j).to_pylist())
+            if self._numbers and column.verbatim and column.kind == "any"
+            else self._cells(column, read.column(j))
+            for column, j in pairs
+        ]
         with _reading():
             return from_columns(schema, schema.names, columns.__getitem__)
 

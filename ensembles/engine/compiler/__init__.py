@@ -117,12 +117,16 @@ class _Compilation:
         types = list(given.dtypes) if names else [getattr(given, "dtype", None)]
         is_float32 = "float32" in types and "float64" not in types
         flow = Flow(columns, "float32" if is_float32 else "float64", names=names, flat=np.ndim(given) == 1)
+        rounded = [
+            not column.raw and (is_float32 or (names is not None and types[j] == "float32"))
+            for j, column in enumerate(columns)
+        ]
         exprs = [
-            expr if column.raw else expr.then(op.FLOAT32)
-            for expr, column in zip(identity_exprs(flow), columns, strict=True)
+            expr.then(op.FLOAT32) if is_rounded else expr
+            for expr, is_rounded in zip(identity_exprs(flow), rounded, strict=True)
         ]
         x = TextMatrix(self.table.values, self.table.words) if flow.has("text") else self.table.values
-        first = Columnwise.of(exprs, text=flow.has("text")) if is_float32 else chain()
+        first = Columnwise.of(exprs, text=flow.has("text")) if is_float32 or any(rounded) else chain()
         return first, SampleRows(x, flow, lambda x: self.feed(self._table(x)))
 
     def _compile(

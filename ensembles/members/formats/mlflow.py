@@ -15,7 +15,6 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ensembles.data.schema import Kind
 from ensembles.errors import BuildError, listed, quoted
 from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
@@ -73,10 +72,11 @@ def _read_inside(folder: Path | zipfile.Path, name: PurePosixPath, what: str) ->
     return path.read_bytes()
 
 
-def _columns(signature: dict[str, Any]) -> dict[str, Kind]:
-    """The kind of each column in a signature. One of tensors, or without names, tells nothing."""
+def _columns(signature: dict[str, Any]) -> dict[str, str]:
+    """The dtype of each column in a signature. One of tensors, or without names, tells nothing."""
     inputs = json.loads(signature.get("inputs") or "[]")
     if not all(isinstance(column.get("name"), str) and column["type"] != "tensor" for column in inputs):
         return {}
-    textual = ("string", "binary", "datetime")
-    return {column["name"]: "category" if column["type"] in textual else "number" for column in inputs}
+    dtypes = {"boolean": "bool", "integer": "int32", "long": "int64", "float": "float32", "double": "float64"}
+    dtypes |= {"string": "str", "binary": "str", "datetime": "datetime"}
+    return {column["name"]: dtypes.get(column["type"], "own") for column in inputs}

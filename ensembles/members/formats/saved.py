@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ensembles.data.schema import Kind
 from ensembles.members.formats.origins import Origin
 
 
@@ -13,5 +12,4 @@ class Saved:
 
     model: Any
     other_versions: tuple[Origin, ...] = ()  # its origins in other versions than the installed ones
-    columns: dict[str, Kind] = field(default_factory=dict)  # from an MLflow signature
-    other_version: None = None
+    columns: dict[str, str] = field(default_factory=dict)  # from an MLflow signature

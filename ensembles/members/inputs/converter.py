@@ -1,17 +1,21 @@
 """Converts a Table to what the original model was given in training: a frame, array, texts or dicts."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from ensembles.data.table import Table
+from ensembles.data.table import Floats, Indices, Table
+from ensembles.errors import InputError
+from ensembles.members.inputs.dtypes import Dtype
 from ensembles.stored import stored
 
 Form = Literal["frame", "array", "texts", "records"]
-# How a column's values are held: as its kind implies ("plain"), as a pandas category, with None for a
-# missing value, with whole numbers as integers, or with ISO 8601 text parsed into dates.
+# How a column without a Dtype is held: as its kind implies ("plain"), as a pandas category, or with None for
+# a missing value. Only members that an earlier release stored have "integers" and "dates".
 Holding = Literal["plain", "category", "none", "integers", "dates"]
 
 
@@ -23,15 +27,72 @@ class InputConverter:
     form: Form
     names: tuple[str, ...]
     holdings: tuple[Holding, ...]  # one for each name
-    dtype: str = "float64"  # of the number columns
+    dtype: str = "float64"  # of the number columns that have no Dtype
+    dtypes: tuple[Dtype | None, ...] = ()  # one for each name, or none at all
+
+    @cached_property
+    def _typed(self) -> dict[int, Dtype]:
+        return {j: dtype for j, dtype in enumerate(self.dtypes) if dtype}
+
+    def answer(
+        self, table: Table, example: Table, predict: Callable[[Any, int], tuple[Floats, Any]]
+    ) -> tuple[Floats, Any]:
+        """The values and votes for all rows. `predict` is given each batch, and its number of rows."""
+        if not self._typed:
+            return predict(self._convert(table), len(table))
+        places, values, votes = [], [], []
+        for rows, given, count in self.batches(table, example):
+            some_values, some_votes = predict(given, count)
+            places.append(rows)
+            values.append(some_values[: len(rows)])
+            votes += [] if some_votes is None else [some_votes[: len(rows)]]
+        order = np.concatenate(places).argsort()
+        return np.concatenate(values)[order], np.concatenate(votes)[order] if votes else None
+
+    def batches(self, table: Table, example: Table) -> Iterator[tuple[Indices, Any, int]]:
+        """The rows that get the same dtypes: their positions, their converted form, and its length."""
+        for rows in self._groups(table):
+            batch = self._padded(table[rows], example)
+            try:
+                yield rows, self._convert(batch), len(batch)
+            except InputError as error:
+                error.row = int(rows[min(error.row or 0, len(rows) - 1)])
+                raise
+
+    def _groups(self, table: Table) -> list[Indices]:
+        variants = [v for j, dtype in self._typed.items() if (v := dtype.variants(table, j)) is not None]
+        if not variants:
+            return [np.arange(len(table))]
+        group = np.unique(np.column_stack(variants), axis=0, return_inverse=True)[1].ravel()
+        return np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
+
+    def _padded(self, batch: Table, example: Table) -> Table:
+        """The batch, with one more row if a column of text has only missing values.
+
+        Code such as `astype("category")` needs a value to see what the column holds.
+        """
+        texts = [j for j, dtype in self._typed.items() if dtype.family == "text"]
+        if not (empty := [j for j in texts if np.isnan(batch.values[:, j]).all()]):
+            return batch
+        both = Table.concat([batch, example])
+        values = both.values.copy()
+        values[-1] = values[0]
+        values[-1, empty] = both.values[-1, empty]
+        return Table(batch.schema, values, both.words)
 
     def __call__(self, table: Table) -> Any:
+        """The converted form of rows that all get the same dtypes."""
+        if self._typed and len(self._groups(table)) > 1:
+            raise ValueError("the rows are of several types")
+        return self._convert(table)
+
+    def _convert(self, table: Table) -> Any:
         if self.form == "texts":
             return table.column(0).tolist()
         if self.form == "records":
             rows = (zip(self.names, row.values(), strict=True) for row in table.to_rows())
             return [{name: cell for name, cell in row if cell is not None} for row in rows]
-        if not table.schema.coded and set(self.holdings) == {"plain"}:
+        if not (table.schema.coded or self._typed) and set(self.holdings) == {"plain"}:
             matrix = table.values.astype(self.dtype)  # a copy, since a step may work in place
             return (
                 matrix if self.form == "array" else _pandas().DataFrame(matrix, None, self.names, copy=False)
@@ -44,6 +105,9 @@ class InputConverter:
         return pd.DataFrame(dict(zip(self.names, series, strict=True)), copy=False)
 
     def _column(self, table: Table, j: int) -> Any:
+        if dtype := self._typed.get(j):
+            typed = dtype.column(table, j)
+            return typed.astype(self.dtype) if dtype.pandas is None and typed.dtype == "float64" else typed
         cells, column, holding = table.column(j), table.schema.inputs[j], self.holdings[j]
         if holding == "category":
             known = _pandas().Index(column.categories)

@@ -26,14 +26,17 @@ EXACT_INTEGERS = 2**53  # a float holds every integer below this
 # The names that a Dtype may have beside those of pandas.
 OWN = "own"  # each value keeps the type in which it was sent
 NUMERIC = "numeric"  # likewise, but text that spells a number is that number
-DATETIME = "datetime"  # dates, each in the zone and the unit in which it was sent
+DATETIME = "datetime"  # dates, each in the zone and the unit in which it was sent; text is in microseconds
+DATETIME_NS = "datetime[ns]"  # dates in nanoseconds, each in the zone in which it was sent
 TEXT = "str"  # text, in the dtype that the installed pandas gives it
-OBJECTS = {  # Python objects in a column of dtype object
-    "object": "any objects",
+# Columns of Python objects, and the family of their values. A missing value among them is NaN.
+OBJECTS = {
+    "object": "object",
     "object[str]": "text",
-    "object[bool]": "booleans",
-    "object[date]": "dates",
-    "object[decimal]": "decimals",
+    "object[str, None]": "text",  # here it is None
+    "object[bool]": "bool",
+    "object[date]": "date",
+    "object[decimal]": "decimal",
 }
 
 
@@ -46,14 +49,14 @@ class Dtype:
     categories: tuple[Label, ...] | None = None  # in the order of their codes; others than labels as text
     ordered: bool = False
     extensible: bool = False  # an unknown value becomes one more category, rather than a missing value
-    none: bool = False  # among objects, a missing value is None rather than NaN
+    widens: bool = False  # floats are answered as integers are, so rows of both may share a float64 column
 
     @cached_property
     def pandas(self) -> Any:
         """The values' dtype, or None if each value has its own."""
         import pandas as pd
 
-        if self.name in (OWN, NUMERIC, DATETIME):
+        if self.name in (OWN, NUMERIC, DATETIME, DATETIME_NS):
             return None
         if self.name == TEXT:
             return pd.Series([""]).dtype
@@ -63,10 +66,10 @@ class Dtype:
     def family(self) -> str:
         """The word that the member key `types` has for these values, or else the dtype's own name."""
         words = {"b": "bool", "i": "int", "u": "int", "f": "float", "M": "datetime", "m": "timedelta"}
-        if self.name in (TEXT, "object[str]") or self.name.startswith(("string", "large_string")):
+        if self.name in OBJECTS:
+            return OBJECTS[self.name]
+        if self.name.startswith((TEXT, "large_string")):
             return "text"
-        if self.name == "object[bool]":
-            return "bool"
         return words.get(getattr(self.pandas, "kind", ""), self.name.partition("[")[0])
 
     def variants(self, table: Table, j: int) -> NDArray[Any] | None:
@@ -74,11 +77,11 @@ class Dtype:
         if self.categories is not None or self.family == "text":
             return None
         if table.schema.inputs[j].kind == "number":
-            found = self._fits(table, j)
+            found = self._fits(table, j) | self.widens
         else:
             values, index = self._values(table, j)
             numbers: dict[Hashable, int] = {}
-            found = np.array([numbers.setdefault(self._holder(v), len(numbers)) for v in values])[index]
+            found = np.array([numbers.setdefault(self._variant(v), len(numbers)) for v in values])[index]
         return None if (found == found[:1]).all() else found
 
     def column(self, table: Table, j: int) -> Any:
@@ -90,8 +93,10 @@ class Dtype:
         values, index = self._values(table, j)
         if self.categories is not None:
             return pd.Series(self._categorical(values).take(index))
-        dtype = self._holder(values[0])
-        values = [(None if self.none else np.nan) if value is None else value for value in values]
+        holders = set(map(self._holder, values))
+        dtype = holders.pop() if len(holders) == 1 else np.dtype(np.float64)
+        if self.name != "object[str, None]":
+            values = [np.nan if value is None else value for value in values]
         return pd.Series(pd.Series(values, dtype=dtype).array.take(index), dtype=dtype, copy=False)
 
     def _fits(self, table: Table, j: int) -> NDArray[np.bool_]:
@@ -120,7 +125,7 @@ class Dtype:
         if not self._fits(table, j).all():
             return cells.astype(object) if self.family == "bool" else cells
         if self.name in OBJECTS:
-            return cells.astype(bool).astype(object).where(cells.notna(), None if self.none else np.nan)
+            return cells.astype(bool).astype(object).where(cells.notna(), np.nan)
         return cells.astype(self.pandas)
 
     def _values(self, table: Table, j: int) -> tuple[list[Any], NDArray[np.intp]]:
@@ -141,7 +146,7 @@ class Dtype:
         return values, index
 
     def _advice(self) -> str:
-        if self.family == "datetime" or self.name == "object[date]":
+        if self.family in ("datetime", "date"):
             return "is not a date. Send ISO 8601 text, such as 2024-01-15 or 2024-01-15T09:30:00Z."
         return f"is not a value of the type {self.name}, which a member takes here. Send one that is."
 
@@ -174,9 +179,11 @@ class Dtype:
                 return self._interval(str(cell).strip())
             case "period":
                 return pd.Period(str(cell), self.pandas.freq)
-        if self.name == "object[date]":
-            return datetime.fromisoformat(str(cell).strip()).date()
-        return Decimal(spelled(cell)) if self.name == "object[decimal]" else sent
+            case "date":
+                return datetime.fromisoformat(spelled(cell).strip()).date()
+            case "decimal":
+                return Decimal(spelled(cell))
+        return sent
 
     def _moment(self, sent: Any) -> Any:
         import pandas as pd
@@ -185,14 +192,22 @@ class Dtype:
             # pandas would also take 1/2/2024, and guess which number is the month.
             datetime.fromisoformat(sent := spelled(sent).strip())
         moment = pd.Timestamp(sent)
-        if self.pandas is None:
+        if self.name == DATETIME_NS:
+            return moment.as_unit("ns")
+        if self.name == DATETIME:
             return moment if isinstance(sent, pd.Timestamp) or moment.nanosecond else moment.as_unit("us")
         zone = getattr(getattr(self.pandas, "pyarrow_dtype", self.pandas), "tz", None)
         if zone is None:
-            return moment.tz_localize(None)
+            return self._in_unit(moment.tz_localize(None))
         if moment.tz is None and str(zone) != "UTC":
-            raise _Unfit(f"has no time zone, and a member's dates are in {zone}. Add its offset, or Z for UTC.")
-        return (moment if moment.tz else moment.tz_localize(UTC)).tz_convert(zone)
+            raise _Unfit(
+                f"has no time zone, and a member's dates are in {zone}. Add its offset, or Z for UTC."
+            )
+        return self._in_unit((moment if moment.tz else moment.tz_localize(UTC)).tz_convert(zone))
+
+    def _in_unit(self, moment: Any) -> Any:
+        dtype = getattr(self.pandas, "pyarrow_dtype", self.pandas)
+        return moment.as_unit(np.datetime_data(dtype)[0] if isinstance(dtype, np.dtype) else dtype.unit)
 
     def _interval(self, text: str) -> Any:
         import pandas as pd
@@ -202,6 +217,12 @@ class Dtype:
             raise ValueError(text)
         left, right = map(Dtype(str(self.pandas.subtype)).value_of, text[1:-1].split(","))
         return pd.Interval(left, right, closed)
+
+    def _variant(self, value: Any) -> Hashable:
+        holder = self._holder(value)
+        small = self.widens and type(value) is int and abs(value) < EXACT_INTEGERS
+        # As dtypes, NumPy's would compare equal to some of pandas'.
+        return "float64" if small else str(holder)
 
     def _holder(self, value: Any) -> Any:
         """The dtype of a column that holds this value."""
@@ -214,8 +235,8 @@ class Dtype:
                 return self.pandas
         elif self.pandas is not None and self.family != "int":
             return self.pandas
-        if value is None and self.name == DATETIME:
-            return np.dtype("datetime64[us]")
+        if value is None and self.family == "datetime":
+            return np.dtype("M8[ns]" if self.name == DATETIME_NS else "M8[us]")
         if value is None or isinstance(value, float):
             return np.dtype(np.float64)
         if isinstance(value, str):
@@ -236,7 +257,9 @@ class Dtype:
         import pandas as pd
 
         known, codes = self._known, self._codes
-        if self.extensible and (new := [v for v in dict.fromkeys(values) if v is not None and v not in codes]):
+        if self.extensible and (
+            new := [v for v in dict.fromkeys(values) if v is not None and v not in codes]
+        ):
             codes = codes | {value: len(known) + i for i, value in enumerate(new)}
             known = known.append(pd.Index(new)) if len(known) else pd.Index(new)
         return pd.Categorical.from_codes([codes.get(value, -1) for value in values], known, self.ordered)

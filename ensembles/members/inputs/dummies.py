@@ -1,5 +1,6 @@
 """The member key `dummies`: reconstructs a `pandas.get_dummies` call from the names of its columns."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,9 +64,21 @@ def _values(suffixes: dict[str, str], seen: list[Any], adapter: Adapter) -> dict
     for name, suffix in present.items():
         if None not in numbers.values():
             values[name] = (numbers[name] or 0,)
+        elif dates := _date_spellings(suffix):
+            values[name] = dates
         else:
             values[name] = tuple(dict.fromkeys(spellings.get(suffix) or adapter.original_spellings(suffix)))
     return values
+
+
+def _date_spellings(suffix: str) -> tuple[str, ...]:
+    """The ways in which callers write the date that pandas spelled like this, if it is one."""
+    if not (found := re.fullmatch(r"(\d{4}-\d\d-\d\d)[ _](\d\d:\d\d:\d\d)([-+]\d\d:\d\d)?", suffix)):
+        return ()
+    day, time, zone = found.groups("")
+    zones = (zone, "Z") if zone == "+00:00" else (zone,)
+    full = [f"{day}{gap}{time}{part}{z}" for gap in " T" for part in ("", ".000") for z in zones]
+    return (*full, day) if time == "00:00:00" and not zone else tuple(full)
 
 
 def _literal(text: str) -> float | None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ensembles.data.schema import Input, Kind, Schema, locate
+from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.errors import InputError, listed
 from ensembles.members.inputs.converter import Form, InputConverter
-from ensembles.members.inputs.tracing import ColumnTracer
+from ensembles.members.inputs.tracing import ColumnTracer, Later
 from ensembles.members.introspection import is_custom, is_vectoriser, names_of, width_of
 from ensembles.members.messages import unusable
 from ensembles.members.readings import Readings
@@ -24,10 +24,12 @@ class ColumnHints:
     columns: Sequence[str] | None = None  # the definition's `columns`
     parent: Schema | None = None  # of the fitted ensemble that the model is a learner of
     rows: Any = None  # the inputs of `data`, or else of `expect`, as a pandas frame
-    kinds: dict[str, Kind] = field(default_factory=dict)  # from an MLflow signature
+    signature: dict[str, str] = field(default_factory=dict)  # the dtypes that an MLflow folder lists
     dtype: str = "float64"
     expected: Any = None  # the inputs of `expect`, as a pandas frame
     readings: Readings = field(default_factory=Readings)
+    labels: Any = None  # the target of `data`, as a pandas Series
+    answered: Any = None  # all of `expect`, as a pandas frame
 
     def column(self, name: str) -> Any:
         """This column of `rows`, or None. The member is then built again whenever `data` changes."""
@@ -65,24 +67,26 @@ def declared_names(steps: list[Any], hints: ColumnHints) -> tuple[list[str], For
         return (given, "frame") if given else None
     if given and len(given) != width:
         raise unusable(f"takes {width} columns, and `columns` lists {len(given)}.", "bad_member_key")
-    others = (given, list(hints.kinds), list(hints.parent.names) if hints.parent else [])
+    others = (given, list(hints.signature), list(hints.parent.names) if hints.parent else [])
     return next((each for each in others if len(each) == width), [f"x{j}" for j in range(width)]), "array"
 
 
 def inputs_of(
     steps: list[Any], names: list[str], form: Form, hints: ColumnHints
-) -> tuple[Schema, InputConverter, list[int]]:
-    """The member's schema, its converter, and the positions of the inputs that reach custom code."""
+) -> tuple[Schema, InputConverter, dict[int, Later]]:
+    """The member's schema, its converter, and by position the inputs that reach custom code."""
     if form == "records":
-        return _dict_vectoriser_schema(steps[0], names), InputConverter(form, tuple(names), ()), []
+        return _dict_vectoriser_schema(steps[0], names), InputConverter(form, tuple(names), ()), {}
     tracer = ColumnTracer(names, hints.column, hints.readings)
     tracer.follow(steps, list(range(len(names))))
     # A frame may lack the columns that the model drops. An array may not.
     kept = sorted({*tracer.uses, *tracer.required}) if form == "frame" and tracer.uses else range(len(names))
     inputs = tuple(_completed(tracer.input(j), hints, form) for j in kept)
     holdings = tuple(tracer.holdings.get(j, "plain") for j in kept)
-    converter = InputConverter(form, tuple(names[j] for j in kept), holdings, hints.dtype)
-    return Schema(inputs), converter, [position for position, j in enumerate(kept) if j in tracer.custom]
+    dtypes = tuple(map(tracer.dtypes.get, kept)) if tracer.dtypes else ()
+    converter = InputConverter(form, tuple(names[j] for j in kept), holdings, hints.dtype, dtypes)
+    custom = {position: tracer.custom[j] for position, j in enumerate(kept) if j in tracer.custom}
+    return Schema(inputs), converter, custom
 
 
 def _completed(column: Input, hints: ColumnHints, form: Form) -> Input:
@@ -91,20 +95,29 @@ def _completed(column: Input, hints: ColumnHints, form: Form) -> Input:
         return column
     cells = hints.column(column.name) if column.kind == "any" else hints.peek(column.name)
     if column.kind == "any":
-        kind = hints.kinds.get(column.name, "number" if form == "array" and cells is None else "any")
-        if cells is not None and cells.notna().any():
-            kind = "number" if cells.dtype.kind in "biuf" else "category"
-        fits = kind == "any" or isinstance(column.typical, str) == (kind != "number")
-        column = Input(column.name, kind, typical=column.typical if fits else None)
-    if cells is None or cells.count() < MIN_SHARED_ROWS:
+        if form == "array" and cells is None and column.name not in hints.signature:
+            return Input(column.name, typical=None if isinstance(column.typical, str) else column.typical)
         return column
+    typical = None if cells is None else typical_of(cells)
     if column.kind == "number":
-        numeric = cells.dtype.kind in "biuf"
-        return replace(column, typical=float(f"{cells.astype(float).median():.3g}")) if numeric else column
+        return replace(column, typical=None if isinstance(typical, str) else typical)
+    return replace(column, typical=_commonest(cells) if isinstance(typical, float) else typical)
+
+
+def typical_of(cells: Any) -> Label | None:
+    """A usual value of a column of `data`, or None if it would expose a row."""
+    if cells.count() < MIN_SHARED_ROWS:
+        return None
+    if cells.dtype.kind in "biuf":
+        return float(f"{cells.astype(float).median():.3g}")
     if re.match(r"\d{4}-\d\d-\d\d", str(cells.dropna().iloc[0])):
-        return replace(column, typical=EXAMPLE_DATE)
+        return EXAMPLE_DATE
+    return _commonest(cells)
+
+
+def _commonest(cells: Any) -> str | None:
     counts = cells.value_counts()
-    return replace(column, typical=str(counts.index[0])) if counts.iloc[0] >= MIN_SHARED_ROWS else column
+    return str(counts.index[0]) if counts.iloc[0] >= MIN_SHARED_ROWS else None
 
 
 def _dict_vectoriser_schema(vectoriser: Any, names: list[str]) -> Schema:

@@ -5,19 +5,23 @@ first one that consumes it. An encoder makes it a category, a vectoriser text, a
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ensembles.data.schema import Input, Kind, Label
+from ensembles.errors import BuildError
 from ensembles.members.inputs.converter import Holding
+from ensembles.members.inputs.dtypes import EXACT_INTEGERS, Dtype, dtype_of, label_of
 from ensembles.members.inputs.notebook_steps import Applied, Dummies, Encoded
 from ensembles.members.introspection import (
     RESHAPERS,
     is_custom,
     is_vectoriser,
     names_of,
+    parts,
     steps_of,
     width_of,
 )
@@ -29,6 +33,14 @@ from ensembles.members.readings import Readings
 Origins = list[int | None]
 
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+
+
+@dataclass(frozen=True)
+class Later:
+    """What the steps behind custom code take under an input's name. The code may have changed the column."""
+
+    categories: tuple[Label, ...] = ()
+    dtype: Dtype | None = None  # if they need a particular one
 
 
 @dataclass
@@ -44,7 +56,8 @@ class ColumnTracer:
     typicals: dict[int, Label] = field(default_factory=dict)
     holdings: dict[int, Holding] = field(default_factory=dict)
     required: set[int] = field(default_factory=set)  # by `dummies` or `before`, even if dropped later
-    custom: set[int] = field(default_factory=set)  # handed to custom code
+    dtypes: dict[int, Dtype] = field(default_factory=dict)  # where an encoder's categories are no labels
+    custom: dict[int, Later] = field(default_factory=dict)  # the inputs that are handed to custom code
 
     def follow(self, steps: list[Any], origins: Origins) -> Origins:
         """The origins of the columns that these steps give, or an empty list if all of them are computed."""
@@ -52,7 +65,7 @@ class ColumnTracer:
             if all(origin is None for origin in origins):
                 break
             if is_custom(step):
-                return self._custom_step(steps[index + 1 :], origins)
+                return self._custom_step(steps[index + 1 :] or _wrapped_steps(step), origins)
             origins = self._step(step, origins)
         return origins
 
@@ -112,12 +125,30 @@ class ColumnTracer:
                 self.typicals.setdefault(origin, value.item() if isinstance(value, np.generic) else value)
 
     def _note_categories(self, origin: int | None, categories: Any) -> None:
-        cells = [c.item() if isinstance(c, np.generic) else c for c in categories]
-        known = tuple(c for c in cells if isinstance(c, Label) and c == c)
+        import pandas as pd
+
+        if origin is None:
+            return
+        cells = pd.Series(categories, dtype=getattr(categories, "dtype", object))
+        present = cells.dropna()
+        known = tuple(map(label_of, present))
+        if len(present) and not any(isinstance(cell, Label | np.number | np.bool_) for cell in present):
+            self._note_other_values(origin, dtype_of(present), known)
+            return
         numbers = getattr(categories, "dtype", None) != np.dtype(object) and str not in map(type, known)
+        numbers &= not any(type(label) is int and abs(label) >= EXACT_INTEGERS for label in known)
         self.use(origin, "number" if numbers else "category", known)
-        if origin is not None and any(cell is None for cell in cells):
+        if any(cell is None for cell in cells):
             self.holdings[origin] = "none"
+
+    def _note_other_values(self, origin: int, dtype: Dtype, known: tuple[Label, ...]) -> None:
+        """Callers send categories such as dates and intervals as text, which is parsed for the encoder."""
+        if dtype.family == "interval":  # as `pandas.cut` makes them, which lets a value be missing
+            dtype = replace(dtype, categories=known, extensible=True)
+        self.dtypes[origin] = dtype
+        self.typicals[origin] = known[0]
+        # A date has many spellings, so those that are not listed could not be called unknown.
+        self.use(origin, "category", known if dtype.categories else ())
 
     def _imputer(self, step: Any, origins: Origins) -> Origins:
         if step.strategy != "constant":
@@ -158,17 +189,31 @@ class ColumnTracer:
         if first is not None and is_vectoriser(later[first]) and len(inputs) == 1:
             self.use(inputs[0], "text")
             return []
-        self.custom.update(inputs)
+        self.custom |= {origin: Later() for origin in inputs if origin not in self.custom}
         for origin in inputs:
             self.use(origin, "any")
         if first is not None:
             own = ["" if origin is None else self.names[origin] for origin in origins]
             names = names_of(later[first]) or (own if width_of(later[first]) == len(own) else [])
             downstream = ColumnTracer(names)
-            downstream.follow(later[first:], list(range(len(names))))
+            with suppress(BuildError):  # a hint is not worth a refusal
+                downstream.follow(later[first:], list(range(len(names))))
             examples = {names[j]: downstream.input(j).example for j in downstream.uses}
             self._note_typical(origins, {j: examples.get(name) for j, name in enumerate(own)})
+            taken = {names[j]: downstream.later(j) for j in downstream.uses}
+            self.custom |= {
+                origin: taken[self.names[origin]] for origin in inputs if self.names[origin] in taken
+            }
         return []
+
+    def later(self, origin: int) -> Later:
+        """This input, as a hint for the custom code that comes before the traced steps."""
+        import pandas as pd
+
+        known, dtype = self.uses[origin].categories, self.dtypes.get(origin)
+        if self.holdings.get(origin) == "category" and not dtype:
+            dtype = Dtype(dtype_of(pd.Index(known)).name, known)
+        return Later(known, dtype)
 
     def input(self, origin: int) -> Input:
         """The input at this position, with all that was learned of it."""
@@ -188,3 +233,9 @@ class ColumnTracer:
             typical = float(f"{round(typical, 12):.3g}")
             typical = int(typical) if typical.is_integer() and abs(typical) < 1e15 else typical
         return replace(column, typical=column.typical if typical is None else typical)
+
+
+def _wrapped_steps(wrapper: Any) -> list[Any]:
+    """The steps of the first model inside a custom one that names its columns."""
+    inner = (steps_of(part) for part in parts(wrapper) if part is not wrapper and hasattr(part, "predict"))
+    return next((steps for steps in inner if steps and names_of(steps[0])), [])

@@ -1,18 +1,13 @@
 """The adapter for scikit-learn, and the one for classes of other packages that follow its API."""
 
-import re
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ensembles.errors import BuildError
 from ensembles.members.libraries.adapter import MAX_TREES, Adapter, package_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.messages import unusable
 
 MAX_NODES = 200  # how many of a tree's nodes are read for typical values
 
@@ -88,6 +83,16 @@ class ScikitLearn(Adapter):
             for tree in _trees(part.estimators_):
                 columns = tree.feature[tree.children_left != -1]
                 require_sound(within(columns, getattr(part, "n_features_in_", 0)))
+
+    def recorded_names(self, step: Any) -> Iterable[object] | None:
+        """A vote or a stack reports its first learner's names, which LightGBM may have respelled."""
+        names = super().recorded_names(step)
+        if names is None or not type(step).__name__.startswith(("Voting", "Stacking")):
+            return names
+        learners = (getattr(learner, "feature_names_in_", ()) for learner in step.estimators_)
+        respelled = [str(name).replace(" ", "_") for name in names]
+        same = (own for own in learners if [str(name).replace(" ", "_") for name in own] == respelled)
+        return max(same, key=lambda own: sum(" " in name for name in own), default=names)
 
     def inner_models(self, model: Any) -> list[Any] | None:
         find = _INNER_MODELS.get(type(model).__name__)
@@ -166,50 +171,3 @@ def _check_neighbour_tree(rows: Any, order: Any, nodes: Any) -> None:
     require_sound(len(order) == len(rows) and within(order, len(rows)))
     require_sound(within(nodes["idx_start"], len(rows) + 1) and within(nodes["idx_end"], len(rows) + 1))
     require_sound(len(nodes) > 0 and within(2 * np.flatnonzero(nodes["is_leaf"] == 0) + 2, len(nodes)))
-
-
-_recording = threading.RLock()
-
-
-@contextmanager
-def recording_other_versions() -> Iterator[list[str]]:
-    """Collect the other scikit-learn versions that saved the estimators which this thread restores.
-
-    scikit-learn reveals such a version only in a warning. Catching that would take over every thread's
-    warnings, so the version is noted where the warning is constructed.
-    """
-    from sklearn.exceptions import InconsistentVersionWarning
-
-    versions: list[str] = []
-    thread = threading.get_ident()
-    with _recording:
-        construct = InconsistentVersionWarning.__init__
-
-        def noting(warning: Any, **details: str) -> None:
-            if threading.get_ident() == thread:
-                versions.append(details["original_sklearn_version"])
-            construct(warning, **details)
-
-        InconsistentVersionWarning.__init__ = noting
-        try:
-            yield versions
-        finally:
-            InconsistentVersionWarning.__init__ = construct
-
-
-def other_version_in(pickled: bytes) -> str | None:
-    """The scikit-learn version that an uncompressed pickle names first, unless it is the installed one."""
-    import sklearn
-
-    written = re.search(rb"(?s)_sklearn_version.{2,10}?(\d+\.\d+[\w.]*\d)", pickled)
-    return written[1].decode() if written and written[1].decode() != sklearn.__version__ else None
-
-
-def other_version_error(version: str, symptom: str) -> BuildError:
-    import sklearn
-
-    return unusable(
-        f"was saved by scikit-learn {version}, and the installed {sklearn.__version__} cannot run it "
-        f"faithfully ({symptom}). Run `pip install scikit-learn=={version}`, or train it again.",
-        "other_version",
-    )

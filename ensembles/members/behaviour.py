@@ -1,0 +1,93 @@
+"""What a native member makes of some rows, in enough detail to compare two ways of passing them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.data.table import Floats, Table
+from ensembles.members.member import Output
+from ensembles.members.native import NativeMember
+from ensembles.members.smoke_checks import attempt
+
+MAX_FEATURES = 4096  # a wider sparse matrix is folded into this many columns
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """For each row: the features that the final estimator is handed, and its answer.
+
+    The features show a difference that the answers to a few rows can hide, as trees ignore most of theirs.
+    """
+
+    features: Floats
+    answers: Floats
+
+    def equals(self, other: "Behaviour | Exception") -> bool:
+        return (
+            isinstance(other, Behaviour)
+            and _close(self.features, other.features)
+            and self.answers_like(other)
+        )
+
+    def answers_like(self, other: "Behaviour | Exception") -> bool:
+        return isinstance(other, Behaviour) and _close(self.answers, other.answers)
+
+    def says_more_than(self, other: "Behaviour") -> bool:
+        """Whether some feature varies that is constant in `other`, and none the other way round.
+
+        A type that the code was not written for leaves such a feature: no value equals the 0 or the "yes"
+        that it is compared with, and an encoder knows none of them.
+        """
+        ours, theirs = self._varies(), other._varies()
+        return ours.shape == theirs.shape and bool((ours >= theirs).all() and (ours > theirs).any())
+
+    def _varies(self) -> NDArray[np.bool_]:
+        both = np.nan_to_num(np.hstack([self.features, self.answers]), nan=np.pi)
+        varies: NDArray[np.bool_] = (both != both[:1]).any(axis=0)
+        return varies
+
+
+def _close(one: Floats, other: Floats) -> bool:
+    return one.shape == other.shape and np.allclose(one, other, 1e-9, 1e-12, equal_nan=True)
+
+
+def behaviour_of(member: NativeMember, table: Table) -> Behaviour | Exception:
+    if not isinstance(output := attempt(member, table), Output):
+        return output
+    answers = output.values if output.values.size else np.array(output.votes, dtype=np.float64)[:, None]
+    if len(member.steps) == 1:  # the model is handed the columns themselves
+        return Behaviour(np.empty((len(table), 0)), answers)
+    places, parts = [], []
+    for rows, given, _ in member.feed.batches(table, member.example):
+        for step in member.steps[:-1]:
+            given = step.transform(given)
+        places.append(rows)
+        parts.append(_as_numbers(given)[: len(rows)])
+    if len({part.shape[1] for part in parts}) > 1:
+        return ValueError("its steps make other columns of some rows")
+    return Behaviour(np.concatenate(parts)[np.concatenate(places).argsort()], answers)
+
+
+def _as_numbers(given: Any) -> Floats:
+    """Features as a dense matrix, in which text is replaced by its hash."""
+    import pandas as pd
+    from scipy import sparse
+
+    if sparse.issparse(given):
+        cells = sparse.coo_matrix(given)
+        shape = cells.shape[0], min(cells.shape[1], MAX_FEATURES)
+        given = sparse.coo_matrix((cells.data, (cells.row, cells.col % MAX_FEATURES)), shape).toarray()
+    try:
+        return np.asarray(given, dtype=np.float64).reshape(len(given), -1)
+    except (TypeError, ValueError):
+        pass
+    columns = []
+    for _, cells in pd.DataFrame(given).items():
+        try:
+            columns.append(cells.to_numpy(np.float64, na_value=np.nan))
+        except (TypeError, ValueError):
+            hashes = pd.util.hash_array(np.array(list(map(str, cells)), dtype=object))
+            columns.append(np.where(cells.isna(), np.nan, hashes))
+    return np.column_stack(columns)

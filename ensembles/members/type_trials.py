@@ -1,0 +1,457 @@
+"""Settles by trial the dtype in which each column is passed to a member.
+
+A library's own step shows what it takes, and needs a dtype only where that changes its arithmetic. Custom
+code shows nothing, so it is run under each type that the evidence allows. A type drops out if the code fails
+on it, or makes a constant of a feature that varies under another. What is left is asked of `Readings`.
+"""
+
+import json
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ensembles.data.cells import literal
+from ensembles.data.from_frames import as_table
+from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Input, Label, Schema
+from ensembles.data.table import Table
+from ensembles.errors import InputError, quoted
+from ensembles.members.behaviour import Behaviour, behaviour_of
+from ensembles.members.inputs.column_types import (
+    Candidates,
+    ColumnType,
+    candidates_of,
+    given_type,
+    recorded_type,
+)
+from ensembles.members.inputs.dtypes import NUMERIC, OWN, TEXT, Dtype
+from ensembles.members.inputs.infer import ColumnHints
+from ensembles.members.inputs.tracing import Later
+from ensembles.members.messages import unusable
+from ensembles.members.native import NativeMember
+from ensembles.members.readings import Reading
+from ensembles.members.smoke_checks import ROWS, attempt, made_up_rows
+
+TRIAL_ROWS = 256  # of `data`
+MAX_ATTEMPTS = 400  # in the search for types that the code runs on
+MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all the columns
+
+# Whole numbers that a column without a known type is tried with, as integers and as text.
+_PROBES = (
+    [str(n) for n in range(1, ROWS + 1)],
+    ["0", "1"],
+    [f"20{10 + n}{n % 12 + 1:02}{n + 1:02}" for n in range(ROWS)],
+)
+
+Types = dict[int, ColumnType]  # by the position of the input
+
+
+def with_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
+    """The member with the dtypes of training. `custom` are the inputs that are handed to custom code."""
+    if member.feed.form not in ("frame", "array"):
+        return member
+    member = _with_recorded_types(member, custom, hints)
+    return _Trials(member, custom, hints).settled() if custom else member
+
+
+def _with_dtypes(member: NativeMember, dtypes: dict[int, Dtype], inputs: dict[int, Input]) -> NativeMember:
+    schema = Schema(tuple(inputs.get(j, column) for j, column in enumerate(member.schema.inputs)))
+    before = member.feed.dtypes or (None,) * len(schema)
+    feed = replace(member.feed, dtypes=tuple(dtypes.get(j, dtype) for j, dtype in enumerate(before)))
+    example = from_rows(schema, [[column.example for column in schema.inputs]])
+    return member.with_steps(member.steps, schema=schema, feed=feed, example=example)
+
+
+def _sample(hints: ColumnHints) -> Any:
+    return None if hints.rows is None else hints.rows.iloc[:: 1 + len(hints.rows) // TRIAL_ROWS]
+
+
+def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
+    """Give a library's own steps the recorded dtypes of their numbers, where float64 would not do."""
+    numbers = {
+        j: column
+        for j, column in enumerate(member.schema.inputs)
+        if column.kind == "number" and j not in custom and member.feed.holdings[j] == "plain"
+    }
+    recorded = {j: found[0] for j, i in numbers.items() if (found := recorded_type(i.name, hints))}
+    recorded = {j: dtype for j, dtype in recorded.items() if dtype.categories is None}
+    # scikit-learn takes dates and durations for their numbers of units.
+    times = {
+        j: candidates_of(column, Later(), hints).first
+        for j, column in numbers.items()
+        if given_type(column.name, hints) == "datetime"
+        or (j in recorded and recorded[j].family in ("datetime", "timedelta"))
+    }
+    if times:
+        inputs = {j: each.input(numbers[j].name) for j, each in times.items()}
+        member = _with_dtypes(member, {j: each.dtype for j, each in times.items()}, inputs)
+    narrow = {j: dtype for j, dtype in recorded.items() if _is_narrow(dtype)}
+    floats = {j: Dtype(dtype.name.lower()) for j, dtype in narrow.items() if dtype.family == "float"}
+    if not narrow or (not floats and len(member.steps) == 1) or member.feed.dtype == "float32":
+        return member
+    exact = _with_dtypes(member, narrow, {})
+    # The engine holds every number as a float, so a member compiles only if floats stand in for integers.
+    as_floats = [floats, dict.fromkeys(narrow, Dtype("float32")) | floats] if floats else [{}]
+    simpler = [_with_floats(member, dtypes, list(numbers)) for dtypes in as_floats]
+    wanted = _behaviour(exact, _sample(hints))
+    same = (
+        m for m in simpler if isinstance(wanted, Exception) or wanted.equals(_behaviour(m, _sample(hints)))
+    )
+    if (found := next(same, exact)) is not member:
+        hints.readings.used_data = True
+        names = ", ".join(sorted({dtype.name for dtype in narrow.values()}))
+        hints.readings.note("types", f"was fed columns of {names}", "the columns' recorded dtypes show it")
+    return found
+
+
+def _is_narrow(dtype: Dtype) -> bool:
+    """Whether arithmetic on such numbers is done in fewer than 64 bits."""
+    size = getattr(dtype.pandas, "itemsize", 8)
+    return dtype.family in ("bool", "int", "float") and size < 8 and "[" not in dtype.name
+
+
+def _with_floats(member: NativeMember, dtypes: dict[int, Dtype], numbers: list[int]) -> NativeMember:
+    if dtypes and all(dtypes.get(j) == Dtype("float32") for j in numbers):
+        return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
+    return _with_dtypes(member, dtypes, {}) if dtypes else member
+
+
+def _behaviour(member: NativeMember, frame: Any) -> Behaviour | Exception:
+    """On the rows of `frame`, or else on made-up ones."""
+    try:
+        table = made_up_rows(member.schema) if frame is None else as_table(member.schema, frame)
+    except InputError as error:
+        return error
+    return behaviour_of(member, table)
+
+
+class _Inert(str):
+    """Text that fails where Python would repeat it or read it as a number."""
+
+    def _fail(self, *others: object) -> Any:
+        raise TypeError("text is used as a number")
+
+    __mul__ = __rmul__ = __float__ = _fail
+
+
+@dataclass(frozen=True)
+class _InertText(Dtype):
+    def value_of(self, cell: Any) -> Any:
+        return _Inert(super().value_of(cell))
+
+
+class _Trials:
+    """The trials for one member's columns that are handed to custom code."""
+
+    def __init__(self, member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> None:
+        self.member, self.hints, self.later = member, hints, custom
+        self.names = member.schema.names
+        self.frame = _sample(hints)
+        if any(hints.peek(name) is None for name in self.names):
+            self.frame = None
+        self.candidates: dict[int, Candidates] = {}
+        for j, later in custom.items():
+            column = member.schema.inputs[j]
+            # A library's own step reads this column too, and has already said how it must be held.
+            if member.feed.holdings[j] == "plain" and not (member.feed.dtypes and member.feed.dtypes[j]):
+                found = candidates_of(column, later, hints)
+                if found.why or (column.kind != "text" and member.feed.form == "frame"):
+                    self.candidates[j] = found
+
+    def settled(self) -> NativeMember:
+        first = {j: each.first for j, each in self.candidates.items()}
+        if not first:
+            return self._bare_array()
+        types = self._that_run(first)
+        for count, j in enumerate(types):
+            if types[j].dtype.name == OWN:
+                types[j] = self._untyped(types, j) if count < MAX_COLUMNS else types[j]
+            else:
+                types[j] = self._chosen(types, j, is_tried=count < MAX_COLUMNS)
+        return self._as(self._widened(types))
+
+    def _as(self, types: Types) -> NativeMember:
+        inputs = {}
+        for j, each in types.items():
+            traced, own = self.member.schema.inputs[j], each.input(self.names[j])
+            if traced.kind == "any":
+                inputs[j] = own
+            elif traced.kind == "number" and own.kind != "number":
+                inputs[j] = own.joined(traced)
+            elif traced.kind == "number" and not traced.categories:
+                inputs[j] = own
+        # A column that a library's own step takes as text stays text, whatever its cells look like.
+        textual = {j for j in types if self.member.schema.inputs[j].kind in ("category", "text")}
+        dtypes = {j: each.dtype for j, each in types.items()}
+        dtypes |= {
+            j: Dtype(TEXT) for j in textual if isinstance(self.member.schema.inputs[j].example, str)
+        } | {j: dtypes[j] for j in textual if dtypes[j].family == "text"}
+        return _with_dtypes(self.member, dtypes, inputs)
+
+    def _run(self, types: Types) -> Behaviour | Exception:
+        return _behaviour(self._as(types), self.frame)
+
+    def _bare_array(self) -> NativeMember:
+        """An array has one dtype, and nothing shows which. It was of integers if the code needs those."""
+        member = self.member
+        if member.schema.coded or any(member.feed.dtypes):
+            return member
+        integers = _with_dtypes(member, dict.fromkeys(range(len(self.names)), Dtype("int64")), {})
+        table = Table(member.schema, np.ceil(made_up_rows(member.schema).values))
+        ours, theirs = behaviour_of(integers, table), behaviour_of(member, table)
+        if isinstance(ours, Exception) or ours.equals(theirs):
+            return member
+        return member if isinstance(theirs, Behaviour) and theirs.says_more_than(ours) else integers
+
+    # Types on which the code runs
+
+    def _fault(self, types: Types) -> Exception | None:
+        member = self._as(types)
+        try:
+            if self.frame is not None:
+                tables = [as_table(member.schema, self.frame[:: 1 + len(self.frame) // ROWS])]
+            else:
+                tables = [made_up_rows(member.schema)[1:2], member.example]
+        except InputError as error:
+            return error
+        faults = [fault for table in tables if isinstance(fault := attempt(member, table), Exception)]
+        return faults[0] if len(faults) == len(tables) else None
+
+    def _that_run(self, first: Types) -> Types:
+        """The first types, changed in as few columns as it takes. If nothing helps, they are unchanged.
+
+        A change is followed up if the code then fails in another place, as it does at the next wrong column.
+        """
+        fault = self._fault(first)
+        if fault is None or missing_column(fault):
+            return first
+        waiting, seen, attempts = [first], {_place(fault)}, 0
+        while waiting:
+            start = waiting.pop(0)
+            for types in self._changes(start):
+                if (attempts := attempts + 1) > MAX_ATTEMPTS:
+                    return first
+                if (fault := self._fault(types)) is None or missing_column(fault):
+                    return self._fewest_changes(types, first) if fault is None else types
+                if (place := _place(fault)) not in seen and not isinstance(fault, InputError):
+                    seen.add(place)
+                    waiting.append(types)
+            # The change that got furthest into the code is the likeliest to be right.
+            waiting.sort(key=lambda types: _place(self._fault(types) or ValueError()), reverse=True)
+        return first
+
+    def _changes(self, types: Types) -> Iterator[Types]:
+        """Changes of many columns at once, as a loop over columns needs, and then of single columns."""
+        others = {j: (*each.rivals, *each.fallbacks) for j, each in self.candidates.items()}
+        categorical = {j: _plain_category(others[j]) for j in types if self.later[j].dtype}
+        yield types | {j: each for j, each in categorical.items() if each}
+        alike: dict[tuple[str, Any], Types] = {}
+        for j, candidates in others.items():
+            for each in candidates:
+                kind = each.word if each.dtype.categories else each.dtype.name
+                example = each.example if self.frame is None and each.dtype.pandas is None else None
+                alike.setdefault((f"{kind} {types[j].word}", example), {}).setdefault(j, each)
+        for changes in alike.values():
+            yield from (types | {j: each} for j, each in changes.items() if each != types[j])
+            if len(changes) > 1:
+                yield types | changes
+
+    def _fewest_changes(self, types: Types, first: Types) -> Types:
+        for j in types:
+            if types[j] != first[j] and self._fault(types | {j: first[j]}) is None:
+                types = types | {j: first[j]}
+        return types
+
+    # The choice among them
+
+    def _chosen(self, types: Types, j: int, *, is_tried: bool) -> ColumnType:
+        """The type of a column for which there is some evidence."""
+        candidates, start = self.candidates[j], types[j]
+        why = candidates.why if start == candidates.first else "the model fails otherwise"
+        rivals = [each for each in candidates.rivals if each != start] if is_tried else []
+        if start.dtype.name == "datetime" and not candidates.rivals and not candidates.why:
+            rivals = [replace(start, dtype=Dtype("datetime[ns]"))]
+        needed = rivals or start.dtype.categories is not None
+        if not needed or not isinstance(base := self._run(types), Behaviour):
+            self._note(j, start, why)
+            return start
+        distinct = [(start, base)]
+        for each in rivals:
+            found = self._run(types | {j: each})
+            if isinstance(found, Behaviour) and not any(found.equals(other) for _, other in distinct):
+                distinct.append((each, found))
+        left = [e for e, found in distinct if not any(o.says_more_than(found) for _, o in distinct)]
+        if len(left) > 1 and any(each.word != "text" for each in left):
+            left = [each for each in left if not self._is_used_as_number(types | {j: each}, j)]
+        readings = [self._with_open_categories(types, j, each) for each in left]
+        readings += [each for each, _ in distinct if each not in left and self.hints.readings.has_expect]
+        if len(left) == 1 and left[0] != start:
+            why = "its steps make a constant of it otherwise"
+        return self._ask(j, readings, why if len(left) == 1 and not readings[0].is_guess else None)
+
+    def _is_used_as_number(self, types: Types, j: int) -> bool:
+        """Whether text in this column ends up as a number, which shows that it was none in training."""
+        inert = replace(types[j], dtype=_InertText("object[str]"))
+        return types[j].word == "text" and self._fault(types | {j: inert}) is not None
+
+    def _with_open_categories(self, types: Types, j: int, chosen: ColumnType) -> ColumnType:
+        """If the categories' codes make no difference, neither their order nor their number need be known."""
+        if (known := chosen.dtype.categories) is None:
+            return chosen
+        base = self._run(types | {j: chosen})
+        other = replace(chosen, dtype=replace(chosen.dtype, categories=(*known[1:], *known[:1])))
+        if isinstance(base, Behaviour) and base.equals(self._run(types | {j: other})):
+            return replace(chosen, dtype=replace(chosen.dtype, extensible=True), is_guess=False)
+        return chosen
+
+    def _ask(self, j: int, types: Sequence[ColumnType], because: str | None) -> ColumnType:
+        name, readings = self.names[j], self.hints.readings
+        if not readings.has_expect and any(each.is_guess for each in types):
+            raise unusable(
+                f"may have had {quoted(name)} as a `category`, whose order changes its answers, and CSV "
+                f"keeps no order. List the categories in order, as in {_key(name, ['low', 'high'])}"
+                + (f", or add {_key(name, 'text')}" if types[0].word == "text" else "")
+                + ". Or give `data` as Parquet.",
+                "missing_key",
+            )
+        if len(types) == 1:
+            self._note(j, types[0], because or "`expect` shows it")
+            return types[0]
+        options = [Reading(each.written, _words(name, each), _key(name, each.written)) for each in types]
+        # The subject is not the key itself, since a word of `types` can leave the question open: "datetime"
+        # names no unit.
+        chosen = readings.choose(f"dtypes.{name}", options, because)
+        return next((each for each in types if each.written == chosen), types[0])
+
+    def _note(self, j: int, chosen: ColumnType, why: str | None) -> None:
+        if why and chosen.dtype.name not in ("float64", OWN):
+            self.hints.readings.note(f"types.{self.names[j]}", _words(self.names[j], chosen), why)
+
+    # Columns for which there is no evidence
+
+    def _probe(self, types: Types, j: int, dtype: Dtype, cells: Sequence[Label]) -> Behaviour | Exception:
+        """The behaviour on rows that differ only in this column."""
+        member = self._as(types | {j: ColumnType(Dtype(OWN), types[j].example)})
+        row = list(made_up_rows(member.schema)[1:2].to_rows()[0].values())
+        table = from_rows(member.schema, [[*row[:j], cell, *row[j + 1 :]] for cell in cells])
+        return behaviour_of(_with_dtypes(member, {j: dtype}, {}), table)
+
+    def _untyped(self, types: Types, j: int) -> ColumnType:
+        """Values keep their own type, unless the code itself shows that it takes text or numbers."""
+        own = types[j]
+        known = [str(category) for category in self.later[j].categories[:ROWS]]
+        is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
+        verdicts: set[str] = set()
+        for texts in (*_PROBES, known) if is_spelled else _PROBES:
+            numbers: list[Any] = list(map(literal, texts))
+            as_text, as_numbers = (
+                self._probe(types, j, Dtype(TEXT), texts),
+                self._probe(types, j, own.dtype, numbers),
+            )
+            verdict = _verdict(as_text, as_numbers)
+            if verdict == "differ" and isinstance(
+                self._probe(types, j, _InertText("object[str]"), texts), Exception
+            ):
+                verdict = "second wins"
+            if verdict == "first wins":
+                return self._shown(j, ColumnType(Dtype(TEXT), texts[0]))
+            verdicts.add(verdict)
+            if isinstance(as_numbers, Behaviour) and texts is known:
+                as_integers = self._probe(types, j, Dtype("int64"), numbers)
+                as_floats = self._probe(types, j, Dtype("float64"), numbers)
+                if (verdict := _verdict(as_integers, as_floats)).endswith("wins") and bool not in map(
+                    type, numbers
+                ):
+                    name = "int64" if verdict == "first wins" else "float64"
+                    return self._shown(j, ColumnType(Dtype(name), numbers[0], is_large=name == "int64"))
+        verdicts.discard("neither runs")
+        if verdicts <= {"first runs"} and isinstance(own.example, str):
+            return replace(own, dtype=Dtype(TEXT))
+        if "differ" in verdicts:
+            return replace(own, needs_type=True)
+        if not isinstance(own.example, str) and (verdicts == {"second runs"} or "second wins" in verdicts):
+            return replace(own, dtype=Dtype(NUMERIC))
+        return own
+
+    def _shown(self, j: int, chosen: ColumnType) -> ColumnType:
+        self._note(j, chosen, "its steps make a constant of it otherwise")
+        return chosen
+
+    def _widened(self, types: Types) -> Types:
+        """Mark the columns whose integers are answered as floats are, so that fewer batches are needed."""
+        whole = {
+            j: each
+            for j, each in types.items()
+            if each.dtype.categories is None
+            and (each.dtype.name in (OWN, NUMERIC, "int64"))
+            and not isinstance(each.example, str | bool)
+        }
+        if not whole:
+            return types
+        integers = {
+            j: ColumnType(Dtype("int64"), round(float(each.example or 1)) or 1) for j, each in whole.items()
+        }
+        base = self._run(types | integers)
+
+        def same_as_floats(columns: Sequence[int]) -> bool:
+            floats = {j: replace(integers[j], dtype=Dtype("float64")) for j in columns}
+            return isinstance(base, Behaviour) and base.equals(self._run(types | integers | floats))
+
+        wide = list(whole)
+        if not same_as_floats(wide):
+            wide = [j for j in wide[:MAX_COLUMNS] if same_as_floats([j])]
+            wide = wide if same_as_floats(wide) else []
+        return types | {j: replace(types[j], dtype=replace(types[j].dtype, widens=True)) for j in wide}
+
+
+def _verdict(first: Behaviour | Exception, second: Behaviour | Exception) -> str:
+    if isinstance(first, Exception):
+        return "neither runs" if isinstance(second, Exception) else "second runs"
+    if isinstance(second, Exception):
+        return "first runs"
+    if first.says_more_than(second):
+        return "first wins"
+    if second.says_more_than(first):
+        return "second wins"
+    return "same" if first.equals(second) else "differ"
+
+
+def _plain_category(types: Sequence[ColumnType]) -> ColumnType | None:
+    return next((each for each in reversed(types) if each.dtype.categories is not None), None)
+
+
+def missing_column(fault: Exception) -> str | None:
+    """The column that custom code asked a frame for in vain, if that is why it failed."""
+    if isinstance(fault, AttributeError) and str(fault).startswith("'DataFrame' object"):
+        return str(fault).rpartition(" ")[2].strip("'")
+    is_frames = any("pandas" in frame.filename for frame in traceback.extract_tb(fault.__traceback__))
+    if isinstance(fault, KeyError) and is_frames and fault.args and isinstance(fault.args[0], str):
+        return fault.args[0]
+    return None
+
+
+def _place(fault: Exception) -> tuple[tuple[int, ...], str]:
+    """Where in the code a failure was raised, so that a later place sorts after an earlier one."""
+    places, frame = [], fault.__traceback__
+    while frame:
+        places.append(frame.tb_lasti)
+        frame = frame.tb_next
+    return tuple(places), type(fault).__name__
+
+
+def _words(name: str, chosen: ColumnType) -> str:
+    written = chosen.written
+    if not isinstance(written, str):
+        written = "a `category`" + ("" if chosen.dtype.extensible else f" of {json.dumps(written[:6])}")
+    return f"was fed {quoted(name)} as {written}"
+
+
+def _key(name: str, value: Any) -> str:
+    column, written = (
+        each if isinstance(each, str) and each.isidentifier() else json.dumps(each, ensure_ascii=False)
+        for each in (name, value)
+    )
+    return f"`types: {{{column}: {written}}}`"
