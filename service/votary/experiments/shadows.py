@@ -13,6 +13,8 @@ from votary.registry import Version
 
 log = logging.getLogger(__name__)
 
+LATE_PATIENCE = 0.1  # the part of the timeout for which an arm is awaited, once it has missed one
+
 Answered = tuple[slice, Outputs, Result]  # a range of rows, the members' outputs for it, and the result
 
 
@@ -21,6 +23,7 @@ class Shadows:
         """An arm gets `timeout` seconds for each call of `run`."""
         self._timeout, self._stop_at = timeout, math.inf
         self._threads: WeakKeyDictionary[Version, threading.Thread] = WeakKeyDictionary()
+        self._late: WeakSet[Version] = WeakSet()  # the arms whose last call has not ended in time
         self._logged: WeakSet[Version] = WeakSet()
 
     def begin_shutdown(self, seconds: float) -> None:
@@ -34,14 +37,17 @@ class Shadows:
         if version.ensemble.compiled:
             self._answer(version, outputs, answered, deadline)
             return answered
-        # Native code may never return. Its thread is then abandoned, and the arm is skipped until it ends.
+        # A native member may hang until its process is ended, and every experiment's records wait for this
+        # call. So the arm runs on a thread that can be left behind, and is skipped until that ends.
         thread = self._threads.get(version)
         if thread is None or not thread.is_alive():
             work = (version, outputs, answered, deadline)
             thread = threading.Thread(target=self._answer, args=work, name="Shadow arm", daemon=True)
             self._threads[version] = thread
+            give_up = time.monotonic() + self._timeout * (LATE_PATIENCE if version in self._late else 1)
+            self._late.add(version)
             thread.start()
-            while thread.is_alive() and time.monotonic() < min(deadline, self._stop_at):
+            while thread.is_alive() and time.monotonic() < min(give_up, self._stop_at):
                 thread.join(0.1)
             if thread.is_alive():
                 self._log_failure(version, VotaryError("It did not answer in time.", code="deadline"))
@@ -61,6 +67,8 @@ class Shadows:
                 ranges += reversed(_ranges_around(start, end, error.row))
             except Exception as error:
                 self._log_failure(version, error)
+        if time.monotonic() < deadline:
+            self._late.discard(version)
 
     def _log_failure(self, version: Version, error: Exception) -> None:
         """Log an arm's first failure. Leave out the message, which may quote a caller's input."""

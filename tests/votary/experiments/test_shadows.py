@@ -8,6 +8,7 @@ import pytest
 from tests.servers import ROW, Server, example_members, wait_for, write_models
 from tests.votary.experiments import odd
 from tests.votary.experiments.conftest import Lab, succeeded, traffic
+from votary.experiments import shadows as shadows_module
 from votary.experiments.shadows import Shadows
 from votary.registry import Version
 
@@ -94,6 +95,27 @@ def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_
     assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
     release.set()
     wait_for(lambda: shadows.run(arm, outputs))
+
+
+def test_an_arm_that_missed_its_deadline_is_awaited_only_briefly_until_it_meets_one(monkeypatch):
+    clock, takes, release = SimpleNamespace(now=0), [200, 20, 20], threading.Event()
+
+    def score(*_):
+        clock.now += takes.pop(0)
+        if takes:
+            release.wait()
+            release.clear()
+        else:
+            threading.Event().wait(0.3)  # long enough for an impatient caller to have left
+
+    monkeypatch.setattr(shadows_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
+    shadows, outputs, answered = Shadows(timeout=100), SimpleNamespace(table=[ROW]), []
+    while takes:
+        answered.append(bool(shadows.run(arm, outputs)))
+        release.set()
+        shadows._threads[arm].join()
+    assert answered == [False, False, True]
 
 
 def test_a_row_that_an_arm_refuses_costs_only_itself(lab):

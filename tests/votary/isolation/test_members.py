@@ -13,7 +13,8 @@ from sklearn.ensemble import VotingRegressor
 from sklearn.linear_model import LinearRegression
 
 from tests.servers import Server, wait_for
-from tests.votary.changes.helpers import ok, problems
+from tests.votary.changes.helpers import ok, problems, upload
+from tests.votary.experiments.conftest import Lab
 from tests.votary.isolation import unruly
 from tests.votary.isolation.unruly import (
     BLOAT,
@@ -229,6 +230,23 @@ def test_a_member_that_holds_the_gil_stops_nothing_else_and_is_killed(impatient)
     assert ask(impatient, 4) == 8
     assert 'Member "m" gave no answer within 4 s' in problems(impatient)["own"]
     assert "code=deadline" in impatient.log
+
+
+def test_a_shadow_arm_that_hangs_loses_its_process_and_then_answers_again(impatient):
+    arm = {"members": {"m": upload(impatient, (impatient.folder / "own.joblib").read_bytes())}}
+    lab = Lab(impatient, "compiled")
+    lab.start(arms={"b": arm}, metric="mae", range=[0, 10])
+    assert ask(impatient, SPIN, "compiled") == pytest.approx(SPIN)
+    wait_for(lambda: failures(impatient, ensemble="compiled", code="deadline"))
+    assert lab.report(1)["arms"]["b"]["errors"] == 1
+
+    def answered():
+        ask(impatient, 4, "compiled")
+        found = lab.report()["arms"]["b"]
+        return found["rows"] > found["errors"]
+
+    wait_for(answered)
+    lab.stop()
 
 
 def test_a_swap_keeps_the_old_process_until_its_request_is_answered(server):
