@@ -1,12 +1,13 @@
 """The JSON document that the store keeps for each version. Its keys are part of the stored format."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class Manifest(TypedDict):
     """Files are named by their digests."""
 
     format: int
+    revision: NotRequired[int]  # the lowest of its members' revisions
     definition: dict[str, Any]
     ensemble: str  # the file that holds all of the ensemble but its members
     parts: dict[str, str]  # the file of each member, or of each model opened by `from`, by its key

@@ -4,7 +4,7 @@ Each member is one file, found by its key, so a member that did not change is ne
 again, and the versions that a process has open share it. One more file holds the rest of the ensemble.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,10 +19,12 @@ from ensembles.builds.builder import Builder, Progress, silent
 from ensembles.builds.guards import Change, models_of
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.opened import Opened
+from ensembles.builds.outdated import Outdated, outdated_in
 from ensembles.definition.model import Definition, parse_definition
 from ensembles.ensemble import Ensemble
-from ensembles.errors import VotaryError
-from ensembles.members.member import Loading, Member
+from ensembles.errors import BuildError, VotaryError
+from ensembles.members.formats.failures import OTHER_VERSION
+from ensembles.members.member import REVISION, Loading, Member
 
 _mapped: WeakValueDictionary[tuple[Path, Loading], Any] = WeakValueDictionary()
 
@@ -41,16 +43,27 @@ def build_manifest(
     live: Manifest | None = None,
     allow: Collection[str] = (),
     progress: Progress = silent,
+    renew: bool = False,
 ) -> Manifest:
-    """Build a definition whose files are digests, and add the version's own files to `loading.files`."""
+    """Build a definition whose files are digests, and add the version's own files to `loading.files`.
+
+    With `renew`, the outdated members of `live` are built again. Without it they are kept, so that a change
+    to one member neither alters another nor fails over it.
+    """
     assert loading.files
-    stored_parts: dict[str, str] = live["parts"] if live else {}
-    builder = Builder(
-        loading,
-        allow,
-        progress,
-        reuse=lambda key: (key in stored_parts and _part(stored_parts[key], loading)) or None,
-    )
+    outdated = {each.key for each in outdated_members(live, loading)} if live and renew else set()
+    reused: dict[str, str] = {}
+
+    def reuse(key: str) -> Member | Opened | None:
+        if not live or key not in live["parts"]:
+            return None
+        part: Member | Opened = _part(live["parts"][key], loading)
+        if any(member.key in outdated for member in _members(part)) or _has_changed(part, loading):
+            return None
+        reused[key] = live["parts"][key]
+        return part
+
+    builder = Builder(loading, allow, progress, reuse)
     changed_share = None
     if live:
         current, before = map_manifest(live, loading), parse_definition(live["definition"])
@@ -65,13 +78,13 @@ def build_manifest(
     progress("Writing the version")
     ensemble, write = built.ensemble, loading.files.write
     parts = {
-        key: stored_parts.get(key) or write(partial(stored.write, part))
-        for key, part in builder.parts.items()
+        key: reused.get(key) or write(partial(stored.write, part)) for key, part in builder.parts.items()
     }
     rest = replace(ensemble, roster=replace(ensemble.roster, members=()), description={})
     own = write(partial(stored.write, rest))
     return {
         "format": stored.FORMAT,
+        "revision": min(member.revision for member in ensemble.members),
         "definition": definition.to_json(),
         "ensemble": own,
         "parts": parts,
@@ -89,12 +102,37 @@ def map_manifest(manifest: Manifest, loading: Loading) -> Ensemble:
     members: dict[str, Member] = {}
     for digest in manifest["parts"].values():
         part = _part(digest, loading)
-        members |= {
-            member.key: member for member in (part.roster.members if isinstance(part, Opened) else [part])
-        }
+        members |= {member.key: member for member in _members(part)}
     rest: Ensemble = stored.read(loading.path(manifest["ensemble"]))
     roster = replace(rest.roster, members=tuple(members[key] for key in manifest["members"]))
     return replace(rest, roster=roster, description=manifest["description"])
+
+
+def outdated_members(manifest: Manifest, loading: Loading) -> list[Outdated]:
+    """The members of a version that earlier code may have read wrongly. None of their code is run."""
+    if manifest.get("revision", 0) >= REVISION:
+        return []
+    return list(
+        outdated_in(map_manifest(manifest, loading), parse_definition(manifest["definition"]), loading)
+    )
+
+
+def _members(part: Member | Opened) -> Sequence[Member]:
+    return part.roster.members if isinstance(part, Opened) else [part]
+
+
+def _has_changed(part: Member | Opened, loading: Loading) -> bool:
+    """Whether an upgrade has made a native member answer otherwise than at its build."""
+    combines = [part.combines] if isinstance(part, Opened) and isinstance(part.combines, Member) else []
+    try:
+        for member in (*_members(part), *combines):
+            if not member.compiled:
+                member.warm(loading)
+    except BuildError as error:
+        if error.code != OTHER_VERSION:
+            raise
+        return True
+    return False
 
 
 def _kept_members(before: Definition, after: Definition) -> list[str]:

@@ -47,14 +47,14 @@ _STABLE = _words("""
     DummyClassifier DummyRegressor IsotonicRegression
     BaggingClassifier BaggingRegressor OneVsOneClassifier OneVsRestClassifier TransformedTargetRegressor
     StackingClassifier StackingRegressor VotingClassifier VotingRegressor
-    ColumnTransformer FeatureUnion FunctionTransformer Pipeline
+    FeatureUnion FunctionTransformer Pipeline
     Binarizer KBinsDiscretizer MinMaxScaler Normalizer PolynomialFeatures PowerTransformer
     QuantileTransformer RobustScaler StandardScaler KNNImputer MissingIndicator
     LabelBinarizer LabelEncoder OneHotEncoder CountVectorizer DictVectorizer HashingVectorizer
     FastICA KMeans Nystroem PCA RBFSampler TruncatedSVD
     RFE RFECV SelectFromModel SelectKBest SelectPercentile VarianceThreshold
 """)
-_SINCE_1_3 = _words("GridSearchCV RandomizedSearchCV KernelPCA OrdinalEncoder TargetEncoder")
+_SINCE_1_3 = _words("GridSearchCV RandomizedSearchCV KernelCenterer KernelPCA OrdinalEncoder TargetEncoder")
 _SINCE_1_5 = _words("""
     TfidfTransformer TfidfVectorizer PLSRegression FixedThresholdClassifier TunedThresholdClassifierCV
 """)
@@ -84,6 +84,10 @@ PROOFS = (
     Proof(SCIKIT_LEARN, ("1.3", "1.10"), ("1.6", "1.10"), _SINCE_1_3),
     Proof(SCIKIT_LEARN, ("1.5", "1.10"), ("1.6", "1.10"), _SINCE_1_5),
     Proof(SCIKIT_LEARN, ("1.6", "1.10"), ("1.6", "1.10"), ("FrozenEstimator", "NearestCentroid")),
+    # 1.5 and 1.6 pickle a helper class of ColumnTransformer that later versions lack.
+    Proof(SCIKIT_LEARN, ("1.2", "1.4"), ("1.6", "1.10"), ("ColumnTransformer",)),
+    Proof(SCIKIT_LEARN, ("1.5", "1.5"), ("1.6", "1.6"), ("ColumnTransformer",)),
+    Proof(SCIKIT_LEARN, ("1.7", "1.10"), ("1.6", "1.10"), ("ColumnTransformer",)),
     Proof(SCIKIT_LEARN, ("1.4", "1.9"), ("1.6", "1.9"), _TREES),
     Proof(SCIKIT_LEARN, ("1.6", "1.9"), ("1.6", "1.9"), ("AdaBoostClassifier",)),
     Proof(SCIKIT_LEARN, ("1.2", "1.9"), ("1.6", "1.9"), ("CalibratedClassifierCV",)),

@@ -447,7 +447,7 @@ def save(library, model, stem):
 
 
 def estimators_in(model):
-    """The name and the plain attributes of each scikit-learn estimator that a pickle of this model holds."""
+    """The name and the plain attributes of each public estimator in a pickle of this model."""
     found = {}
 
     class Noting(pickle.Pickler):
@@ -458,7 +458,7 @@ def estimators_in(model):
                 found[type(part).__name__] = plain | {"classes_": classes}
 
     Noting(io.BytesIO()).dump(model)
-    return found
+    return {name: attributes for name, attributes in found.items() if not name.startswith("_")}
 
 
 def write(folder):

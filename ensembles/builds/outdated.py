@@ -1,0 +1,170 @@
+"""Finds the stored members that earlier code may have read wrongly.
+
+Such a member goes on answering as it did, until its definition is applied again. Each rule below stands for a
+fix, and names as few members as it safely can: building one again needs its library, and may need a new key.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ensembles.combiners.stack import Stack
+from ensembles.definition.model import Definition
+from ensembles.ensemble import Ensemble, Nested
+from ensembles.members.formats.excerpts import Excerpt
+from ensembles.members.formats.origins import CATBOOST, LIGHTGBM, SCIKIT_LEARN, XGBOOST, installed, release
+from ensembles.members.formats.proven import unproven
+from ensembles.members.member import REVISION, Loading, Member
+from ensembles.members.other_versions import STACK
+from ensembles.members.spec import MemberSpec
+
+_LIBRARIES = {"sklearn", "_loss", "numpy", "scipy", "pandas", "pyarrow", "joblib", "xgboost", "lightgbm"}
+_LIBRARIES |= {"catboost", "__builtin__", "copy_reg", *sys.stdlib_module_names}
+
+# The classes that load across these versions of scikit-learn, and then answer differently.
+_CHANGED_IN = {
+    (1, 4): ("DecisionTreeClassifier", "ExtraTreeClassifier"),
+    (1, 5): ("TfidfTransformer", "PLSRegression"),
+    (1, 6): ("AdaBoostClassifier",),
+    (1, 8): ("LogisticRegression", "GaussianProcessClassifier", "MaxAbsScaler"),
+    (1, 10): ("CalibratedClassifierCV",),
+}
+_PLAIN_OBJECTIVES = {"reg:squarederror", "reg:absoluteerror", "binary:logistic", "multi:softprob"}
+_PLAIN_LOSSES = '"loss_function":{"type":"(RMSE|MAE|MAPE|Quantile|Huber|Logloss|CrossEntropy|MultiClass)"'
+
+
+@dataclass(frozen=True)
+class _Stored:
+    member: Member
+    spec: MemberSpec
+    files: list[Excerpt]  # of `path` and `before`. One that is missing is left out.
+
+    def mentions(self, *patterns: str) -> bool:
+        return any(file.mentions(*patterns) for file in self.files)
+
+    def uses(self, library: str, type_prefix: str) -> bool:
+        return self.member.type.startswith(type_prefix) or any(library in file.origins for file in self.files)
+
+
+def _other_version(stored: _Stored) -> bool:
+    """The version that built it was not recorded, so the installed one stands in."""
+    for file in stored.files:
+        for library, origin in file.origins.items():
+            if not origin.is_other:
+                continue
+            current = str(installed(library))
+            older, newer = sorted([release(origin.version), release(current)])
+            changed = [name for at, names in _CHANGED_IN.items() if older < at <= newer for name in names]
+            if unproven(origin, current) or (
+                library == SCIKIT_LEARN and (older < (1, 2) or file.mentions(*changed))
+            ):
+                return True
+    return False
+
+
+def _column_types(stored: _Stored) -> bool:
+    for column in stored.member.schema.inputs:
+        huge = any(not isinstance(value, str) and abs(value) >= 2**53 for value in column.categories)
+        if huge or column.kind == "any" or (column.kind == "category" and not column.categories):
+            return True
+    has_own_code = not stored.files or any(file.packages - _LIBRARIES for file in stored.files)
+    return not stored.member.compiled and has_own_code
+
+
+def _xgboost(stored: _Stored) -> bool:
+    """Only a plain model is certain: it was trained on a frame of numbers, or is fed by its own Pipeline."""
+    if not stored.uses(XGBOOST, "XGB"):
+        return False
+    member, spec = stored.member, stored.spec
+    kinds = [file.origins[XGBOOST].kinds for file in stored.files if XGBOOST in file.origins]
+    if not kinds or not all(each <= _PLAIN_OBJECTIVES for each in kinds):
+        return True
+    softmax_of_two = "multi:softprob" in kinds[0] and len(member.classes or ()) == 2
+    several_targets = stored.mentions(r'(?s)num_target(":\s*"|SL\x00{7}.)([2-9]|1\d)')
+    is_unnamed = member.schema.positional or bool(spec.columns)
+    return softmax_of_two or several_targets or is_unnamed or bool(spec.before) or not member.compiled
+
+
+def _lightgbm(stored: _Stored) -> bool:
+    member = stored.member
+    lost_names = member.schema.positional and not stored.mentions("feature_names=Column_0")
+    has_categories = stored.mentions(r"pandas_categorical:\[\[") or not stored.files
+    return stored.uses(LIGHTGBM, "LGBM") and (lost_names or has_categories or not member.compiled)
+
+
+def _catboost(stored: _Stored) -> bool:
+    return stored.uses(CATBOOST, "CatBoost") and not stored.mentions(_PLAIN_LOSSES)
+
+
+def _onnx(stored: _Stored) -> bool:
+    """A graph with one of ONNX's classifier operators says that it classifies."""
+    return stored.member.type == "ONNX" and not (stored.member.is_regression or stored.mentions("Classifier"))
+
+
+def _float32_scaler(stored: _Stored) -> bool:
+    return stored.spec.dtype == "float32" and stored.mentions("StandardScaler")
+
+
+def _projection(stored: _Stored) -> bool:
+    """Other trees cut between two training values, so a projection's last bit does not matter to them."""
+    projects = stored.mentions("PCA", "TruncatedSVD", "LinearDiscriminantAnalysis")
+    return projects and stored.mentions("HistGradientBoosting", "KBinsDiscretizer", "QuantileTransformer")
+
+
+class _Fix(NamedTuple):
+    revision: int  # the first that has it
+    affects: Callable[[_Stored], bool]
+    subject: str
+
+
+_FIXES = (
+    _Fix(1, _other_version, "its file is from another version of its library"),
+    _Fix(1, _catboost, "CatBoost's loss function"),
+    _Fix(1, _xgboost, "XGBoost's sparse input, categories or objective"),
+    _Fix(1, _lightgbm, "LightGBM's columns or objective"),
+    _Fix(1, _onnx, "the meaning of an ONNX output"),
+    _Fix(1, _column_types, "the types of its columns"),
+    _Fix(1, _float32_scaler, "a StandardScaler on float32"),
+    _Fix(1, _projection, "a projection in front of bins or histogram trees"),
+)
+
+
+class Outdated(NamedTuple):
+    name: str  # as a message shows it
+    subject: str  # what may have been read wrongly
+    key: str  # of the ensemble's own member that is it, or holds it
+
+
+def outdated_in(ensemble: Ensemble, definition: Definition, loading: Loading) -> Iterator[Outdated]:
+    """`ensemble` was built from `definition`."""
+
+    @lru_cache(maxsize=4)
+    def excerpt(file: str) -> list[Excerpt]:
+        try:
+            return [Excerpt.of(loading.path(file))]
+        except Exception:  # A compiled member answers without its file, so no fault in that may stop it.
+            return []
+
+    def subject_of(member: Member, spec: MemberSpec) -> str | None:
+        if member.revision >= REVISION:
+            return None
+        stored = _Stored(member, spec, [each for file in (spec.path, *spec.before) for each in excerpt(file)])
+        return next((f.subject for f in _FIXES if member.revision < f.revision and f.affects(stored)), None)
+
+    for name, member in zip(ensemble.names, ensemble.members, strict=True):
+        spec = definition.from_ or definition.members[name]
+        if isinstance(spec, Definition):
+            assert isinstance(member, Nested)
+            for inner in outdated_in(member.ensemble, spec, loading):
+                yield Outdated(f"{name}/{inner.name}", inner.subject, member.key)
+        elif subject := subject_of(member, spec):
+            yield Outdated("from" if definition.from_ else name, subject, member.key)
+            if definition.from_:  # all its learners are built again together
+                break
+    model = definition.combiner and definition.combiner.fitted_model
+    if model and isinstance(ensemble.combiner, Stack):
+        meta = ensemble.combiner.meta.members[0]
+        if subject := subject_of(meta, MemberSpec(path=model)):
+            yield Outdated(STACK, subject, meta.key)
