@@ -18,6 +18,7 @@ from ensembles.engine.step import Method
 from ensembles.errors import InputError, MemberError
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.members.introspection import cause, steps_of
+from ensembles.members.kept_answers import KeptAnswers
 from ensembles.members.libraries import adapter_of
 from ensembles.members.member import Gives, Loading, Member, Output
 from ensembles.members.postprocess import as_output, require_finite
@@ -49,6 +50,7 @@ class NativeMember(Member):
     front: Front | None = None  # the compiled form of steps[:cut]
     back: Back | None = None  # the compiled form of steps[cut:]
     cut: int = 0
+    kept: KeptAnswers | None = None  # None if it was stored without any
     labels: tuple[Label, ...] = ()  # what `predict` gives for each class, if the model has no `classes_`
     steps: list[Any] = field(default_factory=list, init=False, repr=False)
 
@@ -64,6 +66,9 @@ class NativeMember(Member):
                 self.steps[:] = with_serving_settings(steps_of(self.source.open(loading)), in_place=True)
         if compiled := self.front or self.back:
             compiled.warm()
+        if self.kept:
+            with quiet_single_thread():
+                self.kept.check(self.steps, lambda rows: self.answer(rows, {}))
         self.run(self.example, {})
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
@@ -172,7 +177,9 @@ def _own_failure(failure: str, evidence: str) -> MemberError:
 
 def _network_error(error: BaseException | None) -> OSError | None:
     """The system's error for a failed connection, if that is what led to this one."""
-    while error is not None:
+    seen = set()  # `raise error from error` makes a loop
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
         if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
             return error
         error = error.__cause__ or error.__context__

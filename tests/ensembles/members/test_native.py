@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScal
 
 import ensembles
 from ensembles.data.from_frames import as_table
-from ensembles.errors import BuildError, InputError
+from ensembles.errors import BuildError, InputError, MemberError
 from ensembles.members import member_of
 from tests.ensembles.members.notebook import (
     NUMBERS,
@@ -142,6 +142,19 @@ def test_a_refusal_by_the_users_own_code_keeps_its_words():
     ensemble = ensembles.build({"m": Rule().fit(N, y)}, {"kind": "vote", "voting": "hard"})
     with pytest.raises(InputError, match=r'Row 1, column "age".*nobody is that old'):
         ensemble.predict([[30, 50], [200, 50]])
+
+
+def test_a_member_that_fails_on_its_example_too_blames_no_row(monkeypatch):
+    ensemble = ensembles.build({"m": Rule().fit(N, y)}, {"kind": "vote", "voting": "hard"})
+
+    def fail(*_):
+        error = RuntimeError("the store is down")
+        raise error from error
+
+    monkeypatch.setattr(Rule, "predict", fail)
+    with pytest.raises(MemberError, match=r'^Member "m" failed .*the store is down') as failure:
+        ensemble.predict([[30, 50], [40, 50]])
+    assert failure.value.row is None
 
 
 def test_no_rows_give_no_answers(strict):
