@@ -44,23 +44,23 @@ class Repairs:
     def restore(self, name: str, manifest: Manifest, progress: Progress) -> Manifest | None:
         """Restore what it can, and return a manifest of this definition whose built files are intact.
 
-        That is `manifest` itself, unless building again gave other bytes, as it may after an upgrade. None
-        means that the definition cannot be built.
+        That is `manifest` itself or, if building again gave other bytes, a stand-in to compare a change with.
+        None means that the definition cannot be built.
         """
         files = self._store.files
         lost = files.lost(manifest["files"])
         if not lost:
             return manifest
         self._copy_from_folder(name, lost)
-        usable: Manifest | None = manifest
-        if lost & built_files(manifest):
-            usable = self._build_again(manifest, progress)
+        rebuilt = self._build_again(manifest, progress) if lost & built_files(manifest) else None
         if restored := set(filter(files.local.is_intact, lost)):
             self._store.publish(restored)
             log.warning(
                 "Restored damaged or missing files", extra={"ensemble": name, "files": sorted(restored)}
             )
-        return usable if (lost - restored) & built_files(manifest) else manifest
+        if not (lost - restored) & built_files(manifest):
+            return manifest
+        return _stand_in(manifest, rebuilt, lost - restored) if rebuilt else None
 
     def _manifests_in_use(self, name: str) -> list[Manifest]:
         state = self._store.state(name)
@@ -85,3 +85,11 @@ class Repairs:
             )
         except (BuildError, DefinitionError):
             return None
+
+
+def _stand_in(manifest: Manifest, rebuilt: Manifest, lost: set[str]) -> Manifest:
+    """No guard has checked the rebuilt parts, so they get keys under which no build will reuse them."""
+    intact = {key: digest for key, digest in manifest["parts"].items() if digest not in lost}
+    stand_in = rebuilt.copy()
+    stand_in["parts"] = {f"stand-in-{key}": digest for key, digest in rebuilt["parts"].items()} | intact
+    return stand_in

@@ -3,8 +3,16 @@
 import pandas as pd
 import pytest
 
-from tests.servers import ROW, people
+from tests.servers import ROW, Server, people
 from tests.votary.changes.helpers import live, model, ok, refusal, saved, swap, upload, vote
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("models")) as server:
+        yield server
 
 
 def expect(number):
@@ -56,7 +64,6 @@ def test_the_models_folder_follows_expect(folder):
     assert folder.live == (2, vote(0, 1))
 
 
-@pytest.mark.slow
 def test_the_command_gives_them(served, name, tmp_path):
     (tmp_path / "pair.joblib").write_bytes(saved((model(2), model(3))))
     (tmp_path / "expect.csv").write_bytes(expect(3))

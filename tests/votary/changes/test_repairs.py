@@ -69,6 +69,7 @@ def ruin(parts, name):
     damage(parts, part_of(parts, name, 2))
 
 
+@pytest.mark.slow
 def test_a_version_beyond_repair_is_refused_until_its_file_is_uploaded_again(parts, name):
     ruin(parts, name)
     wait_for(lambda: "is damaged. Upload it again" in (parts.problem(name) or ""))
@@ -81,6 +82,7 @@ def test_a_version_beyond_repair_is_refused_until_its_file_is_uploaded_again(par
     assert parts.live(name) == (2, vote(0, own_model(name)))
 
 
+@pytest.mark.slow
 def test_a_member_beyond_repair_can_be_swapped_but_not_rolled_back_to(parts, name):
     ruin(parts, name)
     assert parts.swap(name, "b", 2).warnings == [NOT_COMPARED]
@@ -99,7 +101,9 @@ def test_applying_the_same_definition_replaces_a_part_that_no_build_gives_again(
     with parts.store.editing(name) as catalog:
         number = catalog.add_version(manifest | {"files": [*manifest["files"], lost]})
         catalog.set_live(number, "apply", {})
-    outcome = parts.changes.change(name, lambda definition: definition, ChangeOptions("apply"))
+    steps = []
+    outcome = parts.changes.change(name, lambda same: same, ChangeOptions("apply", progress=steps.append))
+    assert [step for step in steps if step.startswith("Building member")] == ['Building member "b"']
     assert (outcome.changed, outcome.warnings) == (True, [])
     assert parts.live(name) == (4, vote(0, own_model(name)))
 
