@@ -18,7 +18,7 @@ from votary.changes.merging import changed_sections, reverted
 from votary.errors import NotFoundError
 from votary.store import Store
 from votary.store.history import Move, read_moves
-from votary.store.seen_definitions import SeenDefinition, is_outdated
+from votary.store.seen_definitions import SeenDefinition, has_applied_successor
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ def remainder_of(store: Store, seen: SeenDefinition, base: Json, live: Json) -> 
     """The edit is the difference between `base` and the definition that was seen."""
     edited = changed_sections(base, seen.definition)
     with store.reading() as db:
-        outdated = is_outdated(db, seen)
-    superseded = edited if outdated else _superseded(store, seen, edited)
+        has_successor = has_applied_successor(db, seen)
+    superseded = edited if has_successor else _superseded(store, seen, edited)
     # A section that is live as the folder has it, as after `votary apply`, overrides nothing.
     left_out = superseded & changed_sections(live, seen.definition) if live else superseded
     problem = _problem(seen, left_out) if left_out else None
-    if outdated or (left_out and superseded == edited):
+    if has_successor or (left_out and superseded == edited):
         return Remainder(None, problem)
     return Remainder(reverted(seen.definition, base, left_out) if left_out else seen.definition, problem)
 

@@ -47,7 +47,7 @@ def mark_refused(db: sa.Connection, seen: SeenDefinition, at: sa.ColumnElement[f
     db.execute(seen_definitions.update().where(_column.id == seen.id).values(refusal))
 
 
-def is_outdated(db: sa.Connection, seen: SeenDefinition) -> bool:
+def has_applied_successor(db: sa.Connection, seen: SeenDefinition) -> bool:
     """Whether a definition that was seen after this one has been applied."""
     applied = applied_definitions.c
     later = _column.ensemble == seen.ensemble, _column.seen_at > seen.seen_at
