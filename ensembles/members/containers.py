@@ -1,6 +1,9 @@
 """Files that hold a dict, a tuple or a list: which entry is the model, and which go before it."""
 
+import re
+from datetime import date
 from itertools import permutations
+from numbers import Number
 from typing import Any
 
 from ensembles.errors import listed, quoted, suggestion
@@ -46,24 +49,35 @@ def model_in(saved: Any, key: str | None, readings: Readings) -> Any:
             )
         return entries[key]
     models = [key for key, value in entries.items() if hasattr(value, "predict")]
-    # Numbers beside a model may be a mean or a threshold that the user's code applies by hand.
-    is_plain = len(models) == 1 and all(_is_understood(entries[k]) for k in entries if k not in models)
-    if not (is_plain or readings.given("key") or (models and readings.has_expect)):
-        fix = f"Add `key: {models[0]}`." if len(models) == 1 else "Name the model's with `key`."
-        fix = fix if models else "No entry predicts. Save the fitted model itself."
-        raise unusable(
-            f"is a file that holds a {kind}, with the keys {listed(entries)}. {fix}", "missing_key"
-        )
+    if not (readings.given("key") or (models and readings.has_expect)):
+        _require_one_plain_model(entries, models, kind)
     each = [Reading(key, f"is the entry {quoted(key)} of its file") for key in models]
     return entries[readings.choose("key", each, "no other entry predicts" if len(models) == 1 else None)]
 
 
-def _is_understood(value: Any) -> bool:
-    """Whether an entry is a transformer, an encoder, text or a list of names."""
-    if is_transformer(value) or is_label_encoder(value) or isinstance(value, str):
-        return True
+def _require_one_plain_model(entries: dict[str, Any], models: list[str], kind: str) -> None:
+    holds = f"is a file that holds a {kind}, with the keys {listed(entries)}."
+    if len(models) != 1:
+        fix = "Name the model's with `key`." if models else "No entry predicts. Save the fitted model itself."
+        raise unusable(f"{holds} {fix}", "missing_key")
+    if others := [key for key, value in entries.items() if key not in models and _may_be_applied(key, value)]:
+        raise unusable(
+            f"{holds} Your code may apply {listed(others)} by hand, which Votary would not do. To serve the "
+            f"model without that, add `key: {models[0]}`.",
+            "missing_key",
+        )
+
+
+def _may_be_applied(key: str, value: Any) -> bool:
+    """Whether an entry could be a step, such as a mean or a threshold, and not a record of the training."""
+    if is_transformer(value) or is_label_encoder(value) or isinstance(value, str | date | None):
+        return False
+    if isinstance(value, Number):
+        return key.isdigit() or bool(re.search(r"(?i)thresh|cut|mean|std|scale|offset|shift", key))
+    if isinstance(value, dict):
+        return not re.search(r"(?i)param|metric|score|meta|version|config", key)
     is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
-    return is_list and all(isinstance(item, str) for item in value)
+    return not (is_list and all(isinstance(item, str) for item in value))
 
 
 def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -> list[Any]:

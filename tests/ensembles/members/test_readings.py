@@ -59,6 +59,14 @@ def test_a_tuple_with_anything_else_needs_the_models_position(tmp_path, other):
     )
 
 
+def test_a_dict_needs_no_key_unless_it_holds_what_code_may_apply_by_hand(tmp_path):
+    held = {"model": WITHOUT, "version": 3, "auc": 0.9, "params": {"C": 1}, "features": NUMBERS}
+    assert_same(alone(tmp_path, held), N, WITHOUT.predict_proba(N))
+    for step in {"threshold": 0.3}, {"centre": N.mean()}, {"fill": {"age": 40}}:
+        with pytest.raises(BuildError, match=f'apply "{next(iter(step))}" by hand.*`key: model`'):
+            alone(tmp_path, held | step)
+
+
 def test_transformers_after_the_model_show_no_order(tmp_path):
     first = StandardScaler().fit(N.to_numpy())
     second = MinMaxScaler().fit(first.transform(N.to_numpy()))
