@@ -109,6 +109,7 @@ class Registry:
         """`shared` is a folder common to the workers of one server, if it has several."""
         self.serving: dict[str, Serving] = {}  # copy-on-write, so any thread may iterate over it
         self._definition_problems: dict[str, str] = {}
+        self._outdated_problems: dict[str, str] = {}
         self._awaiting_folder = False
         self._loading = Loading(
             files=store.files.readable,
@@ -161,7 +162,9 @@ class Registry:
         }
         outage = self._follower.failure or self._heartbeat.failure
         problems = Problems(
-            _joined(self._definition_problems | not_loaded, failing), outage, self._store.disk_full
+            _joined(self._definition_problems | not_loaded, failing, dict(self._outdated_problems)),
+            outage,
+            self._store.disk_full,
         )
         return problems if for_admin or self._only_local_callers else problems.redacted()
 
@@ -183,6 +186,12 @@ class Registry:
             found = self._recent.get(name, {}).get(number) or self._open_version(name, number)
             self._keep_loaded(found)
             return found
+
+    def outdated(self, manifest: Manifest) -> dict[str, str]:
+        """A version's members that an earlier release may have misread, each with the subject."""
+        from ensembles.builds.versions import outdated_members
+
+        return {each.name: each.subject for each in outdated_members(manifest, self._loading)}
 
     def wake(self) -> None:
         """Poll the store without waiting for the next interval."""
@@ -263,7 +272,8 @@ class Registry:
         name, presence = state.name, self._store.presence
         problem = None
         try:
-            self._switch(name, self._open(state))
+            self._switch(name, serving := self._open(state))
+            self._note_outdated(name, serving)
         except Exception as error:
             problem = f"Version {state.live} cannot be loaded: {error}"
             self._retry_at[name] = time.monotonic() + RETRY_SECONDS
@@ -273,6 +283,19 @@ class Registry:
         del self._loaders[name]
         self._heartbeat.wake()
         self.wake()
+
+    def _note_outdated(self, name: str, serving: Serving | None) -> None:
+        if not serving or not (outdated := self.outdated(serving.live.manifest)):
+            self._outdated_problems.pop(name, None)
+            return
+        members = ", ".join(f"{quoted(member)} ({subject})" for member, subject in outdated.items())
+        problem = (
+            f"Version {serving.live.number} is served as an earlier release built it, which may have misread "
+            f"these members: {members}. Run `votary apply` on its definition to build them again."
+        )
+        if self._outdated_problems.get(name) != problem:
+            log.warning(problem, extra={"ensemble": name})
+        self._outdated_problems[name] = problem
 
     def _open(self, state: State) -> Serving | None:
         if state.live is None:
