@@ -7,6 +7,8 @@ be refused for its URL or its token, goes through the ASGI application, which gi
 
 import asyncio
 from collections import deque
+from collections.abc import Mapping
+from functools import cache
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +17,8 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from ensembles.errors import VotaryError
-from votary.errors import HEADERS
 from votary.http.half_close import ProbedTransport
-from votary.http.replies import WRITE, ReplyResponse, content_type
+from votary.http.replies import WRITE, ReplyResponse, usual_headers
 from votary.http.targets import Target, read_target
 from votary.scoring.codec import Codec
 from votary.scoring.job import Job
@@ -33,7 +34,16 @@ PROBE_SECONDS = 0.05  # between looks at whether a client that closed its side h
 
 # A request with any of these headers is left to the application.
 _ASGI_ONLY = frozenset((b"content-encoding", b"transfer-encoding", b"expect"))
-_REPLY = b"%bdate: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n%b\r\n%b"
+_REPLY = b"%bdate: %b\r\ncontent-length: %d\r\n%b\r\n%b"
+
+
+def _header_lines(headers: Mapping[str, str]) -> bytes:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
+
+
+@cache
+def _opening(status: int, media_type: str) -> bytes:
+    return STATUS_LINE[status] + _header_lines(usual_headers(status, media_type))
 
 
 class _PipelineFlow(FlowControl):
@@ -116,8 +126,11 @@ class Connection(HttpToolsProtocol):
             self._parse_pieces()
 
     def on_message_begin(self) -> None:
-        self.url, self.headers, self.expect_100_continue = b"", [], False
+        self.url, self.headers = b"", []
         self._head_bytes, self._request_complete, self._waiting_since = 0, False, monotonic()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
@@ -131,13 +144,15 @@ class Connection(HttpToolsProtocol):
             if not self.parser.should_keep_alive() or self._waiting_since >= self.deadline:
                 self.cycle.keep_alive = False
             return
-        # uvicorn's own start of a request was put off until now, and it resets what has been parsed.
-        begun = self.url, self.headers, self.expect_100_continue
+        # uvicorn's own start of a request was put off until now, so it is told again what has been parsed.
+        url, headers = self.url, self.headers
         super().on_message_begin()
-        self.url, self.headers[:], self.expect_100_continue = begun
+        self.url = url
+        for name, value in headers:
+            super().on_header(name, value)
         self.scope["watch_job"] = self._watch  # type: ignore[typeddict-unknown-key]
         super().on_headers_complete()
-        self._reading_body = True
+        self._reading_body, self.headers = True, []  # trailers must not join the request's headers
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -267,12 +282,11 @@ class Connection(HttpToolsProtocol):
             self._send_over_asgi(reply)
             return
         cycle.response_started = cycle.response_complete = True
-        media_type = content_type(reply.media_type)
         extra = b"" if cycle.keep_alive else b"connection: close\r\n"
-        if headers := reply.headers or HEADERS.get(status):
-            extra += "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
+        if reply.headers:
+            extra += _header_lines(reply.headers)
         date = self.server_state.default_headers[0][1] if self.server_state.default_headers else b""
-        self.transport.write(_REPLY % (STATUS_LINE[status], date, media_type, len(body), extra, body))
+        self.transport.write(_REPLY % (_opening(status, reply.media_type), date, len(body), extra, body))
         self._waiting_since = monotonic()
         if not cycle.keep_alive:
             self.transport.close()

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
-from functools import cache
 
 from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import ClientDisconnect
@@ -17,9 +16,10 @@ from votary.scoring.request import Chunk, Reply
 WRITE = 2**20  # the most bytes in one write
 
 
-@cache
-def content_type(media_type: str) -> bytes:
-    return f"{media_type}; charset=utf-8".encode() if media_type.startswith("text/") else media_type.encode()
+def usual_headers(status: int, media_type: str) -> dict[str, str]:
+    """The headers of every reply with this status and media type."""
+    charset = "; charset=utf-8" if media_type.startswith("text/") else ""
+    return {"content-type": media_type + charset, **HEADERS.get(status, {})}
 
 
 async def disconnection(receive: Receive) -> None:
@@ -34,9 +34,8 @@ class ReplyResponse(Response):
     def __init__(self, reply: Reply, memory: MemoryBudget) -> None:
         self.status_code, self.background = reply.status, None
         self._reply, self._memory = reply, memory
-        headers = reply.headers or HEADERS.get(reply.status, {})
+        headers = {**usual_headers(reply.status, reply.media_type), **(reply.headers or {})}
         self.raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
-        self.raw_headers.append((b"content-type", content_type(reply.media_type)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         reply = self._reply
@@ -58,7 +57,7 @@ class ReplyResponse(Response):
         async def chunks() -> AsyncIterator[Chunk]:
             assert self._reply.stream
             with closing(self._reply.stream()) as stream:
-                async for chunk in iterate_in_threadpool(stream):
+                async for chunk in iterate_in_threadpool(_gathered(stream)):
                     if gone.done():
                         raise ClientDisconnect
                     yield chunk
@@ -84,6 +83,17 @@ class ReplyResponse(Response):
                 if len(body) > WRITE // 16:
                     await asyncio.sleep(0)  # lets other requests run between large writes
         await send({"type": "http.response.body"})
+
+
+def _gathered(chunks: Iterator[Chunk]) -> Iterator[bytes]:
+    """Joins short chunks, since each costs a trip to a thread and a write."""
+    held, size = [], 0
+    for chunk in chunks:
+        held.append(chunk)
+        if (size := size + len(chunk)) >= WRITE:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)
 
 
 async def _each(chunks: Iterator[Chunk]) -> AsyncIterator[Chunk]:

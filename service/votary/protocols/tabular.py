@@ -1,7 +1,7 @@
 """CSV, Parquet and Arrow as request bodies and as replies, for the codecs that offer them."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from urllib.parse import quote
@@ -21,6 +21,7 @@ from votary.scoring.batches import RequestRows
 from votary.scoring.codec import Codec, Fragments, LazyRows
 from votary.scoring.request import JSON, Chunks, Reply
 
+WRITE_CELLS = 2**18  # to write at a time; each call of the writer has a fixed cost for every column
 USUAL_TYPES = list(MEDIA_TYPES)[:3]
 # The Content-Type that curl, fetch and the like send by default. Such a body is read as JSON.
 DEFAULT_TYPES = ("", "text/plain", "application/x-www-form-urlencoded", "application/octet-stream")
@@ -81,13 +82,13 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
 
 
 def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table], warnings: list[str]) -> Reply:
-    whole = pa.concat_tables([_completed(codec, table, warnings) for table in tables])
-    return Reply([b"".join(_written([whole], media_type))], media_type, headers=_headers(codec))
+    body = b"".join(_written(_joined(codec, tables, warnings), media_type))
+    return Reply([body], media_type, headers=_headers(codec))
 
 
 def stream_reply(codec: Codec, media_type: str, tables: Fragments, warnings: list[str]) -> Reply:
     def stream() -> Chunks:
-        return _written((_completed(codec, table, warnings) for table in tables()), media_type)
+        return _written(_joined(codec, tables(), warnings), media_type)
 
     return Reply((), media_type, headers=_headers(codec), stream=stream)
 
@@ -96,38 +97,31 @@ def _headers(codec: Codec) -> dict[str, str]:
     return {"votary-id": quote(str(codec.id))}
 
 
-def _completed(codec: Codec, table: pa.Table, warnings: list[str]) -> pa.Table:
-    """One slice's table with the columns of the whole reply. Another slice may have text ids, or warnings."""
-    if len(codec.id_types) > 1:
-        table = table.set_column(0, "id", table["id"].cast(pa.string()))
-    if warnings and table.schema.field(-1).name != "warnings":
-        table = table.append_column("warnings", pa.nulls(len(table), pa.string()))
-    return table
-
-
-class _Sink(io.BytesIO):
-    """A file that gives up what has been written to it, and still tells a writer its true position."""
-
-    _taken = 0
-
-    def take(self) -> bytes:
-        data = self.getvalue()
-        self._taken += len(data)
-        self.truncate(self.seek(0))
-        return data
-
-    def tell(self) -> int:
-        return self._taken + super().tell()
+def _joined(codec: Codec, tables: Iterable[pa.Table], warnings: list[str]) -> Iterator[pa.Table]:
+    """The slices' tables, several at a time, and each with the columns of the whole reply."""
+    held, cells = [], 0
+    for table in tables:
+        if codec.has_text_ids:  # this slice may have only integers
+            table = table.set_column(0, "id", table["id"].cast(pa.string()))
+        if warnings and table.schema.field(-1).name != "warnings":
+            table = table.append_column("warnings", pa.nulls(len(table), pa.string()))
+        held.append(table)
+        if (cells := cells + len(table) * table.num_columns) >= WRITE_CELLS:
+            yield pa.concat_tables(held)
+            held, cells = [], 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def _written(tables: Iterable[pa.Table], media_type: str) -> Chunks:
     """One file of tables that have the same columns. There must be at least one."""
-    first, sink = next(rest := iter(tables)), _Sink()
+    first, sink = next(rest := iter(tables)), io.BytesIO()
     with Writer(sink, MEDIA_TYPES[media_type], first.schema) as writer:
         for table in chain([first], rest):
             writer.write(writer.prepare(table))
-            yield sink.take()
-    yield sink.take()
+            yield sink.getvalue()
+            sink.truncate(sink.seek(0))  # the writer counts its position for itself
+    yield sink.getvalue()
 
 
 _split_headers: WeakKeyDictionary[RunningExperiment, dict[bool, pa.Table]] = WeakKeyDictionary()

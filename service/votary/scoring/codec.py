@@ -52,14 +52,15 @@ class Codec(ABC):
     route: ClassVar[str]  # the route's name in metrics
     explain: ClassVar[bool] = False
     invalid_status: ClassVar[int] = 422  # for a request that can be read, but has a wrong field or row
+    # These two are known once the rows are decoded.
+    row_count = 0
+    has_text_ids = False
 
     def __init__(self, request: ScoringRequest, settings: Settings, json_only: bool = True) -> None:
         """`json_only` says that neither the body nor the reply is a table."""
         self.request, self.settings, query = request, settings, request.query
         self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
         self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
-        self.row_count = 0  # known after `decode`
-        self.id_types: set[type] = set()  # of the values in `id_column` that have been decoded
         # A small request is cheap enough to decode and encode on the event loop, and is never sliced.
         self.small = json_only and len(request.body) <= SMALL_BODY and not (self.explain and query.features)
 
@@ -175,7 +176,8 @@ class Codec(ABC):
         if self.id_column:
             rows.sent_ids = _checked_names(self.id_column, cells_of, required=True)
             rows.ids = list(map(str, rows.sent_ids))
-            self.id_types.update(map(type, rows.sent_ids))
+            if str in set(map(type, rows.sent_ids)):
+                self.has_text_ids = True
         if self.unit_column:
             units = _checked_names(self.unit_column, cells_of, required=False)
             rows.units = [unit if unit is None else str(unit) for unit in units]

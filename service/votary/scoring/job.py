@@ -34,7 +34,7 @@ class Job:
         """Send the reply, unless the job has already ended. Returns whether it was sent."""
         if self.ended:
             return False
-        self.cancel()
+        self.ended = True
         self._on_reply(self.codec, reply)
         return True
 

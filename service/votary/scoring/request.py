@@ -1,12 +1,13 @@
 """A scoring request as a transport received it, and the reply for the transport to send.
 
-Both are plain data. A codec decodes the one and encodes the other, so a transport knows no protocol.
+Both are plain data, in Structs because those are quicker to make than dataclasses. A codec decodes the one
+and encodes the other, so a transport knows no protocol.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
+import msgspec
 from pydantic import BaseModel, Field
 
 from ensembles.errors import quoted
@@ -44,8 +45,7 @@ def version_number(text: str) -> int:
     return int(text)
 
 
-@dataclass(slots=True)
-class ScoringRequest:
+class ScoringRequest(msgspec.Struct):
     name: str  # of the ensemble
     query: Query
     headers: Mapping[bytes, bytes]
@@ -53,8 +53,7 @@ class ScoringRequest:
     received_at: float  # by `perf_counter`
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct):
     chunks: Sequence[Chunk]  # the body, in parts so that a large one is never copied whole
     media_type: str = JSON
     status: int = 200

@@ -188,9 +188,8 @@ class Scorer:
             if not job.finish(reply):
                 reply.close()
                 unanswered.add(job.rows)
-        if len(unanswered) == len(
-            replies
-        ):  # answers that no caller received are neither counted nor recorded
+        # Answers that no caller received are neither counted nor recorded.
+        if len(unanswered) == len(replies):
             return
         if unanswered:
             batches = [rest for batch in batches if (rest := batch.without(unanswered)).requests]

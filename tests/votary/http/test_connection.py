@@ -15,7 +15,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from tests.servers import ROW, TOKEN, Server, wait_for, write_models
-from tests.wire import PREDICT, connect, request, under_memory
+from tests.wire import PREDICT, connect, receive, request, under_memory
 
 pytestmark = pytest.mark.slow
 
@@ -183,6 +183,19 @@ def test_pipelining_without_end_takes_little_memory(served):
             assert {replies.next()[0] for _ in range(2000)} == {200}
         connection.shutdown(socket.SHUT_RDWR)
         sender.join()
+
+
+def test_a_trailer_is_not_a_header(served):
+    sent = chunked(request(host="elsewhere.invalid"))[:-2] + b"host: 127.0.0.1\r\n\r\n"
+    assert exchange(served, sent)[0][0] == 401
+
+
+def test_a_client_that_expects_100_continue_gets_it(served):
+    head, _, body = request(expect="100-Continue").partition(b"\r\n\r\n")
+    with connect(served, head + b"\r\n\r\n") as connection:
+        assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(body)
+        assert receive(connection)[0] == 200
 
 
 def test_endless_trailers_are_cut_off(served):

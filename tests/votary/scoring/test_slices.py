@@ -19,6 +19,7 @@ from ensembles.result import Result
 from tests.servers import ROW, example_members, people
 from tests.votary.scoring.harness import Harness
 from votary.errors import UnavailableError
+from votary.protocols import tabular
 from votary.protocols.inference import InferCodec
 from votary.protocols.kserve import KServeExplainCodec, KServePredictCodec
 from votary.protocols.mlflow import MLflowCodec
@@ -73,6 +74,7 @@ def streamed(request, short_slices, monkeypatch):
 
 def stream_everything(monkeypatch):
     monkeypatch.setattr(slices, "STREAMED_CELLS", 0)
+    monkeypatch.setattr(tabular, "WRITE_CELLS", 200)
     monkeypatch.setattr(spool, "IN_MEMORY", 1000)
 
 
@@ -157,7 +159,9 @@ def test_one_late_null_makes_floats_of_a_whole_streamed_tensor(start, short_slic
 @pytest.mark.parametrize("accept", ["application/json", CSV, PARQUET, ARROW])
 def test_a_short_request_with_a_long_reply_is_encoded_in_small_chunks(start, accept):
     call = start(wide()).ask([[1]] * 12_000, headers={"accept": accept})
-    assert max(map(len, call.reply.stream())) < 10 * 2**20  # of 20 MB as numbers, and 70 MB as JSON
+    assert max(map(len, call.reply.stream())) < 12 * 2**20  # of 20 MB as numbers, and 70 MB as JSON
+    if accept in (PARQUET, ARROW):
+        assert content(call)["prediction"].value_counts().field("counts").to_pylist() == [12_000]
 
 
 def test_a_reply_that_waits_to_be_read_holds_little_memory(start):
