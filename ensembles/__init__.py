@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ensembles.errors import BuildError, DefinitionError, GuardError, InputError, VotaryError
+from ensembles.errors import BuildError, DefinitionError, GuardError, InputError, MemberError, VotaryError
 
 if TYPE_CHECKING:
     from ensembles.api import Ensemble, build, load
@@ -14,6 +14,7 @@ __all__ = [
     "Ensemble",
     "GuardError",
     "InputError",
+    "MemberError",
     "VotaryError",
     "build",
     "load",

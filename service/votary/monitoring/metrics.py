@@ -34,10 +34,7 @@ COUNTERS = {
 }
 GAUGES = {
     "live_version": ("ensemble", "The number of the live version."),
-    "problem": (
-        "ensemble",
-        "1 while the ensemble's newest definition or version is not served, or is failing.",
-    ),
+    "problem": ("ensemble", "1 while the ensemble is named in `problems`."),
     "store_up": ("", "1 while the worker that answered can read and write the store."),
     "disk_full": ("", "1 while the disk of the state folder, the files or the database is full."),
     "drift_rows": ("ensemble", "Rows in the recent sample."),

@@ -24,7 +24,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.builds.versions import build_manifest, open_manifest
 from ensembles.definition.yaml_file import read_definition
 from ensembles.ensemble import Ensemble
-from ensembles.errors import InputError, VotaryError, quoted
+from ensembles.errors import InputError, MemberError, VotaryError, quoted
 from ensembles.files import Files, with_names
 from ensembles.members.member import Loading
 from ensembles.tables import Format, open_sheet
@@ -117,6 +117,8 @@ def score_pieces(
     with ExitStack() as stack:
         for piece, row in zip(pieces, scored, strict=True):
             answers, outcome = pickle.loads(row["outcome"])
+            if isinstance(outcome, MemberError):
+                raise outcome
             if answers is not None:
                 if not writer:
                     columns = answers.schema
@@ -140,7 +142,7 @@ def _score(row: dict[str, bytes], packed: list[Any], keep: Sequence[str] | None,
         with open_sheet(piece.read()) as sheet:
             sink = io.BytesIO()
             summary = score_sheet(_opened[key], sheet, sink, "arrow", keep=keep, votes=votes)
-    except InputError as error:  # returned, because Ray would wrap a raised one in a traceback
+    except (InputError, MemberError) as error:  # returned, or Ray would wrap it in a traceback
         return {"outcome": pickle.dumps((None, error.shifted(piece.start)))}
     for unknown in summary.first_unknown.values():
         unknown.shifted(piece.start)
