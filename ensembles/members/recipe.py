@@ -11,6 +11,7 @@ from ensembles.members.evidence import Evidence
 from ensembles.members.inputs.dummies import dummies_for
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.introspection import names_of
+from ensembles.members.libraries.adapter import package_of
 from ensembles.members.member import Loading
 from ensembles.members.messages import unusable
 from ensembles.members.native import ModelSource
@@ -25,7 +26,9 @@ _OUTPUTS: list[Reading[str | None]] = [
     Reading("expm1", "predicts log(1 + target)", needs_expect=True),
     Reading("exp", "predicts the target's logarithm", needs_expect=True),
 ]
-_DTYPES = [Reading("float64", "was fed float64"), Reading("float32", "was fed float32", needs_expect=True)]
+_FLOAT64, _FLOAT32 = Reading("float64", "was fed float64"), Reading("float32", "was fed float32")
+# What scikit-learn's steps keep in the precision of the rows that they were fitted on.
+_AS_FITTED = ("_fit_dtype", "_fit_X", "data_min_", "center_", "max_abs_", "components_", "theta_", "coef_")
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def read_recipe(
         columns=None if named else columns,
         rows=evidence.rows,
         signature=saved.columns,
-        dtype=readings.choose("dtype", _DTYPES, BY_DEFAULT),
+        dtype=_dtype(steps[0], readings),
         expected=evidence.expected,
         readings=readings,
         labels=evidence.labels,
@@ -102,3 +105,11 @@ def read_recipe(
     output = spec.output if len(trained) else readings.choose("output", _OUTPUTS, BY_DEFAULT)
     digest = files.digest(spec.path)
     return MemberRecipe(steps, hints, key, digest, source, classes, None, output)
+
+
+def _dtype(first: Any, readings: Readings) -> str:
+    kept = map(vars(first).get, _AS_FITTED) if package_of(first) == "sklearn" else ()
+    if any(str(getattr(each, "dtype", each)) == "float32" for each in kept):
+        because = f"its {type(first).__name__} was fitted on float32"
+        return readings.choose("dtype", [_FLOAT32, _FLOAT64], because)
+    return readings.choose("dtype", [_FLOAT64, replace(_FLOAT32, needs_expect=True)], BY_DEFAULT)

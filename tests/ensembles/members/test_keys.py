@@ -12,7 +12,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import LabelEncoder, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import (
+    LabelEncoder,
+    MinMaxScaler,
+    OneHotEncoder,
+    OrdinalEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 
 import ensembles
 from ensembles.builds.advice import advice
@@ -77,6 +84,15 @@ def test_output_undoes_a_logarithm(tmp_path, undo, log, native):
 def test_an_output_that_overflows_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"Row 1.*finite"):
         alone(tmp_path, Ridge().fit(N, np.log(amount)), output="exp").predict([[30, 60], [30, 1e9]])
+
+
+@pytest.mark.parametrize("step", [MinMaxScaler(), RobustScaler(), SimpleImputer()])
+def test_a_first_step_that_was_fitted_on_float32_needs_no_dtype(tmp_path, step):
+    wide = N + 1e7
+    model = make_pipeline(step, StandardScaler(), LogisticRegression()).fit(wide.astype("float32"), y)
+    expected = model.predict_proba(wide.astype("float32"))
+    assert abs(model.predict_proba(wide) - expected).max() > 1e-3
+    assert_same(alone(tmp_path, model), wide, expected, 1e-5)
 
 
 def test_dtype_feeds_float32(tmp_path):
