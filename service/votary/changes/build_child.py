@@ -28,6 +28,7 @@ class BuildJob(TypedDict):
     definition: dict[str, Any]  # with digests for paths
     live: Manifest | None  # the guards compare with this version, and its unchanged members are reused
     allow: list[str]
+    renew: bool  # whether to build the outdated members of `live` again
     files: str  # the folder that holds the definition's files, and gets the new ones
     pickle: bool
     imports: list[str]
@@ -92,7 +93,9 @@ def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
     files = CheckedFiles(Path(job["files"]))
     loading = Loading(files, job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))
     definition = parse_definition(job["definition"])
-    manifest = build_manifest(definition, loading, live=job["live"], allow=job["allow"], progress=progress)
+    manifest = build_manifest(
+        definition, loading, live=job["live"], allow=job["allow"], progress=progress, renew=job["renew"]
+    )
     # Proves that workers can open it, and fills the kernel and layout caches that they will read.
     progress("Warming up")
     open_manifest(manifest, loading)

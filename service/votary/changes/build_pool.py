@@ -125,13 +125,20 @@ class BuildPool:
         self._stack.close()
 
     def build(
-        self, definition: Json, live: Manifest | None, allow: Collection[str], progress: Progress
+        self,
+        definition: Json,
+        live: Manifest | None,
+        allow: Collection[str],
+        progress: Progress,
+        *,
+        renew: bool = False,
     ) -> Manifest:
         """Build a definition whose files are in the store's local folder. New files are written there too."""
         job: BuildJob = {
             "definition": definition,
             "live": live,
             "allow": sorted(allow),
+            "renew": renew,
             "files": str(self._store.files.local.root),
             "pickle": not self._settings.no_pickle,
             "imports": list(self._settings.imports),
@@ -170,8 +177,8 @@ class BuildPool:
             manifest = self._supervise(child, job, progress)
             reusable = True
             return manifest
-        except GuardError:
-            reusable = True
+        except GuardError as error:
+            reusable = error.code != "other_version"  # its advice is to install another version
             raise
         finally:
             with self._lock:

@@ -204,6 +204,10 @@ class Changes:
                 outcome = _new_outcome(state, live, manifest or live, options)
                 if live and not intact:
                     outcome.warnings.append(NOT_COMPARED)
+                if manifest and not outcome.changes:
+                    outcome.changes = [
+                        f"Built the {'outdated members' if intact is live else 'damaged files'} again."
+                    ]
                 outcome.changed = manifest is not None
                 outcome.changed_share = manifest["changed_share"] if manifest else None
                 if options.dry_run:
@@ -221,10 +225,14 @@ class Changes:
         before = normal(live["definition"]) if live else {}
         try:
             definition = normal(edit(deepcopy(before)))
-            if same(definition, before) and intact is live:
+            # Only `apply` builds outdated members again, so that a swap never alters or fails over another.
+            renew = options.route == "apply"
+            unchanged = live if same(definition, before) and intact is live else None
+            if unchanged and not (renew and self._may_differ_if_built_again(name, unchanged)):
                 return None
             self._store.files.fetch(files_of(definition))
-            return self.build_pool.build(definition, intact, options.allow, options.progress)
+            built = self.build_pool.build(definition, intact, options.allow, options.progress, renew=renew)
+            return None if unchanged and built["files"] == unchanged["files"] else built
         except (BuildError, DefinitionError) as error:
             error.args = (with_names(str(error), options.file_names),)
             if not options.dry_run:
@@ -234,6 +242,10 @@ class Changes:
                     "Refused a change", extra={"ensemble": name, "route": options.route, "code": error.code}
                 )
             raise
+
+    def _may_differ_if_built_again(self, name: str, live: Manifest) -> bool:
+        """A version fails to load if an upgrade has changed the answers of a native member."""
+        return bool(self._store.presence.status(name).problem or self._registry.outdated(live))
 
     def _commit(
         self, base: State, manifest: Manifest | None, outcome: Outcome, options: ChangeOptions, go_live: bool
