@@ -126,7 +126,7 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
                     row=row,
                     column=column.name,
                 )
-        elif cell is not None and not isinstance(cell, bool):
+        elif text is not None and cell is not None and not isinstance(cell, bool):
             number = literal(tidy) if isinstance(tidy, str) else tidy
             cell = text if isinstance(number, str) or text.strip().isalpha() else number
         cells.append(cell)

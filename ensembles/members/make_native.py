@@ -41,8 +41,8 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
         member = probing.find_columns(
             steps, recipe.hints, lambda names: _native_member(recipe, names, "frame")
         )
-    known = [*(declared[0] if declared else member.schema.names), *(() if frame is None else map(str, frame))]
-    require_known_columns(known, recipe.hints)
+    names = [*(declared[0] if declared else member.schema.names), *(() if frame is None else map(str, frame))]
+    require_known_columns(names, recipe.hints)
     real = smoke_checks.real_rows(member.schema, frame)
     if real is None:
         require_keys(member.schema, recipe.hints)

@@ -100,11 +100,11 @@ def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: 
     same = (
         m for m in simpler if isinstance(wanted, Exception) or wanted.equals(_behaviour(m, _sample(hints)))
     )
-    if (found := next(same, exact)) is not member:
+    if (typed := next(same, exact)) is not member:
         hints.readings.used_data = True
         names = ", ".join(sorted({dtype.name for dtype in narrow.values()}))
         hints.readings.note("types", f"was fed columns of {names}", "the columns' recorded dtypes show it")
-    return found
+    return typed
 
 
 def _is_narrow(dtype: Dtype) -> bool:

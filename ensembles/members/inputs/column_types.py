@@ -166,7 +166,7 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
         first, *rivals = maker.all(maker.asked_for(given))
         return Candidates(first, "`types` says so", tuple(rivals))
     if cells is not None:
-        first, *rivals = maker.all(maker.written())
+        first, *rivals = maker.all([*maker.passed_on(), *maker.written()])
         return Candidates(first, "its cells are written so", (*rivals, *maker.orders()), maker.fallbacks())
     if later.dtype and (later.dtype.categories is None or later.dtype.family == "interval"):
         return Candidates(maker.of(later.dtype), "an encoder has such categories", (), maker.fallbacks())
@@ -243,6 +243,15 @@ class _Maker:
         if seen.family != "text":
             return [seen]
         return [text, *self.nulls(text), *self._parsed()]
+
+    def passed_on(self) -> list[Dtype]:
+        """The `category` of integers that a later step takes, if the real cells are of those integers.
+
+        Plain integers would do as well, until one is missing and makes floats of the column.
+        """
+        dtype = self.later.dtype
+        fits = dtype and dtype.family == "int" and self.cells.dropna().isin(dtype.categories or ()).all()
+        return [dtype] if dtype and fits else []
 
     def nulls(self, dtype: Dtype) -> list[Dtype]:
         """No file tells whether a missing text was NaN or None."""

@@ -164,7 +164,9 @@ class Dtype:
             return read
         match self.family:
             case "bool":
-                return {0: False, 1: True}.get(read, read)
+                if read not in (0, 1):
+                    raise _Unfit("is neither true nor false. Send one of those.")
+                return bool(read)
             case "int":
                 return int(read) if isinstance(read, int) or float(read).is_integer() else float(read)
             case "float":

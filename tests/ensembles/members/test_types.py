@@ -1,0 +1,338 @@
+"""A column reaches a model, or the user's own step, in the dtype that it had in training."""
+
+import json
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, VotingClassifier
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+
+import ensembles
+from ensembles.data.from_frames import as_table
+from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Input, Schema
+from ensembles.errors import BuildError, InputError, VotaryError
+from ensembles.members.inputs.converter import InputConverter
+from ensembles.tables import read_table
+from tests.ensembles.members.notebook import as_a_worker_would, definition, saved
+
+ROWS = 120
+rng = np.random.default_rng(0)
+LOAD = rng.normal(size=ROWS).round(3)
+GRADES = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
+HOURS = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 8000, ROWS), "h"))
+
+
+def among(*values, dtype=None):
+    return pd.Series([values[i] for i in rng.integers(len(values), size=ROWS)], dtype=dtype)
+
+
+# For each case: a column, and what the user's step makes of it.
+CASES = {
+    "bool": (among(True, False), lambda x: ~x),
+    "mapped bool": (among(True, False), lambda x: x.map({True: 3, False: 1})),
+    "nullable bool": (among(True, False, None, dtype="boolean"), lambda x: (~x).fillna(True)),
+    "nullable int": (among(1, 22, None, dtype="Int64"), lambda x: x.astype(str).str.len().fillna(9)),
+    "int": (among(1, 22, 333), lambda x: x.astype(str).str.len()),
+    "flag": (among(0, 1, 2), lambda x: x == 0),
+    "doubled": (among(3, 14, 25), lambda x: x * 2),
+    "zero for a gap": (among(0, 14, 25), lambda x: x.replace(0, 20)),
+    "int8": (among(5, 60, 100, dtype="int8"), lambda x: x * x),
+    "large int": (among(*range(2**60, 2**60 + 4)), lambda x: x % 4),
+    "digits": (among("7", "12", "103"), lambda x: x.isin(["7", "103"])),
+    "leading zeros": (among("01067", "4109"), lambda x: x.astype(str).str.len()),
+    "compact date": (HOURS.dt.strftime("%Y%m%d"), lambda x: pd.to_datetime(x).dt.month),
+    "cased text": (among("us", "US", "de"), lambda x: x == "us"),
+    "ordered": (among("low", "mid", "high", dtype=GRADES), lambda x: x >= "mid"),
+    "codes": (among("low", "mid", "high", dtype=GRADES), lambda x: x.cat.codes),
+    "int category": (among(10, 30, 20, dtype="category"), lambda x: x.cat.codes),
+    "interval": (pd.cut(among(1, 7, 20), [0, 5, 10, 50]), lambda x: x.map(lambda i: i.right)),
+    "datetime": (HOURS, lambda x: (x - pd.Timestamp("2024-01-01")).dt.days),
+    "unit": (HOURS.dt.as_unit("ns"), lambda x: x.astype("int64") / 1e16 - 170),
+    "utc": (HOURS.dt.tz_localize("UTC"), lambda x: x.dt.tz_convert("Asia/Tokyo").dt.hour),
+    "zone": (HOURS.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"), lambda x: x.dt.hour),
+    "date": (HOURS.dt.date, lambda x: x.map(date.weekday)),
+    "duration": (HOURS - HOURS.min(), lambda x: x.dt.days),
+    "decimal": (among(Decimal("1.5"), Decimal("2.5")), lambda x: x.map(lambda d: d + Decimal(1))),
+}
+
+
+def own_step(frame, case):
+    return frame.assign(x=CASES[case][1](frame["x"]).astype(float))
+
+
+def notebook(case):
+    """The rows, a model whose answer follows the column closely, and its target."""
+    X = pd.DataFrame({"x": CASES[case][0], "load": LOAD})
+    made = own_step(X, case)["x"]
+    y = (made - made.mean()) / made.std() + LOAD / 4
+    return X, make_pipeline(FunctionTransformer(own_step, kw_args={"case": case}), Ridge()).fit(X, y), y
+
+
+def as_json(X):
+    rows = X.astype(object).where(X.notna(), None).to_dict("records")
+    return json.loads(
+        json.dumps(rows, default=lambda cell: str(cell).replace(" 0", "T0", isinstance(cell, date)))
+    )
+
+
+def load(folder, model, X=None, y=None, form="parquet", **keys):
+    data = {}
+    if X is not None:
+        table, path = X.assign(y=y), folder / f"rows.{form}"
+        table.to_csv(path, index=False) if form == "csv" else table.to_parquet(path)
+        data = {"data": {"path": path.name, "target": "y"}}
+    path = definition(folder, {"m": {"path": saved(folder, model), **keys}})
+    path.write_text(json.dumps(json.loads(path.read_text()) | data))
+    return ensembles.load(path)
+
+
+def assert_served(ensemble, X, expected, ways=("frame", "json", "csv", "parquet")):
+    for way in ways:
+        if way in ("csv", "parquet"):
+            content = X.to_csv(index=False).encode() if way == "csv" else X.to_parquet()
+            rows = read_table(content, ensemble.schema)[0]
+        else:
+            rows = X if way == "frame" else as_json(X)
+        for part in (slice(None), slice(1), slice(1, 4)):
+            np.testing.assert_allclose(ensemble.predict(rows[part]), expected[part], 1e-6, 1e-6, err_msg=way)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "interval"])
+def test_parquet_data_gives_a_step_its_dtype_however_rows_are_sent(tmp_path, case):
+    X, model, y = notebook(case)
+    assert_served(load(tmp_path, model, X, y), X, model.predict(X))
+
+
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"int8", "ordered", "codes", "decimal"}))
+def test_csv_data_is_read_as_the_step_shows_it_must_be(tmp_path, case):
+    X, model, y = notebook(case)
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X), ("frame", "json", "csv"))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "bool",
+        "mapped bool",
+        "int",
+        "flag",
+        "large int",
+        "leading zeros",
+        "compact date",
+        "cased text",
+        "utc",
+        "zone",
+    ],
+)
+def test_without_evidence_a_value_keeps_its_own_type(tmp_path, case):
+    X, model, _ = notebook(case)
+    assert_served(load(tmp_path, model), X, model.predict(X))
+
+
+def test_without_evidence_a_frames_dates_keep_their_unit(tmp_path):
+    X, model, _ = notebook("unit")
+    assert_served(load(tmp_path, model), X, model.predict(X), ("frame", "parquet"))
+
+
+@pytest.mark.parametrize(
+    ("case", "written"),
+    [
+        ("digits", "text"),
+        ("bool", "bool"),
+        ("large int", "int"),
+        ("datetime", "datetime"),
+        ("unit", "datetime64[ns]"),
+        ("int8", "int8"),
+        ("nullable bool", "boolean"),
+        ("codes", ["low", "mid", "high"]),
+    ],
+    ids=str,
+)
+def test_the_key_types_settles_it(tmp_path, case, written):
+    X, model, _ = notebook(case)
+    assert_served(load(tmp_path, model, types={"x": written}), X, model.predict(X))
+    _, output = as_a_worker_would(tmp_path, as_json(X), path="model.joblib", types={"x": written})
+    np.testing.assert_allclose(output.values[:, 0], model.predict(X), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("case", ["ordered", "codes"])
+def test_the_order_of_categories_in_csv_is_never_guessed(tmp_path, case):
+    X, model, y = notebook(case)
+    with pytest.raises(BuildError, match=r"keeps no order.*`types: \{x: \["):
+        load(tmp_path, model, X, y, "csv")
+    X.assign(prediction=model.predict(X)).to_csv(tmp_path / "expect.csv", index=False)
+    assert_served(load(tmp_path, model, expect="expect.csv"), X, model.predict(X))
+
+
+def test_a_unit_that_nothing_shows_is_asked_for(tmp_path):
+    with pytest.raises(BuildError, match=r"types: \{x: \"datetime\[ns\]\"\}"):
+        load(tmp_path, notebook("unit")[1], types={"x": "datetime"})
+
+
+@pytest.mark.parametrize(
+    "types", [{"y": "int"}, {"x": "integer"}, {"x": "datetime64[never]"}, {"x": []}], ids=str
+)
+def test_a_mistake_in_types_is_refused(tmp_path, types):
+    with pytest.raises(VotaryError, match="types"):
+        load(tmp_path, notebook("int")[1], types=types)
+
+
+def test_one_rows_type_never_changes_anothers_answer(tmp_path):
+    X, model, y = notebook("int")
+    rows = [{"x": x, "load": 0.5} for x in (22, 1.5, None, 333)]
+    for ensemble in (load(tmp_path, model), load(tmp_path, model, X, y)):
+        alone = [model.predict(pd.DataFrame([row]))[0] for row in rows if row["x"]]
+        np.testing.assert_allclose(ensemble.predict([row for row in rows if row["x"]]), alone)
+
+
+@pytest.mark.parametrize(
+    ("case", "cell", "problem"),
+    [
+        ("bool", 2, "true or false"),
+        ("int", 2**60, "would be rounded"),
+        ("datetime", "1/2/2024", "is not a date"),
+        ("zone", "2024-01-02T03:00:00", "has no time zone"),
+        ("duration", 5, "has no unit"),
+    ],
+)
+def test_a_cell_that_cannot_have_the_dtype_is_refused_by_row_and_column(tmp_path, case, cell, problem):
+    X, model, y = notebook(case)
+    rows = as_json(X[:5])
+    rows[3]["x"] = cell
+    with pytest.raises(InputError, match=f'Row 3, column "x".*{problem}'):
+        load(tmp_path, model, X, y).predict(rows)
+
+
+def hashed(frame):
+    return frame.assign(x=pd.util.hash_pandas_object(frame["x"], index=False) % 7)
+
+
+def test_csv_digits_are_refused_where_text_and_numbers_answer_differently(tmp_path):
+    X = pd.DataFrame({"x": CASES["digits"][0], "load": LOAD})
+    model = make_pipeline(FunctionTransformer(hashed), Ridge()).fit(X, LOAD)
+    ensemble = load(tmp_path, model)
+    assert_served(ensemble, X, model.predict(X), ("frame", "json", "parquet"))
+    with pytest.raises(InputError, match="could be a number or text"):
+        assert_served(ensemble, X, model.predict(X), ("csv",))
+
+
+@pytest.mark.parametrize("case", ["interval", "large int", "datetime", "zone", "date", "int category"])
+def test_an_encoder_knows_categories_that_are_no_plain_labels(tmp_path, case):
+    X = pd.DataFrame(
+        {"x": CASES[case][0][:12].sample(ROWS, replace=True, random_state=0).array, "load": LOAD}
+    )
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["x"]), remainder="passthrough"
+    )
+    model = make_pipeline(columns, Ridge()).fit(X, X["x"].astype(str).rank())
+    assert_served(load(tmp_path, model), X, model.predict(X), ("frame", "json", "csv"))
+
+
+@pytest.mark.parametrize("case", ["interval", "large int", "datetime", "utc"])
+def test_dummies_know_them_too(tmp_path, case):
+    X = pd.DataFrame(
+        {"x": CASES[case][0][:12].sample(ROWS, replace=True, random_state=0).array, "load": LOAD}
+    )
+    dummies = pd.get_dummies(X, columns=["x"])
+    model = Ridge().fit(dummies, X["x"].astype(str).rank())
+    assert_served(load(tmp_path, model, dummies=["x"]), X, model.predict(dummies), ("frame", "json", "csv"))
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "compiled"),
+    [
+        (("float32", "float32"), True),
+        (("float32", "float64"), True),
+        (("float32", "int8"), True),
+        (("int8", "int8"), False),
+    ],
+    ids=str,
+)
+def test_narrow_numbers_are_computed_as_in_training(tmp_path, dtypes, compiled):
+    X = pd.DataFrame({"a": abs(LOAD) * 30, "b": abs(LOAD[::-1]) * 30}).astype(
+        dict(zip("ab", dtypes, strict=True))
+    )
+    first = StandardScaler() if compiled else FunctionTransformer(np.log1p)
+    model = make_pipeline(first, Ridge()).fit(X, LOAD * 1000)
+    ensemble = load(tmp_path, model, X, LOAD * 1000)
+    np.testing.assert_allclose(ensemble.predict(as_json(X)), model.predict(X), 1e-5, 1e-4)
+    assert ensemble.compiled == compiled
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+@pytest.mark.parametrize("case", ["bool", "leading zeros", "large int", "cased text"])
+def test_two_members_take_one_column_in_different_types(case, with_data):
+    X, own, y = notebook(case)
+    theirs = X.replace("us", "US") if case == "cased text" else X.astype({"x": float})
+    step = OneHotEncoder() if case == "cased text" else StandardScaler()
+    other = make_pipeline(make_column_transformer((step, ["x"]), remainder="passthrough"), Ridge()).fit(
+        theirs, y
+    )
+    ensemble = ensembles.build({"own": own, "other": other}, **({"X": X} if with_data else {}))
+    assert_served(ensemble, X, (own.predict(X) + other.predict(theirs)) / 2)
+    assert not as_table(ensemble.schema, X).warnings()
+
+
+def test_a_number_is_the_category_that_another_member_had_as_text():
+    texts, numbers = (Schema((Input("x", "category", each),)) for each in (("1", "2"), (1, 2)))
+    table = from_rows(Schema.merge([texts, numbers]), [[2], ["2"]])
+    assert table.to(texts).values.tolist() == table.to(numbers).values.tolist() == [[1], [1]]
+
+
+def to_categories(frame):
+    return frame.astype({"x": "category"})
+
+
+def to_codes(frame):
+    return frame.assign(x=frame["x"].astype("category").cat.codes)
+
+
+@pytest.mark.parametrize("form", [None, "csv", "parquet"])
+@pytest.mark.parametrize("library", ["sklearn", "lightgbm"])
+def test_a_step_that_casts_to_category_is_served(tmp_path, library, form):
+    X = pd.DataFrame({"x": among("day", "month", "year", None), "load": LOAD})
+    last = HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=5)
+    if library == "lightgbm":
+        last = pytest.importorskip(library).LGBMRegressor(
+            n_estimators=5, min_data_per_group=5, verbose=-1, n_jobs=1
+        )
+    y = LOAD + 3 * (X["x"] == "year")
+    model = make_pipeline(FunctionTransformer(to_categories), last).fit(X, y)
+    ensemble = load(tmp_path, model, X if form else None, y, form)
+    assert_served(ensemble, X, model.predict(X))
+    gaps = X["x"].isna()
+    np.testing.assert_allclose(ensemble.predict(as_json(X[gaps])), model.predict(X)[gaps])
+
+
+def test_a_step_that_numbers_a_batchs_own_categories_is_refused(tmp_path):
+    X = pd.DataFrame({"x": among("day", "month", "year"), "load": LOAD})
+    model = make_pipeline(FunctionTransformer(to_codes), Ridge()).fit(X, LOAD + (X["x"] == "year"))
+    for keys in ({}, {"types": {"x": "text"}}):
+        with pytest.raises(BuildError, match="depend on the other rows"):
+            load(tmp_path, model, **keys)
+
+
+def test_a_vote_of_boosters_keeps_a_space_in_a_columns_name(tmp_path):
+    X = pd.DataFrame({"monthly fee": LOAD, "age": LOAD[::-1]})
+    learners = [
+        ("x", pytest.importorskip("xgboost").XGBClassifier(n_estimators=3, n_jobs=1)),
+        ("l", pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1)),
+    ]
+    for order in (learners, learners[::-1]):
+        model = VotingClassifier(order, voting="soft").fit(X, LOAD > 0)
+        np.testing.assert_allclose(load(tmp_path, model).predict_proba(X), model.predict_proba(X), atol=1e-5)
+
+
+def test_a_converter_that_the_last_release_stored_converts_as_it_did():
+    schema = Schema((Input("n", "any"), Input("day", "any", typical="2024-01-15"), Input("code", "any")))
+    feed = InputConverter("frame", schema.names, ("integers", "dates", "plain"))
+    frame = feed(from_rows(schema, [[2.0, "2024-03-01T05:00+09:00", "007"]]))
+    assert frame.iloc[0].tolist() == [2, pd.Timestamp("2024-03-01 05:00"), 7.0]
+    assert list(map(str, frame.dtypes)) == ["int64", "datetime64[us]", "float64"]
