@@ -116,7 +116,9 @@ class Input:
         both = (self, other)
         textual = any(i.kind == "category" and isinstance(i.example, str) for i in both)
         # The example comes from the member that is the hardest to please.
-        strict = max(both, key=lambda i: (bool(i.categories), _KINDS.index(i.kind), i.typical is not None))
+        strict = max(
+            both, key=lambda i: (bool(i.categories), i.kind == "category", i.typical is not None, i.verbatim)
+        )
         return Input(
             self.name,
             "category" if textual else "any",

@@ -8,7 +8,7 @@ on it, or makes a constant of a feature that varies under another. What is left 
 import json
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Input, Label, Schema
 from ensembles.data.table import Table
-from ensembles.errors import InputError, quoted
+from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.behaviour import Behaviour, behaviour_of
 from ensembles.members.inputs.column_types import (
     Candidates,
@@ -141,6 +141,26 @@ class _Inert(str):
 class _InertText(Dtype):
     def value_of(self, cell: Any) -> Any:
         return _Inert(super().value_of(cell))
+
+
+@dataclass(frozen=True)
+class _WatchedText(Dtype):
+    """Text that notes each value that code compares it with by order, as it would an ordered `category`."""
+
+    comparisons: list[str] = field(default_factory=list)
+
+    def value_of(self, cell: Any) -> Any:
+        comparisons = self.comparisons
+
+        class Watched(str):
+            def _compare(self, other: object) -> bool:
+                if type(other) is str:
+                    comparisons.append(other)
+                return False
+
+            __lt__ = __le__ = __gt__ = __ge__ = _compare
+
+        return Watched(super().value_of(cell))
 
 
 class _Trials:
@@ -283,6 +303,10 @@ class _Trials:
             found = self._run(types | {j: each})
             if isinstance(found, Behaviour) and not any(found.equals(other) for _, other in distinct):
                 distinct.append((each, found))
+        # An order that was made up says nothing against the true one, even if it makes a constant.
+        guesses = [self._with_open_categories(types, j, each) for each, _ in distinct if each.is_guess]
+        if any(each.is_guess for each in guesses) and not self.hints.readings.has_expect:
+            raise _unknown_order(self.names[j], may_be_text=start.word == "text")
         left = [e for e, found in distinct if not any(o.says_more_than(found) for _, o in distinct)]
         if len(left) > 1 and any(each.word != "text" for each in left):
             left = [each for each in left if not self._is_used_as_number(types | {j: each}, j)]
@@ -302,21 +326,14 @@ class _Trials:
         if (known := chosen.dtype.categories) is None:
             return chosen
         base = self._run(types | {j: chosen})
-        other = replace(chosen, dtype=replace(chosen.dtype, categories=(*known[1:], *known[:1])))
-        if isinstance(base, Behaviour) and base.equals(self._run(types | {j: other})):
+        orders = (replace(chosen.dtype, categories=each) for each in (known[::-1], (*known[1:], *known[:1])))
+        others = (self._run(types | {j: replace(chosen, dtype=dtype)}) for dtype in orders)
+        if isinstance(base, Behaviour) and all(map(base.equals, others)):
             return replace(chosen, dtype=replace(chosen.dtype, extensible=True), is_guess=False)
         return chosen
 
     def _ask(self, j: int, types: Sequence[ColumnType], because: str | None) -> ColumnType:
         name, readings = self.names[j], self.hints.readings
-        if not readings.has_expect and any(each.is_guess for each in types):
-            raise unusable(
-                f"may have had {quoted(name)} as a `category`, whose order changes its answers, and CSV "
-                f"keeps no order. List the categories in order, as in {_key(name, ['low', 'high'])}"
-                + (f", or add {_key(name, 'text')}" if types[0].word == "text" else "")
-                + ". Or give `data` as Parquet.",
-                "missing_key",
-            )
         if len(types) == 1:
             self._note(j, types[0], because or "`expect` shows it")
             return types[0]
@@ -342,6 +359,10 @@ class _Trials:
     def _untyped(self, types: Types, j: int) -> ColumnType:
         """Values keep their own type, unless the code itself shows that it takes text or numbers."""
         own = types[j]
+        if isinstance(own.example, str):
+            self._probe(types, j, watched := _WatchedText("object[str]"), [own.example])
+            if watched.comparisons:
+                raise _unknown_order(self.names[j], may_be_text=True)
         known = [str(category) for category in self.later[j].categories[:ROWS]]
         is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
         verdicts: set[str] = set()
@@ -440,6 +461,16 @@ def _place(fault: Exception) -> tuple[tuple[int, ...], str]:
         places.append(frame.tb_lasti)
         frame = frame.tb_next
     return tuple(places), type(fault).__name__
+
+
+def _unknown_order(name: str, *, may_be_text: bool) -> BuildError:
+    text = f" If it was plain text, add {_key(name, 'text')}." if may_be_text else ""
+    return unusable(
+        f"depends on the order of the values in {quoted(name)}, and text keeps no order. If it was a "
+        f"`category`, list its values in order, as in {_key(name, ['low', 'high'])}, or give `data` as "
+        f"Parquet.{text}",
+        "missing_key",
+    )
 
 
 def _words(name: str, chosen: ColumnType) -> str:

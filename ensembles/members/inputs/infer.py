@@ -8,10 +8,10 @@ from typing import Any
 from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.errors import InputError, listed
 from ensembles.members.inputs.converter import Form, InputConverter
-from ensembles.members.inputs.tracing import ColumnTracer, Later
+from ensembles.members.inputs.tracing import ColumnTracer, Later, wrapped_steps
 from ensembles.members.introspection import is_custom, is_vectoriser, names_of, width_of
 from ensembles.members.messages import unusable
-from ensembles.members.readings import Readings
+from ensembles.members.readings import Reading, Readings
 
 EXAMPLE_DATE = "2024-01-15"
 MIN_SHARED_ROWS = 5  # a typical value is public, so one from fewer rows of `data` could expose a row
@@ -51,7 +51,7 @@ def declared_names(steps: list[Any], hints: ColumnHints) -> tuple[list[str], For
         return list(dict.fromkeys(n.partition(first.separator)[0] for n in first.feature_names_)), "records"
     known = next((step for step in steps if not is_custom(step)), None)
     names, width = names_of(first), width_of(first)
-    if is_vectoriser(known) and not names:
+    if not names and (is_vectoriser(known) or _wraps_vectoriser(first, hints)):
         if len(given) > 1:
             raise unusable(f"takes one column of text, and `columns` lists {len(given)}.", "bad_member_key")
         texts = [i.name for i in hints.parent.inputs if i.kind == "text"] if hints.parent else []
@@ -69,6 +69,15 @@ def declared_names(steps: list[Any], hints: ColumnHints) -> tuple[list[str], For
         raise unusable(f"takes {width} columns, and `columns` lists {len(given)}.", "bad_member_key")
     others = (given, list(hints.signature), list(hints.parent.names) if hints.parent else [])
     return next((each for each in others if len(each) == width), [f"x{j}" for j in range(width)]), "array"
+
+
+def _wraps_vectoriser(first: Any, hints: ColumnHints) -> bool:
+    """Whether custom code hands its rows straight to a vectoriser, which would read only a frame's header."""
+    inner = wrapped_steps(first) if is_custom(first) else []
+    if not inner or not is_vectoriser(inner[0]) or len(hints.columns or ()) > 1:
+        return False
+    forms = [Reading(True, "takes a list of texts"), Reading(False, "takes a frame")]
+    return hints.readings.choose("texts", forms, "it holds a vectoriser")
 
 
 def inputs_of(

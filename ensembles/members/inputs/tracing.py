@@ -65,7 +65,7 @@ class ColumnTracer:
             if all(origin is None for origin in origins):
                 break
             if is_custom(step):
-                return self._custom_step(steps[index + 1 :] or _wrapped_steps(step), origins)
+                return self._custom_step(steps[index + 1 :] or wrapped_steps(step), origins)
             origins = self._step(step, origins)
         return origins
 
@@ -235,7 +235,7 @@ class ColumnTracer:
         return replace(column, typical=column.typical if typical is None else typical)
 
 
-def _wrapped_steps(wrapper: Any) -> list[Any]:
-    """The steps of the first model inside a custom one that names its columns."""
+def wrapped_steps(wrapper: Any) -> list[Any]:
+    """The steps of the first model inside a custom one that names its columns or takes texts."""
     inner = (steps_of(part) for part in parts(wrapper) if part is not wrapper and hasattr(part, "predict"))
-    return next((steps for steps in inner if steps and names_of(steps[0])), [])
+    return next((steps for steps in inner if steps and (names_of(steps[0]) or is_vectoriser(steps[0]))), [])

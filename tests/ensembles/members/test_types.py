@@ -110,7 +110,7 @@ def test_parquet_data_gives_a_step_its_dtype_however_rows_are_sent(tmp_path, cas
     assert_served(load(tmp_path, model, X, y), X, model.predict(X))
 
 
-@pytest.mark.parametrize("case", sorted(CASES.keys() - {"int8", "ordered", "codes", "decimal"}))
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"int8", "ordered", "codes", "decimal", "zone"}))
 def test_csv_data_is_read_as_the_step_shows_it_must_be(tmp_path, case):
     X, model, y = notebook(case)
     assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X), ("frame", "json", "csv"))
@@ -169,6 +169,18 @@ def test_the_order_of_categories_in_csv_is_never_guessed(tmp_path, case):
         load(tmp_path, model, X, y, "csv")
     X.assign(prediction=model.predict(X)).to_csv(tmp_path / "expect.csv", index=False)
     assert_served(load(tmp_path, model, expect="expect.csv"), X, model.predict(X))
+
+
+def test_text_that_a_step_compares_by_order_needs_its_type(tmp_path):
+    with pytest.raises(BuildError, match="keeps no order"):
+        load(tmp_path, notebook("ordered")[1])
+
+
+def test_offsets_in_csv_may_have_been_local_time_or_utc(tmp_path):
+    X, model, y = notebook("zone")
+    with pytest.raises(BuildError, match="2 ways that answer differently"):
+        load(tmp_path, model, X, y, "csv")
+    assert_served(load(tmp_path, model, X, y, "csv", types={"x": "datetime"}), X, model.predict(X))
 
 
 def test_a_unit_that_nothing_shows_is_asked_for(tmp_path):

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 
+import ensembles
 from ensembles.errors import BuildError
-from tests.ensembles.members.notebook import alone, as_a_worker_would, assert_same, saved
+from tests.ensembles.members.notebook import alone, as_a_worker_would, assert_same, definition, saved
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(200, 3)), columns=["a", "b", "c"])
@@ -57,7 +60,7 @@ def test_the_model_inside_a_wrapper_shows_its_columns(tmp_path, wrapper, data):
 def test_an_order_of_columns_is_taken_from_data_only_if_it_is_clearly_right(tmp_path):
     model = ByPosition(Ridge().fit(X.to_numpy(), AMOUNT))
     assert_same(alone(tmp_path, model, X.assign(price=AMOUNT)), SHUFFLED, model.predict(X))
-    with pytest.raises(BuildError, match="by position.*`columns: "):
+    with pytest.raises(BuildError, match=r"by position.*`columns: "):
         alone(tmp_path, model, SHUFFLED.assign(price=AMOUNT))
     assert_same(alone(tmp_path, model, columns=["a", "b", "c"]), SHUFFLED, model.predict(X))
 
@@ -68,11 +71,15 @@ def test_an_object_whose_predict_gives_labels_is_a_classifier(tmp_path, labels, 
     rule = Rule(*labels)
     X.assign(prediction=rule.predict(X)).to_csv(tmp_path / "expect.csv", index=False)
     keys = {
-        "data": {"data": X.assign(y=rule.predict(X))},
+        "data": {},
         "expect": {"expect": "expect.csv"},
         "classes": {"classes": list(labels), "columns": ["a"]},
     }
-    ensemble = alone(tmp_path, rule, **keys[evidence])
+    members = {"m": {"path": saved(tmp_path, rule), **keys[evidence]}}
+    data = X.assign(y=rule.predict(X)) if evidence == "data" else None
+    ensemble = ensembles.load(
+        definition(tmp_path, members, data, combiner={"kind": "vote", "voting": "hard"})
+    )
     assert [(c, type(c)) for c in ensemble.classes] == [(c, type(c)) for c in labels]
     assert list(ensemble.predict(X)) == list(rule.predict(X))
 
@@ -88,7 +95,7 @@ def test_classes_names_the_codes_that_an_object_predicts(tmp_path):
 
 @pytest.mark.parametrize("labels", [("no", "yes"), (0, 1), (0.0, 1.0)], ids=str)
 def test_labels_are_never_served_as_quantities(tmp_path, labels):
-    with pytest.raises(BuildError, match="look like labels.*`classes`"):
+    with pytest.raises(BuildError, match=r"look like labels.*`classes`"):
         alone(tmp_path, Rule(*labels), columns=["a"])
 
 
@@ -102,3 +109,15 @@ def test_probabilities_follow_the_classes_of_the_model_inside(tmp_path):
     ensemble = alone(tmp_path, model)
     assert ensemble.classes == ("no", "yes")
     assert_same(ensemble, X, model.predict_proba(X))
+
+
+class OneColumn(Wrapper):
+    def predict(self, X):
+        return self.model.predict(X["review"])
+
+
+@pytest.mark.parametrize("wrapper", [Wrapper, OneColumn])
+def test_a_wrapped_vectoriser_is_given_its_texts(tmp_path, wrapper):
+    rows = pd.DataFrame({"review": rng.choice(["very good", "not good", "very bad"], 200)})
+    inner = make_pipeline(CountVectorizer(), Ridge()).fit(rows["review"], AMOUNT)
+    assert_same(alone(tmp_path, wrapper(inner), columns=["review"]), rows, inner.predict(rows["review"]))
