@@ -17,7 +17,7 @@ from ensembles.members.deciding import Decided, decide
 from ensembles.members.evidence import Evidence
 from ensembles.members.formats import clear_file_cache
 from ensembles.members.inputs.infer import ColumnHints
-from ensembles.members.kept_answers import code_versions
+from ensembles.members.kept_answers import KeptAnswers, code_versions
 from ensembles.members.libraries import adapter_of
 from ensembles.members.make_native import Tested, native_cost, smoke_test
 from ensembles.members.member import REVISION, Loading, Member
@@ -155,4 +155,7 @@ def compile_member(tested: Tested) -> Member:
 
 
 def _native(tested: Tested, **changes: Any) -> NativeMember:
-    return tested.member.with_steps(tested.recipe.steps, revision=REVISION, **changes)
+    """The native member as it is stored."""
+    member = tested.member.with_steps(steps := tested.recipe.steps, revision=REVISION, **changes)
+    kept = KeptAnswers.of(steps, tested.answered, lambda rows: member.answer(rows, {}))
+    return member.with_steps(steps, kept=kept)

@@ -5,7 +5,7 @@ import { fill, h } from "../dom.js";
 import { percent, scoresIn, signed } from "../format.js";
 import { attempt, button, card, empty, failure, field, select, table, toast } from "../widgets.js";
 
-const GUARDS = ["new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker"];
+const GUARDS = ["new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker", "other_version"];
 
 export function swapCard({ ensemble, link, reload }) {
   if (ensemble.experiment) {
