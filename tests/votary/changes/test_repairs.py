@@ -21,8 +21,8 @@ def damage(parts, digest):
 
 def part_of(parts, name, number=1):
     """The file that holds the member `b`, as it was built."""
-    manifest = parts.store.manifest(name, number)
-    return manifest["parts"][manifest["members"][1]]
+    _, part = parts.store.manifest(name, number)["parts"].values()
+    return part
 
 
 def is_served(parts, name):
@@ -96,7 +96,7 @@ def test_applying_the_same_definition_replaces_a_part_that_no_build_gives_again(
     """So it is after an upgrade that changes what a build writes."""
     manifest = parts.store.manifest(name, 2)
     lost = parts.upload(b"a part from another release")
-    manifest["parts"][manifest["members"][1]] = lost
+    manifest["parts"][list(manifest["parts"])[1]] = lost
     damage(parts, lost)
     with parts.store.editing(name) as catalog:
         number = catalog.add_version(manifest | {"files": [*manifest["files"], lost]})
