@@ -13,7 +13,7 @@ import pyarrow as pa
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import listed, quoted
-from ensembles.tables import MEDIA_TYPES, Writer, read_table, result_table
+from ensembles.tables import MEDIA_TYPES, Writer, read_table, result_table, to_bytes
 from votary.errors import MediaTypeError
 from votary.registry import RunningExperiment, Version
 from votary.scoring.arms import ScoredRows, running_split
@@ -82,7 +82,7 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
 
 
 def encode_reply(codec: Codec, media_type: str, tables: list[pa.Table], warnings: list[str]) -> Reply:
-    body = b"".join(_written(_joined(codec, tables, warnings), media_type))
+    body = to_bytes(list(_joined(codec, tables, warnings)), MEDIA_TYPES[media_type])
     return Reply([body], media_type, headers=_headers(codec))
 
 

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import ExitStack, closing
 from functools import cache
 from types import SimpleNamespace
 
@@ -14,7 +13,6 @@ from sklearn.linear_model import LinearRegression
 
 import ensembles
 from tests.servers import ROW, example_members, people
-from tests.votary.scoring.harness import Harness
 from votary.protocols.kserve import KServePredictCodec
 from votary.protocols.native import ExplainCodec
 from votary.scoring import scorer
@@ -63,19 +61,6 @@ def native():
     Doubler.batches, Doubler.released = [], threading.Event()
     yield ensemble
     Doubler.released.set()
-
-
-@pytest.fixture
-def start():
-    """Makes a harness with these settings, which serves the ensemble as `main`."""
-    with ExitStack() as stack:
-
-        def make(ensemble, **settings):
-            harness = stack.enter_context(closing(Harness(**settings)))
-            harness.serve(ensemble)
-            return harness
-
-        yield make
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import io
 import threading
 import tracemalloc
-from contextlib import ExitStack, closing
 from functools import cache
 
 import numpy as np
@@ -17,7 +16,6 @@ from sklearn.naive_bayes import GaussianNB
 import ensembles
 from ensembles.result import Result
 from tests.servers import ROW, example_members, people
-from tests.votary.scoring.harness import Harness
 from votary.errors import UnavailableError
 from votary.protocols import tabular
 from votary.protocols.inference import InferCodec
@@ -44,18 +42,6 @@ def wide():
     """One input, and 200 classes."""
     x = pd.DataFrame({"x": np.random.default_rng(0).normal(size=2000)})
     return ensembles.build({"only": GaussianNB().fit(x, [f"class{i % 200}" for i in range(2000)])})
-
-
-@pytest.fixture
-def start():
-    with ExitStack() as stack:
-
-        def make(ensemble, **settings):
-            harness = stack.enter_context(closing(Harness(**settings)))
-            harness.serve(ensemble)
-            return harness
-
-        yield make
 
 
 @pytest.fixture
