@@ -27,7 +27,7 @@ from ensembles.members.inputs.column_types import (
     given_type,
     recorded_type,
 )
-from ensembles.members.inputs.dtypes import NUMERIC, OWN, TEXT, Dtype
+from ensembles.members.inputs.dtypes import FLAGS, NUMERIC, OWN, TEXT, Dtype, dtype_of
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.messages import unusable
@@ -53,7 +53,7 @@ def with_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHint
     """The member with the dtypes of training. `custom` are the inputs that are handed to custom code."""
     if member.feed.form not in ("frame", "array"):
         return member
-    member = _with_recorded_types(member, custom, hints)
+    member = _with_flags(_with_recorded_types(member, custom, hints), custom, hints)
     return _Trials(member, custom, hints).settled() if custom else member
 
 
@@ -105,6 +105,36 @@ def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: 
         names = ", ".join(sorted({dtype.name for dtype in narrow.values()}))
         hints.readings.note("types", f"was fed columns of {names}", "the columns' recorded dtypes show it")
     return typed
+
+
+def _with_flags(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
+    """Find the booleans among the categories that a model does not list: it knows "1", and not "True"."""
+    unlisted = [
+        j
+        for j, column in enumerate(member.schema.inputs)
+        if column.kind == "category" and not column.categories and j not in custom
+        if not (member.feed.dtypes and member.feed.dtypes[j])
+    ]
+    flags = {}
+    for j in unlisted:
+        cells = hints.peek(member.schema.names[j])
+        is_boolean = cells is not None and dtype_of(cells).family == "bool"
+        if not _knows(member, j, ("True", "False")) and (is_boolean or _knows(member, j, ("1", "0"))):
+            hints.readings.used_data |= is_boolean
+            flags[j] = Dtype(FLAGS)
+    return _with_dtypes(member, flags, {}) if flags else member
+
+
+def _knows(member: NativeMember, j: int, words: Sequence[str]) -> bool:
+    """Whether any of these words in column `j` is answered otherwise than a word that no model has seen."""
+    rows = made_up_rows(member.schema)
+    values = np.tile(rows.values, (len(words) + 1, 1))
+    values[:, j] = np.repeat(-1 - len(rows.words) - np.arange(len(words) + 1), len(rows))
+    output = attempt(member, Table(member.schema, values, [*rows.words, "no such category", *words]))
+    if isinstance(output, Exception):
+        return False
+    answers = output.values.reshape(len(words) + 1, -1)
+    return bool((answers != answers[0]).any())
 
 
 def _is_narrow(dtype: Dtype) -> bool:

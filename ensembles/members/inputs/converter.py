@@ -10,7 +10,7 @@ import numpy as np
 
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import InputError
-from ensembles.members.inputs.dtypes import Dtype
+from ensembles.members.inputs.dtypes import Dtype, codes_among
 from ensembles.stored import stored
 
 Form = Literal["frame", "array", "texts", "records"]
@@ -111,7 +111,7 @@ class InputConverter:
         cells, column, holding = table.column(j), table.schema.inputs[j], self.holdings[j]
         if holding == "category":
             known = _pandas().Index(column.categories)
-            return _pandas().Categorical.from_codes(known.get_indexer(cells), known)
+            return _pandas().Categorical.from_codes(codes_among(known, cells), known)
         if holding == "none":
             return np.where(cells == cells, cells, None)  # type: ignore[call-overload]
         if holding == "dates":

@@ -29,11 +29,13 @@ NUMERIC = "numeric"  # likewise, but text that spells a number is that number
 DATETIME = "datetime"  # dates, each in the zone and the unit in which it was sent; text is in microseconds
 DATETIME_NS = "datetime[ns]"  # dates in nanoseconds, each in the zone in which it was sent
 TEXT = "str"  # text, in the dtype that the installed pandas gives it
+FLAGS = "object[flag]"  # text in which true is "1" and false is "0", as CatBoost spells booleans
 # Columns of Python objects, and the family of their values. A missing value among them is NaN.
 OBJECTS = {
     "object": "object",
     "object[str]": "text",
     "object[str, None]": "text",  # here it is None
+    FLAGS: "text",
     "object[bool]": "bool",
     "object[date]": "date",
     "object[decimal]": "decimal",
@@ -154,6 +156,8 @@ class Dtype:
         """What a cell stands for in this dtype, or None if it spells a missing value."""
         import pandas as pd
 
+        if self.name == FLAGS and isinstance(flag := literal(spelled(cell)), bool):
+            return str(int(flag))
         if self.family == "text":
             return spelled(cell)
         sent = cell.value if isinstance(cell, Spelled) else cell
@@ -276,6 +280,13 @@ class _Unfit(ValueError):
 
 
 _TEXT = Dtype(TEXT)
+
+
+def codes_among(known: Any, cells: Any) -> NDArray[np.intp]:
+    """Each cell's position in a pandas Index, or -1. pandas itself finds no number among booleans."""
+    are_flags = known.dtype == bool and cells.dtype.kind == "f"
+    codes: NDArray[np.intp] = (known.astype(np.float64) if are_flags else known).get_indexer(cells)
+    return codes
 
 
 def label_of(value: Any) -> Label:

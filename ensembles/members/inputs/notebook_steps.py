@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.schema import Label
+from ensembles.members.inputs.dtypes import codes_among
 from ensembles.members.introspection import names_of, steps_of
 from ensembles.stored import stored
 
@@ -66,7 +67,7 @@ class Encoded:
         import pandas as pd
 
         pairs = zip(self.feature_names_in_, self.categories_, strict=True)
-        codes = np.column_stack([pd.Index(known).get_indexer(frame[name]) for name, known in pairs])
+        codes = np.column_stack([codes_among(pd.Index(known), frame[name]) for name, known in pairs])
         if (codes < 0).any():
             raise ValueError("a LabelEncoder does not know this value")
         return codes.astype(np.float64)

@@ -11,7 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingClassifier
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder, OneHotEncoder, StandardScaler
 
 import ensembles
 from ensembles.data.from_frames import as_table
@@ -247,7 +247,27 @@ def test_an_encoder_knows_categories_that_are_no_plain_labels(tmp_path, case):
     assert_served(load(tmp_path, model), X, model.predict(X), ("frame", "json", "csv"))
 
 
-@pytest.mark.parametrize("case", ["interval", "large int", "datetime", "utc"])
+@pytest.mark.parametrize("cells", [among(True, False), among("True", "False")], ids=["bool", "text"])
+@pytest.mark.parametrize("library", ["catboost", "lightgbm", "LabelEncoder"])
+def test_booleans_are_the_categories_that_they_were(tmp_path, library, cells):
+    X = given = pd.DataFrame({"x": cells.astype("category"), "load": LOAD})
+    keys = {}
+    if library == "catboost":
+        options = {"cat_features": ["x"], "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+        model = pytest.importorskip(library).CatBoostRegressor(4, **options)
+    elif library == "lightgbm":
+        model = pytest.importorskip(library).LGBMRegressor(n_estimators=4, verbose=-1, n_jobs=1)
+    else:
+        model, encoder = Ridge(), LabelEncoder().fit(cells)
+        given, keys = (
+            X.assign(x=encoder.transform(cells)),
+            {"before": [saved(tmp_path, {"x": encoder}, "x.pkl")]},
+        )
+    model.fit(given, LOAD + 5 * X["x"].cat.codes)
+    assert_served(load(tmp_path, model, **keys), X, model.predict(given))
+
+
+@pytest.mark.parametrize("case", ["interval", "large int", "datetime", "utc", "bool"])
 def test_dummies_know_them_too(tmp_path, case):
     X = pd.DataFrame(
         {"x": CASES[case][0][:12].sample(ROWS, replace=True, random_state=0).array, "load": LOAD}
