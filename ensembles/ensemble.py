@@ -1,4 +1,4 @@
-"""An ensemble that is ready to answer. Every interface scores through `Ensemble.score`."""
+"""An ensemble that is ready to answer. Every interface scores through `Ensemble.answer`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -139,20 +139,18 @@ class Ensemble:
             member.warm(loading)
         self.combine(Outputs(self.background[:1]))
 
-    def score(self, table: Table, outputs: Outputs | None = None) -> Result:
+    def answer(self, table: Table, outputs: Outputs | None = None) -> Result:
         """The Result for these rows. Pass their `outputs` to share the members' work with other ensembles.
 
         Without that, a large table is scored in slices, on all the cores that the process may use.
         """
-        if not isinstance(table, Table):
-            raise TypeError(
-                "`score` answers a Table. For a frame use `predict`; `describe()` has the scores."
-            )
         if self.refuses_unknown:
             self._refuse_unknown(table)
         if outputs is None and len(table.values) > self._unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
         return combine(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
+
+    score = answer
 
     def explanations(
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False
@@ -179,7 +177,7 @@ class Ensemble:
     def _result(self, rows: Any) -> Result:
         long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows
         if not long or threads.budget() == 1 or hasattr(rows, "toarray"):
-            return self.score(self._table(rows))
+            return self.answer(self._table(rows))
         # A long frame or array is decoded in slices too, so that decoding also uses every core.
         return self._in_slices(
             len(rows), lambda part: as_table(self.schema, getattr(rows, "iloc", rows)[part])
@@ -215,14 +213,14 @@ class Ensemble:
         count = cores * -(-rows // (self._slice_rows * cores))
         step = -(-rows // count)
 
-        def score(start: int) -> Result:
+        def answer(start: int) -> Result:
             try:
                 table = table_of(slice(start, start + step))
-                return self.score(table, Outputs(table))
+                return self.answer(table, Outputs(table))
             except InputError as error:
                 raise error.shifted(start) from None
 
-        return Result.concat(threads.parallel_map(score, range(0, rows, step)))
+        return Result.concat(threads.parallel_map(answer, range(0, rows, step)))
 
 
 @stored("nested")
@@ -233,7 +231,7 @@ class Nested(Member):
     ensemble: Ensemble
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
-        result = self.ensemble.score(table, Outputs(table))
+        result = self.ensemble.answer(table, Outputs(table))
         if result.probabilities is None:
             return Output(np.ascontiguousarray(result.predictions[:, None]))
         return Output(result.probabilities, result.predictions)

@@ -107,8 +107,8 @@ def test_a_large_table_is_answered_in_slices_as_its_rows_are_alone(monkeypatch):
     stages = [{"member": "linear", "threshold": 0.8}, {"member": "forest"}]
     cascade = ensembles.build(trio(), {"kind": "cascade", "stages": stages})
     rows = as_table(cascade.schema, table(50_001, 1)[0])
-    assert cascade.score(rows).to_rows()[::500] == [
-        cascade.score(rows[i : i + 1]).to_rows()[0] for i in range(0, 50_001, 500)
+    assert cascade.answer(rows).to_rows()[::500] == [
+        cascade.answer(rows[i : i + 1]).to_rows()[0] for i in range(0, 50_001, 500)
     ]
 
 
@@ -123,7 +123,7 @@ def test_shared_outputs_run_each_member_once_for_each_row():
     ]
     Scripted.asked.clear()
     for part in parts:
-        cascade.score(part.table, part)
+        cascade.answer(part.table, part)
     whole = Outputs.concat(parts)
     for member in cascade.members:
         assert whole.of(member).values[:, 1].tolist() == [0.05, 0.6] * 2

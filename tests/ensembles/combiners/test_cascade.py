@@ -60,7 +60,7 @@ def test_a_later_members_refusal_names_the_callers_row():
 def test_the_bound_breaks_in_at_most_one_resample_in_twenty(rows, limit):
     full = ensembles.build(trio())
     everyone = Outputs(as_table(full.schema, table(20_000, 1)[0]))
-    votes = full.score(everyone.table, everyone).predictions
+    votes = full.answer(everyone.table, everyone).predictions
     options = parse_options({"combiner": {"kind": "cascade", "max_disagreement": limit}}).combiner
     fit_data, random = FitData(full.roster, full.schema, None, everyone), np.random.default_rng(0)
     runs = 200 if rows < 1000 else 60

@@ -47,7 +47,7 @@ def test_known_outputs_teach_a_combiner_what_its_members_would(written):
     unseen = table(200, 2)[0]
     np.testing.assert_allclose(learned.predict_proba(unseen), built.predict_proba(unseen), atol=1e-6)
     replayed = combine(built.roster, built.combiner, None, outputs).result
-    assert replayed.predictions.tolist() == built.score(as_table(built.schema, rows)).predictions.tolist()
+    assert replayed.predictions.tolist() == built.answer(as_table(built.schema, rows)).predictions.tolist()
 
 
 @pytest.mark.parametrize(

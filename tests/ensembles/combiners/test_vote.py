@@ -210,7 +210,7 @@ def test_what_makes_no_sense_is_refused(classes, options, message):
 def test_a_random_tie_ignores_the_columns_of_other_versions():
     chance = ensembles.build(named(always(label, ["a", "b"]) for label in "ab"), HARD | {"ties": "random"})
     wider = as_table(Schema((Input("other"), Input("x"))), numbered(50).assign(other=1))
-    assert chance.score(wider).labels().tolist() == chance.predict(numbered(50)).tolist()
+    assert chance.answer(wider).labels().tolist() == chance.predict(numbered(50)).tolist()
 
 
 def test_the_least_share_is_of_the_class_that_a_threshold_chose():
