@@ -25,6 +25,8 @@ from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, VotaryError
 from ensembles.members.formats.failures import OTHER_VERSION
 from ensembles.members.member import REVISION, Loading, Member
+from ensembles.members.recipe import member_key
+from ensembles.members.spec import MemberSpec
 
 _mapped: WeakValueDictionary[tuple[Path, Loading], Any] = WeakValueDictionary()
 
@@ -52,15 +54,16 @@ def build_manifest(
     """
     assert loading.files
     outdated = {each.key for each in outdated_members(live, loading)} if live and renew else set()
+    stored_parts = _reusable_parts(live, definition, loading) if live else {}
     reused: dict[str, str] = {}
 
     def reuse(key: str) -> Member | Opened | None:
-        if not live or key not in live["parts"]:
+        if key not in stored_parts:
             return None
-        part: Member | Opened = _part(live["parts"][key], loading)
+        part: Member | Opened = _part(stored_parts[key], loading)
         if any(member.key in outdated for member in _members(part)) or _has_changed(part, loading):
             return None
-        reused[key] = live["parts"][key]
+        reused[key] = stored_parts[key]
         return part
 
     builder = Builder(loading, allow, progress, reuse)
@@ -115,6 +118,27 @@ def outdated_members(manifest: Manifest, loading: Loading) -> list[Outdated]:
     return list(
         outdated_in(map_manifest(manifest, loading), parse_definition(manifest["definition"]), loading)
     )
+
+
+def _reusable_parts(live: Manifest, definition: Definition, loading: Loading) -> dict[str, str]:
+    """The files of a version's parts, by the keys under which a build of `definition` looks for them.
+
+    Revision 0 left `data` out of those keys, and also a `before` or `dtype` that was written as its default.
+    """
+    parts, before = dict(live["parts"]), parse_definition(live["definition"])
+    if live.get("revision", 0):
+        return parts
+    if before.from_ and (key := f"from-{live['members'][0].removesuffix('-0')}") in parts:
+        found = [(key, "from-", before.from_)]
+    else:
+        specs = zip(live["members"], before.members.values(), strict=False)
+        found = [(key, "", spec) for key, spec in specs if key in parts and isinstance(spec, MemberSpec)]
+    for key, _, _ in found:
+        parts.pop(key, None)
+    for key, prefix, spec in found:
+        if not spec.dummies or before.data == definition.data:
+            parts[prefix + member_key(spec, loading)] = live["parts"][key]
+    return parts
 
 
 def _members(part: Member | Opened) -> Sequence[Member]:
