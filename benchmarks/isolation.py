@@ -32,7 +32,7 @@ def isolation(_: Bench) -> Iterator[Figure]:
         assert pool, "The member has become a compiled one. Choose another."
         for count in (1, 1000):
             table = as_table(direct.schema, rows[:count])
-            assert np.array_equal(isolated.score(table).predictions, direct.score(table).predictions)
+            assert np.array_equal(isolated.answer(table).predictions, direct.answer(table).predictions)
             times = [(_seconds(isolated, table), _seconds(direct, table)) for _ in range(CALLS)]
             there, here = map(statistics.median, zip(*times, strict=True))
             work = f"a member that is not compiled, {count:,} row{'s' * (count > 1)}, in a child process"
@@ -41,5 +41,5 @@ def isolation(_: Bench) -> Iterator[Figure]:
 
 def _seconds(ensemble: Ensemble, table: Table) -> float:
     began = perf_counter()
-    ensemble.score(table, Outputs(table))
+    ensemble.answer(table, Outputs(table))
     return perf_counter() - began

@@ -61,7 +61,7 @@ class Shadows:
             rows = slice(start, end)
             part = outputs if end - start == len(outputs.table) else outputs[rows]
             try:
-                answered.append((rows, part, version.ensemble.score(part.table, part)))
+                answered.append((rows, part, version.ensemble.answer(part.table, part)))
             except InputError as error:
                 self._log_failure(version, error)
                 ranges += reversed(_ranges_around(start, end, error.row))

@@ -85,11 +85,11 @@ def test_an_arm_that_fails_or_is_slow_changes_no_answer(lab, does, errors):
 def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_has():
     calls, release = [], threading.Event()
 
-    def score(table, _):
+    def answer(table, _):
         calls.append(table)
         return release.wait()
 
-    arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
+    arm = Version("churn", 2, SimpleNamespace(compiled=False, answer=answer), {})
     shadows, outputs = Shadows(timeout=0.5), SimpleNamespace(table=[ROW])
     wait_for(lambda: shadows.run(arm, outputs) == [] and calls)
     assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
@@ -100,7 +100,7 @@ def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_
 def test_an_arm_that_missed_its_deadline_is_awaited_only_briefly_until_it_meets_one(monkeypatch):
     clock, takes, release = SimpleNamespace(now=0), [200, 20, 20], threading.Event()
 
-    def score(*_):
+    def answer(*_):
         clock.now += takes.pop(0)
         if takes:
             release.wait()
@@ -109,7 +109,7 @@ def test_an_arm_that_missed_its_deadline_is_awaited_only_briefly_until_it_meets_
             threading.Event().wait(0.3)  # long enough for an impatient caller to have left
 
     monkeypatch.setattr(shadows_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    arm = Version("churn", 2, SimpleNamespace(compiled=False, score=score), {})
+    arm = Version("churn", 2, SimpleNamespace(compiled=False, answer=answer), {})
     shadows, outputs, answered = Shadows(timeout=100), SimpleNamespace(table=[ROW]), []
     while takes:
         answered.append(bool(shadows.run(arm, outputs)))

@@ -38,7 +38,7 @@ def drift_after(ensemble, *frames, workers=(None,)):
     monitors = [Monitor(registry, folder) for folder in workers]
     for i, frame in enumerate(frames):
         table, monitor = as_table(ensemble.schema, frame), monitors[i % len(monitors)]
-        monitor.scored(SimpleNamespace(version=version, table=table, result=ensemble.score(table)))
+        monitor.scored(SimpleNamespace(version=version, table=table, result=ensemble.answer(table)))
         monitor.publish()
     return measure_drift(monitors[0].read(), version)
 
@@ -120,7 +120,7 @@ def test_a_fault_in_one_ensembles_figures_loses_no_other_ensembles(caplog):
     table = as_table(sound.schema, people(100, 1))
     for _ in range(2):
         for version in versions:
-            monitor.scored(SimpleNamespace(version=version, table=table, result=sound.score(table)))
+            monitor.scored(SimpleNamespace(version=version, table=table, result=sound.answer(table)))
         snapshot = monitor.read()
     assert snapshot.counts["rows", "good"] == monitor.drifts(snapshot)[-1].rows == 200
     assert [record.ensemble for record in caplog.records] == ["bad"]
@@ -135,7 +135,7 @@ def test_an_arm_that_writes_its_classes_otherwise_is_counted_in_controls():
     )
     monitor = Monitor(SimpleNamespace(serving={"churn": Serving(control)}))
     table = as_table(arm.ensemble.schema, inputs)
-    monitor.scored(SimpleNamespace(version=arm, table=table, result=arm.ensemble.score(table)))
+    monitor.scored(SimpleNamespace(version=arm, table=table, result=arm.ensemble.answer(table)))
     positive = arm.ensemble.predict(inputs).sum()
     assert read_traffic(monitor.read(), control).predictions == {"0": len(rows) - positive, "1": positive}
 
