@@ -138,7 +138,8 @@ def _as_classifier(model: Any) -> Any:
     saved = json.loads(model.get_booster().save_raw("json"))
     objective, sizes = saved["learner"]["objective"], saved["learner"]["learner_model_param"]
     if objective["name"] == "binary:logitraw":  # whose intercept is a logit too
-        sizes["base_score"] = str(expit(float(sizes["base_score"].strip("[]"))))
+        share = expit(float(sizes["base_score"].strip("[]")))
+        sizes["base_score"] = f"{share:.7E}"  # XGBoost 2 ignores a number with more digits than a float32
     objective["name"] = "binary:logistic"
     classifier = import_optional("xgboost").XGBClassifier(missing=model.missing, n_jobs=1, verbosity=0)
     classifier.load_model(bytearray(json.dumps(saved, separators=(",", ":")).encode()))
