@@ -278,6 +278,7 @@ def test_lightgbms_raw_scores_become_probabilities_only_by_classes(tmp_path, tar
         assert_same(ensemble, X, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*logitraw. is now deprecated")
 @pytest.mark.parametrize(
     ("ways", "objective"),
     [(xgboost_ways, "binary:logitraw"), (xgboost_ways, "reg:logistic"), (lightgbm_ways, "cross_entropy")],
