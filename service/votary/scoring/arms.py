@@ -158,7 +158,7 @@ def _score(
             running = None  # explanations do not count for an experiment
             result, explanations = ensemble.explanations(table, outputs, features=features)
         else:
-            result = ensemble.score(table, outputs)
+            result = ensemble.answer(table, outputs)
     except VotaryError as error:
         if error.row is not None and len(requests) == 1:
             error.row = requests[0].positions[error.row]
