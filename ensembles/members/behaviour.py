@@ -1,16 +1,23 @@
 """What a native member makes of some rows, in enough detail to compare two ways of passing them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.data.from_frames import as_table
+from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Floats, Table
+from ensembles.errors import InputError
+from ensembles.members.inputs.dtypes import Dtype
+from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.member import Output
 from ensembles.members.native import NativeMember
-from ensembles.members.smoke_checks import attempt
+from ensembles.members.smoke_checks import attempt, made_up_rows
 
+TRIAL_ROWS = 256  # of `data`
 MAX_FEATURES = 4096  # a wider sparse matrix is folded into this many columns
 
 
@@ -68,6 +75,29 @@ def behaviour_of(member: NativeMember, table: Table) -> Behaviour | Exception:
     if len({part.shape[1] for part in parts}) > 1:
         return ValueError("its steps make other columns of some rows")
     return Behaviour(np.concatenate(parts)[np.concatenate(places).argsort()], answers)
+
+
+def behaviour_on(member: NativeMember, frame: Any) -> Behaviour | Exception:
+    """On the rows of `frame`, or else on made-up ones."""
+    try:
+        table = made_up_rows(member.schema) if frame is None else as_table(member.schema, frame)
+    except InputError as error:
+        return error
+    return behaviour_of(member, table)
+
+
+def with_dtypes(member: NativeMember, dtypes: dict[int, Dtype], inputs: dict[int, Input]) -> NativeMember:
+    """The member with these dtypes and inputs in place of its own, both by position."""
+    schema = Schema(tuple(inputs.get(j, column) for j, column in enumerate(member.schema.inputs)))
+    before = member.feed.dtypes or (None,) * len(schema)
+    feed = replace(member.feed, dtypes=tuple(dtypes.get(j, dtype) for j, dtype in enumerate(before)))
+    example = from_rows(schema, [[column.example for column in schema.inputs]])
+    return member.with_steps(member.steps, schema=schema, feed=feed, example=example)
+
+
+def trial_rows(hints: ColumnHints) -> Any:
+    """An even sample of the real rows, or None."""
+    return None if hints.rows is None else hints.rows.iloc[:: 1 + len(hints.rows) // TRIAL_ROWS]
 
 
 def _as_numbers(given: Any) -> Floats:

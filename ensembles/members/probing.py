@@ -9,14 +9,14 @@ import numpy as np
 from ensembles.data.schema import Schema, fold_name
 from ensembles.data.table import Table
 from ensembles.errors import listed
-from ensembles.members.behaviour import Behaviour, behaviour_of
+from ensembles.members.behaviour import TRIAL_ROWS, Behaviour, behaviour_of
 from ensembles.members.evidence import Evidence
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.introspection import cause, names_of, parts
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import answered_rows, real_rows
-from ensembles.members.type_trials import TRIAL_ROWS, missing_column
+from ensembles.members.type_trials import missing_column
 
 MAX_ASKED = 24  # columns that are added because the code asks for them
 MAX_SWAPS = 120  # beyond this many pairs of columns, only neighbours are swapped

@@ -1,50 +1,39 @@
 """Settles by trial the dtype in which each column is passed to a member.
 
-A library's own step shows what it takes, and needs a dtype only where that changes its arithmetic. Custom
-code shows nothing, so it is run under each type that the evidence allows. A type drops out if the code fails
-on it, or makes a constant of a feature that varies under another. What is left is asked of `Readings`.
+Custom code does not show what it takes, so it is run under each type that the evidence allows. A type drops
+out if the code fails on it, or makes a constant of a feature that varies under another. What is left is asked
+of `Readings`.
 """
 
 import json
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ensembles.data.cells import literal
 from ensembles.data.from_frames import as_table
-from ensembles.data.from_rows import from_rows
-from ensembles.data.schema import Input, Label, Schema
 from ensembles.data.table import Table
 from ensembles.errors import BuildError, InputError, quoted
-from ensembles.members.behaviour import Behaviour, behaviour_of
+from ensembles.members.behaviour import Behaviour, behaviour_of, behaviour_on, trial_rows, with_dtypes
 from ensembles.members.inputs.column_types import (
     Candidates,
     ColumnType,
     candidates_of,
-    given_type,
-    recorded_type,
 )
-from ensembles.members.inputs.dtypes import FLAGS, NUMERIC, OWN, TEXT, Dtype, dtype_of
+from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.inputs.tracing import Later
+from ensembles.members.library_types import with_library_types
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import Reading
-from ensembles.members.smoke_checks import ROWS, attempt, made_up_rows
+from ensembles.members.smoke_checks import attempt, made_up_rows
+from ensembles.members.untyped import InertText, compares_by_order, probed_type
 
-TRIAL_ROWS = 256  # of `data`
 MAX_ATTEMPTS = 400  # in the search for types that the code runs on
 MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all the columns
-
-# Whole numbers that a column without a known type is tried with, as integers and as text.
-_PROBES = (
-    [str(n) for n in range(1, ROWS + 1)],
-    ["0", "1"],
-    [f"20{10 + n}{n % 12 + 1:02}{n + 1:02}" for n in range(ROWS)],
-)
 
 Types = dict[int, ColumnType]  # by the position of the input
 
@@ -53,144 +42,8 @@ def with_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHint
     """The member with the dtypes of training. `custom` are the inputs that are handed to custom code."""
     if member.feed.form not in ("frame", "array"):
         return member
-    member = _with_flags(_with_recorded_types(member, custom, hints), custom, hints)
+    member = with_library_types(member, custom, hints)
     return _Trials(member, custom, hints).settled() if custom else member
-
-
-def _with_dtypes(member: NativeMember, dtypes: dict[int, Dtype], inputs: dict[int, Input]) -> NativeMember:
-    schema = Schema(tuple(inputs.get(j, column) for j, column in enumerate(member.schema.inputs)))
-    before = member.feed.dtypes or (None,) * len(schema)
-    feed = replace(member.feed, dtypes=tuple(dtypes.get(j, dtype) for j, dtype in enumerate(before)))
-    example = from_rows(schema, [[column.example for column in schema.inputs]])
-    return member.with_steps(member.steps, schema=schema, feed=feed, example=example)
-
-
-def _sample(hints: ColumnHints) -> Any:
-    return None if hints.rows is None else hints.rows.iloc[:: 1 + len(hints.rows) // TRIAL_ROWS]
-
-
-def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
-    """Give a library's own steps the recorded dtypes of their numbers, where float64 would not do."""
-    numbers = {
-        j: column
-        for j, column in enumerate(member.schema.inputs)
-        if column.kind == "number" and j not in custom and member.feed.holdings[j] == "plain"
-    }
-    recorded = {j: found[0] for j, i in numbers.items() if (found := recorded_type(i.name, hints))}
-    recorded = {j: dtype for j, dtype in recorded.items() if dtype.categories is None}
-    # scikit-learn takes dates and durations for their numbers of units.
-    times = {
-        j: candidates_of(column, Later(), hints).first
-        for j, column in numbers.items()
-        if given_type(column.name, hints) == "datetime"
-        or (j in recorded and recorded[j].family in ("datetime", "timedelta"))
-    }
-    if times:
-        inputs = {j: each.input(numbers[j].name) for j, each in times.items()}
-        member = _with_dtypes(member, {j: each.dtype for j, each in times.items()}, inputs)
-    narrow = {j: dtype for j, dtype in recorded.items() if _is_narrow(dtype)}
-    floats = {j: Dtype(dtype.name.lower()) for j, dtype in narrow.items() if dtype.family == "float"}
-    if not narrow or (not floats and len(member.steps) == 1) or member.feed.dtype == "float32":
-        return member
-    exact = _with_dtypes(member, narrow, {})
-    # The engine holds every number as a float, so a member compiles only if floats stand in for integers.
-    as_floats = [floats, dict.fromkeys(narrow, Dtype("float32")) | floats] if floats else [{}]
-    simpler = [_with_floats(member, dtypes, list(numbers)) for dtypes in as_floats]
-    wanted = _behaviour(exact, _sample(hints))
-    same = (
-        m for m in simpler if isinstance(wanted, Exception) or wanted.equals(_behaviour(m, _sample(hints)))
-    )
-    if (typed := next(same, exact)) is not member:
-        hints.readings.used_data = True
-        names = ", ".join(sorted({dtype.name for dtype in narrow.values()}))
-        hints.readings.note("types", f"was fed columns of {names}", "the columns' recorded dtypes show it")
-    return typed
-
-
-def _with_flags(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
-    """Find the booleans among the categories that a model does not list: it knows "1", and not "True"."""
-    unlisted = [
-        j
-        for j, column in enumerate(member.schema.inputs)
-        if column.kind == "category" and not column.categories and j not in custom
-        if not (member.feed.dtypes and member.feed.dtypes[j])
-    ]
-    flags = {}
-    for j in unlisted:
-        cells = hints.peek(member.schema.names[j])
-        is_boolean = cells is not None and dtype_of(cells).family == "bool"
-        if not _knows(member, j, ("True", "False")) and (is_boolean or _knows(member, j, ("1", "0"))):
-            hints.readings.used_data |= is_boolean
-            flags[j] = Dtype(FLAGS)
-    return _with_dtypes(member, flags, {}) if flags else member
-
-
-def _knows(member: NativeMember, j: int, words: Sequence[str]) -> bool:
-    """Whether any of these words in column `j` is answered otherwise than a word that no model has seen."""
-    rows = made_up_rows(member.schema)
-    values = np.tile(rows.values, (len(words) + 1, 1))
-    values[:, j] = np.repeat(-1 - len(rows.words) - np.arange(len(words) + 1), len(rows))
-    output = attempt(member, Table(member.schema, values, [*rows.words, "no such category", *words]))
-    if isinstance(output, Exception):
-        return False
-    answers = output.values.reshape(len(words) + 1, -1)
-    return bool((answers != answers[0]).any())
-
-
-def _is_narrow(dtype: Dtype) -> bool:
-    """Whether arithmetic on such numbers is done in fewer than 64 bits."""
-    size = getattr(dtype.pandas, "itemsize", 8)
-    return dtype.family in ("bool", "int", "float") and size < 8 and "[" not in dtype.name
-
-
-def _with_floats(member: NativeMember, dtypes: dict[int, Dtype], numbers: list[int]) -> NativeMember:
-    if dtypes and all(dtypes.get(j) == Dtype("float32") for j in numbers):
-        return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
-    return _with_dtypes(member, dtypes, {}) if dtypes else member
-
-
-def _behaviour(member: NativeMember, frame: Any) -> Behaviour | Exception:
-    """On the rows of `frame`, or else on made-up ones."""
-    try:
-        table = made_up_rows(member.schema) if frame is None else as_table(member.schema, frame)
-    except InputError as error:
-        return error
-    return behaviour_of(member, table)
-
-
-class _Inert(str):
-    """Text that fails where Python would repeat it or read it as a number."""
-
-    def _fail(self, *others: object) -> Any:
-        raise TypeError("text is used as a number")
-
-    __mul__ = __rmul__ = __float__ = _fail
-
-
-@dataclass(frozen=True)
-class _InertText(Dtype):
-    def value_of(self, cell: Any) -> Any:
-        return _Inert(super().value_of(cell))
-
-
-@dataclass(frozen=True)
-class _WatchedText(Dtype):
-    """Text that notes each value that code compares it with by order, as it would an ordered `category`."""
-
-    comparisons: list[str] = field(default_factory=list)
-
-    def value_of(self, cell: Any) -> Any:
-        comparisons = self.comparisons
-
-        class Watched(str):
-            def _compare(self, other: object) -> bool:
-                if type(other) is str:
-                    comparisons.append(other)
-                return False
-
-            __lt__ = __le__ = __gt__ = __ge__ = _compare
-
-        return Watched(super().value_of(cell))
 
 
 class _Trials:
@@ -199,7 +52,7 @@ class _Trials:
     def __init__(self, member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> None:
         self.member, self.hints, self.later = member, hints, custom
         self.names = member.schema.names
-        self.frame = _sample(hints)
+        self.frame = trial_rows(hints)
         if any(hints.peek(name) is None for name in self.names):
             self.frame = None
         self.candidates: dict[int, Candidates] = {}
@@ -239,17 +92,17 @@ class _Trials:
         dtypes |= {
             j: Dtype(TEXT) for j in textual if isinstance(self.member.schema.inputs[j].example, str)
         } | {j: dtypes[j] for j in textual if dtypes[j].family == "text"}
-        return _with_dtypes(self.member, dtypes, inputs)
+        return with_dtypes(self.member, dtypes, inputs)
 
     def _run(self, types: Types) -> Behaviour | Exception:
-        return _behaviour(self._as(types), self.frame)
+        return behaviour_on(self._as(types), self.frame)
 
     def _bare_array(self) -> NativeMember:
         """An array has one dtype, and nothing shows which. It was of integers if the code needs those."""
         member = self.member
         if member.schema.coded or any(member.feed.dtypes):
             return member
-        integers = _with_dtypes(member, dict.fromkeys(range(len(self.names)), Dtype("int64")), {})
+        integers = with_dtypes(member, dict.fromkeys(range(len(self.names)), Dtype("int64")), {})
         table = Table(member.schema, np.ceil(made_up_rows(member.schema).values))
         ours, theirs = behaviour_of(integers, table), behaviour_of(member, table)
         if isinstance(ours, Exception) or ours.equals(theirs):
@@ -262,7 +115,7 @@ class _Trials:
         member = self._as(types)
         try:
             if self.frame is not None:
-                tables = [as_table(member.schema, self.frame[:: 1 + len(self.frame) // ROWS])]
+                tables = [as_table(member.schema, self.frame)]
             else:
                 tables = [made_up_rows(member.schema)[1:2], member.example]
         except InputError as error:
@@ -322,8 +175,11 @@ class _Trials:
         candidates, start = self.candidates[j], types[j]
         why = candidates.why if start == candidates.first else "the model fails otherwise"
         rivals = [each for each in candidates.rivals if each != start] if is_tried else []
-        if start.dtype.name == "datetime" and not candidates.rivals and not candidates.why:
-            rivals = [replace(start, dtype=Dtype("datetime[ns]"))]
+        # That the code needs dates does not show their unit.
+        if start != candidates.first and self.frame is not None:
+            rivals += [each for each in candidates.fallbacks if each.word == start.word and each != start]
+        elif start.dtype.name == DATETIME and not candidates.why:
+            rivals = [replace(start, dtype=Dtype(DATETIME_NS))]
         needed = rivals or start.dtype.categories is not None
         if not needed or not isinstance(base := self._run(types), Behaviour):
             self._note(j, start, why)
@@ -348,7 +204,7 @@ class _Trials:
 
     def _is_used_as_number(self, types: Types, j: int) -> bool:
         """Whether text in this column ends up as a number, which shows that it was none in training."""
-        inert = replace(types[j], dtype=_InertText("object[str]"))
+        inert = replace(types[j], dtype=InertText("object[str]"))
         return types[j].word == "text" and self._fault(types | {j: inert}) is not None
 
     def _with_open_categories(self, types: Types, j: int, chosen: ColumnType) -> ColumnType:
@@ -377,59 +233,15 @@ class _Trials:
         if why and chosen.dtype.name not in ("float64", OWN):
             self.hints.readings.note(f"types.{self.names[j]}", _words(self.names[j], chosen), why)
 
-    # Columns for which there is no evidence
-
-    def _probe(self, types: Types, j: int, dtype: Dtype, cells: Sequence[Label]) -> Behaviour | Exception:
-        """The behaviour on rows that differ only in this column."""
-        member = self._as(types | {j: ColumnType(Dtype(OWN), types[j].example)})
-        row = list(made_up_rows(member.schema)[1:2].to_rows()[0].values())
-        table = from_rows(member.schema, [[*row[:j], cell, *row[j + 1 :]] for cell in cells])
-        return behaviour_of(_with_dtypes(member, {j: dtype}, {}), table)
-
     def _untyped(self, types: Types, j: int) -> ColumnType:
-        """Values keep their own type, unless the code itself shows that it takes text or numbers."""
-        own = types[j]
-        if isinstance(own.example, str):
-            self._probe(types, j, watched := _WatchedText("object[str]"), [own.example])
-            if watched.comparisons:
-                raise _unknown_order(self.names[j], may_be_text=True)
-        known = [str(category) for category in self.later[j].categories[:ROWS]]
-        is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
-        verdicts: set[str] = set()
-        for texts in (*_PROBES, known) if is_spelled else _PROBES:
-            numbers: list[Any] = list(map(literal, texts))
-            as_text, as_numbers = (
-                self._probe(types, j, Dtype(TEXT), texts),
-                self._probe(types, j, own.dtype, numbers),
-            )
-            verdict = _verdict(as_text, as_numbers)
-            if verdict == "differ" and isinstance(
-                self._probe(types, j, _InertText("object[str]"), texts), Exception
-            ):
-                verdict = "second wins"
-            if verdict == "first wins":
-                return self._shown(j, ColumnType(Dtype(TEXT), texts[0]))
-            verdicts.add(verdict)
-            if isinstance(as_numbers, Behaviour) and texts is known:
-                as_integers = self._probe(types, j, Dtype("int64"), numbers)
-                as_floats = self._probe(types, j, Dtype("float64"), numbers)
-                if (verdict := _verdict(as_integers, as_floats)).endswith("wins") and bool not in map(
-                    type, numbers
-                ):
-                    name = "int64" if verdict == "first wins" else "float64"
-                    return self._shown(j, ColumnType(Dtype(name), numbers[0], is_large=name == "int64"))
-        verdicts.discard("neither runs")
-        if verdicts <= {"first runs"} and isinstance(own.example, str):
-            return replace(own, dtype=Dtype(TEXT))
-        if "differ" in verdicts:
-            return replace(own, needs_type=True)
-        if not isinstance(own.example, str) and (verdicts == {"second runs"} or "second wins" in verdicts):
-            return replace(own, dtype=Dtype(NUMERIC))
-        return own
-
-    def _shown(self, j: int, chosen: ColumnType) -> ColumnType:
-        self._note(j, chosen, "its steps make a constant of it otherwise")
-        return chosen
+        """The type of a column for which there is no evidence but the code itself."""
+        member = self._as(types)
+        if compares_by_order(member, j):
+            raise _unknown_order(self.names[j], may_be_text=True)
+        found = probed_type(member, j, types[j], self.later[j])
+        if found.dtype.pandas is not None:
+            self._note(j, found, "its steps fail on other types, or make a constant of them")
+        return found
 
     def _widened(self, types: Types) -> Types:
         """Mark the columns whose integers are answered as floats are, so that fewer batches are needed."""
@@ -456,18 +268,6 @@ class _Trials:
             wide = [j for j in wide[:MAX_COLUMNS] if same_as_floats([j])]
             wide = wide if same_as_floats(wide) else []
         return types | {j: replace(types[j], dtype=replace(types[j].dtype, widens=True)) for j in wide}
-
-
-def _verdict(first: Behaviour | Exception, second: Behaviour | Exception) -> str:
-    if isinstance(first, Exception):
-        return "neither runs" if isinstance(second, Exception) else "second runs"
-    if isinstance(second, Exception):
-        return "first runs"
-    if first.says_more_than(second):
-        return "first wins"
-    if second.says_more_than(first):
-        return "second wins"
-    return "same" if first.equals(second) else "differ"
 
 
 def _plain_category(types: Sequence[ColumnType]) -> ColumnType | None:
