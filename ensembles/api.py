@@ -15,8 +15,8 @@ from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Label, Schema
 from ensembles.definition.model import parse_options
 from ensembles.definition.yaml_file import read_definition
-from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, DefinitionError, InputError
+from ensembles.estimator import Estimator
 from ensembles.members import load_member, member_of
 from ensembles.members.evidence import Evidence
 from ensembles.members.member import Loading, Member
@@ -25,6 +25,8 @@ from ensembles.members.spec import MemberSpec
 from ensembles.members.warning_filters import ignoring_warnings
 
 __all__ = ["Ensemble", "build", "load"]
+
+Ensemble = Estimator
 
 
 def load(
@@ -49,7 +51,7 @@ def load(
     builder = Builder(
         Loading(None, pickle, _names(imports), _names(trusted)), _names(allow), progress or silent
     )
-    return builder.build(definition).ensemble
+    return Estimator.of(builder.build(definition))
 
 
 def build(
@@ -98,7 +100,7 @@ def build(
     fit_data = builder.fit_data(
         roster, schema, options, labelled, lambda _: _member(STACK, meta_learner, Evidence(), options.allow)
     )
-    return builder.finish(fit_data, options.combiner, options).ensemble
+    return Estimator.of(builder.finish(fit_data, options.combiner, options))
 
 
 def _names(given: Collection[str] | None) -> tuple[str, ...]:
@@ -117,7 +119,7 @@ def _evidence(rows: Any, labels: Any) -> Evidence:
 
 def _member(name: str, model: Any, evidence: Evidence, allow: Collection[str]) -> Member:
     if isinstance(model, Ensemble):
-        return as_member(model, secrets.token_hex(32))
+        return as_member(model.built.ensemble, secrets.token_hex(32))
     if isinstance(model, str | os.PathLike):
         return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), evidence, allow)
     return member_of(name, model, rows=evidence.data, labels=evidence.labels)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,10 @@ SLICE_CELLS = 1 << 21
 WORTH_A_THREAD = 300_000  # the nanoseconds of work that pay for handing a slice to another thread
 
 
+class _NoSuchMethodError(VotaryError, AttributeError):
+    """scikit-learn finds out with `hasattr` what an estimator can do."""
+
+
 @stored("ensemble")
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
@@ -61,12 +65,16 @@ class Ensemble:
         labels: NDArray[Any] = self.classes_[result.predictions]
         return labels
 
-    def predict_proba(self, rows: Any) -> Floats:
-        """Rows by classes, in the order of `classes_`."""
-        probabilities = self._result(rows).probabilities
-        if probabilities is None:
-            raise VotaryError("A regression has no probabilities. Use `predict`.", code="wrong_task")
-        return probabilities
+    @property
+    def predict_proba(self) -> Callable[[Any], Floats]:
+        """A method that gives rows by classes, in the order of `classes_`. A regression does not have it."""
+        if self.is_regression:
+            raise _NoSuchMethodError("A regression has no probabilities. Use `predict`.", code="wrong_task")
+
+        def predict_proba(rows: Any) -> Floats:  # scikit-learn goes by the function's name
+            return cast(Floats, self._result(rows).probabilities)
+
+        return predict_proba
 
     def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
         """For each row, what the explain route gives. `features` adds each input's Shapley value."""
@@ -149,8 +157,6 @@ class Ensemble:
         if outputs is None and len(table.values) > self._unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
         return combine(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
-
-    score = answer
 
     def explanations(
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False

@@ -6,6 +6,7 @@ ComparisonReport = dict[str, Any]
 TextTable = list[dict[str, str]]  # each row's cells, by heading
 
 MAX_MEMBERS = 20
+SHOWN_SCORES = ("accuracy", "auc", "log_loss", "rmse", "mae", "r2")  # in a table of members
 CURRENT = "as defined"  # the name of the definition's own combiner, if it is none of the usual strategies
 
 

@@ -57,12 +57,12 @@ def page(title: str, report: ComparisonReport) -> str:
         f'<div class="advice"><p>{escape(advice["why"])}</p>',
         f"<p><code>{escape(advice['line'])}</code></p></div>",
         _section("Quality against cost", legend(report), _plot(points, report["metric"])),
-        _section("Strategies", "", _table(ranking(report, "strategies"))),
+        _section("Strategies", "", table(ranking(report, "strategies"))),
         *(
             f'<p class="note">Not tried: {escape(f"{name}. {why}")}</p>'
             for name, why in report["skipped"].items()
         ),
-        _section("Members", "", _table(ranking(report, "members"))),
+        _section("Members", "", table(ranking(report, "members"))),
         _section(
             "Disagreement",
             "The share of rows on which two members vote differently; for numbers, their RMS difference.",
@@ -101,7 +101,7 @@ def _cells(tag: str, texts: Sequence[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _table(rows: TextTable) -> str:
+def table(rows: TextTable) -> str:
     body = "".join(f"<tr>{_cells('td', list(row.values()))}</tr>" for row in rows)
     return f"<table><tr>{_cells('th', list(rows[0]))}</tr>{body}</table>" if rows else ""
 

@@ -90,7 +90,7 @@ def _batches(sheet: Sheet, most: int) -> Iterator[pa.RecordBatch]:
 
 
 def _answers(ensemble: Ensemble, table: Table, kept: dict[str, Any], votes: bool) -> pa.Table:
-    result = ensemble.score(table) if len(table) else ensemble.empty_result()
+    result = ensemble.answer(table) if len(table) else ensemble.empty_result()
     answers = result_table(result, votes=votes)
     if clashes := kept.keys() & set(answers.column_names):
         raise InputError(

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ensembles.compare.display import SHOWN_SCORES
 from votary.cli.building import (
     AllowOption,
     DefinitionArgument,
@@ -15,7 +16,6 @@ from votary.cli.building import (
 from votary.cli.output import JsonOption, note, print_json, print_table, say
 
 SHOWN_CATEGORIES = 5
-SHOWN_SCORES = ("accuracy", "auc", "log_loss", "rmse", "mae", "r2")
 
 
 def check(

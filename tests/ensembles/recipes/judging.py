@@ -91,7 +91,7 @@ def first_difference(ensemble, folder, recipe):
     }
     for way, read in ways.items():
         try:
-            got = result_table(ensemble.score(read())).to_pydict()
+            got = result_table(ensemble.answer(read())).to_pydict()
         except ensembles.VotaryError as error:
             error.message = f"(sent as {way}) {error.message}"
             raise
