@@ -11,6 +11,7 @@ import random
 import shutil
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -71,22 +72,22 @@ def target_for(draw, task, signal):
 
 
 def roughened(draw, rows, answers):
-    """The rows with zeros, missing values and new categories, wherever the notebook's call takes them."""
+    """The rows with zeros, missing values and new categories, wherever the notebook's call takes them.
+
+    An edit must leave the other rows' answers alone. A new category shifts the codes of `astype("category")`,
+    and a gap makes pandas spell the interval (0, 5] as (0.0, 5.0], and then there is no one right answer.
+    """
+    before = answers(rows)
     for name in rows:
-        edits = [lambda rows, name=name: tables.with_gaps(rows, name, draw.rng)] * tables.can_be_missing(
-            rows[name]
-        )
-        new = 0 if rows[name].dtype.kind == "f" else "other" if name in ("plan", "city", "channel") else None
-        # A step that casts to `category` numbers the values that it is given, so a new one would shift them.
-        if new == 0 or (new and "as_categories" not in draw.about):
-            rare = draw.rng.random(len(rows)) < 0.1
-            edits.append(lambda rows, n=name, new=new, rare=rare: rows.assign(**{n: rows[n].mask(rare, new)}))
-        for edit in edits:
-            try:
-                answers(edited := edit(rows))
-            except Exception:
-                continue
-            rows = edited
+        values = [None] if tables.can_be_missing(rows[name]) else []
+        values += [0] if rows[name].dtype.kind == "f" else ["other"] * (name in ("plan", "city", "channel"))
+        for value in values:
+            rare = draw.rng.random(len(rows)) < 0.12
+            cells = rows[name].mask(rare) if value is None else rows[name].mask(rare, value)
+            edited = rows.assign(**{name: cells})
+            with suppress(Exception):
+                pd.testing.assert_frame_equal((after := answers(edited))[~rare], before[~rare])
+                rows, before = edited, after
     return rows
 
 
@@ -99,7 +100,7 @@ def run(draw, folder):
     draw.note(train)
     X, signal = tables.table(columns_for(draw, way), TRAIN + DATA + FRESH, draw.rng)
     for name in X:
-        if name != "review" and tables.can_be_missing(X[name]) and draw.chance(0.2):
+        if name not in ("review", "band") and tables.can_be_missing(X[name]) and draw.chance(0.2):
             X = tables.with_gaps(X, name, draw.rng)
     y, classes = target_for(draw, task, signal)
     logged = task == "regression" and draw.chance(0.15, "log1p")
