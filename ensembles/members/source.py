@@ -75,7 +75,7 @@ def fitted_steps(model: Any) -> list[Any]:
     steps = steps_of(model)
     last = as_estimator(steps[-1]) if steps else model
     kind = type(last).__name__
-    if hasattr(last, "cv_results_"):
+    if hasattr(last, "cv_results_") and hasattr(last, "refit"):
         raise unusable(f"is a {kind} that kept no best estimator. Fit it with `refit=True`.")
     if not hasattr(type(last), "predict"):
         transforms = hasattr(last, "transform")

@@ -66,7 +66,7 @@ def noting_origins(content: bytes, *, is_whole: bool = True) -> Iterator[list[Or
         except Exception as error:
             # Loading may have failed before any estimator was restored.
             others += [each for each in restored.origins() or scikit_learn_in(content) if each.is_other]
-            if others and is_whole and not _is_damage(error) and not _missing_system_library(error):
+            if others and is_whole and not _has_another_cause(error):
                 # A booster that refuses its own part of a pickle says so by an error of its own.
                 own = [each for each in others if type(error).__name__.startswith(each.library)]
                 raise cannot_run(own or others, _symptom(error)) from None
@@ -100,8 +100,11 @@ def unreadable(description: str, error: Exception) -> BuildError:
     )
 
 
-def _is_damage(error: Exception) -> bool:
-    return isinstance(error, EOFError | pickle.UnpicklingError)
+def _has_another_cause(error: Exception) -> bool:
+    """Whether a failure is due to damage, to the system, or to a package under the training library."""
+    package = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else None
+    is_damage = isinstance(error, EOFError | pickle.UnpicklingError)
+    return is_damage or package in ("numpy", "pandas", "scipy") or bool(_missing_system_library(error))
 
 
 def _symptom(error: Exception) -> str:

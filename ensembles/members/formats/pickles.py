@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import IO, Any
 
 from ensembles.errors import quoted
-from ensembles.members.formats import dills
+from ensembles.members.formats import saved_code
 from ensembles.members.formats.failures import noting_origins
 from ensembles.members.formats.saved import Saved
 from ensembles.members.introspection import cause
@@ -45,11 +45,10 @@ def read(content: bytes, loading: Loading) -> Saved:
         noting_origins(content, is_whole=is_whole) as others,
     ):
         try:
-            if dills.MARK in content:
-                dills.import_dill()
-            # joblib writes arrays that only it can read. It also names dill, in a program that imported that.
-            by_dill = dills.MARK in content and b"joblib.numpy_pickle" not in content
-            model = dills.load(content, definitions) if by_dill else joblib.load(io.BytesIO(content))
+            if saved_code.holds_code(content):
+                model = saved_code.load(content, definitions)
+            else:
+                model = joblib.load(io.BytesIO(content))
         except (AttributeError, ModuleNotFoundError) as error:
             _raise_if_code_is_missing(error)
             raise

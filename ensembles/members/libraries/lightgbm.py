@@ -45,6 +45,10 @@ class LightGBM(Adapter):
             _check_trees(part.model_to_string())
 
     def as_estimator(self, model: Any) -> Any:
+        if getattr(model, "_Booster", None) and model._n_classes is None:
+            # LightGBM 3 pickles a regressor with None, which later versions compare with a number.
+            model = copy.copy(model)
+            model._n_classes = -1
         return _wrapped(model) if type(model).__name__ == "Booster" else model
 
     def recorded_names(self, step: Any) -> Iterable[object] | None:

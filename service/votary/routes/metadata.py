@@ -29,7 +29,9 @@ class Description(BaseModel, extra="allow"):
 
 class Ensembles(BaseModel):
     ensembles: list[Description]
-    problems: dict[str, str] = Field(description="By name, why a definition or a version is not served.")
+    problems: dict[str, str] = Field(
+        description="By name, what is not served, is failing or is outdated, and why."
+    )
 
 
 @router.get("")

@@ -20,6 +20,7 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -368,3 +369,8 @@ def test_an_archive_that_unpacks_without_bound_is_refused(tmp_path):
         archive.writestr("schema.json", bytes(4 << 20))
     with pytest.raises(BuildError, match="unpacks to more"):
         alone(tmp_path, "model")
+
+
+def test_a_feature_selector_with_cv_results_is_not_taken_for_a_search(tmp_path):
+    model = RFECV(Ridge(), cv=2).fit(N, amount)
+    assert_same(alone(tmp_path, model), N, model.predict(N))

@@ -158,6 +158,8 @@ ORDINARY = {
     "XGBoost-stopped-number.json": "1.2",
     "LightGBM-binary-two.pkl": "1.2",
     "LightGBM-regression-number.pkl": "1.2",
+    "LightGBM-tweedie-number.pkl": "1.2",
+    "LightGBM-categories-number.pkl": "1.2",
     "LightGBM-categories-three.pkl": "1.2",
     "LightGBM-poisson-number.txt": "1.2",
     "CatBoost-categories-two.pkl": "1.2",
@@ -257,3 +259,23 @@ def test_the_version_is_found_in_every_format(tmp_path, environment, names, vers
         with pytest.raises(BuildError, match=f"{version}, and") as refusal:
             ensembles.build({"m": file})
         assert refusal.value.code == "other_version", file
+
+
+SAVE_A_LAMBDA = """
+import cloudpickle, numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+model = make_pipeline(FunctionTransformer(lambda x: np.log(x)), Ridge()).fit([[1], [2], [4]], [1, 2, 3])
+with open("model", "wb") as file:
+    cloudpickle.dump(model, file)
+print(model.predict([[3]])[0])
+"""
+
+
+def test_saved_code_is_served_only_under_the_python_that_saved_it(tmp_path):
+    answer = other_libraries.run(other_libraries.python_of("1.7.2"), "-c", SAVE_A_LAMBDA, cwd=tmp_path)
+    assert ensembles.build({"m": tmp_path / "model"}).predict([[3]]) == pytest.approx([float(answer)])
+    other_libraries.run(other_libraries.python_of("1.9.0"), "-c", SAVE_A_LAMBDA, cwd=tmp_path)
+    with pytest.raises(BuildError, match=r"another version of Python than the installed 3\.11"):
+        ensembles.build({"m": tmp_path / "model"})
