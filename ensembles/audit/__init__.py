@@ -28,7 +28,7 @@ from ensembles.engine.bounds import Budget
 from ensembles.engine.flow import Unsupported
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, VotaryError
-from ensembles.flaws import Flaw, require
+from ensembles.flaws import Flaw
 from ensembles.members.member import Member
 
 __all__ = ["audit_ensemble", "read_audited"]
@@ -47,8 +47,6 @@ def read_audited(path: Path, expected: Any = Ensemble | Member | Opened | Table)
         audit_header(path)
         value = stored.read(path)
         inventory = Inventory(value, expected, _passed)
-        # An array that is named twice would cost time and memory twice, and take its space once.
-        require(inventory.array_bytes <= path.stat().st_size, "its arrays overlap")
         incomplete = isinstance(value, Ensemble) and not value.members
         _audit(inventory, (value, value.roster) if incomplete else ())
     return value

@@ -34,23 +34,16 @@ class Inventory:
 
     def __init__(self, value: Any, hint: Any, passed: Container[Member]) -> None:
         self.parts: list[Any] = []
-        self.array_bytes = 0
-        self._items = 0
+        self.size = 0  # about the fewest bytes in which the value can be stored
         self._passed = passed
         self._seen: set[int] = set()
         self._visit(value, _type(hint), "a file", 0)
 
-    @property
-    def size(self) -> int:
-        """About the fewest bytes in which the value can be stored."""
-        return self.array_bytes + ITEM_BYTES * self._items
-
     def _visit(self, value: Any, allowed: "_Type", place: str, depth: int) -> None:
-        self._items += 1
-        kind = type(value)
-        if isinstance(value, np.generic):  # only in an ensemble that has not been written yet
-            value = value.item()
-            kind = type(value)
+        self.size += ITEM_BYTES
+        # An ensemble that has not been written yet may hold NumPy's scalars and subclasses of `str`.
+        value = value.item() if isinstance(value, np.generic) else value
+        kind: type = str if isinstance(value, str) else type(value)
         if kind in allowed.scalars or (kind is str and value in allowed.words):
             if kind is str and not value.isascii():
                 require(not _has_surrogates(value), f"{place} holds text that is not valid Unicode")
@@ -67,7 +60,7 @@ class Inventory:
                 self._visit(key, keys, place, depth + 1)
                 self._visit(item, values, place, depth + 1)
         elif kind is np.ndarray and value.dtype in allowed.dtypes:
-            self.array_bytes += value.nbytes
+            self.size += value.nbytes
             if value.dtype == bool:
                 require(value.view(np.uint8).max(initial=0) <= 1, f"{place} holds flags other than 0 and 1")
         elif dataclasses.is_dataclass(kind) and any(_is_a(kind, cls) for cls in allowed.classes):

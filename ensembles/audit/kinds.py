@@ -19,12 +19,15 @@ from ensembles.data.table import Table
 from ensembles.engine.bounds import AnswerBounds, Budget
 from ensembles.engine.flow import FlowColumn
 from ensembles.ensemble import Ensemble, Nested
+from ensembles.errors import quoted
 from ensembles.explain.by_feature import BACKGROUND_ROWS
 from ensembles.files import is_digest
-from ensembles.flaws import require, require_float_type, require_shape, require_within
+from ensembles.flaws import Flaw, require, require_float_type, require_shape, require_within
 from ensembles.members.compiled import CompiledMember
 from ensembles.members.inputs.converter import InputConverter
+from ensembles.members.inputs.dtypes import Dtype
 from ensembles.members.inputs.notebook_steps import Dummies
+from ensembles.members.kept_answers import KeptAnswers
 from ensembles.members.member import Member
 from ensembles.members.native import NativeMember
 from ensembles.members.postprocess import TRANSFORMS
@@ -34,6 +37,7 @@ from ensembles.members.source import FileSource
 Check = TypeVar("Check", bound=Callable[[Any, Budget], None])
 
 MAX_COST = 1e15
+MAX_DTYPE_NAME = 200
 MAX_COUNT = 2**48  # of the rows that a reference summarises, so that no sum of counts overflows
 
 CHECKS: dict[type, Callable[[Any, Budget], None]] = {}
@@ -65,6 +69,7 @@ def _require_inputs(member: Member, schema: Schema, budget: Budget) -> None:
 @_check
 def _input(column: Input, _: Budget) -> None:
     require(_finite([column.example]), "an input's typical value is not finite")
+    require(not column.verbatim or column.kind in ("any", "category"), "an input of this kind keeps no cells")
     numbers = not any(isinstance(category, str) for category in column.categories)
     require(numbers or column.kind != "number", "a number input has text for a category")
 
@@ -91,8 +96,7 @@ def _table(table: Table, _: Budget) -> None:
 def _histogram(histogram: Histogram, _: Budget) -> None:
     edges, counts, categories = histogram.edges, histogram.counts, histogram.categories
     require_shape(edges, (None if categories is None else 0,), "a histogram's edges")
-    bins = len(edges) + 1 if len(edges) else counts.size or 1 if categories is None else len(categories) + 1
-    require_shape(counts, (bins,), "a histogram's counts")
+    require_shape(counts, (len(edges) + 1 if len(edges) else None,), "a histogram's counts")
     require_within(np.append(counts, histogram.missing), 0, MAX_COUNT, "a histogram's counts")
 
 
@@ -142,6 +146,10 @@ def _native(member: NativeMember, budget: Budget) -> None:
     require(
         len(member.feed.names) == len(member.schema), "a native member is fed other columns than it takes"
     )
+    require(
+        not member.kept or member.kept.rows.schema.names == member.schema.names, "a member kept other rows"
+    )
+    require(len(member.labels) in (0, len(member.classes or ())), "a member's labels do not fit its classes")
     require(member.cut >= 0 and not (member.front and member.back), "a member is cut in two places")
     if member.front:
         member.front.audit(member.schema, budget)
@@ -150,8 +158,28 @@ def _native(member: NativeMember, budget: Budget) -> None:
 
 @_check
 def _feed(feed: InputConverter, _: Budget) -> None:
-    require(len(feed.holdings) == len(feed.names), "a native member's columns lack types")
+    columns = 0 if feed.form == "records" else len(feed.names)
+    require(len(feed.holdings) == columns and len(feed.dtypes) in (0, columns), "a column lacks its type")
     require_float_type(feed.dtype)
+
+
+@_check
+def _dtype(dtype: Dtype, _: Budget) -> None:
+    unknown = f"{quoted(dtype.name)} is not a type of column"
+    # pandas takes what follows "dateutil/" for the path of a time zone's file.
+    require(len(dtype.name) <= MAX_DTYPE_NAME and "dateutil/" not in dtype.name, unknown)
+    try:
+        found = dtype.pandas
+    except Exception:  # each of pandas' extension types has errors of its own
+        raise Flaw(unknown) from None
+    # NumPy's other kinds, such as "U999999999", state how much memory a cell takes.
+    require(not isinstance(found, np.dtype) or found.kind in "biufcmMO", unknown)
+
+
+@_check
+def _kept(kept: KeptAnswers, _: Budget) -> None:
+    require_shape(kept.values, (len(kept.rows), None), "a member's kept answers")
+    require(kept.votes is None or kept.votes.shape == (len(kept.rows),), "a member's kept answers lack votes")
 
 
 @_check
@@ -218,7 +246,10 @@ def _ensemble(ensemble: Ensemble, budget: Budget) -> None:
     if ensemble.threshold is not None:
         chosen, least = ensemble.threshold
         require(roster.width == 2 and chosen in (0, 1) and 0 <= least <= 1, "its threshold is out of range")
-    require(background.schema.key == schema.key, "its background rows have other inputs than it takes")
+    alike = background.schema.key == schema.key and all(
+        background.schema.inputs[j].categories == schema.inputs[j].categories for j in schema.coded
+    )
+    require(alike, "its background rows have other inputs than it takes")
     require(0 < len(background) <= BACKGROUND_ROWS, f"it must have 1 to {BACKGROUND_ROWS} background rows")
     from_rows(schema, [schema.example])  # This refuses a typical value that does not suit its input.
     if ensemble.reference:
@@ -232,6 +263,10 @@ def _require_summary(reference: Reference, ensemble: Ensemble) -> None:
         column = columns[name]
         if column.kind == "number" or column.categories:
             _require_bins(histogram, None if column.kind == "number" else column.categories)
+        elif not len(histogram.edges):
+            require(
+                len(histogram.counts) == len(histogram.categories or ()) + 1, "a histogram lacks categories"
+            )
     _require_bins(reference.answers, ensemble.classes)
     if reference.labels is not None:
         require_shape(reference.labels, (len(ensemble.classes or ()),), "the classes' shares")

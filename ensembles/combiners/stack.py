@@ -62,7 +62,7 @@ class MetaFeatures:
         require(len(self.schema) == len(sources), "a stack's model takes other columns than it is given")
         # A code means something only in a column of its own kind, but any column can be read as numbers.
         for column, source in zip(self.schema.inputs, sources, strict=True):
-            same = (column.kind, column.categories) == (source.kind, source.categories)
+            same = replace(column, name=source.name) == source
             require(same or column.kind == "number", "a stack's model takes a column of another kind")
 
 

@@ -20,6 +20,7 @@ OPEN_ENDED = 100  # the ways that are counted for a repeat with no small limit
 MAX_WAYS = 50 * OPEN_ENDED**2  # which allows two ambiguous open-ended repeats, as in `\S+@\S+\.\S+`
 
 _SAMPLE = "".join(map(chr, range(256))) + "\u0660\u2003\u4e00\u2603"
+_RANGE = re.compile(r"RANGE, \((\d+), (\d+)\)")
 _END = frozenset([""])
 _CHARACTERS = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
@@ -31,12 +32,16 @@ def audit_pattern(pattern: str, budget: Budget) -> None:
         budget.patterns.add(pattern)
         flaw = f"it has more than {MAX_PATTERNS} different token patterns"
         require(len(budget.patterns) <= MAX_PATTERNS, flaw)
-        _judge(pattern)
+        _judge(pattern, budget)
 
 
-def _judge(pattern: str) -> None:
+def _judge(pattern: str, budget: Budget) -> None:
     try:
-        groups, parsed = re.compile(pattern).groups, _parser.parse(pattern)
+        parsed = _parser.parse(pattern)
+        # Compiling a range of characters visits each of them, up to the end of Unicode's first plane.
+        for low, high in _RANGE.findall(repr(parsed)):
+            budget.spend(min(int(high) - int(low), 1 << 16))
+        groups = re.compile(pattern).groups
     except (re.error, OverflowError):
         raise Flaw(f"the token pattern {quoted(pattern)} is not a regular expression") from None
     require(groups <= 1, f"the token pattern {quoted(pattern)} has more than one group")

@@ -7,6 +7,7 @@ from ensembles.builds.versions import build_manifest, open_manifest
 from ensembles.definition.yaml_file import read_definition
 from ensembles.files import Files
 from ensembles.members.member import Loading
+from tests.ensembles.audit.files import audit_version
 
 
 class Versions:
@@ -22,4 +23,5 @@ class Versions:
             definition, self.loading, live=self.live, allow=allow, progress=self.steps.append
         )
         self.live = json.loads(json.dumps(built, allow_nan=False))
+        audit_version(self.live, self.loading)  # Whatever Votary builds must also be fit for a bundle.
         return open_manifest(self.live, self.loading)

@@ -9,6 +9,7 @@ from ensembles.data.from_frames import as_table
 from ensembles.errors import InputError
 from ensembles.members import member_of
 from ensembles.members.thread_limits import quiet_single_thread
+from tests.ensembles.audit.files import audited
 from tests.ensembles.engine.ties import tied_rows
 
 METHODS = {"probabilities": "predict_proba", "scores": "decision_function", "numbers": "predict"}
@@ -32,6 +33,7 @@ def assert_same_answers(member, model, rows, tolerance=1e-6):
 
     Only rows with tied neighbours are left out, and the original alone decides which those are.
     """
+    audited(member)  # Whatever Votary builds must also be fit for a bundle.
     table = as_table(member.schema, rows)
     singles, refused = {}, []
     for i in range(len(table)):
