@@ -60,21 +60,30 @@ def _close(one: Floats, other: Floats) -> bool:
     return one.shape == other.shape and np.allclose(one, other, 1e-9, 1e-12, equal_nan=True)
 
 
+class _Tap:
+    """A step that keeps a copy of each batch that passes through it."""
+
+    def __init__(self) -> None:
+        self.batches: list[Floats] = []
+
+    def transform(self, given: Any) -> Any:
+        self.batches.append(_as_numbers(given).copy())
+        return given
+
+
 def behaviour_of(member: NativeMember, table: Table) -> Behaviour | Exception:
-    if not isinstance(output := attempt(member, table), Output):
+    *before, model = member.steps
+    tap = _Tap()
+    # A model with no steps before it is handed the columns themselves, which are no features.
+    tapped = member.with_steps([*before, tap, model]) if before else member
+    if not isinstance(output := attempt(tapped, table), Output):
         return output
     answers = output.values if output.values.size else np.array(output.votes, dtype=np.float64)[:, None]
-    if len(member.steps) == 1:  # the model is handed the columns themselves
+    if len({batch.shape[1] for batch in tap.batches}) != 1:
         return Behaviour(np.empty((len(table), 0)), answers)
-    places, parts = [], []
-    for rows, given, _ in member.feed.batches(table, member.example):
-        for step in member.steps[:-1]:
-            given = step.transform(given)
-        places.append(rows)
-        parts.append(_as_numbers(given)[: len(rows)])
-    if len({part.shape[1] for part in parts}) > 1:
-        return ValueError("its steps make other columns of some rows")
-    return Behaviour(np.concatenate(parts)[np.concatenate(places).argsort()], answers)
+    groups = member.feed.groups(table) if len(tap.batches) > 1 else [np.arange(len(table))]
+    features = np.concatenate([batch[: len(rows)] for batch, rows in zip(tap.batches, groups, strict=True)])
+    return Behaviour(features[np.concatenate(groups).argsort()], answers)
 
 
 def behaviour_on(member: NativeMember, frame: Any) -> Behaviour | Exception:

@@ -35,18 +35,20 @@ def real_rows(schema: Schema, frame: Any) -> Table | None:
         return None
 
 
-def made_up_rows(schema: Schema) -> Table:
+def made_up_rows(schema: Schema, count: int = ROWS) -> Table:
     """The schema's example row, followed by seeded random variations of it."""
     rng = np.random.default_rng(0)
 
     def cells(column: Input) -> list[Any]:
         if column.categories:
-            return [column.categories[i] for i in rng.integers(len(column.categories), size=ROWS)]
+            return [column.categories[i] for i in rng.integers(len(column.categories), size=count)]
         if isinstance(column.example, str):
-            return [column.example] * ROWS
+            return [column.example] * count
         if isinstance(column.example, bool):
-            return list((rng.random(ROWS) < 0.5).tolist())
-        numbers = (column.example or 1) * rng.uniform(0.25, 2, ROWS) + np.arange(ROWS) % 2 * rng.random(ROWS)
+            return list((rng.random(count) < 0.5).tolist())
+        numbers = (column.example or 1) * rng.uniform(0.25, 2, count) + np.arange(count) % 2 * rng.random(
+            count
+        )
         return list(map(math.ceil if isinstance(column.example, int) else float, numbers))
 
     rows = zip(*map(cells, schema.inputs), strict=True)

@@ -6,6 +6,7 @@ of `Readings`.
 """
 
 import json
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,8 +33,11 @@ from ensembles.members.readings import Reading
 from ensembles.members.smoke_checks import attempt, made_up_rows
 from ensembles.members.untyped import InertText, compares_by_order, probed_type
 
-MAX_ATTEMPTS = 400  # in the search for types that the code runs on
+MAX_ATTEMPTS = 250  # in the search for types that the code runs on
 MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all the columns
+
+# How the libraries say that they were fitted on other columns.
+_OTHER_COLUMNS = re.compile(r"feature[ _]names|columns are missing|has \d+ features|number of features")
 
 Types = dict[int, ColumnType]  # by the position of the input
 
@@ -129,21 +133,20 @@ class _Trials:
         A change is followed up if the code then fails in another place, as it does at the next wrong column.
         """
         fault = self._fault(first)
-        if fault is None or missing_column(fault):
+        if fault is None or _is_about_columns(fault):
             return first
-        waiting, seen, attempts = [first], {_place(fault)}, 0
+        waiting, attempts = {_place(fault): first}, 0
+        seen = set(waiting)
         while waiting:
-            start = waiting.pop(0)
-            for types in self._changes(start):
+            # The change that got furthest into the code is the likeliest to be right.
+            for types in self._changes(waiting.pop(max(waiting))):
                 if (attempts := attempts + 1) > MAX_ATTEMPTS:
                     return first
-                if (fault := self._fault(types)) is None or missing_column(fault):
+                if (fault := self._fault(types)) is None or _is_about_columns(fault):
                     return self._fewest_changes(types, first) if fault is None else types
                 if (place := _place(fault)) not in seen and not isinstance(fault, InputError):
                     seen.add(place)
-                    waiting.append(types)
-            # The change that got furthest into the code is the likeliest to be right.
-            waiting.sort(key=lambda types: _place(self._fault(types) or ValueError()), reverse=True)
+                    waiting[place] = types
         return first
 
     def _changes(self, types: Types) -> Iterator[Types]:
@@ -282,6 +285,11 @@ def missing_column(fault: Exception) -> str | None:
     if isinstance(fault, KeyError) and is_frames and fault.args and isinstance(fault.args[0], str):
         return fault.args[0]
     return None
+
+
+def _is_about_columns(fault: Exception) -> bool:
+    """Whether a step was handed the wrong columns, which no type can mend."""
+    return bool(missing_column(fault) or _OTHER_COLUMNS.search(str(fault)))
 
 
 def _place(fault: Exception) -> tuple[tuple[int, ...], str]:

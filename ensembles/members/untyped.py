@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ensembles.data.cells import literal
+from ensembles.data.cells import encode_cells, literal
 from ensembles.data.from_rows import from_rows
+from ensembles.data.table import Table
 from ensembles.members.behaviour import Behaviour, behaviour_of, with_dtypes
 from ensembles.members.inputs.column_types import (
     ColumnType,
@@ -67,8 +68,12 @@ class _WatchedText(Dtype):
 
 def _probe(member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any]) -> Behaviour | Exception:
     """The behaviour on rows that differ only in column `j`."""
-    row = list(made_up_rows(member.schema)[1:2].to_rows()[0].values())
-    table = from_rows(member.schema, [[*row[:j], cell, *row[j + 1 :]] for cell in cells])
+    row = list(made_up_rows(member.schema, 1)[1:].to_rows()[0].values())
+    # The other columns are decoded once, so that each of them holds a single value to convert.
+    table = from_rows(member.schema, [row])
+    values, words = table.values.repeat(len(cells), axis=0), list(table.words)
+    values[:, j] = encode_cells(member.schema.inputs[j], cells, words)
+    table = Table(member.schema, values, words)
     return behaviour_of(with_dtypes(member, {j: dtype}, {}), table)
 
 

@@ -51,7 +51,7 @@ class InputConverter:
 
     def batches(self, table: Table, example: Table) -> Iterator[tuple[Indices, Any, int]]:
         """The rows that get the same dtypes: their positions, their converted form, and its length."""
-        for rows in self._groups(table):
+        for rows in self.groups(table):
             batch = self._padded(table[rows], example)
             try:
                 yield rows, self._convert(batch), len(batch)
@@ -59,7 +59,8 @@ class InputConverter:
                 error.row = int(rows[min(error.row or 0, len(rows) - 1)])
                 raise
 
-    def _groups(self, table: Table) -> list[Indices]:
+    def groups(self, table: Table) -> list[Indices]:
+        """The positions of the rows in each batch."""
         variants = [v for j, dtype in self._typed.items() if (v := dtype.variants(table, j)) is not None]
         if not variants:
             return [np.arange(len(table))]
@@ -82,7 +83,7 @@ class InputConverter:
 
     def __call__(self, table: Table) -> Any:
         """The converted form of rows that all get the same dtypes."""
-        if self._typed and len(self._groups(table)) > 1:
+        if self._typed and len(self.groups(table)) > 1:
             raise ValueError("the rows are of several types")
         return self._convert(table)
 
@@ -101,7 +102,8 @@ class InputConverter:
         if self.form == "array":
             return np.column_stack(columns)
         pd = _pandas()
-        series = (pd.Series(column, dtype=column.dtype, copy=False) for column in columns)
+        # Left to itself pandas would pick a type for objects from their values.
+        series = (pd.Series(c, dtype=object, copy=False) if c.dtype == object else c for c in columns)
         return pd.DataFrame(dict(zip(self.names, series, strict=True)), copy=False)
 
     def _column(self, table: Table, j: int) -> Any:

@@ -87,19 +87,22 @@ class Dtype:
         return None if (found == found[:1]).all() else found
 
     def column(self, table: Table, j: int) -> Any:
-        """Column `j` as a pandas Series. Its rows must all be of one variant."""
+        """Column `j` as a NumPy or pandas array. Its rows must all be of one variant."""
         import pandas as pd
 
         if self.categories is None and table.schema.inputs[j].kind == "number":
             return self._numbers(table, j)
         values, index = self._values(table, j)
         if self.categories is not None:
-            return pd.Series(self._categorical(values).take(index))
+            return self._categorical(values).take(index)
         holders = set(map(self._holder, values))
         dtype = holders.pop() if len(holders) == 1 else np.dtype(np.float64)
         if self.name != "object[str, None]":
             values = [np.nan if value is None else value for value in values]
-        return pd.Series(pd.Series(values, dtype=dtype).array.take(index), dtype=dtype, copy=False)
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":  # the usual case, which needs no pandas
+            return np.array(values, dtype=dtype)[index]
+        array = pd.Series(values, dtype=dtype).array.take(index)
+        return np.asarray(array) if isinstance(dtype, np.dtype) else array
 
     def _fits(self, table: Table, j: int) -> NDArray[np.bool_]:
         """Which numbers this dtype holds."""
@@ -123,12 +126,14 @@ class Dtype:
     def _numbers(self, table: Table, j: int) -> Any:
         import pandas as pd
 
-        cells = pd.Series(table.values[:, j], copy=True)  # a step may work in place
+        cells = table.values[:, j]  # it is copied, since a step may work in place
         if not self._fits(table, j).all():
-            return cells.astype(object) if self.family == "bool" else cells
+            return cells.astype(object if self.family == "bool" else np.float64)
         if self.name in OBJECTS:
-            return cells.astype(bool).astype(object).where(cells.notna(), np.nan)
-        return cells.astype(self.pandas)
+            return np.where(np.isnan(cells), np.nan, (cells == 1).astype(object))
+        if isinstance(self.pandas, np.dtype):
+            return cells.astype(self.pandas)
+        return pd.Series(cells).astype(self.pandas).array
 
     def _values(self, table: Table, j: int) -> tuple[list[Any], NDArray[np.intp]]:
         """The column's distinct values, with None for a missing one, and each row's index among them."""
@@ -225,10 +230,10 @@ class Dtype:
         return pd.Interval(left, right, closed)
 
     def _variant(self, value: Any) -> Hashable:
-        holder = self._holder(value)
         small = self.widens and type(value) is int and abs(value) < EXACT_INTEGERS
-        # As dtypes, NumPy's would compare equal to some of pandas'.
-        return "float64" if small else str(holder)
+        holder = np.dtype(np.float64) if small else self._holder(value)
+        # NumPy raises if it compares its dtype with one of pandas', and is slow to spell its own.
+        return holder.str if isinstance(holder, np.dtype) else str(holder)
 
     def _holder(self, value: Any) -> Any:
         """The dtype of a column that holds this value."""
