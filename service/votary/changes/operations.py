@@ -14,9 +14,7 @@ from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Self
-
-from pydantic import BaseModel, Field
+from typing import Self
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
@@ -27,6 +25,7 @@ from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, PreconditionError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, unknown_ensemble
+from votary.replies import Outcome
 from votary.settings import Settings
 from votary.store import State, Store
 from votary.store.catalog import Catalog
@@ -56,25 +55,6 @@ class ChangeOptions:
     file_names: Mapping[str, str] = field(default_factory=dict)  # by digest, for messages
     progress: Progress = _ignore
     on_commit: Callable[[Catalog], None] = _ignore  # called within the transaction, to write more
-
-
-class Outcome(BaseModel):
-    """What a change did or, in a dry run, would do."""
-
-    ensemble: str
-    version: int | None = Field(description="The version that is live now.")
-    previous: int | None = Field(description="The version that was live before.")
-    changed: bool = False
-    dry_run: bool = False
-    changes: list[str] = []
-    scores_before: dict[str, Any] | None = None
-    scores_after: dict[str, Any] | None = None
-    changed_share: float | None = Field(None, description="The share of `data` rows whose answer changed.")
-    warnings: list[str] = []
-
-    def report(self) -> Json:
-        """The part that the history keeps."""
-        return self.model_dump(include={"changes", "scores_before", "scores_after", "changed_share"})
 
 
 class Changes:

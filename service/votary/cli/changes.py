@@ -1,13 +1,16 @@
 """`votary list`, `apply`, `swap`, `versions` and `rollback`, which all call a running server."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from votary.cli.output import JsonOption, note, print_json, print_table, say
 from votary.cli.remote import UrlOption, connect, print_outcome
-from votary.client import ensemble_path
+from votary.cli.yaml_options import parse_yaml_option
+
+if TYPE_CHECKING:
+    from votary.replies import HistoryEntry
 
 Name = Annotated[str, Argument(metavar="ENSEMBLE")]
 Allow = Annotated[
@@ -23,7 +26,7 @@ def list_ensembles(url: UrlOption = None, as_json: JsonOption = False) -> None:
     Example: votary list --url http://127.0.0.1:8000
     """
     with connect(url) as client:
-        listing = client.ensembles()
+        listing = client.ensembles_json()
     for name, problem in listing["problems"].items():
         note(f"Problem with {name}: {problem}")
     if as_json:
@@ -48,21 +51,14 @@ def apply(
     Example: votary apply models/tumour.yaml --dry-run
     """
     with connect(url) as client:
-        outcome = client.change(
-            "PUT",
-            ensemble_path(name or file.stem),
-            json=client.upload_definition(file),
-            allow=allow or (),
-            dry_run=dry_run,
-            if_match=if_match,
-        )
+        outcome = client.apply(name or file.stem, file, allow=allow or (), dry_run=dry_run, if_match=if_match)
     print_outcome(outcome, as_json)
 
 
 def swap(
     name: Name,
     member: Annotated[str, Argument(metavar="MEMBER")],
-    file: Annotated[Path, Argument(metavar="FILE", help="The saved model.")],
+    file: Annotated[str, Argument(metavar="FILE", help="The saved model.")],
     weight: Annotated[float | None, Option(help="Its weight in the vote.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="New labelled rows for the ensemble.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="The labels' column in --data.")] = None,
@@ -92,27 +88,21 @@ def swap(
 
     Example: votary swap tumour forest models/tumour/spare.joblib
     """
-    fields = {"weight": weight, "target": target, "columns": columns, "dummies": dummies, "classes": classes}
-    fields |= {
-        "key": key,
-        "output": output,
-        "dtype": dtype,
-        "types": types,
-        "sparse": sparse,
-        "rounds": rounds,
-    }
-    fields |= dict.fromkeys(unset or (), "")
-    given = [("file", file), ("data", data), ("expect", expect), *(("before", path) for path in before or ())]
-    files = [(field, path) for field, path in given if path]
-    if classes and "," not in classes:
-        files.append(("classes", Path(str(fields.pop("classes")))))
+    keys: dict[str, Any] = {"columns": columns, "dummies": dummies, "before": before or None, "key": key}
+    keys |= {"output": output, "dtype": dtype, "types": types, "sparse": sparse, "rounds": rounds}
+    keys |= {"classes": classes, "expect": expect}
+    if classes and "," in classes:  # otherwise it names a file
+        keys["classes"] = parse_yaml_option("--classes", classes if classes[0] == "[" else f"[{classes}]")
+    keys = {name: value for name, value in keys.items() if value is not None} | dict.fromkeys(unset or ())
     with connect(url) as client:
-        form = [(field, client.upload(path)) for field, path in files]
-        form += [(field, str(value)) for field, value in fields.items() if value is not None]
-        outcome = client.change(
-            "PUT",
-            ensemble_path(name, "members", member),
-            files=[(field, (None, text.encode())) for field, text in form],
+        outcome = client.swap(
+            name,
+            member,
+            file,
+            weight=weight,
+            data=data,
+            target=target,
+            keys=keys,
             allow=allow or (),
             dry_run=dry_run,
             if_match=if_match,
@@ -130,7 +120,7 @@ def versions(name: Name, url: UrlOption = None, as_json: JsonOption = False) -> 
     if as_json:
         print_json(history)
     else:
-        print_table([_entry(entry) for entry in history["versions"]])
+        print_table([_entry(entry) for entry in history.versions])
 
 
 def rollback(
@@ -148,8 +138,7 @@ def rollback(
     Example: votary rollback tumour
     """
     with connect(url) as client:
-        path = ensemble_path(name, "rollback")
-        outcome = client.change("POST", path, json={"version": version}, dry_run=dry_run, if_match=if_match)
+        outcome = client.rollback(name, version, dry_run=dry_run, if_match=if_match)
     print_outcome(outcome, as_json)
 
 
@@ -165,16 +154,16 @@ def _summary(ensemble: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _entry(entry: dict[str, Any]) -> dict[str, Any]:
-    marks = {"live": entry["live"], "rolled back": entry["rolled_back"]}
-    marks["cleaned up"] = entry["version"] and not entry["kept"]
+def _entry(entry: "HistoryEntry") -> dict[str, Any]:
+    marks = {"live": entry.live, "rolled back": entry.rolled_back}
+    marks["cleaned up"] = bool(entry.version) and not entry.kept
     return {
-        "version": entry["version"],
+        "version": entry.version,
         "state": [mark for mark, holds in marks.items() if holds],
-        "when (UTC)": entry["at"][:19].replace("T", " "),
-        "route": entry["route"],
-        **_main_score(entry["scores"]),
-        "changes": " ".join(entry["changes"]),
+        "when (UTC)": f"{entry.at:%Y-%m-%d %H:%M:%S}",
+        "route": entry.route,
+        **_main_score(entry.scores),
+        "changes": " ".join(entry.changes),
     }
 
 

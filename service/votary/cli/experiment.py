@@ -12,6 +12,7 @@ from votary.cli.yaml_options import parse_yaml_option
 
 if TYPE_CHECKING:
     from votary.client import Client
+    from votary.replies import ArmReport
 
 Json = dict[str, Any]
 
@@ -42,7 +43,7 @@ def start(
         list[str],
         Option(
             help="NAME=WHAT, once for each arm. WHAT is a combiner (stack, '{kind: vote, weights: greedy}'), "
-            "a version's number, a definition's file, or a change ('{members: {boost: new.joblib}}')."
+            "a version's number, a definition or a bundle, or a change ('{members: {boost: new.joblib}}')."
         ),
     ],
     metric: Annotated[
@@ -78,8 +79,7 @@ def start(
     Example: votary experiment start tumour stack-vs-vote --arm stacked=stack --metric accuracy
     """
     arms = _pairs("--arm", arm)
-    body = {
-        "name": name,
+    plan: dict[str, Any] = {
         "mode": mode or ("split" if share else None),
         "metric": parse_yaml_option("--metric", metric),
         "shares": _shares(_pairs("--share", share), ["control", *arms]) if share else None,
@@ -92,19 +92,18 @@ def start(
         "max_rows": max_rows,
     }
     with connect(url) as client:
-        body = {key: value for key, value in body.items() if value is not None}
-        body["arms"] = {each: _arm(client, what) for each, what in arms.items()}
-        started = client.call("POST", _path(ensemble), json=body, params={"allow": allow or []})
-    for warning in started["warnings"]:
+        whats = {each: _arm(what) for each, what in arms.items()}
+        started = client.start_experiment(ensemble, name, whats, allow=allow or (), **plan)
+    for warning in started.warnings:
         note(f"Warning: {warning}")
     if as_json:
         print_json(started)
         return
-    say(f"{ensemble}: {name} is running in {started['mode']} mode.")
-    shares = started["shares"]
+    say(f"{ensemble}: {name} is running in {started.mode} mode.")
+    shares = started.shares
     rows = [
         {"arm": each, "version": number} | ({"share": shares[each]} if shares else {})
-        for each, number in started["versions"].items()
+        for each, number in started.versions.items()
     ]
     print_table(rows)
     say(f"Next: `votary feedback {ensemble} FILE` with labels, then `votary experiment report {ensemble}`.")
@@ -122,27 +121,25 @@ def report(
     Example: votary experiment report tumour
     """
     with connect(url) as client:
-        found = client.call("GET", _path(ensemble, name or _newest(client, ensemble)))
+        found = client.report(ensemble, name or _newest(client, ensemble))
     if as_json:
         print_json(found)
         return
-    metric = "cost" if isinstance(found["metric"], dict) else found["metric"]
-    say(found["summary"])
+    metric = "cost" if isinstance(found.metric, dict) else found.metric
+    say(found.summary)
     say()
-    say(f"{ensemble}: {found['name']}, {found['mode']} mode, {found['status'].replace('_', ' ')}")
-    rows = [_arm_row(each, measured, metric) for each, measured in found["arms"].items()]
+    say(f"{ensemble}: {found.name}, {found.mode} mode, {found.status.replace('_', ' ')}")
+    rows = [_arm_row(each, measured, metric) for each, measured in found.arms.items()]
     shown = [key for key in rows[0] if any(row[key] is not None for row in rows)]
     print_table([{key: row[key] for key in shown} for row in rows])
     say()
-    if members := [
-        {"member": m, metric: score} for m, score in found["members"].items() if score is not None
-    ]:
+    if members := [{"member": m, metric: score} for m, score in found.members.items() if score is not None]:
         print_table(members)
         say()
-    counts = [f"{found[key]:,} {words}" for key, words in COUNTS.items() if found[key]]
-    if clipped := sum(measured["clipped"] for measured in found["arms"].values()):
+    counts = [f"{count:,} {words}" for key, words in COUNTS.items() if (count := getattr(found, key))]
+    if clipped := sum(measured.clipped for measured in found.arms.values()):
         counts.append(f"{clipped:,} values clipped")
-    say(", ".join([f"{found['rows']:,} rows", f"{found['labelled']:,} labelled", *counts]) + ".")
+    say(", ".join([f"{found.rows:,} rows", f"{found.labelled:,} labelled", *counts]) + ".")
 
 
 @experiment.command()
@@ -158,7 +155,7 @@ def promote(
     Example: votary experiment promote tumour stack-vs-vote stacked
     """
     with connect(url) as client:
-        outcome = client.call("POST", _path(ensemble, name, "promote"), json={"arm": arm})
+        outcome = client.promote(ensemble, name, arm)
     print_outcome(outcome, as_json)
 
 
@@ -175,8 +172,8 @@ def stop(
     """
     with connect(url) as client:
         name = name or _newest(client, ensemble)
-        outcome = client.call("POST", _path(ensemble, name, "stop"))
-    for warning in outcome["warnings"]:
+        outcome = client.stop_experiment(ensemble, name)
+    for warning in outcome.warnings:
         note(f"Warning: {warning}")
     if as_json:
         print_json(outcome)
@@ -191,16 +188,13 @@ def listing(ensemble: EnsembleArgument, url: UrlOption = None, as_json: JsonOpti
     Example: votary experiment list tumour
     """
     with connect(url) as client:
-        found = client.call("GET", _path(ensemble))["experiments"]
+        found = client.experiments(ensemble).experiments
     if as_json:
         print_json(found)
     elif found:
-        print_table(
-            [
-                {key: each[key] for key in ("name", "status", "mode", "started_at", "promoted")}
-                for each in found
-            ]
-        )
+        dumped = [each.model_dump(mode="json") for each in found]
+        shown = ("name", "status", "mode", "started_at", "promoted")
+        print_table([{key: each[key] for key in shown} for each in dumped])
     else:
         say(f"{ensemble} has had no experiment.")
 
@@ -212,21 +206,15 @@ def delete(ensemble: EnsembleArgument, name: NameArgument, url: UrlOption = None
     Example: votary experiment delete tumour stack-vs-vote
     """
     with connect(url) as client:
-        client.call("DELETE", _path(ensemble, name))
+        client.delete_experiment(ensemble, name)
     say(f"{ensemble}: {name} is deleted.")
 
 
-def _path(ensemble: str, *parts: str) -> str:
-    from votary.client import ensemble_path
-
-    return ensemble_path(ensemble, "experiments", *parts)
-
-
 def _newest(client: "Client", ensemble: str) -> str:
-    experiments = client.call("GET", _path(ensemble))["experiments"]
+    experiments = client.experiments(ensemble).experiments
     if not experiments:
         raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
-    return str(experiments[0]["name"])
+    return experiments[0].name
 
 
 def _pairs(option: str, given: list[str]) -> dict[str, str]:
@@ -254,45 +242,31 @@ def _shares(given: dict[str, str], arms: list[str]) -> dict[str, float]:
     return {arm: max(0, 1 - sum(shares.values())) / len(others) for arm in others} | shares
 
 
-def _arm(client: "Client", text: str) -> Any:
-    if text.lower().endswith((".yaml", ".yml")):
-        return {"definition": client.upload_definition(Path(text))}
+def _arm(text: str) -> Any:
+    if text.lower().endswith((".yaml", ".yml", ".votary")):
+        return Path(text)
     what = parse_yaml_option("--arm", text)
     if isinstance(what, int):
-        return {"version": what}
+        return what
     if not isinstance(what, dict):
         return {"combiner": {"kind": text}}
-    return _uploaded(client, {"combiner": what} if "kind" in what else what)
+    return {"combiner": what} if "kind" in what else what
 
 
-def _uploaded(client: "Client", value: Any, is_file: bool = False, key: str = "") -> Any:
-    """Upload the files that an arm's change names, and return the change with their digests instead."""
-    if isinstance(value, dict):
-        files = ["path", "from", "model", "before"]
-        if isinstance(value.get("classes"), str):  # a list would hold the classes themselves
-            files.append("classes")
-        return {k: _uploaded(client, v, key == "members" or k in files, k) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_uploaded(client, item, is_file) for item in value]
-    if is_file and isinstance(value, str) and not value.startswith("sha256:"):
-        return client.upload(Path(value))
-    return value
-
-
-def _arm_row(name: str, arm: Json, metric: str) -> Json:
-    recalls, interval = arm["recall"] or {}, arm["interval"]
+def _arm_row(name: str, arm: "ArmReport", metric: str) -> Json:
+    recalls, interval = arm.recall or {}, arm.interval
     return {
         "arm": name,
-        "version": arm["version"],
-        "rows": arm["rows"],
-        "labelled": arm["labelled"],
-        "errors": arm["errors"],
-        metric: arm["score"],
+        "version": arm.version,
+        "rows": arm.rows,
+        "labelled": arm.labelled,
+        "errors": arm.errors,
+        metric: arm.score,
         **({f"recall of {label}": recall for label, recall in recalls.items()} if len(recalls) == 2 else {}),
-        "positive rate": arm["positive_rate"],
-        "ms a row": arm["latency_ms"],
-        "disagreement": arm["disagreement"],
-        "difference": arm["difference"],
+        "positive rate": arm.positive_rate,
+        "ms a row": arm.latency_ms,
+        "disagreement": arm.disagreement,
+        "difference": arm.difference,
         "interval": interval and f"{interval[0]:+.3g} to {interval[1]:+.3g}",
-        "verdict": arm["verdict"],
+        "verdict": arm.verdict,
     }

@@ -1,6 +1,5 @@
 """`votary feedback`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -31,33 +30,28 @@ def feedback(
     The table has the columns id, label or reward, and optionally row.
     Example: votary feedback tumour labels.csv
     """
-    from votary.client import ensemble_path
-
     *named, file = words
     if len(named) > 1:
         raise VotaryError("Give one ensemble and one file, like: votary feedback tumour labels.csv")
-    path = Path(file)
     columns = {"id_column": id_column, "label_column": label_column, "reward_column": reward_column}
-    headers = {"content-type": "application/json" if path.suffix.lower() == ".json" else "text/csv"}
     with connect(url) as client:
-        route = ensemble_path(named[0] if named else _only_ensemble(client), "feedback")
-        receipt = client.call("POST", route, content=path.read_bytes(), params=columns, headers=headers)
+        receipt = client.feedback(named[0] if named else _only_ensemble(client), file, **columns)
     if as_json:
         print_json(receipt)
     else:
-        say(f"Stored {receipt['accepted']:,} of {receipt['accepted'] + receipt['rejected']:,} items.")
-        if receipt.get("trusted") is False:
+        say(f"Stored {receipt.accepted:,} of {receipt.accepted + receipt.rejected:,} items.")
+        if not receipt.trusted:
             say("They replace no trusted label. That needs the admin token or one of VOTARY_FEEDBACK_KEYS.")
-        if refused := receipt["refused"][:SHOWN]:
-            print_table([{key: each[key] for key in ("item", "id", "error")} for each in refused])
-    if receipt["rejected"]:
+        if refused := receipt.refused[:SHOWN]:
+            print_table([each.model_dump(exclude={"code"}) for each in refused])
+    if receipt.rejected:
         raise VotaryError(
-            f"Refused {receipt['rejected']:,}. Mend them and send the file again: a repeat counts once."
+            f"Refused {receipt.rejected:,}. Mend them and send the file again: a repeat counts once."
         )
 
 
 def _only_ensemble(client: "Client") -> str:
-    names = [each["name"] for each in client.ensembles()["ensembles"]]
+    names = [each.name for each in client.ensembles().ensembles]
     if len(names) != 1:
         raise VotaryError(f"Name the ensemble before the file. The server has {listed(names) or 'none'}.")
-    return str(names[0])
+    return names[0]

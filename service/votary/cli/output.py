@@ -37,7 +37,12 @@ def note(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    """Print JSON's own types, and the client's typed replies."""
+    print(json.dumps(value, indent=2, default=_as_json))
+
+
+def _as_json(value: Any) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]], *, as_json: bool = False, title: str = "") -> None:

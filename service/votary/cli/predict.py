@@ -2,11 +2,8 @@
 
 import gzip
 import os
-import secrets
-import shutil
 import signal
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -17,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, cast
 from typer import Argument, Option
 
 from ensembles.errors import InputError, VotaryError, quoted
+from votary.atomic_output import atomic_output
 from votary.cli.building import (
     AllowOption,
     DefinitionArgument,
@@ -90,7 +88,7 @@ def predict(
     # SIGTERM becomes an exception, so that the partial output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
-        sink = stack.enter_context(_atomic_output(out))
+        sink = stack.enter_context(atomic_output(out))
         if out and out.suffix.lower() == ".gz":
             sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
         options = _PredictOptions(
@@ -178,39 +176,6 @@ def _with_location(table: str, error: InputError) -> str:
         if name
     ]
     return f"{', '.join(place)}: {error.message}"
-
-
-@contextmanager
-def _atomic_output(out: Path | None) -> Iterator[IO[bytes]]:
-    """Yields a sink whose content reaches `out` only if the block succeeds.
-
-    A file is renamed into place. A pipe cannot take anything back, so it is sent the answers at the end.
-    """
-    if out is None or (out.exists() and not out.is_file()):
-        with ExitStack() as stack:
-            pipe = stack.enter_context(out.open("wb")) if out else sys.stdout.buffer
-            spool = stack.enter_context(tempfile.TemporaryFile())
-            yield spool
-            spool.seek(0)
-            shutil.copyfileobj(spool, pipe)
-            pipe.flush()
-        return
-    target = out.resolve()
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        sink = partial.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(out)) from None
-    try:
-        with sink:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield sink
-            sink.flush()
-            os.fsync(sink.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -11,6 +11,9 @@ from votary.cli.output import note, plain, print_json, print_table, say
 
 if TYPE_CHECKING:
     from votary.client import Client
+    from votary.replies import Outcome
+
+TIMEOUT = 900  # storing a large upload in S3 may keep a server silent for minutes
 
 UrlOption = Annotated[
     str | None, Option("--url", help="The server, also VOTARY_URL. Default: http://127.0.0.1:8000")
@@ -20,6 +23,8 @@ UrlOption = Annotated[
 @contextmanager
 def connect(url: str | None) -> Iterator["Client"]:
     """A client that shows its progress on standard error: a spinner in a terminal, else a line per step."""
+    # httpx imports its own optional command if it can, and with it Click, Rich and Pygments, which is slow.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from votary.client import Client
 
     if sys.stderr.isatty():
@@ -28,7 +33,7 @@ def connect(url: str | None) -> Iterator["Client"]:
 
         with (
             Console(stderr=True).status("") as status,
-            Client(url, progress=lambda step: status.update(Text(plain(step)))) as client,
+            Client(url, timeout=TIMEOUT, progress=lambda step: status.update(Text(plain(step)))) as client,
         ):
             yield client
         return
@@ -39,33 +44,33 @@ def connect(url: str | None) -> Iterator["Client"]:
             shown.add(title)
             note(title)
 
-    with Client(url, progress=show) as client:
+    with Client(url, timeout=TIMEOUT, progress=show) as client:
         yield client
 
 
-def print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
-    for warning in outcome["warnings"]:
+def print_outcome(outcome: "Outcome", as_json: bool) -> None:
+    for warning in outcome.warnings:
         note(f"Warning: {warning}")
     if as_json:
         print_json(outcome)
         return
     say(_headline(outcome))
-    if not outcome["changed"]:
+    if not outcome.changed:
         return
-    for change in outcome["changes"]:
+    for change in outcome.changes:
         say(change)
-    if outcome["changed_share"] is not None:
-        say(f"The answer differs for {outcome['changed_share']:.1%} of the rows of `data`.")
-    before, after = outcome["scores_before"] or {}, outcome["scores_after"] or {}
+    if outcome.changed_share is not None:
+        say(f"The answer differs for {outcome.changed_share:.1%} of the rows of `data`.")
+    before, after = outcome.scores_before or {}, outcome.scores_after or {}
     if after:
         print_table([{"score": name, "before": before.get(name), "after": after[name]} for name in after])
 
 
-def _headline(outcome: dict[str, Any]) -> str:
-    name, version, previous = outcome["ensemble"], outcome["version"], outcome["previous"]
+def _headline(outcome: "Outcome") -> str:
+    name, version, previous = outcome.ensemble, outcome.version, outcome.previous
     state = f"version {version} is live" if version else "it is retired"
-    if not outcome["changed"]:
+    if not outcome.changed:
         return f"{name}: nothing to change; {state}."
-    if outcome["dry_run"]:
+    if outcome.dry_run:
         return f"{name}: a dry run, so nothing was changed. It would do this:"
     return f"{name}: {state}" + (f" (was version {previous})." if previous else ".")

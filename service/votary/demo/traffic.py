@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle
 from pathlib import Path
-from typing import Any
 
+from ensembles.definition.yaml_file import read_definition
 from ensembles.errors import VotaryError
-from votary.client import Client, ensemble_path
+from votary.client import Client
 from votary.demo.examples import EXAMPLES
 
 # An experiment blocks other changes, so it runs on a copy of an example. That example's forest is as accurate
@@ -51,9 +51,9 @@ def _read(folder: Path, name: str) -> list[Row]:
 
 
 def _send(client: Client, name: str, rows: list[Row]) -> None:
-    client.call("POST", ensemble_path(name, "predict"), json={"rows": rows, "id_column": "id"})
+    client.predict(name, rows, id_column="id")
     labels = [{"id": row["id"], "label": row["label"]} for row in rows]
-    client.call("POST", ensemble_path(name, "feedback"), json={"feedback": labels})
+    client.feedback(name, labels)
 
 
 def _stream(client: Client, name: str, rows: list[Row]) -> Iterator[None]:
@@ -68,31 +68,30 @@ def _trial(client: Client, url: str, folder: Path, say: Say) -> Iterator[None]:
     name = _start(client, folder)
     say(f"Experiment {name} on {TRIAL}: does a stack beat a vote that leans on the forest?")
     say(f"Watch it at {url}/console/#/{TRIAL}/experiments")
-    rows, report = _read(folder, SOURCE), dict[str, Any]()
+    rows, winner = _read(folder, SOURCE), None
     for step, start in enumerate(range(0, len(rows), STEP_ROWS), 1):
         _send(client, TRIAL, rows[start : start + STEP_ROWS])
-        if not report.get("winner") and (step % STEPS_PER_REPORT == 0 or start + STEP_ROWS >= len(rows)):
-            report = client.call("GET", ensemble_path(TRIAL, "experiments", name))
-            say(report["summary"])
-            if report["status"] != "running":
+        if not winner and (step % STEPS_PER_REPORT == 0 or start + STEP_ROWS >= len(rows)):
+            report = client.report(TRIAL, name)
+            say(report.summary)
+            if report.status != "running":
                 return
-            if report["winner"]:
-                say(f"To do so: votary experiment promote {TRIAL} {name} {report['winner']} --url {url}")
+            if winner := report.winner:
+                say(f"To do so: votary experiment promote {TRIAL} {name} {winner} --url {url}")
         yield
 
 
 def _start(client: Client, folder: Path) -> str:
     """Reset the copy, whatever an earlier demo left of it, start an experiment, and return its name."""
-    route, earlier = ensemble_path(TRIAL, "experiments"), []
+    earlier = []
     try:
-        earlier = [each["name"] for each in client.call("GET", route)["experiments"]]
+        earlier = [each.name for each in client.experiments(TRIAL).experiments]
     except VotaryError as error:
         if error.code != "unknown_ensemble":
             raise
     if earlier:
-        client.call("POST", ensemble_path(TRIAL, "experiments", earlier[0], "stop"))
-    definition = client.upload_definition(folder / f"{SOURCE}.yaml") | {"combiner": CONTROL}
-    client.call("PUT", ensemble_path(TRIAL), json=definition)
+        client.stop_experiment(TRIAL, earlier[0])
+    client.apply(TRIAL, read_definition(folder / f"{SOURCE}.yaml").to_json() | {"combiner": CONTROL})
     name = next(name for number in count(1) if (name := f"stack-vs-vote-{number}") not in earlier)
-    client.call("POST", route, json={"name": name, "metric": "brier", "arms": ARMS})
+    client.start_experiment(TRIAL, name, ARMS, metric="brier")
     return name

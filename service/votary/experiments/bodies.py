@@ -1,8 +1,7 @@
-"""The bodies of the experiment routes' requests and replies. Their names appear in the OpenAPI schema."""
+"""The bodies of the experiment routes' requests."""
 
 import re
-from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +17,9 @@ from ensembles.data.schema import Label
 from ensembles.errors import quoted
 from ensembles.metrics import LARGEST_COST, RowMetric, every_metric
 from votary.records.feedback import LARGEST_VALUE
+from votary.replies import (
+    Mode,
+)
 
 CONTROL = "control"
 MAX_ARMS = 100
@@ -25,10 +27,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 METRIC_NAMES = [name for name, metric in every_metric().items() if isinstance(metric, RowMetric)] + ["reward"]
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-Mode = Literal["shadow", "split"]
 MetricName = Annotated[str, WithJsonSchema({"type": "string", "enum": METRIC_NAMES})]
-Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
-Status = Literal["running", "stopped", "promoted", "rolled_back"]
 
 
 def _seconds(value: object) -> object:
@@ -140,83 +139,3 @@ class Promote(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     arm: str
-
-
-class Experiment(BaseModel):
-    """What was set when an experiment began, and how it ended."""
-
-    name: str
-    ensemble: str
-    status: Status
-    mode: Mode
-    metric: MetricName | Cost
-    higher_is_better: bool
-    versions: dict[str, int] = Field(description="Each arm's version, control first.")
-    shares: dict[str, float] | None
-    label_delay: float | None = Field(description="In seconds.")
-    default_label: Label | None
-    alpha: float
-    margin: float
-    range: tuple[float, float]
-    unit_window: int
-    max_rows: int
-    started_at: datetime
-    ended_at: datetime | None
-    promoted: str | None
-
-
-class Started(Experiment):
-    warnings: list[str]
-
-
-class Listing(BaseModel):
-    experiments: list[Experiment] = Field(description="Newest first.")
-
-
-class Look(BaseModel):
-    """An interim analysis: the interval over the labelled predictions that were made up to a time."""
-
-    at: datetime
-    observations: int
-    difference: float
-    interval: tuple[float, float]
-
-
-class ArmReport(BaseModel):
-    """One arm. From `disagreement` on, the fields compare it with control, and are null for control."""
-
-    version: int
-    rows: int
-    labelled: int
-    errors: int
-    score: float | None
-    latency_ms: float | None = Field(description="Per row. For a shadow arm, what it adds to control.")
-    recall: dict[str, float | None] | None = Field(None, description="By class.")
-    positive_rate: float | None = Field(None, description="Of two classes, how often the second is answered.")
-    clipped: int = 0
-    disagreement: float | None = Field(None, description="Shadow mode only.")
-    observations: int | None = Field(None, description="One per unit, and one per row that has no unit.")
-    difference: float | None = Field(None, description="This arm minus control, in the metric's units.")
-    interval: tuple[float, float] | None = None
-    verdict: Verdict | None = None
-    reason: str | None = Field(None, description="Why the verdict is withheld.")
-    labels_needed: int | None = Field(None, description="Roughly how many more a verdict will take.")
-    history: list[Look] = []
-
-
-class Report(Experiment):
-    summary: str = Field(description="One sentence that says what to do.")
-    winner: str | None = Field(description="The arm to promote, if any is `better`.")
-    arms: dict[str, ArmReport]
-    members: dict[str, float | None] = Field(description="Each member's score on the rows it ran for.")
-    rows: int
-    labelled: int
-    untrusted: int = Field(description="Labelled rows whose label is from an untrusted sender.")
-    replaced: int = Field(description="Rows whose label took the place of a different one.")
-    overruled: int = Field(description="Rows that kept a trusted label against a later, untrusted one.")
-    waiting: int = Field(description="Rows younger than `label_delay`.")
-    defaulted: int = Field(description="Labelled rows that got `default_label`.")
-    without_unit: int
-    repeated: int = Field(description="Rows left out because their id had been recorded already.")
-    dropped: int = Field(description="Rows that were answered but not recorded.")
-    unmatched_feedback: int

@@ -9,15 +9,16 @@ import sqlalchemy as sa
 
 from ensembles.errors import VotaryError, quoted, suggestion
 from votary.changes.edits import Edit, Json, remove_member, swap_member
-from votary.changes.operations import ChangeOptions, Changes, Outcome, check_match
+from votary.changes.operations import ChangeOptions, Changes, check_match
 from votary.errors import ConflictError, NotFoundError, UnavailableError
 from votary.experiments.analysis.report import describe, make_report
-from votary.experiments.bodies import CONTROL, Arm, Experiment, Listing, Report, Start, Started
+from votary.experiments.bodies import CONTROL, Arm, Start
 from votary.experiments.plan import Plan
 from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
 from votary.experiments.tallies import delete_tallies, read_tallies
 from votary.records.feedback_logs import Claim
 from votary.registry import Registry, Version, unknown_ensemble
+from votary.replies import Experiment, ExperimentList, Outcome, Report, StartedExperiment
 from votary.store import Store, StoredExperiment
 from votary.store.tables import experiments
 
@@ -47,7 +48,7 @@ class Experiments:
     # Only one report is made at a time, since each holds all of an experiment's records in memory.
     _reporting: threading.Lock = field(default_factory=threading.Lock)
 
-    def start(self, name: str, start: Start, options: ChangeOptions) -> Started:
+    def start(self, name: str, start: Start, options: ChangeOptions) -> StartedExperiment:
         state = self.store.state(name)
         if (live := state.live) is None:
             raise unknown_ensemble(name, list(self.registry.serving))
@@ -76,12 +77,12 @@ class Experiments:
         warnings += self.changes.start_experiment(
             name, start.name, control=live, arms=numbers, plan=plan.model_dump(mode="json")
         )
-        return Started(**dict(describe(self.store.experiment(name, start.name))), warnings=warnings)
+        return StartedExperiment(**dict(describe(self.store.experiment(name, start.name))), warnings=warnings)
 
-    def listing(self, name: str) -> Listing:
+    def listing(self, name: str) -> ExperimentList:
         if not self.store.state(name).newest:
             raise unknown_ensemble(name, list(self.registry.serving))
-        return Listing(experiments=[describe(stored) for stored in self.store.experiments(name)])
+        return ExperimentList(experiments=[describe(stored) for stored in self.store.experiments(name)])
 
     def report(self, name: str, experiment: str) -> Report:
         stored = self.store.experiment(name, experiment)

@@ -16,9 +16,10 @@ from pydantic import BaseModel
 
 from ensembles.data.schema import Label, Labels
 from ensembles.metrics import RowMetric, cost_metric, metrics_for
-from votary.experiments.bodies import Cost, MetricName, Mode
+from votary.experiments.bodies import Cost, MetricName
 from votary.records.log import RecordLog, Records
 from votary.registry import RunningExperiment
+from votary.replies import Mode
 
 # What a record holds in place of an answer. A class is its index, so these are negative.
 ABSTAINED, ABSENT, FAILED = -1, -2, -3

@@ -6,10 +6,8 @@ more. Real is a G-test that chance cannot explain, given how few rows there are 
 """
 
 from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from ensembles.data.reference import Histogram, Reference
 from ensembles.data.schema import Label, Schema
@@ -19,6 +17,7 @@ from ensembles.result import label_text
 from votary.monitoring.sample import joined, window
 from votary.monitoring.snapshot import Snapshot
 from votary.registry import Version
+from votary.replies import Bin, ColumnDrift, Drift
 
 LARGE_PSI = 0.2
 LARGE_UNKNOWN = 0.01  # a rise in the share of unknown categories; one rare name barely moves the index
@@ -32,33 +31,6 @@ LAST_BINS = {
     "unlisted": ("(rare or new)", "A category that `data` has seldom or never is in"),
     "answer": ("(abstained)", "There is no answer for"),
 }
-
-
-class Bin(BaseModel):
-    label: str = Field(description="A category, or a range by number: cut points would be values of `data`.")
-    expected: float = Field(description="Its share of `data`.")
-    observed: float = Field(description="Its share of the recent rows.")
-
-
-class Column(BaseModel):
-    name: str | None = Field(description="Null for the answers.")
-    psi: float = Field(description="The population stability index.")
-    moved: bool
-    why: str | None
-    ordered: bool = Field(description="Whether the bins are ranges of a number, from low to high.")
-    bins: list[Bin]
-
-
-class Drift(BaseModel):
-    ensemble: str
-    version: int
-    status: Literal["no_data", "waiting", "steady", "moved"]
-    summary: str
-    rows: int = Field(0, description="In the recent sample.")
-    data_rows: int = 0
-    moved: list[str] = Field([], description="The inputs that moved, most first.")
-    inputs: list[Column] = []
-    answers: Column | None = None
 
 
 def measure_drift(snapshot: Snapshot, version: Version) -> Drift:
@@ -120,7 +92,7 @@ def _compare(
     recent: list[int],
     distinct_rows: int,
     alpha: float,
-) -> Column:
+) -> ColumnDrift:
     """Compares one column. The recent counts are scaled to `distinct_rows`, since a repeat is no evidence."""
     counts = np.array([[*histogram.counts, histogram.missing], recent], dtype=np.float64)
     counts[1] *= distinct_rows / counts[1].sum()
@@ -149,7 +121,7 @@ def _compare(
         for label, (expected, observed) in zip(labels, shares.T.tolist(), strict=True)
         if expected or observed
     ]
-    return Column(name=name, psi=psi, moved=why is not None, why=why, ordered=ordered, bins=bins)
+    return ColumnDrift(name=name, psi=psi, moved=why is not None, why=why, ordered=ordered, bins=bins)
 
 
 def _pool_rare(counts: Floats, labels: list[str]) -> tuple[Floats, list[str]]:

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable
 from time import time
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from votary.monitoring.snapshot import Snapshot, accumulate, histogram
+from votary.replies import Period
 
 Request = tuple[str, str, int, float, float]  # route, ensemble, status, seconds taken, time
 
@@ -15,17 +15,6 @@ SECONDS = tuple(float(f"{step}e{power}") for power in range(-5, 2) for step in (
 SLOT = 2  # the seconds in one step of the timeline
 SLOTS = 150
 SCORING = ("predict", "explain", "infer", "invocations")  # the endings of the scoring routes' names
-
-
-class Period(BaseModel):
-    """The requests that ended within a stretch of time. Durations are estimated from a histogram."""
-
-    start: float = Field(description="In seconds since 1970.")
-    seconds: float
-    requests: int
-    errors: int
-    median_ms: float | None
-    p99_ms: float | None
 
 
 def count_requests(snapshot: Snapshot, requests: Iterable[Request], ensembles: Container[str]) -> None:

@@ -1,38 +1,11 @@
 """One ensemble's share of the metrics, as JSON: what the console draws."""
 
-from pydantic import BaseModel, Field
-
 from ensembles.result import label_text
 from votary.monitoring.monitor import INTERVAL
-from votary.monitoring.requests import Period, read_timeline
+from votary.monitoring.requests import read_timeline
 from votary.monitoring.snapshot import Snapshot
 from votary.registry import Version
-
-
-class MemberTraffic(BaseModel):
-    rows: int = Field(description="That it ran for.")
-    disagreement: float | None = Field(
-        description="The share of those with a vote for another class, or the mean distance from the answer."
-    )
-    exits: int = Field(description="Rows that stopped at its stage of a cascade.")
-
-
-class InputTraffic(BaseModel):
-    missing: int
-    unknown: int
-
-
-class Traffic(BaseModel):
-    """From `rows` on, the figures are totals over all versions since the server started."""
-
-    ensemble: str
-    last_minute: Period
-    timeline: list[Period] = Field(description="The last five minutes, oldest first.")
-    rows: int
-    predictions: dict[str, int] = Field(description="Rows by class.")
-    abstentions: int
-    members: dict[str, MemberTraffic]
-    inputs: dict[str, InputTraffic]
+from votary.replies import InputTraffic, MemberTraffic, Traffic
 
 
 def read_traffic(snapshot: Snapshot, version: Version) -> Traffic:

@@ -19,10 +19,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
 
 from ensembles.data.from_rows import from_rows
-from ensembles.data.schema import Label
 from ensembles.data.table import Table
 from ensembles.errors import VotaryError
 from ensembles.result import Result
@@ -41,28 +39,6 @@ DAY = 86_400
 CHUNK_ROWS = 1024
 CHUNKS_AT_ONCE = 8  # Short transactions keep other writers from waiting long.
 Json = dict[str, Any]
-
-
-class Decision(BaseModel):
-    """One row as it was answered, with all that `explain` adds."""
-
-    model_config = ConfigDict(extra="allow")
-
-    row: int
-    at: datetime
-    version: int
-    unit: str | None
-    experiment: str | None
-    arm: str | None
-    inputs: dict[str, Any]
-    prediction: Label | None
-
-
-class Decisions(BaseModel):
-    id: str
-    ensemble: str
-    predictions: list[Decision] = Field(description="Oldest first. An id that was used again has several.")
-    more: bool = Field(description="Whether a larger `offset` would show more.")
 
 
 class Chunk(msgspec.Struct):

@@ -1,17 +1,15 @@
 """The routes that change an ensemble without an upload, and list its history. All need the admin token."""
 
 from dataclasses import replace
-from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, Field
 
 from ensembles.errors import DefinitionError, quoted
 from votary.access import ADMIN
 from votary.changes.edits import Json, remove_member, set_combiner
-from votary.changes.operations import Outcome
 from votary.registry import unknown_ensemble
+from votary.replies import History, Outcome
 from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object
 from votary.store.history import ROLLBACK
 from votary.worker import CurrentWorker
@@ -19,26 +17,6 @@ from votary.worker import CurrentWorker
 router = APIRouter(prefix="/v1/ensembles/{name}", tags=["changes"], dependencies=[ADMIN])
 
 JSON = "application/json"
-
-
-class Entry(BaseModel):
-    version: int | None = Field(description="Null where the ensemble was retired.")
-    at: datetime
-    route: str = Field(description="folder, apply, swap, remove, combiner, arm, promote, rollback or retire")
-    previous: int | None = Field(description="The version that was live until then.")
-    changes: list[str]
-    scores: dict[str, Any] | None
-    changed_share: float | None
-    went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
-    live: bool = Field(description="Whether this entry is the latest to have made a version live.")
-    kept: bool = Field(description="Whether the version can still predict, or be rolled back to.")
-    rolled_back: bool
-
-
-class History(BaseModel):
-    ensemble: str
-    live: int | None
-    versions: list[Entry] = Field(description="Newest first.")
 
 
 @router.put(

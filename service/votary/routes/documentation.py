@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from ensembles.data.schema import Label
 from ensembles.errors import VotaryError
 from votary.protocols.tabular import USUAL_TYPES
+from votary.replies import Explanations, Predictions
 from votary.scoring.request import JSON, Name
 from votary.worker import CurrentWorker
 
@@ -31,38 +32,6 @@ class PredictBody(BaseModel, extra="forbid"):
     unit: Name | int | None = Field(None, description="Whom it is about. A unit always gets the same arm.")
     id_column: Name | None = Field(None, description="A column that gives each row its own id.")
     unit_column: Name | None = Field(None, description="A column that gives each row its own unit.")
-
-
-class Prediction(BaseModel):
-    prediction: Label | None = Field(description="Null if the ensemble abstains.")
-    probabilities: dict[str, float] | None = None
-    votes: dict[str, Label | None] | None = Field(None, description="Of the members that ran for this row.")
-    weights: dict[str, float] | None = None
-    id: str | int | None = Field(None, description="With `id_column`.")
-    arm: str | None = Field(None, description="In a split experiment.")
-    version: int | None = Field(None, description="In a split experiment.")
-
-
-class Explanation(Prediction):
-    members: dict[str, dict[str, Any]] = Field(description="Each one's vote, weight and contribution.")
-    baseline: float = Field(description="With the members' contributions, it adds up to the answer.")
-    agreement: float | None = None
-    spread: float | None = None
-    path: list[dict[str, Any]] | None = Field(None, description="A cascade's stages.")
-    summary: str
-    features: dict[str, float] | None = None
-
-
-class Predictions(BaseModel):
-    id: str | int
-    ensemble: str
-    version: int
-    predictions: list[Prediction]
-    warnings: list[str] | None = None
-
-
-class Explanations(Predictions):
-    predictions: list[Explanation]  # type: ignore[assignment]
 
 
 def _operation(

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError, quoted
 from votary.access import ADMIN
-from votary.changes.operations import Outcome
 from votary.errors import NotFoundError
-from votary.experiments.bodies import Experiment, Listing, Promote, Report, Start, Started
+from votary.experiments.bodies import Promote, Start
 from votary.experiments.writer import ExperimentWriter
-from votary.records.decisions import Decisions, DecisionWriter, look_up
+from votary.records.decisions import DecisionWriter, look_up
+from votary.replies import Decisions, Experiment, ExperimentList, Outcome, Report, StartedExperiment
 from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object
 from votary.worker import CurrentWorker
 
@@ -45,7 +45,7 @@ async def _read(request: Request, model: type[Body]) -> Body:
         raise VotaryError(describe_problems(error.errors(), body, model), code="bad_request") from None
 
 
-@router.post("/experiments", response_model=Started, openapi_extra=_body(Start))
+@router.post("/experiments", response_model=StartedExperiment, openapi_extra=_body(Start))
 async def start_experiment(
     name: str, request: Request, options: RequestedOptions, worker: CurrentWorker
 ) -> Any:
@@ -65,7 +65,7 @@ async def start_experiment(
 
 
 @router.get("/experiments")
-def list_experiments(name: str, worker: CurrentWorker) -> Listing:
+def list_experiments(name: str, worker: CurrentWorker) -> ExperimentList:
     return worker.experiments.listing(name)
 
 

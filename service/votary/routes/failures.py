@@ -6,22 +6,13 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 from votary.errors import HEADERS, BadRequestError, describe_error
-
-
-class Failure(BaseModel):
-    error: str = Field(description="The cause and the fix.")
-    code: str = Field(description="A stable name for this kind of error.")
-    row: int | None = None
-    column: str | None = None
-    member: str | None = None
-
+from votary.replies import Failure
 
 FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Failure, "description": "The request is at fault."},

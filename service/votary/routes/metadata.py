@@ -1,37 +1,15 @@
 """The routes that list and describe the ensembles that are being served."""
 
-from typing import Any
-
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field
 
 from votary.access import CALLER
 from votary.registry import Serving
+from votary.replies import Description, Ensembles
 from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1/ensembles", tags=["ensembles"], dependencies=[CALLER])
 
 STORE_KEY = "(store)"  # where `problems` tells of an outage. No ensemble can have this name.
-
-
-class Description(BaseModel, extra="allow"):
-    name: str
-    version: int = Field(description="The live version.")
-    experiment: str | None = Field(description="The experiment that is running.")
-    task: str
-    classes: list[Any] | None = None
-    inputs: list[dict[str, Any]] = Field(description="The columns, in the order that a list row has them.")
-    example: dict[str, Any] = Field(description="A made-up typical row.")
-    combiner: dict[str, Any]
-    members: dict[str, dict[str, Any]]
-    scores: dict[str, Any] | None = Field(None, description="The ensemble's scores on the rows of `data`.")
-
-
-class Ensembles(BaseModel):
-    ensembles: list[Description]
-    problems: dict[str, str] = Field(
-        description="By name, what is not served, is failing or is outdated, and why."
-    )
 
 
 @router.get("")

@@ -4,8 +4,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from votary.access import CALLER
-from votary.monitoring.drift import Drift, measure_drift
-from votary.monitoring.traffic import Traffic, read_traffic
+from votary.monitoring.drift import measure_drift
+from votary.monitoring.traffic import read_traffic
+from votary.replies import Drift, Traffic
 from votary.worker import CurrentWorker
 
 router = APIRouter(tags=["monitoring"], dependencies=[CALLER])

@@ -7,7 +7,6 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -16,9 +15,9 @@ from ensembles.files import is_digest
 from votary.access import ADMIN
 from votary.changes.build_pool import Progress
 from votary.changes.edits import Json, swap_member
-from votary.changes.operations import Outcome
 from votary.errors import MediaTypeError, NotFoundError
 from votary.http.uploads import Form, is_form, read_form, save_body
+from votary.replies import Outcome, Uploaded
 from votary.routes.change_requests import RequestedOptions, answer, body_of
 from votary.worker import CurrentWorker
 
@@ -45,10 +44,6 @@ SWAP_FIELDS: dict[str, Json] = {
     "expect": FILE
     | {"description": "Rows with the answers that the model must give. A new `file` drops it."},
 }
-
-
-class Uploaded(BaseModel):
-    file: str = Field(description="The digest, which stands for a path in a definition.")
 
 
 @router.post(

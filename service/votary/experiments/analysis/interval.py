@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from ensembles.data.table import Floats
 from votary.experiments.analysis.dataset import Dataset
-from votary.experiments.bodies import Look, Verdict
 from votary.experiments.plan import Plan
 from votary.records.join import Mask
+from votary.replies import Look, Verdict
 
 MAX_LOOKS = 60
 

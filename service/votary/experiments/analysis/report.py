@@ -10,11 +10,12 @@ from votary.experiments.analysis import validity
 from votary.experiments.analysis.dataset import Dataset, make_dataset
 from votary.experiments.analysis.interval import compare
 from votary.experiments.analysis.summary import summarise
-from votary.experiments.bodies import CONTROL, ArmReport, Experiment, Report
+from votary.experiments.bodies import CONTROL
 from votary.experiments.plan import Plan
 from votary.experiments.tallies import ALL_ARMS, Tallies
 from votary.records.join import SentFeedback
 from votary.records.log import Records
+from votary.replies import ArmReport, Experiment, Report
 from votary.store import StoredExperiment
 
 PUBLIC_PLAN_FIELDS = {

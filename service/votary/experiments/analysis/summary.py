@@ -1,7 +1,8 @@
 """The sentence that opens a report: what to do, and why."""
 
 from ensembles.metrics import RowMetric
-from votary.experiments.bodies import CONTROL, ArmReport, Report
+from votary.experiments.bodies import CONTROL
+from votary.replies import ArmReport, Report
 
 
 def summarise(report: Report, metric: RowMetric) -> str:

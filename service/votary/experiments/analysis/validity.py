@@ -11,8 +11,8 @@ import numpy as np
 from ensembles.data.table import Floats
 from ensembles.errors import quoted
 from votary.experiments.analysis.dataset import Dataset
-from votary.experiments.bodies import ArmReport
 from votary.experiments.plan import Plan
+from votary.replies import ArmReport
 
 MANY_UNLABELLED = 0.2  # With a larger share of rows unlabelled, the labels are checked for selection bias.
 FAR_MIX = 0.2  # how far a class's share may move, relative to itself or to the other classes' if that is less

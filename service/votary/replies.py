@@ -1,0 +1,304 @@
+"""The type of each JSON reply. The server answers with these, OpenAPI lists them and the client returns them.
+
+A field that is added needs a default, so that a client can read an older server's replies. This module
+imports nothing of the server, which would slow every command's start.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Label = str | int | float | bool
+Mode = Literal["shadow", "split"]
+Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
+Status = Literal["running", "stopped", "promoted", "rolled_back"]
+
+
+class Failure(BaseModel):
+    error: str = Field(description="The cause and the fix.")
+    code: str = Field(description="A stable name for this kind of error.")
+    row: int | None = None
+    column: str | None = None
+    member: str | None = None
+
+
+class Description(BaseModel, extra="allow"):
+    name: str
+    version: int = Field(description="The live version.")
+    experiment: str | None = Field(description="The experiment that is running.")
+    task: str
+    classes: list[Any] | None = None
+    inputs: list[dict[str, Any]] = Field(description="The columns, in the order that a list row has them.")
+    example: dict[str, Any] = Field(description="A made-up typical row.")
+    combiner: dict[str, Any]
+    members: dict[str, dict[str, Any]]
+    scores: dict[str, Any] | None = Field(None, description="The ensemble's scores on the rows of `data`.")
+
+
+class Ensembles(BaseModel):
+    ensembles: list[Description]
+    problems: dict[str, str] = Field(
+        description="By name, what is not served, is failing or is outdated, and why."
+    )
+
+
+class Prediction(BaseModel, extra="allow"):
+    prediction: Label | None = Field(description="Null if the ensemble abstains.")
+    probabilities: dict[str, float] | None = None
+    votes: dict[str, Label | None] | None = Field(None, description="Of the members that ran for this row.")
+    weights: dict[str, float] | None = None
+    id: str | int | None = Field(None, description="With `id_column`.")
+    arm: str | None = Field(None, description="In a split experiment.")
+    version: int | None = Field(None, description="In a split experiment.")
+
+
+class Explanation(Prediction):
+    members: dict[str, dict[str, Any]] = Field(description="Each one's vote, weight and contribution.")
+    baseline: float = Field(description="With the members' contributions, it adds up to the answer.")
+    agreement: float | None = None
+    spread: float | None = None
+    path: list[dict[str, Any]] | None = Field(None, description="A cascade's stages.")
+    passthrough: dict[str, Any] | None = Field(None, description="A stack's passed-through inputs.")
+    summary: str
+    features: dict[str, float] | None = None
+    features_baseline: float | None = None
+
+
+class Predictions(BaseModel):
+    id: str | int
+    ensemble: str
+    version: int
+    predictions: list[Prediction]
+    warnings: list[str] | None = None
+
+
+class Explanations(Predictions):
+    predictions: list[Explanation]  # type: ignore[assignment]
+
+
+class Decision(BaseModel):
+    """One row as it was answered, with all that `explain` adds."""
+
+    model_config = ConfigDict(extra="allow")
+
+    row: int
+    at: datetime
+    version: int
+    unit: str | None
+    experiment: str | None
+    arm: str | None
+    inputs: dict[str, Any]
+    prediction: Label | None
+
+
+class Decisions(BaseModel):
+    id: str
+    ensemble: str
+    predictions: list[Decision] = Field(description="Oldest first. An id that was used again has several.")
+    more: bool = Field(description="Whether a larger `offset` would show more.")
+
+
+class Refusal(BaseModel):
+    item: int = Field(description="Its place in the request, from 0.")
+    id: str | None
+    error: str
+    code: str
+
+
+class Receipt(BaseModel):
+    """What became of a request's feedback. Whatever is accepted has been stored."""
+
+    accepted: int
+    rejected: int
+    refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
+    trusted: bool = Field(
+        description="Whether the sender is trusted, so that no other sender replaces these."
+    )
+
+
+class Uploaded(BaseModel):
+    file: str = Field(description="The digest, which stands for a path in a definition.")
+
+
+class Outcome(BaseModel):
+    """What a change did or, in a dry run, would do."""
+
+    ensemble: str
+    version: int | None = Field(description="The version that is live now.")
+    previous: int | None = Field(description="The version that was live before.")
+    changed: bool = False
+    dry_run: bool = False
+    changes: list[str] = []
+    scores_before: dict[str, Any] | None = None
+    scores_after: dict[str, Any] | None = None
+    changed_share: float | None = Field(None, description="The share of `data` rows whose answer changed.")
+    warnings: list[str] = []
+
+    def report(self) -> dict[str, Any]:
+        """The part that the history keeps."""
+        return self.model_dump(include={"changes", "scores_before", "scores_after", "changed_share"})
+
+
+class HistoryEntry(BaseModel):
+    version: int | None = Field(description="Null where the ensemble was retired.")
+    at: datetime
+    route: str = Field(description="folder, apply, swap, remove, combiner, arm, promote, rollback or retire")
+    previous: int | None = Field(description="The version that was live until then.")
+    changes: list[str]
+    scores: dict[str, Any] | None
+    changed_share: float | None
+    went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
+    live: bool = Field(description="Whether this entry is the latest to have made a version live.")
+    kept: bool = Field(description="Whether the version can still predict, or be rolled back to.")
+    rolled_back: bool
+
+
+class History(BaseModel):
+    ensemble: str
+    live: int | None
+    versions: list[HistoryEntry] = Field(description="Newest first.")
+
+
+class Experiment(BaseModel):
+    """What was set when an experiment began, and how it ended."""
+
+    name: str
+    ensemble: str
+    status: Status
+    mode: Mode
+    metric: str | dict[str, dict[str, float]] = Field(description='A name, or {"cost": {CLASS: NUMBER}}.')
+    higher_is_better: bool
+    versions: dict[str, int] = Field(description="Each arm's version, control first.")
+    shares: dict[str, float] | None
+    label_delay: float | None = Field(description="In seconds.")
+    default_label: Label | None
+    alpha: float
+    margin: float
+    range: tuple[float, float]
+    unit_window: int
+    max_rows: int
+    started_at: datetime
+    ended_at: datetime | None
+    promoted: str | None
+
+
+class StartedExperiment(Experiment):
+    warnings: list[str]
+
+
+class ExperimentList(BaseModel):
+    experiments: list[Experiment] = Field(description="Newest first.")
+
+
+class Look(BaseModel):
+    """An interim analysis: the interval over the labelled predictions that were made up to a time."""
+
+    at: datetime
+    observations: int
+    difference: float
+    interval: tuple[float, float]
+
+
+class ArmReport(BaseModel):
+    """One arm. From `disagreement` on, the fields compare it with control, and are null for control."""
+
+    version: int
+    rows: int
+    labelled: int
+    errors: int
+    score: float | None
+    latency_ms: float | None = Field(description="Per row. For a shadow arm, what it adds to control.")
+    recall: dict[str, float | None] | None = Field(None, description="By class.")
+    positive_rate: float | None = Field(None, description="Of two classes, how often the second is answered.")
+    clipped: int = 0
+    disagreement: float | None = Field(None, description="Shadow mode only.")
+    observations: int | None = Field(None, description="One per unit, and one per row that has no unit.")
+    difference: float | None = Field(None, description="This arm minus control, in the metric's units.")
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    reason: str | None = Field(None, description="Why the verdict is withheld.")
+    labels_needed: int | None = Field(None, description="Roughly how many more a verdict will take.")
+    history: list[Look] = []
+
+
+class Report(Experiment):
+    summary: str = Field(description="One sentence that says what to do.")
+    winner: str | None = Field(description="The arm to promote, if any is `better`.")
+    arms: dict[str, ArmReport]
+    members: dict[str, float | None] = Field(description="Each member's score on the rows it ran for.")
+    rows: int
+    labelled: int
+    untrusted: int = Field(description="Labelled rows whose label is from an untrusted sender.")
+    replaced: int = Field(description="Rows whose label took the place of a different one.")
+    overruled: int = Field(description="Rows that kept a trusted label against a later, untrusted one.")
+    waiting: int = Field(description="Rows younger than `label_delay`.")
+    defaulted: int = Field(description="Labelled rows that got `default_label`.")
+    without_unit: int
+    repeated: int = Field(description="Rows left out because their id had been recorded already.")
+    dropped: int = Field(description="Rows that were answered but not recorded.")
+    unmatched_feedback: int
+
+
+class Period(BaseModel):
+    """The requests that ended within a stretch of time. Durations are estimated from a histogram."""
+
+    start: float = Field(description="In seconds since 1970.")
+    seconds: float
+    requests: int
+    errors: int
+    median_ms: float | None
+    p99_ms: float | None
+
+
+class MemberTraffic(BaseModel):
+    rows: int = Field(description="That it ran for.")
+    disagreement: float | None = Field(
+        description="The share of those with a vote for another class, or the mean distance from the answer."
+    )
+    exits: int = Field(description="Rows that stopped at its stage of a cascade.")
+
+
+class InputTraffic(BaseModel):
+    missing: int
+    unknown: int
+
+
+class Traffic(BaseModel):
+    """From `rows` on, the figures are totals over all versions since the server started."""
+
+    ensemble: str
+    last_minute: Period
+    timeline: list[Period] = Field(description="The last five minutes, oldest first.")
+    rows: int
+    predictions: dict[str, int] = Field(description="Rows by class.")
+    abstentions: int
+    members: dict[str, MemberTraffic]
+    inputs: dict[str, InputTraffic]
+
+
+class Bin(BaseModel):
+    label: str = Field(description="A category, or a range by number: cut points would be values of `data`.")
+    expected: float = Field(description="Its share of `data`.")
+    observed: float = Field(description="Its share of the recent rows.")
+
+
+class ColumnDrift(BaseModel):
+    name: str | None = Field(description="Null for the answers.")
+    psi: float = Field(description="The population stability index.")
+    moved: bool
+    why: str | None
+    ordered: bool = Field(description="Whether the bins are ranges of a number, from low to high.")
+    bins: list[Bin]
+
+
+class Drift(BaseModel):
+    ensemble: str
+    version: int
+    status: Literal["no_data", "waiting", "steady", "moved"]
+    summary: str
+    rows: int = Field(0, description="In the recent sample.")
+    data_rows: int = 0
+    moved: list[str] = Field([], description="The inputs that moved, most first.")
+    inputs: list[ColumnDrift] = []
+    answers: ColumnDrift | None = None
