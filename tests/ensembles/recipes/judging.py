@@ -43,7 +43,7 @@ def judge(folder, build):
         except ensembles.VotaryError as error:
             refusals.append(str(error))
             code = error.code
-            if more := keys_named(str(error), recipe, keys):
+            if more := keys_named(str(error), folder, recipe, keys):
                 keys |= more
                 continue
             return Outcome("refused", f"with {keys}: " + " Then: ".join(dict.fromkeys(refusals)), code)
@@ -52,11 +52,14 @@ def judge(folder, build):
         return Outcome("settled", f"by {keys}: {refusals[0]}", code) if refusals else Outcome("right")
 
 
-def keys_named(message, recipe, given):
+def keys_named(message, folder, recipe, given):
     """The key that the notebook's author would add on reading this refusal, if it names one."""
     named = re.findall(r"`(\w+)[`:]", message)
     truth = recipe["if_asked"]
     columns = {name: kind for name, kind in truth["types"].items() if re.search(rf"\b{name}\b", message)}
+    for name, cells in pd.read_pickle(folder / "rows.pkl").select_dtypes("category").items():
+        if f"{name}: [" in message:  # It asks for the categories in their order.
+            columns[name] = cells.cat.categories.tolist()
     answers = truth | {"types": given.get("types", {}) | columns}
     answers |= {"data": "data.parquet", "expect": "expect.parquet"}
     # A key of the member comes first, since the refusal promises that it is enough.
@@ -74,7 +77,7 @@ def load(folder, recipe, keys):
         definition["data"] = {"path": keys["data"], "target": "target"}
     if len(recipe["answers"]) == 1 and "regression" not in recipe["about"].split():
         definition["combiner"] = {"kind": "vote", "voting": "hard"}
-    (folder / "ensemble.yaml").write_text(json.dumps(definition))
+    (folder / "ensemble.yaml").write_text(json.dumps(definition, default=str))
     return ensembles.load(folder / "ensemble.yaml", trusted=recipe["trusted"])
 
 
