@@ -134,7 +134,7 @@ def test_a_cut_file_is_called_so_whatever_its_version(tmp_path, saved_by):
 
 
 def test_a_pickle_that_names_what_has_moved_blames_versions_and_not_damage(tmp_path):
-    (tmp_path / "model").write_bytes(b"V_sklearn_version\np0\nV1.5.2\ncnumpy.moved_away\nArray\n.")
+    (tmp_path / "model").write_bytes(b"(dp1\nV_sklearn_version\np0\nV1.5.2\ncnumpy.moved_away\nArray\n.")
     with pytest.raises(BuildError, match="another version of Python, NumPy") as refusal:
         alone(tmp_path, "model")
     assert "damaged" not in str(refusal.value)
