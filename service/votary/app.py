@@ -44,6 +44,7 @@ def create_app(settings: Settings | None = None, shared: Path | None = None) -> 
         summary="A prediction service for ensembles",
         lifespan=lambda _: worker.running(),
         responses=FAILURES,
+        generate_unique_id_function=documentation.operation_name,
         version=__version__,
         openapi_url=None,  # routes/documentation.py serves it
     )

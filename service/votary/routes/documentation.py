@@ -12,6 +12,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field
 
 from ensembles.data.schema import Label
@@ -74,6 +75,29 @@ OPERATIONS = {
 }
 
 
+# An operation has its route's name, unless it is listed here by that name or by its path. Votary's own
+# operations are named like the methods of `votary.Client`. Routes keep their names, which label metrics.
+OPERATION_NAMES = {
+    "list_ensembles": "ensembles",
+    "describe_ensemble": "describe",
+    "send_feedback": "feedback",
+    "remove": "remove_member",
+    "combiner": "set_combiner",
+    "list_experiments": "experiments",
+    "report_experiment": "report",
+    "promote_arm": "promote",
+    "/v2/health/live": "server_live",
+    "/v2/health/ready": "server_ready",
+    "/v2/models/{name}/versions/{version}/infer": "version_infer",
+    "/v1/models/{name}": "kserve_ready",
+    "/health": "health",
+}
+
+
+def operation_name(route: APIRoute) -> str:
+    return OPERATION_NAMES.get(route.path) or OPERATION_NAMES.get(route.name, route.name)
+
+
 @router.get("/openapi.json")
 async def openapi(request: Request, worker: CurrentWorker) -> JSONResponse:
     """The document. A caller who may see the ensembles gets examples that work on this server."""
@@ -86,6 +110,7 @@ async def openapi(request: Request, worker: CurrentWorker) -> JSONResponse:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             _add_parameters_and_examples(path, operation, rows)
+            _name_schemas(operation, document["components"]["schemas"])
     return JSONResponse(document)
 
 
@@ -106,6 +131,20 @@ async def page() -> HTMLResponse:
 async def page_file(file: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:
     package: Any = find_spec("fastapi_offline")
     return FileResponse(Path(package.origin).parent / "static" / file)
+
+
+def _name_schemas(operation: dict[str, Any], schemas: dict[str, Any]) -> None:
+    """Name each object that an operation takes or gives. A generator makes up long names for the others."""
+    stem = operation["operationId"].title().replace("_", "")
+    parts = {"Body": operation.get("requestBody", {}), "Reply": operation["responses"].get("200", {})}
+    for suffix, part in parts.items():
+        for content in part.get("content", {}).values():
+            schema = content.get("schema", {})
+            if schema.get("type") == "object":
+                schemas[stem + suffix] = schema | {"title": stem + suffix}
+                content["schema"] = {"$ref": f"#/components/schemas/{stem}{suffix}"}
+            elif "title" in schema:
+                schema["title"] = stem + suffix
 
 
 def _add_parameters_and_examples(
