@@ -16,36 +16,56 @@ from ensembles.errors import VotaryError
 from votary import __version__
 from votary.cli.output import note, say
 
-# name: (module in this package, attribute)
+# name: (module in this package, attribute, its line in `votary --help`)
 COMMANDS = {
-    "demo": ("demo", "demo"),
-    "serve": ("serve", "serve"),
-    "check": ("check", "check"),
-    "predict": ("predict", "predict"),
-    "compare": ("compare", "compare"),
-    "train": ("train", "train"),
-    "list": ("changes", "list_ensembles"),
-    "apply": ("changes", "apply"),
-    "swap": ("changes", "swap"),
-    "versions": ("changes", "versions"),
-    "rollback": ("changes", "rollback"),
-    "experiment": ("experiment", "experiment"),
-    "feedback": ("feedback", "feedback"),
+    "demo": ("demo", "demo", "Train four example ensembles, and serve them."),
+    "serve": ("serve", "serve", "Serve every definition in a folder, and follow changes."),
+    "check": ("check", "check", "Build a definition, and print what it takes and gives."),
+    "predict": ("predict", "predict", "Score a table of any length, without a server."),
+    "compare": ("compare", "compare", "Cross-validate every member and combiner on `data`."),
+    "train": ("train", "train", "Train diverse members on a labelled table."),
+    "list": ("changes", "list_ensembles", "List the ensembles that a server serves."),
+    "apply": ("changes", "apply", "Upload a definition or a bundle, and make it live."),
+    "swap": ("changes", "swap", "Replace a member, under traffic."),
+    "versions": ("changes", "versions", "Show an ensemble's history."),
+    "rollback": ("changes", "rollback", "Return to an earlier version."),
+    "experiment": ("experiment", "experiment", "Compare versions of an ensemble on live traffic."),
+    "feedback": ("feedback", "feedback", "Send how predictions turned out."),
 }
 SERVING_COMMANDS = ("demo", "serve")
 
 
 def main() -> None:
     try:
-        _build(sys.argv[1:2])(prog_name="votary")
+        _run(sys.argv[1:])
     except VotaryError as error:
         _fail(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
 
 
-def _build(first: list[str]) -> typer.Typer:
-    """The application, with only the command that the `first` argument names, or else with all."""
+def _run(arguments: list[str]) -> None:
+    # Typer loads pydantic to read any command's options, which takes longer than all the rest of a listing.
+    # So the usual ways to write `votary list` are read here.
+    as_json = arguments[-1:] == ["--json"]
+    match arguments[:-1] if as_json else arguments:
+        case ["list"]:
+            _command("list")(None, as_json)
+        case ["list", "--url", url]:
+            _command("list")(url, as_json)
+        case _:
+            _build(arguments)(prog_name="votary")
+
+
+def _command(name: str) -> Any:
+    module, attribute, _ = COMMANDS[name]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+
+
+def _build(arguments: list[str]) -> typer.Typer:
+    """The application, with only the command that the first argument names, or else with all."""
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -54,9 +74,12 @@ def _build(first: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_votary)
-    for name in [name for name in first if name in COMMANDS] or COMMANDS:
-        module, attribute = COMMANDS[name]
-        command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    if arguments in ([], ["-h"], ["--help"], ["--version"]):  # no command will run, so none is imported
+        for name, (_, _, summary) in COMMANDS.items():
+            app.command(name, help=summary)(lambda: None)
+        return app
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        command = _command(name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         elif name in SERVING_COMMANDS:

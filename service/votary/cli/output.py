@@ -4,6 +4,7 @@ Users' text is printed literally: markup is not interpreted, and control charact
 """
 
 import json
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -50,18 +51,34 @@ def print_table(rows: Sequence[Mapping[str, Any]], *, as_json: bool = False, tit
     if as_json:
         print_json(rows)
         return
+    if title:
+        say(title)
+    headings = list(dict.fromkeys(key for row in rows for key in row))
+    numeric = [any(type(row.get(heading)) in (int, float) for row in rows) for heading in headings]
+    lines = [[plain(cell) for cell in line] for line in (headings, *(map(row.get, headings) for row in rows))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    # A pipe has no width, and a script that reads it wants one line per row.
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    if sum(widths) + 2 * (len(widths) - 1) > room or not all(
+        cell.isascii() for line in lines for cell in line
+    ):
+        _print_with_rich(lines, numeric)
+        return
+    for line in lines:
+        cells = zip(line, widths, numeric, strict=True)
+        text = "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in cells)
+        typer.secho(text, bold=line is lines[0])
+
+
+def _print_with_rich(lines: list[list[str]], numeric: list[bool]) -> None:
+    """Rich folds long cells and measures wide characters, but it is slow to import."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    if title:
-        say(title)
-    headings = list(dict.fromkeys(key for row in rows for key in row))
     table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        numeric = any(type(row.get(heading)) in (int, float) for row in rows)
-        table.add_column(Text(plain(heading)), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(row.get(heading))) for heading in headings))
-    # A pipe has no width, and a script that reads it wants one line per row.
+    for heading, right in zip(lines[0], numeric, strict=True):
+        table.add_column(Text(heading), justify="right" if right else "left", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
