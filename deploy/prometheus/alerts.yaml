@@ -56,6 +56,15 @@ groups:
         annotations:
           summary: "Predictions of {{ $labels.ensemble }} are being answered but not recorded."
 
+      - alert: VotaryUncleanStop
+        # A new replica reports it before the first scrape, so its series has no increase.
+        expr: |
+          increase(votary_unclean_stops_total[15m]) > 0
+            or (votary_unclean_stops_total > 0 unless votary_unclean_stops_total offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker crashed, so some past decisions may be missing. The log of {{ $labels.instance }} says from when."
+
       - alert: VotaryInputDrift
         expr: max by (ensemble, column) (avg_over_time(votary_input_drift_moved[15m])) > 0.8
         for: 15m

@@ -68,7 +68,7 @@ class Worker:
             self.registry,
             self.monitor,
             retention_task(self.store, settings, partial(feedback_claims, self.store)),
-            CrashWatcher(self.store),
+            CrashWatcher(self.store, self.monitor.unclean_stop),
             self.recorder,
             self.changes,
             FolderWatcher(self.store, self.registry, self.changes, settings),

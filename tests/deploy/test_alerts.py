@@ -29,7 +29,23 @@ def test_votary_down(tmp_path, replicas, alerts):
         }
         for labels, summary in alerts
     ]
-    check = {"eval_time": "5m", "alertname": "VotaryDown", "exp_alerts": expected}
+    check_alerts(tmp_path, series, {"eval_time": "5m", "alertname": "VotaryDown", "exp_alerts": expected})
+
+
+@pytest.mark.parametrize(
+    ("counts", "fires"),
+    [("0x30", False), ("0x25 1x4", True), ("_x25 1x5", True), ("1x30", False)],
+    ids=["none", "found by a running replica", "found by a new replica", "long ago"],
+)
+def test_unclean_stop(tmp_path, counts, fires):
+    series = [{"series": 'votary_unclean_stops_total{instance="a"}', "values": counts}]
+    summary = "A worker crashed, so some past decisions may be missing. The log of a says from when."
+    alert = {"exp_labels": {"instance": "a", "severity": "warning"}, "exp_annotations": {"summary": summary}}
+    check = {"eval_time": "30m", "alertname": "VotaryUncleanStop", "exp_alerts": [alert] * fires}
+    check_alerts(tmp_path, series, check)
+
+
+def check_alerts(tmp_path, series, check):
     test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
     file = tmp_path / "test.yaml"
     file.write_text(

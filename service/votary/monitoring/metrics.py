@@ -31,6 +31,7 @@ COUNTERS = {
     "unknown_categories": ("ensemble column", "Answered rows with a category that no member knows."),
     "failed_builds": ("ensemble", "Changes that could not be built, dry runs aside."),
     "dropped_records": ("ensemble", "Rows that were answered but not recorded."),
+    "unclean_stops": ("", "Workers with --record that were found to have ended before storing all records."),
 }
 GAUGES = {
     "live_version": ("ensemble", "The number of the live version."),
@@ -52,9 +53,10 @@ HISTOGRAMS = {
 
 def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> bytes:
     # A counter that first appears at 1 has no increase, so those that alerts watch start at 0.
-    zeros = {
+    zeros: dict[Key, float] = {
         (metric, name): 0.0 for name in registry.serving for metric in ("failed_builds", "dropped_records")
     }
+    zeros["unclean_stops",] = 0
     values = zeros | snapshot.counts | dict(_gauges(registry, drifts))
     collector: Any = _Collector(_by_metric(values), _by_metric(snapshot.histograms))
     return generate_latest(collector)

@@ -86,6 +86,11 @@ class Monitor:
         with self._lock:
             self._snapshot.count(("member_failures", ensemble, member, code), 1)
 
+    def unclean_stop(self) -> None:
+        """A worker with `--record` ended before it had stored all its records."""
+        with self._lock:
+            self._snapshot.count(("unclean_stops",), 1)
+
     def publish(self) -> None:
         with self._lock:
             self._aggregate()

@@ -5,6 +5,7 @@ rows of the dead, so the next start reports a crash, and so does a replica that 
 """
 
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -32,9 +33,9 @@ def mark_clean_stop(store: Store) -> None:
 
 
 class CrashWatcher(PeriodicTask):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, on_found: Callable[[], None]) -> None:
         super().__init__("Looking for unclean stops", self.check, CHECK_SECONDS)
-        self._store = store
+        self._store, self._on_found = store, on_found
         self._checked = False
         self._silent: set[str] = set()  # at the last check
 
@@ -63,6 +64,7 @@ class CrashWatcher(PeriodicTask):
                 recording_workers.delete().where(recording.id == worker).returning(recording.recorded_until)
             )
         if until is not None:
+            self._on_found()
             log.warning(
                 "Unclean stop: a worker with --record ended before it had stored all its records. Small "
                 "requests that it answered after %s may be missing from the past decisions",

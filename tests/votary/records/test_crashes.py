@@ -26,10 +26,12 @@ def test_a_kill_loses_nothing_of_a_large_request_and_the_next_start_reports_it(t
                 found = succeeded(server.admin.get(f"/v1/ensembles/churn/predictions/{key}"))
                 assert len(found["predictions"]) == 1
             wait_for(lambda: UNCLEAN in server.log)
+            assert "votary_unclean_stops_total 1.0" in server.admin.get("/metrics").text
 
 
 def test_a_replica_reports_another_once_it_has_stayed_silent(open_store, caplog):
-    recording, watchers = open_store(), [CrashWatcher(open_store()) for _ in range(2)]
+    recording, found = open_store(), []
+    watchers = [CrashWatcher(open_store(), lambda: found.append(1)) for _ in range(2)]
 
     def fall_silent():
         with recording.writing() as db:
@@ -39,7 +41,8 @@ def test_a_replica_reports_another_once_it_has_stayed_silent(open_store, caplog)
     def reports():
         for watcher in watchers:
             watcher.check()
-        return caplog.text.count(UNCLEAN)
+        assert caplog.text.count(UNCLEAN) == len(found)
+        return len(found)
 
     recording.presence.heartbeat()
     with recording.writing() as db:
