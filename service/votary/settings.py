@@ -70,6 +70,7 @@ class Settings(BaseSettings):
     feedback_days: PositiveFloat = 30
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
+    extra_processes: Annotated[int, Field(ge=0)] = 16
     member_memory: Size = ByteSize(8192 * MIB)
     client_timeout: PositiveFloat = 30
     idle_timeout: PositiveInt = 75

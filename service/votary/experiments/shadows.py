@@ -4,11 +4,14 @@ import logging
 import math
 import threading
 import time
+from collections import deque
+from contextlib import nullcontext
 from weakref import WeakKeyDictionary, WeakSet
 
-from ensembles.errors import InputError, VotaryError
+from ensembles.errors import InputError, MemberError, VotaryError
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
+from votary.isolation.members import divisible_batch
 from votary.registry import Version
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,7 @@ class Shadows:
         self._timeout, self._stop_at = timeout, math.inf
         self._threads: WeakKeyDictionary[Version, threading.Thread] = WeakKeyDictionary()
         self._late: WeakSet[Version] = WeakSet()  # the arms whose last call has not ended in time
+        self._answering: WeakSet[Version] = WeakSet()  # the arms that answered some of their last rows
         self._logged: WeakSet[Version] = WeakSet()
 
     def begin_shutdown(self, seconds: float) -> None:
@@ -54,19 +58,31 @@ class Shadows:
         return answered.copy()
 
     def _answer(self, version: Version, outputs: Outputs, answered: list[Answered], deadline: float) -> None:
-        """Score the rows, retrying around any that the arm refuses, so that a bad row loses only itself."""
-        ranges = [(0, len(outputs.table))]
+        """Score the rows, retrying around any on which the arm fails, so that a bad row loses only itself.
+
+        The search is breadth-first, so if the time runs out, only the smallest ranges are left.
+        """
+        count = len(outputs.table)
+        # An arm that has answered nothing may only be slow, so it gets the whole timeout.
+        divisible = count > 1 and version in self._answering
+        ranges = deque([(0, count)])
         while ranges and time.monotonic() < deadline:
-            start, end = ranges.pop()
+            start, end = ranges.popleft()
             rows = slice(start, end)
-            part = outputs if end - start == len(outputs.table) else outputs[rows]
+            part = outputs if end - start == count else outputs[rows]
             try:
-                answered.append((rows, part, version.ensemble.answer(part.table, part)))
-            except InputError as error:
-                self._log_failure(version, error)
-                ranges += reversed(_ranges_around(start, end, error.row))
+                with divisible_batch(reported=True) if divisible else nullcontext():
+                    answered.append((rows, part, version.ensemble.answer(part.table, part)))
             except Exception as error:
                 self._log_failure(version, error)
+                if isinstance(error, InputError):
+                    ranges += _ranges_around(start, end, error.row)
+                elif divisible and isinstance(error, MemberError) and error.code != MemberError.code:
+                    ranges += _ranges_around(start, end, None)  # it hung or crashed, which a row can cause
+        if answered:
+            self._answering.add(version)
+        else:
+            self._answering.discard(version)
         if time.monotonic() < deadline:
             self._late.discard(version)
 
@@ -83,7 +99,7 @@ class Shadows:
 
 
 def _ranges_around(start: int, end: int, refused: int | None) -> list[tuple[int, int]]:
-    """The ranges to try after a refusal, of the row `refused` if that is known.
+    """The ranges to try after a failure, on the row `refused` if that is known.
 
     The rows after it are split in two, so that many refusals do not take quadratic time.
     """

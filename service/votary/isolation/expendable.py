@@ -1,12 +1,25 @@
 """What all of a worker's child processes have in common, whether they run a member or a build."""
 
 import ctypes
+import os
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
+# The URLs of the database and of the files may hold a password.
+SECRETS = {f"VOTARY_{name}" for name in ("ADMIN_TOKEN", "API_KEYS", "FEEDBACK_KEYS", "DATABASE", "FILES")}
+
+
+def child_environment() -> dict[str, str]:
+    """This process's environment and module path, without the server's own secrets.
+
+    Users' code and its libraries may print or report their environment. Other variables stay, since a member
+    may need one to call a service.
+    """
+    kept = {name: value for name, value in os.environ.items() if name.upper() not in SECRETS}
+    return kept | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 def make_expendable(oom_score: int) -> None:

@@ -19,7 +19,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from votary.isolation.expendable import make_expendable
+from votary.isolation.expendable import child_environment, make_expendable
 
 PRELOADED = ("votary.isolation.child", "ensembles.builds.versions", "pandas", "sklearn.pipeline")
 FORK = 0  # a request is this, with a socket for the new child, or else the id of a child to end
@@ -82,7 +82,7 @@ def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as server; server.main({theirs.fileno()})"],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=child_environment(),
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             process_group=0,  # it must outlive a kill of the worker's group, to end the children

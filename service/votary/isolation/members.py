@@ -26,22 +26,23 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-SHARED_PATIENCE = 0.1  # the part of the timeout that a shared batch gets, unless the member is that slow
+SHORT_TIMEOUT = 0.1  # the part of the timeout that a divisible batch gets, unless the member is that slow
 
-_shared: ContextVar[bool] = ContextVar("shared", default=False)
+# Whether the batch that is being scored is divisible, and whether its failures are reported.
+_batch: ContextVar[tuple[bool, bool]] = ContextVar("batch", default=(False, True))
 
 
 @contextmanager
-def shared_batch() -> Iterator[None]:
-    """The block scores several requests together, which the caller will try again apart if it fails.
+def divisible_batch(*, reported: bool) -> Iterator[None]:
+    """The block scores rows that the caller will try again in halves, so a member that hangs is ended early.
 
-    A member that hangs is then given up on early, and no failure is reported, since none is a request's yet.
+    `reported` is whether a failure is logged and counted.
     """
-    token = _shared.set(True)
+    token = _batch.set((True, reported))
     try:
         yield
     finally:
-        _shared.reset(token)
+        _batch.reset(token)
 
 
 @dataclass
@@ -65,14 +66,15 @@ class IsolatedMember(Member):
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
         began, timeout, last = perf_counter(), self.timeout, self.last
-        if in_shared_batch := _shared.get():
+        divisible, reported = _batch.get()
+        if divisible:
             expected = last.seconds * max(1, len(table) / last.rows)
-            timeout = min(timeout, max(SHARED_PATIENCE * timeout, 2 * expected))
+            timeout = min(timeout, max(SHORT_TIMEOUT * timeout, 2 * expected))
         try:
             output = self.pool.run(self.key, table, timeout)
         except MemberError as error:
             error.member = self.name
-            if not in_shared_batch:
+            if reported:
                 self.report(error)
             raise _for_callers(error) from None
         last.rows, last.seconds = max(1, len(table)), perf_counter() - began
@@ -95,6 +97,7 @@ class Isolation:
         self.failures = MemberFailures(shared)
         self._loading, self._settings = loading, settings
         self._forks = ForkServer()
+        self._extras = threading.Semaphore(settings.extra_processes)
         self._lock = threading.Lock()
         self._pools: dict[tuple[str, frozenset[str]], MemberPool] = {}
         # The stand-ins of the versions that are still in memory, which show what pools are in use.
@@ -119,7 +122,7 @@ class Isolation:
         with self._lock:
             if key not in self._pools:
                 self._pools[key] = MemberPool(
-                    tuple(natives.values()), self._loading, self._forks, self._settings
+                    tuple(natives.values()), self._loading, self._forks, self._extras, self._settings
                 )
             pool = self._pools[key]
             members = tuple(

@@ -1,7 +1,8 @@
 """The processes that run one set of native members. Each process holds them all.
 
-There is one process at first, and more while calls overlap, up to a limit. One that overruns its time or its
-memory is killed, and one that has ended is replaced. A process gets rows only once it is loaded and warm.
+There is one process at first, and more while calls overlap, up to a limit for this pool and one for all of
+the worker's pools. One that overruns its time or its memory is killed, and one that has ended is replaced. A
+process gets rows only once it is loaded and warm.
 """
 
 import pickle
@@ -27,19 +28,25 @@ MIN_LOAD_SECONDS = 30  # and at least this long
 
 class MemberPool:
     def __init__(
-        self, members: tuple[NativeMember, ...], loading: Loading, forks: ForkServer, settings: Settings
+        self,
+        members: tuple[NativeMember, ...],
+        loading: Loading,
+        forks: ForkServer,
+        extras: threading.Semaphore,
+        settings: Settings,
     ) -> None:
+        """Each process but the first takes a permit from `extras`, which a worker's pools share."""
         load = Load(
             members, replace(loading, files=None), threads.budget(), settings.log_format, settings.log_level
         )
         # A copy, since the members map a stored file, which may be damaged while this pool lasts.
         self._load = pickle.dumps(load, pickle.HIGHEST_PROTOCOL)
         self._loading, self._forks, self._settings = loading, forks, settings
-        self._load_timeout = settings.build_timeout
+        self._extras, self._load_timeout = extras, settings.build_timeout
         self._changed = threading.Condition(threading.Lock())  # guards all that follows
         self._processes: set[MemberProcess] = set()  # those that are loading, too
         self._idle: list[MemberProcess] = []  # the last one is taken first, so that spare ones can expire
-        self._busy = self._starting = self._waiting = 0
+        self._busy = self._starting = self._waiting = self._permits = 0
         self._start_error: VotaryError | None = None
         self._retry_at = 0.0
 
@@ -78,8 +85,11 @@ class MemberPool:
             unwanted = {*expired, *(process for process in self._idle if not process.memory())}
             self._idle = [process for process in self._idle if process not in unwanted]
             self._processes -= unwanted
-            if serving and self.empty and time.monotonic() >= self._retry_at:
-                self._start()
+            self._return_permits()
+            if time.monotonic() >= self._retry_at:
+                self._start_error = None  # its traceback would keep the version, and so this pool, in use
+                if serving and self.empty:
+                    self._start()
         for process in unwanted:
             process.close()
 
@@ -87,6 +97,7 @@ class MemberPool:
         with self._changed:
             idle, self._idle = self._idle, []
             self._processes.difference_update(idle)
+            self._return_permits()
         for process in idle:
             process.close()
 
@@ -114,14 +125,30 @@ class MemberPool:
             self._busy -= 1
             if ended:
                 self._processes.discard(process)
+                self._return_permits()
             else:
                 self._idle.append(process)
             self._changed.notify()
 
     def _start(self) -> None:
-        """Start a process on a thread of its own, so that a caller can take any that is free sooner."""
+        """Start a process, if the worker may have another.
+
+        It loads on a thread of its own, so that a caller can take any that is free sooner.
+        """
+        if self._size():
+            if not self._extras.acquire(blocking=False):
+                return
+            self._permits += 1
         self._starting += 1
         threading.Thread(target=self._add_process, name="Starting a member", daemon=True).start()
+
+    def _size(self) -> int:
+        return self._starting + self._busy + len(self._idle)
+
+    def _return_permits(self) -> None:
+        while self._permits > max(0, self._size() - 1):
+            self._permits -= 1
+            self._extras.release()
 
     def _add_process(self) -> None:
         process = failure = None
@@ -145,4 +172,5 @@ class MemberPool:
                 self._processes.discard(process)
             elif process:
                 self._idle.append(process)
+            self._return_permits()
             self._changed.notify_all()

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from ensembles import threads
 from ensembles.ensemble import Ensemble
-from votary.isolation.members import shared_batch
+from votary.isolation.members import divisible_batch
 from votary.logs import request_id
 from votary.registry import Registry, RunningExperiment, Serving, Version
 from votary.scoring.arms import ArmError, AssignArms, running_split, score_rows
@@ -92,7 +92,8 @@ class Scorer:
                 self._admit(job, Serving(serving.live))
             else:
                 job.queued = True
-                loading = self._loop.run_in_executor(None, self._registry.version, request.name, pinned)
+                load = partial(self._registry.pinned_version, request.name, pinned)
+                loading = self._loop.run_in_executor(None, load)
                 loading.add_done_callback(partial(self._admit_loaded, job))
         except Exception as error:
             job.finish(_error_reply(codec, error))
@@ -171,7 +172,7 @@ class Scorer:
                 finished = self._score_together(jobs) if jobs[0].rows else self._score_in_slices(jobs[0])
             else:
                 try:
-                    with shared_batch():
+                    with divisible_batch(reported=False):  # the failure is no request's yet
                         finished = self._score_batch(jobs)
                 except Exception:
                     return _halves(jobs)

@@ -249,6 +249,21 @@ def test_a_shadow_arm_that_hangs_loses_its_process_and_then_answers_again(impati
     lab.stop()
 
 
+@pytest.mark.parametrize("bad", [HANG, CRASH])
+def test_a_row_on_which_a_shadow_arm_hangs_or_crashes_costs_only_itself(folder, server, bad):
+    with serving(folder, member_timeout=20) as own:
+        lab = Lab(own, "compiled")
+        arm = {"members": {"m": upload(own, (folder / "own.joblib").read_bytes())}}
+        lab.start(arms={"b": arm}, metric="mae", range=[0, 10])
+        try:
+            lab.predict([[1]] * 4)
+            lab.report(4)
+            lab.predict([[1], [2], [bad], [3]])
+            assert lab.report(8)["arms"]["b"]["errors"] == 1
+        finally:
+            lab.stop()
+
+
 def test_a_swap_keeps_the_old_process_until_its_request_is_answered(server):
     def swap(file):
         files = {"file": (server.folder / file).read_bytes()}

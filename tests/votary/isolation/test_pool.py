@@ -1,6 +1,7 @@
 """How long members' processes last, and what reaches them. These run in the test's process."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -11,9 +12,10 @@ import pytest
 import ensembles
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
+from ensembles.errors import MemberError
 from ensembles.members.member import Loading, Output
 from tests.servers import wait_for
-from tests.votary.isolation.unruly import WHO, Unruly
+from tests.votary.isolation.unruly import WAIT, WHO, Unruly
 from votary.isolation import pool as pools
 from votary.isolation.members import Isolation
 from votary.isolation.messages import pack_output, pack_rows, unpack_output, unpack_rows
@@ -62,6 +64,53 @@ def test_a_process_that_dies_is_replaced_before_a_request_needs_it(isolation):
     process.kill()
     (replacement,) = wait_for(lambda: isolation.tend([pool]) or set(fork_server.children()) - others)
     assert process_of(ensemble) == replacement.pid
+
+
+def test_a_version_that_fails_to_load_leaves_no_pool_behind(tmp_path, monkeypatch):
+    with closing(Isolation(Loading(), Settings(), None)) as isolation:
+        ensemble, _ = isolated(isolation, "failing")
+        monkeypatch.setenv("UNRULY", str(tmp_path))
+        (tmp_path / "down").touch()
+        with pytest.raises(MemberError, match="is down"):
+            ensemble.warm(Loading())
+        del ensemble
+
+        def is_dropped():
+            gc.collect()
+            isolation.tend([])
+            return not isolation._pools
+
+        wait_for(is_dropped)
+
+
+def test_pools_share_a_limit_on_extra_processes_and_each_may_have_one(tmp_path, monkeypatch):
+    def processes_for_three_calls(ensemble, pool):
+        """How many of them are under way at once."""
+        (tmp_path / "shut").touch()
+        with ThreadPoolExecutor(3) as threads:
+            calls = [threads.submit(ensemble.predict, [[WAIT]]) for _ in range(3)]
+            try:
+                wait_for(
+                    lambda: (
+                        pool._busy + pool._waiting == 3
+                        and pool._busy
+                        and not pool._starting
+                        and not pool._idle
+                    )
+                )
+                busy = pool._busy
+            finally:
+                (tmp_path / "shut").unlink()
+        assert [call.result() for call in calls] == [2 * WAIT] * 3
+        return busy
+
+    with closing(Isolation(Loading(), Settings(extra_processes=1), None)) as isolation:
+        first, second = isolated(isolation, "first"), isolated(isolation, "second")
+        monkeypatch.setenv("UNRULY", str(tmp_path))
+        assert [processes_for_three_calls(*each) for each in (first, second)] == [2, 1]
+        monkeypatch.setattr(pools, "IDLE_SECONDS", 0)
+        isolation.tend([first[1], second[1]])
+        assert [processes_for_three_calls(*each) for each in (second, first)] == [2, 1]
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5])
