@@ -110,6 +110,7 @@ class Registry:
         self.serving: dict[str, Serving] = {}  # copy-on-write, so any thread may iterate over it
         self._definition_problems: dict[str, str] = {}
         self._outdated_problems: dict[str, str] = {}
+        self._logged_pins: dict[str, str] = {}  # by ensemble, the last failure of `pinned_version`
         self._awaiting_folder = False
         self._loading = Loading(
             files=store.files.readable,
@@ -186,6 +187,22 @@ class Registry:
             found = self._recent.get(name, {}).get(number) or self._open_version(name, number)
             self._keep_loaded(found)
             return found
+
+    def pinned_version(self, name: str, number: int) -> Version:
+        """`version`, for a request that names one. Remote callers do not learn why it cannot be loaded."""
+        try:
+            return self.version(name, number)
+        except NotFoundError:
+            raise
+        except Exception as error:
+            problem = f"Version {number} cannot be loaded: {error}"
+            if self._logged_pins.get(name) != problem:  # every request for it fails in the same way
+                self._logged_pins[name] = problem
+                log.error(problem, extra={"ensemble": name}, exc_info=not isinstance(error, VotaryError))
+            if not self._only_local_callers:
+                problem = f"Version {number} cannot be loaded. The server's log tells why."
+            code = error.code if isinstance(error, UnavailableError) else "not_loaded"
+            raise UnavailableError(problem, code=code) from None
 
     def outdated(self, manifest: Manifest) -> dict[str, str]:
         """A version's members that an earlier release may have misread, each with the subject."""

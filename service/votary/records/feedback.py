@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 from ensembles.data.cells import encode_cells
 from ensembles.data.schema import Input, Label, Labels, spelled
 from ensembles.errors import VotaryError, listed, quoted
-from votary.errors import QuotaError
+from votary.errors import QuotaError, UnavailableError
 from votary.records.feedback_body import FeedbackCells
 from votary.records.feedback_logs import FEEDBACK, SharedFeedback
 from votary.records.join import condense
@@ -133,7 +133,14 @@ class FeedbackWriter:
         with self._writing:
             if not write.stored.done():
                 self._commit([self._waiting.popleft() for _ in range(len(self._waiting))])
-        write.stored.result()
+        try:
+            write.stored.result()
+        except UnavailableError as error:  # Its message may name a host or a path, which is not for callers.
+            raise UnavailableError(
+                "The feedback cannot be stored, because the database is not available. "
+                "Send it again once it is back.",
+                code=error.code,
+            ) from error
 
     def _commit(self, writes: list[_Write]) -> None:
         try:

@@ -24,7 +24,7 @@ class FakeRegistry:
             raise NotFoundError("There is no such ensemble.", code="unknown_ensemble")
         return self.serving[name]
 
-    def version(self, name, number):
+    def pinned_version(self, name, number):
         if (name, number) not in self.versions:
             raise NotFoundError("There is no such version.", code="unknown_version")
         return self.versions[name, number]

@@ -81,6 +81,7 @@ def test_a_server_whose_state_folder_is_deleted_predicts_and_refuses_every_write
             server.admin.post("/v1/ensembles/e/feedback", json=feedback),
         ):
             assert refusal(reply) == (503, "database_unavailable")
+        assert str(tmp_path) not in reply.text  # whoever may predict may send feedback
         wait_for(lambda: "deleted or replaced" in problems(server).get("(store)", ""))
         assert "votary_store_up 0" in server.admin.get("/metrics").text
         assert live(server, "e") == (1, vote(0, 1))

@@ -1,0 +1,81 @@
+"""What users' own code sees of a server, and what happens when that code is upgraded."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.servers import Server
+from tests.votary.changes.helpers import ok, problems, refusal, upload
+
+pytestmark = pytest.mark.slow
+
+MODULE = """
+import os
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+
+__version__ = "{factor}.0"
+with open(__file__ + ".environments", "a") as file:
+    print(dict(os.environ), file=file)
+
+class Times(RegressorMixin, BaseEstimator):
+    def fit(self):
+        self.n_features_in_ = 1
+        return self
+
+    def predict(self, rows):
+        return {factor} * np.asarray(rows, dtype=float)[:, 0]
+"""
+KEY = {"authorization": "Bearer secret-key"}
+
+
+def install(folder, factor):
+    (folder / "times.py").write_text(MODULE.format(factor=factor))
+
+
+def serving(folder):
+    env = {"PYTHONPATH": str(folder), "FEATURE_STORE_KEY": "for-the-member"}
+    secrets = {"api_keys": "secret-key", "feedback_keys": "secret-labels"}
+    database = f"sqlite:///{folder}/secret.db"
+    return Server(folder, "--import", "times", env=env, database=database, **secrets)
+
+
+def apply(server):
+    member = upload(server, (server.folder / "m.joblib").read_bytes())
+    return ok(server.admin.put("/v1/ensembles/e", json={"members": {"m": member}}))
+
+
+def answer(server):
+    return server.predict("e", [[1]])["predictions"][0]["prediction"]
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    """A server whose version 1 was built with other code, and version 2 with the installed code."""
+    install(folder := tmp_path_factory.mktemp("own"), 2)
+    save = "import joblib, times; joblib.dump(times.Times().fit(), 'm.joblib')"
+    subprocess.run([sys.executable, "-c", save], cwd=folder, check=True)
+    (folder / "times.py.environments").unlink()
+    with serving(folder) as server:
+        apply(server)
+        assert answer(server) == 2
+    install(folder, 30)
+    with serving(folder) as server:
+        assert "answers differently" in problems(server)["e"]
+        server.outcome = apply(server)
+        yield server
+
+
+def test_apply_serves_a_member_whose_answers_an_upgrade_has_changed(upgraded):
+    assert (upgraded.outcome["warnings"], problems(upgraded), answer(upgraded)) == ([], {}, 30)
+
+
+def test_callers_do_not_learn_why_a_kept_version_cannot_be_loaded(upgraded):
+    for reply in (
+        upgraded.http.post("/v1/ensembles/e/predict?version=1", json={"rows": [[1]]}, headers=KEY),
+        upgraded.http.get("/v2/models/e/versions/1", headers=KEY),
+    ):
+        assert refusal(reply) == (503, "not_loaded")
+        assert "Times" not in reply.text
+    assert refusal(upgraded.http.get("/v2/models/e/versions/9", headers=KEY)) == (404, "unknown_version")
