@@ -39,6 +39,14 @@ MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all t
 # How the libraries say that they were fitted on other columns.
 _OTHER_COLUMNS = re.compile(r"feature[ _]names|columns are missing|has \d+ features|number of features")
 
+_NULLABLE = {
+    "bool": ["boolean"],
+    "int64": ["Int64"],
+    DATETIME: ["datetime64[us, UTC]"],
+    NUMERIC: ["boolean", "Int64"],
+    OWN: ["boolean", "Int64", TEXT],
+}
+
 Types = dict[int, ColumnType]  # by the position of the input
 
 
@@ -78,7 +86,7 @@ class _Trials:
                 types[j] = self._untyped(types, j) if count < MAX_COLUMNS else types[j]
             else:
                 types[j] = self._chosen(types, j, is_tried=count < MAX_COLUMNS)
-        return self._as(self._widened(types))
+        return _with_gaps(self._as(self._widened(types)), list(types)[:MAX_COLUMNS], self.frame)
 
     def _as(self, types: Types) -> NativeMember:
         inputs = {}
@@ -226,11 +234,11 @@ class _Trials:
         if len(types) == 1:
             self._note(j, types[0], because or "`expect` shows it")
             return types[0]
-        options = [Reading(each.written, _words(name, each), _key(name, each.written)) for each in types]
+        options = [Reading(_identity(each), _words(name, each), _key(name, each.written)) for each in types]
         # The subject is not the key itself, since a word of `types` can leave the question open: "datetime"
         # names no unit.
         chosen = readings.choose(f"dtypes.{name}", options, because)
-        return next((each for each in types if each.written == chosen), types[0])
+        return next((each for each in types if _identity(each) == chosen), types[0])
 
     def _note(self, j: int, chosen: ColumnType, why: str | None) -> None:
         if why and chosen.dtype.name not in ("float64", OWN):
@@ -273,6 +281,27 @@ class _Trials:
         return types | {j: replace(types[j], dtype=replace(types[j].dtype, widens=True)) for j in wide}
 
 
+def _with_gaps(member: NativeMember, columns: list[int], frame: Any) -> NativeMember:
+    """Pass a missing value in a nullable dtype, where the code fails on NaN and answers that.
+
+    Rows without gaps do not show that their column was nullable.
+    """
+    try:
+        rows = made_up_rows(member.schema, 1)[1:] if frame is None else as_table(member.schema, frame[:1])
+    except InputError:
+        return member
+    for j in columns:
+        dtype, values = member.feed.dtypes[j], rows.values.copy()
+        if not dtype or dtype.categories is not None or not (names := _NULLABLE.get(dtype.name)):
+            continue
+        values[0, j] = np.nan
+        gap = Table(member.schema, values, rows.words)
+        others = (with_dtypes(member, {j: replace(dtype, gaps=name)}, {}) for name in names)
+        if isinstance(attempt(member, gap), Exception):
+            member = next((m for m in others if not isinstance(attempt(m, gap), Exception)), member)
+    return member
+
+
 def _plain_category(types: Sequence[ColumnType]) -> ColumnType | None:
     return next((each for each in reversed(types) if each.dtype.categories is not None), None)
 
@@ -309,6 +338,10 @@ def _unknown_order(name: str, *, may_be_text: bool) -> BuildError:
         f"Parquet.{text}",
         "missing_key",
     )
+
+
+def _identity(each: ColumnType) -> str:
+    return json.dumps([each.dtype.name, each.dtype.categories])
 
 
 def _words(name: str, chosen: ColumnType) -> str:

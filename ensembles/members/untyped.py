@@ -19,10 +19,11 @@ from ensembles.members.inputs.tracing import Later
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import ROWS, made_up_rows
 
-# Whole numbers that a column without a known type is tried with, as integers and as text.
+# What a column without a known type is tried with, both as text and as the values that it spells.
 _PROBES = (
     [str(n) for n in range(1, ROWS + 1)],
     ["0", "1"],
+    ["True", "False"],
     [f"20{10 + n}{n % 12 + 1:02}{n + 1:02}" for n in range(ROWS)],
 )
 

@@ -151,6 +151,10 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
         cells = None
     maker = _Maker(column, later, cells, hints)
     given, recorded = given_type(column.name, hints), recorded_type(column.name, hints)
+    # Files hold the categories of `pandas.cut` only as text, so an encoder that knows them says more.
+    if later.dtype and later.dtype.family == "interval" and maker.are_among(later.dtype):
+        first = maker.of(_ordered(given, later.dtype) if isinstance(given, list) else later.dtype)
+        return Candidates(first, "an encoder has such categories", (), maker.fallbacks())
     if isinstance(given, list):
         return Candidates(maker.of(_ordered(given, maker.written()[0])), "`types` says so")
     if recorded:
@@ -168,7 +172,7 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
     if cells is not None:
         first, *rivals = maker.all([*maker.passed_on(), *maker.written()])
         return Candidates(first, "its cells are written so", (*rivals, *maker.orders()), maker.fallbacks())
-    if later.dtype and (later.dtype.categories is None or later.dtype.family == "interval"):
+    if later.dtype and later.dtype.categories is None:
         return Candidates(maker.of(later.dtype), "an encoder has such categories", (), maker.fallbacks())
     return Candidates(ColumnType(Dtype(OWN), column.typical), None, (), maker.fallbacks())
 
@@ -250,8 +254,12 @@ class _Maker:
         Plain integers would do as well, until one is missing and makes floats of the column.
         """
         dtype = self.later.dtype
-        fits = dtype and dtype.family == "int" and self.cells.dropna().isin(dtype.categories or ()).all()
-        return [dtype] if dtype and fits else []
+        return [dtype] if dtype and dtype.family == "int" and self.are_among(dtype) else []
+
+    def are_among(self, dtype: Dtype) -> bool:
+        """Whether every real cell is one of these categories."""
+        cells = () if self.cells is None else self.cells.dropna().unique()
+        return set(map(label_of, cells)) <= set(dtype.categories or ())
 
     def nulls(self, dtype: Dtype) -> list[Dtype]:
         """No file tells whether a missing text was NaN or None."""

@@ -52,6 +52,7 @@ class Dtype:
     ordered: bool = False
     extensible: bool = False  # an unknown value becomes one more category, rather than a missing value
     widens: bool = False  # floats are answered as integers are, so rows of both may share a float64 column
+    gaps: str | None = None  # the dtype for the rows in which it is missing, if they need one of their own
 
     @cached_property
     def pandas(self) -> Any:
@@ -84,12 +85,16 @@ class Dtype:
             values, index = self._values(table, j)
             numbers: dict[Hashable, int] = {}
             found = np.array([numbers.setdefault(self._variant(v), len(numbers)) for v in values])[index]
+        if self.gaps:
+            found = np.where(np.isnan(table.values[:, j]), -1, found)
         return None if (found == found[:1]).all() else found
 
     def column(self, table: Table, j: int) -> Any:
         """Column `j` as a NumPy or pandas array. Its rows must all be of one variant."""
         import pandas as pd
 
+        if self.gaps and np.isnan(table.values[:, j]).all():
+            return Dtype(self.gaps).column(table, j)
         if self.categories is None and table.schema.inputs[j].kind == "number":
             return self._numbers(table, j)
         values, index = self._values(table, j)

@@ -48,6 +48,7 @@ CASES = {
     "digits": (among("7", "12", "103"), lambda x: x.isin(["7", "103"])),
     "leading zeros": (among("01067", "4109"), lambda x: x.astype(str).str.len()),
     "compact date": (HOURS.dt.strftime("%Y%m%d"), lambda x: pd.to_datetime(x).dt.month),
+    "flag text": (among("True", "False"), lambda x: x == "True"),
     "cased text": (among("us", "US", "de"), lambda x: x == "us"),
     "ordered": (among("low", "mid", "high", dtype=GRADES), lambda x: x >= "mid"),
     "codes": (among("low", "mid", "high", dtype=GRADES), lambda x: x.cat.codes),
@@ -126,6 +127,7 @@ def test_csv_data_is_read_as_the_step_shows_it_must_be(tmp_path, case):
         "large int",
         "leading zeros",
         "compact date",
+        "flag text",
         "cased text",
         "utc",
         "zone",
@@ -134,6 +136,13 @@ def test_csv_data_is_read_as_the_step_shows_it_must_be(tmp_path, case):
 def test_without_evidence_a_value_keeps_its_own_type(tmp_path, case):
     X, model, _ = notebook(case)
     assert_served(load(tmp_path, model), X, model.predict(X))
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+def test_a_null_is_answered_though_no_row_of_the_build_had_one(tmp_path, with_data):
+    X, model, y = notebook("nullable bool")
+    full = X["x"].notna()
+    assert_served(load(tmp_path, model, X[full] if with_data else None, y[full], "csv"), X, model.predict(X))
 
 
 def test_without_evidence_a_frames_dates_keep_their_unit(tmp_path):
@@ -341,6 +350,15 @@ def test_a_step_that_casts_to_category_is_served(tmp_path, library, form):
     assert_served(ensemble, X, model.predict(X))
     gaps = X["x"].isna()
     np.testing.assert_allclose(ensemble.predict(as_json(X[gaps])), model.predict(X)[gaps])
+
+
+def test_intervals_that_parquet_holds_as_text_pass_through_a_step(tmp_path):
+    X = pd.DataFrame({"x": CASES["interval"][0], "load": LOAD})
+    y = LOAD + 3 * X["x"].cat.codes
+    last = HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=5)
+    model = make_pipeline(FunctionTransformer(to_categories), last).fit(X, y)
+    ensemble = load(tmp_path, model, X.assign(x=X["x"].cat.rename_categories(str)), y)
+    assert_served(ensemble, X, model.predict(X), ("frame", "json", "csv"))
 
 
 def test_a_step_that_numbers_a_batchs_own_categories_is_refused(tmp_path):
