@@ -10,10 +10,10 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from votary.monitoring.counts import BATCH_ROWS
-from votary.monitoring.drift import Drift
 from votary.monitoring.requests import SECONDS
 from votary.monitoring.snapshot import Key, Snapshot
 from votary.registry import Registry
+from votary.replies import Drift
 
 # name: (labels, help)
 COUNTERS = {

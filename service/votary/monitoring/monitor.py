@@ -17,13 +17,14 @@ from weakref import WeakSet
 from ensembles.data.table import Table
 from ensembles.result import Result
 from votary.monitoring.counts import count_batches
-from votary.monitoring.drift import Drift, measure_drift
+from votary.monitoring.drift import measure_drift
 from votary.monitoring.joined_rows import JoinedRows
 from votary.monitoring.requests import Request, count_requests, forget_old_slots
 from votary.monitoring.sample import Sample
 from votary.monitoring.snapshot import Snapshot, SnapshotFiles
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, Version
+from votary.replies import Drift
 from votary.scoring.batches import ScoredBatch
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,6 @@ from uuid import UUID
 
 import numpy as np
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
 
 from ensembles.data.cells import encode_cells
 from ensembles.data.schema import Input, Label, Labels, spelled
@@ -25,6 +24,7 @@ from votary.records.feedback_logs import FEEDBACK, SharedFeedback
 from votary.records.join import condense
 from votary.records.keys import alias_keys, class_hashes, row_keys
 from votary.records.log import RecordLog, Records
+from votary.replies import Receipt, Refusal
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
@@ -32,24 +32,6 @@ MAX_REFUSALS = 1000
 LARGEST_VALUE = 1e100
 ID_TYPES = (str, int, float, Decimal, UUID)  # Databases export ids to Parquet as the last two.
 _NUMBER = Input("value")
-
-
-class Refusal(BaseModel):
-    item: int = Field(description="Its place in the request, from 0.")
-    id: str | None
-    error: str
-    code: str
-
-
-class Receipt(BaseModel):
-    """What became of a request's feedback. Whatever is accepted has been stored."""
-
-    accepted: int
-    rejected: int
-    refused: list[Refusal] = Field(description="The first 1,000 of the rejected items.")
-    trusted: bool = Field(
-        description="Whether the sender is trusted, so that no other sender replaces these."
-    )
 
 
 class Feedback:

@@ -9,8 +9,9 @@ from fastapi.responses import JSONResponse
 from votary.access import CALLER
 from votary.http.limits import read_rows_body
 from votary.protocols.tabular import given_type
-from votary.records.feedback import Feedback, Receipt
+from votary.records.feedback import Feedback
 from votary.records.feedback_body import FeedbackColumns, read_items
+from votary.replies import Receipt
 from votary.worker import CurrentWorker
 
 router = APIRouter(tags=["experiments"], dependencies=[CALLER])
