@@ -386,3 +386,15 @@ def test_a_converter_that_the_last_release_stored_converts_as_it_did():
     frame = feed(from_rows(schema, [[2.0, "2024-03-01T05:00+09:00", "007"]]))
     assert frame.iloc[0].tolist() == [2, pd.Timestamp("2024-03-01 05:00"), 7.0]
     assert list(map(str, frame.dtypes)) == ["int64", "datetime64[us]", "float64"]
+
+
+@pytest.mark.parametrize(("case", "kind"), [("digits", "string"), ("bool", "boolean"), ("large int", "long")])
+def test_an_mlflow_signature_gives_a_step_its_types(tmp_path, case, kind):
+    X, model, _ = notebook(case)
+    (folder := tmp_path / "logged").mkdir()
+    inputs = json.dumps([{"name": "x", "type": kind}, {"name": "load", "type": "double"}])
+    flavours = {"sklearn": {"pickled_model": saved(folder, model)}}
+    (folder / "MLmodel").write_text(json.dumps({"flavors": flavours, "signature": {"inputs": inputs}}))
+    ensemble = ensembles.load(definition(tmp_path, {"m": "logged"}))
+    assert_served(ensemble, X, model.predict(X))
+    assert "its MLflow signature says so" in [reading.why for reading in ensemble.members[0].readings]
