@@ -1,12 +1,12 @@
-"""Audits stored files that nobody vouches for, since kernels check no bounds. It runs no member.
+"""Audits stored files that nobody vouches for, since kernels check no bounds.
 
 - `header` checks a file's framing, before anything is constructed from it.
 - `fields` checks that each field holds what its annotation says.
 - `kinds` checks that the parts fit each other. Steps, models and combiners do so in their own `audit`.
 - `description` checks what `Ensemble.describe` gives.
 
-An audit shows that an ensemble is safe to run, not that its answers are good. A native member's own file is
-not read here: it falls under the rules for its format.
+An audit shows that an ensemble is safe to run, not that its answers are good. Only `audit_answer` runs a
+member. A native member's own file is not read here: it falls under the rules for its format.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from ensembles import stored
 from ensembles.audit.description import audit_description
 from ensembles.audit.fields import Inventory
 from ensembles.audit.header import audit_header
-from ensembles.audit.kinds import CHECKS
+from ensembles.audit.kinds import CHECKS, require_fitting
 from ensembles.builds.opened import Opened
 from ensembles.data.table import Table
 from ensembles.engine.bounds import Budget
@@ -30,8 +30,9 @@ from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, VotaryError
 from ensembles.flaws import Flaw
 from ensembles.members.member import Member
+from ensembles.members.native import NativeMember
 
-__all__ = ["audit_ensemble", "read_audited"]
+__all__ = ["audit_answer", "audit_ensemble", "read_audited"]
 
 # Members are immutable, so one that has passed in its own file is not audited again in its ensemble.
 _passed: WeakSet[Member] = WeakSet()
@@ -57,6 +58,13 @@ def audit_ensemble(ensemble: Ensemble) -> None:
     with _refusing():
         _audit(Inventory(ensemble, Ensemble, _passed), ())
         audit_description(ensemble)
+
+
+def audit_answer(member: NativeMember) -> None:
+    """Check that a native member, once it is warm, answers as it states. Only its own file can show that."""
+    values, votes = member.run(member.example, {})
+    with _refusing():
+        require_fitting(member, values.shape[1], 1 if votes is None else int(votes.max()) + 1)
 
 
 def _audit(inventory: Inventory, postponed: tuple[object, ...]) -> None:

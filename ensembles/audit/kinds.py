@@ -119,16 +119,21 @@ def _member(member: Member, *, compiled: bool) -> None:
 def _require_answers(member: CompiledMember | NativeMember, answer: AnswerBounds | None) -> None:
     """`answer` bounds what the member's model gives, if that is compiled."""
     require(not member.output or member.output in TRANSFORMS, "a member's `output` is unknown")
-    if answer is None:
-        return
-    width, classes = answer.values.width, len(member.classes or [None])
+    if answer is not None:
+        require(answer.votes is None or not member.is_regression, "a regressor gives labels")
+        require_fitting(member, answer.values.width, answer.classes)
+
+
+def require_fitting(member: Member, width: int, voted: int) -> None:
+    """The member's values have this width, and its votes are among its first `voted` classes."""
+    classes = len(member.classes or [None])
     fits = {
-        "numbers": width == 1 and answer.votes is None,
+        "numbers": width == 1,
         "probabilities": width == classes,
         "scores": width > 1 or classes == 2,
         "labels": True,
     }
-    require(fits[member.gives] and answer.classes <= classes, "a member's answers do not fit its classes")
+    require(fits[member.gives] and voted <= classes, "a member's answers do not fit its classes")
 
 
 @_check

@@ -71,9 +71,11 @@ class Gate(Combiner):
 
     def audit(self, roster: Roster, schema: Schema) -> None:
         self.inputs.locate(schema.names)
-        self.selector.schema.locate(self.coded.names)
         require(self.coded.key == Schema(as_codes(self.inputs)).key, "a gate's columns are not its inputs")
+        # A kernel reads its answers as the weights, and only a compiled model's width can be known here.
+        require(self.selector.compiled, "a gate's selector is not compiled")
         require(self.selector.gives == "probabilities", "a gate's selector gives no probabilities")
+        self.selector.schema.locate(self.coded.names)
         regions = len(self.selector.classes or ())
         if self.merits is None:
             require(regions == len(roster), "a gate's regions are not its members")

@@ -21,9 +21,11 @@ import numpy as np
 import pandas as pd
 
 from ensembles import flaws, stored, threads
+from ensembles.audit import audit_answer
 from ensembles.builds.opened import Opened
 from ensembles.data.from_frames import as_table
 from ensembles.errors import BuildError, VotaryError
+from ensembles.members import NativeMember
 from ensembles.members.outputs import Outputs
 from tests.ensembles.audit.corpus import loading_of
 from tests.ensembles.audit.files import changed, places, read_whole, written
@@ -164,6 +166,8 @@ class Fuzzer:
         for member in members:
             try:
                 member.warm(self.loading)
+                if isinstance(member, NativeMember):
+                    audit_answer(member)
             except Exception as error:
                 if member.compiled and not isinstance(error, VotaryError):
                     raise

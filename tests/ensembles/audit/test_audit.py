@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.workload import Workload
 from ensembles import stored
-from ensembles.audit import read_audited
+from ensembles.audit import audit_answer, read_audited
 from ensembles.audit.kinds import CHECKS, PLAIN
 from ensembles.combiners.combiner import Combiner
 from ensembles.data.schema import Input
@@ -21,6 +21,7 @@ from ensembles.errors import BuildError
 from ensembles.files import Files
 from ensembles.flaws import Flaw
 from ensembles.members import Loading, Member
+from tests.ensembles.audit.corpus import loading_of
 from tests.ensembles.audit.files import audit_version, audited, changed, places, read_whole, written
 from tests.ensembles.builds.versions import Versions
 from tests.votary.store.test_released import unpack
@@ -171,6 +172,19 @@ def test_a_network_is_given_only_codes_that_it_has_weights_for(values, code):
 
 def test_a_member_can_name_only_a_known_output(values):
     assert "`output` is unknown" in refusal(audited, replace(values["median"].members[0], output="system"))
+
+
+def test_a_native_member_must_answer_with_the_classes_that_it_states(folder, values):
+    member = audited(values["native"].members[0])
+    member.warm(loading_of(folder))
+    audit_answer(member)
+    other = member.with_steps(member.steps, classes=(*member.classes, "maybe"))
+    assert "do not fit its classes" in refusal(audit_answer, other)
+
+
+def test_a_gate_cannot_have_a_native_selector(values):
+    gate = changed(values["gate"], ("combiner", "selector"), lambda _: values["native"].members[0])
+    assert "selector is not compiled" in refusal(audited, gate)
 
 
 def test_a_file_must_hold_the_kind_that_is_expected(values, tmp_path):
