@@ -42,6 +42,7 @@ spec:
             - {name: VOTARY_DRAIN_DELAY, value: "10"} # time for every node to stop sending requests to the pod
             - {name: VOTARY_IDLE_TIMEOUT, value: "620"} # outlasts cloud load balancers, which wait up to 600 s
             - {name: VOTARY_BUILD_MEMORY, value: 2GiB} # so that a build fails before the pod runs out of memory
+            - {name: VOTARY_MEMBER_MEMORY, value: 2GiB} # and so that a member that leaks is replaced first
             - {name: VOTARY_LOG_FORMAT, value: json}
           envFrom:
             - secretRef: {name: votary}
