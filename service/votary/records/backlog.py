@@ -2,7 +2,10 @@
 
 The thread takes all that is queued at once, so one transaction serves many requests. While the database is
 down it takes nothing more, so the queue fills, and then whole requests are dropped. Adding blocks only as
-backpressure: briefly, and only for a writer that is working and has fallen behind.
+backpressure: briefly, and only for a writer that has fallen behind.
+
+A request whose reply is streamed may be many times the size of the queue. It is added at the writer's pace,
+and if the queue fills all the same, the rest of it is dropped.
 """
 
 import logging
@@ -105,10 +108,15 @@ class Backlog:
             size += sum(len(word) for word in table.words[: table.values.size] if isinstance(word, str))
         last = self._last_request
         with self._changed:
-            # The slices of a large request arrive in order on one thread. All are kept, or none.
+            # The slices of a large request arrive in order on one thread.
             starts_request = not first.positions or first.positions[0] == 0
             if starts_request or getattr(last, "id", None) != first.id:
-                last.id, last.fits = first.id, self._added - self._stored < self._most_bytes
+                last.id, last.fits = first.id, self._held() < self._most_bytes
+            elif batch.streamed and last.fits:
+                self._task.wake()
+                # Waiting from half full on leaves room for other requests.
+                self._changed.wait_for(lambda: self._held() < self._most_bytes / 2, PAUSE_SECONDS)
+                last.fits = self._held() < self._most_bytes
             if last.fits:
                 self._added += size
                 self._queue.append(QueuedBatch(batch, time.time(), size))
@@ -125,9 +133,12 @@ class Backlog:
             self._task.wake()
             self._changed.wait_for(lambda: self._stored >= goal, timeout)
 
+    def _held(self) -> int:
+        return self._added - self._stored
+
     def _is_behind(self) -> bool:
         stalled = time.time() - self._saving_since >= STALLED_SECONDS
-        return self._added - self._stored > BEHIND_BYTES and not stalled
+        return self._held() > BEHIND_BYTES and not stalled
 
     def _flush(self) -> None:
         with self._flushing:

@@ -85,6 +85,7 @@ class ScoredBatch:
     seconds: float  # that scoring took
     explanations: list[dict[str, Any]] | None = None
     recorded: bool = False  # whether it was recorded before its reply, as a large request is
+    streamed: bool = False  # whether its reply is, so that the request's batches may not all fit in memory
 
     def without(self, requests: Collection[RequestRows | None]) -> ScoredBatch:
         """The batch that the other requests make up. It may have no rows."""

@@ -235,8 +235,9 @@ class Scorer:
             if self._record and job.codec.row_count > LARGE_ROWS:
                 recorded = self._record(_while_running(job, request.batches()))
             job.check_running()
-            batches = (replace(batch, recorded=recorded) for batch in request.batches())
-            if not reply.stream:
+            streamed = reply.stream is not None
+            batches = (replace(batch, recorded=recorded, streamed=streamed) for batch in request.batches())
+            if not streamed:
                 return [(job, reply)], list(batches)
             self._tell_listeners(batches)
         except Exception as error:

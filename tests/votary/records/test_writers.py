@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
@@ -95,3 +96,22 @@ def test_scoring_waits_for_a_writer_that_is_behind_but_not_for_a_stalled_one(
             queue.add(batch)
             assert stored(store) == 1
         wait_for(lambda: stored(store) == 2)
+
+
+def test_a_streamed_request_waits_for_the_writer_and_never_overfills_the_queue(store, batch, monkeypatch):
+    def add_slices(queue):
+        for start in range(0, 200, 10):
+            rows = replace(batch.requests[0], positions=range(start, start + 10))
+            queue.add(replace(batch, requests=[rows], streamed=True))
+
+    dropped = []
+    writer = DecisionWriter(store, days=1, on_dropped=lambda _, rows: dropped.append(rows))
+    monkeypatch.setattr(backlog, "PAUSE_SECONDS", 600)
+    queue = Backlog(writer, 20_000)  # room for about four slices
+    with queue.running():
+        add_slices(queue)
+    assert not dropped
+
+    monkeypatch.setattr(backlog, "PAUSE_SECONDS", 0)
+    add_slices(queue)  # nothing takes from the queue
+    assert 150 <= sum(dropped) < 200
