@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import votary
 from tests.programs import run
@@ -207,3 +208,19 @@ def test_threads_share_a_client(client):
     with ThreadPoolExecutor(4) as pool:
         ids = list(pool.map(lambda n: client.predict("churn", [ROW], id=f"t{n}").id, range(20)))
     assert ids == [f"t{n}" for n in range(20)]
+
+
+@pytest.mark.parametrize(("dtype", "with_gaps"), [("int64", "Int64"), ("bool", "boolean")])
+def test_labels_keep_their_type_even_beside_abstentions(client, tmp_path, dtype, with_gaps):
+    rows = pd.DataFrame({"x": [0.0, 1, 2, 3]})
+    members = {}
+    for name, labels in {"early": [0, 1, 1, 1], "late": [0, 0, 0, 1]}.items():
+        members[name] = tmp_path / f"{name}.joblib"
+        joblib.dump(DecisionTreeClassifier().fit(rows, np.array(labels, dtype)), members[name])
+    client.apply(
+        dtype, {"members": members, "combiner": {"kind": "vote", "voting": "hard", "min_share": 0.6}}
+    )
+    assert client.predict(dtype, rows.iloc[[0, 3]])["prediction"].dtype == dtype
+    expected = pd.Series([0, None, None, 1], name="prediction").astype(with_gaps)
+    pd.testing.assert_series_equal(client.predict(dtype, rows)["prediction"], expected)
+    assert type(client.predict(dtype, [[3]]).predictions[0].prediction).__name__ == dtype.removesuffix("64")
