@@ -126,7 +126,8 @@ class CsvReader:
         """Drops the lines of delimiters alone, with which spreadsheets pad a table.
 
         A row whose values are all missing is written the same way, and dropping it would shift the answers
-        below it. So such lines are rows in a table that has a missing value in every column.
+        below it. So such lines are rows in a table that has a missing value in every column. With two or
+        three columns they are likely enough that one column may have no other gap.
         """
         if self.delimiter == NO_DELIMITER or not self._gapless:  # One column writes a missing value as `""`.
             return batch
@@ -137,6 +138,8 @@ class CsvReader:
                 break
         filled = batch.filter(pc.invert(empty)) if empty is not None and empty.true_count else batch
         self._gapless = [j for j in self._gapless if not filled.column(j).null_count]
+        if len(self._gapless) == 1 and len(self.names) in (2, 3):
+            self._gapless = []
         return filled if self._gapless else batch
 
     def _refuse_total(self, batch: pa.RecordBatch) -> None:

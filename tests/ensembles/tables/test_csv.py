@@ -223,7 +223,9 @@ def test_a_header_may_be_longer_than_a_block(monkeypatch):
 
 def test_a_row_of_missing_values_keeps_its_place_where_every_column_has_gaps():
     assert numbers("x,y\n1,\n,\n\n,2\n3,4\n") == [1, None, None, 3]
-    assert numbers("x,y\n1,\n,\n3,4\n") == [1, 3]
+    assert numbers("x,y\n1,\n,\n3,4\n") == [1, None, 3]
+    assert numbers("x,y\n1,2\n,\n3,4\n") == [1, 3]
+    assert numbers("id,x,y,z\na,1,,\n,,,\nb,,4,5\n") == [1, None]
 
 
 def test_a_header_alone_is_no_rows():
