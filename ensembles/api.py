@@ -4,12 +4,18 @@ import importlib
 import os
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ensembles.builds.alignment import roster_of, schema_of
 from ensembles.builds.builder import Builder, Labelled, as_member, silent
+from ensembles.bundle_file import is_bundle
+from ensembles.bundles.originals import InBundle, InMemory, OnDisk, Original, Originals, Rows
+from ensembles.bundles.supply import supplying
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Label, Schema
@@ -17,16 +23,21 @@ from ensembles.definition.model import parse_options
 from ensembles.definition.yaml_file import read_definition
 from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.estimator import Estimator
+from ensembles.files import is_digest
 from ensembles.members import load_member, member_of
 from ensembles.members.evidence import Evidence
 from ensembles.members.member import Loading, Member
+from ensembles.members.native import NativeMember
 from ensembles.members.other_versions import STACK
+from ensembles.members.source import FileSource
 from ensembles.members.spec import MemberSpec
 from ensembles.members.warning_filters import ignoring_warnings
 
 __all__ = ["Ensemble", "build", "load"]
 
 Ensemble = Estimator
+
+_ROWS = "memory:rows"  # stands for the file of `data` until the ensemble is saved
 
 
 def load(
@@ -38,7 +49,7 @@ def load(
     allow: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Ensemble:
-    """Build the definition in a YAML file. A pickle is code: load only files that you trust.
+    """Build a YAML definition, or open a bundle. A pickle is code: load only files that you trust.
 
     `imports` names the modules that define your own classes, `pickle=False` refuses pickles, `trusted` names
     more types for skops files, `allow` names guards to pass, and `progress` is told each step.
@@ -46,12 +57,17 @@ def load(
     definition = read_definition(path)
     # Loading a member would import this from deep in the call stack. At some depths CPython maps and unmaps a
     # chunk of its frame stack on every call, which makes this import 0.4 s slower.
-    with ignoring_warnings():  # This also discards the filters that the import adds.
-        importlib.import_module("sklearn.base")
-    builder = Builder(
-        Loading(None, pickle, _names(imports), _names(trusted)), _names(allow), progress or silent
-    )
-    return Estimator.of(builder.build(definition))
+    if not is_bundle(Path(path)):
+        with ignoring_warnings():  # This also discards the filters that the import adds.
+            importlib.import_module("sklearn.base")
+    loading, progress = Loading(None, pickle, _names(imports), _names(trusted)), progress or silent
+    with supplying(loading, progress) as supply:
+        builder = Builder(loading, _names(allow), progress, prebuilt=supply)
+        built = builder.build(definition)
+        files: dict[str, Original] = {d: InBundle(Path(bundle), d) for d, bundle in supply.holders().items()}
+    plain = definition.without_bundles()
+    files |= {file: OnDisk(Path(file), loading.digest(file)) for file in plain.files() if not is_digest(file)}
+    return Estimator.of(built, Originals(plain.to_json(), files, builder.parts, loading))
 
 
 def build(
@@ -90,17 +106,59 @@ def build(
         }
     )
     assert options.combiner
-    evidence = _evidence(X, y)
+    evidence, models = _evidence(X, y), _Models(options.allow)
     roster = roster_of(
-        {n: _member(n, model, evidence, options.allow) for n, model in members.items()}, options.classes
+        {n: models.member(n, model, evidence) for n, model in members.items()}, options.classes
     )
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
-    fit_data = builder.fit_data(
-        roster, schema, options, labelled, lambda _: _member(STACK, meta_learner, Evidence(), options.allow)
+    load_model = cache(lambda _: models.member(STACK, meta_learner, Evidence()))
+    built = builder.finish(
+        builder.fit_data(roster, schema, options, labelled, load_model), options.combiner, options
     )
-    return Estimator.of(builder.finish(fit_data, options.combiner, options))
+
+    definition = options.model_dump(mode="json", exclude_defaults=True)
+    definition["members"] = {name: models.references[name] for name in members}
+    definition["combiner"] = options.combiner.map_files(lambda _: models.references[STACK]).written()
+    if labelled:
+        rows = models.files[_ROWS] = Rows.of(X, y, *labelled, roster.classes)
+        definition["data"] = {"path": _ROWS, "target": rows.target}
+    parts = {member.key: member for member in roster.members}
+    return Estimator.of(built, Originals(definition, models.files, parts, Loading()))
+
+
+@dataclass
+class _Models:
+    """Makes the members of `build`, and notes where each came from, for saving."""
+
+    allow: Collection[str]
+    files: dict[str, Original] = field(default_factory=dict)
+    references: dict[str, str] = field(default_factory=dict)  # each member's key in `files`, by its name
+
+    def member(self, name: str, model: Any, evidence: Evidence) -> Member:
+        if isinstance(model, str | os.PathLike) and is_bundle(Path(model)):
+            model = load(model, allow=self.allow)
+        if isinstance(model, str | os.PathLike):
+            path = self.references[name] = os.path.abspath(model)  # noqa: PTH100
+            member = load_member(name, MemberSpec(path=path), Loading(), evidence, self.allow)
+            self.files[path] = OnDisk(Path(path), member.digest)
+            return member
+        if isinstance(model, Ensemble):
+            member = as_member(model.built.ensemble, secrets.token_hex(32))
+            self.files |= model.originals.files
+        else:
+            member = member_of(name, model, rows=evidence.data, labels=evidence.labels)
+        reference = self.references[name] = f"memory:{member.key}"
+        self.files[reference] = InMemory(
+            name, member.key, model if isinstance(member, NativeMember) else None
+        )
+        if not isinstance(member, NativeMember):
+            return member
+        readings = {each.subject: each.value for each in member.readings if each.value is not None}
+        return member.with_steps(
+            member.steps, source=FileSource(reference, readings=readings | {"before": ()})
+        )
 
 
 def _names(given: Collection[str] | None) -> tuple[str, ...]:
@@ -115,14 +173,6 @@ def _evidence(rows: Any, labels: Any) -> Evidence:
     # Labels that do not fit the rows are reported later, when they are read for the combiner.
     fits = labels is not None and np.size(labels) == len(rows)
     return Evidence(rows, pd.Series(np.ravel(labels)) if fits else None)
-
-
-def _member(name: str, model: Any, evidence: Evidence, allow: Collection[str]) -> Member:
-    if isinstance(model, Ensemble):
-        return as_member(model.built.ensemble, secrets.token_hex(32))
-    if isinstance(model, str | os.PathLike):
-        return load_member(name, MemberSpec(path=os.fspath(model)), Loading(), evidence, allow)
-    return member_of(name, model, rows=evidence.data, labels=evidence.labels)
 
 
 def _labelled(rows: Any, labels: Any, schema: Schema, roster: Roster) -> Labelled:

@@ -1,8 +1,10 @@
 """The ensemble that `load` and `build` return: a fitted scikit-learn estimator, which also draws itself."""
 
+import os
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from html import escape
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from ensembles.builds.assembly import Built
 from ensembles.builds.builder import silent
+from ensembles.bundles.originals import Originals
+from ensembles.bundles.saving import save
 from ensembles.combiners.combiner import Combiner
 from ensembles.compare.comparison import compare
 from ensembles.compare.display import SHOWN_SCORES, number
@@ -33,15 +37,19 @@ class Comparison(dict[str, Any]):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimator(Ensemble):
     built: Built
+    originals: Originals
 
     @classmethod
-    def of(cls, built: Built) -> Self:
+    def of(cls, built: Built, originals: Originals) -> Self:
         # scikit-learn's tools pickle an estimator to use several cores, so it cannot keep its builder.
         load_model = partial(_meta_learner, built.ensemble.combiner)
         built = replace(built, fit_data=replace(built.fit_data, load_model=load_model))
-        return cls(
-            **{field.name: getattr(built.ensemble, field.name) for field in fields(Ensemble)}, built=built
-        )
+        own = {field.name: getattr(built.ensemble, field.name) for field in fields(Ensemble)}
+        return cls(**own, built=built, originals=originals)
+
+    def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
+        """Write a bundle, which `load` and any server take. `data=False` leaves out every real row."""
+        save(self.built, self.originals, Path(path), data=data)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, for which an abstention is wrong, or R² for a regression."""

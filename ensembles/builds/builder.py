@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ from ensembles.builds.alignment import roster_of, schema_of, with_typical
 from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.builds.opening import open_fitted
+from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, as_built
+from ensembles.bundle_file import original_of, split_reference
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData, sample_rows
 from ensembles.combiners.panel import Roster
@@ -21,7 +24,7 @@ from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.decisions.threshold import threshold_of
-from ensembles.definition.model import Data, Definition, EnsembleOptions
+from ensembles.definition.model import Data, Definition, EnsembleOptions, references_of
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, MemberError, quoted
 from ensembles.files import digest_of, is_digest
@@ -51,29 +54,37 @@ def silent(step: str) -> None:
 class Builder:
     """A part is what is stored as one file: a member, or a model opened by `from`.
 
-    `reuse` gives a part that an earlier build made, by its key. `parts` collects those of this build.
+    `reuse` gives a part that an earlier build made, by its key, and `prebuilt` one that a bundle holds.
+    `parts` collects those of this build.
     """
 
     loading: Loading
     allow: Collection[str] = ()
     progress: Progress = silent
     reuse: Callable[[str], Any] = lambda key: None
+    prebuilt: Prebuilt = NOTHING_PREBUILT
     parts: dict[str, Member | Opened] = field(default_factory=dict)
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`live` is the live version's schema, and `known` the names of members that the guards may skip."""
-        fit_data, options = self.prepare(definition)
+        bundled = self.prebuilt.ensemble(definition, {*self.allow, *definition.allow})
+        fit_data, options = self.prepare(definition, bundled)
+        if bundled:
+            return as_built(bundled, fit_data, options, live)
         if definition.from_:  # The learners of AdaBoost are weak by design.
             known = fit_data.roster.names
         return self.finish(fit_data, options, definition, live, known)
 
-    def prepare(self, definition: Definition) -> tuple[FitData, CombinerOptions]:
-        """All of a build that comes before the combiner is learned."""
+    def prepare(
+        self, definition: Definition, bundled: Ensemble | None = None
+    ) -> tuple[FitData, CombinerOptions]:
+        """All of a build that comes before the combiner is learned. `bundled` has its classes and inputs."""
         data, allow = definition.data, {*self.allow, *definition.allow}
         evidence = cache(lambda: self._evidence(data))
         # A part whose reading depends on `data` is stored under a key that ends with this.
-        on_data = _hash([self._digest(data.path), data.target] if data else None)
-        options: CombinerOptions = definition.combiner or VoteOptions(kind="vote")
+        on_data = _hash([self._digest(original_of(data.path)), data.target] if data else None)
+        written = definition.without_bundles().combiner
+        options: CombinerOptions = written or VoteOptions(kind="vote")
         if spec := definition.from_:
             if definition.classes:
                 raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
@@ -81,12 +92,12 @@ class Builder:
                 f"from-{self._key(spec)}",
                 on_data,
                 "Opening `from`",
-                lambda: open_fitted(spec, self.loading, self._with_expect(evidence(), "from", spec), allow),
+                lambda: self.prebuilt.opened(spec, allow) or self._open(spec, evidence(), allow),
             )
             if isinstance(opened.combines, Member):
                 opened.combines.warm(self.loading)  # A reused native meta-learner is not loaded yet.
             roster, schema = opened.roster, opened.schema
-            options = definition.combiner or OpenedOptions(opened=opened)
+            options = written or OpenedOptions(opened=opened)
         else:
             members = {
                 n: self._member(n, member, on_data, evidence, allow)
@@ -94,9 +105,11 @@ class Builder:
             }
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
+        if bundled:
+            roster, schema = replace(roster, classes=bundled.classes), bundled.schema
         labelled = self._read(data, schema, roster) if data else None
         return self.fit_data(
-            roster, schema, definition, labelled, partial(self._load_meta_learner, allow)
+            roster, schema, definition, labelled, lambda _: self._load_meta_learner(definition, allow)
         ), options
 
     def fit_data(
@@ -154,21 +167,30 @@ class Builder:
         evidence: Callable[[], Evidence],
         allow: Collection[str],
     ) -> Member:
-        step = f"Building member {quoted(name)}"
-        try:
-            key = self._key(spec)
+        def make() -> Member:
+            if member := self.prebuilt.member(name, spec, allow, lambda: self._expect(name, spec)):
+                return member
             if isinstance(spec, Definition):
-                return self._part(key, on_data, step, lambda: self._nested(name, spec, key))
-        except BuildError as error:
-            raise type(error)(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
-        return self._part(
-            key,
-            on_data,
-            step,
-            lambda: load_member(name, spec, self.loading, self._with_expect(evidence(), name, spec), allow),
-        )
+                with _in_member(name):
+                    return as_member(replace(self, parts={}).build(spec).ensemble, key)
+            with _in_member(name):
+                found = spec.map_files(self.prebuilt.file)
+            shown = replace(evidence(), expect=self._expect(name, spec))
+            return load_member(name, found, self.loading, shown, allow)
+
+        with _in_member(name):
+            key = self._key(spec)
+        return self._part(key, on_data, f"Building member {quoted(name)}", make)
+
+    def _open(self, spec: MemberSpec, evidence: Evidence, allow: Collection[str]) -> Opened:
+        evidence = replace(evidence, expect=self._expect("from", spec))
+        return open_fitted(spec.map_files(self.prebuilt.file), self.loading, evidence, allow)
 
     def _key(self, spec: MemberSpec | Definition) -> str:
+        if any(split_reference(reference)[0] for reference in references_of(spec)):
+            # The digests of a bundle's originals are only its claims. This key covers the bundle's own
+            # digest, so that no build of the real files ever reuses what the bundle holds for them.
+            return _hash(["bundled", spec.model_dump_json(exclude_unset=True)])
         if isinstance(spec, MemberSpec):
             return member_key(spec, self.loading)
         return _hash(spec.map_files(self._digest).to_json())
@@ -177,12 +199,13 @@ class Builder:
         """A file that does not exist keeps its name, and is reported by whatever reads it."""
         return file if is_digest(file) or not Path(file).exists() else digest_of(Path(file))
 
-    def _nested(self, name: str, definition: Definition, key: str) -> Member:
-        return as_member(replace(self, parts={}).build(definition).ensemble, key)
-
-    def _load_meta_learner(self, allow: Collection[str], file: str) -> Member:
+    def _load_meta_learner(self, definition: Definition, allow: Collection[str]) -> Member:
         self.progress("Building the stack's model")
-        return load_member(STACK, MemberSpec(path=file), self.loading, allow=allow)
+        file = definition.combiner.fitted_model if definition.combiner else None
+        assert file
+        return self.prebuilt.meta_learner(file, allow) or load_member(
+            STACK, MemberSpec(path=self.prebuilt.file(file)), self.loading, allow=allow
+        )
 
     def _evidence(self, data: Data | None) -> Evidence:
         if data is None:
@@ -193,18 +216,16 @@ class Builder:
         frame = self._reading("data", data.path, lambda path: read_frame(path, wanted))
         return Evidence.of_table(frame, data.target)
 
-    def _with_expect(self, evidence: Evidence, name: str, spec: MemberSpec) -> Evidence:
-        if not (file := spec.expect):
-            return evidence
+    def _expect(self, name: str, spec: MemberSpec | Definition) -> Expect | None:
+        if isinstance(spec, Definition) or not (file := spec.expect):
+            return None
         from ensembles.tables import read_frame, read_table
 
-        try:
+        with _in_member(name):
             frame = self._reading("expect", file, lambda path: read_frame(path, [PREDICTION]))
-        except BuildError as error:
-            raise BuildError(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
-        read = cache(lambda schema: read_table(self.loading.path(file), schema)[0])
+        read = cache(lambda schema: read_table(self.loading.path(self.prebuilt.file(file)), schema)[0])
         with naming_member(name):
-            return replace(evidence, expect=Expect(frame, read))
+            return Expect(frame, read)
 
     def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
         from ensembles.tables import read_labelled
@@ -227,14 +248,23 @@ class Builder:
         return labelled
 
     def _reading(self, key: str, file: str, read: Callable[[Path], Any]) -> Any:
-        shown = f"`{key}` ({self.loading.shown(file)})"
+        shown = f"`{key}` ({self.loading.shown(original_of(file))})"
         try:
-            return read(self.loading.path(file))
+            return read(self.loading.path(self.prebuilt.file(file)))
         except InputError as error:
             fault = f"{shown} cannot be used. {error}"
             raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
         except OSError as error:
             raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
+
+
+@contextmanager
+def _in_member(name: str) -> Iterator[None]:
+    """Say which member an error is about, if it is a whole sentence."""
+    try:
+        yield
+    except BuildError as error:
+        raise type(error)(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
 
 
 def _hash(value: object) -> str:

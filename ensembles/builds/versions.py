@@ -4,7 +4,7 @@ Each member is one file, found by its key, so a member that did not change is ne
 again, and the versions that a process has open share it. One more file holds the rest of the ensemble.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +20,11 @@ from ensembles.builds.guards import Change, models_of
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.opened import Opened
 from ensembles.builds.outdated import Outdated, outdated_in
+from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, native_files, tables_of
 from ensembles.definition.model import Definition, parse_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, VotaryError
+from ensembles.files import Files
 from ensembles.members.formats.failures import OTHER_VERSION
 from ensembles.members.member import REVISION, Loading, Member
 from ensembles.members.recipe import member_key
@@ -46,6 +48,7 @@ def build_manifest(
     allow: Collection[str] = (),
     progress: Progress = silent,
     renew: bool = False,
+    prebuilt: Prebuilt = NOTHING_PREBUILT,
 ) -> Manifest:
     """Build a definition whose files are digests, and add the version's own files to `loading.files`.
 
@@ -66,23 +69,36 @@ def build_manifest(
         reused[key] = stored_parts[key]
         return part
 
-    builder = Builder(loading, allow, progress, reuse)
+    builder, after = Builder(loading, allow, progress, reuse, prebuilt), definition.without_bundles()
     changed_share = None
     if live:
-        current, before = map_manifest(live, loading), parse_definition(live["definition"])
-        known = _kept_members(before, definition) if before.data == definition.data else []
+        current, before = map_manifest(live, loading), parse_definition(live["definition"]).without_bundles()
+        known = _kept_members(before, after) if before.data == after.data else []
         built = builder.build(definition, current.schema, known)
         progress("Comparing with the live version")
-        change = Change(current, before, definition, built.fit_data, built.options.learns, loading)
+        change = Change(current, before, after, built.fit_data, built.options.learns, loading)
         change.check({*allow, *definition.allow})
         changed_share = _changed_share(current, built, loading)
     else:
         built = builder.build(definition)
     progress("Writing the version")
-    ensemble, write = built.ensemble, loading.files.write
-    parts = {
-        key: reused.get(key) or write(partial(stored.write, part)) for key, part in builder.parts.items()
-    }
+    manifest = write_manifest(built.ensemble, definition, builder.parts, loading.files, reused)
+    # A bundle's tables are stored as files of their own. An original that the store has anyway is kept too.
+    others = {*map(prebuilt.file, tables_of(definition)), *(live["files"] if live else ())} & {*after.files()}
+    manifest["files"], manifest["changed_share"] = sorted({*manifest["files"], *others}), changed_share
+    return manifest
+
+
+def write_manifest(
+    ensemble: Ensemble,
+    definition: Definition,
+    made: Mapping[str, Member | Opened],
+    files: Files,
+    reused: Mapping[str, str] = {},
+) -> Manifest:
+    """Store an ensemble with the parts that it is `made` of, by key. The `reused` ones have their files."""
+    write = files.write
+    parts = {key: reused.get(key) or write(partial(stored.write, part)) for key, part in made.items()}
     rest = replace(ensemble, roster=replace(ensemble.roster, members=()), description={})
     own = write(partial(stored.write, rest))
     return {
@@ -92,10 +108,10 @@ def build_manifest(
         "ensemble": own,
         "parts": parts,
         "members": [member.key for member in ensemble.members],
-        "files": sorted({own, *parts.values(), *definition.files()}),
+        "files": sorted({own, *parts.values(), *definition.files(), *native_files(ensemble)}),
         "description": ensemble.description,
         "scores": ensemble.description["scores"],
-        "changed_share": changed_share,
+        "changed_share": None,
     }
 
 
@@ -115,9 +131,8 @@ def outdated_members(manifest: Manifest, loading: Loading) -> list[Outdated]:
     """The members of a version that earlier code may have read wrongly. None of their code is run."""
     if manifest.get("revision", 0) >= REVISION:
         return []
-    return list(
-        outdated_in(map_manifest(manifest, loading), parse_definition(manifest["definition"]), loading)
-    )
+    definition = parse_definition(manifest["definition"]).without_bundles()
+    return list(outdated_in(map_manifest(manifest, loading), definition, loading))
 
 
 def _reusable_parts(live: Manifest, definition: Definition, loading: Loading) -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
+from ensembles.bundle_file import in_bundle, original_of, split_reference
 from ensembles.combiners import AnyCombiner
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition.messages import Place, describe_invalid
@@ -83,11 +84,11 @@ class Definition(EnsembleOptions):
         """The definition as JSON, without the defaults that it left out."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
 
-    def map_files(self, change: Callable[[str], str]) -> Self:
-        """This definition with each reference to a file changed, as from a path to a digest."""
+    def map_references(self, change: Callable[[str], str]) -> Self:
+        """This definition with each reference to a file changed, just as it is written."""
         parts: dict[str, Any] = {}
         if self.members:
-            parts["members"] = {name: member.map_files(change) for name, member in self.members.items()}
+            parts["members"] = {name: map_references(member, change) for name, member in self.members.items()}
         if self.from_:
             parts["from_"] = self.from_.map_files(change)
         if self.data:
@@ -96,10 +97,48 @@ class Definition(EnsembleOptions):
             parts["combiner"] = self.combiner.map_files(change)
         return self.model_copy(update=parts)
 
+    def map_files(self, change: Callable[[str], str]) -> Self:
+        """This definition with each file changed, as from a path to a digest. A bundle is one file."""
+
+        def changed(reference: str) -> str:
+            bundle, file = split_reference(reference)
+            return in_bundle(change(bundle), file) if bundle else change(file)
+
+        return self.map_references(changed)
+
+    def references(self) -> list[str]:
+        return references_of(self)
+
     def files(self) -> list[str]:
-        found: dict[str, str] = {}
-        self.map_files(lambda file: found.setdefault(file, file))
-        return list(found)
+        """The files that a build needs."""
+        return list(dict.fromkeys(bundle or file for bundle, file in map(split_reference, self.references())))
+
+    def without_bundles(self) -> Self:
+        """This definition with the originals' digests, by which it can be compared with any other."""
+        return self.map_references(original_of)
+
+    def without_allow(self) -> "Definition":
+        keys = {key: getattr(self, key) for key in self.model_fields_set - {"allow"}}
+        if self.members:
+            keys["members"] = {
+                name: member.without_allow() if isinstance(member, Definition) else member
+                for name, member in self.members.items()
+            }
+        return Definition.model_construct(set(keys), **keys)
+
+
+Spec = TypeVar("Spec", bound=MemberSpec | Definition)
+
+
+def map_references(spec: Spec, change: Callable[[str], str]) -> Spec:
+    changed: Any = spec.map_references(change) if isinstance(spec, Definition) else spec.map_files(change)
+    return changed  # type: ignore[no-any-return]
+
+
+def references_of(spec: MemberSpec | Definition) -> list[str]:
+    found: dict[str, str] = {}
+    map_references(spec, lambda reference: found.setdefault(reference, reference))
+    return list(found)
 
 
 Parsed = TypeVar("Parsed", bound=EnsembleOptions)

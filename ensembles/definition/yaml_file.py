@@ -10,6 +10,8 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import YAMLError
 
+from ensembles.bundle_file import is_bundle
+from ensembles.definition.bundled import bundled_definition, with_bundled_members
 from ensembles.definition.messages import Place
 from ensembles.definition.model import MAX_NESTING, Definition, parse_definition
 from ensembles.errors import DefinitionError, quoted
@@ -21,8 +23,13 @@ SUFFIXES = (".yaml", ".yml")
 
 
 def read_definition(path: str | os.PathLike[str]) -> Definition:
-    """The definition in a file, with its paths made absolute and its nested definitions read in."""
-    return _Reader().read(Path(path), ())
+    """The definition in a YAML file or a bundle, with absolute paths, and its nested definitions read in."""
+    return _in_bundle(os.fspath(path)) or with_bundled_members(_Reader().read(Path(path), ()), _in_bundle)
+
+
+def _in_bundle(file: str) -> Definition | None:
+    path = Path(file)
+    return bundled_definition(os.path.normpath(path.absolute()), path, path.name) if is_bundle(path) else None
 
 
 def line_of(key: str, value: Any) -> str:

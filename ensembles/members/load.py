@@ -70,7 +70,8 @@ def open_member(
     finally:
         clear_file_cache()
     if not decided.is_confirmed:
-        require_same_answers(origins, decided.made, allow, takes_expect=takes_expect)
+        tested = decided.made
+        require_same_answers(origins, tested.member, tested.answered, allow, takes_expect=takes_expect)
     return decided.made
 
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ensembles.data.table import Table
 from ensembles.errors import BuildError, GuardError, listed
 from ensembles.members.formats.failures import OTHER_VERSION, both_versions, cannot_run, install_advice
 from ensembles.members.formats.origins import FLOAT32_SCALER, Origin, installed
 from ensembles.members.formats.proven import unproven
 from ensembles.members.introspection import cause
-from ensembles.members.make_native import Tested
 from ensembles.members.messages import allow_advice
+from ensembles.members.native import NativeMember
 from ensembles.members.source import MemberFiles
 from ensembles.members.spec import MemberSpec
 
@@ -44,19 +45,24 @@ def blaming(origins: Sequence[Origin]) -> Iterator[None]:
 
 
 def require_same_answers(
-    origins: Sequence[Origin], tested: Tested, allow: Collection[str], *, takes_expect: bool
+    origins: Sequence[Origin],
+    member: NativeMember,
+    rows: Table,
+    allow: Collection[str],
+    *,
+    takes_expect: bool,
 ) -> None:
-    """The guard, for a member that `expect` has not confirmed."""
-    if tested.recipe.hints.dtype == "float32":
+    """The guard, for a member that `expect` has not confirmed. `rows` are some that it answers."""
+    if member.feed.dtype == "float32":
         origins = [_on_float32(origin) for origin in origins]
     doubts = {
         origin: kinds for origin in origins if (kinds := unproven(origin, str(installed(origin.library))))
     }
     if not doubts:
         return
-    member, doubted = tested.member, list(doubts)
+    doubted = list(doubts)
     if member.gives == "probabilities":
-        sums = member.answer(tested.answered, {}).values.sum(axis=1)
+        sums = member.answer(rows, {}).values.sum(axis=1)
         if not np.allclose(sums, 1, 1e-3):
             raise cannot_run(doubted, "its probabilities do not sum to 1")
     if OTHER_VERSION in allow:

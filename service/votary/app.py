@@ -8,6 +8,7 @@ from votary import __version__
 from votary.console import Console
 from votary.http.limits import LimitsMiddleware
 from votary.routes import (
+    bundles,
     changes,
     clients,
     documentation,
@@ -28,6 +29,7 @@ ROUTERS = [
     scoring.router,
     changes.router,
     uploads.router,
+    bundles.router,
     monitoring.router,
     experiments.router,
     feedback.router,

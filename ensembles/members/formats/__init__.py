@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 
+from ensembles.bundle_file import INDEX
 from ensembles.errors import BuildError, listed
 from ensembles.members.formats import mlflow, pickles, skops
 from ensembles.members.formats.failures import noting_origins, unreadable
@@ -90,6 +91,8 @@ def _read_zip(content: bytes, loading: Loading) -> Saved:
     names = archive.namelist()
     if sum(entry.file_size for entry in archive.infolist()) > min(MAX_INFLATED, 2000 * len(content)):
         raise unusable(f"unpacks to more than {MAX_INFLATED >> 30} GB, or 2,000 times its size.")
+    if INDEX in names:
+        raise unusable("is a bundle, which can stand only for a whole definition or for a member's `path`.")
     if "schema.json" in names:
         return skops.read(content, loading)
     if found := [name for name in names if name.rpartition("/")[2] == "MLmodel"]:

@@ -152,6 +152,7 @@ class OnnxModel:
         numeric = [each for each in session.get_outputs() if each.type.startswith(_FLOAT_TENSORS)]
         self.single_numbers = sum(len(each.shape) == 1 or each.shape[1:] == [1] for each in numeric)
         self.operator = onnx_graph.last_operators(saved.graph)[numeric[0].name] if numeric else ""
+        self.operators = {node.op_type for node in saved.graph.node}
         self.is_declared_regressor = onnx_graph.is_declared_regressor(saved)
         self.zeros = np.array([["a" if t.kind == "O" else 0 for t in self.types]], object)
         # A trial row shows whether the graph gives labels, and whether probabilities or scores go with them.

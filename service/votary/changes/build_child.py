@@ -86,6 +86,7 @@ def _error_report(error: Exception) -> dict[str, Any]:
 
 def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
     from ensembles.builds.versions import build_manifest, open_manifest
+    from ensembles.bundles.supply import supplying
     from ensembles.definition.model import parse_definition
     from ensembles.files import CheckedFiles
     from ensembles.members.member import Loading
@@ -93,9 +94,16 @@ def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
     files = CheckedFiles(Path(job["files"]))
     loading = Loading(files, job["pickle"], tuple(job["imports"]), tuple(job["trusted"]))
     definition = parse_definition(job["definition"])
-    manifest = build_manifest(
-        definition, loading, live=job["live"], allow=job["allow"], progress=progress, renew=job["renew"]
-    )
+    with supplying(loading, progress) as supply:
+        manifest = build_manifest(
+            definition,
+            loading,
+            live=job["live"],
+            allow=job["allow"],
+            progress=progress,
+            renew=job["renew"],
+            prebuilt=supply,
+        )
     # Proves that workers can open it, and fills the kernel and layout caches that they will read.
     progress("Warming up")
     open_manifest(manifest, loading)

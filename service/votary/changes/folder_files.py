@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ensembles.bundle_file import SUFFIX, is_bundle, split_reference
 from ensembles.definition.model import Definition
-from ensembles.definition.yaml_file import read_definition
+from ensembles.definition.yaml_file import SUFFIXES, read_definition
 from ensembles.errors import DefinitionError, VotaryError
 
 SETTLE_SECONDS = 1.0  # debouncing: files are applied only after this long without a write
@@ -21,7 +22,7 @@ SETTLE_SECONDS = 1.0  # debouncing: files are applied only after this long witho
 class DefinitionSnapshot:
     """What a definition's file said when it was read, or why it could not be read."""
 
-    paths: list[Path]  # NAME.yaml or NAME.yml. Having both is an error.
+    paths: list[Path]  # NAME.yaml, NAME.yml or NAME.votary. Having two is an error.
     stamp: str  # the sizes and times of `paths`, taken before they were read
     definition: Definition | VotaryError
 
@@ -68,18 +69,21 @@ class DefinitionSnapshot:
         return self.paths + [file for path in named for file in _files_under(path)]
 
     def _is_self_contained(self) -> bool:
-        """Whether the definition is valid and nests no other, which could come from another file."""
+        """Whether the definition is valid, and no part of it could come from another file."""
         definition = self.definition
-        return isinstance(definition, Definition) and not any(
-            isinstance(member, Definition) for member in definition.members.values()
+        if not isinstance(definition, Definition):
+            return False
+        return is_bundle(self.paths[0]) or not any(
+            isinstance(member, Definition) or split_reference(member.path)[0]
+            for member in definition.members.values()
         )
 
 
 def find_definitions(folder: Path) -> dict[str, list[Path]]:
-    """The YAML files in the folder, by the name of the ensemble that they define."""
+    """The YAML files and bundles in the folder, by the name of the ensemble that they define."""
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("[!.]*")):
-        if path.suffix.lower() in (".yaml", ".yml"):
+        if path.suffix.lower() in (*SUFFIXES, SUFFIX):
             found.setdefault(path.stem, []).append(path)
     return found
 

@@ -20,6 +20,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
 from votary.changes.build_pool import BuildPool, Progress
+from votary.changes.bundled import expanded, originals_of
 from votary.changes.edits import Edit, Json, check_name, describe, files_of, normal, same
 from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, PreconditionError, UnavailableError
@@ -185,9 +186,7 @@ class Changes:
                 if live and not intact:
                     outcome.warnings.append(NOT_COMPARED)
                 if manifest and not outcome.changes:
-                    outcome.changes = [
-                        f"Built the {'outdated members' if intact is live else 'damaged files'} again."
-                    ]
+                    outcome.changes = [_why_built(manifest, live, intact)]
                 outcome.changed = manifest is not None
                 outcome.changed_share = manifest["changed_share"] if manifest else None
                 if options.dry_run:
@@ -204,7 +203,7 @@ class Changes:
         """The new manifest, or None if nothing would change. `intact` is `live`, or a stand-in for it."""
         before = normal(live["definition"]) if live else {}
         try:
-            definition = normal(edit(deepcopy(before)))
+            definition = expanded(edit(deepcopy(before)), before, self._store.files)
             # Only `apply` builds outdated members again, so that a swap never alters or fails over another.
             renew = options.route == "apply"
             unchanged = live if same(definition, before) and intact is live else None
@@ -360,10 +359,17 @@ def check_match(state: State, options: ChangeOptions) -> None:
         )
 
 
+def _why_built(manifest: Manifest, live: Manifest | None, intact: Manifest | None) -> str:
+    """For a new version whose definition says the same as that of the live one."""
+    if live and not same(normal(manifest["definition"]), normal(live["definition"])):
+        return "Took the same definition from another bundle, or from its own files."
+    return f"Built the {'outdated members' if intact is live else 'damaged files'} again."
+
+
 def _new_outcome(
     state: State, before: Manifest | None, after: Manifest | None, options: ChangeOptions
 ) -> Outcome:
-    definitions = (normal(manifest["definition"]) if manifest else {} for manifest in (before, after))
+    definitions = (originals_of(manifest["definition"]) if manifest else {} for manifest in (before, after))
     return Outcome(
         ensemble=state.name,
         version=state.live,

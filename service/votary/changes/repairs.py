@@ -1,7 +1,8 @@
 """Restores a version's files that are damaged or missing, and that the file store cannot supply again.
 
 A user's own file is copied again from the models folder, if it is there. A file that a build wrote is built
-again. A version never changes, so a file counts as restored only if it has the same digest as before.
+again, or taken from its bundle again. A version never changes, so a file counts as restored only if it has
+the same digest as before.
 """
 
 import logging
@@ -13,6 +14,7 @@ from ensembles.definition.model import GUARDS, Definition
 from ensembles.errors import BuildError, DefinitionError
 from ensembles.files import digest_of
 from votary.changes.build_pool import BuildPool, Progress
+from votary.changes.edits import files_of
 from votary.changes.folder_files import DefinitionSnapshot, find_definitions
 from votary.errors import reporting_full_disk
 from votary.store import Store
@@ -52,7 +54,10 @@ class Repairs:
         if not lost:
             return manifest
         self._copy_from_folder(name, lost)
-        rebuilt = self._build_again(manifest, progress) if lost & built_files(manifest) else None
+        given = set(
+            files_of(manifest["definition"])
+        )  # a build writes the others, or takes them from a bundle
+        rebuilt = self._build_again(manifest, progress) if lost - given else None
         if restored := set(filter(files.local.is_intact, lost)):
             self._store.publish(restored)
             log.warning(

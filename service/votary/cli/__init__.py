@@ -24,6 +24,8 @@ COMMANDS = {
     "predict": ("predict", "predict", "Score a table of any length, without a server."),
     "compare": ("compare", "compare", "Cross-validate every member and combiner on `data`."),
     "train": ("train", "train", "Train diverse members on a labelled table."),
+    "build": ("bundles", "build", "Build a definition into one file, a bundle."),
+    "pull": ("bundles", "pull", "Download a version from a server as a bundle."),
     "list": ("changes", "list_ensembles", "List the ensembles that a server serves."),
     "apply": ("changes", "apply", "Upload a definition or a bundle, and make it live."),
     "swap": ("changes", "swap", "Replace a member, under traffic."),

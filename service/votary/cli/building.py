@@ -11,10 +11,10 @@ from typer import Argument, Option
 from votary.cli.output import plain
 
 if TYPE_CHECKING:
-    from ensembles.ensemble import Ensemble
+    from ensembles.api import Ensemble
     from ensembles.members import Loading
 
-DefinitionArgument = Annotated[Path, Argument(metavar="FILE", help="A definition.")]
+DefinitionArgument = Annotated[Path, Argument(metavar="FILE", help="A definition, or a bundle.")]
 ImportOption = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE", help="Code that pickles need. Repeatable."),

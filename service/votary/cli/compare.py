@@ -39,13 +39,15 @@ def compare(
     Example: votary compare models/wine.yaml --metric log_loss --html report.html
     """
     from ensembles.builds.builder import Builder
+    from ensembles.bundles.supply import supplying
     from ensembles.compare import comparison, display
     from ensembles.compare.page import page
     from ensembles.definition.yaml_file import read_definition
 
     wanted = None if metric is None else parse_yaml_option("--metric", metric)
-    with showing_steps() as progress:
-        builder = Builder(loading_of(imports, no_pickle, trust), progress=progress)
+    loading = loading_of(imports, no_pickle, trust)
+    with showing_steps() as progress, supplying(loading, progress) as supply:
+        builder = Builder(loading, progress=progress, prebuilt=supply)
         report = comparison.compare(*builder.prepare(read_definition(file)), wanted, progress)
     if as_json:
         print_json(report)

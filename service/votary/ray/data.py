@@ -22,6 +22,8 @@ import ray.data
 from ensembles import threads
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.versions import build_manifest, open_manifest
+from ensembles.bundles.packing import files_to_open
+from ensembles.bundles.supply import supplying
 from ensembles.definition.yaml_file import read_definition
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, MemberError, VotaryError, quoted
@@ -53,21 +55,20 @@ class Packed:
 
 
 def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callable[[str], None]) -> Packed:
-    """Build a definition for sending to the nodes. If all members compile, the originals are left out."""
+    """Build a definition for sending to the nodes. Compiled members go without their originals."""
     written = read_definition(file)
     with TemporaryDirectory() as folder:
         files = Files(Path(folder))
         digests = {path: files.add(Path(path)) for path in written.files()}
         definition = written.map_files(digests.__getitem__)
+        stored = replace(loading, files=files)
         try:
-            manifest = build_manifest(
-                definition, replace(loading, files=files), allow=allow, progress=progress
-            )
+            with supplying(stored, progress) as supply:
+                manifest = build_manifest(definition, stored, allow=allow, progress=progress, prebuilt=supply)
         except VotaryError as error:
             names = {digest: Path(path).name for path, digest in digests.items()}
             raise VotaryError(with_names(str(error), names)) from None
-        compiled = all(member["compiled"] for member in manifest["description"]["members"].values())
-        needed = set(manifest["files"]) - set(digests.values() if compiled else ())
+        needed = files_to_open(manifest, files)
         return Packed(manifest, [files.path(digest).read_bytes() for digest in needed], loading)
 
 

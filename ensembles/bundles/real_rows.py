@@ -1,0 +1,121 @@
+"""Takes the real rows out of a stored value, for a bundle without `data`.
+
+Rows that were only kept as samples are replaced with made-up ones. A model that is made of rows is refused.
+"""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ensembles.builds.opened import Learner
+from ensembles.data.from_rows import from_rows
+from ensembles.data.table import Table
+from ensembles.engine.program import Front, Program
+from ensembles.engine.steps.neighbours import Neighbours
+from ensembles.engine.steps.svm import KernelSvm
+from ensembles.ensemble import Ensemble, Nested
+from ensembles.errors import BuildError, InputError, quoted
+from ensembles.members.compiled import CompiledMember
+from ensembles.members.introspection import parts
+from ensembles.members.kept_answers import KeptAnswers
+from ensembles.members.libraries.onnx import OnnxModel
+from ensembles.members.member import Member
+from ensembles.members.native import NativeMember
+from ensembles.members.smoke_checks import answered_rows, made_up_rows
+from ensembles.members.thread_limits import quiet_single_thread
+from ensembles.stored_parts import find_parts, replace_parts
+
+T = TypeVar("T")
+Steps = TypeVar("Steps", Program, Front)
+
+# Where scikit-learn's models keep rows: neighbours, SVMs, Gaussian processes, kernel methods and Nystroem.
+_ROW_ATTRIBUTES = {"_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "component_indices_"}
+_ROW_OPERATORS = {"SVMClassifier", "SVMRegressor", "TopK", "CDist"}  # the same in an ONNX graph
+
+
+def refuse_parts_of_rows(ensemble: Ensemble) -> None:
+    named = [(f"member {quoted(name)}", m) for name, m in zip(ensemble.names, ensemble.members, strict=True)]
+    named += [("the combiner's model", model) for model in ensemble.combiner.models]
+    if found := [f"{name} ({member.type})" for name, member in named if _holds_rows(member)]:
+        raise BuildError(
+            f"A bundle without `data` must hold no real rows, and the rows of training are part of "
+            f"{', '.join(found)}. Use another model there, or keep `data` in the bundle.",
+            code="real_rows",
+        )
+
+
+def _holds_rows(member: Member) -> bool:
+    natives = (part for native in find_parts(member, NativeMember) for part in parts(native.steps))
+    return any(True for _ in find_parts(member, (Neighbours, KernelSvm))) or any(
+        getattr(part, "__dict__", {}).keys() & _ROW_ATTRIBUTES
+        or (isinstance(part, OnnxModel) and part.operators & _ROW_OPERATORS)
+        for part in natives
+    )
+
+
+def without_real_rows(value: T) -> T:
+    """`value` is an Ensemble, a Member or an Opened, and its native members are open."""
+    found: Any = value
+    if isinstance(value, Ensemble):
+        found = replace(value, background=value.example)
+    with quiet_single_thread():
+        changed: T = replace_parts(found, Member, _member)
+    return changed
+
+
+def _member(member: Member) -> Member:
+    if isinstance(member, Nested):
+        return replace(member, ensemble=without_real_rows(member.ensemble))
+    if isinstance(member, CompiledMember):
+        return replace(member, program=_with_made_up_example(member.program, member))
+    assert isinstance(member, NativeMember)
+    answered = answered_rows(member, None)
+    if isinstance(answered, Exception):
+        raise _needs_real_row(member)
+    rows, back = answered[0], member.back
+    example = _compact(rows[:1])
+    if back and back.example is not None:
+        x = member.feed(example)
+        for step in member.steps[: member.cut]:
+            x = step.transform(x)
+        back = replace(back, example=np.asarray(back.handover.from_native(x)))
+    return replace(
+        member,
+        source=replace_parts(member.source, Learner, _learner),
+        example=example,
+        front=member.front and _with_made_up_example(member.front, member),
+        back=back,
+        kept=KeptAnswers.of(member.steps, rows, lambda table: member.answer(table, {})),
+    )
+
+
+def _learner(learner: Learner) -> Learner:
+    if learner.example is None:
+        return learner
+    schema = learner.example.schema
+    return replace(learner, example=from_rows(schema, [schema.example]))
+
+
+def _with_made_up_example(steps: Steps, member: Member) -> Steps:
+    rows = made_up_rows(member.schema)
+    for i in range(len(rows)):
+        try:
+            steps.run(row := _compact(rows[i : i + 1]), {})
+        except InputError:
+            continue
+        return replace(steps, example=row)
+    raise _needs_real_row(member)
+
+
+def _compact(table: Table) -> Table:
+    """A slice keeps the text of the whole table, which concatenating drops."""
+    return Table.concat([table, table[:0]])
+
+
+def _needs_real_row(member: Member) -> BuildError:
+    return BuildError(
+        f"The {member.type} answers no made-up row, so it needs a real one to warm up on. Keep `data` in the "
+        "bundle.",
+        code="real_rows",
+    )
