@@ -17,6 +17,7 @@ from typing import IO
 from ensembles.errors import BuildError, quoted
 
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+_HASH = re.compile(r"[0-9a-f]{30}")  # DVC names files by the fewest digits
 RECHECK_SECONDS = 3600  # a failing disk changes a file without changing its times
 RECENT_SECONDS = 2  # a file's times are coarse, so a second write this soon may leave them the same
 
@@ -48,9 +49,22 @@ def write_archive(folder: Path, out: IO[bytes]) -> None:
     with zipfile.ZipFile(out, "w") as archive:
         for path in sorted(folder.rglob("*")):
             if path.is_file() and "__pycache__" not in path.parts:
+                _check_link(path, folder)
                 entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
                 with path.open("rb") as source, archive.open(entry, "w", force_zip64=True) as target:
                     shutil.copyfileobj(source, target)
+
+
+def _check_link(path: Path, folder: Path) -> None:
+    """Refuse a link out of the folder, by which somebody else's model could take a private file with it.
+
+    DVC, git-annex and Hugging Face link to files in their caches. Those are named by the hashes of their
+    contents, so a link can name only one that its maker already has.
+    """
+    target = path.resolve()
+    if not (target.is_relative_to(folder.resolve()) or _HASH.search(target.name)):
+        problem = f"the link {quoted(path.name)} leads out of the folder; put a copy of the file in its place"
+        raise PermissionError(errno.EACCES, problem, str(folder))
 
 
 @dataclass(frozen=True)

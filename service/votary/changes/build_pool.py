@@ -25,7 +25,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, GuardError
 from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
-from votary.isolation.expendable import cause_of_death
+from votary.isolation.expendable import cause_of_death, child_environment
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import Store
@@ -49,7 +49,7 @@ class BuildProcess:
             # The child finds the modules that this process finds, and puts temporary files in `scratch`.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "votary.changes.build_child", str(nice)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(scratch)},
+                env=child_environment() | {"TMPDIR": str(scratch)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._output,

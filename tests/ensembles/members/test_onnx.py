@@ -123,10 +123,11 @@ def test_an_mlflow_folder_brings_its_external_weights(tmp_path):
         alone(tmp_path, "folder")
 
 
-@pytest.mark.parametrize("location", ["../weights", "{}/weights", "link", "absent"])
+@pytest.mark.parametrize("location", ["../weights", "{}/weights", "link/weights", "absent"])
 def test_external_weights_come_only_from_inside_the_folder(tmp_path, location):
     mlflow_folder(folder := tmp_path / "folder")
-    (folder / "link").symlink_to((folder / "weights").rename(tmp_path / "weights"))
+    (folder / "weights").rename(tmp_path / "weights")
+    (folder / "link").symlink_to(tmp_path)
     model = onnx.load(folder / "model.onnx", load_external_data=False)
     for tensor in model.graph.initializer:
         tensor.external_data[0].value = location.format(tmp_path)

@@ -79,3 +79,12 @@ def test_callers_do_not_learn_why_a_kept_version_cannot_be_loaded(upgraded):
         assert refusal(reply) == (503, "not_loaded")
         assert "Times" not in reply.text
     assert refusal(upgraded.http.get("/v2/models/e/versions/9", headers=KEY)) == (404, "unknown_version")
+
+
+def test_builds_and_members_get_the_environment_without_the_servers_secrets(upgraded):
+    environments = (upgraded.folder / "times.py.environments").read_text()
+    assert environments.count("for-the-member") == len(environments.splitlines()) >= 2
+    secrets = [
+        upgraded.env[f"VOTARY_{name}"] for name in ("ADMIN_TOKEN", "API_KEYS", "FEEDBACK_KEYS", "DATABASE")
+    ]
+    assert [secret for secret in secrets if secret in environments] == []
