@@ -90,7 +90,7 @@ async def server_version() -> str:
 
 async def _kept_version(name: str, number: str, worker: Worker) -> Version:
     worker.registry.get(name)
-    return await run_in_threadpool(worker.registry.pinned_version, name, version_number(number))
+    return await worker.scorer.load(name, version_number(number))
 
 
 def _config(version: Version, max_rows: int) -> dict[str, Any]:

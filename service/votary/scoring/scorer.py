@@ -71,6 +71,7 @@ class Scorer:
         self._registry, self._memory, self._settings = registry, memory, settings
         self._micro_batches: dict[BatchKey, list[Job]] = {}  # to score in the loop's next iteration
         self._micro_batches_cost = 0.0
+        self._loads: dict[tuple[str, int], asyncio.Future[Version]] = {}
         self._queues: WeakKeyDictionary[Version | RunningExperiment, WorkQueue] = WeakKeyDictionary()
 
     def start(self) -> None:
@@ -92,12 +93,18 @@ class Scorer:
                 self._admit(job, Serving(serving.live))
             else:
                 job.queued = True
-                load = partial(self._registry.pinned_version, request.name, pinned)
-                loading = self._loop.run_in_executor(None, load)
-                loading.add_done_callback(partial(self._admit_loaded, job))
+                self.load(request.name, pinned).add_done_callback(partial(self._admit_loaded, job))
         except Exception as error:
             job.finish(_error_reply(codec, error))
         return job
+
+    def load(self, name: str, number: int) -> "asyncio.Future[Version]":
+        """A kept version. Its callers share one load, so one that hangs cannot take every thread."""
+        key = name, number
+        if key not in self._loads:
+            self._loads[key] = self._loop.run_in_executor(None, self._registry.pinned_version, name, number)
+            self._loads[key].add_done_callback(lambda _: self._loads.pop(key))
+        return asyncio.shield(self._loads[key])
 
     def _admit_loaded(self, job: Job, loading: "asyncio.Future[Version]") -> None:
         try:

@@ -254,6 +254,28 @@ def test_a_pinned_version_answers_outside_any_experiment(start):
     assert [(batch.experiment, batch.arm) for batch in harness.batches] == [(None, None)] * 3
 
 
+def test_requests_for_a_version_that_is_slow_to_load_share_one_load_and_hold_up_no_other(start, monkeypatch):
+    harness, loaded, asked = start(times(2)), threading.Event(), []
+    harness.serve(times(3))
+    harness.serve(times(4))
+
+    def load(name, number):
+        asked.append(number)
+        if number == 1:
+            loaded.wait(120)
+        return harness.registry.versions[name, number]
+
+    monkeypatch.setattr(harness.registry, "pinned_version", load)
+    try:
+        slow = [harness.send([[1]], version=1) for _ in range(40)]
+        assert harness.ask([[1]], version=2).predictions == pytest.approx([3])
+        assert sorted(asked) == [1, 2]
+    finally:
+        loaded.set()
+    harness.wait(*slow)
+    assert [call.predictions for call in slow] == [pytest.approx([2])] * 40
+
+
 def test_an_unknown_ensemble_or_version_is_refused(start):
     harness = start(times(2))
     assert harness.ask([[1]], name="nobody").refusal == (404, "unknown_ensemble")
