@@ -32,6 +32,7 @@ from ensembles.members.other_versions import STACK
 from ensembles.members.source import FileSource
 from ensembles.members.spec import MemberSpec
 from ensembles.members.warning_filters import ignoring_warnings
+from ensembles.model_registry import is_address, local_path
 
 __all__ = ["Ensemble", "build", "load"]
 
@@ -137,6 +138,8 @@ class _Models:
     references: dict[str, str] = field(default_factory=dict)  # each member's key in `files`, by its name
 
     def member(self, name: str, model: Any, evidence: Evidence) -> Member:
+        if is_address(model):
+            model = local_path(model)
         if isinstance(model, str | os.PathLike) and is_bundle(Path(model)):
             model = load(model, allow=self.allow)
         if isinstance(model, str | os.PathLike):

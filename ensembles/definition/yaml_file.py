@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,29 @@ from ensembles.definition.messages import Place
 from ensembles.definition.model import MAX_NESTING, Definition, parse_definition
 from ensembles.errors import DefinitionError, quoted
 from ensembles.files import is_digest
+from ensembles.model_registry import is_address, local_path
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000  # counted with aliases and nested files expanded
 SUFFIXES = (".yaml", ".yml")
 
 
-def read_definition(path: str | os.PathLike[str]) -> Definition:
-    """The definition in a YAML file or a bundle, with absolute paths, and its nested definitions read in."""
-    return _in_bundle(os.fspath(path)) or with_bundled_members(_Reader().read(Path(path), ()), _in_bundle)
+def read_definition(
+    source: str | os.PathLike[str] | Mapping[str, Any], resolve: Callable[[str], str] = local_path
+) -> Definition:
+    """The definition in a YAML file or a bundle, with absolute paths, and its nested definitions read in.
+
+    A definition that is given as a mapping has paths from the working directory. `resolve` gives what stands
+    for each MLflow address, by default a downloaded folder.
+    """
+    if isinstance(source, Mapping):
+        definition = _Reader().parse(source, Path.cwd(), lambda _: "", ())
+    elif bundled := _in_bundle(os.fspath(source)):
+        return bundled
+    else:
+        definition = _Reader().read(Path(source), ())
+    resolved = {file: resolve(file) for file in definition.files() if is_address(file)}
+    return with_bundled_members(definition.map_files(lambda file: resolved.get(file, file)), _in_bundle)
 
 
 def _in_bundle(file: str) -> Definition | None:
@@ -55,11 +70,15 @@ class _Reader:
         def locate(place: Place) -> str:
             return f"{path}, line {self.lines.get((path, place), 1)}: "
 
-        def absolute(file: str) -> str:
-            return file if is_digest(file) else os.path.normpath(path.absolute().parent / file)
+        return self.parse(self._document(path), path.absolute().parent, locate, (*outer, path.resolve()))
 
-        definition = parse_definition(self._document(path), locate).map_files(absolute)
-        return self._with_nested(definition, (*outer, path.resolve()))
+    def parse(
+        self, document: Any, folder: Path, locate: Callable[[Place], str], outer: tuple[Path, ...]
+    ) -> Definition:
+        def absolute(file: str) -> str:
+            return file if is_digest(file) or is_address(file) else os.path.normpath(folder / file)
+
+        return self._with_nested(parse_definition(document, locate).map_files(absolute), outer)
 
     def _with_nested(self, definition: Definition, outer: tuple[Path, ...]) -> Definition:
         members = dict(definition.members)
@@ -68,8 +87,9 @@ class _Reader:
                 members[name] = self._with_nested(member, outer)
             elif member.path.lower().endswith(SUFFIXES):
                 if member.model_fields_set != {"path"}:
+                    where = f"{outer[-1]}: member" if outer else "Member"
                     raise DefinitionError(
-                        f"{outer[-1]}: member {quoted(name)} is a definition, which takes no member keys. "
+                        f"{where} {quoted(name)} is a definition, which takes no member keys. "
                         "Move them to its own members."
                     )
                 members[name] = self.read(Path(member.path), outer)

@@ -14,6 +14,7 @@ from ensembles.bundle_file import SUFFIX, is_bundle, split_reference
 from ensembles.definition.model import Definition
 from ensembles.definition.yaml_file import SUFFIXES, read_definition
 from ensembles.errors import DefinitionError, VotaryError
+from ensembles.model_registry import refuse_address
 
 SETTLE_SECONDS = 1.0  # debouncing: files are applied only after this long without a write
 
@@ -35,7 +36,7 @@ class DefinitionSnapshot:
         try:
             if len(paths) > 1:
                 raise DefinitionError(f"Both {paths[0].name} and {paths[1].name} define it. Remove one.")
-            return cls(paths, stamp, read_definition(paths[0]))
+            return cls(paths, stamp, read_definition(paths[0], refuse_address))
         except VotaryError as error:
             return cls(paths, stamp, error)
         except OSError as error:

@@ -38,7 +38,7 @@ def list_ensembles(url: UrlOption = None, as_json: JsonOption = False) -> None:
 
 
 def apply(
-    file: Annotated[Path, Argument(metavar="FILE", help="A definition.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A definition or a bundle.")],
     name: Annotated[str | None, Option(help="The ensemble. Default: the file's name")] = None,
     allow: Allow = None,
     dry_run: DryRun = False,
@@ -46,7 +46,7 @@ def apply(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Upload a definition with its files, and make it live as a whole.
+    """Upload a bundle, or a definition with its files, and make it live as a whole.
 
     Example: votary apply models/tumour.yaml --dry-run
     """
@@ -58,7 +58,7 @@ def apply(
 def swap(
     name: Name,
     member: Annotated[str, Argument(metavar="MEMBER")],
-    file: Annotated[str, Argument(metavar="FILE", help="The saved model.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A saved model, a bundle or models:/NAME@ALIAS.")],
     weight: Annotated[float | None, Option(help="Its weight in the vote.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="New labelled rows for the ensemble.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="The labels' column in --data.")] = None,

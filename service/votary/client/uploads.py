@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+from ensembles.bundle_file import is_bundle
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of, is_digest, write_archive
+from ensembles.model_registry import download, is_address
 from votary.client.bodies import json_body
 from votary.client.connection import Connection, Json, Progress, ReplyError
 
@@ -30,7 +32,7 @@ class Uploads:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.names: dict[str, str] = {}  # by digest
+        self.names: dict[str, str] = {}  # by digest, first those that the server lacked
 
     def has(self, digest: str) -> bool:
         if not is_digest(digest):
@@ -53,6 +55,9 @@ class Uploads:
         """Upload this unless the server has it, and return its digest."""
         if isinstance(source, str) and is_digest(source):
             return source
+        if isinstance(source, str) and is_address(source):
+            self._connection.progress(f"Downloading {source}")
+            return self._add_file(*download(source))
         if isinstance(source, str | os.PathLike):
             return self._add_file(Path(source))
         if not _is_ensemble(source):
@@ -70,16 +75,15 @@ class Uploads:
         """Upload the files of a definition, a bundle or an ensemble, and return the JSON that applies it."""
         if isinstance(source, Mapping) and source.keys() == {"bundle"}:
             return {"bundle": self.add(source["bundle"])}
-        # This comes before the import below, which is slow and which a bundle does not need.
-        if not isinstance(source, Mapping) and (not isinstance(source, str | os.PathLike)):
-            return {"bundle": self.add(source)}
-        from ensembles.definition.model import parse_definition
-        from ensembles.definition.yaml_file import read_definition
-
         if isinstance(source, Mapping):
-            definition = parse_definition(json.loads(json_body(source)[0]))
+            written = json.loads(json_body(source)[0])  # paths become text
+        elif isinstance(source, str | os.PathLike) and not is_bundle(Path(source)):
+            written = source
         else:
-            definition = read_definition(source)
+            return {"bundle": self.add(source)}
+        from ensembles.definition.yaml_file import read_definition  # slow, since it loads Numba
+
+        definition = read_definition(written, resolve=lambda address: address)  # `add` resolves them
         digests = {file: self.add(file) for file in definition.files()}
         return definition.map_files(digests.__getitem__).to_json()
 
@@ -106,22 +110,25 @@ class Uploads:
             return [self.within(item, is_file) for item in value]
         return self.add(value) if is_file and isinstance(value, str | os.PathLike) else value
 
-    def _add_file(self, path: Path) -> str:
-        self._connection.progress(f"Reading {path.name}")
+    def _add_file(self, path: Path, name: str = "") -> str:
+        name = name or path.name
+        self._connection.progress(f"Reading {name}")
         digest = digest_of(path)
-        if not self.has(digest):
-            self._send(path, digest)
-        self.names[digest] = path.name
+        if self.has(digest):
+            self.names[digest] = name
+        else:
+            self._send(path, name, digest)
+            self.names = {digest: name} | self.names
         return digest
 
-    def _send(self, path: Path, digest: str) -> None:
+    def _send(self, path: Path, name: str, digest: str) -> None:
         with tempfile.TemporaryFile() if path.is_dir() else path.open("rb") as file:
             if path.is_dir():
                 write_archive(path, file)
             if not (size := file.seek(0, os.SEEK_END)):
                 raise VotaryError(f"{path} is empty. Save it again.", code="bad_file")
             headers = {"content-length": str(size), "content-type": "application/octet-stream"}
-            chunks = _Chunks(file, path.name, size, self._connection.progress)
+            chunks = _Chunks(file, name, size, self._connection.progress)
             sent = self._connection.call(
                 "POST", "/v1/files", repeatable=True, content=chunks, headers=headers
             )

@@ -15,6 +15,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
+import ensembles
 import votary
 from tests.programs import run
 from tests.servers import ROW, TOKEN, example_members, fitted, people
@@ -224,3 +225,24 @@ def test_labels_keep_their_type_even_beside_abstentions(client, tmp_path, dtype,
     expected = pd.Series([0, None, None, 1], name="prediction").astype(with_gaps)
     pd.testing.assert_series_equal(client.predict(dtype, rows)["prediction"], expected)
     assert type(client.predict(dtype, [[3]]).predictions[0].prediction).__name__ == dtype.removesuffix("64")
+
+
+@pytest.mark.slow
+def test_apply_takes_an_ensemble_a_bundle_or_a_definition(client, server, tmp_path):
+    members, rows = example_members()["churn"], people(seed=5)
+    stack = ensembles.build(members, "stack", X=rows[list(ROW)], y=rows.churn)
+
+    def served(name):
+        return client.predict(name, rows)["probability_yes"]
+
+    client.apply("sent", stack)
+    np.testing.assert_array_equal(served("sent"), stack.predict_proba(rows)[:, 1])
+    bundle = tmp_path / "pulled.votary"
+    assert client.pull("sent", bundle) == 1
+    client.apply("pulled", bundle)
+    np.testing.assert_array_equal(served("pulled"), served("sent"))
+    client.apply("nesting", {"members": {"inner": server.folder / "churn.yaml"}})
+    np.testing.assert_allclose(served("nesting"), soft_vote(rows[list(ROW)])[:, 1])
+    assert client.swap("pulled", "forest", ensembles.build({"only": fitted(LogisticRegression(C=3))})).changed
+    started = client.start_experiment("sent", "trial", {"plain": ensembles.build(members)}, metric="brier")
+    assert started.versions == {"control": 1, "plain": 2}
