@@ -254,7 +254,7 @@ def test_a_value_that_a_label_encoder_does_not_know_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("model", "keys", "hint"),
     [
-        ({"model": logistic(N), "auc": 0.9}, {}, '"model", "auc". Add `key: model`'),
+        ({"model": logistic(N), "cutoff": 0.9}, {}, '"model", "cutoff".*add `key: model`'),
         ({"model": logistic(N)}, {"key": "modle"}, 'Did you mean "model"'),
         (logistic(N), {"key": "model"}, "Remove `key`"),
         (logistic(pd.get_dummies(X)), {}, r'Add `dummies: \["plan", "zip"\]`'),

@@ -41,7 +41,7 @@ def written(folder, without=None, data=True):
     ]
     members = {
         "logistic": {"path": "logistic.pkl", "dummies": words, "before": ["scaler.pkl"]},
-        "search": {"path": "search.joblib", "key": "model"},
+        "search": {"path": "search.joblib"},
         "xgboost": {"path": "xgboost.json", "before": ["encoders.joblib"], "classes": "target.joblib"},
         "lightgbm": {"path": "lightgbm.joblib"},
         "own": {"path": "own.joblib"},
@@ -73,7 +73,7 @@ def test_each_member_answers_as_it_did_in_its_notebook(folder, data):
 
 @pytest.mark.parametrize(
     "without",
-    [("logistic", "dummies"), ("search", "key"), ("xgboost", "before"), ("xgboost", "classes")],
+    [("logistic", "dummies"), ("xgboost", "before"), ("xgboost", "classes")],
     ids="-".join,
 )
 def test_a_missing_key_is_named(folder, without):
