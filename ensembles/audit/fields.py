@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Protocol, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ensembles.flaws import Flaw, require
 from ensembles.members.member import Member
@@ -110,8 +111,8 @@ def _type(hint: Any) -> _Type:
             scalars |= _SCALARS[option]
         elif origin is Literal:
             words.update(arguments)
-        elif origin is np.ndarray:
-            (scalar,) = get_args(arguments[1])
+        elif origin is np.ndarray or origin is NDArray:  # NumPy 2.5 keeps the alias, where others expand it
+            (scalar,) = arguments if origin is NDArray else get_args(arguments[1])
             family = np.generic if scalar is Any else get_origin(scalar) or scalar
             dtypes += [dtype for dtype in _NUMBERS if np.issubdtype(dtype, family)]
         elif origin in (tuple, list, Sequence):
