@@ -123,7 +123,11 @@ class Builder:
         for name, member in zip(roster.names, roster.members, strict=True):
             if not member.compiled:
                 self.progress(f"Starting member {quoted(name)}")
-            member.warm(self.loading)
+            try:
+                member.warm(self.loading)
+            except MemberError as error:
+                error.member = name
+                raise
         threshold = threshold_of(ensemble_options.threshold, roster.classes)
         table, labels = labelled or (from_rows(schema, [schema.example]), None)
         if labelled:

@@ -2,6 +2,9 @@
 
 from typing import Any, NotRequired, TypedDict
 
+# The step of a build in which the native members of the live version first run. Its supervisor watches it.
+STARTING_LIVE = "Starting the live version"
+
 
 class Manifest(TypedDict):
     """Files are named by their digests."""

@@ -17,7 +17,7 @@ from ensembles import stored
 from ensembles.builds.assembly import Built
 from ensembles.builds.builder import Builder, Progress, silent
 from ensembles.builds.guards import Change, models_of
-from ensembles.builds.manifest import Manifest
+from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.builds.opened import Opened
 from ensembles.builds.outdated import Outdated, outdated_in
 from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, native_files, tables_of
@@ -48,12 +48,14 @@ def build_manifest(
     allow: Collection[str] = (),
     progress: Progress = silent,
     renew: bool = False,
+    run_live: bool = True,
     prebuilt: Prebuilt = NOTHING_PREBUILT,
 ) -> Manifest:
     """Build a definition whose files are digests, and add the version's own files to `loading.files`.
 
     With `renew`, the outdated members of `live` are built again. Without it they are kept, so that a change
-    to one member neither alters another nor fails over it.
+    to one member neither alters another nor fails over it. Without `run_live`, only the members of `live`
+    that stay are run, so its answers are not compared.
     """
     assert loading.files
     outdated = {each.key for each in outdated_members(live, loading)} if live and renew else set()
@@ -75,10 +77,11 @@ def build_manifest(
         current, before = map_manifest(live, loading), parse_definition(live["definition"]).without_bundles()
         known = _kept_members(before, after) if before.data == after.data else []
         built = builder.build(definition, current.schema, known)
+        run_live = run_live and built.result is not None and _starts(current, loading, progress)
         progress("Comparing with the live version")
         change = Change(current, before, after, built.fit_data, built.options.learns, loading)
-        change.check({*allow, *definition.allow})
-        changed_share = _changed_share(current, built, loading)
+        change.check({*allow, *definition.allow, *(() if run_live else ["leaked_data"])})
+        changed_share = _changed_share(current, built, loading) if run_live else None
     else:
         built = builder.build(definition)
     progress("Writing the version")
@@ -183,6 +186,20 @@ def _kept_members(before: Definition, after: Definition) -> list[str]:
 def _part(digest: str, loading: Loading) -> Any:
     place = loading.path(digest), loading
     return _mapped.get(place) or _mapped.setdefault(place, stored.read(place[0]))
+
+
+def _starts(live: Ensemble, loading: Loading, progress: Progress) -> bool:
+    """Whether the live version's native members run. They may be being replaced because they do not."""
+    if live.compiled:
+        return True
+    progress(STARTING_LIVE)
+    try:
+        for member in live.members + live.combiner.models:
+            if not member.compiled:
+                member.warm(loading)
+    except VotaryError:
+        return False
+    return True
 
 
 def _changed_share(live: Ensemble, built: Built, loading: Loading) -> float | None:

@@ -60,12 +60,16 @@ class NativeMember(Member):
         member.steps[:] = steps
         return member
 
-    def warm(self, loading: Loading) -> None:
+    def open(self, loading: Loading) -> None:
+        """Load the model, and give it no row yet."""
         if not self.steps and self.source:
             with quiet_single_thread():
                 self.steps[:] = with_serving_settings(steps_of(self.source.open(loading)), in_place=True)
         if compiled := self.front or self.back:
             compiled.warm()
+
+    def warm(self, loading: Loading) -> None:
+        self.open(loading)
         if self.kept:
             with quiet_single_thread():
                 self.kept.check(self.steps, lambda rows: self.answer(rows, {}))

@@ -163,7 +163,7 @@ class Registry:
         }
         outage = self._follower.failure or self._heartbeat.failure
         problems = Problems(
-            _joined(self._definition_problems | not_loaded, failing, dict(self._outdated_problems)),
+            _joined(not_loaded, dict(self._definition_problems), failing, dict(self._outdated_problems)),
             outage,
             self._store.disk_full,
         )
@@ -235,7 +235,7 @@ class Registry:
             return UnavailableError("The server is still loading. Try again shortly.", code="starting")
         if problem := self.current_problems(for_admin=False).ensembles.get(name):
             message = f"{quoted(name)} is not being served. {problem}"
-            if name in self._definition_problems:
+            if name in self._definition_problems and not self._store.presence.status(name).problem:
                 return NotFoundError(message, code="unknown_ensemble")
             return UnavailableError(message, code="not_loaded")
         return unknown_ensemble(name, list(self.serving))
@@ -287,12 +287,20 @@ class Registry:
 
     def _load(self, state: State) -> None:
         name, presence = state.name, self._store.presence
-        problem = None
+        problem, subject = None, f"Version {state.live}"
         try:
-            self._switch(name, serving := self._open(state))
+            serving = None if state.live is None else Serving(self._warm_version(name, state.live))
+            if serving and (found := self._store.running(state)):
+                arms = {}
+                for arm, number in found.arms.items():
+                    subject = f"The experiment is paused, since its arm {quoted(arm)} (version {number})"
+                    arms[arm] = self._warm_arm(serving, number)
+                running = RunningExperiment(found.id, name, found.name, found.plan, arms, found.started_at)
+                serving = Serving(serving.live, running)
+            self._switch(name, serving)
             self._note_outdated(name, serving)
         except Exception as error:
-            problem = f"Version {state.live} cannot be loaded: {error}"
+            problem = f"{subject} cannot be loaded: {error}"
             self._retry_at[name] = time.monotonic() + RETRY_SECONDS
             if presence.status(name) != LoadStatus(state.revision, problem):
                 log.error(problem, extra={"ensemble": name}, exc_info=not isinstance(error, VotaryError))
@@ -314,17 +322,13 @@ class Registry:
             log.warning(problem, extra={"ensemble": name})
         self._outdated_problems[name] = problem
 
-    def _open(self, state: State) -> Serving | None:
-        if state.live is None:
-            return None
-        live = self._warm_version(state.name, state.live)
-        found = self._store.running(state)
-        if found is None:
-            return Serving(live)
-        arms = {arm: self._warm_version(state.name, number) for arm, number in found.arms.items()}
-        return Serving(
-            live, RunningExperiment(found.id, state.name, found.name, found.plan, arms, found.started_at)
-        )
+    def _warm_arm(self, alone: Serving, number: int) -> Version:
+        """If the arm cannot be loaded, the live version answers `alone`, so that no arm takes it down."""
+        try:
+            return self._warm_version(alone.live.name, number)
+        except Exception:
+            self._switch(alone.live.name, alone)
+            raise
 
     def _warm_version(self, name: str, number: int) -> Version:
         version = self.version(name, number)

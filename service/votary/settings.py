@@ -15,6 +15,7 @@ from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError
 
 MIB = 2**20
+MIN_WARM_SECONDS = 30
 
 
 def _split(value: Any) -> Any:
@@ -80,6 +81,11 @@ class Settings(BaseSettings):
     build_nice: Annotated[int, Field(ge=0, le=19)] = 10
     build_timeout: PositiveFloat = 600
     build_memory: Size = ByteSize(8192 * MIB)
+
+    @property
+    def warm_timeout(self) -> float:
+        """For a native member's first answer, which may have to import or connect to something."""
+        return max(self.member_timeout, MIN_WARM_SECONDS)
 
     @property
     def loopback(self) -> bool:

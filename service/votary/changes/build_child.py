@@ -29,6 +29,7 @@ class BuildJob(TypedDict):
     live: Manifest | None  # the guards compare with this version, and its unchanged members are reused
     allow: list[str]
     renew: bool  # whether to build the outdated members of `live` again
+    run_live: bool  # whether to compare with the answers of `live`
     files: str  # the folder that holds the definition's files, and gets the new ones
     pickle: bool
     imports: list[str]
@@ -102,6 +103,7 @@ def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
             allow=job["allow"],
             progress=progress,
             renew=job["renew"],
+            run_live=job["run_live"],
             prebuilt=supply,
         )
     # Proves that workers can open it, and fills the kernel and layout caches that they will read.

@@ -21,7 +21,7 @@ from typing import Any, Self, cast
 import psutil
 
 from ensembles import errors
-from ensembles.builds.manifest import Manifest
+from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.errors import BuildError, GuardError
 from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
@@ -36,6 +36,10 @@ Progress = Callable[[str], None]
 MAX_CONCURRENT_BUILDS = 2  # more than one, so that a build that hangs does not hold up other ensembles
 IDLE_SECONDS = 30  # how long a child is kept for another build
 MAX_IDLE_MEMORY = 600 * 2**20  # a child that holds more bytes than this is not kept
+
+
+class LiveVersionError(BuildError):
+    """The live version hung or crashed the build that was to replace it. Build again without `run_live`."""
 
 
 class BuildProcess:
@@ -132,6 +136,7 @@ class BuildPool:
         progress: Progress,
         *,
         renew: bool = False,
+        run_live: bool = True,
     ) -> Manifest:
         """Build a definition whose files are in the store's local folder. New files are written there too."""
         job: BuildJob = {
@@ -139,6 +144,7 @@ class BuildPool:
             "live": live,
             "allow": sorted(allow),
             "renew": renew,
+            "run_live": run_live,
             "files": str(self._store.files.local.root),
             "pickle": not self._settings.no_pickle,
             "imports": list(self._settings.imports),
@@ -197,7 +203,8 @@ class BuildPool:
     def _supervise(self, child: BuildProcess, job: BuildJob, progress: Progress) -> Manifest:
         settings, step = self._settings, "Starting the build"
         progress(step)
-        deadline = time.monotonic() + settings.build_timeout
+        step_began = time.monotonic()
+        deadline = step_began + settings.build_timeout
         for event in child.run(job):
             match event:
                 case {"manifest": dict(manifest)}:
@@ -207,8 +214,11 @@ class BuildPool:
                 case {"kind": kind, "message": message, "fields": fields}:
                     raise getattr(errors, kind, BuildError)(message, **fields)
                 case {"step": str(step)}:
+                    step_began = time.monotonic()
                     progress(step)
             self.check_open()
+            if step == STARTING_LIVE and time.monotonic() > step_began + settings.warm_timeout:
+                raise LiveVersionError(f"The live version gave no answer within {settings.warm_timeout:g} s")
             if time.monotonic() > deadline:
                 raise BuildError(
                     f"The build was stopped after {settings.build_timeout:g} s, at this step: {step}. "
@@ -221,6 +231,8 @@ class BuildPool:
                     f"at this step: {step}. If the model is only large, raise VOTARY_BUILD_MEMORY.",
                     code="build_memory",
                 )
+        if step == STARTING_LIVE:
+            raise LiveVersionError(f"The live version crashed ({child.cause_of_death()})")
         raise BuildError(
             f"The build crashed ({child.cause_of_death()}) at this step: {step}. "
             "Check that the file loads in a Python with the server's libraries.",

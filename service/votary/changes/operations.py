@@ -14,12 +14,13 @@ from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
-from votary.changes.build_pool import BuildPool, Progress
+from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
 from votary.changes.bundled import expanded, originals_of
 from votary.changes.edits import Edit, Json, check_name, describe, files_of, normal, same
 from votary.changes.repairs import Repairs
@@ -181,10 +182,10 @@ class Changes:
                 self._check_allowed(state, options)
                 live = self._store.manifest(name, state.live) if state.live else None
                 intact = self._repairs.restore(name, live, options.progress) if live else None
-                manifest = self._build(name, edit, live, intact, options)
+                warnings = [NOT_COMPARED] if live and not intact else []
+                manifest = self._build(name, edit, live, intact, options, warnings.append)
                 outcome = _new_outcome(state, live, manifest or live, options)
-                if live and not intact:
-                    outcome.warnings.append(NOT_COMPARED)
+                outcome.warnings += warnings
                 if manifest and not outcome.changes:
                     outcome.changes = [_why_built(manifest, live, intact)]
                 outcome.changed = manifest is not None
@@ -198,7 +199,13 @@ class Changes:
                     return outcome
 
     def _build(
-        self, name: str, edit: Edit, live: Manifest | None, intact: Manifest | None, options: ChangeOptions
+        self,
+        name: str,
+        edit: Edit,
+        live: Manifest | None,
+        intact: Manifest | None,
+        options: ChangeOptions,
+        warn: Callable[[str], None],
     ) -> Manifest | None:
         """The new manifest, or None if nothing would change. `intact` is `live`, or a stand-in for it."""
         before = normal(live["definition"]) if live else {}
@@ -210,7 +217,12 @@ class Changes:
             if unchanged and not (renew and self._may_differ_if_built_again(name, unchanged)):
                 return None
             self._store.files.fetch(files_of(definition))
-            built = self.build_pool.build(definition, intact, options.allow, options.progress, renew=renew)
+            build = partial(self.build_pool.build, definition, intact, options.allow, options.progress)
+            try:
+                built = build(renew=renew)
+            except LiveVersionError as error:
+                warn(f"{error}, so its answers were not compared with the new ones.")
+                built = build(renew=renew, run_live=False)
             return None if unchanged and built["files"] == unchanged["files"] else built
         except (BuildError, DefinitionError) as error:
             error.args = (with_names(str(error), options.file_names),)

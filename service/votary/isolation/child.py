@@ -38,11 +38,15 @@ def serve(connection: socket.socket) -> None:
         load: Load = worker.receive()
         threads.set_budget(load.threads)
         configure_logging(load.log_format, load.log_level)
+        loading = replace(load.loading, files=_WorkersFiles(Path(), worker))
         with _reporting(worker):
             for member in load.members:
-                member.warm(replace(load.loading, files=_WorkersFiles(Path(), worker)))
-            gc.freeze()
+                member.open(loading)
             worker.send(None)
+            for member in load.members:
+                member.warm(loading)
+                worker.send(None)
+        gc.freeze()
         members = {member.key: member for member in load.members}
         schemas: dict[str, Schema] = {}
         while True:

@@ -107,8 +107,13 @@ class Isolation:
         """This version, which is not yet warm, with a stand-in for each native member; and their pool."""
         if ensemble.compiled:
             return ensemble, None
-        natives: dict[str, NativeMember] = {}
-        _with_natives_replaced(ensemble, lambda member: natives.setdefault(member.key, member))
+        natives: dict[str, tuple[NativeMember, str]] = {}
+
+        def note(called: str, member: NativeMember) -> NativeMember:
+            natives.setdefault(member.key, (member, called))
+            return member
+
+        _with_named_natives_replaced(ensemble, note)
         key = name, frozenset(natives)
         report = partial(self.failures.report, name, number)
 
@@ -122,15 +127,10 @@ class Isolation:
         with self._lock:
             if key not in self._pools:
                 self._pools[key] = MemberPool(
-                    tuple(natives.values()), self._loading, self._forks, self._extras, self._settings
+                    dict(natives.values()), self._loading, self._forks, self._extras, self._settings
                 )
             pool = self._pools[key]
-            members = tuple(
-                _with_natives_replaced(member, partial(stand_in, called))
-                for called, member in zip(ensemble.names, ensemble.members, strict=True)
-            )
-            combiner = _with_natives_replaced(ensemble.combiner, partial(stand_in, "(combiner)"))
-        return replace(ensemble, roster=replace(ensemble.roster, members=members), combiner=combiner), pool
+            return _with_named_natives_replaced(ensemble, stand_in), pool
 
     def tend(self, serving: Collection[MemberPool | None]) -> None:
         """Keep the pools within their limits, and drop those that no version needs. Call it at intervals."""
@@ -149,6 +149,18 @@ class Isolation:
         self._forks.close()
         for pool in self._pools.copy().values():
             pool.close()
+
+
+def _with_named_natives_replaced(
+    ensemble: "Ensemble", substitute: Callable[[str, NativeMember], Member]
+) -> "Ensemble":
+    """`substitute` also gets the name of the ensemble's member that each is, or is inside."""
+    members = tuple(
+        _with_natives_replaced(member, partial(substitute, called))
+        for called, member in zip(ensemble.names, ensemble.members, strict=True)
+    )
+    combiner = _with_natives_replaced(ensemble.combiner, partial(substitute, "(combiner)"))
+    return replace(ensemble, roster=replace(ensemble.roster, members=members), combiner=combiner)
 
 
 def _with_natives_replaced(value: T, substitute: Callable[[NativeMember], Member]) -> T:

@@ -23,22 +23,24 @@ from votary.settings import Settings
 IDLE_SECONDS = 30  # a process that is not needed ends after this long without a call
 RETRY_SECONDS = 1  # the pause after a process could not be started
 RELOAD_FACTOR = 10  # a replacement may take this many times as long to load as the first process did
-MIN_LOAD_SECONDS = 30  # and at least this long
 
 
 class MemberPool:
     def __init__(
         self,
-        members: tuple[NativeMember, ...],
+        members: dict[NativeMember, str],
         loading: Loading,
         forks: ForkServer,
         extras: threading.Semaphore,
         settings: Settings,
     ) -> None:
-        """Each process but the first takes a permit from `extras`, which a worker's pools share."""
-        load = Load(
-            members, replace(loading, files=None), threads.budget(), settings.log_format, settings.log_level
-        )
+        """`members` gives each one's name, for errors.
+
+        Each process but the first takes a permit from `extras`, which a worker's pools share.
+        """
+        logging = settings.log_format, settings.log_level
+        load = Load(tuple(members), replace(loading, files=None), threads.budget(), *logging)
+        self._names = list(members.values())
         # A copy, since the members map a stored file, which may be damaged while this pool lasts.
         self._load = pickle.dumps(load, pickle.HIGHEST_PROTOCOL)
         self._loading, self._forks, self._settings = loading, forks, settings
@@ -158,9 +160,11 @@ class MemberPool:
                 self._processes.add(process)
             began = time.monotonic()
             process.load(self._load, self._loading, self._load_timeout)
-            # A service that hangs as a member is warmed must not hold the pool for as long as a build may.
-            patience = self._settings.member_timeout + RELOAD_FACTOR * (time.monotonic() - began)
-            self._load_timeout = min(self._settings.build_timeout, max(patience, MIN_LOAD_SECONDS))
+            # A service that hangs must not hold the pool, or the worker's start, for as long as a build may.
+            patience = self._settings.warm_timeout + RELOAD_FACTOR * (time.monotonic() - began)
+            self._load_timeout = min(self._settings.build_timeout, patience)
+            for name in self._names:
+                process.await_warm(name, self._settings.warm_timeout)
         except Exception as error:
             failure = error if isinstance(error, VotaryError) else MemberError(f"cannot start: {error}.")
             if process:

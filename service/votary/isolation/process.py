@@ -27,11 +27,20 @@ class MemberProcess:
         self._cause: str | None = None  # why it was ended
 
     def load(self, load: bytes, loading: Loading, timeout: float) -> None:
-        """Have the process open and warm the members of a pickled `Load`, from the files of `loading`."""
+        """Have the process open the members of a pickled `Load`, from the files of `loading`."""
         self._channel.socket.settimeout(timeout)
         self._channel.socket.sendall(load)
         while digest := self._reply(timeout):
             self._channel.send(str(loading.path(digest).absolute()))
+
+    def await_warm(self, member: str, timeout: float) -> None:
+        """After `load`, wait for the next of its members to answer its example."""
+        self._channel.socket.settimeout(timeout)
+        try:
+            self._reply(timeout)
+        except MemberError as error:
+            error.member = member
+            raise
 
     def run(self, key: str, table: Table, timeout: float) -> Output:
         """One member's output. Raises ConnectionError only if the process died before it got the rows."""

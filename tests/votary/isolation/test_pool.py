@@ -83,6 +83,16 @@ def test_a_version_that_fails_to_load_leaves_no_pool_behind(tmp_path, monkeypatc
         wait_for(is_dropped)
 
 
+def test_a_member_that_hangs_on_its_example_is_named_and_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(Settings, "warm_timeout", 0.5)
+    with closing(Isolation(Loading(), Settings(), None)) as isolation:
+        ensemble, _ = isolated(isolation, "stalled")
+        monkeypatch.setenv("UNRULY", str(tmp_path))
+        (tmp_path / "stalled").touch()
+        with pytest.raises(MemberError, match=r'Member "m" gave no answer within 0\.5 s'):
+            ensemble.warm(Loading())
+
+
 def test_pools_share_a_limit_on_extra_processes_and_each_may_have_one(tmp_path, monkeypatch):
     def processes_for_three_calls(ensemble, pool):
         """How many of them are under way at once."""

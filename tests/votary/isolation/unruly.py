@@ -38,6 +38,10 @@ def misbehave(x, folder):
         print(os.getpid(), len(x), file=calls)
     if (folder / "down").exists():
         raise RuntimeError("the feature store at secret.example is down")
+    if (folder / "broken").exists():
+        ctypes.string_at(0)
+    while (folder / "stalled").exists():
+        time.sleep(0.02)
     if (folder / "unreachable").exists() and x.max() > 100:  # it has the small numbers in a cache
         raise RuntimeError(f"cannot look up {x.max()}") from ConnectionRefusedError(111, "Connection refused")
     if (folder / "once").exists():
