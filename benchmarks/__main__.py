@@ -35,6 +35,7 @@ PARTS = {
     "cascades": in_process.cascades,
     "features": in_process.features,
     "swap": swap.swap,
+    "bundle": swap.bundle,
     "experiments": experiments.experiments,
     "monitoring": monitoring.monitoring,
     "isolation": isolation.isolation,

@@ -1,12 +1,14 @@
-"""How long a swap and a rollback take, and what they do to latency at half of one worker's capacity.
+"""How long a swap, a rollback and a bundle take, and what they do to latency at half of a worker's capacity.
 
 Requests go out on a schedule, and a latency counts from when its request was due, so a stall shows in full
 (no coordinated omission). wrk cannot do that. The build shares the two cores with the server and the load.
 """
 
 import json
+import os
 import select
 import socket
+import subprocess
 import tempfile
 import time
 from collections import deque
@@ -19,7 +21,8 @@ import httpx
 import joblib
 import numpy as np
 
-from benchmarks.harness import TOKEN, Bench, Figure, duration, load, serving, single_rows, time_limit
+from benchmarks.harness import TOKEN, VOTARY, Bench, Figure, duration, load, serving, single_rows, time_limit
+from benchmarks.workload import Workload
 
 CONNECTIONS = 64
 PATH = "/v1/ensembles/adult"
@@ -68,26 +71,75 @@ def swap_and_roll_back(url: str, forest: Path) -> list[float]:
     return times
 
 
+def apply_bundle(url: str, bundle: Path) -> list[float]:
+    """Returns the times at which the command began and ended."""
+    time.sleep(3)
+    began, environment = time.monotonic(), os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN}
+    command = [*VOTARY, "apply", str(bundle), "--url", url, "--json"]
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    ended = time.monotonic()
+    assert json.loads(done.stdout)["changed"]
+    return [began, ended]
+
+
+def at_half_load(
+    workload: Workload, folder: Path, change: Callable[[str, Path], list[float]], file: Path
+) -> tuple[list[float], float, float, float]:
+    """Returns the times that `change` gives, the rate of requests, and p99 before and during the change."""
+    rows = single_rows(workload)
+    workload.write_definition(folder / "adult.yaml")
+    # A first server builds the ensemble, so that the measured one starts with no build process running.
+    with serving(folder, core=None):
+        pass
+    with serving(folder, core=None) as server, ProcessPoolExecutor(1) as operator:
+        rate = load(f"{server.url}{PATH}/predict", rows, 32, 3).rate / 2
+        changing = operator.submit(change, server.url, file)
+        due, latency = paced(server.port, [json.dumps(row).encode() for row in rows], rate, changing.done)
+    times = changing.result()
+    before, during = (float(np.percentile(latency[rows], 99)) for rows in (due < times[0], due >= times[0]))
+    return times, rate, before, during
+
+
+def unseen_forest(workload: Workload, path: Path) -> Path:
+    model = workload.models["forest"]
+    np.random.default_rng().shuffle(model[-1].estimators_)  # unseeded, so that no cache has seen it
+    joblib.dump(model, path)
+    return path
+
+
 def swap(bench: Bench) -> Iterator[Figure]:
     """Swapping in a forest that the server has never seen, and rolling back, at half load."""
     workload = bench.workload("adult")
-    rows, model = single_rows(workload), workload.models["forest"]
-    np.random.default_rng().shuffle(model[-1].estimators_)  # unseeded, so that no cache has seen it
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as operator:
-        folder = workload.write_definition(Path(scratch, "adult.yaml")).parent
-        joblib.dump(model, forest := folder / "forest.joblib")
-        # A first server builds the ensemble, so that the measured one starts with no build process running.
-        with serving(folder, core=None):
-            pass
-        with serving(folder, core=None) as server:
-            rate = load(f"{server.url}{PATH}/predict", rows, 32, 3).rate / 2
-            changing = operator.submit(swap_and_roll_back, server.url, forest)
-            due, latency = paced(server.port, [json.dumps(row).encode() for row in rows], rate, changing.done)
-        began, swapped, rollback_began, rolled_back = changing.result()
+    with tempfile.TemporaryDirectory() as scratch:
+        forest = unseen_forest(workload, Path(scratch, "forest.joblib"))
+        times, rate, before, during = at_half_load(workload, Path(scratch), swap_and_roll_back, forest)
+        began, swapped, rollback_began, rolled_back = times
         yield time_limit(
             f"a swap of `adult`'s {forest.stat().st_size / 1e6:.0f} MB forest", swapped - began, 5
         )
     yield time_limit("a rollback", rolled_back - rollback_began, 0.5)
-    before, during = (float(np.percentile(latency[rows], 99)) for rows in (due < began, due >= began))
     figure = time_limit(f"p99 throughout, at {rate:,.0f} requests/s", during, 0.01)
     yield figure._replace(against="before the swap", other=duration(before))
+
+
+def bundle(bench: Bench) -> Iterator[Figure]:
+    """`votary apply` of a bundle whose forest the server has never seen, at half load."""
+    workload = bench.workload("adult")
+    with tempfile.TemporaryDirectory() as scratch:
+        definition, built = workload.write_definition(Path(scratch, "it.yaml")), Path(scratch, "adult.votary")
+        keys = json.loads(definition.read_text())
+        keys["members"]["forest"] = str(unseen_forest(workload, Path(scratch, "forest.joblib")))
+        definition.write_text(json.dumps(keys))
+        # A bundle is built on another machine, so the server must not find its layouts in the cache.
+        elsewhere = os.environ | {"VOTARY_CACHE": str(Path(scratch, "cache"))}
+        subprocess.run(
+            [*VOTARY, "build", definition, "-o", built], env=elsewhere, check=True, capture_output=True
+        )
+        (began, ended), rate, before, during = at_half_load(
+            workload, Path(scratch, "models"), apply_bundle, built
+        )
+        yield time_limit(
+            f"`votary apply` of `adult`'s {built.stat().st_size / 1e6:.0f} MB bundle", ended - began, 1.5
+        )
+    figure = time_limit(f"p99 meanwhile, at {rate:,.0f} requests/s", during, 2 * before)
+    yield figure._replace(against="before it", other=duration(before))

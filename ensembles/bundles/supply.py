@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
+from ensembles.audit import audit_answer
 from ensembles.builds.opened import Opened
 from ensembles.builds.prebuilt import Prebuilt, native_files
 from ensembles.bundle_file import BundleFile, in_bundle, open_bundle, original_of, split_reference
@@ -177,6 +178,7 @@ def _open_native(
 def _warm(member: NativeMember, loading: Loading) -> None:
     try:
         member.warm(loading)
+        audit_answer(member)
     except BuildError as error:
         if error.code != OTHER_VERSION:
             raise

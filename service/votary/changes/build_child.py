@@ -21,6 +21,16 @@ from ensembles.errors import BuildError, InputError, MemberError, VotaryError
 from votary.errors import is_disk_full
 from votary.isolation.expendable import make_expendable
 
+# A bundle needs only the first four.
+IMPORTED_EARLY = (
+    "ensembles.builds.versions",
+    "ensembles.bundles.supply",
+    "ensembles.tables",
+    "pandas",
+    "sklearn.base",
+    "ensembles.engine.compiler",
+)
+
 
 class BuildJob(TypedDict):
     """One version to build."""
@@ -48,7 +58,7 @@ def main(nice: int) -> None:
     def report(**event: Any) -> None:
         print(json.dumps(event), file=reports, flush=True)
 
-    for module in ("ensembles.builds.versions", "sklearn.base", "ensembles.engine.compiler"):
+    for module in IMPORTED_EARLY:
         if jobs.empty():  # the process was started early, so it imports while it waits
             with suppress(ImportError):  # a job that needs the library will report it
                 importlib.import_module(module)

@@ -52,6 +52,7 @@ SWAP_FIELDS: dict[str, Json] = {
 async def upload(request: Request, worker: CurrentWorker) -> Uploaded:
     """Store a file, sent as the field `file` or as the whole body. If unused, it is kept for a day."""
     files = worker.store.files.local
+    await run_in_threadpool(worker.changes.build_pool.prestart)  # a change usually follows
     if is_form(request):
         form = await read_form(request, ["file"], files)
         digest = _only_value(form, "file")

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.servers import Server, wait_for
-from tests.votary.changes.helpers import ok, problems
+from tests.votary.changes.helpers import ok, problems, upload
 from tests.votary.experiments.conftest import Lab
 from tests.votary.matrix import steps
 from tests.votary.monitoring.conftest import samples, total
@@ -252,6 +252,19 @@ def test_swap_and_rollback(case):
         mixed.check(case.predict(), case.rows)
         case.make_live(1)
         case.first.check(case.predict(), case.rows)
+
+
+@pytest.mark.parametrize("source", ["saved", "pulled"])
+def test_a_bundle(case, source, tmp_path):
+    path, name = tmp_path / "it.votary", f"{case.name}-{source}"
+    if source == "saved":
+        case.first.library.save(path)
+    else:
+        path.write_bytes(case.server.admin.get(f"{case.path}/versions/1/bundle").raise_for_status().content)
+    url = f"/v1/ensembles/{name}"
+    ok(case.server.admin.put(url, json={"bundle": upload(case.server, path.read_bytes())}))
+    assert flat(case.server.predict(name, case.records)["predictions"]) == case.predict()
+    ok(case.server.admin.delete(url))
 
 
 def test_drift(case):
