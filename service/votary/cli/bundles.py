@@ -43,7 +43,7 @@ def build(
     for name, member in ensemble.describe()["members"].items():
         if not member["compiled"]:
             note(f"{name} travels with its file, and needs its libraries on the server: {member['why']}.")
-    say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB).")
+    say(f"Wrote {out} ({out.stat().st_size:,} bytes).")
 
 
 def pull(
@@ -59,7 +59,7 @@ def pull(
     out = _checked(out or Path(name + SUFFIX))
     with connect(url) as client:
         pulled = client.pull(name, out, version=version)
-    say(f"Wrote version {pulled} of {name} to {out} ({out.stat().st_size / 1e6:.1f} MB).")
+    say(f"Wrote version {pulled} of {name} to {out} ({out.stat().st_size:,} bytes).")
 
 
 def _checked(out: Path) -> Path:

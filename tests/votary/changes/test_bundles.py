@@ -305,7 +305,7 @@ def other_python(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.needs("libraries", "xgboost", "lightgbm", "catboost")
+@pytest.mark.needs("libraries")
 def test_a_server_with_another_scikit_learn_and_no_booster(tmp_path):
     import catboost
     import lightgbm

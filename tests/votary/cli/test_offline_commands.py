@@ -177,3 +177,16 @@ def test_a_terminated_run_leaves_nothing_behind(models, tmp_path):
         process.terminate()
     assert process.returncode
     assert not list(tmp_path.iterdir())
+
+
+def test_a_bundle_stands_for_its_definition(votary, models):
+    definition = models / "churn.yaml"
+    assert votary("build", definition)[1].startswith("Wrote churn.votary")
+    for command, *more in (["check"], ["predict", "rows.csv"], ["compare", "--json"]):
+        status, out, _ = votary(command, "churn.votary", *more, "--no-pickle")
+        assert (status, out) == (0, votary(command, definition, *more)[1])
+    assert votary("build", definition, "--no-data", "-o", "bare.votary")[0] == 0
+    status, _, err = votary("compare", "bare.votary")
+    assert (status, "`data" in err) == (1, True)
+    status, _, err = votary("build", definition, "-o", definition)
+    assert (status, "ends in .votary" in err) == (1, True)
