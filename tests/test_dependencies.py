@@ -14,7 +14,8 @@ REQUIREMENTS = [
     for requirement in group
     if not requirement.startswith("votary[")
 ]
-MODULES = {"scikit-learn": "sklearn", "ruamel.yaml": "ruamel"}  # where they differ from the package's name
+# Only where the module differs from the name of its package.
+MODULES = {"scikit-learn": "sklearn", "ruamel.yaml": "ruamel", "mlflow-skinny": "mlflow"}
 USED_INDIRECTLY = {
     "fastapi_offline",  # its copy of Swagger UI is served as files
     "python_multipart",  # Starlette parses forms with it
