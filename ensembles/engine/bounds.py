@@ -15,6 +15,8 @@ Form: TypeAlias = Literal["dense", "csr", "text"]  # a matrix, a `Csr` or a `Tex
 MAX_WIDTH = 2**31 - 1  # a `Csr` holds its columns as int32
 FREE_CELLS = 1 << 19
 CELLS_PER_BYTE = 2
+BATCH_ROWS = 256
+SPARSE_ENTRIES = 64  # about the values in a sparse row that is made from text or by a native step
 
 
 class Budget:
@@ -33,7 +35,7 @@ class Budget:
 
     def spend_once(self, cells: float) -> None:
         """For memory that a whole batch shares, such as a layout."""
-        self.spend(cells / 64)
+        self.spend(cells / BATCH_ROWS)
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,15 @@ class Bounds:
     # The columns that are safe to index with. Each is never NaN, at least -1, and at most its limit here.
     codes: Mapping[int, float] = field(default_factory=dict)
     texts: frozenset[int] = frozenset()  # the columns that hold free text, unchanged
+    entries: int = SPARSE_ENTRIES  # about the values that a row of a `Csr` stores
 
     def __post_init__(self) -> None:
         require(0 <= self.width <= MAX_WIDTH, "a step's width is out of range")
-        self.budget.spend(1 if self.form == "csr" else self.width)
+        self.budget.spend(self.entries if self.form == "csr" else self.width)
 
     def to(self, form: Form, width: int) -> "Bounds":
         """The bounds of a result that may hold any numbers."""
-        return Bounds(self.budget, form, width)
+        return Bounds(self.budget, form, width, entries=self.width if self.form == "dense" else self.entries)
 
     def require(self, step: str, *forms: Form, width: int | None = None) -> None:
         """`step` takes one of these forms, and if it states a width, exactly so many columns and not none."""
@@ -69,8 +72,7 @@ class Bounds:
         for part in parts:
             codes |= {width + j: limit for j, limit in part.codes.items()}
             width += part.width
-        self.budget.spend_once(width)
-        return Bounds(self.budget, parts[0].form, width, codes)
+        return Bounds(self.budget, parts[0].form, width, codes, entries=sum(part.entries for part in parts))
 
 
 class AnswerBounds(NamedTuple):

@@ -94,8 +94,8 @@ def first(value):
     return change
 
 
-def doubled(steps):
-    return (*steps, *[Union((Chain(()), Chain(())))] * 40)
+def doubled(steps, times=40):
+    return (*steps, *[Union((Chain(()), Chain(())))] * times)
 
 
 def nested(steps):
@@ -185,6 +185,11 @@ def test_a_native_member_must_answer_with_the_classes_that_it_states(folder, val
 def test_a_gate_cannot_have_a_native_selector(values):
     gate = changed(values["gate"], ("combiner", "selector"), lambda _: values["native"].members[0])
     assert "selector is not compiled" in refusal(audited, gate)
+
+
+def test_sparse_rows_cannot_be_doubled_again_and_again(values):
+    member = changed(values["cascade"].members[0], ("program", "steps"), lambda steps: doubled(steps, 20))
+    assert "far more memory" in refusal(audited, member)
 
 
 def test_a_file_must_hold_the_kind_that_is_expected(values, tmp_path):
