@@ -73,7 +73,7 @@ def swap_and_roll_back(url: str, forest: Path) -> list[float]:
 
 def apply_bundle(url: str, bundle: Path) -> list[float]:
     """Returns the times at which the command began and ended."""
-    time.sleep(3)
+    time.sleep(8)  # a server that serves a bundle starts its standby within five seconds
     began, environment = time.monotonic(), os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN}
     command = [*VOTARY, "apply", str(bundle), "--url", url, "--json"]
     done = subprocess.run(command, env=environment, capture_output=True, check=True)
@@ -87,8 +87,7 @@ def at_half_load(
 ) -> tuple[list[float], float, float, float]:
     """Returns the times that `change` gives, the rate of requests, and p99 before and during the change."""
     rows = single_rows(workload)
-    workload.write_definition(folder / "adult.yaml")
-    # A first server builds the ensemble, so that the measured one starts with no build process running.
+    # A first server builds the ensemble, so that the measured one has no process left from that.
     with serving(folder, core=None):
         pass
     with serving(folder, core=None) as server, ProcessPoolExecutor(1) as operator:
@@ -111,6 +110,7 @@ def swap(bench: Bench) -> Iterator[Figure]:
     """Swapping in a forest that the server has never seen, and rolling back, at half load."""
     workload = bench.workload("adult")
     with tempfile.TemporaryDirectory() as scratch:
+        workload.write_definition(Path(scratch, "adult.yaml"))
         forest = unseen_forest(workload, Path(scratch, "forest.joblib"))
         times, rate, before, during = at_half_load(workload, Path(scratch), swap_and_roll_back, forest)
         began, swapped, rollback_began, rolled_back = times
@@ -122,24 +122,31 @@ def swap(bench: Bench) -> Iterator[Figure]:
     yield figure._replace(against="before the swap", other=duration(before))
 
 
-def bundle(bench: Bench) -> Iterator[Figure]:
-    """`votary apply` of a bundle whose forest the server has never seen, at half load."""
-    workload = bench.workload("adult")
+def unseen_bundle(workload: Workload, path: Path) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
-        definition, built = workload.write_definition(Path(scratch, "it.yaml")), Path(scratch, "adult.votary")
+        definition = workload.write_definition(Path(scratch, "it.yaml"))
         keys = json.loads(definition.read_text())
         keys["members"]["forest"] = str(unseen_forest(workload, Path(scratch, "forest.joblib")))
         definition.write_text(json.dumps(keys))
         # A bundle is built on another machine, so the server must not find its layouts in the cache.
-        elsewhere = os.environ | {"VOTARY_CACHE": str(Path(scratch, "cache"))}
-        subprocess.run(
-            [*VOTARY, "build", definition, "-o", built], env=elsewhere, check=True, capture_output=True
-        )
-        (began, ended), rate, before, during = at_half_load(
-            workload, Path(scratch, "models"), apply_bundle, built
-        )
-        yield time_limit(
-            f"`votary apply` of `adult`'s {built.stat().st_size / 1e6:.0f} MB bundle", ended - began, 1.5
-        )
-    figure = time_limit(f"p99 meanwhile, at {rate:,.0f} requests/s", during, 2 * before)
-    yield figure._replace(against="before it", other=duration(before))
+        elsewhere = os.environ | {"VOTARY_CACHE": scratch}
+        command = [*VOTARY, "build", definition, "-o", path]
+        subprocess.run(command, env=elsewhere, check=True, capture_output=True)
+    return path
+
+
+def bundle(bench: Bench) -> Iterator[Figure]:
+    """`votary apply` of a bundle whose forest the server has never seen, at half load."""
+    workload = bench.workload("adult")
+    for live in ("an earlier bundle", "its definition"):
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, "models")).mkdir()
+            if live == "its definition":
+                workload.write_definition(folder / "adult.yaml")
+            else:
+                unseen_bundle(workload, folder / "adult.votary")
+            built = unseen_bundle(workload, Path(scratch, "adult.votary"))
+            (began, ended), rate, before, during = at_half_load(workload, folder, apply_bundle, built)
+        yield time_limit(f"`votary apply` of `adult`'s bundle, over {live}", ended - began, 1.5)
+        figure = time_limit(f"p99 meanwhile, at {rate:,.0f} requests/s", during, 2 * before)
+        yield figure._replace(against="before it", other=duration(before))

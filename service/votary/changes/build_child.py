@@ -21,15 +21,9 @@ from ensembles.errors import BuildError, InputError, MemberError, VotaryError
 from votary.errors import is_disk_full
 from votary.isolation.expendable import make_expendable
 
-# A bundle needs only the first four.
-IMPORTED_EARLY = (
-    "ensembles.builds.versions",
-    "ensembles.bundles.supply",
-    "ensembles.tables",
-    "pandas",
-    "sklearn.base",
-    "ensembles.engine.compiler",
-)
+# What a child imports while it waits for a job. One on standby imports only what a bundle needs.
+FOR_BUNDLES = ("ensembles.builds.versions", "ensembles.bundles.supply", "ensembles.tables", "pandas")
+FOR_MODELS = ("sklearn.base", "ensembles.engine.compiler")
 
 
 class BuildJob(TypedDict):
@@ -46,7 +40,7 @@ class BuildJob(TypedDict):
     trusted: list[str]
 
 
-def main(nice: int) -> None:
+def main(nice: int, *, standby: bool) -> None:
     make_expendable(1000)
     os.nice(nice)
     gc.set_threshold(100_000)  # imports and unpickling make many objects and next to no garbage
@@ -58,7 +52,7 @@ def main(nice: int) -> None:
     def report(**event: Any) -> None:
         print(json.dumps(event), file=reports, flush=True)
 
-    for module in IMPORTED_EARLY:
+    for module in FOR_BUNDLES if standby else FOR_BUNDLES + FOR_MODELS:
         if jobs.empty():  # the process was started early, so it imports while it waits
             with suppress(ImportError):  # a job that needs the library will report it
                 importlib.import_module(module)
@@ -123,4 +117,4 @@ def _build(job: BuildJob, progress: Callable[[str], None]) -> Manifest:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), standby="standby" in sys.argv)

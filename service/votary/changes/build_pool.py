@@ -2,7 +2,8 @@
 
 The child (build_child.py) is a fresh interpreter at low priority. It is killed, with whatever it
 started, once it passes the time or the memory limit, and it dies with this process. Most of a small build
-is spent on imports, so after a successful build the child is kept for a while, and reused.
+is spent on imports, so after a successful build the child is kept for a while, and reused. Applying a
+bundle is nearly all imports, so a worker that serves one keeps a fresh child on standby for the next.
 """
 
 import json
@@ -45,14 +46,14 @@ class LiveVersionError(BuildError):
 class BuildProcess:
     """One child process, which builds one version at a time."""
 
-    def __init__(self, store: Store, nice: int) -> None:
-        self.idle_since = time.monotonic()
+    def __init__(self, store: Store, nice: int, standby: bool) -> None:
+        self.idle_since, self.standby = time.monotonic(), standby
         with ExitStack() as stack:
             scratch = stack.enter_context(store.presence.scratch())
             self._output = stack.enter_context((scratch / "output").open("w+b"))
             # The child finds the modules that this process finds, and puts temporary files in `scratch`.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "votary.changes.build_child", str(nice)],
+                [sys.executable, "-P", "-m", "votary.changes.build_child", str(nice), *["standby"] * standby],
                 env=child_environment() | {"TMPDIR": str(scratch)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -107,19 +108,21 @@ class BuildProcess:
 class BuildPool:
     """Runs builds in child processes, a few at a time, under the limits of time and memory."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(
+        self, store: Store, settings: Settings, wants_standby: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._store, self._settings, self._wants_standby = store, settings, wants_standby
         self._slots = threading.Semaphore(MAX_CONCURRENT_BUILDS)
         self._idle: list[BuildProcess] = []
         self._lock = threading.Lock()
         self._closed = False
         # PR_SET_PDEATHSIG kills a child when the thread that started it ends, so a lasting one starts them.
         self._spawner = ThreadPoolExecutor(1, "Builder")
-        self._reaper = PeriodicTask("Ending idle builds", lambda: self._close_idle(IDLE_SECONDS), 5)
+        self._reaper = PeriodicTask("Tending idle builds", self.tend, 5)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self._stack.callback(self._close_idle, 0)
+        self._stack.callback(self._close_idle, lambda child: True)
         self._stack.enter_context(self._reaper)
         return self
 
@@ -163,18 +166,25 @@ class BuildPool:
                         raise
             return self._build_in(self._spawn(), job, progress)
 
-    def prestart(self) -> None:
+    def tend(self) -> None:
+        """End the children that have been idle for long, and keep one on standby while that is wanted."""
+        wanted, expired = self._wants_standby(), time.monotonic() - IDLE_SECONDS
+        self._close_idle(lambda child: child.idle_since <= expired and not (wanted and child.standby))
+        if wanted:
+            self.prestart(standby=True)
+
+    def prestart(self, *, standby: bool = False) -> None:
         """Start a child ahead of a build, so that it imports the libraries while a model is uploaded."""
         with self._lock:
             if not (self._idle or self._closed):
-                self._idle.append(self._spawn())
+                self._idle.append(self._spawn(standby))
 
     def check_open(self) -> None:
         if self._closed:
             raise UnavailableError("The server is stopping, and nothing was changed.", code="stopping")
 
-    def _spawn(self) -> BuildProcess:
-        return self._spawner.submit(BuildProcess, self._store, self._settings.build_nice).result()
+    def _spawn(self, standby: bool = False) -> BuildProcess:
+        return self._spawner.submit(BuildProcess, self._store, self._settings.build_nice, standby).result()
 
     def _build_in(self, child: BuildProcess, job: BuildJob, progress: Progress) -> Manifest:
         # After a failure the operator may install or edit a library, which only a new child would see.
@@ -190,15 +200,16 @@ class BuildPool:
             with self._lock:
                 keep = reusable and not self._closed and child.memory() < MAX_IDLE_MEMORY
                 if keep:
-                    child.idle_since = time.monotonic()
+                    child.idle_since, child.standby = time.monotonic(), False
                     self._idle.append(child)
             if not keep:
                 child.close()
 
-    def _close_idle(self, seconds: float) -> None:
+    def _close_idle(self, is_spent: Callable[[BuildProcess], bool]) -> None:
         with self._lock:
-            while self._idle and self._idle[0].idle_since <= time.monotonic() - seconds:
-                self._idle.pop(0).close()
+            for child in list(filter(is_spent, self._idle)):
+                self._idle.remove(child)
+                child.close()
 
     def _supervise(self, child: BuildProcess, job: BuildJob, progress: Progress) -> Manifest:
         settings, step = self._settings, "Starting the build"

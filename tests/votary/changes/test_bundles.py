@@ -27,6 +27,8 @@ from tests.ensembles.samples import prepared, saved, table, trio
 from tests.other_libraries import environments, python_of, run
 from tests.servers import Server, wait_for
 from tests.votary.changes.helpers import ok, refusal, upload
+from tests.votary.changes.in_process import running
+from votary.changes import build_pool
 from votary.changes.edits import remove_member, set_combiner, swap_member
 from votary.changes.operations import ChangeOptions
 from votary.store.files import built_files
@@ -253,6 +255,21 @@ def test_the_models_folder_takes_a_bundle_and_a_member_that_is_one(empty, tmp_pa
         assert (site.answers, empty.problem) == (answers(ensembles.load(one)), None)
 
 
+def test_a_worker_keeps_a_child_on_standby_only_while_it_serves_a_bundle(tmp_path, monkeypatch):
+    monkeypatch.setattr(build_pool, "IDLE_SECONDS", 0)
+    with running(tmp_path / "state") as parts:
+        site, pool = Site(parts, "e"), parts.changes.build_pool
+        site.apply(bundle(saved(tmp_path, trio())))
+        pool.tend()
+        (standby,) = pool._idle
+        pool.tend()
+        assert (pool._idle, standby.standby) == ([standby], True)
+        site.apply(tmp_path / "it.yaml")
+        assert not standby.standby  # it did that build
+        pool.tend()
+        assert not pool._idle
+
+
 def served_answers(server, name):
     reply = server.predict(name, FRESH.to_dict("records"))
     return np.array([list(row["probabilities"].values()) for row in reply["predictions"]]).tobytes()
@@ -348,7 +365,7 @@ def test_a_server_with_another_scikit_learn_and_no_booster(tmp_path):
     definition.write_text("members: {m: {path: m.joblib, expect: e.parquet}}")
     with Server(models, command=command) as server:
         wanted = {"bundle": upload(server, plain)}
-        assert refusal(server.admin.put("/v1/ensembles/a", json=wanted)) == (409, "other_version")
+        assert refusal(server.admin.put("/v1/ensembles/a", json=wanted)) == (422, "other_version")
         ok(server.admin.put("/v1/ensembles/a?allow=other_version", json=wanted))
         ok(
             server.admin.put(
