@@ -1,0 +1,67 @@
+"""Generated notebooks get their own answers, or a refusal that names the key which gives them.
+
+Set TEST_SEEDS, as in `TEST_SEEDS=0:1000`, to choose the recipes. The counts are printed.
+"""
+
+import json
+import os
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.ensembles.recipes.judging import BUILDS, judge, needs_rounds
+from tests.needs import ROOT
+from tests.other_libraries import run
+
+pytestmark = [pytest.mark.needs("boosters"), pytest.mark.timeout(3600)]
+
+CHOSEN = range(*map(int, os.environ["TEST_SEEDS"].split(":"))) if "TEST_SEEDS" in os.environ else None
+SERVED_WITH_DATA = 0.95  # the least share of the recipes, with no key
+# Faults that remain, by seed and build. Each must still fail, so that its fix removes it from here.
+KNOWN_FAULTS = {
+    (25, "bare"): "A missing value is refused in a column of digits that an own step takes.",
+    (26, "bare"): "CSV spells a float32 in fewer digits, and nothing in the file shows that dtype.",
+}
+
+
+def outcomes(python, seeds, folder, capsys):
+    """By seed and build, for recipes that this Python runs."""
+    run(python, "-m", "tests.ensembles.recipes.notebook", folder, *seeds, cwd=ROOT)
+    found = {(seed, build): judge(folder / str(seed), build) for seed in seeds for build in BUILDS}
+    with capsys.disabled():
+        rounds = sum(needs_rounds(folder / str(seed)) for seed in seeds)
+        print(f"\n{len(seeds)} recipes, of which {rounds} are given `rounds` unless they have `expect`")
+        for build in BUILDS:
+            counts = Counter(found[seed, build].kind for seed in seeds)
+            print(
+                f"  {build}:", ", ".join(f"{counts[k]} {k}" for k in ("right", "settled", "refused", "wrong"))
+            )
+    return found
+
+
+def assert_none(failures, folder):
+    lines = [
+        f"{seed} ({json.loads((folder / str(seed) / 'recipe.json').read_text())['about']}), "
+        f"{build}: {outcome.kind} {outcome.detail}"
+        for (seed, build), outcome in failures.items()
+    ]
+    assert not lines, "\n".join([f"The files are in {folder}.", *lines])
+
+
+def is_acceptable(build, outcome):
+    return outcome.kind == "right" or (outcome.kind == "settled" and build != "expect")
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [CHOSEN] if CHOSEN else [range(4), pytest.param(range(4, 50), marks=pytest.mark.slow)],
+    ids=lambda seeds: f"{seeds.start}:{seeds.stop}",
+)
+def test_a_recipe_gets_its_notebooks_answers(seeds, tmp_path, capsys):
+    found = outcomes(sys.executable, seeds, tmp_path, capsys)
+    failures = {at: each for at, each in found.items() if not is_acceptable(at[1], each)}
+    assert_none({at: each for at, each in failures.items() if at not in KNOWN_FAULTS}, tmp_path)
+    assert failures.keys() == KNOWN_FAULTS.keys() & found.keys()
+    if len(seeds) >= 40:
+        assert sum(found[seed, "data"].kind == "right" for seed in seeds) >= SERVED_WITH_DATA * len(seeds)
