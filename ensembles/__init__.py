@@ -3,7 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ensembles.errors import BuildError, DefinitionError, GuardError, InputError, MemberError, VotaryError
+from ensembles.errors import (
+    BuildError,
+    DefinitionError,
+    GuardError,
+    InputError,
+    LeakWarning,
+    MemberError,
+    VotaryError,
+)
 
 if TYPE_CHECKING:
     from ensembles.api import Ensemble, build, load
@@ -14,6 +22,7 @@ __all__ = [
     "Ensemble",
     "GuardError",
     "InputError",
+    "LeakWarning",
     "MemberError",
     "VotaryError",
     "build",

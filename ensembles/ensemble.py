@@ -15,6 +15,7 @@ from ensembles.combiners.contributions import Contributions
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
+from ensembles.data.held_out import HeldOut
 from ensembles.data.reference import Reference
 from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
@@ -50,6 +51,7 @@ class Ensemble:
     background: Table  # the rows from which an explanation takes the inputs that it leaves out
     reference: Reference | None  # the summary of `data` against which drift is measured
     description: dict[str, Any] = field(default_factory=dict)
+    held_out: HeldOut | None = None  # the rows of `data`, if they have labels
 
     def __repr__(self) -> str:
         return f"<Ensemble: {type(self.combiner).__name__.lower()} of {len(self.roster)} members>"

@@ -55,6 +55,10 @@ class GuardError(BuildError):
     """A change that builds but looks like a mistake. Its code is the guard's name."""
 
 
+class LeakWarning(UserWarning):
+    """A member may have been trained on the rows of `data`."""
+
+
 class InputError(VotaryError, ValueError):
     """Rows that cannot be scored.
 

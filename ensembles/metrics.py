@@ -24,6 +24,7 @@ Array = NDArray[Any]
 SMALLEST_PROBABILITY = np.finfo(np.float64).eps  # keeps the log loss finite
 LARGEST_ERROR = 1e100  # keeps its square finite
 LARGEST_COST = 1e12
+Z95 = 1.96  # the standard errors on each side of a 95% interval
 
 
 class ModelPredictions(NamedTuple):
@@ -175,6 +176,19 @@ def metrics_for(classes: Sequence[Label] | None, positive: int = 1) -> dict[str,
                 ),
             ]
     return {metric.name: metric for metric in metrics}
+
+
+def metric_named(wanted: object, metrics: Mapping[str, Metric], classes: Sequence[Label] | None) -> Metric:
+    """The one of a task's `metrics` that a user names."""
+    name = wanted.lower().replace("-", "_") if isinstance(wanted, str) else ""
+    if name not in metrics:
+        task = "regressors"
+        if classes:
+            task = "classifiers" if len(classes) == 2 else f"classifiers of {len(classes)} classes"
+        raise VotaryError(
+            f"{quoted(wanted)} is not a metric for {task}. {suggestion(name, metrics)}", code="unknown_metric"
+        )
+    return metrics[name]
 
 
 def every_metric() -> dict[str, Metric]:

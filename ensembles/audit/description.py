@@ -71,6 +71,7 @@ class _Description(_Part):
     scores: Scores | None
     recall_by_class: Scores | None = None
     data_rows: int
+    warnings: list[str] = []
 
 
 def audit_description(ensemble: Ensemble) -> None:

@@ -13,6 +13,7 @@ from ensembles.builds.opened import Learner, Opened
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import Vote
 from ensembles.data.from_rows import from_rows
+from ensembles.data.held_out import HeldOut
 from ensembles.data.reference import Histogram, Reference
 from ensembles.data.schema import Input, Label, Labels, Schema
 from ensembles.data.table import Table
@@ -104,6 +105,12 @@ def _histogram(histogram: Histogram, _: Budget) -> None:
 def _reference(reference: Reference, _: Budget) -> None:
     require(0 < reference.rows < MAX_COUNT, "its summary of `data` has no rows")
     require(reference.rmse is None or reference.rmse >= 0, "its error on `data` is negative")
+
+
+@_check
+def _held_out(held: HeldOut, _: Budget) -> None:
+    require_shape(held.rows, (held.rows.size or 1,), "the hashes of `data`")
+    require(held.answers is None or held.answers.shape == held.rows.shape, "a row of `data` has no answer")
 
 
 def _member(member: Member, *, compiled: bool) -> None:
@@ -259,6 +266,13 @@ def _ensemble(ensemble: Ensemble, budget: Budget) -> None:
     from_rows(schema, [schema.example])  # This refuses a typical value that does not suit its input.
     if ensemble.reference:
         _require_summary(ensemble.reference, ensemble)
+    if (held := ensemble.held_out) and held.answers is not None:
+        kind = "f" if roster.is_regression else "i"
+        require(held.answers.dtype.kind == kind, "its out-of-fold answers are for another task")
+        if not roster.is_regression:
+            require_within(held.answers, -1, roster.width, "its out-of-fold answers")
+            shape = None if held.probabilities is None else held.probabilities.shape
+            require(shape == (len(held.rows), roster.width), "its out-of-fold answers lack probabilities")
 
 
 def _require_summary(reference: Reference, ensemble: Ensemble) -> None:

@@ -17,6 +17,7 @@ from ensembles.builds.scores import (
 from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData, sample_rows
+from ensembles.data.held_out import HeldOut, row_hashes
 from ensembles.data.reference import Histogram, Reference, histograms
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
@@ -69,12 +70,13 @@ def assemble(
         if fit_data.has_data
         else None
     )
-    ensemble_scores = recalls = None
+    schema = in_order_of(live, fit_data.schema) if live else fit_data.schema
+    table = fit_data.outputs.table.to(schema)
+    ensemble_scores = recalls = held_out = None
     if combination and fit_data.labels is not None:
         result = result_to_score(options, fit_data, combination.result)
         ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
-    schema = in_order_of(live, fit_data.schema) if live else fit_data.schema
-    table = fit_data.outputs.table.to(schema)
+        held_out = held_out_of(table, options, result)
     chosen = sample_rows(len(table), background_rows(len(schema)))
     ensemble = Ensemble(
         fit_data.roster,
@@ -86,6 +88,7 @@ def assemble(
         # A slice keeps the text of the whole table. Concatenating copies only that of the chosen rows.
         background=Table.concat([table[chosen], table[:0]]),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
+        held_out=held_out,
     )
     description = _description(ensemble, options, ensemble_options, combination, scored)
     description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
@@ -95,6 +98,13 @@ def assemble(
         options,
         combination.result if combination else None,
     )
+
+
+def held_out_of(table: Table, options: CombinerOptions, scored: Result) -> HeldOut:
+    """`scored` is what `result_to_score` gives for the rows of `table`."""
+    if options.learns and options.reads_labels:
+        return HeldOut(row_hashes(table), scored.predictions, scored.probabilities)
+    return HeldOut(row_hashes(table))
 
 
 def _reference(table: Table, result: Result, fit_data: FitData, ensemble_scores: Scores | None) -> Reference:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from ensembles.builds import guards
 from ensembles.builds.alignment import roster_of, schema_of, with_typical
 from ensembles.builds.assembly import Built, assemble, member_scores
+from ensembles.builds.leaks.findings import find_leaks
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.builds.opening import open_fitted
 from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, as_built
@@ -26,7 +28,7 @@ from ensembles.data.table import Table
 from ensembles.decisions.threshold import threshold_of
 from ensembles.definition.model import Data, Definition, EnsembleOptions, references_of
 from ensembles.ensemble import Ensemble, Nested
-from ensembles.errors import BuildError, InputError, MemberError, quoted
+from ensembles.errors import BuildError, InputError, LeakWarning, MemberError, quoted
 from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
 from ensembles.members.evidence import Evidence
@@ -71,8 +73,6 @@ class Builder:
         fit_data, options = self.prepare(definition, bundled)
         if bundled:
             return as_built(bundled, fit_data, options, live)
-        if definition.from_:  # The learners of AdaBoost are weak by design.
-            known = fit_data.roster.names
         return self.finish(fit_data, options, definition, live, known)
 
     def prepare(
@@ -107,7 +107,7 @@ class Builder:
             schema = schema_of(roster)
         if bundled:
             roster, schema = replace(roster, classes=bundled.classes), bundled.schema
-        labelled = self._read(data, schema, roster) if data else None
+        labelled = self.read(data, schema, roster) if data else None
         return self.fit_data(
             roster, schema, definition, labelled, lambda _: self._load_meta_learner(definition, allow)
         ), options
@@ -118,7 +118,7 @@ class Builder:
         schema: Schema,
         ensemble_options: EnsembleOptions,
         labelled: Labelled | None,
-        load_model: Callable[[str], Member],
+        load_model: Callable[[str], Member] | None,
     ) -> FitData:
         for name, member in zip(roster.names, roster.members, strict=True):
             if not member.compiled:
@@ -147,12 +147,19 @@ class Builder:
         live: Schema | None = None,
         known: Collection[str] = (),
     ) -> Built:
-        scores = member_scores(fit_data)
-        guards.enforce(
-            "weak_member", guards.weak_member(fit_data, scores, known), {*self.allow, *ensemble_options.allow}
-        )
+        scores, allow = member_scores(fit_data), {*self.allow, *ensemble_options.allow}
+        # The learners of AdaBoost are weak by design.
+        if not (isinstance(ensemble_options, Definition) and ensemble_options.from_):
+            guards.enforce("weak_member", guards.weak_member(fit_data, scores, known), allow)
+        leaks = find_leaks(fit_data, fit_data.roster.names if "leaked_data" in allow else known)
+        if options.learns:  # Otherwise only the scores are wrong, and not the answers.
+            guards.enforce("leaked_data", guards.leaked_data(leaks), allow)
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
-        return assemble(fit_data, options, ensemble_options, scores, live)
+        built = assemble(fit_data, options, ensemble_options, scores, live)
+        for message in leaks.warnings:
+            built.ensemble.description.setdefault("warnings", []).append(message)
+            warnings.warn(message, LeakWarning, stacklevel=3)
+        return built
 
     def _part(self, key: str, on_data: str, step: str, make: Callable[[], Part]) -> Part:
         keys = key, f"{key}-{on_data}"
@@ -231,7 +238,7 @@ class Builder:
         with naming_member(name):
             return Expect(frame, read)
 
-    def _read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
+    def read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
         from ensembles.tables import read_labelled
 
         self.progress("Reading `data`")

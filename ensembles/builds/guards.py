@@ -4,9 +4,12 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from ensembles.builds.assembly import Built
+from ensembles.builds.leaks.findings import Leaks, find_leaks
 from ensembles.builds.scores import Scores
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Roster
@@ -48,6 +51,41 @@ def weak_member(fit_data: FitData, scores: list[Scores], known: Collection[str] 
     return None
 
 
+def leaked_data(leaks: Leaks) -> Finding:
+    """Finds a member that gives direct evidence, for a combiner that learns from `data`."""
+    if not leaks.shown:
+        return None
+    name, sentence = next(iter(leaks.shown.items()))
+    advice = "The combiner would trust it too much. Give `data` that no member has seen."
+    return f"{sentence} {advice}", {"member": name}
+
+
+def new_classes(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
+    """Compares two versions' descriptions, so that a rollback need load neither."""
+    both = live["classes"], wanted["classes"]
+    old, new = (classes and sorted(map(json.dumps, classes)) for classes in both)
+    if old == new:
+        return None
+    was, now = (listed(classes) if classes else "numbers" for classes in both)
+    return f"The answers would change from {was} to {now}, which today's callers do not expect.", {}
+
+
+def new_column(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
+    """As `new_classes`."""
+    sent = {fold_name(column["name"]): column["type"] for column in live["inputs"]}
+    for column in wanted["inputs"]:
+        old, name, about = (
+            sent.get(fold_name(column["name"])),
+            quoted(column["name"]),
+            {"column": column["name"]},
+        )
+        if old is None:
+            return f"The column {name} would be needed, which callers do not send.", about
+        if column["type"] == "number" and old in ("category", "text"):
+            return f"The column {name} would need numbers, where callers send text.", about
+    return None
+
+
 def models_of(definition: Definition, names: Sequence[str]) -> list[str]:
     """For each of these members, a text that stays the same for as long as the user's model does.
 
@@ -74,14 +112,14 @@ class Change:
     live: Ensemble
     before: Definition
     after: Definition
-    fit_data: FitData
-    learns: bool
+    built: Built
     loading: Loading
 
     def check(self, allow: Collection[str]) -> None:
+        descriptions = self.live.description, self.built.ensemble.description
         guards: dict[Guard, Callable[[], Finding]] = {
-            "new_classes": self._new_classes,
-            "new_column": self._new_column,
+            "new_classes": lambda: new_classes(*descriptions),
+            "new_column": lambda: new_column(*descriptions),
             "stale_stacker": self._stale_stacker,
             "leaked_data": self._leaked_data,
         }
@@ -90,35 +128,13 @@ class Change:
 
     @cached_property
     def _models(self) -> tuple[list[str], list[str]]:
-        return models_of(self.before, self.live.names), models_of(self.after, self.fit_data.roster.names)
+        return models_of(self.before, self.live.names), models_of(self.after, self.built.ensemble.names)
 
     @cached_property
     def _new(self) -> list[int]:
         """The indices of the members that the live version does not have."""
         old = set(self._models[0])
         return [m for m, model in enumerate(self._models[1]) if model not in old]
-
-    def _new_classes(self) -> Finding:
-        both = self.live.classes, self.fit_data.roster.classes
-        old, new = (classes and sorted(map(json.dumps, classes)) for classes in both)
-        if old == new:
-            return None
-        was, now = (listed(classes) if classes else "numbers" for classes in both)
-        return f"The answers would change from {was} to {now}, which today's callers do not expect.", {}
-
-    def _new_column(self) -> Finding:
-        sent = {fold_name(column.name): column for column in self.live.schema.inputs}
-        for column in self.fit_data.schema.inputs:
-            old, name = sent.get(fold_name(column.name)), quoted(column.name)
-            if old is None:
-                return f"The column {name} would be needed, which callers do not send.", {
-                    "column": column.name
-                }
-            if column.kind == "number" and old.kind in ("category", "text"):
-                return f"The column {name} would need numbers, where callers send text.", {
-                    "column": column.name
-                }
-        return None
 
     def _stale_stacker(self) -> Finding:
         old, new = (d.combiner.fitted_model if d.combiner else None for d in (self.before, self.after))
@@ -127,12 +143,22 @@ class Change:
         return (
             "The members would change under a meta-learner that was fitted on the old ones. Give a new "
             "`model`, or leave it out so that the stack is learned from `data`.",
-            {"member": self.fit_data.roster.names[self._new[0]]} if self._new else {},
+            {"member": self.built.ensemble.names[self._new[0]]} if self._new else {},
         )
 
     def _leaked_data(self) -> Finding:
-        fit_data = self.fit_data
-        if not (self.learns and self._new and fit_data.labels is not None):
+        fit_data, learned = self.built.fit_data, self.before.combiner and self.before.combiner.learns
+        if not self.built.options.learns:
+            return None
+        # A build skips the members that it keeps, and those could do no harm until a combiner learned.
+        starts_learning = not learned and self.before.data == self.after.data
+        if starts_learning and (found := leaked_data(find_leaks(fit_data))):
+            return found
+        if (
+            not self._new
+            or fit_data.labels is None
+            or new_classes(self.live.description, self.built.ensemble.description)
+        ):
             return None
         try:
             for member in self.live.members:
@@ -140,7 +166,7 @@ class Change:
             live = replace(
                 fit_data, roster=Roster(self.live.names, self.live.members, fit_data.roster.classes)
             )
-            best = _errors(live).min() if self._new_classes() is None else 0.0
+            best = _errors(live).min()
         except VotaryError:  # the live members cannot read the new data, so there is nothing to compare with
             return None
         errors = _errors(fit_data)

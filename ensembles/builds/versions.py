@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from ensembles import stored
-from ensembles.builds.assembly import Built
+from ensembles.builds.before_after import before_after
 from ensembles.builds.builder import Builder, Progress, silent
 from ensembles.builds.guards import Change, models_of
 from ensembles.builds.manifest import STARTING_LIVE, Manifest
@@ -72,16 +70,16 @@ def build_manifest(
         return part
 
     builder, after = Builder(loading, allow, progress, reuse, prebuilt), definition.without_bundles()
-    changed_share = None
+    changed_share = comparison = None
     if live:
         current, before = map_manifest(live, loading), parse_definition(live["definition"]).without_bundles()
         known = _kept_members(before, after) if before.data == after.data else []
         built = builder.build(definition, current.schema, known)
         run_live = run_live and built.result is not None and _starts(current, loading, progress)
         progress("Comparing with the live version")
-        change = Change(current, before, after, built.fit_data, built.options.learns, loading)
+        change = Change(current, before, after, built, loading)
         change.check({*allow, *definition.allow, *(() if run_live else ["leaked_data"])})
-        changed_share = _changed_share(current, built, loading) if run_live else None
+        changed_share, comparison = before_after(current if run_live else None, before, built, after, loading)
     else:
         built = builder.build(definition)
     progress("Writing the version")
@@ -89,6 +87,8 @@ def build_manifest(
     # A bundle's tables are stored as files of their own. An original that the store has anyway is kept too.
     others = {*map(prebuilt.file, tables_of(definition)), *(live["files"] if live else ())} & {*after.files()}
     manifest["files"], manifest["changed_share"] = sorted({*manifest["files"], *others}), changed_share
+    if comparison:
+        manifest["comparison"] = comparison
     return manifest
 
 
@@ -200,17 +200,3 @@ def _starts(live: Ensemble, loading: Loading, progress: Progress) -> bool:
     except VotaryError:
         return False
     return True
-
-
-def _changed_share(live: Ensemble, built: Built, loading: Loading) -> float | None:
-    """The share of `data` rows whose answer differs from the live version's."""
-    if built.result is None:
-        return None
-    try:
-        live.warm(loading)
-        before = live.combine(built.fit_data.outputs).result
-    except VotaryError:  # it cannot read the new data, or is being replaced because it cannot run
-        return None
-    if before.is_regression and built.result.is_regression:
-        return float(1 - np.isclose(before.predictions, built.result.predictions, rtol=1e-9, atol=0).mean())
-    return float((before.labels() != built.result.labels()).mean())

@@ -58,7 +58,7 @@ def without_real_rows(value: T) -> T:
     """`value` is an Ensemble, a Member or an Opened, and its native members are open."""
     found: Any = value
     if isinstance(value, Ensemble):
-        found = replace(value, background=value.example)
+        found = replace(value, background=value.example, held_out=None)
     with quiet_single_thread():
         changed: T = replace_parts(found, Member, _member)
     return changed

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.assembly import check_combiner
+from ensembles.builds.leaks.findings import find_leaks
 from ensembles.builds.scores import member_predictions, metrics_of, predictions_of, result_to_score
 from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import CombinerOptions
@@ -18,11 +19,10 @@ from ensembles.data.table import Floats
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import line_of
-from ensembles.errors import BuildError, VotaryError, quoted, suggestion
-from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric
+from ensembles.errors import BuildError, VotaryError, quoted
+from ensembles.metrics import Z95, Estimate, Metric, ModelPredictions, class_costs, cost_metric, metric_named
 from ensembles.result import Result
 
-Z95 = 1.96
 CASCADE_LIMITS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 
@@ -95,6 +95,7 @@ def compare(
         "members": [row(c) for c in ranked if c.member is not None],
         "strategies": [row(c) for c in ranked if c.member is None],
         "skipped": skipped,
+        "warnings": find_leaks(fit_data).warnings,
         "diversity": _diversity(fit_data, [c.member for c in shown if c.member is not None]),
         "cascade": _cascades(fit_data, metric),
     }
@@ -106,17 +107,11 @@ def _metric(wanted: object, fit_data: FitData) -> Metric:
         return next(iter(metrics.values()))
     if classes and isinstance(wanted, dict) and list(wanted) == ["cost"]:
         return cost_metric(class_costs(wanted["cost"], classes, "unknown_metric"))
-    name = wanted.lower().replace("-", "_") if isinstance(wanted, str) else ""
-    if name not in metrics:
-        task, costs = "regressors", ""
-        if classes:
-            task = "classifiers" if len(classes) == 2 else f"classifiers of {len(classes)} classes"
-            costs = " Costs are written {cost: {CLASS: NUMBER, …}}."
-        raise VotaryError(
-            f"{quoted(wanted)} is not a metric for {task}. {suggestion(name, metrics)}{costs}",
-            code="unknown_metric",
-        )
-    return metrics[name]
+    try:
+        return metric_named(wanted, metrics, classes)
+    except VotaryError as error:
+        costs = " Costs are written {cost: {CLASS: NUMBER, …}}." if classes else ""
+        raise VotaryError(f"{error}{costs}", code=error.code) from None
 
 
 def _evaluate(options: CombinerOptions, fit_data: FitData) -> tuple[Result, float]:

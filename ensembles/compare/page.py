@@ -56,6 +56,7 @@ def page(title: str, report: ComparisonReport) -> str:
         f"<h1>{escape(title)}: members and combiners</h1>",
         f'<div class="advice"><p>{escape(advice["why"])}</p>',
         f"<p><code>{escape(advice['line'])}</code></p></div>",
+        *(f"<p><strong>Warning:</strong> {escape(warning)}</p>" for warning in report["warnings"]),
         _section("Quality against cost", legend(report), _plot(points, report["metric"])),
         _section("Strategies", "", table(ranking(report, "strategies"))),
         *(

@@ -14,7 +14,14 @@ from ensembles.members.spec import Classes, MemberSpec
 from ensembles.options import File, Name, Options, Probability, as_list
 
 Guard = Literal[
-    "new_member", "new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker", "other_version"
+    "new_member",
+    "new_column",
+    "new_classes",
+    "weak_member",
+    "leaked_data",
+    "stale_stacker",
+    "other_version",
+    "worse",
 ]
 GUARDS: tuple[Guard, ...] = get_args(Guard)
 

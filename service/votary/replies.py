@@ -121,7 +121,50 @@ class Uploaded(BaseModel):
     file: str = Field(description="The digest, which stands for a path in a definition.")
 
 
-class Outcome(BaseModel):
+class Difference(BaseModel):
+    """One score of two versions on the same rows."""
+
+    before: float
+    after: float
+    difference: float = Field(description="After minus before.")
+    low: float = Field(description="The lower end of the difference's 95% interval.")
+    high: float
+
+
+class Comparison(BaseModel):
+    """The version that was live and the new one, on the same rows of `data`."""
+
+    summary: str = ""
+    rows: int
+    left_out: int = Field(description="The other rows of `data`, which a version may have been trained on.")
+    metric: str = Field(description="What `error` measures: error_rate or rmse.")
+    error: Difference = Field(description="What the guard `worse` reads: before threshold and abstention.")
+    differences: dict[str, Difference] = Field(description="By metric, for the answers as they are served.")
+
+
+class HistoryFile(BaseModel):
+    """A file that a change brought in."""
+
+    name: str | None = Field(description="Null if the file was sent by its digest alone.")
+    type: str = Field(description="A model's type, or else the kind of file, such as table or bundle.")
+    role: str = Field(description='What it serves as, such as "member forest" or "data".')
+    digest: str
+
+
+class ChangeReport(BaseModel):
+    """What the reply to a change and the history both say of it."""
+
+    changes: list[str] = []
+    note: str | None = None
+    files: list[HistoryFile] = []
+    scores_before: dict[str, Any] | None = Field(None, description="Null unless on the rows of the next.")
+    scores_after: dict[str, Any] | None = None
+    comparison: Comparison | None = None
+    not_compared: str | None = Field(None, description="Why there is no fair comparison.")
+    changed_share: float | None = Field(None, description="The share of `data` rows whose answer changed.")
+
+
+class Outcome(ChangeReport):
     """What a change did or, in a dry run, would do."""
 
     ensemble: str
@@ -129,25 +172,19 @@ class Outcome(BaseModel):
     previous: int | None = Field(description="The version that was live before.")
     changed: bool = False
     dry_run: bool = False
-    changes: list[str] = []
-    scores_before: dict[str, Any] | None = None
-    scores_after: dict[str, Any] | None = None
-    changed_share: float | None = Field(None, description="The share of `data` rows whose answer changed.")
     warnings: list[str] = []
 
     def report(self) -> dict[str, Any]:
         """The part that the history keeps."""
-        return self.model_dump(include={"changes", "scores_before", "scores_after", "changed_share"})
+        return self.model_dump(include=set(ChangeReport.model_fields))
 
 
-class HistoryEntry(BaseModel):
+class HistoryEntry(ChangeReport):
     version: int | None = Field(description="Null where the ensemble was retired.")
     at: datetime
     route: str = Field(description="folder, apply, swap, remove, combiner, arm, promote, rollback or retire")
     previous: int | None = Field(description="The version that was live until then.")
-    changes: list[str]
-    scores: dict[str, Any] | None
-    changed_share: float | None
+    scores: dict[str, Any] | None = Field(description="The version's own, on all of its `data`.")
     went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
     live: bool = Field(description="Whether this entry is the latest to have made a version live.")
     kept: bool = Field(description="Whether the version can still predict, or be rolled back to.")

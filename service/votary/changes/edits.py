@@ -10,7 +10,7 @@ from typing import Any
 
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition.model import parse_combiner, parse_definition
-from ensembles.errors import DefinitionError, GuardError, quoted, suggestion
+from ensembles.errors import DefinitionError, GuardError, VotaryError, quoted, suggestion
 from ensembles.files import is_digest
 from votary.errors import NotFoundError
 
@@ -18,6 +18,11 @@ Json = dict[str, Any]
 Edit = Callable[[Json], Json]
 
 NAME = re.compile(r"\w[\w.-]{0,99}")
+# By member key, the codes of the errors that it causes when it was meant for another model.
+_CAUSED_BY = {
+    "output": ("weak_member", "member_fails", "out_of_range", "wrong_task"),
+    "classes": ("weak_member", "member_fails", "class_mismatch", "new_classes", "wrong_task"),
+}
 
 
 def check_name(name: str) -> None:
@@ -74,6 +79,24 @@ def swap_member(
         return definition
 
     return edit
+
+
+def kept_key_advice(error: VotaryError, before: Json, after: Json) -> str:
+    """A sentence to add to an error that a key, kept from a replaced model, would explain. Else nothing."""
+    for name, member in after.get("members", {}).items():
+        old = before.get("members", {}).get(name, {})
+        # A clash between members may be reported of either of them.
+        blamed = error.member in (None, name) or error.code in ("class_mismatch", "wrong_task")
+        if not blamed or old.get("path") == member.get("path"):
+            continue
+        for key, codes in _CAUSED_BY.items():
+            named = error.code == "bad_member_key" and f"`{key}`" in str(error)
+            if key in old and same(old[key], member.get(key)) and (named or error.code in codes):
+                return (
+                    f" The likely cause is `{key}: {_shown(old[key])[:100]}`, which member {quoted(name)} "
+                    f"keeps from the model that it replaces. Give another, or remove it (--unset {key})."
+                )
+    return ""
 
 
 def remove_member(name: str) -> Edit:

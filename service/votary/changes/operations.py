@@ -10,19 +10,22 @@ live version. All methods block, and return once every worker that is alive serv
 
 import logging
 import time
-from collections.abc import Callable, Collection, Container, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
+from ensembles.builds.guards import new_classes, new_column
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
 from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
 from votary.changes.bundled import expanded, originals_of, serves_a_bundle
-from votary.changes.edits import Edit, Json, check_name, describe, files_of, normal, same
+from votary.changes.edits import Edit, Json, check_name, describe, files_of, kept_key_advice, normal, same
+from votary.changes.no_worse import add_comparison, refuse_worse, require_no_worse
+from votary.changes.provenance import files_added, one_line
 from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, PreconditionError, UnavailableError
 from votary.periodic import PeriodicTask
@@ -53,8 +56,10 @@ class ChangeOptions:
     route: str  # for the history: swap, remove, combiner, apply, folder, arm, promote, rollback, retire
     allow: Collection[str] = ()  # the guards that may trip
     dry_run: bool = False
+    no_worse: str | None = None  # refuse the change unless this metric is shown to be no worse
+    note: str = ""  # for the history
     if_match: Container[int] | None = None  # refuse the change unless one of these versions is live
-    file_names: Mapping[str, str] = field(default_factory=dict)  # by digest, for messages
+    file_names: Mapping[str, str] = field(default_factory=dict)  # by digest, for messages and the history
     progress: Progress = _ignore
     on_commit: Callable[[Catalog], None] = _ignore  # called within the transaction, to write more
 
@@ -183,13 +188,14 @@ class Changes:
                 live = self._store.manifest(name, state.live) if state.live else None
                 intact = self._repairs.restore(name, live, options.progress) if live else None
                 warnings = [NOT_COMPARED] if live and not intact else []
-                manifest = self._build(name, edit, live, intact, options, warnings.append)
-                outcome = _new_outcome(state, live, manifest or live, options)
-                outcome.warnings += warnings
-                if manifest and not outcome.changes:
-                    outcome.changes = [_why_built(manifest, live, intact)]
-                outcome.changed = manifest is not None
-                outcome.changed_share = manifest["changed_share"] if manifest else None
+                with self._reporting_refusal(name, options):
+                    manifest = self._build(name, edit, live, intact, options, warnings.append)
+                    outcome = _built_outcome(state, live, intact, manifest, options)
+                    outcome.warnings += warnings
+                    if options.no_worse is not None:
+                        require_no_worse(outcome, options.no_worse, manifest or live)
+                    if manifest and go_live:  # An experiment is there to find out whether an arm is worse.
+                        refuse_worse(outcome, {*options.allow, *manifest["definition"].get("allow", ())})
                 if options.dry_run:
                     return outcome
                 if manifest:
@@ -209,21 +215,29 @@ class Changes:
     ) -> Manifest | None:
         """The new manifest, or None if nothing would change. `intact` is `live`, or a stand-in for it."""
         before = normal(live["definition"]) if live else {}
+        definition = expanded(edit(deepcopy(before)), before, self._store.files)
+        # Only `apply` builds outdated members again, so that a swap never alters or fails over another.
+        renew = options.route == "apply"
+        unchanged = live if same(definition, before) and intact is live else None
+        if unchanged and not (renew and self._may_differ_if_built_again(name, unchanged)):
+            return None
+        self._store.files.fetch(files_of(definition))
+        build = partial(self.build_pool.build, definition, intact, options.allow, options.progress)
         try:
-            definition = expanded(edit(deepcopy(before)), before, self._store.files)
-            # Only `apply` builds outdated members again, so that a swap never alters or fails over another.
-            renew = options.route == "apply"
-            unchanged = live if same(definition, before) and intact is live else None
-            if unchanged and not (renew and self._may_differ_if_built_again(name, unchanged)):
-                return None
-            self._store.files.fetch(files_of(definition))
-            build = partial(self.build_pool.build, definition, intact, options.allow, options.progress)
             try:
                 built = build(renew=renew)
             except LiveVersionError as error:
                 warn(f"{error}, so its answers were not compared with the new ones.")
                 built = build(renew=renew, run_live=False)
-            return None if unchanged and built["files"] == unchanged["files"] else built
+        except BuildError as error:
+            error.args = (f"{error}{kept_key_advice(error, before, definition)}",)
+            raise
+        return None if unchanged and built["files"] == unchanged["files"] else built
+
+    @contextmanager
+    def _reporting_refusal(self, name: str, options: ChangeOptions) -> Iterator[None]:
+        try:
+            yield
         except (BuildError, DefinitionError) as error:
             error.args = (with_names(str(error), options.file_names),)
             if not options.dry_run:
@@ -248,12 +262,12 @@ class Changes:
             options.on_commit(catalog)
             if manifest is None:
                 return True
-            outcome.version = catalog.add_version(manifest)
+            outcome.version, report = catalog.add_version(manifest), _report(outcome, manifest)
             if go_live:
-                catalog.set_live(outcome.version, options.route, outcome.report())
+                catalog.set_live(outcome.version, options.route, report)
                 drop_old_versions(catalog, self._keep)
             else:
-                catalog.add_history(outcome.version, options.route, outcome.report())
+                catalog.add_history(outcome.version, options.route, report)
         _log("Made a version live" if go_live else "Built a version", outcome, options)
         return True
 
@@ -277,13 +291,14 @@ class Changes:
                 return outcome
             if target and outcome.changed:
                 self._check_loadable(name, target, options.progress)
+            report = _report(outcome, self._store.manifest(name, target) if target else None)
             with self._store.editing(name) as catalog:
                 if catalog.state.revision != state.revision:
                     continue
                 choose(catalog)
                 if outcome.changed:
                     outcome.version = target
-                    catalog.set_live(target, options.route, outcome.report())
+                    catalog.set_live(target, options.route, report)
             if outcome.changed:
                 _log("Made a version live" if target else "Retired an ensemble", outcome, options)
             return self._await_rollout(outcome, options)
@@ -294,12 +309,18 @@ class Changes:
         wanted = self._store.manifest(name, target) if target else None
         outcome = _new_outcome(state, live, wanted, options)
         outcome.changed = target != state.live
-        # The changed share is known only if one of the two versions was built while the other was live.
-        if live and wanted and target and state.live:
+        if live and wanted and target and state.live and outcome.changed:
+            found = (guard(live["description"], wanted["description"]) for guard in (new_classes, new_column))
+            outcome.warnings += [finding[0] for finding in found if finding]
+            # Two versions have been compared only if one of them was built while the other was live.
             if self._store.base(name, target) == state.live:
-                outcome.changed_share = wanted["changed_share"]
+                add_comparison(outcome, wanted)
             elif self._store.base(name, state.live) == target:
-                outcome.changed_share = live["changed_share"]
+                add_comparison(outcome, live, backwards=True)
+            else:
+                add_comparison(outcome, None)
+        if options.no_worse is not None:
+            require_no_worse(outcome, options.no_worse, wanted)
         return outcome
 
     def _check_loadable(self, name: str, number: int, progress: Progress) -> None:
@@ -371,6 +392,24 @@ def check_match(state: State, options: ChangeOptions) -> None:
         )
 
 
+def _built_outcome(
+    state: State,
+    live: Manifest | None,
+    intact: Manifest | None,
+    manifest: Manifest | None,
+    options: ChangeOptions,
+) -> Outcome:
+    """`manifest` is the version that was built, if any. `intact` is `live`, or a stand-in for it."""
+    outcome = _new_outcome(state, live, manifest or live, options)
+    if manifest:
+        outcome.changed, outcome.changes = True, outcome.changes or [_why_built(manifest, live, intact)]
+        outcome.files = files_added(live, manifest, options.file_names)
+        outcome.warnings += manifest["description"].get("warnings", ())
+        if live:
+            add_comparison(outcome, manifest)
+    return outcome
+
+
 def _why_built(manifest: Manifest, live: Manifest | None, intact: Manifest | None) -> str:
     """For a new version whose definition says the same as that of the live one."""
     if live and not same(normal(manifest["definition"]), normal(live["definition"])):
@@ -381,16 +420,24 @@ def _why_built(manifest: Manifest, live: Manifest | None, intact: Manifest | Non
 def _new_outcome(
     state: State, before: Manifest | None, after: Manifest | None, options: ChangeOptions
 ) -> Outcome:
-    definitions = (originals_of(manifest["definition"]) if manifest else {} for manifest in (before, after))
+    old, new = (originals_of(manifest["definition"]) if manifest else {} for manifest in (before, after))
     return Outcome(
         ensemble=state.name,
         version=state.live,
         previous=state.live,
         dry_run=options.dry_run,
-        changes=describe(*definitions),
-        scores_before=before["scores"] if before else None,
+        changes=describe(old, new),
+        note=one_line(options.note) or None,
+        scores_before=before["scores"]
+        if before and (not after or old.get("data") == new.get("data"))
+        else None,
         scores_after=after["scores"] if after else None,
     )
+
+
+def _report(outcome: Outcome, manifest: Manifest | None) -> Json:
+    """What the history keeps of a change to `manifest`."""
+    return outcome.report() | {"scores": manifest["scores"] if manifest else None}
 
 
 def _log(message: str, outcome: Outcome, options: ChangeOptions) -> None:

@@ -1,6 +1,7 @@
 """What the commands that build a definition on this machine share."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from votary.cli.output import plain
+from votary.cli.output import note, plain
 
 if TYPE_CHECKING:
     from ensembles.api import Ensemble
@@ -52,10 +53,11 @@ def showing_steps() -> Iterator[Callable[[str], None]]:
 
 def built(file: Path, loading: "Loading", allow: list[str] | None) -> "Ensemble":
     """Build the definition in `file`, showing the steps."""
-    with showing_steps() as progress:
+    with showing_steps() as progress, warnings.catch_warnings():
         import ensembles
 
-        return ensembles.load(
+        warnings.simplefilter("ignore", ensembles.LeakWarning)  # They are printed below, without a traceback.
+        ensemble = ensembles.load(
             file,
             imports=loading.imports,
             pickle=loading.pickle,
@@ -63,3 +65,6 @@ def built(file: Path, loading: "Loading", allow: list[str] | None) -> "Ensemble"
             allow=allow or (),
             progress=progress,
         )
+    for warning in ensemble.description.get("warnings", ()):
+        note(f"Warning: {warning}")
+    return ensemble

@@ -15,6 +15,7 @@ from ensembles.definition.model import GUARDS
 from ensembles.errors import VotaryError, quoted, suggestion
 from votary.changes.build_pool import Progress
 from votary.changes.operations import ChangeOptions
+from votary.changes.provenance import MAX_NAME, MAX_NOTE
 from votary.errors import BadRequestError, describe_error
 from votary.scoring import large_json
 
@@ -26,10 +27,17 @@ async def _read_options(
     request: Request,
     allow: Annotated[list[str] | None, Query(description=f"Guards to let pass: {', '.join(GUARDS)}.")] = None,
     dry_run: Annotated[bool, Query(description="Only report what would happen.")] = False,
+    no_worse: Annotated[
+        str | None, Query(description="Refuse unless this metric is shown to be no worse than it is live.")
+    ] = None,
+    note: Annotated[str, Query(description=f"For the history: at most {MAX_NOTE:,} characters.")] = "",
+    file_name: Annotated[
+        list[str] | None, Query(description="An uploaded file's name for the history, as DIGEST:NAME.")
+    ] = None,
     if_match: Annotated[str | None, Header(description='The version that must be live, like "3".')] = None,
 ) -> ChangeOptions:
     """The options that the request gives. Each route fills in its own name and its progress callback."""
-    known = ("allow", "dry_run")
+    known = ("allow", "dry_run", "no_worse", "note", "file_name")
     if unknown := request.query_params.keys() - known:  # a misspelt dry_run would make a real change
         name = min(unknown)
         raise VotaryError(f"There is no option {quoted(name)}. {suggestion(name, known)}", code="bad_request")
@@ -39,10 +47,27 @@ async def _read_options(
         raise VotaryError(
             f"There is no guard {quoted(guard)}. {suggestion(guard, GUARDS)}", code="bad_request"
         )
-    return ChangeOptions("", allow=guards, dry_run=dry_run, if_match=_parse_if_match(if_match))
+    if len(note) > MAX_NOTE:
+        message = f"The note has {len(note):,} characters, and the limit is {MAX_NOTE:,}. Shorten it."
+        raise VotaryError(message, code="bad_request")
+    return ChangeOptions(
+        "",
+        allow=guards,
+        dry_run=dry_run,
+        no_worse=no_worse,
+        note=note,
+        if_match=_parse_if_match(if_match),
+        file_names=dict(map(_parse_file_name, file_name or ())),
+    )
 
 
 RequestedOptions = Annotated[ChangeOptions, Depends(_read_options)]
+
+
+def _parse_file_name(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(sha256:[0-9a-f]{64}):(.+)", text, re.DOTALL)):
+        raise VotaryError(f"`file_name` is written DIGEST:NAME, and not {quoted(text)}.", code="bad_request")
+    return match[1], match[2][:MAX_NAME]
 
 
 def _parse_if_match(if_match: str | None) -> list[int] | range | None:

@@ -100,8 +100,9 @@ async def swap(
     def change(progress: Progress) -> Outcome:
         if not options.dry_run:  # this repairs the store's copies, even of files that the live version has
             worker.store.publish(form.file_names)
+        names = {**form.file_names, **options.file_names}
         return worker.changes.change(
-            name, edit, replace(options, route="swap", progress=progress, file_names=form.file_names)
+            name, edit, replace(options, route="swap", progress=progress, file_names=names)
         )
 
     return await answer(request, change)

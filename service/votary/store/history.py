@@ -85,6 +85,8 @@ def read_history(db: sa.Connection, name: str, limit: int) -> list[dict[str, Any
     latest = next((entry for entry in entries if entry["went_live"]), None)
     for entry in entries:
         version = entry["version"]
-        entry["scores"], entry["live"] = entry["scores_after"], entry is latest and version is not None
+        if "comparison" not in entry:  # An entry without that key may have scored the two on different rows.
+            entry["scores"], entry["scores_before"] = entry["scores_after"], None
+        entry["live"] = entry is latest and version is not None
         entry["kept"], entry["rolled_back"] = version in kept, version in rolled_back
     return entries

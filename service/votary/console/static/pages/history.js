@@ -18,6 +18,8 @@ const ROUTES = {
   retire: "Retired",
 };
 
+const fileText = ({ name, type, digest }) => `${name ?? digest.slice(0, 19)} (${type})`;
+
 export async function history(page) {
   const { ensemble, signal } = page;
   const { versions } = await call(route(ensemble.name, "versions"), { signal });
@@ -64,6 +66,9 @@ export async function history(page) {
         "ul.changes",
         item.changes.map((change) => h("li", change)),
       ),
+      item.note && h("p", item.note),
+      item.files.length > 0 && h("p.muted", `Files: ${item.files.map(fileText).join(", ")}`),
+      item.comparison && h("p.muted", item.comparison.summary),
       facts.length > 0 && h("p.muted", facts.join(" · ")),
     );
   };

@@ -5,7 +5,15 @@ import { fill, h } from "../dom.js";
 import { percent, scoresIn, signed } from "../format.js";
 import { attempt, button, card, empty, failure, field, select, table, toast } from "../widgets.js";
 
-const GUARDS = ["new_column", "new_classes", "weak_member", "leaked_data", "stale_stacker", "other_version"];
+const GUARDS = [
+  "new_column",
+  "new_classes",
+  "weak_member",
+  "leaked_data",
+  "stale_stacker",
+  "other_version",
+  "worse",
+];
 
 export function swapCard({ ensemble, link, reload }) {
   if (ensemble.experiment) {
@@ -84,19 +92,29 @@ export function preview({
   changes,
   scores_before: before,
   scores_after: after,
+  comparison,
+  not_compared: notCompared,
   changed_share: share,
   warnings,
 }) {
   const change = ({ key, format, sense }) => {
     const gap = after[key] - before?.[key];
     if (!gap || format(after[key]) === format(before[key])) return h("span.muted", "–");
-    return h("span", { class: sense && (sense * gap > 0 ? "good" : "bad") }, signed(gap, format));
+    // Only a difference that is beyond chance is coloured.
+    const { low, high } = comparison?.differences[key] ?? {};
+    const tone = sense && (low > 0 || high < 0) && (sense * gap > 0 ? "good" : "bad");
+    return h("span", { class: tone || undefined }, signed(gap, format));
+  };
+  const interval = ({ key, format }) => {
+    const found = comparison?.differences[key];
+    return found ? `${signed(found.low, format)} to ${signed(found.high, format)}` : "";
   };
   const columns = [
     ["On data", ({ name }) => name],
     ["Before", ({ key, format }) => format(before?.[key]), "number"],
     ["After", ({ key, format }) => format(after[key]), "number"],
     ["Change", change, "number"],
+    ...(comparison ? [["95% interval", interval, "number"]] : []),
   ];
   const scores = scoresIn(after);
   return [
@@ -107,6 +125,8 @@ export function preview({
     scores.length > 0
       ? table("Scores before and after", columns, scores)
       : h("p.muted", "Without labelled ", h("code", "data"), " there are no scores to compare."),
+    comparison && h("p", comparison.summary),
+    scores.length > 0 && notCompared && h("p.notice.warn", notCompared),
     typeof share === "number" && h("p", `The answer changes for ${percent(share)} of the rows of data.`),
     warnings.map((warning) => h("p.notice.warn", warning)),
   ];

@@ -1,0 +1,108 @@
+"""Direct evidence of training rows, read from a member's compiled form, so that it needs no original."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.builds.leaks import leaves, stored_rows
+from ensembles.combiners.panel import Roster
+from ensembles.data.schema import Labels
+from ensembles.data.table import Table
+from ensembles.engine.flow import TextMatrix
+from ensembles.engine.step import Component
+from ensembles.engine.steps.compose import Chain, Piped
+from ensembles.engine.steps.meta_estimators import Stacked
+from ensembles.engine.steps.neighbours import Neighbours
+from ensembles.engine.steps.svm import KernelSvm
+from ensembles.engine.steps.trees import Trees
+from ensembles.ensemble import Nested
+from ensembles.members.compiled import CompiledMember
+from ensembles.members.member import Member
+
+MAX_ALIKE = 10  # members of one type. An ensemble with more has trained them together.
+MAX_INNER_MODELS = 5  # of a member such as a bagging or a calibrated classifier
+_INVERSES = {"exp": np.log, "expm1": np.log1p}  # by the value of the member key `output`
+
+Holder = Trees | Neighbours | KernelSvm
+
+
+class Leak(NamedTuple):
+    member: str
+    evidence: str  # continues a sentence whose subject is the member
+    rows: NDArray[np.bool_] | None = None  # the training rows, if the member shows all of them
+
+
+def direct_evidence(
+    roster: Roster, table: Table, labels: NDArray[Any] | None, members: Sequence[int]
+) -> list[Leak]:
+    """The leaks that these members show. `labels` are indices in the roster's classes, or numbers."""
+    found: list[Leak] = []
+    alike: Counter[str] = Counter()
+    for m in members:
+        member = roster.members[m]
+        alike[member.type] += 1
+        if alike[member.type] > MAX_ALIKE:
+            continue
+        if leak := next(_leaks(member, table, _own_labels(member, roster, labels)), None):
+            found.append(leak._replace(member=roster.names[m]))
+    return found
+
+
+def _leaks(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterator[Leak]:
+    if isinstance(member, Nested):
+        roster = member.ensemble.roster
+        yield from direct_evidence(roster, table, labels, range(len(roster)))
+    if not isinstance(member, CompiledMember):
+        return
+    table = table.to(member.schema)
+    has_text = any(column.kind == "text" for column in table.schema.inputs)
+    rows = TextMatrix(table.values, table.words) if has_text else table.values
+    whole = Piped(member.program.steps, member.program.model)
+    for holder, x in islice(_holders(whole, rows), MAX_INNER_MODELS):
+        if isinstance(holder, Trees):
+            if evidence := leaves.evidence(holder, x, labels, len(member.classes or ())):
+                yield Leak("", evidence)
+        elif isinstance(holder, Neighbours):
+            if (held := stored_rows.among(holder.points, x)) is not None:
+                yield Leak("", f"stores {held.sum():,} of the rows of `data` as neighbours", held)
+        elif (held := stored_rows.among(holder.vectors, x)) is not None:
+            yield Leak("", f"stores {held.sum():,} of the rows of `data` as support vectors")
+
+
+def _own_labels(member: Member, roster: Roster, labels: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The labels as the member's model would have had them. A class that it lacks becomes -1."""
+    if labels is None:
+        return None
+    if member.classes and roster.classes:
+        places = map(Labels(member.classes).find, roster.classes)
+        own: NDArray[Any] = np.array([*(-1 if place is None else place for place in places), -1])[labels]
+        return own
+    if isinstance(member, CompiledMember) and member.output:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.nan_to_num(_INVERSES[member.output](labels), posinf=0, neginf=0))
+    return labels
+
+
+def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:
+    """Each part that holds traces of training rows, with the matrix that it receives."""
+    if isinstance(component, Holder):
+        yield component, x
+    elif isinstance(component, Chain | Piped):
+        parts: list[Any] = list(component.components())
+        while parts:
+            part = parts.pop(0)
+            yield from _holders(part, x)
+            if not any(map(_has_holder, parts)):
+                return
+            x = part.run(x)
+    else:
+        for inner in component.models if isinstance(component, Stacked) else component.components():
+            yield from _holders(inner, x)
+
+
+def _has_holder(component: Component) -> bool:
+    return isinstance(component, Holder) or any(map(_has_holder, component.components()))

@@ -1,0 +1,175 @@
+"""Finds the traces that training rows leave in trees. None of these tests rests on a low error alone."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.builds.leaks.stored_rows import expected_repeats, is_beyond, singles, sketch
+from ensembles.data.table import Indices
+from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.steps.trees import Trees
+
+Array = NDArray[Any]
+
+MAX_PATHS = 200_000  # rows by trees that one test follows to their leaves
+MAX_TREES = 100
+MIN_FOREST = 20  # trees
+MIN_CASES = 20  # the leaves or rows on which a finding must rest
+IN_BAG = 1 - 1 / np.e  # the share of a forest's bootstrap samples that hold a given training row
+
+
+def evidence(trees: Trees, x: Matrix | Csr, labels: Array | None, classes: int) -> str | None:
+    """What shows that the trees were grown on these rows. `classes` is 0 for a regression."""
+    paths = _Paths(trees, x)
+    first = paths.leaves(np.arange(x.shape[0]), 1)[:, 0]
+    if labels is not None and _holds_means(trees, first, (labels == 0) * 1.0 if classes else labels):
+        return "has leaves that hold exactly the mean labels of the rows of `data`"
+    if len(np.unique(first)) == (paths.owners == 0).sum() and _fills_leaves(paths):
+        return (
+            "has leaves that fit the rows of `data` exactly: many are as small as allowed, and none is empty"
+        )
+    is_forest = trees.divisor == len(trees.outputs) and trees.values.shape[1] == (classes or 1)
+    if labels is not None and is_forest and _holds_labels(paths, labels, classes):
+        return "has leaves that hold the labels of single rows of `data`"
+    return None
+
+
+class _Paths:
+    """Follows rows to their leaves, which the kernels do not report. `Trees` describes the arrays."""
+
+    def __init__(self, trees: Trees, x: Matrix | Csr) -> None:
+        self.trees, self.x = trees, x
+        self._is_split = trees.features >= 0
+        self._splits_before: Indices = np.cumsum(self._is_split) - self._is_split
+        self._cut_starts = np.cumsum(trees.cut_counts) - trees.cut_counts
+        if isinstance(x, Csr):
+            cells = np.repeat(np.arange(x.shape[0]), np.diff(x.starts)) * x.width + x.columns
+            self._cells, self._values = np.append(cells, x.shape[0] * x.width), np.append(x.values, 0)
+
+    @property
+    def owners(self) -> Indices:
+        """The tree of each leaf."""
+        levels, start = [np.arange(len(self.trees.outputs))], 0
+        while len(level := levels[-1]):
+            levels.append(np.repeat(level[self._is_split[start : start + len(level)]], 2))
+            start += len(level)
+        return np.concatenate(levels)[~self._is_split]
+
+    def leaves(self, rows: Indices, count: int) -> Indices:
+        """For each of these rows, the index of its leaf in each of the first `count` trees."""
+        nodes, row_of = np.tile(np.arange(count), len(rows)), np.repeat(rows, count)
+        moving = self._is_split[nodes].nonzero()[0]
+        while len(moving):
+            at = nodes[moving]
+            splits = self._splits_before[at]
+            right = self._goes_right(splits, self._read(row_of[moving], self.trees.features[at]))
+            nodes[moving] = children = len(self.trees.outputs) + 2 * splits + right
+            moving = moving[self._is_split[children]]
+        return (nodes - self._splits_before[nodes]).reshape(len(rows), count)
+
+    def _read(self, rows: Indices, features: Array) -> Matrix:
+        columns, codes = self.trees.columns[features], self.trees.codes[features]
+        if isinstance(self.x, Csr):
+            wanted = rows * self.x.width + columns
+            found = self._cells.searchsorted(wanted)
+            values = np.where(self._cells[found] == wanted, self._values[found], 0)
+        else:
+            values = self.x[rows, columns]
+        return np.where(codes < 0, values, values == codes)
+
+    def _goes_right(self, splits: Indices, values: Matrix) -> NDArray[np.bool_]:
+        """A binary search among each split's cuts, of which most have one."""
+        cuts, starts = self.trees.cuts, self._cut_starts[splits]
+        low, high = starts + (cuts[starts] < values), starts + self.trees.cut_counts[splits]
+        open_ = ((low > starts) & (low < high)).nonzero()[0]
+        while len(open_):
+            middle = (low[open_] + high[open_]) // 2
+            below = cuts[middle] < values[open_]
+            low[open_[below]], high[open_[~below]] = middle[below] + 1, middle[~below]
+            open_ = open_[low[open_] < high[open_]]
+        return np.where(np.isnan(values), self.trees.missing_right[splits], (low - starts) % 2 == 1)
+
+
+def _holds_means(trees: Trees, first: Indices, labels: Matrix) -> bool:
+    """Whether the first tree's values follow exactly from the labels of the rows in its leaves.
+
+    With n rows whose labels sum to S, a decision tree's leaf holds S / n, and a booster's first leaf holds
+    a + (b S + c n) / (n + d). Either way S is linear in the terms below. Only leaves with mixed labels count,
+    since on other rows their sums would be off by sampling noise, however good the model is.
+    """
+    leaves, leaf_of, n = np.unique(first, return_inverse=True, return_counts=True)
+    sums = np.bincount(leaf_of, labels)
+    noise = np.sqrt(np.bincount(leaf_of, (labels - (sums / n)[leaf_of]) ** 2))
+    mixed = noise > 1e-6 * np.abs(labels).max()
+    value = trees.values[trees.leaves[leaves[mixed]], 0].astype(np.float64)
+    n, sums, noise = n[mixed], sums[mixed], noise[mixed]
+    # Small counts often repeat, and would then fit by chance.
+    distinct = min(len(np.unique(each)) for each in (sums, n - sums, sums / n, value))
+    for terms in ((value * n, n), (value * n, n, value, np.ones(len(n)))):
+        if distinct >= len(terms) + 3:
+            design, wanted = np.column_stack(terms) / noise[:, None], sums / noise
+            design /= np.abs(design).max(axis=0)
+            if np.abs(design @ np.linalg.lstsq(design, wanted, rcond=None)[0] - wanted).max() < 1e-3:
+                return True
+    return False
+
+
+def _fills_leaves(paths: _Paths) -> bool:
+    """Whether many leaves get exactly k rows and none gets fewer, as a limit on their size makes them.
+
+    The counts of other rows are Poisson, so they would not stop short at k.
+    """
+    rows = paths.x.shape[0]
+    count = int(np.clip(MAX_PATHS // rows, 1, min(len(paths.trees.outputs), MAX_TREES)))
+    leaves, owners = paths.leaves(np.arange(rows), count).ravel(), paths.owners
+    sizes = np.bincount(leaves, minlength=len(owners))[owners < count]
+    # Several trees may have a leaf for the same rows, and it must count once.
+    marks = np.bincount(leaves, np.repeat(np.random.default_rng(0).random(rows), count), len(owners))
+    sizes = sizes[np.unique(marks[owners < count], return_index=True)[1]]
+    least = sizes.min()
+    at_least, above = (sizes == least).sum(), (sizes == least + 1).sum()
+    return bool(least and at_least >= MIN_CASES and above <= 4 * at_least)
+
+
+def _holds_labels(paths: _Paths, labels: Array, classes: int) -> bool:
+    """Whether a forest of fully grown trees has learned these rows by heart.
+
+    A row's leaf holds its label in every tree whose sample had the row: all trees, or about `IN_BAG` of them.
+    """
+    trees, count = paths.trees, min(len(paths.trees.outputs), MAX_TREES)
+    alone, pairs = singles(sketch(paths.x))  # An honest table's duplicates are in its training part too.
+    rows = np.random.default_rng(0).permutation((alone & ((labels >= 0) | (not classes))).nonzero()[0])
+    rows = rows[: MAX_PATHS // 2 // count]
+    if len(rows) < MIN_CASES:
+        return False
+    leaves, truth = paths.leaves(rows, count), labels[rows, None]
+    if classes:
+        holds = trees.values[trees.leaves[leaves], truth] > 0
+    else:
+        holds = np.isclose(trees.values[trees.leaves[leaves], 0], truth, rtol=1e-9, atol=0)
+    shares, leaves_each = holds.mean(axis=1), len(trees.leaves) / len(trees.outputs)
+    if not classes:
+        # An exact hit on a label that no other row has is no luck.
+        rare, same_labels = singles(labels[:, None])
+        hits = (rare[rows] & (shares > IN_BAG / 2)).sum() * alone.sum() / len(rows)
+        repeats = max(pairs * rare.mean(), same_labels) + 1
+        if is_beyond(int(hits), expected_repeats(leaves_each / IN_BAG, repeats, len(labels)), len(labels)):
+            return True
+    if count < MIN_FOREST:
+        return False
+    _, leaf_of, sizes = np.unique(leaves, return_inverse=True, return_counts=True)
+    is_own = (sizes == 1)[leaf_of].reshape(leaves.shape)  # a leaf that no other of these rows reaches
+    if holds.all():
+        # A tree that needs leaves for single rows gets some new rows wrong, unless all rows are repeats.
+        repeats = expected_repeats(leaves_each, pairs + 2, len(labels))
+        return is_own.sum() >= MIN_CASES * count and is_beyond(int(alone.sum()), repeats, len(labels))
+    # On new rows, the shares of the hardest rows trail off towards 0. Here they stop at about `IN_BAG`.
+    noise = np.sqrt(IN_BAG * (1 - IN_BAG) / count)
+    lost, hard = shares < IN_BAG - 3 * noise, shares < IN_BAG + 0.1
+    if hard.sum() < MIN_CASES or lost.sum() > 0.02 * hard.sum():
+        return False
+    # Trees that are each weak, and right together, have such shares too. But they are wrong in their small
+    # leaves, while a tree that has learned a hard row is right in a leaf of its own.
+    own, right = is_own[hard], holds[hard]
+    return bool(own[right].sum() * (~right).sum() > 1.5 * own[~right].sum() * right.sum())
