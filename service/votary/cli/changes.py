@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from votary.cli.output import JsonOption, note, print_json, print_table, say
-from votary.cli.remote import UrlOption, connect, print_outcome
+from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
+from votary.cli.remote import UrlOption, connect, difference_cells, print_outcome
 from votary.cli.yaml_options import parse_yaml_option
 
 if TYPE_CHECKING:
@@ -18,6 +18,13 @@ Allow = Annotated[
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Only report what would happen.")]
 IfMatch = Annotated[int | None, Option(metavar="VERSION", help="Refuse unless this version is live.")]
+NoWorse = Annotated[
+    str | None, Option(metavar="METRIC", help="Refuse if this is worse beyond chance, or cannot be compared.")
+]
+Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Kept in the history.")]
+
+MAIN_SCORES = ("accuracy", "rmse")
+SHOWN_FILES = 5
 
 
 def list_ensembles(url: UrlOption = None, as_json: JsonOption = False) -> None:
@@ -43,6 +50,8 @@ def apply(
     allow: Allow = None,
     dry_run: DryRun = False,
     if_match: IfMatch = None,
+    no_worse: NoWorse = None,
+    remark: Note = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -51,7 +60,15 @@ def apply(
     Example: votary apply models/tumour.yaml --dry-run
     """
     with connect(url) as client:
-        outcome = client.apply(name or file.stem, file, allow=allow or (), dry_run=dry_run, if_match=if_match)
+        outcome = client.apply(
+            name or file.stem,
+            file,
+            allow=allow or (),
+            dry_run=dry_run,
+            if_match=if_match,
+            no_worse=no_worse,
+            note=remark,
+        )
     print_outcome(outcome, as_json)
 
 
@@ -79,6 +96,8 @@ def swap(
     allow: Allow = None,
     dry_run: DryRun = False,
     if_match: IfMatch = None,
+    no_worse: NoWorse = None,
+    remark: Note = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -106,6 +125,8 @@ def swap(
             allow=allow or (),
             dry_run=dry_run,
             if_match=if_match,
+            no_worse=no_worse,
+            note=remark,
         )
     print_outcome(outcome, as_json)
 
@@ -120,7 +141,7 @@ def versions(name: Name, url: UrlOption = None, as_json: JsonOption = False) -> 
     if as_json:
         print_json(history)
     else:
-        print_table([_entry(entry) for entry in history.versions])
+        print_table(without_empty_columns([_entry(entry) for entry in history.versions]))
 
 
 def rollback(
@@ -130,6 +151,8 @@ def rollback(
     ] = None,
     dry_run: DryRun = False,
     if_match: IfMatch = None,
+    no_worse: NoWorse = None,
+    remark: Note = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -138,7 +161,9 @@ def rollback(
     Example: votary rollback tumour
     """
     with connect(url) as client:
-        outcome = client.rollback(name, version, dry_run=dry_run, if_match=if_match)
+        outcome = client.rollback(
+            name, version, dry_run=dry_run, if_match=if_match, no_worse=no_worse, note=remark
+        )
     print_outcome(outcome, as_json)
 
 
@@ -157,15 +182,24 @@ def _summary(ensemble: dict[str, Any]) -> dict[str, Any]:
 def _entry(entry: "HistoryEntry") -> dict[str, Any]:
     marks = {"live": entry.live, "rolled back": entry.rolled_back}
     marks["cleaned up"] = bool(entry.version) and not entry.kept
+    differences = entry.comparison.differences if entry.comparison else {}
+    main = next((differences[name] for name in MAIN_SCORES if name in differences), None)
+    files = [f"{file.name or file.digest[:19]} ({file.type})" for file in entry.files]
+    if (more := len(files) - SHOWN_FILES) > 1:
+        files[SHOWN_FILES:] = [f"and {more} more"]
     return {
         "version": entry.version,
         "state": [mark for mark, holds in marks.items() if holds],
         "when (UTC)": f"{entry.at:%Y-%m-%d %H:%M:%S}",
         "route": entry.route,
+        **dict.fromkeys(MAIN_SCORES),
         **_main_score(entry.scores),
+        **difference_cells(main),
         "changes": " ".join(entry.changes),
+        "files": files,
+        "note": entry.note,
     }
 
 
 def _main_score(scores: dict[str, Any] | None) -> dict[str, Any]:
-    return {name: score for name, score in (scores or {}).items() if name in ("accuracy", "rmse")}
+    return {name: score for name, score in (scores or {}).items() if name in MAIN_SCORES}

@@ -49,6 +49,8 @@ def compare(
     with showing_steps() as progress, supplying(loading, progress) as supply:
         builder = Builder(loading, progress=progress, prebuilt=supply)
         report = comparison.compare(*builder.prepare(read_definition(file)), wanted, progress)
+    for warning in report["warnings"]:
+        note(f"Warning: {warning}")
     if as_json:
         print_json(report)
     else:

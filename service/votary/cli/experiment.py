@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from ensembles.errors import VotaryError, quoted
-from votary.cli.output import JsonOption, note, print_json, print_table, say
+from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
 from votary.cli.remote import UrlOption, connect, print_outcome
 from votary.cli.yaml_options import parse_yaml_option
 
@@ -130,8 +130,7 @@ def report(
     say()
     say(f"{ensemble}: {found.name}, {found.mode} mode, {found.status.replace('_', ' ')}")
     rows = [_arm_row(each, measured, metric) for each, measured in found.arms.items()]
-    shown = [key for key in rows[0] if any(row[key] is not None for row in rows)]
-    print_table([{key: row[key] for key in shown} for row in rows])
+    print_table(without_empty_columns(rows))
     say()
     if members := [{"member": m, metric: score} for m, score in found.members.items() if score is not None]:
         print_table(members)

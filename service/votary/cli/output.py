@@ -46,6 +46,11 @@ def _as_json(value: Any) -> Any:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
+def without_empty_columns(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    filled = {key for row in rows for key, cell in row.items() if cell is not None and cell != []}
+    return [{key: cell for key, cell in row.items() if key in filled} for row in rows]
+
+
 def print_table(rows: Sequence[Mapping[str, Any]], *, as_json: bool = False, title: str = "") -> None:
     """Print rows under their keys as headings, or the same rows as JSON."""
     if as_json:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from votary.cli.output import note, plain, print_json, print_table, say
+from votary.cli.output import note, plain, print_json, print_table, say, without_empty_columns
 
 if TYPE_CHECKING:
     from votary.client import Client
-    from votary.replies import Outcome
+    from votary.replies import Difference, Outcome
 
 TIMEOUT = 900  # storing a large upload in S3 may keep a server silent for minutes
 
@@ -61,9 +61,23 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
         say(change)
     if outcome.changed_share is not None:
         say(f"The answer differs for {outcome.changed_share:.1%} of the rows of `data`.")
+    if compared := outcome.comparison.summary if outcome.comparison else outcome.not_compared:
+        say(compared)
     before, after = outcome.scores_before or {}, outcome.scores_after or {}
-    if after:
-        print_table([{"score": name, "before": before.get(name), "after": after[name]} for name in after])
+    differences = outcome.comparison.differences if outcome.comparison else {}
+    rows = [
+        {"score": name, "before": before.get(name), "after": score, **difference_cells(differences.get(name))}
+        for name, score in after.items()
+    ]
+    if rows:
+        print_table(without_empty_columns(rows))
+
+
+def difference_cells(score: "Difference | None") -> dict[str, str | None]:
+    return {
+        "difference": f"{score.difference:+.3g}" if score else None,
+        "95% interval": f"{score.low:+.3g} to {score.high:+.3g}" if score else None,
+    }
 
 
 def _headline(outcome: "Outcome") -> str:

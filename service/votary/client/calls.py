@@ -35,6 +35,8 @@ class ChangeOptions(TypedDict, total=False):
     allow: Collection[str]  # guards to let pass
     dry_run: bool  # only report what would happen
     if_match: int | None  # refuse unless this version is live
+    no_worse: str | None  # refuse unless this metric is shown to be no worse
+    note: str | None  # for the history
 
 
 class RowOptions(TypedDict, total=False):
@@ -258,6 +260,7 @@ class Client:
         metric: str | Mapping[str, Any],
         mode: Literal["shadow", "split"] | None = None,
         allow: Collection[str] = (),
+        note: str | None = None,
         **plan: Any,
     ) -> votary.replies.StartedExperiment:
         """Build the arms, and compare them with the live version.
@@ -269,7 +272,8 @@ class Client:
         body = {"name": experiment, "metric": metric, "mode": mode, **plan}
         body = {key: value for key, value in body.items() if value is not None}
         body["arms"] = {each: files.arm(arm) for each, arm in arms.items()}
-        reply = self._send_change("POST", path, {"allow": allow}, files, **_sending(json_body(body)))
+        options = ChangeOptions(allow=allow, note=note)
+        reply = self._send_change("POST", path, options, files, **_sending(json_body(body)))
         return self._typed(votary.replies.StartedExperiment, reply)
 
     def experiments(self, name: str) -> votary.replies.ExperimentList:
@@ -357,6 +361,7 @@ class Client:
             headers = {**headers, "if-match": f'"{live}"'}
         allow = options.get("allow") or ()
         params["allow"] = [allow] if isinstance(allow, str) else list(allow)
+        params["file_name"] = uploads.named_digests() if uploads else None
         params["dry_run"] = dry_run = bool(options.get("dry_run"))
         try:
             return self._connection.call(

@@ -8,8 +8,10 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, Protocol
+from urllib.parse import urlencode
 
 from ensembles.bundle_file import is_bundle
 from ensembles.errors import VotaryError
@@ -19,6 +21,8 @@ from votary.client.bodies import json_body
 from votary.client.connection import Connection, Json, Progress, ReplyError
 
 File = str | os.PathLike[str]
+
+NAMES_BYTES = 5000
 
 
 class Savable(Protocol):
@@ -33,6 +37,13 @@ class Uploads:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.names: dict[str, str] = {}  # by digest, first those that the server lacked
+
+    def named_digests(self) -> list[str]:
+        """DIGEST:NAME for the history, for as many files as fit in a URL that proxies accept."""
+        # A name from the file system may hold bytes that are not UTF-8.
+        named = [f"{digest}:{name}".encode(errors="replace").decode() for digest, name in self.names.items()]
+        ends = accumulate(len(urlencode({"file_name": each})) + 1 for each in named)
+        return [each for each, end in zip(named, ends, strict=True) if end <= NAMES_BYTES]
 
     def has(self, digest: str) -> bool:
         if not is_digest(digest):

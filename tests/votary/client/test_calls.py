@@ -246,3 +246,13 @@ def test_apply_takes_an_ensemble_a_bundle_or_a_definition(client, server, tmp_pa
     assert client.swap("pulled", "forest", ensembles.build({"only": fitted(LogisticRegression(C=3))})).changed
     started = client.start_experiment("sent", "trial", {"plain": ensembles.build(members)}, metric="brier")
     assert started.versions == {"control": 1, "plain": 2}
+
+
+def test_the_history_has_the_note_and_each_files_name(client, server):
+    note = "weekly & wet: ø?"
+    client.apply("noted", server.folder / "spend.yaml", note=note)
+    (entry,) = client.versions("noted").versions
+    assert (entry.note, {file.name for file in entry.files}) == (
+        note,
+        {"fit.csv", "linear.joblib", "forest.joblib"},
+    )

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import pytest
 
 import votary
 from tests.programs import free_ports
 from votary.client import connection
+from votary.client.uploads import Uploads
 
 NOW = 1_800_000_000
 BUSY = 503, {"retry-after": "2"}, {"error": "Too many rows wait.", "code": "overloaded"}
@@ -148,3 +150,11 @@ def test_a_download_that_breaks_off_leaves_the_old_file(tmp_path):
     with scripted(reply) as (client, _), pytest.raises(votary.VotaryError, match="broke"):
         client.pull("e", file, version=1)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+def test_many_files_names_stay_within_a_url():
+    uploads = Uploads(connection=None)
+    uploads.names = {f"sha256:{number:064}": f"modèle {number}\udcff.pkl" for number in range(5000)}
+    named = uploads.named_digests()
+    assert named[1] == f"sha256:{1:064}:modèle 1?.pkl"
+    assert 4000 < len(urlencode({"file_name": named}, doseq=True)) <= 5000
