@@ -37,6 +37,7 @@ def demo(tmp_path_factory):
 def test_a_pages_examples_run(page, demo, monkeypatch):
     monkeypatch.chdir(demo.folder.parent)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("VOTARY_ADMIN_TOKEN", demo.env["VOTARY_ADMIN_TOKEN"])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = demo.env | {"VOTARY_URL": demo.url, "PATH": path, "NO_PROXY": "127.0.0.1"}
     names = {}

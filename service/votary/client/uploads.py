@@ -51,16 +51,16 @@ class Uploads:
         try:
             return self._connection.send("HEAD", f"/v1/files/{digest}", lambda _: True)
         except ReplyError as error:
-            if error.status == 404:
-                return False
-            if error.status in (401, 403):
-                # An empty POST gets the message. A HEAD has none, and a refused upload may be cut off.
-                self._connection.call("POST", "/v1/files")
-            if error.status == 503:
-                raise ReplyError(
-                    f"{self._connection.url} is unavailable. Try again shortly.", 503, {"code": "unavailable"}
-                ) from None
-            raise
+            refusal = error
+        if refusal.status == 404:
+            return False
+        if refusal.status in (401, 403):
+            # An empty POST gets the message. A HEAD has none, and a refused upload may be cut off.
+            self._connection.call("POST", "/v1/files")
+        if refusal.status == 503:
+            message = f"{self._connection.url} is unavailable. Try again shortly."
+            raise ReplyError(message, 503, {"code": "unavailable"})
+        raise refusal
 
     def add(self, source: File | Savable) -> str:
         """Upload this unless the server has it, and return its digest."""
