@@ -33,7 +33,7 @@ from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
 from ensembles.members.evidence import Evidence
 from ensembles.members.expect import PREDICTION, Expect
-from ensembles.members.member import REVISION, Loading, Member
+from ensembles.members.member import Loading, Member
 from ensembles.members.messages import naming_member
 from ensembles.members.other_versions import STACK
 from ensembles.members.outputs import Outputs
@@ -320,7 +320,7 @@ def as_member(ensemble: Ensemble, key: str) -> Member:
     native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if not m.compiled), None)
     return Nested(
         key=_hash([key, [member.key for member in ensemble.members]]),
-        revision=REVISION,
+        revision=min(member.revision for member in ensemble.members),
         digest=f"sha256:{key}",
         type=f"{ensemble.description['combiner']['kind']} of {len(ensemble.names)} members",
         schema=ensemble.schema,

@@ -19,8 +19,10 @@ from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.builds.opened import Opened
 from ensembles.builds.outdated import Outdated, outdated_in
 from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, native_files, tables_of
+from ensembles.builds.retyped import retyped_columns
+from ensembles.data.schema import fold_name
 from ensembles.definition.model import Definition, parse_definition
-from ensembles.ensemble import Ensemble
+from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, VotaryError
 from ensembles.files import Files
 from ensembles.members.formats.failures import OTHER_VERSION
@@ -59,12 +61,21 @@ def build_manifest(
     outdated = {each.key for each in outdated_members(live, loading)} if live and renew else set()
     stored_parts = _reusable_parts(live, definition, loading) if live else {}
     reused: dict[str, str] = {}
+    retyped: set[str] = set()
+    if live:
+        data = parse_definition(live["definition"]).without_bundles().data
+        retyped = retyped_columns(data, definition.data, lambda file: loading.path(prebuilt.file(file)))
+
+    def is_stale(member: Member) -> bool:
+        # A nested ensemble reads its own `data`.
+        names = () if isinstance(member, Nested) else member.schema.names
+        return member.key in outdated or not retyped.isdisjoint(map(fold_name, names))
 
     def reuse(key: str) -> Member | Opened | None:
         if key not in stored_parts:
             return None
         part: Member | Opened = _part(stored_parts[key], loading)
-        if any(member.key in outdated for member in _members(part)) or _has_changed(part, loading):
+        if any(map(is_stale, _members(part))) or _has_changed(part, loading):
             return None
         reused[key] = stored_parts[key]
         return part
