@@ -1,5 +1,6 @@
 """Bundles on a server: applying one, changing its version without the originals, and pulling it again."""
 
+import io
 import shutil
 import sys
 import sysconfig
@@ -230,6 +231,8 @@ def test_lost_files_are_taken_from_the_bundle_again(site, tmp_path):
     for lost in (built_files(manifest), taken):
         for digest in lost:
             site.files.path(digest).unlink()
+        with pytest.raises(BuildError, match="is missing"):
+            pack(manifest, site.files, io.BytesIO())
         assert repairs.restore(site.name, manifest, lambda step: None) is manifest
         assert not site.parts.store.files.lost(manifest["files"])
 
