@@ -41,7 +41,7 @@ def round_trip(ensemble, path, **options):
         "threshold: {yes: 0.3}\nunknown: error",
         "combiner: {kind: stack, passthrough: true}",
         "combiner: gate",
-        "combiner: cascade",
+        "combiner: {kind: cascade, max_disagreement: 0.1}",
     ],
 )
 def test_a_compiled_bundle_needs_no_original_and_no_pickle(tmp_path, lines):
