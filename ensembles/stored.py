@@ -24,7 +24,7 @@ MAGIC = b"VOTARY\x00\n"
 ALIGNMENT = 64
 
 T = TypeVar("T")
-_CLASSES: dict[str, type] = {}
+_CLASSES: dict[str, Any] = {}
 _NAMES: dict[type, str] = {}
 
 
@@ -114,10 +114,16 @@ def _unpack(value: Any, buffers: list[memoryview]) -> Any:
             return dict(fields["items"])
         case "array":
             return np.frombuffer(buffers[fields["index"]], fields["dtype"]).reshape(fields["shape"])
-        case name if name in _CLASSES:
-            return _CLASSES[name](**fields)
+        case name if name not in _CLASSES:
+            raise _unknown_part(name)
         case name:
-            raise BuildError(
-                f'This version holds a part ("{name}") that this Votary does not know. Upgrade Votary.',
-                code="unknown_format",
-            )
+            if added := fields.keys() - _CLASSES[name].__dataclass_fields__.keys():
+                raise _unknown_part(f"{name}.{min(added)}")
+            return _CLASSES[name](**fields)
+
+
+def _unknown_part(name: str) -> BuildError:
+    return BuildError(
+        f'This version holds a part ("{name}") that this Votary does not know. Upgrade Votary.',
+        code="unknown_format",
+    )

@@ -18,7 +18,7 @@ def find_parts(value: object, kind: type[Part] | tuple[type[Part], ...]) -> Iter
                 yield from find_parts(item, kind)
 
 
-def replace_parts(value: T, kind: type, change: Callable[[Any], Any]) -> T:
+def replace_parts(value: T, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> T:
     """`value`, with what `find_parts` gives changed. Whatever holds none of those stays the same object."""
     found: Any = value
     if isinstance(value, kind):

@@ -26,11 +26,13 @@ from ensembles.builds.opened import Opened
 from ensembles.data.table import Table
 from ensembles.engine.bounds import Budget
 from ensembles.engine.flow import Unsupported
+from ensembles.engine.program import Front, Program
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, VotaryError
 from ensembles.flaws import Flaw
 from ensembles.members.member import Member
 from ensembles.members.native import NativeMember
+from ensembles.stored_parts import replace_parts
 
 __all__ = ["audit_answer", "audit_ensemble", "read_audited"]
 
@@ -41,6 +43,8 @@ _passed: WeakSet[Member] = WeakSet()
 def read_audited(path: Path, expected: Any = Ensemble | Member | Opened | Table) -> Any:
     """`stored.read` for a file from a bundle, which must hold one of the `expected` classes.
 
+    The keys under which members share their steps' results are not believed, but computed again.
+
     A version's own file holds its Ensemble without the members. That one is safe to run only once they have
     been put in and `audit_ensemble` has passed it.
     """
@@ -48,6 +52,9 @@ def read_audited(path: Path, expected: Any = Ensemble | Member | Opened | Table)
         audit_header(path)
         value = stored.read(path)
         inventory = Inventory(value, expected, _passed)
+        rekeyed = replace_parts(value, (Program, Front), lambda steps: steps.with_own_keys())
+        if rekeyed is not value:
+            value, inventory = rekeyed, Inventory(rekeyed, expected, _passed)
         incomplete = isinstance(value, Ensemble) and not value.members
         _audit(inventory, (value, value.roster) if incomplete else ())
     return value

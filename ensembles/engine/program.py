@@ -7,9 +7,9 @@ compiled first steps, or a `Back`, its compiled last steps and model. The rest o
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,6 +53,15 @@ class _SharedSteps(Component, ABC):
             keys.append(digest.hexdigest()[:32])
         return tuple(keys)
 
+    def with_own_keys(self) -> Self:
+        """These steps, with their keys computed afresh.
+
+        With a false key, a member would be handed the result of another member's steps. A key that differs is
+        no sign of forgery, though: it also changes when a later release adds a field to a step.
+        """
+        keys = self._keys(self.steps, self.example)
+        return self if keys == self.keys else replace(self, keys=keys)
+
     @cached_property
     def _keyed_steps(self) -> tuple[bool, tuple[tuple[str, Any], ...]]:
         """Whether the rows hold free text, and each step's key and `run` method."""
@@ -81,10 +90,6 @@ class _SharedSteps(Component, ABC):
     def _audit_steps(self, schema: Schema, budget: Budget) -> Bounds:
         require(self.example.schema.key == schema.key, "a member's steps take other inputs than the member")
         require(len(self.example) == 1, "a member has no example row")
-        # With a false key, a member would be handed the result of another member's steps.
-        require(
-            self.keys == self._keys(self.steps, self.example), "a member's steps do not match their hashes"
-        )
         texts = frozenset(j for j, column in enumerate(schema.inputs) if column.kind == "text")
         return Chain(self.steps).audit(Bounds(budget, "text" if texts else "dense", len(schema), texts=texts))
 

@@ -8,7 +8,6 @@ from ensembles import stored
 from ensembles.audit import audit_ensemble, read_audited
 from ensembles.builds.opened import Opened
 from ensembles.builds.versions import map_manifest
-from ensembles.engine.program import Front, Program
 from ensembles.ensemble import Ensemble
 from ensembles.members import Member, NativeMember
 from ensembles.members.source import FileSource
@@ -59,13 +58,11 @@ def places(value, path=(), owner=None):
 
 
 def changed(value, path, change):
-    """A copy with `change` applied at this path. The hashes of shared steps are renewed, as anyone can do."""
+    """A copy with `change` applied at this path."""
     if not path:
         return change(value)
     key, *rest = path
     parts = children(value) | {key: changed(children(value)[key], rest, change)}
     if not is_dataclass(value):
         return parts if type(value) is dict else tuple(parts.values())
-    if isinstance(value, Program | Front) and key == "steps" and isinstance(parts["steps"], tuple):
-        parts["keys"] = value._keys(parts["steps"], value.example)
     return type(value)(**parts)

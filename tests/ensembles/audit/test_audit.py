@@ -3,7 +3,7 @@ import json
 import sqlite3
 import tracemalloc
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import numpy as np
 import pytest
@@ -130,7 +130,6 @@ FLAWS = [
     ("Program.steps", doubled, "far more memory"),
     ("Program.steps", nested, "nested more than 128 deep"),
     ("Program.steps", (Input("x"),), "`Program.steps` holds a value of the wrong type"),
-    ("Program.keys", lambda keys: ("0" * 32,) * len(keys), "do not match their hashes"),
     ("CompiledMember.classes", lambda classes: classes[:-1], "do not fit its classes"),
     ("NativeMember.why", None, "misstates whether it is compiled"),
     ("Nested.why", None, "misstates whether it is compiled"),
@@ -158,6 +157,30 @@ FLAWS = [
 @pytest.mark.parametrize(("field", "change", "words"), FLAWS, ids=[f"{f}: {w}" for f, _, w in FLAWS])
 def test_a_flaw_is_named(values, field, change, words):
     assert words in refusal(audited, altered(values, field, change))
+
+
+def test_the_keys_of_shared_steps_are_computed_again(values):
+    member = values["stack"].members[0]
+    assert member.program.keys
+    for claimed in [("0" * 32,) * len(member.program.keys), ()]:
+        forged = replace(member, program=replace(member.program, keys=claimed))
+        assert audited(forged).program.keys == member.program.keys
+
+
+def test_a_step_may_gain_a_field_which_earlier_releases_refuse(values, tmp_path, monkeypatch):
+    member = values["stack"].members[0]
+    earlier = written(member, tmp_path / "earlier")
+    today = type(member.program.steps[0])
+    later = make_dataclass("Later", [("added", int, 0)], bases=(today,), frozen=True, eq=False)
+    with monkeypatch.context() as patch:
+        patch.setitem(stored._CLASSES, stored._NAMES[today], later)
+        patch.setitem(stored._NAMES, later, stored._NAMES[today])
+        found = read_whole(earlier)
+        written(found, tmp_path / "later")
+    assert found.program.steps[0].added == 0
+    rows = values["stack"].background.to(member.schema)
+    assert np.array_equal(found.run(rows, {}).values, member.run(rows, {}).values)
+    assert "Upgrade Votary" in refusal(read_whole, tmp_path / "later")
 
 
 @pytest.mark.parametrize("code", [3.0, -2.0, np.inf, np.nan])
