@@ -98,7 +98,11 @@ class Input:
         if (self.verbatim or other.verbatim) and "text" not in (self.kind, other.kind):
             return self._joined_verbatim(other)
         if self.kind != other.kind:
-            return replace(max(self, other, key=lambda i: _KINDS.index(i.kind)), name=self.name)
+            narrow, wide = sorted((self, other), key=lambda i: _KINDS.index(i.kind))
+            # Any text would do for a member that lists no categories, but not for one that takes numbers.
+            if narrow.kind == "number" and wide.typical is None and not wide.categories:
+                wide = replace(wide, typical=narrow.example)
+            return replace(wide, name=self.name)
         categories = tuple(dict.fromkeys(self.categories + other.categories))
         if self.kind == "number" and not (self.categories and other.categories):
             # The example must still suit the member that wants one of its categories.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Floats, Table
+from ensembles.data.written import as_written
 from ensembles.errors import InputError
 from ensembles.members.inputs.dtypes import Dtype
 from ensembles.members.inputs.infer import ColumnHints
@@ -89,7 +89,7 @@ def behaviour_of(member: NativeMember, table: Table) -> Behaviour | Exception:
 def behaviour_on(member: NativeMember, frame: Any) -> Behaviour | Exception:
     """On the rows of `frame`, or else on made-up ones."""
     try:
-        table = made_up_rows(member.schema) if frame is None else as_table(member.schema, frame)
+        table = made_up_rows(member.schema) if frame is None else as_written(member.schema, frame)
     except InputError as error:
         return error
     return behaviour_of(member, table)

@@ -7,7 +7,9 @@ from numbers import Number
 from typing import Any
 
 from ensembles.errors import listed, quoted, suggestion
-from ensembles.members.introspection import steps_of
+from ensembles.members.inputs.before import names_out
+from ensembles.members.introspection import steps_of, width_of
+from ensembles.members.libraries import as_estimator
 from ensembles.members.messages import unusable
 from ensembles.members.readings import BY_DEFAULT, Reading, Readings
 
@@ -76,8 +78,12 @@ def _may_be_applied(key: str, value: Any) -> bool:
         return key.isdigit() or bool(re.search(r"(?i)thresh|cut|mean|std|scale|offset|shift", key))
     if isinstance(value, dict):
         return not re.search(r"(?i)param|metric|score|meta|version|config", key)
+    return not _is_list_of_text(value)
+
+
+def _is_list_of_text(value: Any) -> bool:
     is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
-    return not (is_list and all(isinstance(item, str) for item in value))
+    return is_list and all(isinstance(item, str) for item in value)
 
 
 def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -> list[Any]:
@@ -104,9 +110,28 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
         # A Pipeline brings its own preprocessing.
         chosen = readings.choose("before", [alone, *behind], BY_DEFAULT)
     elif isinstance(saved, dict):
-        chosen = readings.choose("before", [*behind, alone])
+        fits = len(keys) == 1 and _makes_columns_of(entries[keys[0]], model)
+        because = "it makes as many new columns as the model takes" if fits else None
+        chosen = readings.choose("before", [*behind, alone], because)
     elif len(keys) == 1 or saved[-1] is model:
         chosen = readings.choose("before", [*behind, alone], "the file holds them in this order")
     else:
         chosen = readings.choose("before", [*behind, *[alone] * readings.has_expect])
     return [entries[key] for key in chosen]
+
+
+def _makes_columns_of(transformer: Any, model: Any) -> bool:
+    """Whether the model fits the transformer's output and not its input, as it does behind a vectoriser."""
+    width = width_of(as_estimator(model))
+    return len(names_out(transformer) or ()) == width != width_of(steps_of(transformer)[0])
+
+
+def names_beside(saved: Any, width: int, classes: int) -> list[str] | None:
+    """The list in a model's own file that names the `width` columns of its bare array, if there is one."""
+    found = []
+    for key, value in (entries_of(saved) or {}).items():
+        # In a tuple, such a list could also name the classes.
+        is_meant = width != classes if key.isdigit() else re.search(r"(?i)feat|col|input|predictor", key)
+        if is_meant and _is_list_of_text(value) and len(set(value)) == len(value) == width:
+            found.append(list(map(str, value)))
+    return found[0] if len(found) == 1 else None

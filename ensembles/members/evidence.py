@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Labels, fold_name
 from ensembles.data.table import Floats, Table
+from ensembles.data.written import as_written
 from ensembles.errors import InputError
 from ensembles.members.expect import Expect
 from ensembles.members.member import Output
@@ -99,7 +99,9 @@ class Evidence:
         for frame in real:
             yield frame
             # Shuffling each column apart makes new rows out of real values.
-            yield frame.apply(lambda cells: cells.iloc[rng.permutation(len(cells))].set_axis(cells.index))
+            mixed = frame.apply(lambda cells: cells.iloc[rng.permutation(len(cells))].set_axis(cells.index))
+            mixed.attrs = {}  # They describe the rows of the file.
+            yield mixed
         if sum(map(len, real)) < ENOUGH_ROWS:
             for schema in dict.fromkeys(member.schema for member in members):
                 table = made_up_rows(schema)
@@ -121,7 +123,7 @@ def _answers(member: NativeMember, frame: Any) -> Floats:
 
     def fill(rows: slice) -> bool:
         try:
-            output = attempt(member, as_table(member.schema, frame.iloc[rows]))
+            output = attempt(member, as_written(member.schema, frame.iloc[rows]))
         except InputError:
             return False
         if isinstance(output, Output):

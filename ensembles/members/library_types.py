@@ -3,11 +3,13 @@
 Such a step computes in the width of the numbers that it is handed, and may hash a category's spelling.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ensembles.data.schema import spelled
 from ensembles.data.table import Table
 from ensembles.members.behaviour import behaviour_on, trial_rows, with_dtypes
 from ensembles.members.inputs.column_types import (
@@ -15,16 +17,18 @@ from ensembles.members.inputs.column_types import (
     given_type,
     recorded_type,
 )
-from ensembles.members.inputs.dtypes import FLAGS, Dtype, dtype_of
+from ensembles.members.inputs.dtypes import DIGITS, FLAGS, Dtype, dtype_of
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import attempt, made_up_rows
 
+MAX_WORDS = 200  # of a column, whose spelling is looked at
+
 
 def with_library_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
     """The member with dtypes, where they matter, for the columns that are not handed to custom code."""
-    return _with_flags(_with_recorded_types(member, custom, hints), custom, hints)
+    return _with_spellings(_with_recorded_types(member, custom, hints), custom, hints)
 
 
 def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
@@ -67,22 +71,33 @@ def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: 
     return typed
 
 
-def _with_flags(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
-    """Find the booleans among the categories that a model does not list: it knows "1", and not "True"."""
-    unlisted = [
-        j
+def _with_spellings(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
+    """Find the integers and booleans among the categories that a model does not list, but knows by hash."""
+    spellings = {
+        j: Dtype(name)
         for j, column in enumerate(member.schema.inputs)
         if column.kind == "category" and not column.categories and j not in custom
-        if not (member.feed.dtypes and member.feed.dtypes[j])
-    ]
-    flags = {}
-    for j in unlisted:
-        cells = hints.peek(member.schema.names[j])
-        is_boolean = cells is not None and dtype_of(cells).family == "bool"
-        if not _knows(member, j, ("True", "False")) and (is_boolean or _knows(member, j, ("1", "0"))):
-            hints.readings.used_data |= is_boolean
-            flags[j] = Dtype(FLAGS)
-    return with_dtypes(member, flags, {}) if flags else member
+        if not (member.feed.dtypes and member.feed.dtypes[j]) and (name := _spelling(member, j, hints))
+    }
+    return with_dtypes(member, spellings, {}) if spellings else member
+
+
+def _spelling(member: NativeMember, j: int, hints: ColumnHints) -> str | None:
+    name = member.schema.names[j]
+    given, recorded = given_type(name, hints), recorded_type(name, hints)
+    stated = given if given in ("text", "int", "bool") else recorded and recorded[0].family
+    cells = hints.column(name)
+    words = [] if cells is None else [spelled(cell) for cell in cells.dropna().unique()[:MAX_WORDS]]
+    # pandas drops leading zeros when it reads a CSV file, so the model may know 01067 as 1067.
+    padded = [word for word in words if re.fullmatch(r"0[0-9]{1,18}", word)]
+    if padded and _knows(member, j, padded):
+        return None
+    if stated == "int" or (padded and _knows(member, j, [str(int(word)) for word in padded])):
+        return DIGITS
+    if _knows(member, j, ("True", "False", "true", "false", "TRUE", "FALSE")):
+        return None
+    is_boolean = stated == "bool" or (cells is not None and dtype_of(cells).family == "bool")
+    return FLAGS if is_boolean or _knows(member, j, ("1", "0")) else None
 
 
 def _knows(member: NativeMember, j: int, words: Sequence[str]) -> bool:

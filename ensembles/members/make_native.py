@@ -59,6 +59,8 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
     smoke_checks.require_output_width(member, output)
     if any(is_custom(part) or adapter_of(part).may_mix_rows for part in parts(steps)):
         smoke_checks.require_independent_rows(member, table, output)
+    if real is not None and not isinstance(smoke_checks.attempt(member, member.example), Output):
+        member = smoke_checks.with_example_like(member, real)
     if not isinstance(smoke_checks.attempt(member, member.example), Output):
         member = smoke_checks.with_example(member, table[:1], is_real=real is not None)
     return Tested(recipe, member, real, table)

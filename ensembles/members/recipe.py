@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ensembles.data.schema import Label
+from ensembles.members.containers import names_beside
 from ensembles.members.evidence import Evidence
 from ensembles.members.inputs.dummies import dummies_for
 from ensembles.members.inputs.infer import ColumnHints
-from ensembles.members.introspection import names_of
+from ensembles.members.introspection import names_of, width_of
 from ensembles.members.libraries.adapter import package_of
 from ensembles.members.member import Loading
 from ensembles.members.messages import unusable
@@ -92,6 +93,10 @@ def read_recipe(
         raise unusable(f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key")
     # With a step in front of the model, `columns` has already been used to name the model's own array.
     named = (spec.dummies or spec.before or readings.values().get("before")) and names_of(steps[0])
+    width = None if columns or spec.key or names_of(steps[0]) else width_of(steps[0])
+    if width and (listed := names_beside(saved.model, width, len(trained))):
+        readings.note("columns", "takes the columns that its file lists", "the model itself names none")
+        columns = tuple(listed)
     hints = ColumnHints(
         columns=None if named else columns,
         rows=evidence.rows,

@@ -5,16 +5,19 @@ of the others in its batch.
 """
 
 import math
+import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ensembles.data.from_frames import as_table
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
+from ensembles.data.written import as_written
 from ensembles.errors import InputError, quoted
+from ensembles.members.inputs.infer import MIN_SHARED_ROWS
 from ensembles.members.introspection import cause
 from ensembles.members.member import Output
 from ensembles.members.messages import unusable
@@ -30,7 +33,7 @@ def real_rows(schema: Schema, frame: Any) -> Table | None:
     if frame is None or not len(frame):
         return None
     try:
-        return as_table(schema, frame.iloc[:: 1 + len(frame) // MAX_REAL_ROWS])
+        return as_written(schema, frame.iloc[:: 1 + len(frame) // MAX_REAL_ROWS])
     except InputError:
         return None
 
@@ -131,6 +134,32 @@ def with_example(member: NativeMember, row: Table, *, is_real: bool) -> NativeMe
     pairs = zip(member.schema.inputs, row.to_rows()[0].values(), strict=True)
     schema = member.schema if is_real else Schema(tuple(replace(i, typical=cell) for i, cell in pairs))
     return member.with_steps(member.steps, schema=schema, example=Table.concat([row, row[:0]]))
+
+
+def with_example_like(member: NativeMember, real: Table) -> NativeMember:
+    """The member whose example has texts of the same shape as the real ones, if it answers that."""
+    inputs = tuple(
+        replace(column, typical=_shaped_like(real.column(j).tolist()) or column.typical)
+        if column.kind != "number" and not column.categories
+        else column
+        for j, column in enumerate(member.schema.inputs)
+    )
+    example = from_rows(schema := Schema(inputs), [schema.example])
+    shaped = member.with_steps(member.steps, schema=schema, example=example)
+    return shaped if isinstance(attempt(shaped, example), Output) else member
+
+
+def _shaped_like(cells: list[Any]) -> str | None:
+    """A text such as 11/03/2023 or "111 sqft". It keeps only the words and numbers that many rows share."""
+    texts = [re.findall(r"\d+|[^\W\d]+|\W", cell) for cell in cells if isinstance(cell, str)]
+    if not texts:
+        return None
+    length = Counter(map(len, texts)).most_common(1)[0][0]
+    shaped = ""
+    for pieces in zip(*(text for text in texts if len(text) == length), strict=True):
+        piece, count = Counter(pieces).most_common(1)[0]
+        shaped += piece if count >= MIN_SHARED_ROWS else re.sub(r"\d", "1", re.sub(r"[^\W\d]", "a", piece))
+    return shaped
 
 
 def require_output_width(member: NativeMember, output: Output) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.data.from_frames import as_table
 from ensembles.data.table import Table
+from ensembles.data.written import as_written
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.behaviour import Behaviour, behaviour_of, behaviour_on, trial_rows, with_dtypes
 from ensembles.members.inputs.column_types import (
@@ -23,7 +23,7 @@ from ensembles.members.inputs.column_types import (
     ColumnType,
     candidates_of,
 )
-from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, NUMERIC, OWN, TEXT, Dtype
+from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, MINUTE, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.library_types import with_library_types
@@ -86,6 +86,7 @@ class _Trials:
                 types[j] = self._untyped(types, j) if count < MAX_COLUMNS else types[j]
             else:
                 types[j] = self._chosen(types, j, is_tried=count < MAX_COLUMNS)
+                types[j] = self._with_offsets(types, j)
         return _with_gaps(self._as(self._widened(types)), list(types)[:MAX_COLUMNS], self.frame)
 
     def _as(self, types: Types) -> NativeMember:
@@ -127,7 +128,7 @@ class _Trials:
         member = self._as(types)
         try:
             if self.frame is not None:
-                tables = [as_table(member.schema, self.frame)]
+                tables = [as_written(member.schema, self.frame)]
             else:
                 tables = [made_up_rows(member.schema)[1:2], member.example]
         except InputError as error:
@@ -213,6 +214,23 @@ class _Trials:
             why = "its steps make a constant of it otherwise"
         return self._ask(j, readings, why if len(left) == 1 and not readings[0].is_guess else None)
 
+    def _with_offsets(self, types: Types, j: int) -> ColumnType:
+        """CSV shows the offsets of dates but not their zone, so other dates cannot be converted to it."""
+        chosen = types[j]
+        if self.frame is None or chosen.dtype.name not in (DATETIME, DATETIME_NS):
+            return chosen
+        cells = self.hints.column(self.names[j]).dropna()
+        try:
+            offsets = {chosen.dtype.value_of(cell).utcoffset() for cell in cells.unique()}
+        except (ValueError, AttributeError):  # The build names such a cell later.
+            return chosen
+        unit = "ns" if chosen.dtype.name == DATETIME_NS else "us"
+        in_utc = self._run(types | {j: replace(chosen, dtype=Dtype(f"datetime64[{unit}, UTC]"))})
+        if None in offsets or (isinstance(in_utc, Behaviour) and in_utc.equals(self._run(types))):
+            return chosen
+        minutes = tuple(sorted(offset // MINUTE for offset in offsets))
+        return replace(chosen, dtype=replace(chosen.dtype, offsets=minutes))
+
     def _is_used_as_number(self, types: Types, j: int) -> bool:
         """Whether text in this column ends up as a number, which shows that it was none in training."""
         inert = replace(types[j], dtype=InertText("object[str]"))
@@ -287,7 +305,7 @@ def _with_gaps(member: NativeMember, columns: list[int], frame: Any) -> NativeMe
     Rows without gaps do not show that their column was nullable.
     """
     try:
-        rows = made_up_rows(member.schema, 1)[1:] if frame is None else as_table(member.schema, frame[:1])
+        rows = made_up_rows(member.schema, 1)[1:] if frame is None else as_written(member.schema, frame[:1])
     except InputError:
         return member
     for j in columns:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ensembles.data.cells import NUMBER_WORDS
 from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.data.table import Table
+from ensembles.data.written import WRITTEN, Written
 from ensembles.errors import InputError
 from ensembles.tables.columnar import plain
 from ensembles.tables.labels import encode_labels
@@ -71,6 +72,7 @@ def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:
     """A pandas frame, for when there is no ensemble yet to say what each column holds.
 
     Parquet and Arrow give the dtypes that were saved. Those of CSV are guessed, as `attrs["guessed"]` says.
+    Such a frame also carries its cells as they were written, for `as_written`.
     """
     import pandas as pd
 
@@ -84,6 +86,9 @@ def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:
     frame = pd.DataFrame({j: _series(columns[j], saved.get(sheet.names[j])) for j in named}, copy=False)
     frame = frame.set_axis([sheet.names[j].strip() for j in named], axis=1)
     frame.attrs["guessed"] = sheet.format == "csv"
+    if sheet.format == "csv":
+        texts = {sheet.names[j].strip(): whole.column(j) for j in named}
+        frame.attrs[WRITTEN] = Written({n: pc.if_else(pc.equal(t, ""), None, t) for n, t in texts.items()})
     return frame
 
 

@@ -69,7 +69,9 @@ def train(table: TrainingTable, out: Path, *, stack: bool, say: Callable[[str], 
     for name, model in files.items():
         joblib.dump(model, folder / f"{name}.joblib")
     target = table.labels.name
-    table.rows.assign(**{target: table.labels}).iloc[held].to_parquet(folder / "data.parquet", index=False)
+    data = table.rows.assign(**{target: table.labels}).iloc[held]
+    data.attrs = {}  # They describe the file that was read, and pandas would write them into this one.
+    data.to_parquet(folder / "data.parquet", index=False)
     keys = {
         "combiner": combiner,
         "data": {"path": f"{out.stem}/data.parquet", "target": target},

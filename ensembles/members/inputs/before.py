@@ -57,7 +57,7 @@ def _passes_whole_frame(
     """Whether this is the user's own code, whose output, with its new columns and dtypes, all goes on."""
     own = steps_of(transformer)
     takes = names_of(own[0])
-    if not takes or not any(map(is_custom, own)) or _names_out(transformer):
+    if not takes or not any(map(is_custom, own)) or names_out(transformer):
         return False
     if not wanted or takes == list(wanted) or not set(takes) <= set(wanted):
         return True
@@ -90,10 +90,10 @@ def _gives(transformer: Any, takes: list[str] | None) -> list[str] | None:
     first = steps_of(transformer)[0]
     if is_vectoriser(first) or type(first).__name__ == "DictVectorizer":
         return None
-    return _names_out(transformer) or takes
+    return names_out(transformer) or takes
 
 
-def _names_out(transformer: Any) -> list[str] | None:
+def names_out(transformer: Any) -> list[str] | None:
     try:
         return [str(name) for name in transformer.get_feature_names_out()]
     except (AttributeError, ValueError):

@@ -243,7 +243,10 @@ class _Maker:
             return [seen, text] if floats.name == "float64" else [floats, seen, text]
         if seen.family == "float":
             whole = self.cells.hasnans and self._all(r"-?\d+\.0")
-            return [floats, Dtype("Int64"), text] if whole else [floats]
+            if whole:
+                return [floats, Dtype("Int64"), text]
+            # Codes such as 250.10 repeat, as measurements seldom do.
+            return [floats, text] if 2 * self.cells.nunique() <= self.cells.count() else [floats]
         if seen.family != "text":
             return [seen]
         return [text, *self.nulls(text), *self._parsed()]

@@ -13,7 +13,7 @@ from ensembles.errors import InputError
 from ensembles.members.inputs.dtypes import Dtype, codes_among
 from ensembles.stored import stored
 
-Form = Literal["frame", "array", "texts", "records"]
+Form = Literal["frame", "array", "texts", "series", "records"]
 # How a column without a Dtype is held: as its kind implies ("plain"), as a pandas category, or with None for
 # a missing value. Only members that an earlier release stored have "integers" and "dates".
 Holding = Literal["plain", "category", "none", "integers", "dates"]
@@ -90,6 +90,8 @@ class InputConverter:
     def _convert(self, table: Table) -> Any:
         if self.form == "texts":
             return table.column(0).tolist()
+        if self.form == "series":
+            return _pandas().Series(table.column(0).tolist(), name=self.names[0])
         if self.form == "records":
             rows = (zip(self.names, row.values(), strict=True) for row in table.to_rows())
             return [{name: cell for name, cell in row if cell is not None} for row in rows]

@@ -7,7 +7,7 @@ one row can never change the dtype in which another reaches the model.
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from ensembles.errors import InputError, quoted
 from ensembles.stored import stored
 
 EXACT_INTEGERS = 2**53  # a float holds every integer below this
+MINUTE = timedelta(minutes=1)
 
 # The names that a Dtype may have beside those of pandas.
 OWN = "own"  # each value keeps the type in which it was sent
@@ -30,12 +31,14 @@ DATETIME = "datetime"  # dates, each in the zone and the unit in which it was se
 DATETIME_NS = "datetime[ns]"  # dates in nanoseconds, each in the zone in which it was sent
 TEXT = "str"  # text, in the dtype that the installed pandas gives it
 FLAGS = "object[flag]"  # text in which true is "1" and false is "0", as CatBoost spells booleans
+DIGITS = "object[digits]"  # text in which 7 is "7" however it is sent, as CatBoost spells integers
 # Columns of Python objects, and the family of their values. A missing value among them is NaN.
 OBJECTS = {
     "object": "object",
     "object[str]": "text",
     "object[str, None]": "text",  # here it is None
     FLAGS: "text",
+    DIGITS: "text",
     "object[bool]": "bool",
     "object[date]": "date",
     "object[decimal]": "decimal",
@@ -53,6 +56,7 @@ class Dtype:
     extensible: bool = False  # an unknown value becomes one more category, rather than a missing value
     widens: bool = False  # floats are answered as integers are, so rows of both may share a float64 column
     gaps: str | None = None  # the dtype for the rows in which it is missing, if they need one of their own
+    offsets: tuple[int, ...] = ()  # in minutes, of a zone that matters and is known by nothing else
 
     @cached_property
     def pandas(self) -> Any:
@@ -168,6 +172,8 @@ class Dtype:
 
         if self.name == FLAGS and isinstance(flag := literal(spelled(cell)), bool):
             return str(int(flag))
+        if self.name == DIGITS and isinstance(number := literal(spelled(cell)), int | float):
+            return spelled(int(number) if isinstance(number, bool) else number)
         if self.family == "text":
             return spelled(cell)
         sent = cell.value if isinstance(cell, Spelled) else cell
@@ -208,6 +214,11 @@ class Dtype:
             # pandas would also take 1/2/2024, and guess which number is the month.
             datetime.fromisoformat(sent := spelled(sent).strip())
         moment = pd.Timestamp(sent)
+        if self.offsets and not self._is_in_zone(moment):
+            raise _Unfit(
+                f"is not in the time zone of a member's dates, such as {timezone(self.offsets[0] * MINUTE)}. "
+                'Send it in that zone, or name the zone in `types`, as in "datetime64[ns, Europe/Berlin]".'
+            )
         if self.name == DATETIME_NS:
             return moment.as_unit("ns")
         if self.name == DATETIME:
@@ -220,6 +231,13 @@ class Dtype:
                 f"has no time zone, and a member's dates are in {zone}. Add its offset, or Z for UTC."
             )
         return self._in_unit((moment if moment.tz else moment.tz_localize(UTC)).tz_convert(zone))
+
+    def _is_in_zone(self, moment: Any) -> bool:
+        """Summer time moves an offset by an hour. Callers often convert to UTC, so that must be known."""
+        if moment.tz is None:
+            return True
+        offset = moment.utcoffset() // MINUTE
+        return any(abs(offset - known) <= (60 if offset else 0) for known in self.offsets)
 
     def _in_unit(self, moment: Any) -> Any:
         dtype = getattr(self.pandas, "pyarrow_dtype", self.pandas)

@@ -9,12 +9,17 @@ from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.errors import InputError, listed
 from ensembles.members.inputs.converter import Form, InputConverter
 from ensembles.members.inputs.tracing import ColumnTracer, Later, wrapped_steps
-from ensembles.members.introspection import is_custom, is_vectoriser, names_of, width_of
+from ensembles.members.introspection import is_custom, is_vectoriser, names_of, steps_of, width_of
 from ensembles.members.messages import unusable
-from ensembles.members.readings import Reading, Readings
+from ensembles.members.readings import BY_DEFAULT, Reading, Readings
 
 EXAMPLE_DATE = "2024-01-15"
 MIN_SHARED_ROWS = 5  # a typical value is public, so one from fewer rows of `data` could expose a row
+_FRAME: Reading[Form] = Reading("frame", "takes its texts from a frame")
+_TEXT_FORMS: list[Reading[Form]] = [
+    Reading("texts", "takes its texts as a list"),
+    Reading("series", "takes its texts as a pandas Series"),
+]
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,12 @@ def declared_names(steps: list[Any], hints: ColumnHints) -> tuple[list[str], For
     first, given = steps[0], list(hints.columns or ())
     if type(first).__name__ == "DictVectorizer":
         return list(dict.fromkeys(n.partition(first.separator)[0] for n in first.feature_names_)), "records"
-    known = next((step for step in steps if not is_custom(step)), None)
     names, width = names_of(first), width_of(first)
-    if not names and (is_vectoriser(known) or _wraps_vectoriser(first, hints)):
+    if not names and (form := _text_form(steps, hints)) != "frame":
         if len(given) > 1:
             raise unusable(f"takes one column of text, and `columns` lists {len(given)}.", "bad_member_key")
         texts = [i.name for i in hints.parent.inputs if i.kind == "text"] if hints.parent else []
-        return given or (texts if len(texts) == 1 else ["text"]), "texts"
+        return given or (texts if len(texts) == 1 else ["text"]), form
     if names:
         if given and given != names and not is_custom(first):
             raise unusable(
@@ -69,6 +73,22 @@ def declared_names(steps: list[Any], hints: ColumnHints) -> tuple[list[str], For
         raise unusable(f"takes {width} columns, and `columns` lists {len(given)}.", "bad_member_key")
     others = (given, list(hints.signature), list(hints.parent.names) if hints.parent else [])
     return next((each for each in others if len(each) == width), [f"x{j}" for j in range(width)]), "array"
+
+
+def _text_form(steps: list[Any], hints: ColumnHints) -> Form:
+    """The form in which a model that starts with a vectoriser takes its texts. For any other, "frame"."""
+    known = next((step for step in steps if not is_custom(step)), None)
+    branches = (steps_of(branch) for _, branch in getattr(known, "transformer_list", ()))
+    is_union = any(each and is_vectoriser(each[0]) for each in branches)
+    if not (is_union or is_vectoriser(known)):
+        return "texts" if _wraps_vectoriser(steps[0], hints) else "frame"
+    if is_vectoriser(steps[0]):
+        return "texts"
+    # Custom code in front may clean the texts, or pick them out of a frame.
+    if is_custom(steps[0]) and len(hints.columns or ()) > 1:
+        return "frame"
+    forms = [_FRAME, *_TEXT_FORMS] if is_union and is_custom(steps[0]) else [*_TEXT_FORMS, _FRAME]
+    return hints.readings.choose("form", forms, BY_DEFAULT)
 
 
 def _wraps_vectoriser(first: Any, hints: ColumnHints) -> bool:
@@ -100,6 +120,8 @@ def inputs_of(
 
 def _completed(column: Input, hints: ColumnHints, form: Form) -> Input:
     """The column with its kind and typical value taken from the hints, where the model leaves them open."""
+    if form in ("texts", "series"):
+        return column if column.kind == "text" else Input(column.name, "text")
     if column.kind == "text" or column.categories or (column.kind != "any" and column.typical is not None):
         return column
     cells = hints.column(column.name) if column.kind == "any" else hints.peek(column.name)

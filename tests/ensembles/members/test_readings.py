@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder, MinMaxScaler, StandardScaler
 
 from ensembles.builds.versions import build_manifest, open_manifest
@@ -65,6 +67,45 @@ def test_a_dict_needs_no_key_unless_it_holds_what_code_may_apply_by_hand(tmp_pat
     for step in {"threshold": 0.3}, {"centre": N.mean()}, {"fill": {"age": 40}}:
         with pytest.raises(BuildError, match=f'apply "{next(iter(step))}" by hand.*`key: model`'):
             alone(tmp_path, held | step)
+
+
+def test_a_dict_needs_no_key_if_its_transformer_makes_the_models_columns(tmp_path):
+    ensemble = alone(tmp_path, {"model": ON_DICTS, "vectoriser": VECTORISER})
+    assert_same(ensemble, ROWS, ON_DICTS.predict_proba(VECTORISER.transform(ROWS)))
+
+
+def test_a_list_of_names_beside_a_model_names_its_bare_array(tmp_path):
+    names = NUMBERS[::-1]
+    model = Ridge().fit(N[names].to_numpy(), amount)
+    for held in (model, names), {"model": model, "features": pd.Index(names), "notes": ["a", "b"]}:
+        assert_same(alone(tmp_path, held), N, model.predict(N[names].to_numpy()))
+    assert alone(tmp_path, held, key="model").schema.names == ("x0", "x1")
+    classifier = LogisticRegression().fit(N.to_numpy(), y == "yes")
+    assert alone(tmp_path, (classifier, ["no", "yes"])).schema.names == ("x0", "x1")
+
+
+def lower_case(texts):
+    return texts.str.lower()
+
+
+@pytest.mark.parametrize("cleans", [False, True])
+def test_texts_reach_a_union_of_vectorisers_and_a_step_that_needs_a_series(tmp_path, cleans):
+    union = make_union(TfidfVectorizer(lowercase=False), TfidfVectorizer(analyzer="char"))
+    model = make_pipeline(*[FunctionTransformer(lower_case)] * cleans, union, Ridge()).fit(X["plan"], amount)
+    rows, expected = pd.DataFrame({"text": X["plan"]}), model.predict(X["plan"])
+    assert_same(alone(tmp_path, model), rows, expected)
+    _, output = as_a_worker_would(tmp_path, rows, path="model.joblib")
+    np.testing.assert_allclose(output.values[:, 0], expected)
+
+
+def plan_of(frame):
+    return frame["plan"]
+
+
+@pytest.mark.parametrize("step", [TfidfVectorizer(), make_union(TfidfVectorizer(), TfidfVectorizer())])
+def test_a_step_that_picks_the_texts_gets_a_frame(tmp_path, step):
+    model = make_pipeline(FunctionTransformer(plan_of), step, Ridge()).fit(X, amount)
+    assert_same(alone(tmp_path, model, X.assign(amount=amount)), X, model.predict(X))
 
 
 def test_transformers_after_the_model_show_no_order(tmp_path):

@@ -20,7 +20,7 @@ from ensembles.data.schema import Input, Schema
 from ensembles.errors import BuildError, InputError, VotaryError
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.tables import read_table
-from tests.ensembles.members.notebook import as_a_worker_would, definition, saved
+from tests.ensembles.members.notebook import as_a_worker_would, definition, expecting, saved
 
 ROWS = 120
 rng = np.random.default_rng(0)
@@ -49,6 +49,11 @@ CASES = {
     "leading zeros": (among("01067", "4109"), lambda x: x.astype(str).str.len()),
     "compact date": (HOURS.dt.strftime("%Y%m%d"), lambda x: pd.to_datetime(x).dt.month),
     "flag text": (among("True", "False"), lambda x: x == "True"),
+    "lower flag text": (among("true", "false"), lambda x: x == "true"),
+    "signed digits": (among("+44", "+1"), lambda x: x == "+44"),
+    "dotted code": (among("250.1", "250.10", "8.45"), lambda x: x == "250.10"),
+    "blank": (among("1.5", "20.25", " "), lambda x: x.replace(" ", "0").astype(float)),
+    "day first": (HOURS.dt.strftime("%d/%m/%Y"), lambda x: pd.to_datetime(x, dayfirst=True).dt.month),
     "cased text": (among("us", "US", "de"), lambda x: x == "us"),
     "ordered": (among("low", "mid", "high", dtype=GRADES), lambda x: x >= "mid"),
     "codes": (among("low", "mid", "high", dtype=GRADES), lambda x: x.cat.codes),
@@ -398,3 +403,57 @@ def test_an_mlflow_signature_gives_a_step_its_types(tmp_path, case, kind):
     ensemble = ensembles.load(definition(tmp_path, {"m": "logged"}))
     assert_served(ensemble, X, model.predict(X))
     assert "its MLflow signature says so" in [reading.why for reading in ensemble.members[0].readings]
+
+
+@pytest.mark.parametrize("case", ["lower flag text", "signed digits", "dotted code", "blank", "day first"])
+def test_expect_as_csv_shows_text_as_it_is_written_and_gives_an_example(tmp_path, case):
+    X, model, _ = notebook(case)
+    ensemble = expecting(tmp_path, model, {"prediction": model.predict(X)}, X)
+    assert_served(ensemble, X, model.predict(X))
+    example = pd.DataFrame([ensemble.schema.example])
+    assert_served(ensemble, example, model.predict(example), ["json"])
+
+
+def test_a_date_outside_the_zone_that_csv_shows_is_refused_until_the_zone_is_named(tmp_path):
+    X, model, _ = notebook("zone")
+    winter, in_utc = X[X["x"].dt.month < 3], X.assign(x=X["x"].dt.tz_convert("UTC"))
+    answers = {"prediction": model.predict(winter)}
+    ensemble = expecting(tmp_path, model, answers, winter)
+    assert_served(ensemble, X, model.predict(X))
+    with pytest.raises(InputError, match=r"not in the time zone.*UTC\+01:00.*`types`"):
+        ensemble.predict(in_utc)
+    ensemble = expecting(tmp_path, model, answers, winter, types={"x": "datetime64[ns, Europe/Berlin]"})
+    assert_served(ensemble, in_utc, model.predict(X))
+
+
+def catboost_on(X, y):
+    options = {"cat_features": ["x"], "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    return pytest.importorskip("catboost").CatBoostRegressor(6, 0.5, **options).fit(X, y)
+
+
+@pytest.mark.parametrize("evidence", ["types", "csv", "parquet"])
+def test_catboost_gets_integer_categories_however_they_are_spelled(tmp_path, evidence):
+    texts = pd.DataFrame({"x": among("01067", "04109", "80331"), "load": LOAD})
+    X = texts.astype({"x": int})
+    model = catboost_on(X, y := X["x"] % 4 + LOAD / 4)
+    if evidence == "types":
+        ensemble = load(tmp_path, model, types={"x": "int"})
+    else:
+        ensemble = load(tmp_path, model, texts, y, evidence)
+    for rows in (X, texts, X.astype(float)):
+        assert_served(ensemble, rows, model.predict(X))
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("01", "1")])
+def test_catboost_gets_text_categories_as_they_are(tmp_path, words):
+    X = pd.DataFrame({"x": among(*words), "load": LOAD})
+    model = catboost_on(X, y := (X["x"] == words[0]) + LOAD / 4)
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
+
+
+def test_the_example_suits_a_member_that_takes_a_category_as_a_number(tmp_path):
+    X = pd.DataFrame({"x": among(1, 2, 3), "load": LOAD})
+    models = {"a": catboost_on(X, X["x"] + LOAD), "b": Ridge().fit(X, X["x"] + LOAD)}
+    members = {name: saved(tmp_path, model, name) for name, model in models.items()}
+    expected = sum(model.predict(X) for model in models.values()) / 2
+    assert_served(ensembles.load(definition(tmp_path, members)), X, expected)
