@@ -4,7 +4,9 @@ A command is a function or a `typer.Typer` group. It fails by raising `VotaryErr
 becomes one line on standard error and exit status 1.
 """
 
+import atexit
 import functools
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -54,11 +56,18 @@ def _run(arguments: list[str]) -> None:
     as_json = arguments[-1:] == ["--json"]
     match arguments[:-1] if as_json else arguments:
         case ["list"]:
-            _command("list")(None, as_json)
+            _list(None, as_json)
         case ["list", "--url", url]:
-            _command("list")(url, as_json)
+            _list(url, as_json)
         case _:
             _build(arguments)(prog_name="votary")
+
+
+def _list(url: str | None, as_json: bool) -> None:
+    # The process is about to end, so collecting garbage during its imports and at its exit is wasted time.
+    gc.disable()
+    atexit.register(gc.freeze)
+    _command("list")(url, as_json)
 
 
 def _command(name: str) -> Any:
