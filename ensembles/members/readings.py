@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from ensembles.data.schema import fold_name
 from ensembles.stored import stored
 
 T = TypeVar("T")
@@ -79,6 +80,12 @@ class Readings:
     def given(self, subject: str) -> Any:
         """The value of a member key, or None if the user left it out."""
         return self.keys.get(subject)
+
+    def given_type(self, column: str) -> Any:
+        """The column's entry in the member key `types`, or None. Names match as a request's do."""
+        entries = self.given("types") or {}
+        loose = (value for name, value in entries.items() if fold_name(name) == fold_name(column))
+        return entries[column] if column in entries else next(loose, None)
 
     def note(self, subject: str, words: str, why: str) -> None:
         """Record a reading that the evidence shows outright."""

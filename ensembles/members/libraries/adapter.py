@@ -4,8 +4,9 @@ The defaults follow scikit-learn's estimator API, so an adapter overrides only w
 from that. Columns are counted by their position in what the model itself is handed.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -31,10 +32,20 @@ class ModelColumns(NamedTuple):
         cells = None if name is None else self.column(name)
         return None if cells is None or not cells.notna().any() else cells.dropna()
 
-    def declared(self, j: int) -> str | None:
-        """The column's entry in the member key `types`."""
-        declared: str | None = self.readings.given(f"types.{self.names[j]}")
-        return declared
+    def declared(self, j: int) -> Literal["category", "number"] | None:
+        """Whether the member key `types` makes the column a "category" or a "number", if it does either."""
+        given = self._given(j)
+        if given == "category" or isinstance(given, list):
+            return "category"
+        return "number" if re.fullmatch(r"(?i)(u?int|float)\d*", given or "") else None
+
+    def declared_order(self, j: int) -> list[Any] | None:
+        """The column's categories, if `types` lists them."""
+        return given if isinstance(given := self._given(j), list) else None
+
+    def _given(self, j: int) -> Any:
+        name = self.names[j]
+        return None if name is None else self.readings.given_type(name)
 
 
 class FileFormat(NamedTuple):

@@ -68,10 +68,10 @@ def _scores(lists: list[list[Any]], span: str, is_marked: bool, j: int, columns:
     whole = all(code.is_integer() and code >= (-1 if is_marked else 0) for code in codes)
     fitting = [whole and max(codes, default=0) < max(len(categories), 1) for categories in lists]
     declared = columns.declared(j) if any(fitting) else None
-    if not any(fitting) or (declared in ("int", "float") and not is_marked):
+    if not any(fitting) or (declared == "number" and not is_marked):
         return [-np.inf] * len(lists)
     cells = columns.cells(j)
-    base = _DECLARED * {None: 0, "category": 1, "int": -1, "float": -1}.get(declared, 0) + _MARKED * is_marked
+    base = _DECLARED * {None: 0, "category": 1, "number": -1}[declared] + _MARKED * is_marked
     scores = []
     for categories, fits in zip(lists, fitting, strict=True):
         score = base + _REAL_VALUES * _support(categories, codes, cells) if fits else -np.inf

@@ -49,8 +49,16 @@ def _least_counts(trees: list[dict[str, Any]]) -> dict[int, int]:
 def _unnamed(j: int, least_count: int, columns: ModelColumns) -> list[Any] | None:
     """The categories of a column whose names the file lacks, or None if callers send its codes."""
     name, declared, readings = str(columns.names[j]), columns.declared(j), columns.readings
-    if declared in ("int", "float"):
+    if declared == "number":
         return None
+    if order := columns.declared_order(j):
+        if len(order) < least_count:
+            raise unusable(
+                f"was trained on at least {least_count} categories of {quoted(name)}, and `types` lists "
+                f"{len(order)}. List them all, in the order of the training column.",
+                "bad_member_key",
+            )
+        return order
     cells = columns.cells(j)
     # pandas numbers the categories in sorted order, unless it is given another.
     seen = [] if cells is None else cells.astype("category").cat.categories.tolist()
@@ -73,6 +81,7 @@ def _unnamed(j: int, least_count: int, columns: ModelColumns) -> list[Any] | Non
     raise unusable(
         f"was trained on the `category` column {quoted(name)}, and its file has only the codes. If they "
         f"number the sorted values, give `data` that holds them all and add {types_key([name], 'category')}. "
+        f"If they had another order, list them in it, as in {types_key([name], '[low, high]')}. "
         f"If callers send the codes, add {types_key([name], 'int')}. Or train it with XGBoost 3.1 or later.",
         "unknown_categories",
     )

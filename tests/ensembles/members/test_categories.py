@@ -103,3 +103,27 @@ def test_xgboosts_categories_in_an_order_of_their_own_come_from_the_dtype(tmp_pa
         alone(tmp_path, "m.json", expect="expect.csv")
     X.assign(prediction=expected).to_parquet(tmp_path / "expect.parquet")
     assert_same(alone(tmp_path, "m.json", expect="expect.parquet"), plain(X), expected, 1e-5)
+
+
+def test_a_list_under_types_gives_the_order_of_xgboosts_codes(tmp_path):
+    X, y, expected = xgboost_without_names(tmp_path, levels := ["low", "medium", "high"])
+    for data, name in ((X.assign(y=y), "plan"), (None, "Plan")):
+        assert_same(alone(tmp_path, "m.json", data, types={name: levels}), plain(X), expected, 1e-5)
+    with pytest.raises(BuildError, match=r"at least \d categories"):
+        alone(tmp_path, "m.json", types={"plan": ["low"]})
+
+
+def test_only_category_under_types_stands_for_the_sorted_values(tmp_path):
+    X, y, expected = xgboost_without_names(tmp_path, ["low", "medium", "high"])
+    with pytest.raises(BuildError, match="only the codes"):
+        alone(tmp_path, "m.json", X.assign(y=y), types={"plan": "text"})
+    coded = X.assign(plan=X["plan"].cat.codes)
+    assert_same(alone(tmp_path, "m.json", types={"plan": "int8"}), coded, expected, 1e-5)
+
+
+def test_lightgbm_takes_a_list_under_types_and_the_columns_own_name(tmp_path):
+    X, y = graded()
+    X = X.rename(columns={"grade": "loan grade"})  # LightGBM records it as loan_grade.
+    model = lightgbm_on(X, y)
+    for kind in ([1, 2, 3, 4], "category"):
+        assert_same(alone(tmp_path, model, types={"loan grade": kind}), plain(X), model.predict(X))

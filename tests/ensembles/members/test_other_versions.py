@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -196,3 +197,15 @@ def test_a_dill_file_is_served_or_says_what_it_lacks(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "dill", None)
     with pytest.raises(BuildError, match="`pip install dill`"):
         alone(tmp_path, "square-False")
+
+
+def test_the_guard_covers_the_model_in_an_mlflow_folder(tmp_path, saved_by):
+    (tmp_path / "logged").mkdir()
+    (tmp_path / "logged/MLmodel").write_text("flavors: {sklearn: {pickled_model: model.pkl}}")
+    saved_by("1.5.2", ADA, "logged/model.pkl")
+    shutil.make_archive(tmp_path / "logged", "zip", tmp_path / "logged")
+    right = ADA.predict_proba(N)
+    for path in ("logged", "logged.zip"):
+        with pytest.raises(GuardError, match=BOTH):
+            alone(tmp_path, path)
+        assert_same(expecting(tmp_path, path, {"probability_no": right[:, 0]}), N, right)
