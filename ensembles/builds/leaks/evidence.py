@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from types import UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,11 @@ def direct_evidence(
     return found
 
 
+def stores_rows(member: Member) -> bool:
+    """Whether the member would show its training rows, so that a lack of evidence clears it."""
+    return isinstance(member, CompiledMember) and _has(member.program.model, Neighbours | KernelSvm)
+
+
 def _leaks(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterator[Leak]:
     if isinstance(member, Nested):
         roster = member.ensemble.roster
@@ -96,7 +102,7 @@ def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:
         while parts:
             part = parts.pop(0)
             yield from _holders(part, x)
-            if not any(map(_has_holder, parts)):
+            if not any(_has(later, Holder) for later in parts):
                 return
             x = part.run(x)
     else:
@@ -104,5 +110,5 @@ def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:
             yield from _holders(inner, x)
 
 
-def _has_holder(component: Component) -> bool:
-    return isinstance(component, Holder) or any(map(_has_holder, component.components()))
+def _has(component: Component, kinds: UnionType) -> bool:
+    return isinstance(component, kinds) or any(_has(inner, kinds) for inner in component.components())

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ensembles.builds.leaks.evidence import direct_evidence
+from ensembles.builds.leaks.evidence import direct_evidence, stores_rows
 from ensembles.builds.leaks.too_good import too_good
 from ensembles.combiners.fit_data import FitData
 
@@ -30,10 +30,11 @@ def find_leaks(fit_data: FitData, known: Collection[str] = ()) -> Leaks:
         f"{sentence} The scores on `data` are too good. Give `data` that no member has seen."
         for sentence in shown.values()
     ]
+    cleared = [m for name, m in places.items() if name not in shown and stores_rows(roster.members[m])]
     warnings += [
         f"{roster.title(places[name])} {why}. If it was trained on those rows, the scores are too good, and "
         "a learned combiner trusts it too much: give `data` that no member has seen."
-        for name, why in too_good(fit_data).items()
+        for name, why in too_good(fit_data, cleared).items()
         if name in places and name not in shown
     ]
     return Leaks(shown, warnings[:MAX_WARNINGS])

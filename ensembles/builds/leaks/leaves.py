@@ -1,5 +1,6 @@
 """Finds the traces that training rows leave in trees. None of these tests rests on a low error alone."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class _Paths:
             cells = np.repeat(np.arange(x.shape[0]), np.diff(x.starts)) * x.width + x.columns
             self._cells, self._values = np.append(cells, x.shape[0] * x.width), np.append(x.values, 0)
 
-    @property
+    @cached_property
     def owners(self) -> Indices:
         """The tree of each leaf."""
         levels, start = [np.arange(len(self.trees.outputs))], 0
@@ -143,11 +144,20 @@ def _holds_labels(paths: _Paths, labels: Array, classes: int) -> bool:
     rows = rows[: MAX_PATHS // 2 // count]
     if len(rows) < MIN_CASES:
         return False
-    leaves, truth = paths.leaves(rows, count), labels[rows, None]
-    if classes:
-        holds = trees.values[trees.leaves[leaves], truth] > 0
-    else:
-        holds = np.isclose(trees.values[trees.leaves[leaves], 0], truth, rtol=1e-9, atol=0)
+    # On new rows, the shares of the hardest rows trail off towards 0. On training rows they stop about here.
+    lowest = IN_BAG - 3 * np.sqrt(IN_BAG * (1 - IN_BAG) / count)
+
+    def follow(some: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+        """The rows' leaves, and whether each holds the row's label."""
+        leaves, truth = paths.leaves(some, count), labels[some, None]
+        values = trees.values[trees.leaves[leaves], truth if classes else 0]
+        return leaves, values > 0 if classes else np.isclose(values, truth, rtol=1e-9, atol=0)
+
+    if (
+        classes and (follow(rows[:100])[1].mean(axis=1) < lowest).sum() > 3
+    ):  # This settles most honest tables.
+        return False
+    leaves, holds = follow(rows)
     shares, leaves_each = holds.mean(axis=1), len(trees.leaves) / len(trees.outputs)
     if not classes:
         # An exact hit on a label that no other row has is no luck.
@@ -164,9 +174,7 @@ def _holds_labels(paths: _Paths, labels: Array, classes: int) -> bool:
         # A tree that needs leaves for single rows gets some new rows wrong, unless all rows are repeats.
         repeats = expected_repeats(leaves_each, pairs + 2, len(labels))
         return is_own.sum() >= MIN_CASES * count and is_beyond(int(alone.sum()), repeats, len(labels))
-    # On new rows, the shares of the hardest rows trail off towards 0. Here they stop at about `IN_BAG`.
-    noise = np.sqrt(IN_BAG * (1 - IN_BAG) / count)
-    lost, hard = shares < IN_BAG - 3 * noise, shares < IN_BAG + 0.1
+    lost, hard = shares < lowest, shares < IN_BAG + 0.1
     if hard.sum() < MIN_CASES or lost.sum() > 0.02 * hard.sum():
         return False
     # Trees that are each weak, and right together, have such shares too. But they are wrong in their small

@@ -137,6 +137,17 @@ def test_scores_that_only_look_too_good_warn():
     assert built.compare()["warnings"] == built.describe()["warnings"]
 
 
+def test_members_as_good_as_an_honest_k_nn_get_no_warning():
+    rows, labels = datasets.make_circles(900, noise=0.05, factor=0.4, random_state=0)
+    models = {
+        "linear": LogisticRegression(),
+        "tree": DecisionTreeClassifier(),
+        "near": KNeighborsClassifier(),
+    }
+    members = {name: model.fit(rows[:600], labels[:600]) for name, model in models.items()}
+    assert "warnings" not in ensembles.build(members, X=rows[600:], y=labels[600:]).describe()
+
+
 def test_a_cascade_without_labels_and_a_nested_member_are_examined():
     rows, labels = rows_for("forest")
     members = {"linear": prepared(LogisticRegression()).fit(rows, labels), "forest": trained("forest")}
