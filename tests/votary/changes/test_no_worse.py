@@ -63,11 +63,14 @@ def test_a_difference_within_chance_passes(parts, new_name):
 
 
 def test_no_worse_is_stricter_and_allow_does_not_lift_it(parts, good):
-    assert refused(parts.swap, good, "a", shifted(0.8), no_worse="log_loss", allow=["worse"]) == "worse"
+    overconfident = deepcopy(model(0))  # Its answers are the same.
+    overconfident[-1].coef_ *= 4
+    overconfident[-1].intercept_ *= 4
+    assert refused(parts.swap, good, "a", overconfident, no_worse="log_loss", allow=["worse"]) == "worse"
     with pytest.raises(VotaryError, match='"rmse" is not a metric for classifiers'):
-        parts.swap(good, "a", shifted(0.8), no_worse="rmse")
-    assert parts.swap(good, "a", shifted(0.8), no_worse="auc").version == 2
-    assert not parts.swap(good, "a", shifted(0.8), no_worse="log_loss").changed
+        parts.swap(good, "a", overconfident, no_worse="rmse")
+    assert parts.swap(good, "a", overconfident, no_worse="accuracy").version == 2
+    assert not parts.swap(good, "a", overconfident, no_worse="log_loss").changed
 
 
 def test_no_worse_refuses_what_cannot_be_compared(parts, new_name):

@@ -127,7 +127,7 @@ def test_a_member_that_is_no_better_than_a_constant_trips_a_guard(parts, new_nam
     with pytest.raises(GuardError) as refusal:
         parts.swap(new_name, "b", backwards)
     assert refusal.value.code == "weak_member"
-    assert parts.swap(new_name, "b", backwards, allow=["weak_member"]).version == 2
+    assert parts.swap(new_name, "b", backwards, allow=["weak_member", "worse"]).version == 2
 
 
 def test_a_swap_under_a_fitted_stacker_trips_a_guard(parts, new_name):
