@@ -160,7 +160,7 @@ def test_an_experiment_is_started_watched_and_promoted(site, visit):
     page = visit("spend/experiments", token=True)
     expect(card(page, "Start an experiment")).to_be_visible()
     weights = {"kind": "vote", "weights": {"linear": 0, "forest": 1}}  # plainly worse than both together
-    site.admin.put("/v1/ensembles/spend/combiner", json=weights).raise_for_status()
+    site.admin.put("/v1/ensembles/spend/combiner?allow=worse", json=weights).raise_for_status()
     press(page, "Show it")
     page.get_by_label("Equal vote").check()
     page.get_by_label("Metric").select_option("mae")
