@@ -1,6 +1,6 @@
 """Takes the real rows out of a stored value, for a bundle without `data`.
 
-Rows that were only kept as samples are replaced with made-up ones. A model that is made of rows is refused.
+Rows that were only kept as samples are replaced with made-up ones. `kept_rows` refuses those that cannot be.
 """
 
 from dataclasses import replace
@@ -12,46 +12,18 @@ from ensembles.builds.opened import Learner
 from ensembles.data.from_rows import from_rows
 from ensembles.data.table import Table
 from ensembles.engine.program import Front, Program
-from ensembles.engine.steps.neighbours import Neighbours
-from ensembles.engine.steps.svm import KernelSvm
 from ensembles.ensemble import Ensemble, Nested
-from ensembles.errors import BuildError, InputError, quoted
+from ensembles.errors import BuildError, InputError
 from ensembles.members.compiled import CompiledMember
-from ensembles.members.introspection import parts
 from ensembles.members.kept_answers import KeptAnswers
-from ensembles.members.libraries.onnx import OnnxModel
 from ensembles.members.member import Member
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import answered_rows, made_up_rows
 from ensembles.members.thread_limits import quiet_single_thread
-from ensembles.stored_parts import find_parts, replace_parts
+from ensembles.stored_parts import replace_parts
 
 T = TypeVar("T")
 Steps = TypeVar("Steps", Program, Front)
-
-# Where scikit-learn's models keep rows: neighbours, SVMs, Gaussian processes, kernel methods and Nystroem.
-_ROW_ATTRIBUTES = {"_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "component_indices_"}
-_ROW_OPERATORS = {"SVMClassifier", "SVMRegressor", "TopK", "CDist"}  # the same in an ONNX graph
-
-
-def refuse_parts_of_rows(ensemble: Ensemble) -> None:
-    named = [(f"member {quoted(name)}", m) for name, m in zip(ensemble.names, ensemble.members, strict=True)]
-    named += [("the combiner's model", model) for model in ensemble.combiner.models]
-    if found := [f"{name} ({member.type})" for name, member in named if _holds_rows(member)]:
-        raise BuildError(
-            f"A bundle without `data` must hold no real rows, and the rows of training are part of "
-            f"{', '.join(found)}. Use another model there, or keep `data` in the bundle.",
-            code="real_rows",
-        )
-
-
-def _holds_rows(member: Member) -> bool:
-    natives = (part for native in find_parts(member, NativeMember) for part in parts(native.steps))
-    return any(True for _ in find_parts(member, (Neighbours, KernelSvm))) or any(
-        getattr(part, "__dict__", {}).keys() & _ROW_ATTRIBUTES
-        or (isinstance(part, OnnxModel) and part.operators & _ROW_OPERATORS)
-        for part in natives
-    )
 
 
 def without_real_rows(value: T) -> T:

@@ -13,9 +13,10 @@ from ensembles.builds.builder import Builder
 from ensembles.builds.manifest import Manifest
 from ensembles.builds.prebuilt import native_files, tables_of
 from ensembles.builds.versions import write_manifest
+from ensembles.bundles.kept_rows import refuse_kept_rows
 from ensembles.bundles.originals import Originals
 from ensembles.bundles.packing import pack
-from ensembles.bundles.real_rows import refuse_parts_of_rows, without_real_rows
+from ensembles.bundles.real_rows import without_real_rows
 from ensembles.bundles.supply import supplying
 from ensembles.definition.bundled import bundled_definition
 from ensembles.definition.model import GUARDS, Definition, parse_definition
@@ -44,11 +45,10 @@ def _write_version(built: Built, originals: Originals, files: Files, *, data: bo
     ensemble, parts = built.ensemble, tuple(originals.parts.values())
     definition = parse_definition(originals.definition)
     if not data:
-        refuse_parts_of_rows(ensemble)
         definition = _without_tables(definition)
         rest = without_real_rows(replace(ensemble, roster=replace(ensemble.roster, members=())))
         ensemble, parts = replace(rest, roster=ensemble.roster), tuple(map(without_real_rows, parts))
-    travelling = native_files(ensemble) | tables_of(definition)
+    travelling = native_files((ensemble, parts)) | tables_of(definition)
 
     @cache
     def digest(reference: str) -> str:
@@ -60,6 +60,8 @@ def _write_version(built: Built, originals: Originals, files: Files, *, data: bo
         return replace(source, file=digest(source.file), before=tuple(map(digest, source.before)))
 
     ensemble, parts = replace_parts((ensemble, parts), FileSource, with_digests)
+    if not data:
+        refuse_kept_rows(ensemble, parts, replace(originals.loading, files=files))
     definition = definition.map_files(digest)
     if definition.combiner:  # its description may name a file too
         combiner = ensemble.description["combiner"] | definition.combiner.written()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import threading
 
 import joblib
@@ -226,6 +227,44 @@ def test_no_data_names_each_member_that_is_made_of_rows(tmp_path):
         ensembles.build(members, {"kind": "vote", "voting": "hard"}).save(tmp_path / "it.votary", data=False)
     assert refusal.value.code == "real_rows"
     assert {name for name in members if f'"{name}"' in str(refusal.value)} == members.keys() - {"plain"}
+
+
+def no_data_refusal(definition):
+    with pytest.raises(BuildError) as refusal:
+        ensembles.load(definition).save(definition.with_suffix(".votary"), data=False)
+    assert refusal.value.code == "real_rows"
+    return str(refusal.value)
+
+
+def test_no_data_searches_the_whole_of_each_file_that_travels(tmp_path):
+    rows, labels = table(100)
+    beside = {
+        "frame": rows,
+        "array": rows.to_numpy(),
+        "unused": KNeighborsClassifier().fit(rows[NUMBERS], labels),
+        "importances": pd.DataFrame({"input": NUMBERS, "gain": 1.0}),
+    }
+    members = {name: {"model": native(), "other": other} for name, other in beside.items()}
+    members["compiled"] = {"model": trio()["linear"], "other": rows}  # Its file stays behind.
+    definition = saved(tmp_path, members)
+    text = re.sub(r"\w+\.joblib", r"{path: \g<0>, key: model}", definition.read_text())
+    definition.write_text(text + "  logged: logged\n")
+    (folder := tmp_path / "logged").mkdir()
+    joblib.dump(native(), folder / "model.pkl")
+    (folder / "MLmodel").write_text("flavors: {sklearn: {pickled_model: model.pkl}}")
+    rows.to_json(folder / "input_example.json", orient="split")
+    named = re.findall(r'member "(\w+)"', no_data_refusal(definition))
+    assert named == ["frame", "array", "unused", "logged"]
+
+
+@pytest.mark.parametrize("final", [KNeighborsClassifier(), GaussianProcessClassifier(optimizer=None)])
+def test_the_meta_learner_of_from_travels_even_under_another_combiner(tmp_path, final):
+    learners = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
+    joblib.dump(prepared(StackingClassifier(learners, final, cv=2)).fit(*table(100)), tmp_path / "all.joblib")
+    definition = saved(tmp_path, {}, "from: all.joblib\ncombiner: vote", DATA)
+    assert "the meta-learner of `from`" in no_data_refusal(definition)
+    built = ensembles.load(definition)
+    assert answers(round_trip(built, tmp_path)) == answers(built)
 
 
 def test_a_bundle_of_one_member_is_a_members_path(tmp_path):
