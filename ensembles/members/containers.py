@@ -8,19 +8,30 @@ from typing import Any
 
 from ensembles.errors import listed, quoted, suggestion
 from ensembles.members.inputs.before import names_out
-from ensembles.members.introspection import steps_of, width_of
+from ensembles.members.introspection import parts, steps_of, width_of
 from ensembles.members.libraries import as_estimator
 from ensembles.members.messages import unusable
-from ensembles.members.readings import BY_DEFAULT, Reading, Readings
+from ensembles.members.readings import Reading, Readings
 
 MAX_ORDERED = 3  # transformers whose every order is tried
+
+# How an entry beside a model shows that it only records the training, or that code applies it.
+_RECORD_NAMES = re.compile(
+    r"(?i)param|metric|score|meta|version|config|accura|precision|recall|error|loss|seed|random|time|"
+    r"(^|[_ ])(auc|acc|f1|r2|rmse|mse|mae|mape|n|num|rows|count|size|id)($|[_ ])"
+)
+_STEP_NAMES = re.compile(
+    r"(?i)thresh|cut_?off|offset|shift|(^|_)(target|y)_(log|mean|std|scale)|log_?(target|y$)"
+)
+_STEP_VALUES = re.compile(r"(?i)(np\.)?(log(1p|2|10)?|exp(m1)?|sqrt|box-?cox|yeo-johnson)")
 
 
 def entries_of(saved: Any) -> dict[str, Any] | None:
     """A container's objects by their keys or positions, as text. None for anything else."""
     if isinstance(saved, dict):
         return {str(key): value for key, value in saved.items()}
-    if isinstance(saved, tuple | list):
+    # A list or a named tuple with a `predict` of its own is a model.
+    if isinstance(saved, tuple | list) and not hasattr(saved, "predict"):
         return {str(position): value for position, value in enumerate(saved)}
     return None
 
@@ -34,7 +45,7 @@ def is_transformer(saved: Any) -> bool:
     if isinstance(saved, dict):
         return bool(saved) and all(map(is_label_encoder, saved.values()))
     transforms = hasattr(saved, "transform") and not hasattr(saved, "predict") and not hasattr(saved, "iloc")
-    return transforms and not is_label_encoder(saved)
+    return transforms and not is_label_encoder(saved) and not isinstance(saved, type)
 
 
 def model_in(saved: Any, key: str | None, readings: Readings) -> Any:
@@ -72,13 +83,26 @@ def _require_one_plain_model(entries: dict[str, Any], models: list[str], kind: s
 
 def _may_be_applied(key: str, value: Any) -> bool:
     """Whether an entry could be a step, such as a mean or a threshold, and not a record of the training."""
-    if is_transformer(value) or is_label_encoder(value) or isinstance(value, str | date | None):
+    if is_transformer(value) or is_label_encoder(value) or isinstance(value, date | None):
         return False
+    if isinstance(value, str):
+        return bool(_STEP_VALUES.fullmatch(value))
     if isinstance(value, Number):
-        return key.isdigit() or bool(re.search(r"(?i)thresh|cut|mean|std|scale|offset|shift", key))
+        return bool(_STEP_NAMES.search(key)) or not _RECORD_NAMES.search(key)
     if isinstance(value, dict):
-        return not re.search(r"(?i)param|metric|score|meta|version|config", key)
+        return not _RECORD_NAMES.search(key) or _holds_a_step(value)
     return not _is_list_of_text(value)
+
+
+def _holds_a_step(record: dict[Any, Any]) -> bool:
+    """Hyperparameters and metrics have too many names to list, so here a step must look like one."""
+    return any(
+        is_transformer(value)
+        or (isinstance(value, dict) and _holds_a_step(value))
+        or (isinstance(value, str) and _STEP_VALUES.fullmatch(value))
+        or (isinstance(value, Number) and _STEP_NAMES.search(str(key)))
+        for key, value in record.items()
+    )
 
 
 def _is_list_of_text(value: Any) -> bool:
@@ -89,7 +113,13 @@ def _is_list_of_text(value: Any) -> bool:
 def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -> list[Any]:
     """The transformers in a model's own file that go before it, when the member has no `before`."""
     entries = entries_of(saved) or {}
-    keys = tuple(key for key, value in entries.items() if is_transformer(value))
+    # A pickle keeps identity, which shows the transformers that the model's own Pipeline already applies.
+    applied = set(map(id, parts(steps_of(model)[:-1])))
+    keys = tuple(
+        key
+        for key, value in entries.items()
+        if is_transformer(value) and not applied.issuperset(map(id, steps_of(value)))
+    )
     if not keys:
         return []
     # Without its scaler a model still answers, but wrongly. So only `expect` can show that there is none.
@@ -106,10 +136,7 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
         )
         for order in (permutations(keys) if len(keys) <= MAX_ORDERED else [keys])
     ]
-    if isinstance(saved, dict) and len(steps_of(model)) > 1:
-        # A Pipeline brings its own preprocessing.
-        chosen = readings.choose("before", [alone, *behind], BY_DEFAULT)
-    elif isinstance(saved, dict):
+    if isinstance(saved, dict):
         fits = len(keys) == 1 and _makes_columns_of(entries[keys[0]], model)
         because = "it makes as many new columns as the model takes" if fits else None
         chosen = readings.choose("before", [*behind, alone], because)
@@ -122,7 +149,7 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
 
 def _makes_columns_of(transformer: Any, model: Any) -> bool:
     """Whether the model fits the transformer's output and not its input, as it does behind a vectoriser."""
-    width = width_of(as_estimator(model))
+    width = width_of(as_estimator(steps_of(model)[0]))
     return len(names_out(transformer) or ()) == width != width_of(steps_of(transformer)[0])
 
 

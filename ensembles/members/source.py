@@ -22,10 +22,13 @@ from ensembles.members.inputs.before import put_before
 from ensembles.members.inputs.notebook_steps import Dummies
 from ensembles.members.introspection import as_pipeline, steps_of
 from ensembles.members.libraries import adapter_of, as_estimator
+from ensembles.members.libraries.adapter import package_of
 from ensembles.members.member import Loading
 from ensembles.members.messages import unusable
 from ensembles.members.readings import Readings
 from ensembles.stored import stored
+
+_LEARNING_STEPS = ("ColumnTransformer", "Encoder", "Imputer", "Scaler")
 
 
 class MemberFiles:
@@ -61,6 +64,7 @@ class FileSource:
         saved = files.load(self.file).model
         model = model_in(saved, self.key, readings)
         transformers += transformers_beside(model, saved, files.shown(self.file), readings)
+        _require_fitted(transformers)
         own = fitted_steps(as_estimator(model))
         *before, last = put_before(
             transformers, own, self.columns, None if self.readings is None else readings
@@ -84,6 +88,15 @@ def fitted_steps(model: Any) -> list[Any]:
     if not adapter_of(last).is_fitted(last):
         raise unusable(f"is a {kind} that was never fitted. Save it after `fit`.")
     return [*steps[:-1], last]
+
+
+def _require_fitted(transformers: list[Any]) -> None:
+    """Only scikit-learn's steps that always learn something are checked, since others may need no `fit`."""
+    for step in (step for transformer in transformers for step in steps_of(transformer)):
+        kind = type(step).__name__
+        learns = package_of(step) == "sklearn" and kind.endswith(_LEARNING_STEPS)
+        if learns and not adapter_of(step).is_fitted(step):
+            raise unusable(f"has a {kind} in front of it that was never fitted. Save it after `fit`.")
 
 
 def _objects_in(saved: Any) -> list[Any]:

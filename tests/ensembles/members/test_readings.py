@@ -1,14 +1,24 @@
 """Deciding between readings, shown on files that hold a model beside its transformers."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, LabelEncoder, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    LabelEncoder,
+    MinMaxScaler,
+    OneHotEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
 
 from ensembles.builds.versions import build_manifest, open_manifest
 from ensembles.definition.yaml_file import read_definition
@@ -64,7 +74,16 @@ def test_a_tuple_with_anything_else_needs_the_models_position(tmp_path, other):
 def test_a_dict_needs_no_key_unless_it_holds_what_code_may_apply_by_hand(tmp_path):
     held = {"model": WITHOUT, "version": 3, "auc": 0.9, "params": {"C": 1}, "features": NUMBERS}
     assert_same(alone(tmp_path, held), N, WITHOUT.predict_proba(N))
-    for step in {"threshold": 0.3}, {"centre": N.mean()}, {"fill": {"age": 40}}:
+    for step in (
+        {"threshold": 0.3},
+        {"centre": N.mean()},
+        {"fill": {"age": 40}},
+        {"bias": 3.0},
+        {"log_target": True},
+        {"target": "log1p"},
+        {"config": {"decision": {"threshold": 0.3}}},
+        {"meta": {"scaler": SCALER}},
+    ):
         with pytest.raises(BuildError, match=f'apply "{next(iter(step))}" by hand.*`key: model`'):
             alone(tmp_path, held | step)
 
@@ -106,6 +125,35 @@ def plan_of(frame):
 def test_a_step_that_picks_the_texts_gets_a_frame(tmp_path, step):
     model = make_pipeline(FunctionTransformer(plan_of), step, Ridge()).fit(X, amount)
     assert_same(alone(tmp_path, model, X.assign(amount=amount)), X, model.predict(X))
+
+
+class Doubled(NamedTuple):
+    model: Any
+
+    def predict(self, rows):
+        return 2 * self.model.predict(rows)
+
+
+def test_a_tuple_with_a_predict_of_its_own_is_the_model(tmp_path):
+    model = Doubled(Ridge().fit(N, amount))
+    assert_same(alone(tmp_path, model, columns=NUMBERS), N, model.predict(N))
+
+
+def test_a_transformer_beside_a_pipeline_is_left_out_only_if_the_pipeline_holds_it(tmp_path):
+    behind = make_pipeline(PolynomialFeatures(), Ridge()).fit(SCALED, amount)
+    held = {"model": behind, "scaler": SCALER}
+    with pytest.raises(BuildError, match="2 ways that answer differently"):
+        alone(tmp_path, held)
+    assert_same(alone(tmp_path, held, N.assign(amount=amount)), N, behind.predict(SCALED))
+    whole = make_pipeline(StandardScaler(), Ridge()).fit(N, amount)
+    for held in {"model": whole, "scaler": whole[0]}, (whole[:-1], whole):
+        assert_same(alone(tmp_path, held), N, whole.predict(N))
+
+
+@pytest.mark.parametrize("step", [make_column_transformer((StandardScaler(), ["age"])), OneHotEncoder()])
+def test_a_transformer_that_was_never_fitted_is_named(tmp_path, step):
+    with pytest.raises(BuildError, match=rf"{type(step).__name__} .* never fitted.*`before: \[\]`"):
+        alone(tmp_path, (step, WITHOUT))
 
 
 def test_transformers_after_the_model_show_no_order(tmp_path):
