@@ -85,8 +85,7 @@ def assemble(
         fit_data.threshold,
         refuses_unknown=ensemble_options.unknown == "error",
         baselines=combiner.baselines(fit_data),
-        # A slice keeps the text of the whole table. Concatenating copies only that of the chosen rows.
-        background=Table.concat([table[chosen], table[:0]]),
+        background=table[chosen].compacted(),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
         held_out=held_out,
     )

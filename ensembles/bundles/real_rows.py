@@ -10,7 +10,6 @@ import numpy as np
 
 from ensembles.builds.opened import Learner
 from ensembles.data.from_rows import from_rows
-from ensembles.data.table import Table
 from ensembles.engine.program import Front, Program
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError
@@ -46,7 +45,7 @@ def _member(member: Member) -> Member:
     if isinstance(answered, Exception):
         raise _needs_real_row(member)
     rows, back = answered[0], member.back
-    example = _compact(rows[:1])
+    example = rows[:1].compacted()
     if back and back.example is not None:
         x = member.feed(example)
         for step in member.steps[: member.cut]:
@@ -73,16 +72,11 @@ def _with_made_up_example(steps: Steps, member: Member) -> Steps:
     rows = made_up_rows(member.schema)
     for i in range(len(rows)):
         try:
-            steps.run(row := _compact(rows[i : i + 1]), {})
+            steps.run(row := rows[i : i + 1].compacted(), {})
         except InputError:
             continue
         return replace(steps, example=row)
     raise _needs_real_row(member)
-
-
-def _compact(table: Table) -> Table:
-    """A slice keeps the text of the whole table, which concatenating drops."""
-    return Table.concat([table, table[:0]])
 
 
 def _needs_real_row(member: Member) -> BuildError:

@@ -1,6 +1,6 @@
 """Writes the bundle of an ensemble that was built here, and proves it by reading it back."""
 
-import os
+import shutil
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ensembles.atomic_output import atomic_output
 from ensembles.builds.assembly import Built
 from ensembles.builds.builder import Builder
 from ensembles.builds.manifest import Manifest
@@ -29,16 +30,13 @@ from ensembles.stored_parts import replace_parts
 
 def save(built: Built, originals: Originals, path: Path, *, data: bool) -> None:
     """The file appears whole, or not at all."""
-    # The scratch folder is beside the bundle, so that the last step is a rename.
-    with TemporaryDirectory(dir=path.parent, prefix=".partial-", ignore_cleanup_errors=True) as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("wb") as out:
-            files = Files(Path(scratch, f"{path.name}-files"))
-            pack(_write_version(built, originals, files, data=data), files, out)
-            out.flush()
-            os.fsync(out.fileno())
+    with atomic_output(path) as out, TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        draft, files = Path(scratch, path.name), Files(Path(scratch, f"{path.name}-files"))
+        with draft.open("w+b") as file:
+            pack(_write_version(built, originals, files, data=data), files, file)
+            file.seek(0)
+            shutil.copyfileobj(file, out)
         _require_same_answers(built, originals, draft)
-        draft.replace(path)
 
 
 def _write_version(built: Built, originals: Originals, files: Files, *, data: bool) -> Manifest:

@@ -38,6 +38,10 @@ class Table:
     def __getitem__(self, rows: slice | Indices) -> "Table":
         return Table(self.schema, np.ascontiguousarray(self.values[rows]), self.words)
 
+    def compacted(self) -> "Table":
+        """These rows with only their own words. A slice holds all those of the table that it was cut from."""
+        return Table.concat([self, self[:0]])
+
     @staticmethod
     def concat(tables: Sequence["Table"]) -> "Table":
         """The rows of tables that have the same schema."""

@@ -54,7 +54,7 @@ class KeptAnswers:
 
     @classmethod
     def of(cls, steps: list[Any], rows: Table, answer: Callable[[Table], Output]) -> Self:
-        rows = Table.concat([rows, rows[:0]])  # drops the words of other rows
+        rows = rows.compacted()
         return cls(code_versions(steps), rows, *answer(rows))
 
     def check(self, steps: list[Any], answer: Callable[[Table], Output]) -> None:

@@ -133,7 +133,7 @@ def with_example(member: NativeMember, row: Table, *, is_real: bool) -> NativeMe
     """
     pairs = zip(member.schema.inputs, row.to_rows()[0].values(), strict=True)
     schema = member.schema if is_real else Schema(tuple(replace(i, typical=cell) for i, cell in pairs))
-    return member.with_steps(member.steps, schema=schema, example=Table.concat([row, row[:0]]))
+    return member.with_steps(member.steps, schema=schema, example=row.compacted())
 
 
 def with_example_like(member: NativeMember, real: Table) -> NativeMember:

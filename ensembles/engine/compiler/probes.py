@@ -40,7 +40,7 @@ def table_rows(schema: Schema, rows: Table | None) -> Table:
     if rows is None or not len(rows):
         return Table(schema, synthetic, words)
     sample = rows[np.sort(rng.permutation(len(rows))[: 2 * count])]
-    real = Table.concat([sample, sample[:0]])  # concatenating drops the words that no row uses
+    real = sample.compacted()
     values, coded = real.values, list(schema.coded)
     values[:, coded] -= len(words) * (values[:, coded] < 0)
     return Table(schema, np.concatenate([values, synthetic[: count // 2]]), [*words, *real.words])

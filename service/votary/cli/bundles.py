@@ -43,6 +43,9 @@ def build(
     for name, member in ensemble.describe()["members"].items():
         if not member["compiled"]:
             note(f"{name} travels with its file, and needs its libraries on the server: {member['why']}.")
+    for model in ensemble.combiner.models:
+        if not model.compiled:
+            note(f"The meta-learner travels with its file, and needs its libraries too: {model.why}.")
     say(f"Wrote {out} ({out.stat().st_size:,} bytes).")
 
 

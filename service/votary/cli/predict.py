@@ -13,8 +13,8 @@ from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, cast
 
 from typer import Argument, Option
 
+from ensembles.atomic_output import atomic_output
 from ensembles.errors import InputError, VotaryError, quoted
-from votary.atomic_output import atomic_output
 from votary.cli.building import (
     AllowOption,
     DefinitionArgument,

@@ -17,8 +17,8 @@ from urllib.parse import quote
 
 import httpx
 
+from ensembles.atomic_output import atomic_output
 from ensembles.errors import VotaryError, quoted
-from votary.atomic_output import atomic_output
 from votary.tokens import local_token
 
 Json = dict[str, Any]
@@ -52,11 +52,11 @@ class Connection:
     def __init__(
         self, url: str | None, token: str | None, timeout: float | None, retries: int, progress: Progress
     ) -> None:
-        address = _address(url or os.environ.get("VOTARY_URL") or DEFAULT_URL)
+        # An empty argument, as from an unset variable, must not reach another server or use a stronger token.
+        address = _address(os.environ.get("VOTARY_URL") or DEFAULT_URL if url is None else url)
         local = address.host in LOOPBACK
-        token = (
-            token or os.environ.get("VOTARY_ADMIN_TOKEN") or (local_token(address.port) if local else None)
-        )
+        if token is None:
+            token = os.environ.get("VOTARY_ADMIN_TOKEN") or (local_token(address.port) if local else None)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.progress = progress
         self._timeout, self._retries = timeout, retries

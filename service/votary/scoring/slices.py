@@ -98,8 +98,7 @@ class SlicedRequest:
         for rows in decoded.slices(slice_rows(job.serving, codec)):
             job.check_running()
             if self._spool and rows.table.words:
-                # A slice holds the texts of the whole table, and `concat` keeps only those in use.
-                rows = replace(rows, table=Table.concat([rows.table, rows.table[:0]]))
+                rows = replace(rows, table=rows.table.compacted())
             scored = score_rows(
                 job.serving, [rows], self._assign, codec.explain, codec.request.query.features
             )

@@ -179,6 +179,15 @@ def test_what_cannot_be_saved_is_refused_and_leaves_the_old_file(tmp_path):
     assert [each.read_bytes() for each in path.parent.iterdir()] == [b"before"]
 
 
+def test_saving_keeps_a_private_file_private_and_names_a_path_that_it_cannot_write(tmp_path):
+    built = ensembles.build({"linear": trio()["linear"]})
+    (path := tmp_path / "it.votary").touch(0o600)
+    built.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(FileNotFoundError, match=r"absent/it\.votary"):
+        built.save(tmp_path / "absent/it.votary")
+
+
 def test_no_data_leaves_no_cell_of_any_row(tmp_path):
     def with_notes(rows, mark):
         return rows[0].assign(note=[f"good {mark}{i}" for i in range(len(rows[0]))]), rows[1]

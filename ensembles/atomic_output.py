@@ -15,7 +15,7 @@ from typing import IO
 def atomic_output(out: Path | None) -> Iterator[IO[bytes]]:
     """Yields a sink whose content reaches `out`, or else standard output, only if the block succeeds.
 
-    A file is renamed into place. A pipe cannot take anything back, so it is sent the answers at the end.
+    A file is renamed into place. A pipe cannot take anything back, so it is sent the content at the end.
     """
     if out is None or (out.exists() and not out.is_file()):
         with ExitStack() as stack:
