@@ -32,13 +32,18 @@ def pauses(monkeypatch):
 
 
 @contextmanager
-def scripted(*replies, **options):
-    """A client whose server gives these replies in turn, and the bodies that it got. None is no reply."""
+def scripted(*replies, token="token", heard=None, **options):
+    """A client whose server gives these replies in turn, and the bodies that it got. None is no reply.
+
+    The list `heard` gets each request's headers.
+    """
     left, bodies, finished = list(replies), [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             bodies.append(self.rfile.read(int(self.headers.get("content-length", 0))))
+            if heard is not None:
+                heard.append(self.headers)
             if (reply := left.pop(0)) is None:
                 finished.wait()
                 return
@@ -54,7 +59,7 @@ def scripted(*replies, **options):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            with votary.Client(f"127.0.0.1:{server.server_port}", "token", **options) as client:
+            with votary.Client(f"127.0.0.1:{server.server_port}", token, **options) as client:
                 yield client, bodies
         finally:
             finished.set()
@@ -114,6 +119,24 @@ def test_retries_end(reply, retries, sent):
     ):
         client.predict("e", [[1]])
     assert (len(bodies), last.value.status) == (sent, reply[0])
+
+
+def test_an_empty_url_or_token_does_not_fall_back_to_the_environment(monkeypatch):
+    monkeypatch.setenv("VOTARY_ADMIN_TOKEN", "admin")
+    heard = []
+    for token in (None, ""):
+        with scripted(HISTORY, token=token, heard=heard) as (client, _):
+            client.versions("e")
+    assert [headers["authorization"] for headers in heard] == ["Bearer admin", None]
+    with pytest.raises(votary.VotaryError, match="is not a server's address"):
+        votary.Client("")
+
+
+def test_a_redirect_is_not_followed():
+    moved = 307, {"location": "/elsewhere"}, b""
+    with scripted(moved, HISTORY) as (client, bodies), pytest.raises(votary.ReplyError, match="307"):
+        client.versions("e")
+    assert len(bodies) == 1
 
 
 def test_a_silent_server_times_out():
