@@ -78,7 +78,7 @@ class Explanations(Predictions):
 
 
 class Decision(BaseModel):
-    """One row as it was answered, with all that `explain` adds."""
+    """One row as it was answered, with all that `explain` adds, or else the reason in `unexplained`."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -184,12 +184,22 @@ def look_up(store: Store, registry: Registry, name: str, wanted: str, offset: in
         found = list(islice(_find(store, db, name, wanted), offset, offset + limit))
     decisions = []
     for number, group in groupby(found, key=lambda each: each[0]):
-        ensemble, kept = registry.version(name, number).ensemble, [decision for _, decision in group]
-        result, explanations = ensemble.explanations(from_rows(ensemble.schema, [d["inputs"] for d in kept]))
-        for decision, rescored, explanation in zip(kept, result.to_rows(), explanations, strict=True):
+        kept = [decision for _, decision in group]
+        explained = _explain(registry, name, number, [decision["inputs"] for decision in kept])
+        for decision, explanation in zip(kept, explained, strict=True):
             # The recorded fields come last and win, in case a native member gives another answer this time.
-            decisions.append({"version": number} | rescored | explanation | decision)
+            decisions.append({"version": number} | explanation | decision)
     return decisions
+
+
+def _explain(registry: Registry, name: str, number: int, rows: list[Json]) -> list[Json]:
+    """What `explain` gives for each row, or else why it cannot, so that the record is still shown."""
+    try:
+        ensemble = registry.version(name, number).ensemble
+        result, explanations = ensemble.explanations(from_rows(ensemble.schema, rows))
+    except VotaryError as error:
+        return [{"unexplained": f"Version {number} cannot work this answer out again. {error}"}] * len(rows)
+    return [rescored | more for rescored, more in zip(result.to_rows(), explanations, strict=True)]
 
 
 def _find(store: Store, db: sa.Connection, name: str, wanted: str) -> Iterator[tuple[int, Json]]:

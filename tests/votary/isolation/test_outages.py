@@ -39,17 +39,21 @@ def test_a_member_that_crashes_or_hangs_on_every_row_can_be_removed(folder):
 
 def test_a_start_while_a_members_service_is_down_serves_all_that_does_not_need_it(folder):
     (folder / "compiled.yaml").write_text("members: {m: plain.joblib}")
-    state = "--state", folder / "state"
-    with serving(folder, *state) as server:
+    options = "--state", folder / "state", "--record", 1
+    with serving(folder, *options) as server:
+        ok(server.admin.post("/v1/ensembles/own/predict", json={"rows": [[3]], "id": "kept"}))
         arm = {"members": {"m": upload(server, (folder / "own.joblib").read_bytes())}}
         Lab(server, "compiled").start(arms={"b": arm}, metric="mae", range=[0, 10])
     (folder / "own.yaml").write_text("members: {m: absent.joblib}")
     (folder / "down").touch()
-    with serving(folder, *state) as server:
+    with serving(folder, *options) as server:
         assert ask(server, 4, "compiled") == pytest.approx(8)
         assert 'arm "b" (version 2) cannot be loaded: Member "m" failed' in problems(server)["compiled"]
         assert ask(server, 4) == (503, "not_loaded")
         assert all(cause in problems(server)["own"] for cause in ("is down", "absent.joblib"))
+        (decision,) = ok(server.admin.get("/v1/ensembles/own/predictions/kept"))["predictions"]
+        assert (decision["inputs"], decision["prediction"]) == ({"x": 3}, pytest.approx(6))
+        assert "is down" in decision["unexplained"]
         (folder / "down").unlink()
         wait_for(lambda: ask(server, 4) == pytest.approx(8) and "compiled" not in problems(server))
         assert ok(server.admin.get("/v1/ensembles/compiled"))["experiment"]
