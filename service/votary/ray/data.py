@@ -7,6 +7,7 @@ every node can read them. Ray distributes the pieces, and reruns those of a node
 import io
 import logging
 import pickle
+import re
 import socket
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -32,6 +33,7 @@ from ensembles.members.member import Loading
 from ensembles.tables import Format, open_sheet
 from ensembles.tables.scoring import Summary, score_sheet
 from ensembles.tables.writing import Writer
+from votary.ray.imports import absolute_imports
 from votary.ray.pieces import Piece
 
 # Each of Ray's processes opens the ensemble once. A process serves one job, so nothing is evicted.
@@ -69,7 +71,8 @@ def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callabl
             names = {digest: Path(path).name for path, digest in digests.items()}
             raise VotaryError(with_names(str(error), names)) from None
         needed = files_to_open(manifest, files)
-        return Packed(manifest, [files.path(digest).read_bytes() for digest in needed], loading)
+        on_nodes = replace(loading, imports=absolute_imports(loading.imports))
+        return Packed(manifest, [files.path(digest).read_bytes() for digest in needed], on_nodes)
 
 
 @contextmanager
@@ -94,12 +97,19 @@ def connected(address: str) -> Iterator[None]:
     try:
         yield
     except ray.exceptions.RayError as error:
-        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
         raise VotaryError(
-            f"The cluster failed: {cause}. Every node needs Votary, the members' libraries and the data set."
+            f"The cluster failed: {_cause(error)}. Every node needs Votary, the members' libraries, the "
+            "modules of `--import` and the data set."
         ) from None
     finally:
         ray.shutdown()
+
+
+def _cause(error: Exception) -> str:
+    """Ray's message is a node's traceback, which may be followed by notes on Ray's own settings."""
+    text = str(error).strip()
+    raised: list[str] = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
+    return (raised or text.split("\n"))[-1].rstrip(".")
 
 
 def score_pieces(

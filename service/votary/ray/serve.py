@@ -9,6 +9,7 @@ from ray import get_runtime_context, serve
 
 from ensembles import threads
 from ensembles.errors import VotaryError, quoted, suggestion
+from votary.ray.imports import absolute_imports
 from votary.settings import Settings, read_settings
 from votary.tokens import admin_token
 
@@ -62,6 +63,7 @@ def app(arguments: dict[str, Any]) -> Any:
 def _make_absolute(settings: Settings) -> None:
     """Replicas run in whatever folder their node was started in."""
     settings.folder, settings.state = settings.folder.absolute(), settings.state.absolute()
+    settings.imports = absolute_imports(settings.imports)
     if "://" not in settings.files:
         settings.files = str(Path(settings.files).absolute())
     if settings.database.startswith(SQLITE):

@@ -107,9 +107,9 @@ def predict(served, rows):
     return reply.json()
 
 
-def on_ray(cluster, *arguments):
+def on_ray(cluster, *arguments, cwd=None):
     command = [*PREDICT, *arguments, "--ray", cluster.address]
-    return subprocess.run(command, env=cluster.env, capture_output=True, text=True)
+    return subprocess.run(command, env=cluster.env, capture_output=True, text=True, cwd=cwd)
 
 
 def test_a_partitioned_data_set_gets_the_answers_of_one_process(cluster, models, tmp_path):
@@ -139,6 +139,23 @@ def test_a_bad_row_is_named_with_its_file_and_nothing_is_written(cluster, models
     assert done.returncode == 1
     assert done.stderr.startswith(f'Error: {tmp_path}/rows.parquet, data row 255,001, column "income"')
     assert os.listdir(tmp_path) == ["rows.parquet"]  # noqa: PTH208
+
+
+def test_nodes_find_a_module_that_is_named_from_the_working_folder_or_say_why_not(cluster, tmp_path):
+    source = (ROOT / "tests/votary/gated.py").read_text()
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/own.py").write_text(source)
+    save = "import joblib, own; joblib.dump(own.Gated().fit(None), '../own.joblib')"
+    run([sys.executable, "-c", save], cwd=tmp_path / "code")
+    (tmp_path / "own.yaml").write_text("members: {only: own.joblib}")
+    pd.DataFrame({"x": [21.0]}).to_parquet(tmp_path / "rows.parquet")
+    arguments = "own.yaml", "rows.parquet", "--no-votes", "--import", "code/own.py"
+    done = on_ray(cluster, *arguments, cwd=tmp_path)
+    assert [float(cell) for cell in done.stdout.split()[1:]] == [42], done.stderr
+
+    (tmp_path / "code/own.py").write_text(f"{source}\nassert os.getcwd() == {str(tmp_path)!r}, 'not here'")
+    done = on_ray(cluster, *arguments, cwd=tmp_path)
+    assert (done.returncode, "AssertionError: not here" in done.stderr) == (1, True), done.stderr
 
 
 def test_an_address_with_no_cluster_is_refused_at_once():
