@@ -20,6 +20,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, InputError, MemberError, VotaryError
 from votary.errors import is_disk_full
 from votary.isolation.expendable import make_expendable
+from votary.isolation.sources import Sources, are_edited, own_sources
 
 # What a child imports while it waits for a job. One on standby imports only what a bundle needs.
 FOR_BUNDLES = ("ensembles.builds.versions", "ensembles.bundles.supply", "ensembles.tables", "pandas")
@@ -56,11 +57,17 @@ def main(nice: int, *, standby: bool) -> None:
         if jobs.empty():  # the process was started early, so it imports while it waits
             with suppress(ImportError):  # a job that needs the library will report it
                 importlib.import_module(module)
+    sources: Sources = {}
     while True:
+        job = jobs.get()
+        if are_edited(sources):
+            os._exit(1)  # the parent gives the job to a new child, which imports the user's modules again
         try:
-            report(manifest=_build(jobs.get(), lambda step: report(step=step)))
+            outcome: dict[str, Any] = {"manifest": _build(job, lambda step: report(step=step))}
         except Exception as error:
-            report(**_error_report(error))
+            outcome = _error_report(error)
+        sources = own_sources() | sources
+        report(**outcome)
         gc.collect()
         gc.freeze()  # collecting over the libraries' objects again would take longer than a small build
 

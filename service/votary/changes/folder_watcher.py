@@ -123,7 +123,10 @@ class FolderWatcher:
             blocks_readiness = known.blocks_readiness
         else:
             # A definition that failed before is tried again, but may hang, so start-up does not wait for it.
-            blocks_readiness = self._starting and not self._sync.last_state(name).problem
+            failure = self._sync.last_state(name).problem
+            blocks_readiness = self._starting and not failure
+            if failure:
+                self._registry.set_definition_problem(name, f"{failure} It is being tried again.")
         due = time.monotonic() + (0 if snapshot.has_settled() else SETTLE_SECONDS)
         self._watched[name] = WatchedDefinition(
             name, snapshot, signature, due=due, blocks_readiness=blocks_readiness

@@ -250,6 +250,9 @@ class Changes:
 
     def _may_differ_if_built_again(self, name: str, live: Manifest) -> bool:
         """A version fails to load if an upgrade has changed the answers of a native member."""
+        serving = self._registry.serving.get(name)
+        if serving and serving.live.pool and serving.live.pool.has_other_code():
+            return True
         return bool(self._store.presence.status(name).problem or self._registry.outdated(live))
 
     def _commit(

@@ -17,6 +17,7 @@ from ensembles.errors import MemberError, VotaryError
 from ensembles.files import Files
 from ensembles.members.introspection import cause
 from votary.isolation.messages import Channel, Load, Rows, pack_output, unpack_rows
+from votary.isolation.sources import import_from, own_sources
 from votary.logs import configure_logging
 
 
@@ -36,6 +37,7 @@ def serve(connection: socket.socket) -> None:
     worker = Channel(connection)
     with suppress(EOFError, ConnectionError):
         load: Load = worker.receive()
+        import_from(worker.receive())
         threads.set_budget(load.threads)
         configure_logging(load.log_format, load.log_level)
         loading = replace(load.loading, files=_WorkersFiles(Path(), worker))
@@ -46,6 +48,7 @@ def serve(connection: socket.socket) -> None:
             for member in load.members:
                 member.warm(loading)
                 worker.send(None)
+            worker.send(own_sources())
         gc.freeze()
         members = {member.key: member for member in load.members}
         schemas: dict[str, Schema] = {}

@@ -114,7 +114,11 @@ class Isolation:
             return member
 
         _with_named_natives_replaced(ensemble, note)
-        key = name, frozenset(natives)
+        # A member that is built again after its code has changed keeps its key, but needs other processes.
+        key = (
+            name,
+            frozenset(f"{each.key} {each.kept and each.kept.versions}" for each, _ in natives.values()),
+        )
         report = partial(self.failures.report, name, number)
 
         def stand_in(called: str, member: NativeMember) -> IsolatedMember:

@@ -1,8 +1,9 @@
 """What a worker and a member's process say to each other, as pickles over a socket.
 
-The worker sends a `Load`. The child asks for each file by its digest, as a string, and gets its path. It
-sends None once all members are open, and again as each has answered its example. After that the worker sends
-one `Rows` at a time, and gets an `Answer`. In the place of any reply there may be a VotaryError.
+The worker sends a `Load`, and the `Sources` to import from. The child asks for each file by its digest, as a
+string, and gets its path. It sends None once all members are open, again as each has answered its example,
+and then its own `Sources`. After that the worker sends one `Rows` at a time, and gets an `Answer`. In the
+place of any reply there may be a VotaryError.
 
 Arrays travel as bytes in plain tuples, which takes a fraction of the time that pickling an array does.
 """

@@ -18,6 +18,7 @@ from ensembles.members.native import NativeMember
 from votary.isolation.fork_server import ForkServer
 from votary.isolation.messages import Load
 from votary.isolation.process import MemberProcess
+from votary.isolation.sources import Sources, are_edited
 from votary.settings import Settings
 
 IDLE_SECONDS = 30  # a process that is not needed ends after this long without a call
@@ -41,6 +42,7 @@ class MemberPool:
         logging = settings.log_format, settings.log_level
         load = Load(tuple(members), replace(loading, files=None), threads.budget(), *logging)
         self._names = list(members.values())
+        self._sources: Sources = {}  # as the first process imported them
         # A copy, since the members map a stored file, which may be damaged while this pool lasts.
         self._load = pickle.dumps(load, pickle.HIGHEST_PROTOCOL)
         self._loading, self._forks, self._settings = loading, forks, settings
@@ -55,6 +57,10 @@ class MemberPool:
     @property
     def empty(self) -> bool:
         return not (self._processes or self._starting)
+
+    def has_other_code(self) -> bool:
+        """Whether the members' code may have changed since they were loaded."""
+        return self._start_error is not None or are_edited(self._sources)
 
     def warm(self) -> None:
         """Wait until there is a process, or raise why none can start."""
@@ -159,12 +165,13 @@ class MemberPool:
             with self._changed:
                 self._processes.add(process)
             began = time.monotonic()
-            process.load(self._load, self._loading, self._load_timeout)
+            process.load(self._load, self._sources, self._loading, self._load_timeout)
             # A service that hangs must not hold the pool, or the worker's start, for as long as a build may.
             patience = self._settings.warm_timeout + RELOAD_FACTOR * (time.monotonic() - began)
             self._load_timeout = min(self._settings.build_timeout, patience)
             for name in self._names:
                 process.await_warm(name, self._settings.warm_timeout)
+            self._sources = process.await_sources(self._settings.warm_timeout) | self._sources
         except Exception as error:
             failure = error if isinstance(error, VotaryError) else MemberError(f"cannot start: {error}.")
             if process:

@@ -14,6 +14,7 @@ from votary.errors import DeadlineError
 from votary.isolation.expendable import cause_of_death
 from votary.isolation.fork_server import ForkServer
 from votary.isolation.messages import Channel, pack_rows, unpack_output
+from votary.isolation.sources import Sources
 
 
 class MemberProcess:
@@ -26,10 +27,11 @@ class MemberProcess:
         self._schemas: dict[str, Schema] = {}  # by member, the one that the process has
         self._cause: str | None = None  # why it was ended
 
-    def load(self, load: bytes, loading: Loading, timeout: float) -> None:
+    def load(self, load: bytes, sources: Sources, loading: Loading, timeout: float) -> None:
         """Have the process open the members of a pickled `Load`, from the files of `loading`."""
         self._channel.socket.settimeout(timeout)
         self._channel.socket.sendall(load)
+        self._channel.send(sources)
         while digest := self._reply(timeout):
             self._channel.send(str(loading.path(digest).absolute()))
 
@@ -41,6 +43,11 @@ class MemberProcess:
         except MemberError as error:
             error.member = member
             raise
+
+    def await_sources(self, timeout: float) -> Sources:
+        """Once all members are warm, the user's own modules that they have imported."""
+        sources: Sources = self._reply(timeout)
+        return sources
 
     def run(self, key: str, table: Table, timeout: float) -> Output:
         """One member's output. Raises ConnectionError only if the process died before it got the rows."""

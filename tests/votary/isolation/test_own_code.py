@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from tests.servers import Server
+from tests.servers import Server, wait_for
 from tests.votary.changes.helpers import ok, problems, refusal, upload
 
 pytestmark = pytest.mark.slow
@@ -27,6 +28,7 @@ class Times(RegressorMixin, BaseEstimator):
     def predict(self, rows):
         return {factor} * np.asarray(rows, dtype=float)[:, 0]
 """
+SAVE = "import joblib, times; joblib.dump(times.Times().fit(), 'm.joblib')"
 KEY = {"authorization": "Bearer secret-key"}
 
 
@@ -54,8 +56,7 @@ def answer(server):
 def upgraded(tmp_path_factory):
     """A server whose version 1 was built with other code, and version 2 with the installed code."""
     install(folder := tmp_path_factory.mktemp("own"), 2)
-    save = "import joblib, times; joblib.dump(times.Times().fit(), 'm.joblib')"
-    subprocess.run([sys.executable, "-c", save], cwd=folder, check=True)
+    subprocess.run([sys.executable, "-c", SAVE], cwd=folder, check=True)
     (folder / "times.py.environments").unlink()
     with serving(folder) as server:
         apply(server)
@@ -69,6 +70,31 @@ def upgraded(tmp_path_factory):
 
 def test_apply_serves_a_member_whose_answers_an_upgrade_has_changed(upgraded):
     assert (upgraded.outcome["warnings"], problems(upgraded), answer(upgraded)) == ([], {}, 30)
+
+
+def test_an_edit_of_a_module_changes_a_served_version_only_through_apply(tmp_path):
+    def end_members_processes():
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        forked = [each for each in family if "fork_server" in str(each.parent().cmdline())]
+        assert forked
+        for each in forked:
+            each.kill()
+        wait_for(lambda: not any(each.is_running() for each in forked))
+
+    install(tmp_path, 2)
+    subprocess.run([sys.executable, "-c", SAVE], cwd=tmp_path, check=True)
+    with serving(tmp_path) as server:
+        apply(server)
+        install(tmp_path, 30)
+        end_members_processes()
+        assert answer(server) == 2
+        assert (apply(server)["version"], answer(server)) == (2, 30)
+        assert not apply(server)["changed"]
+        (tmp_path / "times.py").unlink()
+        end_members_processes()
+        assert (answer(server), problems(server)) == (30, {})
+        ok(server.admin.post("/v1/ensembles/e/rollback"))
+        assert answer(server) == 2
 
 
 def test_callers_do_not_learn_why_a_kept_version_cannot_be_loaded(upgraded):
