@@ -4,17 +4,18 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from ensembles.data.table import Table
 from ensembles.errors import MemberError
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.native import NativeMember
+from ensembles.stored_parts import replace_parts
 from votary.errors import DeadlineError
 from votary.isolation.failures import MemberFailures
 from votary.isolation.fork_server import ForkServer
@@ -23,8 +24,6 @@ from votary.settings import Settings
 
 if TYPE_CHECKING:
     from ensembles.ensemble import Ensemble
-
-T = TypeVar("T")
 
 SHORT_TIMEOUT = 0.1  # the part of the timeout that a divisible batch gets, unless the member is that slow
 
@@ -113,7 +112,7 @@ class Isolation:
             natives.setdefault(member.key, (member, called))
             return member
 
-        _with_named_natives_replaced(ensemble, note)
+        _with_natives_replaced(ensemble, note)
         # A member that is built again after its code has changed keeps its key, but needs other processes.
         key = (
             name,
@@ -134,7 +133,7 @@ class Isolation:
                     dict(natives.values()), self._loading, self._forks, self._extras, self._settings
                 )
             pool = self._pools[key]
-            return _with_named_natives_replaced(ensemble, stand_in), pool
+            return _with_natives_replaced(ensemble, stand_in), pool
 
     def tend(self, serving: Collection[MemberPool | None]) -> None:
         """Keep the pools within their limits, and drop those that no version needs. Call it at intervals."""
@@ -155,31 +154,13 @@ class Isolation:
             pool.close()
 
 
-def _with_named_natives_replaced(
+def _with_natives_replaced(
     ensemble: "Ensemble", substitute: Callable[[str, NativeMember], Member]
 ) -> "Ensemble":
     """`substitute` also gets the name of the ensemble's member that each is, or is inside."""
     members = tuple(
-        _with_natives_replaced(member, partial(substitute, called))
+        member if member.compiled else replace_parts(member, NativeMember, partial(substitute, called))
         for called, member in zip(ensemble.names, ensemble.members, strict=True)
     )
-    combiner = _with_natives_replaced(ensemble.combiner, partial(substitute, "(combiner)"))
+    combiner = replace_parts(ensemble.combiner, NativeMember, partial(substitute, "(combiner)"))
     return replace(ensemble, roster=replace(ensemble.roster, members=members), combiner=combiner)
-
-
-def _with_natives_replaced(value: T, substitute: Callable[[NativeMember], Member]) -> T:
-    """Looks through all stored fields, so it finds the members of any combiner and any kind of nesting."""
-    found: Any = value
-    if isinstance(value, NativeMember):
-        found = substitute(value)
-    elif isinstance(value, tuple):
-        items = tuple(_with_natives_replaced(item, substitute) for item in value)
-        if any(new is not old for new, old in zip(items, value, strict=True)):
-            found = items
-    elif is_dataclass(value) and not (isinstance(value, Member) and value.compiled):
-        old = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
-        new = {name: _with_natives_replaced(item, substitute) for name, item in old.items()}
-        if any(new[name] is not old[name] for name in old):
-            found = replace(found, **new)
-    result: T = found
-    return result

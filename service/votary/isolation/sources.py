@@ -47,7 +47,7 @@ def import_from(sources: Sources) -> None:
 class _Finder(MetaPathFinder):
     sources: Sources
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name not in self.sources:
             return None
         file, source = self.sources[name]
