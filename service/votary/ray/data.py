@@ -106,9 +106,9 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """Ray's message is a node's traceback, which may be followed by notes on Ray's own settings."""
+    """Ray's message is a node's traceback, which ends with Ray's own wrapper and notes."""
     text = str(error).strip()
-    raised: list[str] = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
+    raised: list[str] = re.findall(r"^(?!ray\.)[\w.]+Error: (.+)", text, re.MULTILINE)
     return (raised or text.split("\n"))[-1].rstrip(".")
 
 

@@ -141,6 +141,7 @@ def test_a_bad_row_is_named_with_its_file_and_nothing_is_written(cluster, models
     assert os.listdir(tmp_path) == ["rows.parquet"]  # noqa: PTH208
 
 
+@pytest.mark.slow
 def test_nodes_find_a_module_that_is_named_from_the_working_folder_or_say_why_not(cluster, tmp_path):
     source = (ROOT / "tests/votary/gated.py").read_text()
     (tmp_path / "code").mkdir()
