@@ -197,15 +197,5 @@ class _Search(Generic[Made]):
 
 
 def _advice(subject: str, reading: Reading[Any]) -> str:
-    return f"If it {reading.words}, add {reading.key or _key(subject, reading.value)}."
-
-
-def _key(subject: str, value: Any) -> str:
-    """A subject and its value, as a definition writes them."""
-    key, _, entry = subject.partition(".")
-    written = value if isinstance(value, str) else json.dumps(value)
-    if not entry:
-        return f"`{key}: {written}`"
-    return (
-        f"`{key}: {{{entry if entry.isidentifier() else json.dumps(entry, ensure_ascii=False)}: {written}}}`"
-    )
+    written = reading.value if isinstance(reading.value, str) else json.dumps(reading.value)
+    return f"If it {reading.words}, add {reading.key or f'`{subject}: {written}`'}."

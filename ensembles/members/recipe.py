@@ -11,8 +11,8 @@ from ensembles.members.containers import names_beside
 from ensembles.members.evidence import Evidence
 from ensembles.members.inputs.dummies import dummies_for
 from ensembles.members.inputs.infer import ColumnHints
+from ensembles.members.inputs.precision import was_fitted_on_float32
 from ensembles.members.introspection import names_of, width_of
-from ensembles.members.libraries.adapter import package_of
 from ensembles.members.member import Loading
 from ensembles.members.messages import unusable
 from ensembles.members.native import ModelSource
@@ -28,8 +28,6 @@ _OUTPUTS: list[Reading[str | None]] = [
     Reading("exp", "predicts the target's logarithm", needs_expect=True),
 ]
 _FLOAT64, _FLOAT32 = Reading("float64", "was fed float64"), Reading("float32", "was fed float32")
-# What scikit-learn's steps keep in the precision of the rows that they were fitted on.
-_AS_FITTED = ("_fit_dtype", "_fit_X", "data_min_", "center_", "max_abs_", "components_", "theta_", "coef_")
 
 
 @dataclass(frozen=True)
@@ -113,8 +111,7 @@ def read_recipe(
 
 
 def _dtype(first: Any, readings: Readings) -> str:
-    kept = map(vars(first).get, _AS_FITTED) if package_of(first) == "sklearn" else ()
-    if any(str(getattr(each, "dtype", each)) == "float32" for each in kept):
+    if was_fitted_on_float32(first):
         because = f"its {type(first).__name__} was fitted on float32"
         return readings.choose("dtype", [_FLOAT32, _FLOAT64], because)
     return readings.choose("dtype", [_FLOAT64, replace(_FLOAT32, needs_expect=True)], BY_DEFAULT)

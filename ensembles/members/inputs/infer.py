@@ -41,6 +41,14 @@ class ColumnHints:
         self.readings.used_data = True
         return self.peek(name)
 
+    def with_categories(self, name: str) -> Any:
+        """`column`, unless `expect` has it as a `category` of text, whose order and levels Parquet keeps."""
+        expected = ColumnHints(rows=self.expected).peek(name)
+        is_category = expected is not None and expected.dtype.name == "category"
+        if is_category and all(isinstance(level, str) for level in expected.cat.categories):
+            return expected
+        return self.column(name)
+
     def peek(self, name: str) -> Any:
         """`column`, for a use that changes no answer."""
         try:
@@ -106,7 +114,7 @@ def inputs_of(
     """The member's schema, its converter, and by position the inputs that reach custom code."""
     if form == "records":
         return _dict_vectoriser_schema(steps[0], names), InputConverter(form, tuple(names), ()), {}
-    tracer = ColumnTracer(names, hints.column, hints.readings)
+    tracer = ColumnTracer(names, hints.with_categories, hints.readings)
     tracer.follow(steps, list(range(len(names))))
     # A frame may lack the columns that the model drops. An array may not.
     kept = sorted({*tracer.uses, *tracer.required}) if form == "frame" and tracer.uses else range(len(names))

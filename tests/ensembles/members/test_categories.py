@@ -98,11 +98,12 @@ def test_xgboosts_codes_are_never_guessed(tmp_path, levels):
 
 
 def test_xgboosts_categories_in_an_order_of_their_own_come_from_the_dtype(tmp_path):
-    X, _, expected = xgboost_without_names(tmp_path, ["low", "medium", "high"])
+    X, y, expected = xgboost_without_names(tmp_path, ["low", "medium", "high"])
     with pytest.raises(BuildError, match="`expect`"):
         alone(tmp_path, "m.json", expect="expect.csv")
     X.assign(prediction=expected).to_parquet(tmp_path / "expect.parquet")
-    assert_same(alone(tmp_path, "m.json", expect="expect.parquet"), plain(X), expected, 1e-5)
+    for data in (None, X.assign(y=y)):  # `data` is CSV, which has no order.
+        assert_same(alone(tmp_path, "m.json", data, expect="expect.parquet"), plain(X), expected, 1e-5)
 
 
 def test_a_list_under_types_gives_the_order_of_xgboosts_codes(tmp_path):
