@@ -152,6 +152,9 @@ def test_a_refused_file_says_why_and_a_guard_can_be_allowed(visit, tmp_path):
     page.get_by_label("Model file").set_input_files(file)
     expect(page.get_by_role("alert")).to_contain_text("weak_member")
     press(page, "Allow it and try again")
+    expect(page.get_by_role("alert")).to_contain_text("worse than the live one")
+    press(page, "Allow it and try again")
+    expect(page.get_by_role("columnheader", name="95% interval")).to_be_visible()
     expect(page.get_by_role("button", name="Swap linear")).to_be_visible()
 
 

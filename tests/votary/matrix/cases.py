@@ -127,7 +127,7 @@ class Case:
         """Version 2, of models that were fitted on other rows. It is made live, and rolled back."""
         second = Trained(self.name, self._site.scratch, 1)
         definition = second.definition(lambda file: upload(self.server, (second.folder / file).read_bytes()))
-        assert ok(self.server.admin.put(self.path, json=definition))["version"] == 2
+        assert ok(self.server.admin.put(f"{self.path}?allow=worse", json=definition))["version"] == 2
         self.make_live(1)
         return second
 
