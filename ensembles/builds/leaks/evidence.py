@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from types import UnionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +54,7 @@ def direct_evidence(
 
 def stores_rows(member: Member) -> bool:
     """Whether the member would show its training rows, so that a lack of evidence clears it."""
-    return isinstance(member, CompiledMember) and _has(member.program.model, Neighbours | KernelSvm)
+    return isinstance(member, CompiledMember) and _has(member.program.model, (Neighbours, KernelSvm))
 
 
 def _leaks(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterator[Leak]:
@@ -102,7 +101,7 @@ def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:
         while parts:
             part = parts.pop(0)
             yield from _holders(part, x)
-            if not any(_has(later, Holder) for later in parts):
+            if not any(_has(later, get_args(Holder)) for later in parts):
                 return
             x = part.run(x)
     else:
@@ -110,5 +109,5 @@ def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:
             yield from _holders(inner, x)
 
 
-def _has(component: Component, kinds: UnionType) -> bool:
+def _has(component: Component, kinds: tuple[type, ...]) -> bool:
     return isinstance(component, kinds) or any(_has(inner, kinds) for inner in component.components())
