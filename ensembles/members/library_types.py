@@ -14,7 +14,6 @@ from ensembles.data.table import Table
 from ensembles.members.behaviour import behaviour_on, trial_rows, with_dtypes
 from ensembles.members.inputs.column_types import (
     candidates_of,
-    given_type,
     recorded_type,
 )
 from ensembles.members.inputs.dtypes import DIGITS, FLAGS, Dtype, dtype_of
@@ -44,7 +43,7 @@ def _with_recorded_types(member: NativeMember, custom: dict[int, Later], hints: 
     times = {
         j: candidates_of(column, Later(), hints).first
         for j, column in numbers.items()
-        if given_type(column.name, hints) == "datetime"
+        if hints.readings.given_type(column.name) == "datetime"
         or (j in recorded and recorded[j].family in ("datetime", "timedelta"))
     }
     if times:
@@ -84,7 +83,7 @@ def _with_spellings(member: NativeMember, custom: dict[int, Later], hints: Colum
 
 def _spelling(member: NativeMember, j: int, hints: ColumnHints) -> str | None:
     name = member.schema.names[j]
-    given, recorded = given_type(name, hints), recorded_type(name, hints)
+    given, recorded = hints.readings.given_type(name), recorded_type(name, hints)
     stated = given if given in ("text", "int", "bool") else recorded and recorded[0].family
     cells = hints.column(name)
     words = [] if cells is None else [spelled(cell) for cell in cells.dropna().unique()[:MAX_WORDS]]
@@ -92,7 +91,8 @@ def _spelling(member: NativeMember, j: int, hints: ColumnHints) -> str | None:
     padded = [word for word in words if re.fullmatch(r"0[0-9]{1,18}", word)]
     if padded and _knows(member, j, padded):
         return None
-    if stated == "int" or (padded and _knows(member, j, [str(int(word)) for word in padded])):
+    bare = [str(int(word)) for word in padded]
+    if stated == "int" or (bare and set(bare).isdisjoint(words) and _knows(member, j, bare)):
         return DIGITS
     if _knows(member, j, ("True", "False", "true", "false", "TRUE", "FALSE")):
         return None

@@ -66,7 +66,6 @@ def given_keys(spec: MemberSpec, files: MemberFiles) -> dict[str, Any]:
     """The member keys that the user wrote, as `Readings.keys`."""
     subjects = {"classes", "columns", "dummies", "output", "dtype", "sparse", "rounds", "types"}
     keys = spec.model_dump(include=subjects, exclude_unset=True, exclude_none=True)
-    keys |= {f"types.{column}": kind for column, kind in spec.types.items()}
     if isinstance(spec.classes, str):
         keys["classes"] = classes_in(spec.classes, files)
     if "before" in spec.model_fields_set:

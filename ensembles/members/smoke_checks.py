@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.from_rows import from_rows
-from ensembles.data.schema import Input, Schema
+from ensembles.data.schema import Input, Label, Schema
 from ensembles.data.table import Table
 from ensembles.data.written import as_written
 from ensembles.errors import InputError, quoted
@@ -137,16 +137,20 @@ def with_example(member: NativeMember, row: Table, *, is_real: bool) -> NativeMe
 
 
 def with_example_like(member: NativeMember, real: Table) -> NativeMember:
-    """The member whose example has texts of the same shape as the real ones, if it answers that."""
+    """The member whose example has cells like the real ones, if it answers that."""
     inputs = tuple(
-        replace(column, typical=_shaped_like(real.column(j).tolist()) or column.typical)
-        if column.kind != "number" and not column.categories
-        else column
+        column if column.categories else replace(column, typical=_like(real.column(j).tolist(), column))
         for j, column in enumerate(member.schema.inputs)
     )
     example = from_rows(schema := Schema(inputs), [schema.example])
     shaped = member.with_steps(member.steps, schema=schema, example=example)
     return shaped if isinstance(attempt(shaped, example), Output) else member
+
+
+def _like(cells: list[Any], column: Input) -> Label | None:
+    numbers = Counter(cell for cell in cells if isinstance(cell, int | float) and cell == cell)
+    shared = (number for number, count in numbers.most_common(1) if count >= MIN_SHARED_ROWS)
+    return _shaped_like(cells) or next(shared, column.typical)
 
 
 def _shaped_like(cells: list[Any]) -> str | None:

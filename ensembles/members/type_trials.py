@@ -23,15 +23,15 @@ from ensembles.members.inputs.column_types import (
     ColumnType,
     candidates_of,
 )
-from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, MINUTE, NUMERIC, OWN, TEXT, Dtype
-from ensembles.members.inputs.infer import ColumnHints
+from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, MINUTE, NONES, NUMERIC, OWN, TEXT, Dtype
+from ensembles.members.inputs.infer import EXAMPLE_DATE, ColumnHints
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.library_types import with_library_types
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import Reading
 from ensembles.members.smoke_checks import attempt, made_up_rows
-from ensembles.members.untyped import InertText, compares_by_order, probed_type
+from ensembles.members.untyped import InertText, compares_by_order, counts_in_units, probed_type
 
 MAX_ATTEMPTS = 250  # in the search for types that the code runs on
 MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all the columns
@@ -173,6 +173,9 @@ class _Trials:
             yield from (types | {j: each} for j, each in changes.items() if each != types[j])
             if len(changes) > 1:
                 yield types | changes
+        # Columns of digits and of booleans may all have been text, with one error for either.
+        texts = ((j, each) for j in types for each in others[j] if each.dtype == Dtype(TEXT))
+        yield types | {j: each for j, each in texts if types[j].word in ("bool", "int")}
 
     def _fewest_changes(self, types: Types, first: Types) -> Types:
         for j in types:
@@ -185,6 +188,9 @@ class _Trials:
     def _chosen(self, types: Types, j: int, *, is_tried: bool) -> ColumnType:
         """The type of a column for which there is some evidence."""
         candidates, start = self.candidates[j], types[j]
+        is_unseen = self.frame is None and not self.hints.readings.given_type(self.names[j])
+        if is_unseen and start.word == "text" and is_tried and compares_by_order(self._as(types), j):
+            raise _unknown_order(self.names[j], may_be_text=True)
         why = candidates.why if start == candidates.first else "the model fails otherwise"
         rivals = [each for each in candidates.rivals if each != start] if is_tried else []
         # That the code needs dates does not show their unit.
@@ -212,6 +218,8 @@ class _Trials:
         readings += [each for each, _ in distinct if each not in left and self.hints.readings.has_expect]
         if len(left) == 1 and left[0] != start:
             why = "its steps make a constant of it otherwise"
+        if [each.dtype.name for each in left] == [start.dtype.name, NONES]:
+            return self._ask(j, readings, "pandas reads a missing text as NaN", doubtful=True)
         return self._ask(j, readings, why if len(left) == 1 and not readings[0].is_guess else None)
 
     def _with_offsets(self, types: Types, j: int) -> ColumnType:
@@ -247,7 +255,9 @@ class _Trials:
             return replace(chosen, dtype=replace(chosen.dtype, extensible=True), is_guess=False)
         return chosen
 
-    def _ask(self, j: int, types: Sequence[ColumnType], because: str | None) -> ColumnType:
+    def _ask(
+        self, j: int, types: Sequence[ColumnType], because: str | None, *, doubtful: bool = False
+    ) -> ColumnType:
         name, readings = self.names[j], self.hints.readings
         if len(types) == 1:
             self._note(j, types[0], because or "`expect` shows it")
@@ -255,7 +265,7 @@ class _Trials:
         options = [Reading(_identity(each), _words(name, each), _key(name, each.written)) for each in types]
         # The subject is not the key itself, since a word of `types` can leave the question open: "datetime"
         # names no unit.
-        chosen = readings.choose(f"dtypes.{name}", options, because)
+        chosen = readings.choose(f"dtypes.{name}", options, because, doubtful=doubtful)
         return next((each for each in types if _identity(each) == chosen), types[0])
 
     def _note(self, j: int, chosen: ColumnType, why: str | None) -> None:
@@ -267,6 +277,8 @@ class _Trials:
         member = self._as(types)
         if compares_by_order(member, j):
             raise _unknown_order(self.names[j], may_be_text=True)
+        if counts_in_units(member, j):
+            return self._ask(j, [ColumnType(Dtype(name), EXAMPLE_DATE) for name in (TEXT, DATETIME_NS)], None)
         found = probed_type(member, j, types[j], self.later[j])
         if found.dtype.pandas is not None:
             self._note(j, found, "its steps fail on other types, or make a constant of them")

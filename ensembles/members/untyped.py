@@ -14,7 +14,7 @@ from ensembles.members.behaviour import Behaviour, behaviour_of, with_dtypes
 from ensembles.members.inputs.column_types import (
     ColumnType,
 )
-from ensembles.members.inputs.dtypes import NUMERIC, OWN, TEXT, Dtype
+from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import ROWS, made_up_rows
@@ -26,6 +26,7 @@ _PROBES = (
     ["True", "False"],
     [f"20{10 + n}{n % 12 + 1:02}{n + 1:02}" for n in range(ROWS)],
 )
+_DATES = [f"20{10 + n}-01-15" for n in range(ROWS)]
 
 
 # What a comparison of two types shows. One "runs" if the other fails, and "wins" if the other says less.
@@ -84,6 +85,14 @@ def compares_by_order(member: NativeMember, j: int) -> bool:
     if isinstance(example, str):
         _probe(member, j, watched, [example])
     return bool(watched.comparisons)
+
+
+def counts_in_units(member: NativeMember, j: int) -> bool:
+    """Whether the code parses dates and takes them for numbers of their unit, as `astype("int64")` does."""
+    parsed = _probe(member, j, Dtype(TEXT), _DATES)
+    if isinstance(parsed, Exception) or not parsed.equals(_probe(member, j, Dtype(DATETIME), _DATES)):
+        return False
+    return _verdict(parsed, _probe(member, j, Dtype(DATETIME_NS), _DATES)) == "differ"
 
 
 def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> ColumnType:

@@ -15,6 +15,7 @@ from ensembles.members.inputs.dtypes import (
     DATETIME,
     DATETIME_NS,
     EXACT_INTEGERS,
+    NONES,
     OWN,
     TEXT,
     Dtype,
@@ -29,6 +30,7 @@ from ensembles.members.spec import TYPE_WORDS
 MAX_CATEGORIES = 1000  # a CSV column with more distinct values is not tried as a `category`
 MAX_ORDERS = 24  # of a CSV column's categories that `expect` chooses among
 
+_SIGNED = "its MLflow signature says so"
 _ZONED_DATE = f"{EXAMPLE_DATE}T00:00:00Z"
 _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*)?"
 _EXAMPLES: dict[str, Label] = {
@@ -84,31 +86,19 @@ class Candidates:
     fallbacks: tuple[ColumnType, ...] = ()  # these are tried only if the model fails otherwise
 
 
-def given_type(name: str, hints: ColumnHints) -> Any:
-    """What `types` says of this column, or None."""
-    entries = _entries(hints)
-    loose = (value for key, value in entries.items() if fold_name(key) == fold_name(name))
-    return entries.get(name, next(loose, None))
-
-
 def require_known_columns(names: list[str], hints: ColumnHints) -> None:
     """Refuse an entry of `types` that names none of these columns, since it would be ignored."""
     known = set(map(fold_name, names))
-    if unknown := [key for key in _entries(hints) if fold_name(key) not in known]:
+    if unknown := [key for key in hints.readings.given("types") or {} if fold_name(key) not in known]:
         raise unusable(
             f"has {quoted(unknown[0])} in `types`, and its columns are {listed(names)}. Correct the name.",
             "bad_member_key",
         )
 
 
-def _entries(hints: ColumnHints) -> dict[str, Any]:
-    keys = hints.readings.keys
-    return {key.removeprefix("types."): keys[key] for key in keys if key.startswith("types.")}
-
-
 def recorded_type(name: str, hints: ColumnHints) -> tuple[Dtype, str] | None:
     """The dtype that `types`, `expect`, the signature or `data` states outright, and which of them does."""
-    given = given_type(name, hints)
+    given = hints.readings.given_type(name)
     if isinstance(given, str) and given not in TYPE_WORDS:
         return _named(name, given), "`types` says so"
     if (cells := _typed(hints.expected, name)) is not None:
@@ -119,7 +109,7 @@ def recorded_type(name: str, hints: ColumnHints) -> tuple[Dtype, str] | None:
         not signed or signed.family == dtype_of(cells).family or dtype_of(cells).categories
     ):
         return dtype_of(cells), "`data` has that type"
-    return (signed, "its MLflow signature says so") if signed else None
+    return (signed, _SIGNED) if signed else None
 
 
 def _typed(frame: Any, name: str) -> Any:
@@ -150,7 +140,7 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
     if cells is not None and cells.isna().all():
         cells = None
     maker = _Maker(column, later, cells, hints)
-    given, recorded = given_type(column.name, hints), recorded_type(column.name, hints)
+    given, recorded = hints.readings.given_type(column.name), recorded_type(column.name, hints)
     # Files hold the categories of `pandas.cut` only as text, so an encoder that knows them says more.
     if later.dtype and later.dtype.family == "interval" and maker.are_among(later.dtype):
         first = maker.of(_ordered(given, later.dtype) if isinstance(given, list) else later.dtype)
@@ -163,7 +153,10 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
             unsure = maker.nulls(first.dtype)
             if first.dtype.name == DATETIME:  # a signature has no unit and no zone
                 unsure = maker.asked_for("datetime")[1:]
-            return Candidates(first, recorded[1], maker.all(unsure), maker.fallbacks())
+            # A signature calls a `category` text.
+            is_open = recorded[1] == _SIGNED and first.word == "text" and cells is not None
+            others = (*maker.all(unsure), *(maker.orders() if is_open else ()))
+            return Candidates(first, recorded[1], others, maker.fallbacks())
         if given == first.word or given not in TYPE_WORDS:
             return Candidates(first, recorded[1])
     if given:
@@ -268,7 +261,7 @@ class _Maker:
         """No file tells whether a missing text was NaN or None."""
         is_plain_text = dtype.name in (TEXT, "object[str]") and dtype.categories is None
         unsure = is_plain_text and self.cells is not None and self.cells.hasnans
-        return [Dtype("object[str, None]")] if unsure else []
+        return [Dtype(NONES)] if unsure else []
 
     def _parsed(self) -> list[Dtype]:
         """What text may have been parsed into."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.errors import InputError
-from ensembles.members.inputs.dtypes import Dtype, codes_among
+from ensembles.members.inputs.dtypes import TEXT, Dtype, codes_among
 from ensembles.stored import stored
 
 Form = Literal["frame", "array", "texts", "series", "records"]
@@ -72,7 +72,7 @@ class InputConverter:
 
         Code such as `astype("category")` needs a value to see what the column holds.
         """
-        texts = [j for j, dtype in self._typed.items() if dtype.family == "text"]
+        texts = [j for j, dtype in self._typed.items() if dtype.family == "text" or dtype.gaps == TEXT]
         if not (empty := [j for j in texts if np.isnan(batch.values[:, j]).all()]):
             return batch
         both = Table.concat([batch, example])

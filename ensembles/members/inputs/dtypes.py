@@ -30,13 +30,14 @@ NUMERIC = "numeric"  # likewise, but text that spells a number is that number
 DATETIME = "datetime"  # dates, each in the zone and the unit in which it was sent; text is in microseconds
 DATETIME_NS = "datetime[ns]"  # dates in nanoseconds, each in the zone in which it was sent
 TEXT = "str"  # text, in the dtype that the installed pandas gives it
+NONES = "object[str, None]"  # text in which a missing value is None
 FLAGS = "object[flag]"  # text in which true is "1" and false is "0", as CatBoost spells booleans
 DIGITS = "object[digits]"  # text in which 7 is "7" however it is sent, as CatBoost spells integers
-# Columns of Python objects, and the family of their values. A missing value among them is NaN.
+# Columns of Python objects, and the family of their values. A missing value is NaN, but in NONES.
 OBJECTS = {
     "object": "object",
     "object[str]": "text",
-    "object[str, None]": "text",  # here it is None
+    NONES: "text",
     FLAGS: "text",
     DIGITS: "text",
     "object[bool]": "bool",
@@ -97,7 +98,7 @@ class Dtype:
         """Column `j` as a NumPy or pandas array. Its rows must all be of one variant."""
         import pandas as pd
 
-        if self.gaps and np.isnan(table.values[:, j]).all():
+        if self.gaps and np.isnan(table.values[:, j]).any():
             return Dtype(self.gaps).column(table, j)
         if self.categories is None and table.schema.inputs[j].kind == "number":
             return self._numbers(table, j)
@@ -106,7 +107,7 @@ class Dtype:
             return self._categorical(values).take(index)
         holders = set(map(self._holder, values))
         dtype = holders.pop() if len(holders) == 1 else np.dtype(np.float64)
-        if self.name != "object[str, None]":
+        if self.name != NONES:
             values = [np.nan if value is None else value for value in values]
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":  # the usual case, which needs no pandas
             return np.array(values, dtype=dtype)[index]

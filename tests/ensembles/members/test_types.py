@@ -61,6 +61,7 @@ CASES = {
     "interval": (pd.cut(among(1, 7, 20), [0, 5, 10, 50]), lambda x: x.map(lambda i: i.right)),
     "datetime": (HOURS, lambda x: (x - pd.Timestamp("2024-01-01")).dt.days),
     "unit": (HOURS.dt.as_unit("ns"), lambda x: x.astype("int64") / 1e16 - 170),
+    "parsed unit": (HOURS.dt.as_unit("ns"), lambda x: pd.to_datetime(x).astype("int64") / 1e16 - 170),
     "utc": (HOURS.dt.tz_localize("UTC"), lambda x: x.dt.tz_convert("Asia/Tokyo").dt.hour),
     "zone": (HOURS.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"), lambda x: x.dt.hour),
     "date": (HOURS.dt.date, lambda x: x.map(date.weekday)),
@@ -393,13 +394,25 @@ def test_a_converter_that_the_last_release_stored_converts_as_it_did():
     assert list(map(str, frame.dtypes)) == ["int64", "datetime64[us]", "float64"]
 
 
-@pytest.mark.parametrize(("case", "kind"), [("digits", "string"), ("bool", "boolean"), ("large int", "long")])
-def test_an_mlflow_signature_gives_a_step_its_types(tmp_path, case, kind):
-    X, model, _ = notebook(case)
-    (folder := tmp_path / "logged").mkdir()
+def log(folder, model, kind):
+    folder.mkdir()
     inputs = json.dumps([{"name": "x", "type": kind}, {"name": "load", "type": "double"}])
     flavours = {"sklearn": {"pickled_model": saved(folder, model)}}
     (folder / "MLmodel").write_text(json.dumps({"flavors": flavours, "signature": {"inputs": inputs}}))
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+def test_an_mlflow_signature_does_not_show_that_text_had_no_order(tmp_path, with_data):
+    X, model, y = notebook("ordered")
+    log(tmp_path / "logged", model, "string")
+    with pytest.raises(BuildError, match='depends on the order of the values in "x"'):
+        ensembles.load(definition(tmp_path, {"m": "logged"}, X.assign(y=y) if with_data else None))
+
+
+@pytest.mark.parametrize(("case", "kind"), [("digits", "string"), ("bool", "boolean"), ("large int", "long")])
+def test_an_mlflow_signature_gives_a_step_its_types(tmp_path, case, kind):
+    X, model, _ = notebook(case)
+    log(tmp_path / "logged", model, kind)
     ensemble = ensembles.load(definition(tmp_path, {"m": "logged"}))
     assert_served(ensemble, X, model.predict(X))
     assert "its MLflow signature says so" in [reading.why for reading in ensemble.members[0].readings]
@@ -426,6 +439,14 @@ def test_a_date_outside_the_zone_that_csv_shows_is_refused_until_the_zone_is_nam
     assert_served(ensemble, in_utc, model.predict(X))
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 parses every date in nanoseconds")
+def test_the_unit_of_dates_that_a_step_parses_is_never_guessed(tmp_path):
+    X, model, _ = notebook("parsed unit")
+    with pytest.raises(BuildError, match=r'`types: \{x: text\}`.*`types: \{x: "datetime\[ns\]"\}`'):
+        load(tmp_path, model)
+    assert_served(load(tmp_path, model, types={"x": "datetime[ns]"}), X, model.predict(X))
+
+
 def catboost_on(X, y):
     options = {"cat_features": ["x"], "verbose": 0, "thread_count": 1, "allow_writing_files": False}
     return pytest.importorskip("catboost").CatBoostRegressor(6, 0.5, **options).fit(X, y)
@@ -444,9 +465,9 @@ def test_catboost_gets_integer_categories_however_they_are_spelled(tmp_path, evi
         assert_served(ensemble, rows, model.predict(X))
 
 
-@pytest.mark.parametrize("words", [("true", "false"), ("01", "1")])
+@pytest.mark.parametrize("words", [("true", "false"), ("01", "1"), ("1", "01")])
 def test_catboost_gets_text_categories_as_they_are(tmp_path, words):
-    X = pd.DataFrame({"x": among(*words), "load": LOAD})
+    X = pd.DataFrame({"x": np.resize(words, ROWS), "load": LOAD})
     model = catboost_on(X, y := (X["x"] == words[0]) + LOAD / 4)
     assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
 
@@ -457,3 +478,48 @@ def test_the_example_suits_a_member_that_takes_a_category_as_a_number(tmp_path):
     members = {name: saved(tmp_path, model, name) for name, model in models.items()}
     expected = sum(model.predict(X) for model in models.values()) / 2
     assert_served(ensembles.load(definition(tmp_path, members)), X, expected)
+
+
+def spelled_out(frame):
+    return frame.assign(x=frame["x"].astype(object).map(str))
+
+
+@pytest.mark.parametrize("gap", [np.nan, None])
+def test_a_missing_text_is_nan_unless_an_encoder_knows_none(tmp_path, gap):
+    X = pd.DataFrame({"x": among("a", "b", gap, dtype=object), "load": LOAD})
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["x"]), remainder="passthrough"
+    )
+    model = make_pipeline(FunctionTransformer(spelled_out), encoder, Ridge()).fit(
+        X, y := X["x"].isna() + LOAD
+    )
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
+
+
+def test_text_of_digits_and_text_of_booleans_are_found_together(tmp_path):
+    X = pd.DataFrame({"a": among("True", "False"), "b": among("7", "12"), "load": LOAD})
+    cast = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": {"a": "category", "b": "category"}})
+    y = (X["a"] == "True") * 3 + (X["b"] == "7") * 2 + LOAD
+    model = make_pipeline(cast, HistGradientBoostingRegressor(max_iter=5)).fit(X, y)
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
+
+
+def test_the_example_has_a_large_integer_that_an_encoder_knows(tmp_path):
+    X = pd.DataFrame({"x": among(*range(2**60 + 1, 2**60 + 4)), "load": LOAD})
+    encoder = make_column_transformer((OneHotEncoder(), ["x"]), remainder="passthrough")
+    model = make_pipeline(FunctionTransformer(pd.DataFrame.copy), encoder, Ridge()).fit(X, X["x"] % 4 + LOAD)
+    ensemble = expecting(tmp_path, model, {"prediction": model.predict(X)}, X, "expect.parquet")
+    assert_served(ensemble, X, model.predict(X))
+
+
+def district(frame):
+    return frame.assign(x=frame["x"].astype(str).str[:2].astype("category"))
+
+
+@pytest.mark.needs("boosters")
+def test_a_null_among_digits_of_unknown_type_reaches_a_cast_to_category(tmp_path):
+    xgboost = pytest.importorskip("xgboost", "3.1")
+    X = pd.DataFrame({"x": among("01067", "10115", "80331", np.nan), "load": LOAD})
+    trees = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, enable_categorical=True)
+    model = make_pipeline(FunctionTransformer(district), trees).fit(X, (X["x"] == "01067") + LOAD / 4)
+    assert_served(load(tmp_path, model), X, model.predict(X), ("frame", "json"))
