@@ -163,7 +163,7 @@ def _holds_labels(paths: _Paths, labels: Array, classes: int) -> bool:
         # An exact hit on a label that no other row has is no luck.
         rare, same_labels = singles(labels[:, None])
         hits = (rare[rows] & (shares > IN_BAG / 2)).sum() * alone.sum() / len(rows)
-        repeats = max(pairs * rare.mean(), same_labels) + 1
+        repeats = max(pairs * rare.mean(), same_labels * _share_together(labels[rows], leaves)) + 1
         if is_beyond(int(hits), expected_repeats(leaves_each / IN_BAG, repeats, len(labels)), len(labels)):
             return True
     if count < MIN_FOREST:
@@ -181,3 +181,16 @@ def _holds_labels(paths: _Paths, labels: Array, classes: int) -> bool:
     # leaves, while a tree that has learned a hard row is right in a leaf of its own.
     own, right = is_own[hard], holds[hard]
     return bool(own[right].sum() * (~right).sum() > 1.5 * own[~right].sum() * right.sum())
+
+
+def _share_together(labels: Array, leaves: Indices) -> float:
+    """Of the labels that occur twice, the share whose two rows meet in some leaf, rounded up for few labels.
+
+    Rounded numbers such as prices repeat by chance, in rows that are far apart. Those repeats would not lead
+    a new row to a leaf with its label.
+    """
+    order = labels.argsort()
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    first = starts[counts == 2]
+    together = (leaves[order[first]] == leaves[order[first + 1]]).any(axis=1)
+    return float((together.sum() + 2) / (len(together) + 2))

@@ -22,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensembles
 from ensembles import GuardError, LeakWarning
@@ -181,3 +181,22 @@ def test_rows_are_followed_to_the_leaves_that_the_kernels_use():
     np.testing.assert_allclose(
         trees.base + trees.values[trees.leaves[leaves], 0].sum(axis=1), model.predict(rows)
     )
+
+
+@pytest.mark.parametrize(
+    "model", [DecisionTreeRegressor(random_state=0), RandomForestRegressor(10, random_state=0)]
+)
+def test_labels_that_repeat_by_chance_do_not_hide_training_rows(model):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(4000, 5))
+    prices = np.round(600 * (rows[:, 0] + random.normal(size=4000) / 2))
+    model = clone(model).fit(rows[:3000], prices[:3000])
+    stack(model, rows[3000:], prices[3000:])
+    for part in (slice(1000), slice(2000, 4000)):
+        with pytest.raises(GuardError, match="labels of single rows"):
+            stack(model, rows[part], prices[part])
+
+    # Here rows share a label because they describe one item, so an honest model gives many labels exactly.
+    items = random.integers(0, 3000, 4000)
+    rows, prices = rows[items] + random.normal(size=(4000, 5)) / 100, random.normal(size=3000)[items]
+    stack(clone(model).fit(rows[:3000], prices[:3000]), rows[3000:], prices[3000:], allow="weak_member")
