@@ -8,9 +8,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from decimal import Decimal
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import numpy as np
 import sqlalchemy as sa
@@ -25,12 +23,11 @@ from votary.records.join import condense
 from votary.records.keys import alias_keys, class_hashes, row_keys
 from votary.records.log import RecordLog, Records
 from votary.replies import Receipt, Refusal
-from votary.scoring.request import MAX_NAME
+from votary.scoring.request import ID_TYPES, MAX_NAME
 from votary.store import Store
 
 MAX_REFUSALS = 1000
 LARGEST_VALUE = 1e100
-ID_TYPES = (str, int, float, Decimal, UUID)  # Databases export ids to Parquet as the last two.
 _NUMBER = Input("value")
 
 

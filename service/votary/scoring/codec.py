@@ -28,7 +28,7 @@ from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
 from votary.scoring.large_json import Array, LongList
 from votary.scoring.memory import SMALL_BODY
-from votary.scoring.request import MAX_NAME, Chunks, Reply, ScoringRequest
+from votary.scoring.request import ID_TYPES, MAX_NAME, Chunks, Reply, ScoringRequest
 from votary.scoring.spool import Spool
 from votary.settings import Settings
 
@@ -272,6 +272,8 @@ def _checked_name(value: Any, what: str) -> str | int:
     """An id or a unit as text. An integer stays one, so that a caller can join the reply to its rows."""
     if type(value) is int and abs(value) < 2**63:
         return value
-    if type(value) not in (str, int, float) or not 0 < len(text := spelled(value)) <= MAX_NAME:
-        raise bad_request(f"{what} must be a number or 1 to {MAX_NAME} characters, not {quoted(value)}.")
+    if type(value) not in ID_TYPES or not 0 < len(text := spelled(value)) <= MAX_NAME:
+        raise bad_request(
+            f"{what} must be a number or a text of 1 to {MAX_NAME} characters, not {quoted(value)}."
+        )
     return text if text.isascii() else text.encode(errors="replace").decode()

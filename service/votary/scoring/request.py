@@ -5,7 +5,9 @@ and encodes the other, so a transport knows no protocol.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated
+from uuid import UUID
 
 import msgspec
 from pydantic import BaseModel, Field
@@ -15,6 +17,7 @@ from votary.errors import NotFoundError
 
 JSON = "application/json"
 MAX_NAME = 256  # characters in an id or a unit
+ID_TYPES = (str, int, float, Decimal, UUID)  # Databases export ids to Parquet as the last two.
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Chunk = bytes | memoryview
