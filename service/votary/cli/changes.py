@@ -75,7 +75,10 @@ def apply(
 def swap(
     name: Name,
     member: Annotated[str, Argument(metavar="MEMBER")],
-    file: Annotated[str, Argument(metavar="FILE", help="A saved model, a bundle or models:/NAME@ALIAS.")],
+    file: Annotated[
+        str | None,
+        Argument(metavar="[FILE]", help="A saved model, a bundle or models:/NAME@ALIAS. Default: keep it"),
+    ] = None,
     weight: Annotated[float | None, Option(help="Its weight in the vote.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="New labelled rows for the ensemble.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="The labels' column in --data.")] = None,

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
 from ensembles.errors import InputError
@@ -34,6 +35,11 @@ def json_body(value: Any) -> Body:
 
 def rows_body(key: str, rows: Any, named: Collection[str | None]) -> Body:
     """A frame as Arrow, or other rows as JSON under `key`. `named` columns may be levels of the index."""
+    if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
+        raise InputError(
+            f"A {type(rows).__name__} could be one row or several. Give a frame, or a list such as [row].",
+            code="bad_row",
+        )
     if not is_frame(rows):
         return json_body({key: rows})
     import pyarrow as pa
@@ -55,6 +61,21 @@ def rows_body(key: str, rows: Any, named: Collection[str | None]) -> Body:
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
     return sink.getvalue().to_pybytes(), ARROW
+
+
+def write_parquet(frame: Any, path: Path) -> None:
+    """A frame without its index, but with its dtypes, from which a member's reading may be decided."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pa.Table.from_pandas(frame, preserve_index=False) if _is_pandas(frame) else pa.table(frame)
+        pq.write_table(table, path)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The frame cannot be sent as Parquet: {error}. Give each column one type, or send a CSV file.",
+            code="bad_value",
+        ) from None
 
 
 def frame_like(sent: Any, reply: bytes, id_column: str | None, request_id: str) -> Any:

@@ -182,7 +182,7 @@ class Client:
         file: File | Savable | None = None,
         *,
         weight: float | None = None,
-        data: File | None = None,
+        data: File | Frame | None = None,
         target: str | None = None,
         keys: Mapping[str, Any] = {},
         **options: Unpack[ChangeOptions],
@@ -190,10 +190,11 @@ class Client:
         """Replace a member's file, its weight or its keys, or with `allow=["new_member"]` add a member.
 
         `keys` are member keys as a definition has them, where None removes one; the others are kept. `data`
-        is a file of new labelled rows for the ensemble, with the labels in the column `target`.
+        is a file or a frame of new labelled rows for the ensemble, with the labels in the column `target`.
         """
         path, files = ensemble_path(name, "members", member), Uploads(self._connection)
-        given: Json = {"file": None if file is None else files.add(file), "data": data and files.add(data)}
+        given: Json = {"file": None if file is None else files.add(file)}
+        given["data"] = None if data is None else files.table(data)
         given = {k: v for k, v in (given | {"weight": weight, "target": target}).items() if v is not None}
         form = [
             (field, (None, _form_text(each)))

@@ -17,7 +17,7 @@ from ensembles.bundle_file import is_bundle
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of, is_digest, write_archive
 from ensembles.model_registry import download, is_address
-from votary.client.bodies import json_body
+from votary.client.bodies import Frame, is_frame, json_body, write_parquet
 from votary.client.connection import Connection, Json, Progress, ReplyError
 
 File = str | os.PathLike[str]
@@ -81,6 +81,19 @@ class Uploads:
             self._connection.progress("Saving the ensemble")
             source.save(bundle := Path(folder, "ensemble.votary"))
             return self._add_file(bundle)
+
+    def table(self, source: File | Frame) -> str:
+        """Upload a table's file, or a frame as Parquet, and return its digest."""
+        if isinstance(source, str | os.PathLike):
+            return self.add(source)
+        if not is_frame(source):
+            raise VotaryError(
+                f"A {type(source).__name__} cannot be `data`. Give a frame, or the path of a table.",
+                code="bad_file",
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            write_parquet(source, path := Path(folder, "frame.parquet"))
+            return self._add_file(path)
 
     def definition(self, source: File | Savable | Mapping[str, Any]) -> Json:
         """Upload the files of a definition, a bundle or an ensemble, and return the JSON that applies it."""

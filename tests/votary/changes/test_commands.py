@@ -45,6 +45,10 @@ def test_an_operator_applies_swaps_and_rolls_back_without_giving_a_token(local, 
     lines = run(local, "versions", "e").stdout.splitlines()
     assert [line.split()[:2] for line in lines[1:3]] == [["1", "live"], ["2", "rolled"]]
 
+    people(seed=1).to_csv(tmp_path / "later.csv", index=False)
+    later = run(local, "swap", "e", "b", "--data", tmp_path / "later.csv", "--target", "churn", "--json")
+    assert [change[:8] for change in json.loads(later.stdout)["changes"]] == ["Set data"]
+
     (tmp_path / "cut.joblib").write_bytes(saved(3)[:-200])
     failed = local.votary("swap", "e", "b", tmp_path / "cut.joblib")
     assert failed.returncode == 1

@@ -5,6 +5,8 @@ import pickle
 import sys
 import typing
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from uuid import UUID
 
 import joblib
 import numpy as np
@@ -18,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 import ensembles
 import votary
 from tests.programs import run
-from tests.servers import ROW, TOKEN, example_members, fitted, people
+from tests.servers import ROW, TOKEN, example_members, fitted, people, wait_for
 
 # These exist for other servers' clients, and repeat what Votary's own routes do.
 OTHER_PROTOCOLS = {"Open Inference Protocol", "KServe", "MLflow"}
@@ -146,6 +148,34 @@ def test_feedback_from_a_frame_dicts_or_a_file_meets_its_predictions(client, ser
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", [lambda number: UUID(int=number), Decimal], ids=["uuid", "decimal"])
+def test_ids_from_a_database_meet_their_feedback(client, server, kind):
+    frame = people(5).assign(order=[kind(number) for number in range(5)])
+    name = f"by-{type(kind(0)).__name__.lower()}"
+    client.apply(name, server.folder / "churn.yaml")
+    arms = {"hard": {"combiner": {"kind": "vote", "voting": "hard"}}}
+    client.start_experiment(name, "trial", arms, metric="accuracy")
+    assert client.predict(name, frame, id_column="order")["id"].tolist() == frame["order"].tolist()
+    client.feedback(name, frame, id_column="order", label_column="churn")
+    wait_for(lambda: client.report(name, "trial").arms["hard"].labelled == 5)
+
+
+@pytest.mark.slow
+def test_new_data_may_be_a_frame(client, server, tmp_path):
+    client.apply("refitted", server.folder / "churn.yaml")
+    (frame := people(seed=5)).to_csv(tmp_path / "new.csv", index=False)
+    from_file, *from_frames = (
+        client.swap("refitted", "boost", data=data, target="churn", dry_run=True).scores_after
+        for data in (tmp_path / "new.csv", frame, pl.from_pandas(frame))
+    )
+    assert from_frames == [from_file] * 2
+    assert from_file != client.describe("refitted").scores
+    for unfit in (frame.assign(extra=[1, "a"] * 150), [ROW]):
+        with pytest.raises(votary.VotaryError, match=r"cannot be (sent as Parquet|`data`)"):
+            client.swap("refitted", "boost", data=unfit, target="churn")
+
+
+@pytest.mark.slow
 def test_changes(client, server, tmp_path, monkeypatch):
     monkeypatch.chdir(server.folder)
     members = {"linear": "churn/linear.joblib", "boost": server.folder / "churn/boost.joblib"}
@@ -202,6 +232,9 @@ def test_mistakes_in_a_call_change_nothing(client):
         client.remove_member("churn", "")
     with pytest.raises(votary.VotaryError, match=r"A LogisticRegression cannot be sent.*ensembles\.build"):
         client.apply("churn", LogisticRegression())
+    for row in (ROW, pd.Series(ROW)):
+        with pytest.raises(votary.VotaryError, match=r"a list such as \[row\]"):
+            client.predict("churn", row)
     assert client.describe("churn").version == 1
 
 
