@@ -114,7 +114,7 @@ def write_manifest(
     write = files.write
     parts = {key: reused.get(key) or write(partial(stored.write, part)) for key, part in made.items()}
     rest = replace(ensemble, roster=replace(ensemble.roster, members=()), description={})
-    own = write(partial(stored.write, rest))
+    own, natives = write(partial(stored.write, rest)), native_files((rest, *made.values()))
     return {
         "format": stored.FORMAT,
         "revision": min(member.revision for member in ensemble.members),
@@ -122,7 +122,7 @@ def write_manifest(
         "ensemble": own,
         "parts": parts,
         "members": [member.key for member in ensemble.members],
-        "files": sorted({own, *parts.values(), *definition.files(), *native_files(ensemble)}),
+        "files": sorted({own, *parts.values(), *definition.files(), *natives}),
         "description": ensemble.description,
         "scores": ensemble.description["scores"],
         "changed_share": None,

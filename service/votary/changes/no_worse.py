@@ -39,13 +39,19 @@ def add_comparison(outcome: Outcome, manifest: Manifest | None, *, backwards: bo
 def refuse_worse(outcome: Outcome, allow: Collection[str]) -> None:
     """The guard `worse`."""
     found = outcome.comparison
-    if not found or "worse" in allow:
+    if not found or "worse" in allow or found.error.after <= TOLERATED * found.error.before:
         return
-    if found.error.after > TOLERATED * found.error.before and found.error.low > 0:
-        raise GuardError(
-            f"The new version is worse than the live one. {found.summary} {allow_advice('worse')}",
-            code="worse",
-        )
+    evidence = found.summary
+    if found.error.low <= 0:
+        # One wild answer widens the RMSE's interval more than it raises the RMSE, and so would hide that all
+        # other rows are worse too. The absolute errors still show it.
+        absolute = found.differences.get("mae")
+        if not absolute or absolute.low <= 0:
+            return
+        evidence += f" The mean absolute error {_goes(absolute)}."
+    raise GuardError(
+        f"The new version is worse than the live one. {evidence} {allow_advice('worse')}", code="worse"
+    )
 
 
 def require_no_worse(outcome: Outcome, wanted: str, manifest: Manifest | None) -> None:

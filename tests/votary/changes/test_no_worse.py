@@ -62,6 +62,21 @@ def test_a_difference_within_chance_passes(parts, new_name):
     assert error.low < 0
 
 
+def test_a_wild_answer_does_not_hide_that_every_row_is_worse(parts, new_name):
+    good = fitted(Ridge(), "spend")
+    rows = ROWS.copy()
+    rows.loc[0, "income"] = 1e7
+    rows.loc[0, "spend"] = good.predict(rows[:1])[0]
+    bad = deepcopy(good)
+    bad[-1].intercept_ += 25
+    bad[-1].coef_[1] *= 0.75
+    apply(parts, new_name, good, data=labelled(parts, rows, "spend"))
+    error = parts.swap(new_name, "a", bad, allow=["worse"], dry_run=True).comparison.error
+    assert error.low < 0 < 5 * error.before < error.after
+    with pytest.raises(GuardError, match="The mean absolute error goes from"):
+        parts.swap(new_name, "a", bad)
+
+
 def test_no_worse_is_stricter_and_allow_does_not_lift_it(parts, good):
     overconfident = deepcopy(model(0))  # Its answers are the same.
     overconfident[-1].coef_ *= 4
