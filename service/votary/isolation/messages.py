@@ -62,7 +62,7 @@ class Channel:
 
 def pack_rows(key: str, table: Table, *, with_schema: bool) -> Rows:
     if len(table.words) > len(table) * len(table.schema.coded):
-        table = Table.concat([table, table[:0]])  # a slice holds the words of its whole request
+        table = table.compacted()
     return key, table.schema if with_schema else None, len(table), bytearray(table.values.data), table.words
 
 
