@@ -14,7 +14,7 @@ import numpy as np
 from ensembles.builds.alignment import roster_of, schema_of
 from ensembles.builds.builder import Builder, Labelled, as_member, silent
 from ensembles.bundle_file import is_bundle
-from ensembles.bundles.originals import InBundle, InMemory, OnDisk, Original, Originals, Rows
+from ensembles.bundles.originals import InBundle, InMemory, OnDisk, Original, Originals, Rows, in_pandas
 from ensembles.bundles.supply import supplying
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
@@ -107,7 +107,7 @@ def build(
         }
     )
     assert options.combiner
-    evidence, models = _evidence(X, y), _Models(options.allow)
+    evidence, models = _evidence(in_pandas(X), y), _Models(options.allow)
     roster = roster_of(
         {n: models.member(n, model, evidence) for n, model in members.items()}, options.classes
     )

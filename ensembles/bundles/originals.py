@@ -105,7 +105,7 @@ class Rows:
 
     @classmethod
     def of(cls, X: Any, y: Any, table: Table, labels: Any, classes: tuple[Label, ...] | None) -> "Rows":
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+        frame = in_pandas(X)
         rows: Any = frame.copy() if hasattr(frame, "iloc") and frame.ndim == 2 else table
         taken = {fold_name(str(name)) for name in (table.schema.names if rows is table else rows.columns)}
         name = getattr(y, "name", None)
@@ -129,3 +129,15 @@ class Rows:
             except (pa.ArrowException, TypeError, OverflowError):  # such as numbers and text in one column
                 frame[name] = frame[name].astype(object).map(str, na_action="ignore")
         return files.write(partial(pq.write_table, pa.Table.from_pandas(frame, preserve_index=False)))
+
+
+def in_pandas(rows: Any) -> Any:
+    """A Polars frame or an Arrow table as a pandas frame, and other rows as they are."""
+    if not hasattr(rows, "to_pandas") or not hasattr(rows, "columns"):
+        return rows
+    frame = rows.to_pandas()
+    for j, dtype in enumerate(frame.dtypes):
+        # These number their values as they appear, which must not pass for the order that training had.
+        if dtype.name == "category" and not dtype.ordered:
+            frame.isetitem(j, frame.iloc[:, j].to_numpy())
+    return frame

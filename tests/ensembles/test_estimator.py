@@ -6,6 +6,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
@@ -17,7 +19,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import TunedThresholdClassifierCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensembles
@@ -113,3 +115,20 @@ def test_both_draw_themselves_and_names_stay_text():
     framed = ensemble.compare()._repr_html_()
     assert html.escape(name) in html.unescape(framed)
     assert "<img" not in drawn + framed + html.unescape(framed)
+
+
+def hour_and_size(rows):
+    return np.column_stack([rows["at"].dt.hour, rows["size"] == "small"])
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_any_frame_shows_a_member_its_time_zone(convert, tmp_path):
+    at = pd.date_range("2026-01-01", periods=60, freq="7h", tz="Asia/Tokyo")
+    rows = pd.DataFrame({"at": at, "size": pd.Categorical(["small", "large", "large"] * 20)})
+    labels = at.hour > 11
+    model = make_pipeline(FunctionTransformer(hour_and_size), LogisticRegression()).fit(rows, labels)
+    ensembles.build({"it": model}, X=convert(rows), y=labels).save(tmp_path / "it.votary")
+    in_utc = rows.assign(at=at.tz_convert("UTC"))
+    np.testing.assert_allclose(
+        ensembles.load(tmp_path / "it.votary").predict_proba(in_utc), model.predict_proba(rows)
+    )
