@@ -22,6 +22,7 @@ USED_INDIRECTLY = {
     "s3fs",  # fsspec opens s3:// with it
     "uvloop",  # uvicorn takes it as its event loop
 }
+NEEDED_BY_FILES = {"dill", "lz4"}  # only for a file that was saved with them, whose author has them
 
 
 def declared_modules():
@@ -52,7 +53,7 @@ def imported_modules():
 
 
 def test_every_import_is_declared():
-    assert imported_modules() - declared_modules() == set()
+    assert imported_modules() - declared_modules() == NEEDED_BY_FILES
 
 
 def test_every_declared_package_is_used():

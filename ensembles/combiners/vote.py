@@ -35,6 +35,7 @@ class Vote(Combiner):
     voting: Voting = "soft"
     ties: TieRule | int = "first"  # a number is the index of the member that breaks ties
     min_share: float | None = None
+    follows_member: bool = False  # the answer is the only member's own label, even if another is likelier
 
     @cached_property
     def _weighing(self) -> Weighing:
@@ -88,6 +89,8 @@ class Vote(Combiner):
     ) -> Indices:
         if threshold:
             leaders = Combiner.decide(self, values, leaders, threshold, panel, rows)
+        elif self.follows_member:
+            leaders = panel.votes()[slice(None) if rows is None else rows, 0].astype(np.intp)
         elif self.ties != "first":
             tied = values >= values.max(axis=1, keepdims=True) - TIE
             if (at := (tied.sum(axis=1) > 1).nonzero()[0]).size:
@@ -122,7 +125,7 @@ class Vote(Combiner):
         require_shape(self.weights, (len(roster),), "a vote's weights")
         require(0 < abs(self.weights.sum()) < np.inf, "a vote's weights have no sum to divide by")
         require(isinstance(self.ties, str) or 0 <= self.ties < len(roster), "no member breaks a vote's ties")
-        for_classes = self.counts_votes or self.ties != "first" or self.abstains
+        for_classes = self.counts_votes or self.ties != "first" or self.abstains or self.follows_member
         require(
             not (for_classes if roster.is_regression else self.voting == "median"),
             "a vote is for another task",
@@ -244,7 +247,10 @@ class VoteOptions(CombinerOptions):
                     code="weak_member",
                 )
         ties = names.index(self.ties.member) if isinstance(self.ties, TieMember) else self.ties
-        return Vote(weights, self.voting, ties, self.min_share)
+        # A lone model with a threshold of its own must answer as its `predict` does, unless told how to vote.
+        is_plain = len(names) == 1 and self.model_fields_set == {"kind"}
+        follows_member = is_plain and not fit_data.roster.is_regression
+        return Vote(weights, self.voting, ties, self.min_share, follows_member)
 
 
 def _by_accuracy(fit_data: FitData, vote: Vote) -> Floats:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
@@ -216,3 +217,17 @@ def test_a_random_tie_ignores_the_columns_of_other_versions():
 def test_the_least_share_is_of_the_class_that_a_threshold_chose():
     members = named([believing({"a": 0.75, "b": 0.25})])
     assert ensembles.build(members, {"min_share": 0.6}, threshold={"b": 0.2}).predict(ROW)[0] is None
+
+
+def test_a_lone_member_keeps_its_own_threshold_unless_told_how_to_vote():
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(
+        rows, rows[:, 0] > rows[::-1, 1]
+    )
+    own, likeliest = model.predict(rows), model.predict_proba(rows)[:, 1] > 0.5
+    assert (own != likeliest).any()
+    lone = ensembles.build({"m": model})
+    assert lone.predict(rows).tolist() == own.tolist()
+    assert [row["prediction"] for row in lone.explain(rows)] == own.tolist()
+    soft = ensembles.build({"m": model}, {"kind": "vote", "voting": "soft"})
+    assert soft.predict(rows).tolist() == likeliest.tolist()

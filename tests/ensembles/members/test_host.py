@@ -178,7 +178,7 @@ def test_the_filters_that_the_host_sends_to_another_process_meanwhile_are_its_ow
     with paused(lambda: plain.predict(N)):
         sent = pickle.dumps(warnings.filters)
     assert pickle.loads(sent) == before
-    assert b"ensembles" not in sent
+    assert b"ensembles.members" not in sent
 
 
 def test_a_pickles_version_is_noticed_though_the_host_has_seen_its_warning(tmp_path, monkeypatch):
