@@ -19,6 +19,7 @@ from ensembles.members.native import NativeMember
 from ensembles.members.readings import BY_DEFAULT, Chosen, Question, Reading, Readings
 
 MAX_TRIALS = 64  # in the search for readings that work. Each one opens and runs the model.
+MAX_FAILURES = 8  # of those, in which the model does not run. These cost most, since they try many types.
 _BETTER_ON_DATA = "it does clearly better on `data`"
 
 
@@ -97,7 +98,7 @@ class _Search(Generic[Made]):
             closest = min(waiting, key=lambda trial: trial.comparison.distance)
             waiting = [trial for trial in waiting if trial is not closest]
             for picks in self._neighbours(closest):
-                if frozenset(picks.items()) not in self.trials and len(self.trials) < MAX_TRIALS:
+                if frozenset(picks.items()) not in self.trials and self._may_go_on():
                     if (trial := self._trial(picks)).works:
                         return trial
                     waiting.append(trial)
@@ -108,6 +109,10 @@ class _Search(Generic[Made]):
         error = next(ran, first).comparison.error
         assert error
         raise BuildError(error.message + self._unproven_way(first), code=error.code, row=error.row)
+
+    def _may_go_on(self) -> bool:
+        failures = sum(trial.made is None for trial in self.trials.values())
+        return len(self.trials) < MAX_TRIALS and failures < MAX_FAILURES
 
     def _unproven_way(self, trial: _Trial[Made]) -> str:
         """Advice on a reading that runs where this trial fails, but that only the user can vouch for."""

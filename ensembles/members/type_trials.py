@@ -82,6 +82,8 @@ class _Trials:
             return self._bare_array()
         types = self._that_run(first)
         for count, j in enumerate(types):
+            if types[j].dtype.categories == () and self._reads_codes(types, j):
+                raise _unknown_order(self.names[j], may_be_text=False)
             if types[j].dtype.name == OWN:
                 types[j] = self._untyped(types, j) if count < MAX_COLUMNS else types[j]
             else:
@@ -238,6 +240,12 @@ class _Trials:
             return chosen
         minutes = tuple(sorted(offset // MINUTE for offset in offsets))
         return replace(chosen, dtype=replace(chosen.dtype, offsets=minutes))
+
+    def _reads_codes(self, types: Types, j: int) -> bool:
+        """Whether the code depends on the positions of categories, for a column of which none is known."""
+        shifted = replace(types[j].dtype, categories=("an unseen category",), extensible=True)
+        base, other = self._run(types), self._run(types | {j: replace(types[j], dtype=shifted)})
+        return isinstance(base, Behaviour) and isinstance(other, Behaviour) and not base.equals(other)
 
     def _is_used_as_number(self, types: Types, j: int) -> bool:
         """Whether text in this column ends up as a number, which shows that it was none in training."""

@@ -55,6 +55,10 @@ def _without_arrays(content: bytes) -> bytes:
 
 def _is_trusted(name: str) -> bool:
     module, _, attribute = name.rpartition(".")
+    if module == "_loss":  # Until 1.9, scikit-learn named its compiled losses without their package.
+        return attribute.startswith("Cy") and hasattr(
+            importlib.import_module("sklearn._loss._loss"), attribute
+        )
     if module not in _TRUSTED_MODULES:
         return name in _TRUSTED_TYPES
     found: Any = getattr(importlib.import_module(module), attribute, None)

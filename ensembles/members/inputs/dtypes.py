@@ -292,7 +292,8 @@ class Dtype:
         import pandas as pd
 
         known, codes = self._known, self._codes
-        if self.extensible and (
+        # With no category known, every value would otherwise be missing.
+        if (self.extensible or not codes) and (
             new := [v for v in dict.fromkeys(values) if v is not None and v not in codes]
         ):
             codes = codes | {value: len(known) + i for i, value in enumerate(new)}

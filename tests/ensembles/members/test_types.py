@@ -186,6 +186,24 @@ def test_the_order_of_categories_in_csv_is_never_guessed(tmp_path, case):
     assert_served(load(tmp_path, model, expect="expect.csv"), X, model.predict(X))
 
 
+def as_number(frame):
+    return frame.assign(x=frame["x"].astype(float))
+
+
+def as_code(frame):
+    return frame.assign(x=frame["x"].cat.codes)
+
+
+def test_a_category_with_no_known_values_keeps_them_or_is_refused(tmp_path):
+    X = pd.DataFrame({"x": pd.Categorical(np.resize([1, 2, 5], ROWS)), "load": LOAD})
+    trees = HistGradientBoostingRegressor(max_iter=3)
+    model = make_pipeline(FunctionTransformer(as_number), trees).fit(X, X["x"].astype(float))
+    assert_served(load(tmp_path, model, types={"x": "category"}), X, model.predict(X))
+    model = make_pipeline(FunctionTransformer(as_code), Ridge()).fit(X, X["x"].astype(float))
+    with pytest.raises(BuildError, match="list its values in order"):
+        load(tmp_path, model, types={"x": "category"})
+
+
 def test_text_that_a_step_compares_by_order_needs_its_type(tmp_path):
     with pytest.raises(BuildError, match="keeps no order"):
         load(tmp_path, notebook("ordered")[1])

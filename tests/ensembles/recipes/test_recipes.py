@@ -12,7 +12,7 @@ import pytest
 
 from tests.ensembles.recipes.judging import BUILDS, judge, needs_rounds
 from tests.needs import ROOT
-from tests.other_libraries import run
+from tests.other_libraries import environments, python_of, run
 
 pytestmark = [pytest.mark.needs("boosters"), pytest.mark.timeout(3600)]
 
@@ -22,6 +22,7 @@ SERVED_WITH_DATA = 0.95  # the least share of the recipes, with no key
 KNOWN_FAULTS = {
     (25, "bare"): "A null is refused in a `category` of integers that an own step passes on to XGBoost.",
     (26, "bare"): "CSV spells a float32 in fewer digits, and nothing in the file shows that dtype.",
+    (1017, "bare"): "`types: category` does not say whether digits in CSV are text, so they are refused.",
 }
 
 
@@ -53,6 +54,12 @@ def is_acceptable(build, outcome):
     return outcome.kind == "right" or (outcome.kind == "settled" and build != "expect")
 
 
+def assert_as_known(found, folder):
+    failures = {at: each for at, each in found.items() if not is_acceptable(at[1], each)}
+    assert_none({at: each for at, each in failures.items() if at not in KNOWN_FAULTS}, folder)
+    assert failures.keys() == KNOWN_FAULTS.keys() & found.keys()
+
+
 @pytest.mark.parametrize(
     "seeds",
     [CHOSEN] if CHOSEN else [range(4), pytest.param(range(4, 50), marks=pytest.mark.slow)],
@@ -60,8 +67,18 @@ def is_acceptable(build, outcome):
 )
 def test_a_recipe_gets_its_notebooks_answers(seeds, tmp_path, capsys):
     found = outcomes(sys.executable, seeds, tmp_path, capsys)
-    failures = {at: each for at, each in found.items() if not is_acceptable(at[1], each)}
-    assert_none({at: each for at, each in failures.items() if at not in KNOWN_FAULTS}, tmp_path)
-    assert failures.keys() == KNOWN_FAULTS.keys() & found.keys()
+    assert_as_known(found, tmp_path)
     if len(seeds) >= 40:
         assert sum(found[seed, "data"].kind == "right" for seed in seeds) >= SERVED_WITH_DATA * len(seeds)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("libraries")
+def test_so_does_one_from_other_versions_unless_it_is_refused_for_that(tmp_path, capsys):
+    served = set()
+    for number, environment in enumerate(environments()):
+        seeds = CHOSEN or range(1000 + 4 * number, 1004 + 4 * number)
+        found = outcomes(python_of(environment), seeds, folder := tmp_path / environment, capsys)
+        assert_as_known({at: each for at, each in found.items() if each.code != "other_version"}, folder)
+        served |= {environment for each in found.values() if each.kind == "right"}
+    assert len(served) > len(environments()) / 2, "refusing every file would also give no wrong answer"
