@@ -115,18 +115,19 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
     cells: list[Label | None] = []
     for row, (text, tidy) in enumerate(zip(texts, tidied, strict=True)):
         cell = None if text is None else literal(text)
-        if text is not None and type(cell) is int:
+        if text is not None and isinstance(cell, int):
             if re.match(r"\s*0\d", text):
                 cell = text
             elif column.needs_type:
+                what, word = ("boolean", "bool") if isinstance(cell, bool) else ("number", "int")
                 raise InputError(
-                    f"{quoted(text)} could be a number or text, and a member tells the two apart. Send JSON "
-                    f"or Parquet, or give that member `types: {{{column.name}: text}}` or `int`.",
+                    f"{quoted(text)} could be a {what} or text, and a member tells the two apart. Send JSON "
+                    f"or Parquet, or give that member `types: {{{column.name}: text}}` or `{word}`.",
                     code="ambiguous_type",
                     row=row,
                     column=column.name,
                 )
-        elif text is not None and cell is not None and not isinstance(cell, bool):
+        elif text is not None and cell is not None:
             number = literal(tidy) if isinstance(tidy, str) else tidy
             cell = text if isinstance(number, str) or text.strip().isalpha() else number
         cells.append(cell)

@@ -186,6 +186,15 @@ def test_the_order_of_categories_in_csv_is_never_guessed(tmp_path, case):
     assert_served(load(tmp_path, model, expect="expect.csv"), X, model.predict(X))
 
 
+@pytest.mark.parametrize(("cell", "word"), [("7", "int"), ("True", "bool")])
+def test_a_csv_cell_that_could_be_text_is_refused_where_that_matters(tmp_path, cell, word):
+    (tmp_path / "rows.csv").write_text(f"x,load\n{cell},1\n")
+    schema = Schema((Input("x", "any", verbatim=True, needs_type=True), Input("load")))
+    with pytest.raises(InputError, match=f"or `{word}`") as refusal:
+        read_table(tmp_path / "rows.csv", schema)
+    assert refusal.value.code == "ambiguous_type"
+
+
 def as_number(frame):
     return frame.assign(x=frame["x"].astype(float))
 
