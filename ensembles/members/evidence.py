@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.schema import Labels, fold_name
-from ensembles.data.table import Floats, Table
+from ensembles.data.table import Floats
 from ensembles.data.written import as_written
 from ensembles.errors import InputError
 from ensembles.members.expect import Expect
@@ -104,13 +104,12 @@ class Evidence:
             yield mixed
         if sum(map(len, real)) < ENOUGH_ROWS:
             for schema in dict.fromkeys(member.schema for member in members):
-                table = made_up_rows(schema)
-                yield table.to_frame()
+                frame = made_up_rows(schema).to_frame()
+                yield frame
                 # Readings often differ only at zeros, or at missing values.
-                numbers = np.array([column.kind == "number" for column in schema.inputs])
-                for value in (0.0, np.nan):
-                    changed = numbers & (rng.random(table.values.shape) < 0.4)
-                    yield Table(schema, np.where(changed, value, table.values), table.words).to_frame()
+                numbers = np.array([not isinstance(column.example, str) for column in schema.inputs])
+                for value in (0, np.nan):
+                    yield frame.astype(object).mask(numbers & (rng.random(frame.shape) < 0.4), value)
 
 
 def _sample(frame: Any) -> Any:

@@ -181,6 +181,20 @@ def test_readings_that_differ_only_at_missing_values_are_not_alike(tmp_path):
         alone(tmp_path, {"model": model, "imputer": SimpleImputer().fit(N)})
 
 
+def with_square(frame):
+    return frame.assign(square=frame["age"] ** 2)
+
+
+def test_so_are_those_that_differ_only_there_in_a_column_of_unknown_type(tmp_path):
+    lightgbm = pytest.importorskip("lightgbm")
+    model = make_pipeline(
+        FunctionTransformer(with_square), lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)
+    )
+    filling = FunctionTransformer(pd.DataFrame.fillna, kw_args={"value": 70}).fit(N)
+    with pytest.raises(BuildError, match="2 ways that answer differently"):
+        alone(tmp_path, {"model": model.fit(N, amount), "filling": filling})
+
+
 def test_data_decides_only_where_one_reading_is_clearly_right(tmp_path):
     held = {"model": BEHIND, "scaler": SCALER}
     ensemble = alone(tmp_path, held, N.assign(y=y))
