@@ -64,7 +64,7 @@ async def upload(request: Request, worker: CurrentWorker) -> Uploaded:
     return Uploaded(file=digest)
 
 
-@router.head("/files/{digest}")
+@router.head("/files/{digest}", response_class=Response)
 def has_file(digest: str, worker: CurrentWorker) -> Response:
     """Whether a file is stored intact, and so need not be uploaded. If so, it is kept for another day."""
     try:

@@ -26,7 +26,7 @@ from tests.votary.changes.helpers import (
 
 # The steps of a change, and whether it has been committed after each.
 STEPS = {
-    "ensembles.files.digest_of": False,  # the upload is on disk, under a temporary name
+    "votary.http.uploads._FormParser.on_end": False,  # the upload is on disk, under a temporary name
     "votary.changes.build_pool.BuildProcess.memory": False,  # the build is running
     "votary.store.Store.publish": False,
     "votary.store.catalog.Catalog.set_live": False,  # within the transaction

@@ -53,18 +53,18 @@ class Cluster:
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
         )
-        return self._start(["pgbouncer", config], port)
+        return self._start(["pgbouncer", config], port, signal.SIGKILL)
 
     def _serve(self, data):
         (port,) = free_ports(1)
         options = ["-h", "127.0.0.1", "-p", port, "-k", "", "-c", "fsync=off", "-c", "shared_buffers=16MB"]
-        return self._start([self._bin / "postgres", "-D", data, *options], port)
+        # SIGQUIT stops PostgreSQL at once, and it then still frees its shared memory.
+        return self._start([self._bin / "postgres", "-D", data, *options], port, signal.SIGQUIT)
 
-    def _start(self, command, port):
+    def _start(self, command, port, stop):
         program = self._stack.enter_context(Program(command, **AS_OWNER))
-        # SIGQUIT stops either program at once, and PostgreSQL then still frees its shared memory.
         self._stack.callback(program.process.wait)
-        self._stack.callback(program.process.send_signal, signal.SIGQUIT)
+        self._stack.callback(program.process.send_signal, stop)
 
         def answers():
             with suppress(psycopg.OperationalError):
