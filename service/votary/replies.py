@@ -5,11 +5,16 @@ imports nothing of the server, which would slow every command's start.
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 Label = str | int | float | bool
+# A plain tuple becomes `prefixItems` in the OpenAPI document, which some tools misread.
+Pair = Annotated[
+    tuple[float, float],
+    WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
+]
 Mode = Literal["shadow", "split"]
 Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
 Status = Literal["running", "stopped", "promoted", "rolled_back"]
@@ -212,7 +217,7 @@ class Experiment(BaseModel):
     default_label: Label | None
     alpha: float
     margin: float
-    range: tuple[float, float]
+    range: Pair
     unit_window: int
     max_rows: int
     started_at: datetime
@@ -234,7 +239,7 @@ class Look(BaseModel):
     at: datetime
     observations: int
     difference: float
-    interval: tuple[float, float]
+    interval: Pair
 
 
 class ArmReport(BaseModel):
@@ -252,7 +257,7 @@ class ArmReport(BaseModel):
     disagreement: float | None = Field(None, description="Shadow mode only.")
     observations: int | None = Field(None, description="One per unit, and one per row that has no unit.")
     difference: float | None = Field(None, description="This arm minus control, in the metric's units.")
-    interval: tuple[float, float] | None = None
+    interval: Pair | None = None
     verdict: Verdict | None = None
     reason: str | None = Field(None, description="Why the verdict is withheld.")
     labels_needed: int | None = Field(None, description="Roughly how many more a verdict will take.")
