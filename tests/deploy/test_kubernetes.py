@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-import yaml
+from ruamel.yaml import YAML
 
 from tests.needs import ROOT
 from tests.programs import Program, fetch, free_ports, run
@@ -92,13 +92,13 @@ def test_prometheus_is_pointed_at_every_pod_under_the_job_name_of_the_alerts(app
     template, service = applied["Deployment"]["spec"]["template"], applied["headless"]
     labels, (port,) = template["metadata"]["labels"], template["spec"]["containers"][0]["ports"]
 
-    monitor = yaml.safe_load((ROOT / "deploy/kubernetes/pod-monitor.yaml").read_text())["spec"]
+    monitor = YAML(typ="safe").load((ROOT / "deploy/kubernetes/pod-monitor.yaml").read_text())["spec"]
     assert monitor["selector"]["matchLabels"] == service["spec"]["selector"] == labels
     assert [endpoint["port"] for endpoint in monitor["podMetricsEndpoints"]] == [port["name"]]
 
     config = ROOT / "deploy/prometheus/kubernetes.yaml"
     run(["promtool", "check", "config", "--syntax-only", config])
-    (job,) = yaml.safe_load(config.read_text())["scrape_configs"]
+    (job,) = YAML(typ="safe").load(config.read_text())["scrape_configs"]
     (lookup,) = job["dns_sd_configs"]
     assert (lookup["names"], lookup["port"]) == ([service["metadata"]["name"]], port["containerPort"])
     assert job["job_name"] == labels[monitor["jobLabel"]] == "votary"
