@@ -4,7 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.leaks.findings import find_leaks
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.builds.opening import open_fitted
-from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, as_built
+from ensembles.builds.prebuilt import NOTHING_PREBUILT, Position, Prebuilt, as_built
 from ensembles.bundle_file import original_of, split_reference
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData, sample_rows
@@ -29,7 +29,6 @@ from ensembles.decisions.threshold import threshold_of
 from ensembles.definition.model import Data, Definition, EnsembleOptions, references_of
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, LeakWarning, MemberError, quoted
-from ensembles.files import digest_of, is_digest
 from ensembles.members import load_member, member_key
 from ensembles.members.evidence import Evidence
 from ensembles.members.expect import PREDICTION, Expect
@@ -66,6 +65,7 @@ class Builder:
     reuse: Callable[[str], Any] = lambda key: None
     prebuilt: Prebuilt = NOTHING_PREBUILT
     parts: dict[str, Member | Opened] = field(default_factory=dict)
+    within: Position = ()  # of the nested member that is being built
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`live` is the live version's schema, and `known` the names of members that the guards may skip."""
@@ -89,7 +89,7 @@ class Builder:
             if definition.classes:
                 raise BuildError("With `from`, rename the classes in `from: {path: FILE, classes: […]}`.")
             opened = self._part(
-                f"from-{self._key(spec)}",
+                f"from-{self._key(spec, self.within)}",
                 on_data,
                 "Opening `from`",
                 lambda: self.prebuilt.opened(spec, allow) or self._open(spec, evidence(), allow),
@@ -178,37 +178,42 @@ class Builder:
         evidence: Callable[[], Evidence],
         allow: Collection[str],
     ) -> Member:
+        position = (*self.within, name)
+
         def make() -> Member:
-            if member := self.prebuilt.member(name, spec, allow, lambda: self._expect(name, spec)):
+            if member := self.prebuilt.member(position, spec, allow, lambda: self._expect(name, spec)):
                 return member
             if isinstance(spec, Definition):
                 with _in_member(name):
-                    return as_member(replace(self, parts={}).build(spec).ensemble, key)
+                    return as_member(replace(self, parts={}, within=position).build(spec).ensemble, key)
             with _in_member(name):
                 found = spec.map_files(self.prebuilt.file)
             shown = replace(evidence(), expect=self._expect(name, spec))
             return load_member(name, found, self.loading, shown, allow)
 
         with _in_member(name):
-            key = self._key(spec)
+            key = self._key(spec, position)
         return self._part(key, on_data, f"Building member {quoted(name)}", make)
 
     def _open(self, spec: MemberSpec, evidence: Evidence, allow: Collection[str]) -> Opened:
         evidence = replace(evidence, expect=self._expect("from", spec))
         return open_fitted(spec.map_files(self.prebuilt.file), self.loading, evidence, allow)
 
-    def _key(self, spec: MemberSpec | Definition) -> str:
+    def _key(self, spec: MemberSpec | Definition, position: Position) -> str:
         if any(split_reference(reference)[0] for reference in references_of(spec)):
             # The digests of a bundle's originals are only its claims. This key covers the bundle's own
-            # digest, so that no build of the real files ever reuses what the bundle holds for them.
-            return _hash(["bundled", spec.model_dump_json(exclude_unset=True)])
+            # digest, so that no build of the real files ever reuses what the bundle holds for them. It
+            # covers the position too, since a bundle may hold two models for one original and the same keys.
+            return _hash(["bundled", position, spec.model_dump_json(exclude_unset=True)])
         if isinstance(spec, MemberSpec):
             return member_key(spec, self.loading)
         return _hash(spec.map_files(self._digest).to_json())
 
     def _digest(self, file: str) -> str:
-        """A file that does not exist keeps its name, and is reported by whatever reads it."""
-        return file if is_digest(file) or not Path(file).exists() else digest_of(Path(file))
+        """A file that cannot be read keeps its name, and is reported by whatever reads it."""
+        with suppress(BuildError):
+            return self.loading.digest(file)
+        return file
 
     def _load_meta_learner(self, definition: Definition, allow: Collection[str]) -> Member:
         self.progress("Building the stack's model")

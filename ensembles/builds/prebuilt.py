@@ -18,6 +18,8 @@ from ensembles.members.source import FileSource
 from ensembles.members.spec import MemberSpec
 from ensembles.stored_parts import find_parts
 
+Position = tuple[str, ...]  # a member's name, after those of the nested members that it is in
+
 
 class Prebuilt:
     """This base class has nothing built. What a subclass gives is ready to answer, or None."""
@@ -28,7 +30,7 @@ class Prebuilt:
 
     def member(
         self,
-        name: str,
+        position: Position,
         spec: MemberSpec | Definition,
         allow: Collection[str],
         expect: Callable[[], Expect | None],
@@ -82,7 +84,7 @@ def native_files(value: object) -> set[str]:
 
 
 def tables_of(definition: Definition) -> set[str]:
-    """The files of `data` and `expect` that a bundle holds. A nested member is never built again from one."""
+    """The files of `data` and `expect` that a bundle holds. It has none of a nested member's."""
     specs = [definition.from_, *definition.members.values()]
     tables = [definition.data and definition.data.path, *(getattr(spec, "expect", None) for spec in specs)]
     return {table for table in tables if table}

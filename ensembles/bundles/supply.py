@@ -13,13 +13,13 @@ from typing import TypeVar
 
 from ensembles.audit import audit_answer
 from ensembles.builds.opened import Opened
-from ensembles.builds.prebuilt import Prebuilt, native_files
+from ensembles.builds.prebuilt import Position, Prebuilt, native_files
 from ensembles.bundle_file import BundleFile, in_bundle, open_bundle, original_of, split_reference
 from ensembles.bundles.unpacking import Unpacked, unpack, written
 from ensembles.definition.bundled import definition_in
 from ensembles.definition.model import Definition, map_references, references_of
 from ensembles.ensemble import Ensemble
-from ensembles.errors import BuildError, InputError, MemberError
+from ensembles.errors import BuildError, InputError, MemberError, listed, quoted
 from ensembles.files import Files
 from ensembles.members.expect import Expect
 from ensembles.members.formats import clear_file_cache
@@ -65,15 +65,24 @@ class Supply(Prebuilt):
 
     def member(
         self,
-        name: str,
+        position: Position,
         spec: MemberSpec | Definition,
         allow: Collection[str],
         expect: Callable[[], Expect | None],
     ) -> Member | None:
         bundle, wanted = _in_one_bundle(spec)
-        if not bundle or not (member := self._unpack(bundle).members.get(wanted)):
+        if not bundle or not (alike := self._unpack(bundle).members.get(wanted)):
             return None
-        return self._ready(bundle, name, member, allow, expect)
+        if position not in alike and len({member.key for member in alike.values()}) > 1:
+            raise BuildError(
+                f"Member {quoted(position[-1])} could be any of {listed(['.'.join(at) for at in alike])} in "
+                "its bundle, which were built differently from one file and the same keys. Keep the name "
+                "that it has there, or swap in a bundle of that one member.",
+                code="ambiguous_member",
+                member=position[-1],
+            )
+        member = alike.get(position) or next(iter(alike.values()))
+        return self._ready(bundle, position[-1], member, allow, expect)
 
     def opened(self, spec: MemberSpec, allow: Collection[str]) -> Opened | None:
         bundle, wanted = _in_one_bundle(spec)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ensembles import stored
 from ensembles.audit import audit_ensemble, read_audited
 from ensembles.builds.opened import Opened
-from ensembles.builds.prebuilt import native_files, tables_of
+from ensembles.builds.prebuilt import Position, native_files, tables_of
 from ensembles.bundle_file import BundleFile
 from ensembles.combiners.stack import Stack
 from ensembles.definition.bundled import definition_in
@@ -48,7 +48,9 @@ class Unpacked:
     definition: Definition  # with the digests of the originals
     ensemble: Ensemble
     opened: Opened | None  # the model of `from`
-    members: dict[str, Member]  # by what `written` gives for them
+    # By what `written` gives for them, and then by position. Members that are written alike may still differ,
+    # as when they came from two bundles whose `data` led to different readings of one file.
+    members: dict[str, dict[Position, Member]]
 
 
 def written(spec: MemberSpec | Definition) -> str:
@@ -82,23 +84,32 @@ def unpack(bundle: BundleFile, files: Files) -> Unpacked:
     bundle.require(claimed.keys() >= set(manifest.members), "a member is missing")
     _require_as_defined(bundle, definition, rest, [claimed[key] for key in manifest.members], parts)
 
-    def assembled(rest: Ensemble, by_key: dict[str, Member]) -> tuple[Ensemble, dict[str, Member]]:
-        members = [by_key[key] for key in manifest.members]
-        by_spec: dict[str, Member] = {}
-        if definition.members:  # A build makes one part for members that are written alike.
-            pairs = zip(definition.members.values(), members, strict=True)
-            members = [by_spec.setdefault(written(spec), member) for spec, member in pairs]
-        roster = replace(rest.roster, members=tuple(members))
-        return replace(rest, roster=roster, description=manifest.description), by_spec
+    def assembled(rest: Ensemble, by_key: dict[str, Member]) -> Ensemble:
+        roster = replace(rest.roster, members=tuple(by_key[key] for key in manifest.members))
+        return replace(rest, roster=roster, description=manifest.description)
 
-    audit_ensemble(assembled(rest, claimed)[0])
+    audit_ensemble(assembled(rest, claimed))
     needed = native_files((rest, *parts.values())) | tables_of(definition)
     bundle.require(needed <= bundle.digests, "it lacks a table, or the file of a native member")
 
     renamed = {digest: _with_own_keys(part, digest) for digest, part in parts.items()}
     by_claim = {old.key: new for old, new in zip(_members_of(parts), _members_of(renamed), strict=True)}
-    ensemble, members = assembled(_with_own_keys(rest, manifest.ensemble), by_claim)
+    ensemble = assembled(_with_own_keys(rest, manifest.ensemble), by_claim)
+    members: dict[str, dict[Position, Member]] = {}
+    for position, spec, member in _positions(definition, ensemble):
+        members.setdefault(written(spec), {})[position] = member
     return Unpacked(definition, ensemble, next(iter(renamed.values())) if definition.from_ else None, members)
+
+
+def _positions(
+    definition: Definition, ensemble: Ensemble, within: Position = ()
+) -> Iterator[tuple[Position, MemberSpec | Definition, Member]]:
+    """The members that a definition names, at any depth."""
+    for name, member in zip(ensemble.names, ensemble.members, strict=True):
+        if spec := definition.members.get(name):
+            yield (*within, name), spec, member
+            if isinstance(spec, Definition) and isinstance(member, Nested):
+                yield from _positions(spec, member.ensemble, (*within, name))
 
 
 def _members_of(parts: dict[str, Any]) -> Iterator[Member]:

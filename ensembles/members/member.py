@@ -1,7 +1,7 @@
 """What an ensemble needs of a member, however it was saved and whether or not it is compiled."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -41,19 +41,21 @@ class Loading:
     pickle: bool = True
     imports: tuple[str, ...] = ()
     trusted: tuple[str, ...] = ()
+    _digests: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def path(self, reference: str) -> Path:
         """With `files`, only digests are honoured, so that a definition cannot name a path on the server."""
         return self.files.path(reference) if self.files else Path(reference)
 
     def digest(self, reference: str) -> str:
-        if is_digest(reference):
-            return reference
-        try:
-            return digest_of(self.path(reference))
-        except OSError as error:
-            message = f"The file {reference} cannot be read: {error.strerror}."
-            raise BuildError(message, code="missing_file") from None
+        """A path is hashed only once, so each build of local files needs a `Loading` of its own."""
+        if not is_digest(reference) and reference not in self._digests:
+            try:
+                self._digests[reference] = digest_of(self.path(reference))
+            except OSError as error:
+                message = f"The file {reference} cannot be read: {error.strerror}."
+                raise BuildError(message, code="missing_file") from None
+        return self._digests.get(reference, reference)
 
     def shown(self, reference: str) -> str:
         """A file as a message names it."""

@@ -36,8 +36,7 @@ class MemberFiles:
 
     def __init__(self, loading: Loading) -> None:
         self.load: Callable[[str], Saved] = cache(partial(load_saved, loading=loading))
-        self.digest: Callable[[str], str] = cache(loading.digest)
-        self.shown = loading.shown
+        self.digest, self.shown = loading.digest, loading.shown
 
 
 @stored("member.file")

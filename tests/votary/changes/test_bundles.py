@@ -172,16 +172,55 @@ def test_the_guards_compare_a_bundle_with_the_live_version(site, tmp_path):
     )
 
 
-def test_a_bundle_cannot_stand_in_for_a_model_that_it_names(site, tmp_path):
-    """The forgery has the digests and keys of one model, and the arrays of another."""
-    honest = saved(tmp_path / "honest", {"m": retrained(21)})
-    forgery, other = Forgery(bundle(honest)), ensembles.load(saved(tmp_path / "other", {"m": retrained(22)}))
+def lookalike(folder):
+    """A definition, another ensemble, and a bundle with the first's digests and keys and the other's arrays.
+
+    Honest bundles differ like this if other `data`, or another release, read the same file in another way.
+    """
+    honest = saved(folder / "honest", {"m": retrained(21)})
+    forgery, other = Forgery(bundle(honest)), ensembles.load(saved(folder / "other", {"m": retrained(22)}))
     (part,) = forgery.manifest["parts"].values()
     forgery.replace(part, replace(forgery.read(part), program=other.members[0].program))
+    return honest, other, forgery.write()
+
+
+def test_members_that_are_written_alike_keep_their_own_models(site, tmp_path):
+    honest, _, forged = lookalike(tmp_path)
+    first, second = retrained(21), retrained(22)
+    site.apply(honest)
+    site.swap("n", forged, allow=["new_member"])
+    site.apply(pulled := site.pull(tmp_path / "pulled.votary"))
+    wanted = expected(tmp_path, {"m": first, "n": second}, "")
+    assert site.answers == answers(ensembles.load(pulled)) == wanted
+    assert answers(ensembles.load(bundle(site.pull(tmp_path / "again.votary")))) == wanted
+
+    with pytest.raises(BuildError, match=r'"z".* "m", "n"') as refused:
+        site.change(lambda live: {"members": {"z": live["members"]["n"]}})
+    assert refused.value.code == "ambiguous_member"
+    site.change(remove_member("m"))
+    assert site.answers == expected(tmp_path, {"n": second}, "")
+
+
+def test_a_nested_member_keeps_its_own_model_when_it_is_edited(site, tmp_path):
+    honest, _, forged = lookalike(tmp_path)
+    honest.write_text(f"members: {{m: m.joblib, inner: {{members: {{m: {forged.name}}}}}}}")
+    site.apply(bundle(honest.replace(honest.with_name("outer.yaml"))))
+    before = site.answers
+
+    def edit(live):
+        live["members"]["inner"]["unknown"] = "error"
+        return live
+
+    assert site.change(edit).changed
+    assert site.answers == before
+
+
+def test_a_bundle_cannot_stand_in_for_a_model_that_it_names(site, tmp_path):
+    honest, other, forged = lookalike(tmp_path)
     site.apply(honest)
     first = site.live.ensemble
     for back in (lambda: site.apply(honest), lambda: site.swap("m", honest.with_name("m.joblib"))):
-        site.apply(forgery.write())
+        site.apply(forged)
         assert site.answers == answers(other)
         assert site.live.ensemble.members[0].key != first.members[0].key  # arms share outputs by key
         back()
