@@ -24,7 +24,7 @@ from ensembles.members.libraries.adapter import (
     several_targets,
 )
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.libraries.xgboost_categories import categories_of
+from ensembles.members.libraries.xgboost_categories import categories_of, without_empty_categories
 from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_sparse
 from ensembles.members.messages import import_optional
 from ensembles.members.readings import Readings
@@ -88,6 +88,9 @@ class XGBoost(Adapter):
             return ()
         found = re.findall(r"\[(.+)<([-+.e\d]+)\] yes", dump)
         return [(positions[name], float(threshold)) for name, threshold in found if name in positions]
+
+    def call(self, model: Any, method: str, rows: Any) -> Any:
+        return super().call(model, method, without_empty_categories(model.get_booster(), rows))
 
     def serving_settings(self, part: Any) -> dict[str, int]:
         return booster_settings(part, {"n_jobs": 1, "verbosity": 0})

@@ -15,13 +15,11 @@ def categories_of(
     booster: Any, trees: Callable[[], list[dict[str, Any]]], columns: ModelColumns
 ) -> dict[int, list[Any]]:
     """By column, the categories in their codes' order. A column that is left out takes the codes."""
-    # XGBoost keeps the names from 3.1 on.
-    kept = booster.get_categories(export_to_arrow=True) if hasattr(booster, "get_categories") else None
-    if kept is not None and not kept.empty():
+    if kept := _kept_names(booster):
         intact = b"utf8_bytes" in booster.save_raw()  # since 3.5
         return {
             j: array.to_pylist() if intact else _recovered(name, array, j, columns)
-            for j, (name, array) in enumerate(kept.to_arrow())
+            for j, (name, array) in enumerate(kept)
             if array is not None
         }
     if not booster.feature_names:  # it was trained on an array, which held the codes
@@ -33,6 +31,29 @@ def categories_of(
         if kind == "c" and name is not None
     }
     return {j: categories for j, categories in found.items() if categories}
+
+
+def _kept_names(booster: Any) -> list[tuple[str, Any]]:
+    """Each column's name, with an Arrow array of its categories or None. XGBoost keeps them from 3.1 on."""
+    kept = booster.get_categories(export_to_arrow=True) if hasattr(booster, "get_categories") else None
+    return [] if kept is None or kept.empty() else list(kept.to_arrow())
+
+
+def without_empty_categories(booster: Any, rows: Any) -> Any:
+    """The rows, with a category of training in each `category` column that has none. No cell changes.
+
+    `astype("category")` makes such a column of cells that are all missing. XGBoost fails on it, though it
+    answers the same rows among others.
+    """
+    dtypes = getattr(rows, "dtypes", ())
+    empty = [j for j, dtype in enumerate(dtypes) if dtype.name == "category" and dtype.categories.empty]
+    if not empty or len(kept := _kept_names(booster)) != len(dtypes):
+        return rows
+    rows = rows.copy(deep=False)
+    for j in empty:
+        if (names := kept[j][1]) is not None:
+            rows.isetitem(j, rows.iloc[:, j].cat.set_categories(names[:1].to_pandas()))
+    return rows
 
 
 def _least_counts(trees: list[dict[str, Any]]) -> dict[int, int]:
