@@ -63,7 +63,19 @@ class Program:
         """Poll until `condition()` is true. Fails at once, with the log, if the program stops first."""
 
         def met():
-            assert self.process.poll() is None, self.log[-4000:]
+            assert self.process.poll() is None, "The program has stopped"
             return condition()
 
-        return wait_for(met, timeout=300)
+        return self._poll(met)
+
+    def wait(self):
+        """Its exit status."""
+        self._poll(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    def _poll(self, condition):
+        try:
+            return wait_for(condition, timeout=300)
+        except AssertionError as error:
+            error.add_note(f"The program's log ends with:\n{self.log[-4000:]}")
+            raise

@@ -6,7 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -35,8 +35,10 @@ import signal, sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
-each = {"num_cpus": 2, "node_ip_address": "127.0.0.1", "include_dashboard": False}
-nodes = cluster.add_node(gcs_server_port=int(sys.argv[1]), no_monitor=True, **each), cluster.add_node(**each)
+each = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
+# Once the other node is killed, both of Serve's replicas move to the head, and Ray Data needs a third core.
+head = cluster.add_node(num_cpus=3, gcs_server_port=int(sys.argv[1]), no_monitor=True, **each)
+nodes = head, cluster.add_node(num_cpus=2, **each)
 print("Raylets:", *(node.all_processes["raylet"][0].process.pid for node in nodes), flush=True)
 signal.pause()
 """
@@ -98,7 +100,11 @@ def served(cluster, models):
 
 
 def running(node, title):
-    return [each for each in node.children() if title in " ".join(each.cmdline())]
+    found = []
+    for each in node.children():
+        with suppress(psutil.NoSuchProcess):  # Ray ends its idle processes at any moment
+            found += [each] if title in " ".join(each.cmdline()) else []
+    return found
 
 
 def predict(served, rows):
@@ -109,7 +115,10 @@ def predict(served, rows):
 
 def on_ray(cluster, *arguments, cwd=None):
     command = [*PREDICT, *arguments, "--ray", cluster.address]
-    return subprocess.run(command, env=cluster.env, capture_output=True, text=True, cwd=cwd)
+    try:
+        return subprocess.run(command, env=cluster.env, capture_output=True, text=True, cwd=cwd, timeout=300)
+    except subprocess.TimeoutExpired as error:
+        pytest.fail(f"{error}\n{error.stderr}")
 
 
 def test_a_partitioned_data_set_gets_the_answers_of_one_process(cluster, models, tmp_path):
@@ -205,13 +214,12 @@ def test_a_killed_node_changes_no_answer(cluster, served, models, tmp_path):
     (gate / "shut").touch()
     command = [*PREDICT, gate / "gated.yaml", tmp_path / "rows", "-o", out, "--import", "tests.votary.gated"]
     with Program([*command, "--ray", cluster.address], env=cluster.env) as job:
-        # Each node has one core free, so both are then in the middle of a piece.
-        job.wait_for(lambda: (gate / "batches").read_text().split().count("100") == 2)
+        # The replicas leave three cores free, so both nodes are then in the middle of a piece.
+        job.wait_for(lambda: (gate / "batches").read_text().split().count("100") == 3)
         kill(cluster.worker)
         wait_for(lambda: fetch(str(served.http.base_url.join("/health/ready"))))
         assert all(predict(served, [ROW])["predictions"] == before for _ in range(20))
-        served.job.process.terminate()  # which frees the cores that are left
         (gate / "shut").unlink()
-        assert job.process.wait(300) == 0, job.log
+        assert job.wait() == 0, job.log
     assert pd.read_parquet(out)["prediction"].tolist() == (2 * x).tolist()
     assert (gate / "batches").read_text().split().count("100") > 4
