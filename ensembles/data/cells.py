@@ -115,23 +115,32 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
     cells: list[Label | None] = []
     for row, (text, tidy) in enumerate(zip(texts, tidied, strict=True)):
         cell = None if text is None else literal(text)
-        if text is not None and isinstance(cell, int):
-            if re.match(r"\s*0\d", text):
-                cell = text
-            elif column.needs_type:
-                what, word = ("boolean", "bool") if isinstance(cell, bool) else ("number", "int")
-                raise InputError(
-                    f"{quoted(text)} could be a {what} or text, and a member tells the two apart. Send JSON "
-                    f"or Parquet, or give that member `types: {{{column.name}: text}}` or `{word}`.",
-                    code="ambiguous_type",
-                    row=row,
-                    column=column.name,
-                )
-        elif text is not None and cell is not None:
+        if text is None or cell is None:
+            cells.append(None)
+            continue
+        if not isinstance(cell, int):
             number = literal(tidy) if isinstance(tidy, str) else tidy
             cell = text if isinstance(number, str) or text.strip().isalpha() else number
+        elif re.match(r"\s*0\d", text):
+            cell = text
+        if not isinstance(cell, str | None) and (
+            column.needs_type or (column.reads_spelling and is_respelled(text.replace(",", "."), cell))
+        ):
+            what = "boolean" if isinstance(cell, bool) else "number"
+            raise InputError(
+                f"{quoted(text)} could be a {what} or text, and a member tells the two apart. Send JSON or "
+                f"Parquet, or give that member `types: {{{column.name}: text}}` or `{type(cell).__name__}`.",
+                code="ambiguous_type",
+                row=row,
+                column=column.name,
+            )
         cells.append(cell)
     return cells
+
+
+def is_respelled(text: str, value: object) -> bool:
+    """Whether a number that was read from this text has lost some of it, as from 1.10, 007 or +44."""
+    return type(value) in (int, float) and str(value) != text.strip()
 
 
 def _word(word: Word, words: list[Word]) -> float:

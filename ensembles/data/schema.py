@@ -71,7 +71,8 @@ class Input:
     The kind "any" is for a column whose type the member does not reveal: it takes numbers and text.
 
     A `verbatim` column keeps each cell as it was sent, with its type, for a member that runs the user's own
-    code on it. If it `needs_type`, that code tells 7 from "7", and so a CSV cell of digits is refused.
+    code on it. If it `needs_type`, that code tells 7 from "7", and so a CSV cell of digits is refused. If
+    it `reads_spelling`, the code tells only 1.1 from "1.10", and so a number that is spelled unusually is.
     """
 
     name: str
@@ -80,6 +81,7 @@ class Input:
     typical: Label | None = None
     verbatim: bool = False
     needs_type: bool = False
+    reads_spelling: bool = False
 
     @cached_property
     def labels(self) -> Labels:
@@ -130,6 +132,7 @@ class Input:
             strict.example,
             verbatim=True,
             needs_type=not textual and all(i.kind == "any" for i in both) and any(i.needs_type for i in both),
+            reads_spelling=not textual and any(i.reads_spelling for i in both),
         )
 
 

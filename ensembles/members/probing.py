@@ -16,7 +16,7 @@ from ensembles.members.introspection import cause, names_of, parts
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import answered_rows, real_rows
-from ensembles.members.type_trials import missing_column
+from ensembles.members.type_search import missing_column
 
 MAX_ASKED = 24  # columns that are added because the code asks for them
 MAX_SWAPS = 120  # beyond this many pairs of columns, only neighbours are swapped

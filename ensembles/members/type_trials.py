@@ -6,38 +6,48 @@ of `Readings`.
 """
 
 import json
-import re
-import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ensembles.data.schema import Labels
 from ensembles.data.table import Table
 from ensembles.data.written import as_written
 from ensembles.errors import BuildError, InputError, quoted
 from ensembles.members.behaviour import Behaviour, behaviour_of, behaviour_on, trial_rows, with_dtypes
-from ensembles.members.inputs.column_types import (
-    Candidates,
-    ColumnType,
-    candidates_of,
+from ensembles.members.inputs.column_types import Candidates, ColumnType, candidates_of, recorded_type
+from ensembles.members.inputs.dtypes import (
+    DATETIME,
+    DATETIME_NS,
+    MINUTE,
+    NONES,
+    NUMERIC,
+    OWN,
+    TEXT,
+    Dtype,
+    label_of,
 )
-from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, MINUTE, NONES, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.infer import EXAMPLE_DATE, ColumnHints
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.library_types import with_library_types
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import Reading
-from ensembles.members.smoke_checks import attempt, made_up_rows
-from ensembles.members.untyped import InertText, compares_by_order, counts_in_units, probed_type
+from ensembles.members.smoke_checks import ROWS, attempt, made_up_rows
+from ensembles.members.type_probes import (
+    InertText,
+    compares_by_order,
+    counts_in_units,
+    probed_type,
+    reads_local_time,
+    reads_spelling,
+    tells_apart,
+)
+from ensembles.members.type_search import Types, TypeSearch
 
-MAX_ATTEMPTS = 250  # in the search for types that the code runs on
 MAX_COLUMNS = 200  # whose types are tried one by one; each trial converts all the columns
-
-# How the libraries say that they were fitted on other columns.
-_OTHER_COLUMNS = re.compile(r"feature[ _]names|columns are missing|has \d+ features|number of features")
 
 _NULLABLE = {
     "bool": ["boolean"],
@@ -46,8 +56,6 @@ _NULLABLE = {
     NUMERIC: ["boolean", "Int64"],
     OWN: ["boolean", "Int64", TEXT],
 }
-
-Types = dict[int, ColumnType]  # by the position of the input
 
 
 def with_types(member: NativeMember, custom: dict[int, Later], hints: ColumnHints) -> NativeMember:
@@ -77,18 +85,21 @@ class _Trials:
                     self.candidates[j] = found
 
     def settled(self) -> NativeMember:
-        first = {j: each.first for j, each in self.candidates.items()}
-        if not first:
+        if not self.candidates:
             return self._bare_array()
-        types = self._that_run(first)
+        types = TypeSearch(self.candidates, self.later, self._fault, self.frame is not None).types_that_run()
         for count, j in enumerate(types):
+            is_tried = count < MAX_COLUMNS
             if types[j].dtype.categories == () and self._reads_codes(types, j):
                 raise _unknown_order(self.names[j], may_be_text=False)
-            if types[j].dtype.name == OWN:
-                types[j] = self._untyped(types, j) if count < MAX_COLUMNS else types[j]
-            else:
-                types[j] = self._chosen(types, j, is_tried=count < MAX_COLUMNS)
-                types[j] = self._with_offsets(types, j)
+            if types[j].dtype.name != OWN:
+                types[j] = self._chosen(types, j, is_tried=is_tried)
+            elif is_tried:
+                types[j] = self._untyped(types, j)
+            if types[j].dtype.name in (DATETIME, DATETIME_NS):
+                types[j] = self._with_zone(types, j)
+            elif is_tried and types[j].word in ("int", "float", OWN):
+                types[j] = self._with_spelling(types, j)
         return _with_gaps(self._as(self._widened(types)), list(types)[:MAX_COLUMNS], self.frame)
 
     def _as(self, types: Types) -> NativeMember:
@@ -124,8 +135,6 @@ class _Trials:
             return member
         return member if isinstance(theirs, Behaviour) and theirs.says_more_than(ours) else integers
 
-    # Types on which the code runs
-
     def _fault(self, types: Types) -> Exception | None:
         member = self._as(types)
         try:
@@ -137,55 +146,6 @@ class _Trials:
             return error
         faults = [fault for table in tables if isinstance(fault := attempt(member, table), Exception)]
         return faults[0] if len(faults) == len(tables) else None
-
-    def _that_run(self, first: Types) -> Types:
-        """The first types, changed in as few columns as it takes. If nothing helps, they are unchanged.
-
-        A change is followed up if the code then fails in another place, as it does at the next wrong column.
-        """
-        fault = self._fault(first)
-        if fault is None or _is_about_columns(fault):
-            return first
-        waiting, attempts = {_place(fault): first}, 0
-        seen = set(waiting)
-        while waiting:
-            # The change that got furthest into the code is the likeliest to be right.
-            for types in self._changes(waiting.pop(max(waiting))):
-                if (attempts := attempts + 1) > MAX_ATTEMPTS:
-                    return first
-                if (fault := self._fault(types)) is None or _is_about_columns(fault):
-                    return self._fewest_changes(types, first) if fault is None else types
-                if (place := _place(fault)) not in seen and not isinstance(fault, InputError):
-                    seen.add(place)
-                    waiting[place] = types
-        return first
-
-    def _changes(self, types: Types) -> Iterator[Types]:
-        """Changes of many columns at once, as a loop over columns needs, and then of single columns."""
-        others = {j: (*each.rivals, *each.fallbacks) for j, each in self.candidates.items()}
-        categorical = {j: _plain_category(others[j]) for j in types if self.later[j].dtype}
-        yield types | {j: each for j, each in categorical.items() if each}
-        alike: dict[tuple[str, Any], Types] = {}
-        for j, candidates in others.items():
-            for each in candidates:
-                kind = each.word if each.dtype.categories else each.dtype.name
-                example = each.example if self.frame is None and each.dtype.pandas is None else None
-                alike.setdefault((f"{kind} {types[j].word}", example), {}).setdefault(j, each)
-        for changes in alike.values():
-            yield from (types | {j: each} for j, each in changes.items() if each != types[j])
-            if len(changes) > 1:
-                yield types | changes
-        # Columns of digits and of booleans may all have been text, with one error for either.
-        texts = ((j, each) for j in types for each in others[j] if each.dtype == Dtype(TEXT))
-        yield types | {j: each for j, each in texts if types[j].word in ("bool", "int")}
-
-    def _fewest_changes(self, types: Types, first: Types) -> Types:
-        for j in types:
-            if types[j] != first[j] and self._fault(types | {j: first[j]}) is None:
-                types = types | {j: first[j]}
-        return types
-
-    # The choice among them
 
     def _chosen(self, types: Types, j: int, *, is_tried: bool) -> ColumnType:
         """The type of a column for which there is some evidence."""
@@ -216,30 +176,71 @@ class _Trials:
         left = [e for e, found in distinct if not any(o.says_more_than(found) for _, o in distinct)]
         if len(left) > 1 and any(each.word != "text" for each in left):
             left = [each for each in left if not self._is_used_as_number(types | {j: each}, j)]
-        readings = [self._with_open_categories(types, j, each) for each in left]
-        readings += [each for each, _ in distinct if each not in left and self.hints.readings.has_expect]
         if len(left) == 1 and left[0] != start:
             why = "its steps make a constant of it otherwise"
-        if [each.dtype.name for each in left] == [start.dtype.name, NONES]:
-            return self._ask(j, readings, "pandas reads a missing text as NaN", doubtful=True)
+        if len(left) > 1 and len(known := self._known_to_model(types, j, left)) < len(left):
+            left, why = known, "the model knows its values in no other type"
+        readings = [self._with_open_categories(types, j, each) for each in left]
+        readings += [each for each, _ in distinct if each not in left and self.hints.readings.has_expect]
+        if len(left) == 2 and left[0] == start and (usual := _why_rather_than(left[1].dtype)):
+            return self._ask(j, readings, usual, doubtful=True)
         return self._ask(j, readings, why if len(left) == 1 and not readings[0].is_guess else None)
 
-    def _with_offsets(self, types: Types, j: int) -> ColumnType:
-        """CSV shows the offsets of dates but not their zone, so other dates cannot be converted to it."""
-        chosen = types[j]
-        if self.frame is None or chosen.dtype.name not in (DATETIME, DATETIME_NS):
+    def _known_to_model(self, types: Types, j: int, left: list[ColumnType]) -> list[ColumnType]:
+        """Without the types in which the model takes every real value for one that it never saw.
+
+        A later step must list those values, in the type of a reading that is kept: 7 is unknown to an encoder
+        that has "7".
+        """
+        listed, real = self.later[j].categories, self._real_values(j)
+        labels = Labels(listed)
+        alike = [e for e in left if listed and (e.dtype.family == "text") == isinstance(listed[0], str)]
+        if not alike or 2 * sum(labels.find(value) is not None for value in real) <= len(real):
+            return left
+
+        def is_told_apart(each: ColumnType) -> bool:
+            member = self._as(types | {j: each})
+            rows = as_written(member.schema, self.frame)
+            cells = [cell for cell in dict.fromkeys(rows.column(j).tolist()) if cell == cell]
+            return tells_apart(member, j, each.dtype, cells[:ROWS], rows)
+
+        return [each for each in left if each in alike or is_told_apart(each)]
+
+    def _real_values(self, j: int) -> list[Any]:
+        """Some of the column's distinct values."""
+        cells = () if self.frame is None else self.hints.column(self.names[j]).dropna().unique()[:ROWS]
+        return list(map(label_of, cells))
+
+    def _with_zone(self, types: Types, j: int) -> ColumnType:
+        """Dates cannot be converted to a zone that is unknown. If it matters, those in others are refused."""
+        chosen, name = types[j], self.names[j]
+        if not reads_local_time(self._as(types), j, chosen.dtype, self.frame):
             return chosen
-        cells = self.hints.column(self.names[j]).dropna()
+        cells = () if self.frame is None else self.hints.column(name).dropna().unique()
+        if not len(cells):
+            if self.hints.readings.given_type(name):
+                return chosen
+            example = str(chosen.example).replace("Z", "+01:00")
+            return replace(chosen, dtype=replace(chosen.dtype, is_local=True), example=example)
         try:
-            offsets = {chosen.dtype.value_of(cell).utcoffset() for cell in cells.unique()}
-        except (ValueError, AttributeError):  # The build names such a cell later.
+            minutes = {chosen.dtype.value_of(cell).utcoffset() // MINUTE for cell in cells}
+        except (ValueError, AttributeError, TypeError):  # It has no zone, or the build names the cell later.
             return chosen
-        unit = "ns" if chosen.dtype.name == DATETIME_NS else "us"
-        in_utc = self._run(types | {j: replace(chosen, dtype=Dtype(f"datetime64[{unit}, UTC]"))})
-        if None in offsets or (isinstance(in_utc, Behaviour) and in_utc.equals(self._run(types))):
+        return replace(chosen, dtype=replace(chosen.dtype, offsets=tuple(sorted(minutes))))
+
+    def _with_spelling(self, types: Types, j: int) -> ColumnType:
+        """Numbers and text may answer alike on the rows at hand, and yet differ on a later 1.10 or 007."""
+        chosen, name = types[j], self.names[j]
+        is_stated = self.hints.readings.given_type(name) or recorded_type(name, self.hints)
+        if is_stated or self.member.schema.inputs[j].kind != "any":
             return chosen
-        minutes = tuple(sorted(offset // MINUTE for offset in offsets))
-        return replace(chosen, dtype=replace(chosen.dtype, offsets=minutes))
+        real = self._real_values(j)
+        if not reads_spelling(self._as(types), j, chosen.dtype, real, self.frame):
+            return chosen
+        as_text = types | {j: ColumnType(Dtype(TEXT), str(chosen.example))}
+        if real and not (isinstance(base := self._run(types), Behaviour) and base.equals(self._run(as_text))):
+            return chosen  # The real rows have told the two apart.
+        return replace(chosen, dtype=replace(chosen.dtype, reads_spelling=True))
 
     def _reads_codes(self, types: Types, j: int) -> bool:
         """Whether the code depends on the positions of categories, for a column of which none is known."""
@@ -340,32 +341,11 @@ def _with_gaps(member: NativeMember, columns: list[int], frame: Any) -> NativeMe
     return member
 
 
-def _plain_category(types: Sequence[ColumnType]) -> ColumnType | None:
-    return next((each for each in reversed(types) if each.dtype.categories is not None), None)
-
-
-def missing_column(fault: Exception) -> str | None:
-    """The column that custom code asked a frame for in vain, if that is why it failed."""
-    if isinstance(fault, AttributeError) and str(fault).startswith("'DataFrame' object"):
-        return str(fault).rpartition(" ")[2].strip("'")
-    is_frames = any("pandas" in frame.filename for frame in traceback.extract_tb(fault.__traceback__))
-    if isinstance(fault, KeyError) and is_frames and fault.args and isinstance(fault.args[0], str):
-        return fault.args[0]
-    return None
-
-
-def _is_about_columns(fault: Exception) -> bool:
-    """Whether a step was handed the wrong columns, which no type can mend."""
-    return bool(missing_column(fault) or _OTHER_COLUMNS.search(str(fault)))
-
-
-def _place(fault: Exception) -> tuple[tuple[int, ...], str]:
-    """Where in the code a failure was raised, so that a later place sorts after an earlier one."""
-    places, frame = [], fault.__traceback__
-    while frame:
-        places.append(frame.tb_lasti)
-        frame = frame.tb_next
-    return tuple(places), type(fault).__name__
+def _why_rather_than(rival: Dtype) -> str | None:
+    """What speaks for the cells as they are written, against a rival that takes a conversion of them."""
+    if rival.name == NONES:
+        return "pandas reads a missing text as NaN"
+    return "its dates are written with those offsets" if getattr(rival.pandas, "tz", None) else None
 
 
 def _unknown_order(name: str, *, may_be_text: bool) -> BuildError:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import islice, permutations
 from typing import Any
 
-from ensembles.data.schema import Input, Label, fold_name
+from ensembles.data.schema import Input, Label, fold_name, spelled
 from ensembles.errors import listed, quoted
 from ensembles.members.inputs.dtypes import (
     DATETIME,
     DATETIME_NS,
     EXACT_INTEGERS,
     NONES,
+    NUMERIC,
     OWN,
     TEXT,
     Dtype,
@@ -33,6 +34,7 @@ MAX_ORDERS = 24  # of a CSV column's categories that `expect` chooses among
 _SIGNED = "its MLflow signature says so"
 _ZONED_DATE = f"{EXAMPLE_DATE}T00:00:00Z"
 _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*)?"
+_TEXTS = ("some text", EXAMPLE_DATE, "20240115", "1.1")
 _EXAMPLES: dict[str, Label] = {
     "bool": True,
     "date": EXAMPLE_DATE,
@@ -69,10 +71,11 @@ class ColumnType:
         """The input that brings this column's cells to the member without loss."""
         dtype, family = self.dtype, self.dtype.family
         known = () if dtype.extensible else dtype.categories or ()
-        if family in ("bool", "int", "float") and not self.is_large:
+        if family in ("bool", "int", "float") and not (self.is_large or dtype.reads_spelling):
             return Input(name, "number", known, self.example)
-        if family == "int" or family == "object" or (dtype.pandas is None and family != "datetime"):
-            return Input(name, "any", known, self.example, verbatim=True, needs_type=self.needs_type)
+        if family in ("int", "float", "object", OWN, NUMERIC):
+            doubts = {"needs_type": self.needs_type, "reads_spelling": dtype.reads_spelling}
+            return Input(name, "any", known, self.example, verbatim=True, **doubts)
         return Input(name, "category", known, self.example, verbatim=True)
 
 
@@ -161,7 +164,10 @@ def candidates_of(column: Input, later: Later, hints: ColumnHints) -> Candidates
             return Candidates(first, recorded[1])
     if given:
         first, *rivals = maker.all(maker.asked_for(given))
-        return Candidates(first, "`types` says so", tuple(rivals))
+        # Without real cells, the code may take only text of some shape.
+        shapes = _TEXTS if given == "text" and cells is None else ()
+        others = tuple(replace(first, example=text) for text in shapes)
+        return Candidates(first, "`types` says so", tuple(rivals), others)
     if cells is not None:
         first, *rivals = maker.all([*maker.passed_on(), *maker.written()])
         return Candidates(first, "its cells are written so", (*rivals, *maker.orders()), maker.fallbacks())
@@ -210,7 +216,10 @@ class _Maker:
             return _EXAMPLES[family]
         if family == "interval":
             return str(self.cells.dropna().iloc[0]) if self.cells is not None else self.column.typical
-        typical = typical_of(self.cells) if self.cells is not None else None
+        typical = None
+        if self.cells is not None:
+            # The median of numbers need not be among them, and text must be a value that the model knows.
+            typical = typical_of(self.cells.dropna().map(spelled) if family == "text" else self.cells)
         if typical is None:
             typical = self.column.typical
         if family == "text":
@@ -236,10 +245,7 @@ class _Maker:
             return [seen, text] if floats.name == "float64" else [floats, seen, text]
         if seen.family == "float":
             whole = self.cells.hasnans and self._all(r"-?\d+\.0")
-            if whole:
-                return [floats, Dtype("Int64"), text]
-            # Codes such as 250.10 repeat, as measurements seldom do.
-            return [floats, text] if 2 * self.cells.nunique() <= self.cells.count() else [floats]
+            return [floats, *([Dtype("Int64")] if whole else []), text]
         if seen.family != "text":
             return [seen]
         return [text, *self.nulls(text), *self._parsed()]
@@ -307,8 +313,10 @@ class _Maker:
     def asked_for(self, word: str) -> list[Dtype]:
         """The dtypes that a word of `types` may stand for."""
         if word == "category":
-            parsed = [dtype for dtype in self.written() if dtype.categories]
-            return parsed or [self._category(self.written()[0])]
+            first, *others = self.written()
+            parsed = [dtype for dtype in others if dtype.categories]
+            # The word does not say whether digits were numbers or text.
+            return parsed or [self._category(dtype) for dtype in dict.fromkeys([first, Dtype(TEXT)])]
         if fitting := [dtype for dtype in self.written() if dtype.family == word]:
             # A user who says "datetime" of dates with offsets means them as they are written.
             return [dtype for dtype in fitting if dtype.pandas is None] or fitting
@@ -324,11 +332,13 @@ class _Maker:
     def fallbacks(self) -> tuple[ColumnType, ...]:
         """Other types that the column can take, for a model that fails on the first."""
         if self.cells is None:
-            own = [ColumnType(Dtype(OWN), each) for each in ("some text", EXAMPLE_DATE, "20240115", True, 1)]
+            *own, dotted = (ColumnType(Dtype(OWN), each) for each in _TEXTS)
+            own += [ColumnType(Dtype(OWN), each) for each in (True, 1)]
             dates = [ColumnType(Dtype(DATETIME), each) for each in (EXAMPLE_DATE, _ZONED_DATE)]
             later = [self.later.dtype] if self.later.dtype else []
             others = self.all([*later, Dtype(self.hints.dtype), Dtype("timedelta64[us]")])
-            return (*own, *dates, *others)
+            # Code that takes "1.1" has shown a need for text only once it has failed on floats.
+            return (*own, *dates, *others, dotted)
         dtypes = [*self.written(), Dtype(TEXT), Dtype("object[str]")]
         if self._all(r"[01](\.0)?"):
             dtypes += [Dtype("bool"), Dtype("boolean")]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.data.cells import Spelled, literal
+from ensembles.data.cells import Spelled, is_respelled, literal
 from ensembles.data.schema import Label, spelled
 from ensembles.data.table import Table
 from ensembles.errors import InputError, quoted
@@ -58,6 +58,9 @@ class Dtype:
     widens: bool = False  # floats are answered as integers are, so rows of both may share a float64 column
     gaps: str | None = None  # the dtype for the rows in which it is missing, if they need one of their own
     offsets: tuple[int, ...] = ()  # in minutes, of a zone that matters and is known by nothing else
+    is_local: bool = False  # the zone of its dates matters, and nothing at all shows it
+    reads_spelling: bool = False  # it may have been text, which answers otherwise for "1.10" than for 1.1
+    rounded: str | None = None  # a narrower float, whose values the column held before it was widened
 
     @cached_property
     def pandas(self) -> Any:
@@ -137,6 +140,8 @@ class Dtype:
         import pandas as pd
 
         cells = table.values[:, j]  # it is copied, since a step may work in place
+        if self.rounded:
+            cells = cells.astype(self.rounded)
         if not self._fits(table, j).all():
             return cells.astype(object if self.family == "bool" else np.float64)
         if self.name in OBJECTS:
@@ -183,6 +188,11 @@ class Dtype:
         read = literal(sent) if isinstance(sent, str) else sent
         if read is None or self.name == NUMERIC:
             return read
+        if self.reads_spelling and isinstance(sent, str) and is_respelled(sent, read):
+            raise _Unfit(
+                "could be a number or text, and a member tells the two apart. Say which it was in that "
+                f"member's `types`: `text` or `{self.family}`."
+            )
         match self.family:
             case "bool":
                 if read not in (0, 1):
@@ -219,6 +229,11 @@ class Dtype:
             raise _Unfit(
                 f"is not in the time zone of a member's dates, such as {timezone(self.offsets[0] * MINUTE)}. "
                 'Send it in that zone, or name the zone in `types`, as in "datetime64[ns, Europe/Berlin]".'
+            )
+        if self.is_local and moment.utcoffset() == timedelta(0):
+            raise _Unfit(
+                "is in UTC, and a member reads local time, in a zone that nothing shows. Send local time, or "
+                'name the zone in `types`, as in "datetime64[ns, Europe/Berlin]" or "datetime64[ns, UTC]".'
             )
         if self.name == DATETIME_NS:
             return moment.as_unit("ns")

@@ -21,6 +21,7 @@ from ensembles.errors import BuildError, InputError, VotaryError
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.tables import read_table
 from tests.ensembles.members.notebook import as_a_worker_would, definition, expecting, saved
+from tests.ensembles.recipes.own_code import Predictor
 
 ROWS = 120
 rng = np.random.default_rng(0)
@@ -218,11 +219,29 @@ def test_text_that_a_step_compares_by_order_needs_its_type(tmp_path):
         load(tmp_path, notebook("ordered")[1])
 
 
-def test_offsets_in_csv_may_have_been_local_time_or_utc(tmp_path):
+def test_offsets_in_csv_show_local_time_unless_the_target_shows_utc(tmp_path):
     X, model, y = notebook("zone")
-    with pytest.raises(BuildError, match="2 ways that answer differently"):
-        load(tmp_path, model, X, y, "csv")
-    assert_served(load(tmp_path, model, X, y, "csv", types={"x": "datetime"}), X, model.predict(X))
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
+    X = X.assign(x=X["x"].dt.tz_convert("Asia/Tokyo"))
+    in_utc = X.assign(x=X["x"].dt.tz_convert("UTC"))
+    model.fit(in_utc, y := in_utc["x"].dt.hour + LOAD)
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(in_utc))
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_utc_is_refused_by_a_step_that_reads_local_time_in_an_unknown_zone(tmp_path, signed):
+    X, model, _ = notebook("zone")
+    in_utc = X.assign(x=X["x"].dt.tz_convert("UTC"))
+    log(tmp_path / "logged", model, "datetime")
+    ensemble = ensembles.load(definition(tmp_path, {"m": "logged"})) if signed else load(tmp_path, model)
+    assert_served(ensemble, X, model.predict(X))
+    for way in ("frame", "json", "csv"):
+        with pytest.raises(InputError, match=r"is in UTC.*`types`"):
+            assert_served(ensemble, in_utc, model.predict(X), [way])
+    assert_served(
+        load(tmp_path, model, types={"x": "datetime64[ns, Europe/Berlin]"}), in_utc, model.predict(X)
+    )
+    assert_served(load(tmp_path, model, types={"x": "datetime"}), in_utc, model.predict(in_utc))
 
 
 def test_a_unit_that_nothing_shows_is_asked_for(tmp_path):
@@ -550,3 +569,85 @@ def test_a_null_among_digits_of_unknown_type_reaches_a_cast_to_category(tmp_path
     trees = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, enable_categorical=True)
     model = make_pipeline(FunctionTransformer(district), trees).fit(X, (X["x"] == "01067") + LOAD / 4)
     assert_served(load(tmp_path, model), X, model.predict(X), ("frame", "json"))
+
+
+@pytest.mark.needs("boosters")
+@pytest.mark.parametrize("names", [None, {1: "north", 2: "east", 5: "west"}], ids=["integers", "mapped"])
+def test_xgboost_answers_a_row_whose_category_is_missing_by_itself(tmp_path, names):
+    xgboost = pytest.importorskip("xgboost", "3.1")
+    X = pd.DataFrame({"x": among(1, 2, 5, None).astype(pd.CategoricalDtype([1, 2, 5])), "load": LOAD})
+    steps = [FunctionTransformer(pd.DataFrame.copy), FunctionTransformer(to_categories)]
+    if names:
+        X["x"], steps[0] = X["x"].astype(float), FunctionTransformer(renamed, kw_args={"names": names})
+    trees = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, enable_categorical=True)
+    model = make_pipeline(*steps, trees).fit(X, y := X["x"].isna() * 3 + (X["x"] == 2) + LOAD / 4)
+    for ensemble in (load(tmp_path, model), load(tmp_path, model, X, y, "csv")):
+        assert_served(ensemble, X, model.predict(X), ("frame", "json"))
+        gaps = X["x"].isna()
+        np.testing.assert_allclose(ensemble.predict(as_json(X[gaps])), model.predict(X)[gaps], 1e-6)
+
+
+def renamed(frame, names):
+    return frame.assign(x=frame["x"].map(names))
+
+
+@pytest.mark.parametrize("types", [{}, {"x": "category"}], ids=["no key", "category"])
+@pytest.mark.parametrize("form", [None, "csv"])
+@pytest.mark.parametrize("values", [(7, 12, 103), ("7", "12", "103"), ("True", "False")], ids=str)
+def test_digits_have_the_type_of_the_categories_that_a_later_step_lists(tmp_path, values, form, types):
+    X = pd.DataFrame({"x": pd.Categorical(np.resize(values, ROWS)), "load": LOAD})
+    trees = HistGradientBoostingRegressor(max_iter=4, learning_rate=0.5, min_samples_leaf=5)
+    model = make_pipeline(FunctionTransformer(to_categories), trees).fit(X, X["x"].cat.codes / 2 + LOAD)
+    # The target of `data` does not follow the column, so that it cannot be what decides.
+    for each in (model, Predictor(model)):
+        keys = {"columns": ["x", "load"], "types": types}
+        ensemble = load(tmp_path, each, X if form else None, LOAD, form, **keys)
+        assert_served(ensemble, X, model.predict(X), ("json", "csv"))
+
+
+def after_the_dot(frame):
+    return frame.assign(x=frame["x"].astype(str).str.split(".").str[1].astype(int))
+
+
+def first_digit(frame):
+    return frame.assign(x=frame["x"].astype(str).str[0].astype(int))
+
+
+@pytest.mark.parametrize(
+    ("step", "usual", "unusual", "with_data"),
+    [
+        (after_the_dot, ["2020.11", "2021.12"], "2020.10", False),
+        (after_the_dot, ["2020.11", "2021.12"], "2020.10", True),
+        (first_digit, ["712", "103"], "007", True),
+    ],
+)
+def test_a_spelling_that_a_number_would_lose_is_refused_until_the_type_is_given(
+    tmp_path, step, usual, unusual, with_data
+):
+    X = pd.DataFrame({"x": np.resize([unusual, *usual], ROWS), "load": LOAD})
+    model = make_pipeline(FunctionTransformer(step), Ridge()).fit(X, y := step(X)["x"] + LOAD)
+    seen = X["x"] != unusual
+    evidence = (X[seen], y[seen], "csv") if with_data else ()
+    ensemble = load(tmp_path, model, *evidence)
+    assert_served(ensemble, X[seen], model.predict(X[seen]))
+    for way in ("csv", "json"):
+        with pytest.raises(InputError, match=f'"{unusual}" could be a number or text.*`types'):
+            assert_served(ensemble, X, model.predict(X), [way])
+    assert_served(load(tmp_path, model, *evidence, types={"x": "text"}), X, model.predict(X))
+
+
+def test_dotted_text_that_never_repeats_may_still_be_text(tmp_path):
+    X = pd.DataFrame({"x": [f"{1900 + n}.{n % 12 + 1:02}" for n in range(ROWS)], "load": LOAD})
+    model = make_pipeline(FunctionTransformer(after_the_dot), Ridge())
+    model.fit(X, y := after_the_dot(X)["x"] + LOAD / 4)
+    assert_served(load(tmp_path, model, X, y, "csv"), X, model.predict(X))
+
+
+def test_text_that_spells_booleans_has_one_of_them_as_its_example(tmp_path):
+    X = pd.DataFrame({"x": among("True", "False", np.nan), "load": LOAD})
+    encoder = make_column_transformer((OneHotEncoder(), ["x"]), remainder="passthrough")
+    model = make_pipeline(FunctionTransformer(pd.DataFrame.copy), encoder, Ridge())
+    model.fit(X, y := (X["x"] == "True") + LOAD)
+    ensemble = load(tmp_path, model, X, y, "csv")
+    assert ensemble.schema.example["x"] in ("True", "False")
+    assert_served(ensemble, X, model.predict(X))

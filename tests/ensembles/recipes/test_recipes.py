@@ -20,9 +20,7 @@ CHOSEN = range(*map(int, os.environ["TEST_SEEDS"].split(":"))) if "TEST_SEEDS" i
 SERVED_WITH_DATA = 0.95  # the least share of the recipes, with no key
 # Faults that remain, by seed and build. Each must still fail, so that its fix removes it from here.
 KNOWN_FAULTS = {
-    (25, "bare"): "A null is refused in a `category` of integers that an own step passes on to XGBoost.",
     (26, "bare"): "CSV spells a float32 in fewer digits, and nothing in the file shows that dtype.",
-    (1017, "bare"): "`types: category` does not say whether digits in CSV are text, so they are refused.",
 }
 
 

@@ -1,23 +1,26 @@
-"""Probes custom code with made-up values, for a column whose type nothing else shows.
+"""Probes custom code with chosen values in one column, to learn what it makes of their type.
 
-Its values then keep the type in which they are sent, unless the code plainly takes only text or only numbers.
+A column whose type nothing else shows keeps each value's own, unless the code plainly takes only text or only
+numbers.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from ensembles.data.cells import encode_cells, literal
-from ensembles.data.from_rows import from_rows
+from ensembles.data.schema import Input
 from ensembles.data.table import Table
 from ensembles.members.behaviour import Behaviour, behaviour_of, with_dtypes
-from ensembles.members.inputs.column_types import (
-    ColumnType,
-)
+from ensembles.members.inputs.column_types import ColumnType
 from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.native import NativeMember
-from ensembles.members.smoke_checks import ROWS, made_up_rows
+from ensembles.members.smoke_checks import ROWS, made_up_rows, real_rows
 
 # What a column without a known type is tried with, both as text and as the values that it spells.
 _PROBES = (
@@ -27,7 +30,9 @@ _PROBES = (
     [f"20{10 + n}{n % 12 + 1:02}{n + 1:02}" for n in range(ROWS)],
 )
 _DATES = [f"20{10 + n}-01-15" for n in range(ROWS)]
-
+_DECIMALS = [f"{2001 + n}.{n % 9 + 1}" for n in range(ROWS)]
+# In UTC each of these is in the month before, and the first of them in the year before.
+_LOCAL_DATES = [f"{2020 + n // 12}-{n % 12 + 1:02}-01T{n % 12:02}:15:00+12:30" for n in range(ROWS)]
 
 # What a comparison of two types shows. One "runs" if the other fails, and "wins" if the other says less.
 Verdict = Literal["neither runs", "first runs", "second runs", "first wins", "second wins", "same", "differ"]
@@ -68,15 +73,56 @@ class _WatchedText(Dtype):
         return Watched(super().value_of(cell))
 
 
-def _probe(member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any]) -> Behaviour | Exception:
-    """The behaviour on rows that differ only in column `j`."""
-    row = list(made_up_rows(member.schema, 1)[1:].to_rows()[0].values())
-    # The other columns are decoded once, so that each of them holds a single value to convert.
-    table = from_rows(member.schema, [row])
-    values, words = table.values.repeat(len(cells), axis=0), list(table.words)
-    values[:, j] = encode_cells(member.schema.inputs[j], cells, words)
-    table = Table(member.schema, values, words)
-    return behaviour_of(with_dtypes(member, {j: dtype}, {}), table)
+def _probe(
+    member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table | None = None
+) -> Behaviour | Exception:
+    """The behaviour on each of `rows`, or on one made-up row, with each of these cells in column `j`."""
+    rows = made_up_rows(member.schema, 1)[1:] if rows is None else rows
+    values, words = rows.values.repeat(len(cells), axis=0), list(rows.words)
+    values[:, j] = np.tile(encode_cells(member.schema.inputs[j], cells, words), len(rows))
+    return behaviour_of(with_dtypes(member, {j: dtype}, {}), Table(member.schema, values, words))
+
+
+def tells_apart(member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table) -> bool:
+    """Whether these cells give any row different answers. Values that a model never saw do not."""
+    found = _probe(member, j, dtype, cells, rows)
+    if isinstance(found, Exception):
+        return False
+    answers = found.answers.reshape(len(rows), len(cells), -1)
+    return not np.allclose(answers, answers[:, :1], 1e-9, 1e-12)
+
+
+def reads_spelling(member: NativeMember, j: int, dtype: Dtype, real: Sequence[Any], frame: Any) -> bool:
+    """Whether the code takes text as it takes numbers of this dtype, unless it is spelled as 1.10 or 007.
+
+    `real` are some of the column's values in `frame`, if there is one.
+    """
+    column = Input(member.schema.names[j], "any", typical=member.schema.inputs[j].typical, verbatim=True)
+    member = with_dtypes(member, {}, {j: column})
+    probe = partial(_probe, member, j, rows=_some_rows(member, frame))
+    for texts in [list(map(str, real))] if real else [_PROBES[0], _DECIMALS]:
+        padded = probe(Dtype(TEXT), [f"{text}0" if "." in text else f"0{text}" for text in texts])
+        if isinstance(padded, Exception) or padded.equals(numbers := probe(dtype, list(map(literal, texts)))):
+            continue
+        if _verdict(probe(Dtype(TEXT), texts), numbers) == "same":
+            return True
+    return False
+
+
+def reads_local_time(member: NativeMember, j: int, dtype: Dtype, frame: Any) -> bool:
+    """Whether the code answers otherwise when the same moments are written in UTC."""
+    in_utc = [datetime.fromisoformat(text).astimezone(UTC).isoformat() for text in _LOCAL_DATES]
+    rows = _some_rows(member, frame)
+    local = _probe(member, j, dtype, _LOCAL_DATES, rows)
+    return isinstance(local, Behaviour) and not local.equals(_probe(member, j, dtype, in_utc, rows))
+
+
+def _some_rows(member: NativeMember, frame: Any) -> Table | None:
+    """The rows to probe with. Features show a difference on any one row, and answers alone need many."""
+    real = real_rows(member.schema, frame)
+    if len(member.steps) > 1:
+        return None if real is None else real[:1]
+    return made_up_rows(member.schema) if real is None else real[:ROWS]
 
 
 def compares_by_order(member: NativeMember, j: int) -> bool:
@@ -106,6 +152,8 @@ def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> 
             return ColumnType(Dtype(TEXT), texts[0])
     if is_spelled and (numbers := _spelled_numbers(member, j, known)):
         return numbers
+    if is_spelled and (known_type := _type_of_categories(member, j, own, later)):
+        return known_type
     verdicts.discard("neither runs")
     is_text = isinstance(own.example, str)
     if is_text and verdicts <= {"first runs"}:
@@ -136,6 +184,19 @@ def _spelled_numbers(member: NativeMember, j: int, known: list[str]) -> ColumnTy
         case "second wins":
             return ColumnType(Dtype("float64"), numbers[0])
     return None
+
+
+def _type_of_categories(member: NativeMember, j: int, own: ColumnType, later: Later) -> ColumnType | None:
+    """Text or numbers, as a later step's categories are, if the model knows them in no other type."""
+    known, rows = later.categories[:ROWS], made_up_rows(member.schema)
+    texts = list(map(str, known))
+    as_text, as_numbers = (tells_apart(member, j, Dtype(name), texts, rows) for name in (TEXT, NUMERIC))
+    is_idle = not (as_text or as_numbers) and _text_against_numbers(member, j, texts) == "same"
+    if isinstance(known[0], str):
+        return ColumnType(Dtype(TEXT), known[0]) if is_idle or as_text > as_numbers else None
+    if as_numbers > as_text:
+        return ColumnType(Dtype(NUMERIC), known[0])
+    return own if is_idle else None
 
 
 def _verdict(first: Behaviour | Exception, second: Behaviour | Exception) -> Verdict:
