@@ -25,6 +25,8 @@ from benchmarks.harness import TOKEN, VOTARY, Bench, Figure, duration, load, ser
 from benchmarks.workload import Workload
 
 CONNECTIONS = 64
+STANDBY_SECONDS = 5  # by when a new server has its build process on standby
+CALM_SECONDS = 3  # before a change, over which the usual latency is measured
 PATH = "/v1/ensembles/adult"
 HEAD = f"POST {PATH}/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
 
@@ -59,6 +61,7 @@ def paced(port: int, bodies: list[bytes], rate: float, done: Callable[[], bool])
 def swap_and_roll_back(url: str, forest: Path) -> list[float]:
     """Returns the times at which the swap and the rollback began and ended."""
     times = []
+    time.sleep(STANDBY_SECONDS)
     with httpx.Client(base_url=url + PATH, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=600) as http:
         for change in (
             lambda: http.put("members/forest", files={"file": forest.read_bytes()}),
@@ -73,7 +76,7 @@ def swap_and_roll_back(url: str, forest: Path) -> list[float]:
 
 def apply_bundle(url: str, bundle: Path) -> list[float]:
     """Returns the times at which the command began and ended."""
-    time.sleep(8)  # a server that serves a bundle starts its standby within five seconds
+    time.sleep(STANDBY_SECONDS + CALM_SECONDS)
     began, environment = time.monotonic(), os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN}
     command = [*VOTARY, "apply", str(bundle), "--url", url, "--json"]
     done = subprocess.run(command, env=environment, capture_output=True, check=True)
@@ -95,7 +98,8 @@ def at_half_load(
         changing = operator.submit(change, server.url, file)
         due, latency = paced(server.port, [json.dumps(row).encode() for row in rows], rate, changing.done)
     times = changing.result()
-    before, during = (float(np.percentile(latency[rows], 99)) for rows in (due < times[0], due >= times[0]))
+    periods = (due < times[0]) & (due >= times[0] - CALM_SECONDS), due >= times[0]
+    before, during = (float(np.percentile(latency[period], 99)) for period in periods)
     return times, rate, before, during
 
 

@@ -1,8 +1,10 @@
 """The ASGI application: `create_app(settings)` joins the routers around one `Worker`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from fastapi import FastAPI
+from starlette.routing import NoMatchFound
 
 from votary import __version__
 from votary.console import Console
@@ -56,4 +58,8 @@ def create_app(settings: Settings | None = None, shared: Path | None = None) -> 
     app.mount("/console", Console(), name="console")
     handle_failures(app)
     app.add_middleware(LimitsMiddleware, worker.memory, worker.monitor)
+    # FastAPI prepares a route at its first request, which would hold up all others for some milliseconds. A
+    # search for a name that no route has makes it prepare them all.
+    with suppress(NoMatchFound):
+        app.url_path_for("")
     return app

@@ -79,6 +79,7 @@ class Settings(BaseSettings):
     drain_timeout: PositiveInt = 25
     keep_versions: PositiveInt = 20
     build_nice: Annotated[int, Field(ge=0, le=19)] = 10
+    build_standby: bool = True
     build_timeout: PositiveFloat = 600
     build_memory: Size = ByteSize(8192 * MIB)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 
 from votary.access import Access
 from votary.changes.folder_watcher import FolderWatcher
@@ -83,7 +84,8 @@ class Worker:
     async def running(self) -> AsyncIterator[dict[str, "Worker"]]:
         with ExitStack() as stack:
             self.scorer.start()
-            replacing = self._all_have_loaded()
+            # The thread pool's first use imports modules on the event loop, so it must come before traffic.
+            replacing = await run_in_threadpool(self._all_have_loaded)
             for part in self._parts:
                 stack.enter_context(part)
             loaded = asyncio.create_task(self._wait_until_loaded())

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from ensembles.builds.leaks.stored_rows import expected_repeats, is_beyond, singles, sketch
 from ensembles.data.table import Indices
 from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.kernels.tree_leaves import find_leaves
+from ensembles.engine.steps.tree_layout import starts_of
 from ensembles.engine.steps.trees import Trees
 
 Array = NDArray[Any]
@@ -37,16 +39,19 @@ def evidence(trees: Trees, x: Matrix | Csr, labels: Array | None, classes: int) 
 
 
 class _Paths:
-    """Follows rows to their leaves, which the kernels do not report. `Trees` describes the arrays."""
+    """The leaves that the rows of `x` reach. `Trees` describes the arrays."""
 
     def __init__(self, trees: Trees, x: Matrix | Csr) -> None:
         self.trees, self.x = trees, x
         self._is_split = trees.features >= 0
-        self._splits_before: Indices = np.cumsum(self._is_split) - self._is_split
-        self._cut_starts = np.cumsum(trees.cut_counts) - trees.cut_counts
+        assert trees.columns.max(initial=-1) < x.shape[1]  # The kernel checks no bounds.
+        self._cells: tuple[Array, Array, Array]
         if isinstance(x, Csr):
-            cells = np.repeat(np.arange(x.shape[0]), np.diff(x.starts)) * x.width + x.columns
-            self._cells, self._values = np.append(cells, x.shape[0] * x.width), np.append(x.values, 0)
+            self._cells = x.values, x.columns, x.starts
+        else:
+            self._cells = np.ravel(x), np.empty(0, np.int32), np.arange(len(x) + 1) * x.shape[1]
+        splits = trees.features, trees.missing_right, trees.cuts, starts_of(trees.cut_counts)
+        self._nodes = trees.columns, trees.codes, *splits, starts_of(self._is_split)
 
     @cached_property
     def owners(self) -> Indices:
@@ -59,37 +64,9 @@ class _Paths:
 
     def leaves(self, rows: Indices, count: int) -> Indices:
         """For each of these rows, the index of its leaf in each of the first `count` trees."""
-        nodes, row_of = np.tile(np.arange(count), len(rows)), np.repeat(rows, count)
-        moving = self._is_split[nodes].nonzero()[0]
-        while len(moving):
-            at = nodes[moving]
-            splits = self._splits_before[at]
-            right = self._goes_right(splits, self._read(row_of[moving], self.trees.features[at]))
-            nodes[moving] = children = len(self.trees.outputs) + 2 * splits + right
-            moving = moving[self._is_split[children]]
-        return (nodes - self._splits_before[nodes]).reshape(len(rows), count)
-
-    def _read(self, rows: Indices, features: Array) -> Matrix:
-        columns, codes = self.trees.columns[features], self.trees.codes[features]
-        if isinstance(self.x, Csr):
-            wanted = rows * self.x.width + columns
-            found = self._cells.searchsorted(wanted)
-            values = np.where(self._cells[found] == wanted, self._values[found], 0)
-        else:
-            values = self.x[rows, columns]
-        return np.where(codes < 0, values, values == codes)
-
-    def _goes_right(self, splits: Indices, values: Matrix) -> NDArray[np.bool_]:
-        """A binary search among each split's cuts, of which most have one."""
-        cuts, starts = self.trees.cuts, self._cut_starts[splits]
-        low, high = starts + (cuts[starts] < values), starts + self.trees.cut_counts[splits]
-        open_ = ((low > starts) & (low < high)).nonzero()[0]
-        while len(open_):
-            middle = (low[open_] + high[open_]) // 2
-            below = cuts[middle] < values[open_]
-            low[open_[below]], high[open_[~below]] = middle[below] + 1, middle[~below]
-            open_ = open_[low[open_] < high[open_]]
-        return np.where(np.isnan(values), self.trees.missing_right[splits], (low - starts) % 2 == 1)
+        found = np.empty((len(rows), count), np.int64)
+        find_leaves(*self._cells, rows.astype(np.int64), *self._nodes, found)
+        return found
 
 
 def _holds_means(trees: Trees, first: Indices, labels: Matrix) -> bool:

@@ -71,6 +71,9 @@ class _Cache(NullCache):  # type: ignore[misc]
         parts = (self._name, signature, versions, cache.source_digest(self._module))
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
+    def has(self, signature: Any, context: Any) -> bool:
+        return cache.read("kernels", self._key(signature, context.codegen())) is not None
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Loading needs only Numba's runtime. Refreshing the whole context would add half a second of imports.
         rtsys.initialize(context)
@@ -145,7 +148,18 @@ def compile_all() -> int:
     for module in pkgutil.walk_packages(package.__path__, "ensembles."):
         if "kernels" in module.name:
             importlib.import_module(module.name)
-    variants = [(each, types) for each in _kernels for types in itertools.product(*each.declared().values())]
+    variants = _variants()
     for each, signature in variants:
         each.compile(signature)
     return len(variants)
+
+
+def load_cached() -> None:
+    """Load the variants of the imported kernels that the cache has, so that no first call waits for that."""
+    for each, signature in _variants():
+        if each._cache.has(signature, each.targetctx):
+            each.compile(signature)
+
+
+def _variants() -> list[tuple[_Kernel, tuple[Any, ...]]]:
+    return [(each, types) for each in _kernels for types in itertools.product(*each.declared().values())]

@@ -22,7 +22,7 @@ from votary.errors import is_disk_full
 from votary.isolation.expendable import make_expendable
 from votary.isolation.sources import Sources, are_edited, own_sources
 
-# What a child imports while it waits for a job. One on standby imports only what a bundle needs.
+# What a child imports while it waits for a job. One on standby leaves out what only a model's file needs.
 FOR_BUNDLES = ("ensembles.builds.versions", "ensembles.bundles.supply", "ensembles.tables", "pandas")
 FOR_MODELS = ("sklearn.base", "ensembles.engine.compiler")
 
@@ -57,6 +57,11 @@ def main(nice: int, *, standby: bool) -> None:
         if jobs.empty():  # the process was started early, so it imports while it waits
             with suppress(ImportError):  # a job that needs the library will report it
                 importlib.import_module(module)
+    if standby and jobs.empty():
+        from ensembles.engine.kernels.jit import load_cached
+
+        load_cached()
+    gc.freeze()
     sources: Sources = {}
     while True:
         job = jobs.get()

@@ -3,7 +3,7 @@
 The child (build_child.py) is a fresh interpreter at low priority. It is killed, with whatever it
 started, once it passes the time or the memory limit, and it dies with this process. Most of a small build
 is spent on imports, so after a successful build the child is kept for a while, and reused. Applying a
-bundle is nearly all imports, so a worker that serves one keeps a fresh child on standby for the next.
+bundle is nearly all imports, so a worker that serves anything keeps a fresh child on standby.
 """
 
 import json
@@ -109,9 +109,9 @@ class BuildPool:
     """Runs builds in child processes, a few at a time, under the limits of time and memory."""
 
     def __init__(
-        self, store: Store, settings: Settings, wants_standby: Callable[[], bool] = lambda: False
+        self, store: Store, settings: Settings, is_serving: Callable[[], bool] = lambda: False
     ) -> None:
-        self._store, self._settings, self._wants_standby = store, settings, wants_standby
+        self._store, self._settings, self._is_serving = store, settings, is_serving
         self._slots = threading.Semaphore(MAX_CONCURRENT_BUILDS)
         self._idle: list[BuildProcess] = []
         self._lock = threading.Lock()
@@ -168,7 +168,8 @@ class BuildPool:
 
     def tend(self) -> None:
         """End the children that have been idle for long, and keep one on standby while that is wanted."""
-        wanted, expired = self._wants_standby(), time.monotonic() - IDLE_SECONDS
+        wanted = self._settings.build_standby and self._is_serving()
+        expired = time.monotonic() - IDLE_SECONDS
         self._close_idle(lambda child: child.idle_since <= expired and not (wanted and child.standby))
         if wanted:
             self.prestart(standby=True)

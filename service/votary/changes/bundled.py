@@ -3,13 +3,12 @@
 Only a bundle's manifest is read here. The rest is read, and audited, in the build's own process.
 """
 
-from ensembles.bundle_file import is_bundle, split_reference
+from ensembles.bundle_file import is_bundle
 from ensembles.definition.bundled import bundled_definition, with_bundled_members
 from ensembles.definition.model import Definition, parse_definition
 from ensembles.errors import DefinitionError, listed
 from ensembles.files import is_digest
 from votary.changes.edits import Json, normal, same
-from votary.registry import Registry
 from votary.store.files import StoredFiles
 
 
@@ -41,15 +40,6 @@ def expanded(wanted: Json, live: Json, files: StoredFiles) -> Json:
 def originals_of(definition: Json) -> Json:
     """A definition as the history compares it: a model is the same, whichever bundle it came in."""
     return normal(parse_definition(definition).without_bundles().to_json())
-
-
-def serves_a_bundle(registry: Registry) -> bool:
-    """Whether a member of any live version came in a bundle."""
-    definitions = [serving.live.manifest["definition"] for serving in registry.serving.values()]
-    specs = (
-        spec for each in definitions for spec in (each.get("from", {}), *each.get("members", {}).values())
-    )
-    return any(split_reference(spec.get("path", ""))[0] for spec in specs)
 
 
 def _definition_of(digest: str, files: StoredFiles) -> Definition:

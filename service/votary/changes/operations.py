@@ -22,7 +22,7 @@ from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
 from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
-from votary.changes.bundled import expanded, originals_of, serves_a_bundle
+from votary.changes.bundled import expanded, originals_of
 from votary.changes.edits import Edit, Json, check_name, describe, files_of, kept_key_advice, normal, same
 from votary.changes.no_worse import add_comparison, refuse_worse, require_no_worse
 from votary.changes.provenance import files_added, one_line
@@ -69,7 +69,7 @@ class Changes:
         self, store: Store, registry: Registry, settings: Settings, on_failure: Callable[[str], None]
     ) -> None:
         """`on_failure` is called with the name of each ensemble that fails to build."""
-        self.build_pool = BuildPool(store, settings, lambda: serves_a_bundle(registry))
+        self.build_pool = BuildPool(store, settings, lambda: bool(registry.serving))
         self._on_failure = on_failure
         self._store, self._registry, self._keep = store, registry, settings.keep_versions
         self._cleaner = PeriodicTask("Cleaning up", lambda: drop_unneeded_files(store), 3600, delay=60)

@@ -37,6 +37,8 @@ COMMANDS = {
     "feedback": ("feedback", "feedback", "Send how predictions turned out."),
 }
 SERVING_COMMANDS = ("demo", "serve")
+# These only call a server, so collecting garbage during their imports and at their exit is wasted time.
+BRIEF_COMMANDS = ("list", "apply", "swap", "versions", "rollback", "pull")
 
 
 def main() -> None:
@@ -51,23 +53,19 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments and arguments[0] in BRIEF_COMMANDS:
+        gc.disable()
+        atexit.register(gc.freeze)
     # Typer loads pydantic to read any command's options, which takes longer than all the rest of a listing.
     # So the usual ways to write `votary list` are read here.
     as_json = arguments[-1:] == ["--json"]
     match arguments[:-1] if as_json else arguments:
         case ["list"]:
-            _list(None, as_json)
+            _command("list")(None, as_json)
         case ["list", "--url", url]:
-            _list(url, as_json)
+            _command("list")(url, as_json)
         case _:
             _build(arguments)(prog_name="votary")
-
-
-def _list(url: str | None, as_json: bool) -> None:
-    # The process is about to end, so collecting garbage during its imports and at its exit is wasted time.
-    gc.disable()
-    atexit.register(gc.freeze)
-    _command("list")(url, as_json)
 
 
 def _command(name: str) -> Any:

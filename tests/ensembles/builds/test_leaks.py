@@ -29,6 +29,7 @@ from ensembles import GuardError, LeakWarning
 from ensembles.builds.leaks.evidence import _holders
 from ensembles.builds.leaks.leaves import _Paths
 from ensembles.data.from_frames import as_table
+from ensembles.engine.flow import Csr, TextMatrix
 from ensembles.engine.steps.compose import Piped
 from tests.ensembles.builds.versions import Versions
 from tests.ensembles.samples import prepared, saved, table
@@ -181,6 +182,22 @@ def test_rows_are_followed_to_the_leaves_that_the_kernels_use():
     np.testing.assert_allclose(
         trees.base + trees.values[trees.leaves[leaves], 0].sum(axis=1), model.predict(rows)
     )
+
+
+@pytest.mark.parametrize("words", [False, True])
+def test_one_hot_and_sparse_rows_are_followed_too(words):
+    rows, labels = table(300, 0, ())
+    model = prepared(forest := RandomForestRegressor(4, random_state=0))
+    if words:
+        rows = [" ".join(f"w{n}" for n in range(9) if row >> n & 1) for row in range(300)]
+        model = make_pipeline(TfidfVectorizer(), forest)
+    (member,) = ensembles.build({"it": model.fit(rows, labels)}).members
+    given = as_table(member.schema, [[row] for row in rows] if words else rows)
+    whole = Piped(member.program.steps, member.program.model)
+    ((trees, x),) = _holders(whole, TextMatrix(given.values, given.words) if words else given.values)
+    assert isinstance(x, Csr) if words else trees.codes.max() > 0
+    leaves = _Paths(trees, x).leaves(np.arange(300), 4)
+    np.testing.assert_allclose(trees.values[trees.leaves[leaves], 0].mean(axis=1), model.predict(rows))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,13 @@ def bonus():
     return {}
 """
 USE = "import numpy, kernels_own as k; print(k.total(numpy.ones(2)), bool(k.total.stats.cache_hits))"
+PRELOAD = """
+import kernels_own
+from ensembles.engine.kernels.jit import load_cached
+
+load_cached()
+print(len(kernels_own.total.signatures))
+"""
 derived = []
 
 
@@ -61,8 +68,10 @@ def python(code, folder):
 def test_machine_code_is_reused_until_it_is_damaged_or_a_helper_changes(folder, tmp_path):
     (tmp_path / "kernels_own.py").write_text(KERNEL)
     (tmp_path / "kernels_help.py").write_text(HELPER.format(1))
+    assert python(PRELOAD, tmp_path).split() == ["0"]
     assert python(USE, tmp_path).split() == ["3.0", "False"]
     assert python(USE, tmp_path).split() == ["3.0", "True"]
+    assert python(PRELOAD, tmp_path).split() == ["1"]
     (entry,) = (folder / "kernels").iterdir()
     entry.write_bytes(entry.read_bytes()[:-100])
     assert python(USE, tmp_path).split() == ["3.0", "False"]

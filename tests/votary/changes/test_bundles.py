@@ -32,6 +32,7 @@ from tests.votary.changes.in_process import running
 from votary.changes import build_pool
 from votary.changes.edits import remove_member, set_combiner, swap_member
 from votary.changes.operations import ChangeOptions
+from votary.settings import Settings
 from votary.store.files import built_files
 
 NUMBERS = ["a", "b", "c"]
@@ -297,19 +298,28 @@ def test_the_models_folder_takes_a_bundle_and_a_member_that_is_one(empty, tmp_pa
         assert (site.answers, empty.problem) == (answers(ensembles.load(one)), None)
 
 
-def test_a_worker_keeps_a_child_on_standby_only_while_it_serves_a_bundle(tmp_path, monkeypatch):
+def test_a_worker_keeps_a_child_on_standby_while_it_serves_anything(tmp_path, monkeypatch):
     monkeypatch.setattr(build_pool, "IDLE_SECONDS", 0)
     with running(tmp_path / "state") as parts:
         site, pool = Site(parts, "e"), parts.changes.build_pool
-        site.apply(bundle(saved(tmp_path, trio())))
+        pool.tend()
+        assert not pool._idle
+        site.apply(saved(tmp_path, trio()))
         pool.tend()
         (standby,) = pool._idle
         pool.tend()
         assert (pool._idle, standby.standby) == ([standby], True)
-        site.apply(tmp_path / "it.yaml")
+        site.apply(bundle(tmp_path / "it.yaml"))
         assert not standby.standby  # it did that build
+        parts.retire("e")
         pool.tend()
         assert not pool._idle
+
+
+def test_the_standby_can_be_turned_off(tmp_path):
+    pool = build_pool.BuildPool(None, Settings(state=tmp_path, build_standby=False), lambda: True)
+    pool.tend()
+    assert not pool._idle
 
 
 def served_answers(server, name):
