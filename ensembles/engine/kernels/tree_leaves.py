@@ -20,7 +20,6 @@ def find_leaves(
     values: In1[np.float64],
     value_columns: In1[np.int32],
     row_starts: In1[np.int64],
-    rows: In1[np.int64],
     columns: In1[np.int32],
     codes: In1[np.int32],
     features: In1[np.int32],
@@ -28,6 +27,7 @@ def find_leaves(
     cuts: In1[np.float64],
     cut_starts: In1[np.int64],
     splits_before: In1[np.int64],
+    rows: In1[np.int64],
     out: Out2[np.int64],
 ) -> None:
     """Set `out[i, t]` to the index of the leaf that row `rows[i]` reaches in tree `t`.
