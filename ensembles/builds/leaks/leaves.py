@@ -1,6 +1,6 @@
 """Finds the traces that training rows leave in trees. None of these tests rests on a low error alone."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,14 +45,14 @@ class _Paths:
         self.trees, self.x = trees, x
         self._is_split = trees.features >= 0
         assert trees.columns.max(initial=-1) < x.shape[1]  # The kernel checks no bounds.
-        cells: tuple[Array, ...]
+        cells: tuple[Array, Array, Array]
         if isinstance(x, Csr):
             cells = x.values, x.columns, x.starts
         else:
             cells = np.ravel(x), np.empty(0, np.int32), np.arange(len(x) + 1) * x.shape[1]
         splits = trees.features, trees.missing_right, trees.cuts, starts_of(trees.cut_counts)
         before = starts_of(self._is_split)
-        self._find = partial(find_leaves, *cells, trees.columns, trees.codes, *splits, before)
+        self._arrays: tuple[Array, ...] = *cells, trees.columns, trees.codes, *splits, before
 
     @cached_property
     def owners(self) -> Indices:
@@ -66,7 +66,7 @@ class _Paths:
     def leaves(self, rows: Indices, count: int) -> Indices:
         """For each of these rows, the index of its leaf in each of the first `count` trees."""
         found = np.empty((len(rows), count), np.int64)
-        self._find(rows.astype(np.int64), found)
+        find_leaves(rows.astype(np.int64), found, *self._arrays)
         return found
 
 

@@ -17,6 +17,8 @@ def _first_not_below(ascending: Any, low: int, high: int, value: Any) -> int:
 
 @kernel
 def find_leaves(
+    rows: In1[np.int64],
+    out: Out2[np.int64],
     values: In1[np.float64],
     value_columns: In1[np.int32],
     row_starts: In1[np.int64],
@@ -27,8 +29,6 @@ def find_leaves(
     cuts: In1[np.float64],
     cut_starts: In1[np.int64],
     splits_before: In1[np.int64],
-    rows: In1[np.int64],
-    out: Out2[np.int64],
 ) -> None:
     """Set `out[i, t]` to the index of the leaf that row `rows[i]` reaches in tree `t`.
 
