@@ -344,3 +344,70 @@ class Drift(BaseModel):
     moved: list[str] = Field([], description="The inputs that moved, most first.")
     inputs: list[ColumnDrift] = []
     answers: ColumnDrift | None = None
+
+
+class _OtherProtocol(BaseModel, extra="allow", defer_build=True, protected_namespaces=()):
+    """A reply in another server's protocol. Few callers read one, so it is not built until it is used."""
+
+
+class ServerMetadata(_OtherProtocol):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(_OtherProtocol):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(_OtherProtocol):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelConfiguration(_OtherProtocol):
+    name: str
+    platform: str
+    backend: str
+    max_batch_size: int
+    input: list[dict[str, Any]]
+    output: list[dict[str, Any]]
+
+
+class RepositoryModel(_OtherProtocol):
+    name: str
+    version: str | None = None
+    state: Literal["READY", "UNAVAILABLE"]
+    reason: str
+
+
+class OutputTensor(TensorMetadata):
+    parameters: dict[str, Any]
+    data: list[Any] = Field(description="The values, row after row.")
+
+
+class Inference(_OtherProtocol):
+    model_name: str
+    model_version: str
+    id: str
+    parameters: dict[str, Any]
+    outputs: list[OutputTensor]
+
+
+class Models(_OtherProtocol):
+    models: list[str]
+
+
+class Answers(_OtherProtocol):
+    predictions: list[Any] = Field(description="Labels or numbers or, with `votes`, whole predictions.")
+    warnings: list[str] = []
+
+
+class ExplainedAnswers(_OtherProtocol):
+    explanations: list[Explanation]
+    warnings: list[str] = []

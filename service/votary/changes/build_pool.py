@@ -17,13 +17,14 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import psutil
 
 from ensembles import errors
 from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.errors import BuildError, GuardError
+from votary import Json
 from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
 from votary.isolation.expendable import cause_of_death, child_environment
@@ -31,7 +32,6 @@ from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import Store
 
-Json = dict[str, Any]
 Progress = Callable[[str], None]
 
 MAX_CONCURRENT_BUILDS = 2  # more than one, so that a build that hangs does not hold up other ensembles

@@ -6,15 +6,14 @@ An edit may be applied more than once, each time to a fresh copy of whatever is 
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition.model import parse_combiner, parse_definition
 from ensembles.errors import DefinitionError, GuardError, VotaryError, quoted, suggestion
 from ensembles.files import is_digest
+from votary import Json
 from votary.errors import NotFoundError
 
-Json = dict[str, Any]
 Edit = Callable[[Json], Json]
 
 NAME = re.compile(r"\w[\w.-]{0,99}")

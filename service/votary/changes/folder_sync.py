@@ -18,7 +18,8 @@ import sqlalchemy as sa
 
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of
-from votary.changes.edits import Json, check_name, normal, same
+from votary import Json
+from votary.changes.edits import check_name, normal, same
 from votary.changes.folder_files import DefinitionSnapshot, unreadable
 from votary.changes.folder_state import Sighting, SyncState
 from votary.changes.merging import changed_sections, merge

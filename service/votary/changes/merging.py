@@ -9,7 +9,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from votary.changes.edits import Json, same
+from votary import Json
+from votary.changes.edits import same
 
 ORDER = "the order of the members"
 

@@ -21,9 +21,10 @@ from ensembles.builds.guards import new_classes, new_column
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
+from votary import Json
 from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
 from votary.changes.bundled import expanded, originals_of
-from votary.changes.edits import Edit, Json, check_name, describe, files_of, kept_key_advice, normal, same
+from votary.changes.edits import Edit, check_name, describe, files_of, kept_key_advice, normal, same
 from votary.changes.no_worse import add_comparison, refuse_worse, require_no_worse
 from votary.changes.provenance import files_added, one_line
 from votary.changes.repairs import Repairs

@@ -13,7 +13,8 @@ Sections that were edited together are superseded together, since one may depend
 
 from dataclasses import dataclass
 
-from votary.changes.edits import Json, normal
+from votary import Json
+from votary.changes.edits import normal
 from votary.changes.merging import changed_sections, reverted
 from votary.errors import NotFoundError
 from votary.store import Store

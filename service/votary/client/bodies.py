@@ -16,6 +16,7 @@ from ensembles.errors import InputError
 ARROW = "application/vnd.apache.arrow.stream"
 
 Body = tuple[bytes, str]  # the content and its media type
+Rows = Iterable[Mapping[str, Any] | Iterable[Any]]
 
 
 class Frame(Protocol):
@@ -27,6 +28,11 @@ class Frame(Protocol):
 
 def is_frame(value: object) -> TypeGuard[Frame]:
     return hasattr(type(value), "columns") and hasattr(value, "shape")
+
+
+def sending(body: Body) -> dict[str, Any]:
+    """The arguments of a request that has this body."""
+    return {"content": body[0], "headers": {"content-type": body[1]}}
 
 
 def json_body(value: Any) -> Body:

@@ -21,7 +21,6 @@ from ensembles.atomic_output import atomic_output
 from ensembles.errors import VotaryError, quoted
 from votary.tokens import local_token
 
-Json = dict[str, Any]
 Progress = Callable[[str], object]
 Read = TypeVar("Read")
 
@@ -42,10 +41,14 @@ class ReplyError(VotaryError):
 
 
 def ensemble_path(name: str, *parts: str) -> str:
-    if "" in (name, *parts):  # the path would name another route
+    return route_path("/v1/ensembles", name, *parts)
+
+
+def route_path(prefix: str, *parts: str) -> str:
+    if "" in parts:  # the path would name another route
         raise VotaryError("A name or an id is empty.", code="bad_request")
     # Dots are escaped too, or ".." would name another route.
-    return "/v1/ensembles/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in (name, *parts))
+    return "/".join([prefix, *(quote(part, safe="").replace(".", "%2E") for part in parts)])
 
 
 class Connection:
@@ -74,6 +77,10 @@ class Connection:
     def call(self, method: str, path: str, **request: Any) -> Any:
         """The JSON that a route answers."""
         return self.send(method, path, self._json, **request)
+
+    def text(self, method: str, path: str, **request: Any) -> str:
+        """The text that a route answers."""
+        return self.send(method, path, lambda reply: reply.read().decode(errors="replace"), **request)
 
     def send(
         self,

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 
 from ensembles.errors import VotaryError, quoted, suggestion
-from votary.changes.edits import Edit, Json, remove_member, swap_member
+from votary import Json
+from votary.changes.edits import Edit, remove_member, swap_member
 from votary.changes.operations import ChangeOptions, Changes, check_match
 from votary.errors import ConflictError, NotFoundError, UnavailableError
 from votary.experiments.analysis.report import describe, make_report

@@ -24,6 +24,7 @@ from ensembles.data.from_rows import from_rows
 from ensembles.data.table import Table
 from ensembles.errors import VotaryError
 from ensembles.result import Result
+from votary import Json
 from votary.errors import UnavailableError
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter, row_times
 from votary.records.crashes import mark_clean_stop, mark_recording
@@ -38,7 +39,6 @@ log = logging.getLogger(__name__)
 DAY = 86_400
 CHUNK_ROWS = 1024
 CHUNKS_AT_ONCE = 8  # Short transactions keep other writers from waiting long.
-Json = dict[str, Any]
 
 
 class Chunk(msgspec.Struct):

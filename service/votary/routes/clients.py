@@ -12,6 +12,7 @@ from votary.access import CALLER
 from votary.protocols.output_tensors import output_tensors
 from votary.protocols.tensors import datatype_of
 from votary.registry import Version
+from votary.replies import ModelConfiguration, ModelMetadata, Models, RepositoryModel, ServerMetadata
 from votary.scoring.large_json import parse
 from votary.scoring.request import version_number
 from votary.worker import CurrentWorker, Worker
@@ -20,7 +21,7 @@ router = APIRouter(dependencies=[CALLER])
 V2: list[Any] = ["Open Inference Protocol"]
 
 
-@router.get("/v2", tags=V2)
+@router.get("/v2", tags=V2, response_model=ServerMetadata)
 async def server_metadata() -> dict[str, Any]:
     return {
         "name": "votary",
@@ -29,23 +30,23 @@ async def server_metadata() -> dict[str, Any]:
     }
 
 
-@router.get("/v2/models/{name}", tags=V2)
+@router.get("/v2/models/{name}", tags=V2, response_model=ModelMetadata)
 async def model_metadata(name: str, worker: CurrentWorker) -> dict[str, Any]:
     return _metadata(worker.registry.get(name).live)
 
 
-@router.get("/v2/models/{name}/versions/{version}", tags=V2)
+@router.get("/v2/models/{name}/versions/{version}", tags=V2, response_model=ModelMetadata)
 async def version_metadata(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
     return _metadata(await _kept_version(name, version, worker))
 
 
-@router.get("/v2/models/{name}/config", tags=V2)
+@router.get("/v2/models/{name}/config", tags=V2, response_model=ModelConfiguration)
 async def model_config(name: str, worker: CurrentWorker) -> dict[str, Any]:
     """The inputs and outputs, in the form of Triton's model configuration."""
     return _config(worker.registry.get(name).live, worker.settings.max_rows)
 
 
-@router.get("/v2/models/{name}/versions/{version}/config", tags=V2)
+@router.get("/v2/models/{name}/versions/{version}/config", tags=V2, response_model=ModelConfiguration)
 async def version_config(name: str, version: str, worker: CurrentWorker) -> dict[str, Any]:
     return _config(await _kept_version(name, version, worker), worker.settings.max_rows)
 
@@ -63,7 +64,9 @@ async def version_ready(name: str, version: str, worker: CurrentWorker) -> dict[
     return {"name": name, "ready": True}
 
 
-@router.post("/v2/repository/index", tags=V2)
+@router.post(
+    "/v2/repository/index", tags=V2, response_model=list[RepositoryModel], response_model_exclude_none=True
+)
 async def repository_index(request: Request, worker: CurrentWorker) -> list[dict[str, str]]:
     """Every ensemble; with `{"ready": true}`, only those that are served."""
     asked = await run_in_threadpool(parse, await request.body() or b"{}")
@@ -78,7 +81,7 @@ async def repository_index(request: Request, worker: CurrentWorker) -> list[dict
     return index + [{"name": name, "state": "UNAVAILABLE", "reason": problems[name]} for name in broken]
 
 
-@router.get("/v1/models", tags=["KServe"])
+@router.get("/v1/models", tags=["KServe"], response_model=Models)
 async def list_models(worker: CurrentWorker) -> dict[str, list[str]]:
     return {"models": list(worker.registry.serving)}
 

@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field
 from ensembles.data.schema import Label
 from ensembles.errors import VotaryError
 from votary.protocols.tabular import USUAL_TYPES
-from votary.replies import Explanations, Predictions
+from votary.replies import Answers, ExplainedAnswers, Explanations, Inference, Predictions
 from votary.scoring.request import JSON, Name
 from votary.worker import CurrentWorker
 
@@ -59,8 +59,9 @@ def _object_with_array(key: str) -> dict[str, Any]:
 
 
 _ROWS = PredictBody.model_json_schema()
-_INFER = _operation("Open Inference Protocol", "Infer", _object_with_array("inputs"))
-_INFER["responses"][200] = {"content": {"application/octet-stream": {}}}
+_INFER = _operation("Open Inference Protocol", "Infer", _object_with_array("inputs"), reply=Inference)
+_INFER["responses"][200]["content"] = {"application/octet-stream": {}}
+_INSTANCES = _object_with_array("instances")
 
 OPERATIONS = {
     "/v1/ensembles/{name}/predict": _operation("ensembles", "Predict", _ROWS, tables=True, reply=Predictions),
@@ -69,14 +70,14 @@ OPERATIONS = {
     ),
     "/v2/models/{name}/infer": _INFER,
     "/v2/models/{name}/versions/{version}/infer": _INFER,
-    "/v1/models/{name}:predict": _operation("KServe", "Predict", _object_with_array("instances")),
-    "/v1/models/{name}:explain": _operation("KServe", "Explain", _object_with_array("instances")),
-    "/invocations": _operation("MLflow", "Predict", _object_with_array("instances"), tables=True),
+    "/v1/models/{name}:predict": _operation("KServe", "Predict", _INSTANCES, reply=Answers),
+    "/v1/models/{name}:explain": _operation("KServe", "Explain", _INSTANCES, reply=ExplainedAnswers),
+    "/invocations": _operation("MLflow", "Predict", _INSTANCES, tables=True, reply=Answers),
 }
 
 
-# An operation has its route's name, unless it is listed here by that name or by its path. Votary's own
-# operations are named like the methods of `votary.Client`. Routes keep their names, which label metrics.
+# An operation has its route's name, unless it is listed here by that name or by its path. Operations
+# are named like the methods of `votary.Client`. Routes keep their names, which label metrics.
 OPERATION_NAMES = {
     "list_ensembles": "ensembles",
     "describe_ensemble": "describe",

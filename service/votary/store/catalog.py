@@ -6,12 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from ensembles.builds.manifest import Manifest
+from votary import Json
 from votary.errors import ConflictError, NotFoundError
 from votary.store import tables
 from votary.store.database import Database
 from votary.store.history import read_kept
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)

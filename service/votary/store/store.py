@@ -11,10 +11,11 @@ import sqlalchemy as sa
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import quoted
+from votary import Json
 from votary.errors import DiskFullError, NotFoundError
 from votary.settings import Settings
 from votary.store import tables
-from votary.store.catalog import Catalog, Json, State, StoredExperiment, no_version
+from votary.store.catalog import Catalog, State, StoredExperiment, no_version
 from votary.store.database import Database
 from votary.store.files import open_files
 from votary.store.history import read_history

@@ -37,7 +37,10 @@ def test_a_listing_needs_only_httpx_and_is_the_same_however_it_is_written(server
     lines, imported = output_and_imports("list", "--url", server.url, *options, env=server.env)
     assert imported == ["httpx"]
     assert lines == server.votary("list", *options, f"--url={server.url}").stdout.splitlines()
-    assert json.loads("".join(lines))["ensembles"] if options else lines[0].startswith("ensemble  version")
+    if options:
+        assert json.loads("".join(lines))["ensembles"]
+    else:  # The columns' widths depend on what other tests have applied to this server.
+        assert lines[0].split()[:2] == ["ensemble", "version"]
 
 
 def test_a_plain_table_is_laid_out_as_rich_lays_out_the_others(capsys):

@@ -22,8 +22,13 @@ import votary
 from tests.programs import run
 from tests.servers import ROW, TOKEN, example_members, fitted, people, wait_for
 
-# These exist for other servers' clients, and repeat what Votary's own routes do.
-OTHER_PROTOCOLS = {"Open Inference Protocol", "KServe", "MLflow"}
+# The operations that name a version, each with the method that takes it as `version`.
+VERSIONED = {
+    "version_infer": "infer",
+    "version_metadata": "model_metadata",
+    "version_config": "model_config",
+    "version_ready": "model_ready",
+}
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +46,12 @@ def test_every_route_has_a_documented_method_that_returns_its_reply(server):
         operation
         for path in server.http.get("/openapi.json").json()["paths"].values()
         for operation in path.values()
-        if OTHER_PROTOCOLS.isdisjoint(operation["tags"])
     ]
-    assert len(operations) > 20
-    plain = {"upload": str, "live": bool, "ready": bool}
+    assert len(operations) > 45
+    probes = ("live", "ready", "server_live", "server_ready", "model_ready", "kserve_ready")
+    plain = {"upload": str} | dict.fromkeys(probes, bool)
     for operation in operations:
-        name = operation["operationId"]
+        name = VERSIONED.get(operation["operationId"], operation["operationId"])
         assert hasattr(votary.Client, name), f"votary.Client needs the method `{name}`"
         method = getattr(votary.Client, name)
         assert inspect.getdoc(method)
@@ -54,8 +59,45 @@ def test_every_route_has_a_documented_method_that_returns_its_reply(server):
             typing.get_type_hints(each)["return"] for each in typing.get_overloads(method) or [method]
         ]
         reply = operation["responses"]["200"].get("content", {}).get("application/json", {})
-        if reference := reply.get("schema", {}).get("$ref"):
-            assert (plain.get(name) or getattr(votary.replies, reference.rpartition("/")[2])) in returned
+        schema = reply.get("schema", {})
+        if reference := schema.get("items", schema).get("$ref"):
+            kind = plain.get(name) or getattr(votary.replies, reference.rpartition("/")[2])
+            assert (list[kind] if "items" in schema else kind) in returned
+
+
+def test_the_other_protocols_give_the_same_answers(client):
+    (own,) = client.predict("churn", [ROW]).predictions
+    inputs = [
+        {"name": tensor.name, "datatype": tensor.datatype, "shape": [1], "data": np.array([ROW[tensor.name]])}
+        for tensor in client.model_metadata("churn").inputs
+    ]
+    for version in (None, 1):
+        reply = client.infer("churn", inputs, outputs=["predict", "predict_proba"], version=version, id="a")
+        assert [each.data for each in reply.outputs] == [[own.prediction], [*own.probabilities.values()]]
+        assert (reply.id, reply.model_version) == ("a", "1")
+        assert client.model_metadata("churn", version=version).versions == ["1"]
+        assert [each["name"] for each in client.model_config("churn", version=version).input] == list(ROW)
+    assert client.infer("churn", inputs).outputs[0].data == [own.prediction]
+    assert client.kserve_predict("churn", [ROW]).predictions == [own.prediction]
+    assert client.invocations([ROW]).predictions == [own.prediction]
+    (whole,) = client.kserve_predict("churn", [ROW], parameters={"votes": True}).predictions
+    assert client.invocations([ROW], params={"votes": True}).predictions == [whole]
+    assert whole["votes"] == own.votes
+    assert client.kserve_explain("churn", [ROW]).explanations == client.explain("churn", [ROW]).predictions
+    with pytest.raises(votary.ReplyError, match="no version 99"):
+        client.infer("churn", inputs, version=99)
+    with pytest.raises(votary.VotaryError, match="Give a frame to `predict`"):
+        client.kserve_predict("churn", people(2))
+
+
+def test_the_other_protocols_describe_the_server(client):
+    assert client.server_metadata().version == client.server_version() == votary.__version__
+    assert "churn" in client.list_models().models
+    assert ("churn", "1") in [(each.name, each.version) for each in client.repository_index(ready=True)]
+    assert [client.server_live(), client.server_ready(), client.ping(), client.health()] == [True] * 4
+    for name, served in (("churn", True), ("none", False)):
+        assert client.model_ready(name) is client.kserve_ready(name) is served
+    assert [client.model_ready("churn", version=number) for number in (1, 99)] == [True, False]
 
 
 def test_using_the_client_loads_no_heavy_library(server):

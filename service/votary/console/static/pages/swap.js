@@ -5,16 +5,6 @@ import { fill, h } from "../dom.js";
 import { percent, scoresIn, signed } from "../format.js";
 import { attempt, button, card, empty, failure, field, select, table, toast } from "../widgets.js";
 
-const GUARDS = [
-  "new_column",
-  "new_classes",
-  "weak_member",
-  "leaked_data",
-  "stale_stacker",
-  "other_version",
-  "worse",
-];
-
 export function swapCard({ ensemble, link, reload }) {
   if (ensemble.experiment) {
     const help = [
@@ -46,8 +36,9 @@ export function swapCard({ ensemble, link, reload }) {
         const actions = h("div.actions", button("Cancel", cancel), button(`Swap ${chosen}`, swap, "primary"));
         return [h("h3", `Dry run with ${file.name}: nothing has changed yet`), preview(report), actions];
       } catch (error) {
+        // A guard's code is its name, and its message says that it can be allowed.
         const insist =
-          GUARDS.includes(error.code) &&
+          error.message.includes(`allow \`${error.code}\``) &&
           button("Allow it and try again", () => rehearse([...allow, error.code]));
         return [failure(error), insist && h("div.actions", insist)];
       }
