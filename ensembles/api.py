@@ -14,7 +14,7 @@ import numpy as np
 from ensembles.builds.alignment import roster_of, schema_of
 from ensembles.builds.builder import Builder, Labelled, as_member, silent
 from ensembles.bundle_file import is_bundle
-from ensembles.bundles.originals import InBundle, InMemory, OnDisk, Original, Originals, Rows, in_pandas
+from ensembles.bundles.originals import InMemory, OnDisk, Original, Originals, Rows, in_pandas
 from ensembles.bundles.supply import supplying
 from ensembles.combiners.panel import Roster
 from ensembles.data.from_frames import as_table
@@ -65,7 +65,7 @@ def load(
     with supplying(loading, progress) as supply:
         builder = Builder(loading, _names(allow), progress, prebuilt=supply)
         built = builder.build(definition)
-        files: dict[str, Original] = {d: InBundle(Path(bundle), d) for d, bundle in supply.holders().items()}
+        files: dict[str, Original] = dict(supply.originals())
     plain = definition.without_bundles()
     files |= {file: OnDisk(Path(file), loading.digest(file)) for file in plain.files() if not is_digest(file)}
     return Estimator.of(built, Originals(plain.to_json(), files, builder.parts, loading))

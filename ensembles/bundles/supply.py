@@ -15,6 +15,7 @@ from ensembles.audit import audit_answer
 from ensembles.builds.opened import Opened
 from ensembles.builds.prebuilt import Position, Prebuilt, native_files
 from ensembles.bundle_file import BundleFile, in_bundle, open_bundle, original_of, split_reference
+from ensembles.bundles.originals import InBundle
 from ensembles.bundles.unpacking import Unpacked, unpack, written
 from ensembles.definition.bundled import definition_in
 from ensembles.definition.model import Definition, map_references, references_of
@@ -50,9 +51,13 @@ class Supply(Prebuilt):
         self._unpacked: dict[str, Unpacked] = {}
         self._folders: dict[str, Files] = {}
 
-    def holders(self) -> dict[str, str]:
-        """By digest, the bundle that holds each file of those that have been opened."""
-        return {digest: name for name, bundle in self._opened.items() for digest in bundle.digests}
+    def originals(self) -> dict[str, InBundle]:
+        """The files of the bundles that have been opened, by digest and by the path that `file` gives."""
+        found = {}
+        for name, bundle in self._opened.items():
+            for digest in bundle.digests:
+                found[digest] = found[str(self._folder(name).path(digest))] = InBundle(Path(name), digest)
+        return found
 
     def ensemble(self, definition: Definition, allow: Collection[str]) -> Ensemble | None:
         bundle, wanted = _in_one_bundle(definition)

@@ -304,3 +304,12 @@ def test_a_bundle_is_no_member_if_that_would_change_its_answers(tmp_path, member
     definition.write_text(use)
     with pytest.raises((DefinitionError, BuildError), match=cause):
         ensembles.load(definition)
+
+
+def test_a_member_that_is_built_again_from_a_bundles_file_is_saved_with_it(tmp_path):
+    ensembles.load(saved(tmp_path, {"own": native()})).save(tmp_path / "first.votary")
+    reference = f"first.votary#{digest_of(tmp_path / 'own.joblib')}"
+    (tmp_path / "own.joblib").unlink()
+    (tmp_path / "it.yaml").write_text(f'members: {{m: {{path: "{reference}", dtype: float64}}}}')
+    loaded = round_trip(ensembles.load(tmp_path / "it.yaml"), tmp_path)
+    assert loaded.predict_proba(FRESH) == pytest.approx(native().predict_proba(FRESH))
