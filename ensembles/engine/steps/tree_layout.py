@@ -13,8 +13,8 @@ from ensembles.engine.flow import Unsupported
 from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, TreePlan, pack
 from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import OVERREAD
-from ensembles.errors import BuildError
-from ensembles.flaws import Flaw, require
+from ensembles.engine.steps.tree_checks import damaged, validate
+from ensembles.flaws import Flaw
 
 Array: TypeAlias = NDArray[Any]
 Fields: TypeAlias = dict[str, Any]  # some of the fields of a `TreePlan`
@@ -74,15 +74,6 @@ class _Forest(NamedTuple):
         return size, low, starts_of(size[np.argsort(self.tree[: self.trees])])
 
 
-def damaged(rule: str) -> BuildError:
-    return BuildError(f"The stored trees are damaged: {rule}. Build the version again.", code="damaged_file")
-
-
-def _within(indices: Array, low: int, high: int) -> bool:
-    is_list = indices.dtype.kind == "i" and indices.ndim == 1
-    return is_list and (not len(indices) or (low <= int(indices.min()) and int(indices.max()) < high))
-
-
 def starts_of(counts: Array) -> Array:
     """The offset of each of several consecutive groups with these sizes, followed by their total."""
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
@@ -97,42 +88,6 @@ def group_positions(counts: Array) -> tuple[Array, Array]:
 def _stable_order(keys: Array) -> Array:
     """A stable argsort in the smallest integer type, since NumPy radix-sorts keys of up to 16 bits."""
     return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
-
-
-def validate(
-    width: int,
-    columns: Array,
-    codes: Array,
-    features: Array,
-    missing_right: Array,
-    cut_counts: Array,
-    cuts: Array,
-    leaves: Array,
-    values: Array,
-    outputs: Array,
-    base: Array,
-) -> None:
-    """Raise `Flaw` unless these fields of `Trees` form trees. A child follows its parent, so none loops."""
-    require(_within(columns, 0, width), "a feature has no column")
-    require(codes.shape == columns.shape and _within(codes, -1, 2**24), "a feature has no code")
-    require(_within(features, -1, len(columns)), "a split has no feature")
-    node, count = np.flatnonzero(features >= 0), outputs.size
-    require(
-        count > 0
-        and len(features) == count + 2 * len(node)
-        and (np.arange(count, len(features), 2) > node).all(),
-        "the nodes form no trees",
-    )
-    require(missing_right.shape == cut_counts.shape == node.shape, "a split is incomplete")
-    require(
-        _within(cut_counts, 1, cuts.size + 1) and cuts.shape == (cut_counts.sum(),), "a split has no cuts"
-    )
-    require(not np.isnan(cuts).any(), "a cut is NaN")
-    require(values.dtype in (np.float32, np.float64) and values.ndim == 2, "the values are not a matrix")
-    require(leaves.size == count + len(node) and _within(leaves, 0, len(values)), "a leaf has no values")
-    leaf_width = values.shape[1]
-    require(base.ndim == 1 and leaf_width in (1, len(base)) and len(base), "the outputs differ in number")
-    require(_within(outputs, 0, len(base) // leaf_width), "a tree has no output")
 
 
 def lay_out(

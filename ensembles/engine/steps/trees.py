@@ -27,7 +27,8 @@ from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import WORKING_WORDS, compare_rows, sort_rows, sweep
 from ensembles.engine.kernels.tree_walk import PATH_WORDS, PATHS, walk
 from ensembles.engine.step import Step
-from ensembles.engine.steps.tree_layout import Array, TreeLayout, damaged, lay_out, rank_bits, validate
+from ensembles.engine.steps.tree_checks import damaged, validate
+from ensembles.engine.steps.tree_layout import Array, TreeLayout, lay_out, rank_bits
 from ensembles.stored import stored
 
 # The strategies. RANKED and DIRECT walk, comparing ranks or the values themselves, which suits few rows or

@@ -23,7 +23,8 @@ from votary.changes.edits import check_name, normal, same
 from votary.changes.folder_files import DefinitionSnapshot, unreadable
 from votary.changes.folder_state import Sighting, SyncState
 from votary.changes.merging import changed_sections, merge
-from votary.changes.operations import ChangeOptions, Changes
+from votary.changes.operations import Changes
+from votary.changes.options import ChangeOptions
 from votary.changes.superseding import Remainder, remainder_of
 from votary.errors import ConflictError, DiskFullError, UnavailableError, reporting_full_disk
 from votary.store import Store

@@ -10,25 +10,24 @@ live version. All methods block, and return once every worker that is alive serv
 
 import logging
 import time
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
-from ensembles.builds.guards import new_classes, new_column
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
 from votary import Json
 from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
-from votary.changes.bundled import expanded, originals_of
-from votary.changes.edits import Edit, check_name, describe, files_of, kept_key_advice, normal, same
-from votary.changes.no_worse import add_comparison, refuse_worse, require_no_worse
-from votary.changes.provenance import files_added, one_line
+from votary.changes.bundled import expanded
+from votary.changes.edits import Edit, check_name, files_of, kept_key_advice, normal, same
+from votary.changes.no_worse import refuse_worse, require_no_worse
+from votary.changes.options import ChangeOptions, check_match, ignore
+from votary.changes.outcomes import built_outcome, history_report, moved_outcome
 from votary.changes.repairs import Repairs
-from votary.errors import ConflictError, PreconditionError, UnavailableError
+from votary.errors import ConflictError, UnavailableError
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, unknown_ensemble
 from votary.replies import Outcome
@@ -44,25 +43,6 @@ log = logging.getLogger(__name__)
 ROLLOUT_TIMEOUT = 60  # seconds to wait for workers before answering with a warning
 REPAIR_SECONDS = 2.0  # between looks for an ensemble that cannot be loaded
 NOT_COMPARED = "The last version's files are damaged beyond repair, so the guards could not compare with it."
-
-
-def _ignore(_: object) -> None:
-    pass
-
-
-@dataclass(frozen=True)
-class ChangeOptions:
-    """The options of one change, and the callbacks of whoever requested it."""
-
-    route: str  # for the history: swap, remove, combiner, apply, folder, arm, promote, rollback, retire
-    allow: Collection[str] = ()  # the guards that may trip
-    dry_run: bool = False
-    no_worse: str | None = None  # refuse the change unless this metric is shown to be no worse
-    note: str = ""  # for the history
-    if_match: Container[int] | None = None  # refuse the change unless one of these versions is live
-    file_names: Mapping[str, str] = field(default_factory=dict)  # by digest, for messages and the history
-    progress: Progress = _ignore
-    on_commit: Callable[[Catalog], None] = _ignore  # called within the transaction, to write more
 
 
 class Changes:
@@ -132,7 +112,7 @@ class Changes:
         """Store an experiment and wait for every worker to load its arms. Returns any warnings."""
         arms = {"control": control, **arms}
         for number in arms.values():
-            self._check_loadable(name, number, _ignore)
+            self._check_loadable(name, number, ignore)
         with self._store.editing(name) as catalog:
             self._check_allowed(catalog.state, ChangeOptions("arm"))
             if catalog.state.live != control:
@@ -191,7 +171,7 @@ class Changes:
                 warnings = [NOT_COMPARED] if live and not intact else []
                 with self._reporting_refusal(name, options):
                     manifest = self._build(name, edit, live, intact, options, warnings.append)
-                    outcome = _built_outcome(state, live, intact, manifest, options)
+                    outcome = built_outcome(state, live, intact, manifest, options)
                     outcome.warnings += warnings
                     if options.no_worse is not None:
                         require_no_worse(outcome, options.no_worse, manifest or live)
@@ -266,7 +246,7 @@ class Changes:
             options.on_commit(catalog)
             if manifest is None:
                 return True
-            outcome.version, report = catalog.add_version(manifest), _report(outcome, manifest)
+            outcome.version, report = catalog.add_version(manifest), history_report(outcome, manifest)
             if go_live:
                 catalog.set_live(outcome.version, options.route, report)
                 drop_old_versions(catalog, self._keep)
@@ -290,12 +270,12 @@ class Changes:
                 state = catalog.state
                 target = choose(catalog)
                 savepoint.rollback()
-            outcome = self._preview(state, target, options)
+            outcome = moved_outcome(self._store, state, target, options)
             if options.dry_run:
                 return outcome
             if target and outcome.changed:
                 self._check_loadable(name, target, options.progress)
-            report = _report(outcome, self._store.manifest(name, target) if target else None)
+            report = history_report(outcome, self._store.manifest(name, target) if target else None)
             with self._store.editing(name) as catalog:
                 if catalog.state.revision != state.revision:
                     continue
@@ -306,26 +286,6 @@ class Changes:
             if outcome.changed:
                 _log("Made a version live" if target else "Retired an ensemble", outcome, options)
             return self._await_rollout(outcome, options)
-
-    def _preview(self, state: State, target: int | None, options: ChangeOptions) -> Outcome:
-        name = state.name
-        live = self._store.manifest(name, state.live) if state.live else None
-        wanted = self._store.manifest(name, target) if target else None
-        outcome = _new_outcome(state, live, wanted, options)
-        outcome.changed = target != state.live
-        if live and wanted and target and state.live and outcome.changed:
-            found = (guard(live["description"], wanted["description"]) for guard in (new_classes, new_column))
-            outcome.warnings += [finding[0] for finding in found if finding]
-            # Two versions have been compared only if one of them was built while the other was live.
-            if self._store.base(name, target) == state.live:
-                add_comparison(outcome, wanted)
-            elif self._store.base(name, state.live) == target:
-                add_comparison(outcome, live, backwards=True)
-            else:
-                add_comparison(outcome, None)
-        if options.no_worse is not None:
-            require_no_worse(outcome, options.no_worse, wanted)
-        return outcome
 
     def _check_loadable(self, name: str, number: int, progress: Progress) -> None:
         """Refuse a version that workers could not serve, even after a repair."""
@@ -384,64 +344,6 @@ class Changes:
         except UnavailableError:
             pass
         return ["The change is stored, but not every worker has confirmed that it serves it."]
-
-
-def check_match(state: State, options: ChangeOptions) -> None:
-    """Refuse a change whose If-Match does not name the live version."""
-    if options.if_match is not None and (state.live or 0) not in options.if_match:
-        actual = f"version {state.live} is" if state.live else "no version is"
-        raise PreconditionError(
-            f"If-Match does not hold: {actual} live for {quoted(state.name)}. "
-            "Look at what changed, then try again."
-        )
-
-
-def _built_outcome(
-    state: State,
-    live: Manifest | None,
-    intact: Manifest | None,
-    manifest: Manifest | None,
-    options: ChangeOptions,
-) -> Outcome:
-    """`manifest` is the version that was built, if any. `intact` is `live`, or a stand-in for it."""
-    outcome = _new_outcome(state, live, manifest or live, options)
-    if manifest:
-        outcome.changed, outcome.changes = True, outcome.changes or [_why_built(manifest, live, intact)]
-        outcome.files = files_added(live, manifest, options.file_names)
-        outcome.warnings += manifest["description"].get("warnings", ())
-        if live:
-            add_comparison(outcome, manifest)
-    return outcome
-
-
-def _why_built(manifest: Manifest, live: Manifest | None, intact: Manifest | None) -> str:
-    """For a new version whose definition says the same as that of the live one."""
-    if live and not same(normal(manifest["definition"]), normal(live["definition"])):
-        return "Took the same definition from another bundle, or from its own files."
-    return f"Built the {'outdated members' if intact is live else 'damaged files'} again."
-
-
-def _new_outcome(
-    state: State, before: Manifest | None, after: Manifest | None, options: ChangeOptions
-) -> Outcome:
-    old, new = (originals_of(manifest["definition"]) if manifest else {} for manifest in (before, after))
-    return Outcome(
-        ensemble=state.name,
-        version=state.live,
-        previous=state.live,
-        dry_run=options.dry_run,
-        changes=describe(old, new),
-        note=one_line(options.note) or None,
-        scores_before=before["scores"]
-        if before and (not after or old.get("data") == new.get("data"))
-        else None,
-        scores_after=after["scores"] if after else None,
-    )
-
-
-def _report(outcome: Outcome, manifest: Manifest | None) -> Json:
-    """What the history keeps of a change to `manifest`."""
-    return outcome.report() | {"scores": manifest["scores"] if manifest else None}
 
 
 def _log(message: str, outcome: Outcome, options: ChangeOptions) -> None:

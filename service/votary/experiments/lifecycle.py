@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from ensembles.errors import VotaryError, quoted, suggestion
 from votary import Json
 from votary.changes.edits import Edit, remove_member, swap_member
-from votary.changes.operations import ChangeOptions, Changes, check_match
+from votary.changes.operations import Changes
+from votary.changes.options import ChangeOptions, check_match
 from votary.errors import ConflictError, NotFoundError, UnavailableError
 from votary.experiments.analysis.report import describe, make_report
 from votary.experiments.bodies import CONTROL, Arm, Start

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from ensembles.definition.model import GUARDS
 from ensembles.errors import VotaryError, quoted, suggestion
 from votary.changes.build_pool import Progress
-from votary.changes.operations import ChangeOptions
+from votary.changes.options import ChangeOptions
 from votary.changes.provenance import MAX_NAME, MAX_NOTE
 from votary.errors import BadRequestError, describe_error
 from votary.scoring import large_json

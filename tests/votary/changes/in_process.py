@@ -7,7 +7,8 @@ import pandas as pd
 from tests.servers import ROW, wait_for
 from tests.votary.changes.helpers import saved
 from votary.changes.edits import swap_member
-from votary.changes.operations import ChangeOptions, Changes
+from votary.changes.operations import Changes
+from votary.changes.options import ChangeOptions
 from votary.registry import Registry
 from votary.settings import Settings
 from votary.store import Store

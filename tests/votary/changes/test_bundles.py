@@ -31,7 +31,7 @@ from tests.votary.changes.helpers import ok, refusal, upload
 from tests.votary.changes.in_process import running
 from votary.changes import build_pool
 from votary.changes.edits import remove_member, set_combiner, swap_member
-from votary.changes.operations import ChangeOptions
+from votary.changes.options import ChangeOptions
 from votary.settings import Settings
 from votary.store.files import built_files
 

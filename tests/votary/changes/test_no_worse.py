@@ -10,7 +10,7 @@ from ensembles.errors import BuildError, GuardError, VotaryError
 from tests.servers import ROW, fitted, people
 from tests.votary.changes.helpers import model, ok, refusal, saved, swap, upload
 from votary.changes.edits import swap_member
-from votary.changes.operations import ChangeOptions
+from votary.changes.options import ChangeOptions
 
 ROWS = people(1000, seed=100)
 

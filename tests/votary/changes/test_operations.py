@@ -11,7 +11,7 @@ from ensembles.errors import BuildError, DefinitionError, GuardError
 from tests.servers import people
 from tests.votary.changes.helpers import model, saved, vote
 from votary.changes.edits import remove_member, set_combiner, swap_member
-from votary.changes.operations import ChangeOptions
+from votary.changes.options import ChangeOptions
 from votary.errors import ConflictError, NotFoundError, PreconditionError
 
 ROWS = people(seed=100)

@@ -6,7 +6,8 @@ from ensembles.errors import BuildError
 from tests.servers import wait_for
 from tests.votary.changes.helpers import saved, vote
 from tests.votary.changes.in_process import running
-from votary.changes.operations import NOT_COMPARED, ChangeOptions
+from votary.changes.operations import NOT_COMPARED
+from votary.changes.options import ChangeOptions
 from votary.errors import UnavailableError
 
 

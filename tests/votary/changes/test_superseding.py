@@ -10,7 +10,7 @@ from tests.votary.changes.folders import NEEDS_A_NEW_COLUMN, ROWS, WEIGHTS, Fold
 from tests.votary.changes.helpers import vote
 from votary.changes import folder_sync
 from votary.changes.edits import swap_member
-from votary.changes.operations import ChangeOptions
+from votary.changes.options import ChangeOptions
 from votary.errors import UnavailableError
 from votary.store import tables
 
