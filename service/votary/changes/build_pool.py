@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self, cast
 
 import psutil
@@ -114,6 +114,7 @@ class BuildPool:
         self._store, self._settings, self._is_serving = store, settings, is_serving
         self._slots = threading.Semaphore(MAX_CONCURRENT_BUILDS)
         self._idle: list[BuildProcess] = []
+        self._building = 0
         self._lock = threading.Lock()
         self._closed = False
         # PR_SET_PDEATHSIG kills a child when the thread that started it ends, so a lasting one starts them.
@@ -153,7 +154,7 @@ class BuildPool:
             "imports": list(self._settings.imports),
             "trusted": list(self._settings.trusted_types),
         }
-        with self._slots:
+        with self._slot():
             self.check_open()
             with self._lock:
                 idle = self._idle.pop() if self._idle else None
@@ -171,7 +172,7 @@ class BuildPool:
         wanted = self._settings.build_standby and self._is_serving()
         expired = time.monotonic() - IDLE_SECONDS
         self._close_idle(lambda child: child.idle_since <= expired and not (wanted and child.standby))
-        if wanted:
+        if wanted and not self._building:  # A new child's imports would take a core from that build.
             self.prestart(standby=True)
 
     def prestart(self, *, standby: bool = False) -> None:
@@ -183,6 +184,17 @@ class BuildPool:
     def check_open(self) -> None:
         if self._closed:
             raise UnavailableError("The server is stopping, and nothing was changed.", code="stopping")
+
+    @contextmanager
+    def _slot(self) -> Iterator[None]:
+        with self._slots:
+            with self._lock:
+                self._building += 1
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._building -= 1
 
     def _spawn(self, standby: bool = False) -> BuildProcess:
         return self._spawner.submit(BuildProcess, self._store, self._settings.build_nice, standby).result()

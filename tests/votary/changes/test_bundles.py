@@ -309,8 +309,15 @@ def test_a_worker_keeps_a_child_on_standby_while_it_serves_anything(tmp_path, mo
         (standby,) = pool._idle
         pool.tend()
         assert (pool._idle, standby.standby) == ([standby], True)
-        site.apply(bundle(tmp_path / "it.yaml"))
-        assert not standby.standby  # it did that build
+        idle = []
+
+        def tend_meanwhile(step):
+            if step == "Auditing the bundle":
+                pool.tend()
+                idle.append(len(pool._idle))
+
+        site.apply(bundle(tmp_path / "it.yaml"), progress=tend_meanwhile)
+        assert (standby.standby, idle) == (False, [0])  # It did that build, and no other started meanwhile.
         parts.retire("e")
         pool.tend()
         assert not pool._idle
