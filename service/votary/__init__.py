@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 __all__ = ["Client", "ReplyError", "VotaryError", "replies"]
 __version__ = "0.1.0"
 
-Json = dict[str, Any]  # a JSON object
-
 _HOMES = {"Client": "votary.client", "ReplyError": "votary.client", "VotaryError": "ensembles.errors"}
 
 

@@ -24,10 +24,10 @@ import psutil
 from ensembles import errors
 from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.errors import BuildError, GuardError
-from votary import Json
 from votary.changes.build_child import BuildJob
 from votary.errors import DiskFullError, UnavailableError
 from votary.isolation.expendable import cause_of_death, child_environment
+from votary.json_types import Json
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import Store

@@ -8,8 +8,8 @@ from ensembles.definition.bundled import bundled_definition, with_bundled_member
 from ensembles.definition.model import Definition, parse_definition
 from ensembles.errors import DefinitionError, listed
 from ensembles.files import is_digest
-from votary import Json
 from votary.changes.edits import normal, same
+from votary.json_types import Json
 from votary.store.files import StoredFiles
 
 

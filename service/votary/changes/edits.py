@@ -11,8 +11,8 @@ from ensembles.combiners.combiner import CombinerOptions
 from ensembles.definition.model import parse_combiner, parse_definition
 from ensembles.errors import DefinitionError, GuardError, VotaryError, quoted, suggestion
 from ensembles.files import is_digest
-from votary import Json
 from votary.errors import NotFoundError
+from votary.json_types import Json
 
 Edit = Callable[[Json], Json]
 

@@ -18,7 +18,6 @@ import sqlalchemy as sa
 
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of
-from votary import Json
 from votary.changes.edits import check_name, normal, same
 from votary.changes.folder_files import DefinitionSnapshot, unreadable
 from votary.changes.folder_state import Sighting, SyncState
@@ -27,6 +26,7 @@ from votary.changes.operations import Changes
 from votary.changes.options import ChangeOptions
 from votary.changes.superseding import Remainder, remainder_of
 from votary.errors import ConflictError, DiskFullError, UnavailableError, reporting_full_disk
+from votary.json_types import Json
 from votary.store import Store
 from votary.store.applied_definitions import AppliedDefinition, add_applied, fingerprint_of, latest_applied
 from votary.store.catalog import Catalog

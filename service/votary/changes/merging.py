@@ -9,8 +9,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from votary import Json
 from votary.changes.edits import same
+from votary.json_types import Json
 
 ORDER = "the order of the members"
 

@@ -19,7 +19,6 @@ from typing import Self
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import BuildError, DefinitionError, VotaryError, quoted
 from ensembles.files import with_names
-from votary import Json
 from votary.changes.build_pool import BuildPool, LiveVersionError, Progress
 from votary.changes.bundled import expanded
 from votary.changes.edits import Edit, check_name, files_of, kept_key_advice, normal, same
@@ -28,6 +27,7 @@ from votary.changes.options import ChangeOptions, check_match, ignore
 from votary.changes.outcomes import built_outcome, history_report, moved_outcome
 from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, UnavailableError
+from votary.json_types import Json
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, unknown_ensemble
 from votary.replies import Outcome

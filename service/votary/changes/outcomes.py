@@ -2,12 +2,12 @@
 
 from ensembles.builds.guards import new_classes, new_column
 from ensembles.builds.manifest import Manifest
-from votary import Json
 from votary.changes.bundled import originals_of
 from votary.changes.edits import describe, normal, same
 from votary.changes.no_worse import add_comparison, require_no_worse
 from votary.changes.options import ChangeOptions
 from votary.changes.provenance import files_added, one_line
+from votary.json_types import Json
 from votary.replies import Outcome
 from votary.store import State, Store
 

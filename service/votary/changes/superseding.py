@@ -13,10 +13,10 @@ Sections that were edited together are superseded together, since one may depend
 
 from dataclasses import dataclass
 
-from votary import Json
 from votary.changes.edits import normal
 from votary.changes.merging import changed_sections, reverted
 from votary.errors import NotFoundError
+from votary.json_types import Json
 from votary.store import Store
 from votary.store.history import Move, read_moves
 from votary.store.seen_definitions import SeenDefinition, has_applied_successor

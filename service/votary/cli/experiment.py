@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from ensembles.errors import VotaryError, quoted
-from votary import Json
 from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
 from votary.cli.remote import UrlOption, connect, print_outcome
 from votary.cli.yaml_options import parse_yaml_option
+from votary.json_types import Json
 
 if TYPE_CHECKING:
     from votary.client import Client

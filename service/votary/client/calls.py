@@ -14,13 +14,13 @@ from urllib.parse import unquote
 import httpx
 
 import votary
-from votary import Json
 from votary.client.base import check_known
 from votary.client.bodies import ARROW, Frame, Rows, frame_like, is_frame, rows_body, sending
 from votary.client.changes import ChangeCalls
 from votary.client.connection import ensemble_path
 from votary.client.protocols import ProtocolCalls
 from votary.client.uploads import File
+from votary.json_types import Json
 
 if TYPE_CHECKING:
     pass

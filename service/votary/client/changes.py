@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import votary
 from ensembles.errors import VotaryError
 from ensembles.files import with_names
-from votary import Json
 from votary.client.base import BaseClient, check_known
 from votary.client.bodies import Frame, json_body, sending
 from votary.client.connection import ReplyError, ensemble_path
 from votary.client.uploads import File, Savable, Uploads
+from votary.json_types import Json
 
 if TYPE_CHECKING:
     pass

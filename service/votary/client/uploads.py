@@ -17,9 +17,9 @@ from ensembles.bundle_file import is_bundle
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of, is_digest, write_archive
 from ensembles.model_registry import download, is_address
-from votary import Json
 from votary.client.bodies import Frame, is_frame, json_body, write_parquet
 from votary.client.connection import Connection, Progress, ReplyError
+from votary.json_types import Json
 
 File = str | os.PathLike[str]
 

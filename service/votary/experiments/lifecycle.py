@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 
 from ensembles.errors import VotaryError, quoted, suggestion
-from votary import Json
 from votary.changes.edits import Edit, remove_member, swap_member
 from votary.changes.operations import Changes
 from votary.changes.options import ChangeOptions, check_match
@@ -18,6 +17,7 @@ from votary.experiments.bodies import CONTROL, Arm, Start
 from votary.experiments.plan import Plan
 from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
 from votary.experiments.tallies import delete_tallies, read_tallies
+from votary.json_types import Json
 from votary.records.feedback_logs import Claim
 from votary.registry import Registry, Version, unknown_ensemble
 from votary.replies import Experiment, ExperimentList, Outcome, Report, StartedExperiment

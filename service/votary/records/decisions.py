@@ -24,8 +24,8 @@ from ensembles.data.from_rows import from_rows
 from ensembles.data.table import Table
 from ensembles.errors import VotaryError
 from ensembles.result import Result
-from votary import Json
 from votary.errors import UnavailableError
+from votary.json_types import Json
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter, row_times
 from votary.records.crashes import mark_clean_stop, mark_recording
 from votary.records.keys import digests, normalise_id, other_spelling

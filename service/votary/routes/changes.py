@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 
 from ensembles.errors import DefinitionError, quoted
-from votary import Json
 from votary.access import ADMIN
 from votary.changes.edits import remove_member, set_combiner
+from votary.json_types import Json
 from votary.registry import unknown_ensemble
 from votary.replies import History, Outcome
 from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object

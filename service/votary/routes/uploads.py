@@ -12,12 +12,12 @@ from ruamel.yaml.error import YAMLError
 
 from ensembles.errors import BuildError, DefinitionError, quoted
 from ensembles.files import is_digest
-from votary import Json
 from votary.access import ADMIN
 from votary.changes.build_pool import Progress
 from votary.changes.edits import swap_member
 from votary.errors import MediaTypeError, NotFoundError
 from votary.http.uploads import Form, is_form, read_form, save_body
+from votary.json_types import Json
 from votary.replies import Outcome, Uploaded
 from votary.routes.change_requests import RequestedOptions, answer, body_of
 from votary.worker import CurrentWorker

@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from ensembles.builds.manifest import Manifest
-from votary import Json
 from votary.errors import ConflictError, NotFoundError
+from votary.json_types import Json
 from votary.store import tables
 from votary.store.database import Database
 from votary.store.history import read_kept

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import quoted
-from votary import Json
 from votary.errors import DiskFullError, NotFoundError
+from votary.json_types import Json
 from votary.settings import Settings
 from votary.store import tables
 from votary.store.catalog import Catalog, State, StoredExperiment, no_version

@@ -1,0 +1,5 @@
+"""The type of a JSON object, for all layers."""
+
+from typing import Any
+
+Json = dict[str, Any]
