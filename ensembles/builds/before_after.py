@@ -90,9 +90,9 @@ def _run_live(live: Ensemble, fit_data: FitData, data: Data, loading: Loading) -
         try:
             outputs.table.to(live.schema)
         except InputError:  # The file may still have a column that only the live version takes.
-            from ensembles.tables import read_table
+            from ensembles.tables import read_labelled
 
-            table = read_table(loading.path(data.path), live.schema)[0]
+            table = read_labelled(loading.path(data.path), live.schema, None, None)[0]
             outputs = Outputs(table[sample_rows(len(table), len(fit_data))])
         return outputs, live.combine(outputs).result
     except VotaryError as error:

@@ -239,7 +239,8 @@ class Builder:
 
         with _in_member(name):
             frame = self._reading("expect", file, lambda path: read_frame(path, [PREDICTION]))
-        read = cache(lambda schema: read_table(self.loading.path(self.prebuilt.file(file)), schema)[0])
+        path = self.loading.path(self.prebuilt.file(file))
+        read = cache(lambda schema: read_table(path, schema, by_position=False)[0])
         with naming_member(name):
             return Expect(frame, read)
 

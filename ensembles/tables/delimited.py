@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ensembles.errors import quoted
+from ensembles.tables.empty_rows import EmptyRows
 from ensembles.tables.layout import NO_DELIMITER, find_layout
 from ensembles.tables.limits import Limits, unreadable
 
@@ -43,7 +44,7 @@ class CsvReader:
         ends = [0, *(end.end() for end in islice(_LINE_END.finditer(head), layout.lines))]
         self._rest = head[ends[-1] :] if len(ends) > layout.lines else b""
         self._rows = self._skipped = 0
-        self._gapless = list(range(len(self.names)))  # the columns in which no gap has been found
+        self.empty_rows = EmptyRows(self.names)
         # Arrow takes a quote as one only straight after the delimiter, and people type `a, "b"`.
         self._padded = re.compile(
             b'("(?:[^"]++|"")*+")|(?<=' + re.escape(self.delimiter).encode() + b') +(?=")'
@@ -54,9 +55,12 @@ class CsvReader:
         for block, last in _marking_last(chain([self._rest], self._blocks)):
             waiting += block
             cut = len(waiting) if last else _last_row_end(waiting)
-            batch = self._parse(waiting[:cut]) if cut else None
+            batch = self._parse(waiting[:cut]) if cut or last else None
             if batch is not None:
-                waiting = waiting[cut:]
+                waiting, batch = waiting[cut:], self.empty_rows(batch, last=last)
+                if self.delimiter == NO_DELIMITER:
+                    cells = batch.column(0)
+                    batch = batch.set_column(0, self.names[0], pc.if_else(pc.equal(cells, ""), None, cells))
                 self._rows += len(batch)
                 if last and len(batch) > 2:
                     self._refuse_total(batch)
@@ -89,7 +93,10 @@ class CsvReader:
         width, delimiter = len(self.names), self.delimiter
         if f'{delimiter} "'.encode() in block:
             block = self._padded.sub(rb"\1", block)
-        block += f"\n{delimiter * (width - 1)}{_END}\n".encode()
+        line_end = "\n" if block and not block.endswith((b"\n", b"\r")) else ""
+        block += f"{line_end}{delimiter * (width - 1)}{_END}\n".encode()
+        # In a table of one column, some programs write a missing value as an empty line, and others as `""`.
+        several = delimiter != NO_DELIMITER
         odd: list[Any] = []
 
         def on_odd_row(row: Any) -> str:
@@ -102,13 +109,17 @@ class CsvReader:
                 pa.BufferReader(block),
                 csv.ReadOptions(column_names=places, use_threads=False, block_size=len(block) + 1),
                 csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row
+                    delimiter=delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=several,
+                    invalid_row_handler=on_odd_row,
                 ),
                 csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(places, pa.string()),
                     null_values=[""],
                     strings_can_be_null=True,
+                    quoted_strings_can_be_null=several,
                 ),
             )
         except pa.ArrowInvalid:
@@ -120,27 +131,7 @@ class CsvReader:
         if not len(table) or table.column(width - 1)[-1].as_py() != _END:
             return None
         columns = [column.combine_chunks()[:-1] for column in table.columns]
-        return self._without_empty_rows(pa.RecordBatch.from_arrays(columns, self.names))
-
-    def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Drops the lines of delimiters alone, with which spreadsheets pad a table.
-
-        A row whose values are all missing is written the same way, and dropping it would shift the answers
-        below it. So such lines are rows in a table that has a missing value in every column. With two or
-        three columns they are likely enough that one column may have no other gap.
-        """
-        if self.delimiter == NO_DELIMITER or not self._gapless:  # One column writes a missing value as `""`.
-            return batch
-        empty = None
-        for column in batch.columns:
-            empty = _blank(column) if empty is None else pc.and_(empty, _blank(column))
-            if not empty.true_count:
-                break
-        filled = batch.filter(pc.invert(empty)) if empty is not None and empty.true_count else batch
-        self._gapless = [j for j in self._gapless if not filled.column(j).null_count]
-        if len(self._gapless) == 1 and len(self.names) in (2, 3):
-            self._gapless = []
-        return filled if self._gapless else batch
+        return pa.RecordBatch.from_arrays(columns, self.names)
 
     def _refuse_total(self, batch: pa.RecordBatch) -> None:
         """A spreadsheet's row of sums has its title in the first cell, and nothing under the text columns."""
@@ -168,10 +159,6 @@ class CsvReader:
             return unreadable(f"The table has a row of more than {MAX_ROW >> 20} MB. Shorten it.")
         shown = quoted(line[:200].decode(errors="ignore"))
         return unreadable(f"The line {shown} opens a quote that is never closed. Close it, or double it.")
-
-
-def _blank(cells: Any) -> Any:
-    return pc.fill_null(pc.ascii_is_space(cells), True)
 
 
 def _sample_end(head: bytes) -> int:

@@ -30,7 +30,6 @@ class Layout:
 @dataclass(frozen=True)
 class _Record:
     cells: list[str]
-    start: int
     end: int
 
     @property
@@ -71,7 +70,9 @@ def find_layout(text: str, wanted: Sequence[str]) -> Layout:
                 f"The table has no header: its first row, {listed(cells, 4)}, is like the others. "
                 "Add a row of column names that are not numbers."
             )
-        return Layout(delimiter, list(wanted[: len(cells)]), header.start)
+        # The lines above it that are empty, or have some numbers, are rows with missing values and no titles.
+        titles = [r.end for r in samples[delimiter][:index] if not _lacks_some_numbers(r, len(cells))]
+        return Layout(delimiter, list(wanted[: len(cells)]), max(titles, default=0))
     return _layout(delimiter, samples[delimiter][index:])
 
 
@@ -123,6 +124,10 @@ def _is_row(records: list[_Record], index: int, names: set[str]) -> bool:
     return not new or (bool(wanted - new) and 2 * len(new) < len(filled))
 
 
+def _lacks_some_numbers(record: _Record, width: int) -> bool:
+    return len(record.cells) == width and all(_is_number(cell) for cell in record.cells if cell.strip())
+
+
 def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell)) or fold(cell) in NUMBER_WORDS
 
@@ -131,14 +136,13 @@ def _records(text: str, delimiter: str) -> list[_Record]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"
     )
-    records, start = [], 0
+    records = []
     try:
         for cells in islice(reader, 16 * SAMPLE_ROWS):
             if any(cell.strip() for cell in cells):
-                records.append(_Record(cells[: MAX_COLUMNS + 1], start, reader.line_num))
+                records.append(_Record(cells[: MAX_COLUMNS + 1], reader.line_num))
             if len(records) == SAMPLE_ROWS or len(records) * len(cells) > 2 * MAX_COLUMNS:
                 break
-            start = reader.line_num
     except csv.Error:
         pass  # A cell is too long for the csv module. The rows before it are enough of a sample.
     return records

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -29,15 +30,21 @@ def read_table(
     format: Format | None = None,
     *,
     keep: Sequence[str] = (),
+    by_position: bool = True,
     max_rows: int | None = None,
     max_bytes: int | None = None,
 ) -> tuple[Table, dict[str, Any]]:
-    """The rows, and the columns to `keep` as pyarrow arrays, untouched."""
+    """The rows, and the columns to `keep` as pyarrow arrays, untouched.
+
+    `by_position` says that only their order matches answers to these rows. Otherwise empty rows are dropped.
+    """
     wanted = (*schema.names, *keep)
     with open_sheet(source, format, wanted=wanted, max_rows=max_rows, max_bytes=max_bytes) as sheet:
         places = dict(zip(keep, locate(keep, sheet.names), strict=True))
         sheet.reserved.update(places.values())
         sheet.positions(schema)
+        if by_position:
+            sheet.keep_places(schema)
         tables: list[Table] = []
         kept: dict[str, list[Any]] = {name: [] for name in keep}
         for batch in sheet:
@@ -57,14 +64,15 @@ def read_labelled(
     source: Source, schema: Schema, target: str | None, classes: Sequence[Label] | None
 ) -> tuple[Table, NDArray[Any] | None]:
     """The rows, and their labels as `encode_labels` gives them."""
+    read = partial(read_table, source, by_position=False)
     if target is None:
-        return read_table(source, schema)[0], None
+        return read(schema)[0], None
     if classes is None and not schema.positional:
         # The target is read with the other number columns, since they show the file's decimal mark.
-        table = read_table(source, Schema.merge([schema, Schema((Input(target),))]))[0]
+        table = read(Schema.merge([schema, Schema((Input(target),))]))[0]
         return table.to(schema), encode_labels(table.to(Schema((Input(target),))).values[:, 0], None, target)
-    table, kept = read_table(source, schema, keep=[target])
-    cells = kept[target] if classes else read_table(source, Schema((Input(target),)))[0].values[:, 0]
+    table, kept = read(schema, keep=[target])
+    cells = kept[target] if classes else read(Schema((Input(target),)))[0].values[:, 0]
     return table, encode_labels(cells, classes, target)
 
 

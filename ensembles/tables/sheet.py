@@ -22,6 +22,7 @@ from ensembles.data.table import Table
 from ensembles.errors import InputError
 from ensembles.tables.columnar import plain, read_arrow, read_parquet, unpacked_size
 from ensembles.tables.delimited import BLOCK, CsvReader
+from ensembles.tables.empty_rows import EmptyRows
 from ensembles.tables.limits import Limits, unreadable
 from ensembles.tables.numbers import NumberReader
 
@@ -49,10 +50,12 @@ class Sheet:
         stream: Any = next((unpack(file) for start, unpack in _PACKED if re.match(start, _peek(file))), file)
         self.format = _format(_peek(stream), format)
         self._numbers: NumberReader | None = None
+        self._empty_rows: EmptyRows | None = None
         self.reserved: set[int] = set()  # columns that the caller takes for something else, such as ids
         if self.format == "csv":
             text = CsvReader(stream, wanted, limits)
             self._batches, self._numbers = iter(text), NumberReader(text.delimiter)
+            self._empty_rows = text.empty_rows
             schema = pa.schema([(name, pa.string()) for name in text.names])
         else:
             whole = limits.size or stream is not file or not file.seekable()
@@ -105,6 +108,11 @@ class Sheet:
                 code="wrong_length",
             )
         return [named[place] for place in positions_of(schema, [self.names[j] for j in named])]
+
+    def keep_places(self, schema: Schema) -> None:
+        """Say that answers are matched to these rows by position, so that none may be dropped on a guess."""
+        if self._empty_rows:
+            self._empty_rows.inputs = set(self.positions(schema))
 
     def table(self, batch: pa.RecordBatch, schema: Schema) -> Table:
         """A batch's rows, each cell read as its input's kind says. Call it for the batches in order."""

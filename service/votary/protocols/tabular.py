@@ -54,6 +54,7 @@ def decode(codec: Codec, media_type: str, schema: Schema) -> list[LazyRows]:
         schema,
         MEDIA_TYPES[media_type],
         keep=list({name for name in (codec.id_column, codec.unit_column) if name}),
+        by_position=not codec.id_column,
         max_rows=codec.settings.max_rows,
         max_bytes=codec.settings.max_body,
     )

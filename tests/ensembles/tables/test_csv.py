@@ -224,8 +224,46 @@ def test_a_header_may_be_longer_than_a_block(monkeypatch):
 def test_a_row_of_missing_values_keeps_its_place_where_every_column_has_gaps():
     assert numbers("x,y\n1,\n,\n\n,2\n3,4\n") == [1, None, None, 3]
     assert numbers("x,y\n1,\n,\n3,4\n") == [1, None, 3]
-    assert numbers("x,y\n1,2\n,\n3,4\n") == [1, 3]
-    assert numbers("id,x,y,z\na,1,,\n,,,\nb,,4,5\n") == [1, None]
+    assert numbers("x,y\n,\n") == [None]
+    assert numbers("x,y\n1,\n3,4\n,\n") == [1, 3, None]
+    wide = Schema(tuple(map(Input, "abcde")))
+    assert [row["a"] for row in rows_of("a,b,c,d,e\n1,,,4,5\n,,,,\n2,2,3,,\n", wide)] == [1, None, 2]
+    bare = Schema((Input("x0"), Input("x1")))
+    assert [row["x0"] for row in rows_of(",\n1,\n3,4\n5,6\n", bare)] == [None, 1, 3, 5]
+
+
+@pytest.mark.parametrize("saved", ["x,y\n1,2\n,\n3,4\n", "id,x,y\na,1,\n,,\nb,,4\n", "x\n1\n\n3\n"])
+def test_an_empty_row_that_could_be_padding_is_refused_unless_each_row_speaks_for_itself(saved):
+    schema = Schema((Input("x"),))
+    with pytest.raises(InputError, match=r"Row 1.*empty.*write NA"):
+        rows_of(saved, schema)
+    assert len(rows_of(saved, schema, by_position=False)) == len(read_frame(content(saved))) == 2
+    assert len(read_labelled(content(saved), schema, None, None)[0]) == 2
+
+
+def test_padding_that_shifts_no_answer_is_dropped():
+    assert numbers("x,y\n1,2\n3,4\n,\n") == [1, 3]
+    assert numbers("x,y\n1,\n,4\n,\n,\n,\n") == [1, None]
+    for saved in ("x\n1\n3\n5\n\n\n", "x\r\r\n1\r\r\n3\r\r\n5\r\r\n"):
+        assert rows_of(saved, Schema((Input("x"),))) == [{"x": 1}, {"x": 3}, {"x": 5}]
+
+
+@pytest.mark.parametrize("block", [8, 11, 64, 1 << 20])
+def test_no_row_changes_its_place_wherever_the_blocks_end(monkeypatch, block):
+    monkeypatch.setattr(delimited, "BLOCK", block)
+    monkeypatch.setattr(delimited, "SAMPLE_LINES", 4)
+    rng, answered = random.Random(block), 0
+    for _ in range(60):
+        gaps, end = rng.choice([0, 0.1, 0.4]), rng.choice(["\n", "\r\n"])
+        rows = [[None if rng.random() < gaps else i, None if rng.random() < gaps else 7] for i in range(25)]
+        rows = [[1, 1], [2, 2], *rows, [3, 3]]
+        saved = written([["x", "y"], *rows, *[[None, None]] * 40], ",").replace("\r\n", end)
+        with contextlib.suppress(InputError):
+            assert numbers(saved) == [x for x, _ in rows]
+            answered += 1
+        one = written([["x"], *([x] for x, _ in rows)], ",").replace("\r\n", end)
+        assert [row["x"] for row in rows_of(one, Schema((Input("x"),)))] == [x for x, _ in rows]
+    assert answered > 45
 
 
 def test_a_header_alone_is_no_rows():
