@@ -95,6 +95,10 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
     alias of a declared variant. Later calls with those types then run no Python.
     """
 
+    def __reduce__(self) -> str:
+        """By name, like a function. Numba would build it again in another process, without `kernel`."""
+        return str(self.py_func.__qualname__)
+
     def declared(self) -> dict[str, list[Any]]:
         hints = get_type_hints(self.py_func, include_extras=True)
         return {name: _choices(hints[name]) for name in inspect.signature(self.py_func).parameters}
