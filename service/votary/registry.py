@@ -19,7 +19,7 @@ from ensembles.errors import VotaryError, quoted, suggestion
 from ensembles.members.member import Loading
 from votary.errors import NotFoundError, UnavailableError
 from votary.isolation.members import Isolation
-from votary.isolation.pool import MemberPool
+from votary.isolation.pool import TEND_SECONDS, MemberPool
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import State, Store
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0
-TEND_SECONDS = 0.25  # between checks on the processes of native members
 REDACTED = "`votary list`, with the admin token, and the server's log tell why."
 DAMAGE_SECONDS = 1.0  # between checks that the files of loaded versions have not been written to
 RECENT_VERSIONS = 3  # versions of one ensemble that stay loaded, for a rollback or ?version=

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 from typer import Argument, Option
 
@@ -119,13 +119,19 @@ class _PredictOptions(NamedTuple):
 def _score_locally(options: _PredictOptions, table: str) -> "Summary":
     from ensembles.tables import open_sheet
     from ensembles.tables.scoring import score_sheet
+    from votary.isolation.offline import isolated
 
     with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
         ensemble = built(options.file, options.loading, options.allow)
+        files = {reference: original.add_to for reference, original in ensemble.originals.files.items()}
         try:
-            with open_sheet(source, wanted=ensemble.schema.names) as sheet, _progress_bar(source) as progress:
+            with (
+                open_sheet(source, wanted=ensemble.schema.names) as sheet,
+                isolated(ensemble, options.loading, files, _member_limits()) as guarded,
+                _progress_bar(source) as progress,
+            ):
                 return score_sheet(
-                    ensemble,
+                    guarded,
                     sheet,
                     options.sink,
                     options.format,
@@ -146,15 +152,23 @@ def _score_on_ray(options: _PredictOptions, table: str, address: str) -> list[tu
     pieces, summaries = find_pieces(table), []
     with connected(address), showing_steps() as progress:
         packed = pack(options.file, options.loading, options.allow or (), progress)
-        with closing(
-            score_pieces(packed, pieces, options.sink, options.format, options.keep, options.votes)
-        ) as outcomes:
+        outcomes = score_pieces(
+            packed, pieces, options.sink, options.format, options.keep, options.votes, _member_limits(), note
+        )
+        with closing(outcomes):
             for piece, outcome in outcomes:
                 if isinstance(outcome, InputError):
                     raise VotaryError(_with_location(piece.file, outcome))
                 summaries.append((piece.file, outcome))
                 progress(f"Scored {len(summaries):,} of {len(pieces):,} pieces")
     return summaries
+
+
+def _member_limits() -> dict[str, Any]:
+    from votary.isolation.offline import member_limits
+    from votary.settings import read_settings
+
+    return member_limits(read_settings())
 
 
 def _format_of(out: Path) -> "Format":

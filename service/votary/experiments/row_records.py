@@ -22,7 +22,10 @@ from votary.registry import RunningExperiment, Version
 def make_records(
     running: RunningExperiment, queued: list[QueuedBatch], shadows: Shadows, tallies: Tallies
 ) -> Records:
-    """The records of batches that one arm served. Runs any shadow arms, and adds arms' times to `tallies`."""
+    """The records of batches that one arm served. Runs any shadow arms, and adds arms' times to `tallies`.
+
+    A row that a shadow arm has neither answered nor failed is left out, since arms are compared row by row.
+    """
     plan, batches = plan_of(running), [each.batch for each in queued]
     served = batches[0].arm or CONTROL
     result = Result.concat([batch.result for batch in batches])
@@ -41,14 +44,18 @@ def make_records(
     tallies[served, "timed"] += len(records)
 
     if plan.mode == "shadow":
+        settled = np.ones(len(records), dtype=bool)
         for column, arm in enumerate(plan.arms[1:], 1):
             records["answers"][:, column] = plan.failed
             started = time.perf_counter()
-            answered = shadows.run(running.arms[arm], outputs)
+            found = shadows.run(running.arms[arm], outputs)
             tallies[arm, "seconds"] += time.perf_counter() - started
             tallies[arm, "timed"] += len(records)
-            for rows, part, answers in answered:
+            for rows, part, answers in found.answered:
                 _write_answers(plan, records[rows], column, running.arms[arm], part, answers)
+            settled &= found.settled(len(records))
+        if not settled.all():
+            return records[settled]
     return records
 
 

@@ -49,8 +49,7 @@ class ExperimentWriter(RecordWriter):
 
     def drop(self, batch: ScoredBatch) -> None:
         assert batch.experiment
-        self._count(batch.experiment, ALL_ARMS, "dropped", len(batch.table))
-        self._on_dropped(batch.experiment.ensemble, len(batch.table))
+        self._drop_rows(batch.experiment, len(batch.table))
 
     def prepare(self, queued: list[QueuedBatch]) -> None:
         groups: defaultdict[tuple[RunningExperiment, str | None], list[QueuedBatch]] = defaultdict(list)
@@ -63,7 +62,9 @@ class ExperimentWriter(RecordWriter):
                     self.drop(each.batch)
             else:
                 unsaved = self._unsaved[running]
-                unsaved.records.append(make_records(running, group, self._shadows, unsaved.tallies))
+                unsaved.records.append(made := make_records(running, group, self._shadows, unsaved.tallies))
+                if given_up := sum(len(each.batch.table) for each in group) - len(made):
+                    self._drop_rows(running, given_up)
 
     def save(self) -> None:
         with self._counting:
@@ -77,6 +78,10 @@ class ExperimentWriter(RecordWriter):
             if excess:
                 self._full.add(plan_of(running).salt)
                 self._on_dropped(running.ensemble, excess)
+
+    def _drop_rows(self, running: RunningExperiment, rows: int) -> None:
+        self._count(running, ALL_ARMS, "dropped", rows)
+        self._on_dropped(running.ensemble, rows)
 
     def _count(self, running: RunningExperiment, arm: str, what: str, rows: int) -> None:
         with self._counting:

@@ -32,11 +32,12 @@ class _WorkersFiles(Files):
 
 def serve(connection: socket.socket) -> None:
     """Returns when the worker has gone."""
-    faulthandler.enable()  # a crash then leaves its traceback in the server's log
     np.random.seed()  # or every child would draw the same numbers
     worker = Channel(connection)
     with suppress(EOFError, ConnectionError):
         load: Load = worker.receive()
+        if load.tracebacks:
+            faulthandler.enable()
         import_from(worker.receive())
         threads.set_budget(load.threads)
         configure_logging(load.log_format, load.log_level)

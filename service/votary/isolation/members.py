@@ -1,8 +1,9 @@
 """Gives a version stand-ins for its native members, wherever in it they are, and keeps their pools."""
 
+import math
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ensembles.ensemble import Ensemble
 
 SHORT_TIMEOUT = 0.1  # the part of the timeout that a divisible batch gets, unless the member is that slow
+STALL = 0.2  # the part of the timeout, or of the longest wait in a queue, after which a call has stalled
 
 # Whether the batch that is being scored is divisible, and whether its failures are reported.
 _batch: ContextVar[tuple[bool, bool]] = ContextVar("batch", default=(False, True))
@@ -51,26 +53,33 @@ class _LastCall:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class IsolatedMember(Member):
+class StandIn(Member):
     """Stands in for a native member, which runs in a pool's process."""
 
     pool: MemberPool
     timeout: float
     name: str  # of the ensemble's member that this is, or is inside
-    report: Callable[[MemberError], None]
     last: _LastCall = field(default_factory=_LastCall)
 
     def warm(self, loading: Loading) -> None:
         self.pool.warm()
 
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IsolatedMember(StandIn):
+    """A server's stand-in."""
+
+    stall_after: float
+    report: Callable[[MemberError], None]
+
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
         began, timeout, last = perf_counter(), self.timeout, self.last
         divisible, reported = _batch.get()
+        slow = 2 * last.seconds * max(1, len(table) / last.rows)
         if divisible:
-            expected = last.seconds * max(1, len(table) / last.rows)
-            timeout = min(timeout, max(SHORT_TIMEOUT * timeout, 2 * expected))
+            timeout = min(timeout, max(SHORT_TIMEOUT * timeout, slow))
         try:
-            output = self.pool.run(self.key, table, timeout)
+            output = self.pool.run(self.key, table, timeout, max(self.stall_after, slow))
         except MemberError as error:
             error.member = self.name
             if reported:
@@ -106,34 +115,36 @@ class Isolation:
         """This version, which is not yet warm, with a stand-in for each native member; and their pool."""
         if ensemble.compiled:
             return ensemble, None
-        natives: dict[str, tuple[NativeMember, str]] = {}
-
-        def note(called: str, member: NativeMember) -> NativeMember:
-            natives.setdefault(member.key, (member, called))
-            return member
-
-        _with_natives_replaced(ensemble, note)
+        natives, settings = natives_of(ensemble), self._settings
         # A member that is built again after its code has changed keeps its key, but needs other processes.
-        key = (
-            name,
-            frozenset(f"{each.key} {each.kept and each.kept.versions}" for each, _ in natives.values()),
-        )
+        key = name, frozenset(f"{each.key} {each.kept and each.kept.versions}" for each in natives)
         report = partial(self.failures.report, name, number)
+        stall_after = STALL * min(settings.member_timeout, settings.max_wait)
 
         def stand_in(called: str, member: NativeMember) -> IsolatedMember:
-            common = {each.name: getattr(member, each.name) for each in fields(Member)}
-            timeout = self._settings.member_timeout
-            isolated = IsolatedMember(**common, pool=pool, timeout=timeout, name=called, report=report)
+            isolated = IsolatedMember(
+                **common_fields(member),
+                pool=pool,
+                timeout=settings.member_timeout,
+                name=called,
+                stall_after=stall_after if settings.extra_processes else math.inf,
+                report=report,
+            )
             self._users.add(isolated)
             return isolated
 
         with self._lock:
             if key not in self._pools:
                 self._pools[key] = MemberPool(
-                    dict(natives.values()), self._loading, self._forks, self._extras, self._settings
+                    natives,
+                    self._loading,
+                    lambda: nullcontext(self._loading.path),
+                    self._forks,
+                    self._extras,
+                    settings,
                 )
             pool = self._pools[key]
-            return _with_natives_replaced(ensemble, stand_in), pool
+            return with_natives_replaced(ensemble, stand_in), pool
 
     def tend(self, serving: Collection[MemberPool | None]) -> None:
         """Keep the pools within their limits, and drop those that no version needs. Call it at intervals."""
@@ -154,7 +165,23 @@ class Isolation:
             pool.close()
 
 
-def _with_natives_replaced(
+def common_fields(member: Member) -> dict[str, Any]:
+    return {each.name: getattr(member, each.name) for each in fields(Member)}
+
+
+def natives_of(ensemble: "Ensemble") -> dict[NativeMember, str]:
+    """One native member for each key, with the name of the ensemble's member that it is, or is inside."""
+    natives: dict[str, tuple[NativeMember, str]] = {}
+
+    def note(called: str, member: NativeMember) -> NativeMember:
+        natives.setdefault(member.key, (member, called))
+        return member
+
+    with_natives_replaced(ensemble, note)
+    return dict(natives.values())
+
+
+def with_natives_replaced(
     ensemble: "Ensemble", substitute: Callable[[str, NativeMember], Member]
 ) -> "Ensemble":
     """`substitute` also gets the name of the ensemble's member that each is, or is inside."""

@@ -9,6 +9,7 @@ Arrays travel as bytes in plain tuples, which takes a fraction of the time that 
 """
 
 import pickle
+import select
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ Rows = tuple[str, Schema | None, int, bytearray, Sequence[Word]]
 Answer = tuple[tuple[int, ...], bytearray, bytearray | None]  # the values' shape, the values and the votes
 
 BUFFER = 1 << 16
+LONGEST_POLL = 2_000_000  # seconds, since `poll` takes its milliseconds as a 32-bit number
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Load:
     threads: int
     log_format: LogFormat
     log_level: str
+    tracebacks: bool  # whether a crash writes one to standard error
 
 
 class Channel:
@@ -45,9 +48,15 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._reader = connection.makefile("rb", BUFFER)
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
 
     def send(self, message: object) -> None:
         self.socket.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def await_reply(self, seconds: float) -> bool:
+        """Whether one begins in time. Unlike a timeout in `receive`, this leaves the channel usable."""
+        return bool(self._poll.poll(1000 * min(seconds, LONGEST_POLL)))
 
     def receive(self) -> Any:
         try:

@@ -1,20 +1,27 @@
 """The processes that run one set of native members. Each process holds them all.
 
 There is one process at first, and more while calls overlap, up to a limit for this pool and one for all of
-the worker's pools. One that overruns its time or its memory is killed, and one that has ended is replaced. A
-process gets rows only once it is loaded and warm.
+the worker's pools. A call that has stalled, and so may hang, counts only against the second. A process that
+overruns its time or its memory is killed, and one that has ended is replaced. A process gets rows only once
+it is loaded and warm.
 """
 
+import math
 import pickle
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
+from pathlib import Path
 
 from ensembles import threads
 from ensembles.data.table import Table
 from ensembles.errors import MemberError, VotaryError
 from ensembles.members.member import Loading, Output
 from ensembles.members.native import NativeMember
+from votary.errors import DeadlineError
 from votary.isolation.fork_server import ForkServer
 from votary.isolation.messages import Load
 from votary.isolation.process import MemberProcess
@@ -24,6 +31,22 @@ from votary.settings import Settings
 IDLE_SECONDS = 30  # a process that is not needed ends after this long without a call
 RETRY_SECONDS = 1  # the pause after a process could not be started
 RELOAD_FACTOR = 10  # a replacement may take this many times as long to load as the first process did
+TEND_SECONDS = 0.25  # between calls of `tend`
+
+# Gives, for as long as a process loads, the path of each file that it asks for.
+Opener = Callable[[], AbstractContextManager[Callable[[str], Path]]]
+
+while_stalled: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
+    "while_stalled", default=nullcontext
+)
+"""This thread is within it for as long as its call has stalled, so that another can take over its work."""
+
+
+def is_lost_call(error: BaseException) -> bool:
+    """Whether a member hung or crashed, which one row can cause."""
+    return isinstance(error, DeadlineError) or (
+        isinstance(error, MemberError) and error.code == "member_crashed"
+    )
 
 
 class MemberPool:
@@ -31,26 +54,31 @@ class MemberPool:
         self,
         members: dict[NativeMember, str],
         loading: Loading,
+        opener: Opener,
         forks: ForkServer,
         extras: threading.Semaphore,
         settings: Settings,
+        *,
+        tracebacks: bool = True,
     ) -> None:
         """`members` gives each one's name, for errors.
 
-        Each process but the first takes a permit from `extras`, which a worker's pools share.
+        Each process but the first takes a permit from `extras`, which a worker's pools share. With
+        `tracebacks`, a crash leaves one in the log.
         """
         logging = settings.log_format, settings.log_level
-        load = Load(tuple(members), replace(loading, files=None), threads.budget(), *logging)
+        load = Load(tuple(members), replace(loading, files=None), threads.budget(), *logging, tracebacks)
         self._names = list(members.values())
         self._sources: Sources = {}  # as the first process imported them
         # A copy, since the members map a stored file, which may be damaged while this pool lasts.
         self._load = pickle.dumps(load, pickle.HIGHEST_PROTOCOL)
-        self._loading, self._forks, self._settings = loading, forks, settings
+        self._opener, self._forks, self._settings = opener, forks, settings
         self._extras, self._load_timeout = extras, settings.build_timeout
         self._changed = threading.Condition(threading.Lock())  # guards all that follows
         self._processes: set[MemberProcess] = set()  # those that are loading, too
         self._idle: list[MemberProcess] = []  # the last one is taken first, so that spare ones can expire
         self._busy = self._starting = self._waiting = self._permits = 0
+        self._stalled = 0  # of the busy ones
         self._start_error: VotaryError | None = None
         self._retry_at = 0.0
 
@@ -67,15 +95,15 @@ class MemberPool:
         if not self._busy:
             self._give_back(self._take())
 
-    def run(self, key: str, table: Table, timeout: float) -> Output:
-        """The output of the member with this key. `timeout` counts from when a process gets the rows."""
+    def run(self, key: str, table: Table, timeout: float, stall_after: float = math.inf) -> Output:
+        """The output of the member with this key. Both times count from when a process gets the rows."""
         while True:
             try:
                 process = self._take()
             except VotaryError as error:
                 raise MemberError(f"cannot be loaded into a new process. {error}") from None
             try:
-                return process.run(key, table, timeout)
+                return process.run(key, table, timeout, stall_after, self._stall)
             except ConnectionError:  # it died while it was idle, so another takes the rows
                 process.end()
             finally:
@@ -109,15 +137,28 @@ class MemberPool:
         for process in idle:
             process.close()
 
+    @contextmanager
+    def _stall(self) -> Iterator[None]:
+        with self._changed:
+            self._stalled += 1
+            self._changed.notify()
+        try:
+            with while_stalled.get()():
+                yield
+        finally:
+            with self._changed:
+                self._stalled -= 1
+
     def _take(self) -> MemberProcess:
         with self._changed:
             self._waiting += 1
             try:
                 while not self._idle:
+                    working = self._busy - self._stalled
                     if self._start_error and time.monotonic() < self._retry_at:
                         if not self._busy:
                             raise self._start_error.with_traceback(None)
-                    elif self._starting < min(self._waiting, self._settings.member_threads - self._busy):
+                    elif self._starting < min(self._waiting, self._settings.member_threads - working):
                         self._start()
                     self._changed.wait(RETRY_SECONDS)
             finally:
@@ -165,7 +206,8 @@ class MemberPool:
             with self._changed:
                 self._processes.add(process)
             began = time.monotonic()
-            process.load(self._load, self._sources, self._loading, self._load_timeout)
+            with self._opener() as path_of:
+                process.load(self._load, self._sources, path_of, self._load_timeout)
             # A service that hangs must not hold the pool, or the worker's start, for as long as a build may.
             patience = self._settings.warm_timeout + RELOAD_FACTOR * (time.monotonic() - began)
             self._load_timeout = min(self._settings.build_timeout, patience)

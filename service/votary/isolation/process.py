@@ -1,7 +1,9 @@
 """The worker's end of one process that runs native members. One thread uses it at a time."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -9,7 +11,7 @@ import psutil
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import MemberError, VotaryError
-from ensembles.members.member import Loading, Output
+from ensembles.members.member import Output
 from votary.errors import DeadlineError
 from votary.isolation.expendable import cause_of_death
 from votary.isolation.fork_server import ForkServer
@@ -27,13 +29,13 @@ class MemberProcess:
         self._schemas: dict[str, Schema] = {}  # by member, the one that the process has
         self._cause: str | None = None  # why it was ended
 
-    def load(self, load: bytes, sources: Sources, loading: Loading, timeout: float) -> None:
-        """Have the process open the members of a pickled `Load`, from the files of `loading`."""
+    def load(self, load: bytes, sources: Sources, path_of: Callable[[str], Path], timeout: float) -> None:
+        """Have the process open the members of a pickled `Load`."""
         self._channel.socket.settimeout(timeout)
         self._channel.socket.sendall(load)
         self._channel.send(sources)
         while digest := self._reply(timeout):
-            self._channel.send(str(loading.path(digest).absolute()))
+            self._channel.send(str(path_of(digest).absolute()))
 
     def await_warm(self, member: str, timeout: float) -> None:
         """After `load`, wait for the next of its members to answer its example."""
@@ -49,8 +51,18 @@ class MemberProcess:
         sources: Sources = self._reply(timeout)
         return sources
 
-    def run(self, key: str, table: Table, timeout: float) -> Output:
-        """One member's output. Raises ConnectionError only if the process died before it got the rows."""
+    def run(
+        self,
+        key: str,
+        table: Table,
+        timeout: float,
+        stall_after: float,
+        stalled: Callable[[], AbstractContextManager[None]],
+    ) -> Output:
+        """One member's output. Raises ConnectionError only if the process died before it got the rows.
+
+        Any wait beyond `stall_after` seconds is spent within `stalled`.
+        """
         rows = pack_rows(key, table, with_schema=self._schemas.get(key) is not table.schema)
         self._schemas[key] = table.schema
         self._channel.socket.settimeout(timeout)
@@ -58,6 +70,10 @@ class MemberProcess:
             self._channel.send(rows)
         except TimeoutError:
             raise self._overdue(timeout) from None
+        if stall_after < timeout and not self._channel.await_reply(stall_after):
+            self._channel.socket.settimeout(timeout - stall_after)
+            with stalled():
+                return unpack_output(self._reply(timeout))
         return unpack_output(self._reply(timeout))
 
     def memory(self) -> int | None:

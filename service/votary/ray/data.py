@@ -9,9 +9,11 @@ import logging
 import pickle
 import re
 import socket
+import threading
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -22,7 +24,8 @@ import ray.data
 
 from ensembles import threads
 from ensembles.builds.manifest import Manifest
-from ensembles.builds.versions import build_manifest, open_manifest
+from ensembles.builds.prebuilt import native_files
+from ensembles.builds.versions import build_manifest, map_manifest
 from ensembles.bundles.packing import files_to_open
 from ensembles.bundles.supply import supplying
 from ensembles.definition.yaml_file import read_definition
@@ -33,11 +36,16 @@ from ensembles.members.member import Loading
 from ensembles.tables import Format, open_sheet
 from ensembles.tables.scoring import Summary, score_sheet
 from ensembles.tables.writing import Writer
+from votary.isolation.offline import isolated
+from votary.periodic import PeriodicTask
 from votary.ray.imports import absolute_imports
 from votary.ray.pieces import Piece
 
+QUIET_SECONDS = 60  # without a scored piece, after which the user is told if the cluster is full
+
 # Each of Ray's processes opens the ensemble once. A process serves one job, so nothing is evicted.
 _opened: dict[str, Ensemble] = {}
+_kept_open = ExitStack()  # the members' processes end by themselves when Ray's does
 
 
 @dataclass(frozen=True)
@@ -45,15 +53,22 @@ class Packed:
     """A built ensemble, with the content of each file that is needed to open it."""
 
     manifest: Manifest
-    contents: list[bytes]
+    contents: dict[str, bytes]  # by digest
     loading: Loading
 
-    def open(self) -> Ensemble:
+    def open(self, limits: dict[str, Any]) -> AbstractContextManager[Ensemble]:
+        """`limits` are the settings for its native members."""
         with TemporaryDirectory() as folder:  # memory maps stay valid once their files are deleted
             files = Files(Path(folder))
-            for content in self.contents:
-                files.write(lambda out, content=content: out.write(content))  # type: ignore[misc]
-            return open_manifest(self.manifest, replace(self.loading, files=files))
+            for content in self.contents.values():
+                _add(content, files)
+            ensemble = map_manifest(self.manifest, replace(self.loading, files=files))
+        originals = {digest: partial(_add, self.contents[digest]) for digest in native_files(ensemble)}
+        return isolated(ensemble, self.loading, originals, limits)
+
+
+def _add(content: bytes, files: Files) -> str:
+    return files.write(lambda out: out.write(content))
 
 
 def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callable[[str], None]) -> Packed:
@@ -72,7 +87,7 @@ def pack(file: Path, loading: Loading, allow: Collection[str], progress: Callabl
             raise VotaryError(with_names(str(error), names)) from None
         needed = files_to_open(manifest, files)
         on_nodes = replace(loading, imports=absolute_imports(loading.imports))
-        return Packed(manifest, [files.path(digest).read_bytes() for digest in needed], on_nodes)
+        return Packed(manifest, {digest: files.path(digest).read_bytes() for digest in needed}, on_nodes)
 
 
 @contextmanager
@@ -119,14 +134,18 @@ def score_pieces(
     format: Format,
     keep: Sequence[str] | None,
     votes: bool,
+    limits: dict[str, Any],
+    warn: Callable[[str], None],
 ) -> Generator[tuple[Piece, Summary | InputError]]:
     """Write each piece's answers, and yield its summary or error. Rows count from the start of its file."""
-    options = {"packed": [ray.put(packed)], "keep": keep, "votes": votes}
+    options = {"packed": [ray.put(packed)], "keep": keep, "votes": votes, "limits": limits}
     rows = ray.data.from_items([{"piece": pickle.dumps(p)} for p in pieces], override_num_blocks=len(pieces))
     scored = rows.map(_score, fn_kwargs=options).iter_rows()
     writer = None
     with ExitStack() as stack:
+        heard = stack.enter_context(watching_for_a_full_cluster(warn))
         for piece, row in zip(pieces, scored, strict=True):
+            heard()
             answers, outcome = pickle.loads(row["outcome"])
             if isinstance(outcome, MemberError):
                 raise outcome
@@ -144,10 +163,33 @@ def score_pieces(
             yield piece, outcome
 
 
-def _score(row: dict[str, bytes], packed: list[Any], keep: Sequence[str] | None, votes: bool) -> Any:
+@contextmanager
+def watching_for_a_full_cluster(warn: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Ray waits for a core without end, as it must on a shared cluster. Say so, once, if a run stands still.
+
+    Yields what to call when a piece is scored.
+    """
+    progressed, warned = threading.Event(), threading.Event()
+
+    def check() -> None:
+        if not (progressed.is_set() or warned.is_set()) and ray.available_resources().get("CPU", 0) < 1:
+            warned.set()
+            warn(
+                f"Warning: No piece has been scored for {QUIET_SECONDS} s, and no core is free. If other "
+                "jobs or Serve's replicas hold them all, the run waits until you free one or add a node."
+            )
+        progressed.clear()
+
+    with PeriodicTask("Checking for free cores", check, QUIET_SECONDS, delay=QUIET_SECONDS):
+        yield progressed.set
+
+
+def _score(
+    row: dict[str, bytes], packed: list[Any], keep: Sequence[str] | None, votes: bool, limits: dict[str, Any]
+) -> Any:
     threads.set_budget(1)  # a task is given one core
     if (key := packed[0].hex()) not in _opened:
-        _opened[key] = ray.get(packed[0]).open()
+        _opened[key] = _kept_open.enter_context(ray.get(packed[0]).open(limits))
     piece: Piece = pickle.loads(row["piece"])
     try:
         with open_sheet(piece.read()) as sheet:

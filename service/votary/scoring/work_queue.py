@@ -1,14 +1,17 @@
 """A bounded queue of jobs with threads of its own, so that one ensemble's slow work holds up no other's.
 
 The threads are daemons, started on demand, so a member that hangs cannot keep the process from exiting.
+While a thread's call to a member has stalled, one more thread may run.
 """
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 from votary.errors import UnavailableError
+from votary.isolation.pool import while_stalled
 from votary.scoring.job import Job
 from votary.settings import Settings
 
@@ -50,11 +53,24 @@ class WorkQueue:
 
     def _wake_a_thread(self) -> None:
         self._changed.notify()
-        if self._unstarted_threads and len(self._waiting) + len(self._retries) > self._idle_threads:
+        if self._unstarted_threads > 0 and len(self._waiting) + len(self._retries) > self._idle_threads:
             self._unstarted_threads -= 1
             threading.Thread(target=self._run, name="Scoring", daemon=True).start()
 
+    @contextmanager
+    def _replaced(self) -> Iterator[None]:
+        """Within the block, this thread does not count against the limit."""
+        with self._changed:
+            self._unstarted_threads += 1
+            self._wake_a_thread()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._unstarted_threads -= 1
+
     def _run(self) -> None:
+        while_stalled.set(self._replaced)
         while jobs := self._take():
             if jobs := [job for job in jobs if not job.ended]:
                 self._put_back(self._work(jobs) or [])
@@ -70,6 +86,9 @@ class WorkQueue:
         """The first job and, if it is small, those behind it that can share its micro-batch."""
         waiting = self._waiting
         with self._changed:
+            if self._unstarted_threads < 0:  # a stalled thread has come back, so there is one too many
+                self._unstarted_threads += 1
+                return []
             self._idle_threads += 1
             self._changed.wait_for(lambda: waiting or self._retries, IDLE_SECONDS)
             self._idle_threads -= 1

@@ -3,11 +3,14 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import joblib
+import numpy as np
 import pytest
 
+from ensembles.errors import InputError, MemberError
 from tests.servers import ROW, Server, example_members, wait_for, write_models
 from tests.votary.experiments import odd
 from tests.votary.experiments.conftest import Lab, succeeded, traffic
+from votary.errors import DeadlineError
 from votary.experiments import shadows as shadows_module
 from votary.experiments.shadows import Shadows
 from votary.registry import Version
@@ -82,6 +85,54 @@ def test_an_arm_that_fails_or_is_slow_changes_no_answer(lab, does, errors):
     assert [arm["errors"] for arm in lab.report(10)["arms"].values()] == [0, errors, 0]
 
 
+class Rows(list):
+    """Stands in for `Outputs`."""
+
+    table = property(lambda self: self)
+
+    def __getitem__(self, rows):
+        return Rows(super().__getitem__(rows))
+
+
+def arm_that(answer):
+    return Version("churn", 2, SimpleNamespace(compiled=False, answer=answer), {})
+
+
+def fates(found, count):
+    """For each row, "a" if it was answered, "f" if it failed, and "-" if it was given up."""
+    fate = np.where(found.settled(count), "f", "-")
+    for rows, _, _ in found.answered:
+        fate[rows] = "a"
+    return "".join(fate)
+
+
+def unruly(table, _):
+    """A row says what it does to the arm: "h" hangs it, "c" crashes it, and "r" is refused."""
+    if "h" in table:
+        raise DeadlineError("hung")
+    if "c" in table:
+        raise MemberError("crashed", code="member_crashed")
+    if "r" in table:
+        raise InputError("refused", row=table.index("r"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_good_row_fails_and_none_is_given_up_among_four_that_hang(seed):
+    random, shadows, arm = np.random.default_rng(seed), Shadows(timeout=600), arm_that(unruly)
+    for hung in (4, 1, 12):
+        rows = random.choice(list("aaaacr"), random.integers(40, 100))
+        rows[random.choice(len(rows), hung, replace=False)] = "h"
+        found = fates(shadows.run(arm, Rows(rows)), len(rows))
+        assert all(fate in ("a" if row == "a" else "f", "-") for row, fate in zip(rows, found, strict=True))
+        assert hung > 4 or "-" not in found
+
+
+def test_an_arm_that_hangs_on_everything_takes_rows_from_the_others_only_once():
+    shadows, arm = Shadows(timeout=600), arm_that(unruly)
+    batches = {"h": "f", "hhhhhhha": "fffffffa", "h" * 16: "f" * 8 + "-" * 8, "h" * 9: "f" * 9, "ha": "fa"}
+    assert {rows: fates(shadows.run(arm, Rows(rows)), len(rows)) for rows in batches} == batches
+
+
 def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_has():
     calls, release = [], threading.Event()
 
@@ -89,33 +140,33 @@ def test_an_arm_that_never_returns_is_left_behind_and_not_called_again_until_it_
         calls.append(table)
         return release.wait()
 
-    arm = Version("churn", 2, SimpleNamespace(compiled=False, answer=answer), {})
-    shadows, outputs = Shadows(timeout=0.5), SimpleNamespace(table=[ROW])
-    wait_for(lambda: shadows.run(arm, outputs) == [] and calls)
-    assert (shadows.run(arm, outputs), len(calls)) == ([], 1)
+    shadows, arm = Shadows(timeout=0.1), arm_that(answer)
+    wait_for(lambda: not shadows.run(arm, Rows("a")).answered and calls)
+    assert (fates(shadows.run(arm, Rows("a")), 1), len(calls)) == ("f", 1)
     release.set()
-    wait_for(lambda: shadows.run(arm, outputs))
+    wait_for(lambda: shadows.run(arm, Rows("a")).answered)
 
 
-def test_an_arm_that_missed_its_deadline_is_awaited_only_briefly_until_it_meets_one(monkeypatch):
-    clock, takes, release = SimpleNamespace(now=0), [200, 20, 20], threading.Event()
+def test_an_arm_that_is_down_is_awaited_only_briefly_until_it_answers(monkeypatch):
+    clock, takes, release = SimpleNamespace(now=0), [20, 20], threading.Event()
 
-    def answer(*_):
+    def answer(table, _):
+        if "down" in table:
+            raise MemberError("is down")
         clock.now += takes.pop(0)
         if takes:
             release.wait()
-            release.clear()
         else:
             threading.Event().wait(0.3)  # long enough for an impatient caller to have left
 
     monkeypatch.setattr(shadows_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    arm = Version("churn", 2, SimpleNamespace(compiled=False, answer=answer), {})
-    shadows, outputs, answered = Shadows(timeout=100), SimpleNamespace(table=[ROW]), []
-    while takes:
-        answered.append(bool(shadows.run(arm, outputs)))
+    shadows, arm, found = Shadows(timeout=100), arm_that(answer), ""
+    for row in ("down", "a", "a"):
+        release.clear()
+        found += fates(shadows.run(arm, Rows([row])), 1)
         release.set()
         shadows._threads[arm].join()
-    assert answered == [False, False, True]
+    assert found == "ffa"
 
 
 def test_a_row_that_an_arm_refuses_costs_only_itself(lab):

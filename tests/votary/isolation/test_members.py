@@ -75,7 +75,7 @@ def server(folder):
 
 @pytest.fixture(scope="module")
 def impatient(folder, server):
-    with serving(folder, member_timeout=4, member_threads=1) as impatient:
+    with serving(folder, member_timeout=4, member_threads=1, extra_processes=0) as impatient:
         yield impatient
 
 
@@ -190,6 +190,16 @@ def test_calls_that_overlap_get_processes_up_to_the_limit(server):
     assert outcome(behind) in {pid for pid, _ in before}
 
 
+def test_calls_that_hang_hold_up_no_other_request(folder, server):
+    with serving(folder, member_threads=1, max_wait=5) as own:
+        with flag(folder, "shut"):
+            held = []
+            for _ in range(3):
+                held.append(in_member(own, WAIT))
+                assert ask(own, 4) == 8
+        assert [outcome(each) for each in held] == [2 * WAIT] * 3
+
+
 @pytest.mark.parametrize("bad", [HANG, CRASH])
 def test_in_a_micro_batch_only_the_guilty_request_fails(impatient, bad):
     numbers = [1, 2, bad, 3]
@@ -239,27 +249,24 @@ def test_a_shadow_arm_that_hangs_loses_its_process_and_then_answers_again(impati
     assert ask(impatient, SPIN, "compiled") == pytest.approx(SPIN)
     wait_for(lambda: failures(impatient, ensemble="compiled", code="deadline"))
     assert lab.report(1)["arms"]["b"]["errors"] == 1
-
-    def answered():
-        ask(impatient, 4, "compiled")
-        found = lab.report()["arms"]["b"]
-        return found["rows"] > found["errors"]
-
-    wait_for(answered)
+    ask(impatient, 4, "compiled")
+    report = lab.report(2)
+    assert (report["rows"], report["arms"]["b"]["errors"]) == (2, 1)
     lab.stop()
 
 
 @pytest.mark.parametrize("bad", [HANG, CRASH])
 def test_a_row_on_which_a_shadow_arm_hangs_or_crashes_costs_only_itself(folder, server, bad):
-    with serving(folder, member_timeout=20) as own:
+    with serving(folder, member_timeout=10) as own:
         lab = Lab(own, "compiled")
         arm = {"members": {"m": upload(own, (folder / "own.joblib").read_bytes())}}
         lab.start(arms={"b": arm}, metric="mae", range=[0, 10])
         try:
-            lab.predict([[1]] * 4)
-            lab.report(4)
-            lab.predict([[1], [2], [bad], [3]])
-            assert lab.report(8)["arms"]["b"]["errors"] == 1
+            lab.predict([[bad], [2], [bad], [3]])
+            for _ in range(4):
+                lab.predict([[1]])
+            report = lab.report(8)
+            assert (report["rows"], report["arms"]["b"]["errors"]) == (8, 2)
         finally:
             lab.stop()
 

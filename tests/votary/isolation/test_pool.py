@@ -123,6 +123,21 @@ def test_pools_share_a_limit_on_extra_processes_and_each_may_have_one(tmp_path, 
         assert [processes_for_three_calls(*each) for each in (second, first)] == [2, 1]
 
 
+def test_stalled_calls_count_only_against_the_limit_on_extra_processes(tmp_path, monkeypatch):
+    settings = Settings(member_threads=1, extra_processes=2, max_wait=0.1, member_timeout=600)
+    with closing(Isolation(Loading(), settings, None)) as isolation, ThreadPoolExecutor(4) as threads:
+        ensemble, pool = isolated(isolation, "stalling")
+        monkeypatch.setenv("UNRULY", str(tmp_path))
+        (tmp_path / "shut").touch()
+        calls = [threads.submit(ensemble.predict, [[WAIT]]) for _ in range(4)]
+        try:
+            wait_for(lambda: (pool._stalled, pool._waiting, pool._starting) == (3, 1, 0))
+        finally:
+            (tmp_path / "shut").unlink()
+        assert [call.result() for call in calls] == [2 * WAIT] * 4
+        assert len(pool._processes) == 3
+
+
 @pytest.mark.parametrize("rows", [0, 1, 5])
 @pytest.mark.parametrize("width", [0, 3])
 def test_an_output_arrives_as_it_was_sent(rows, width):

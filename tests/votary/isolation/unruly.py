@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
-HANG, SPIN, SPAWN, CRASH, EXIT, BLOAT, REFUSE, WAIT, LINGER, WHO = (900_001.0 + i for i in range(10))
+HANG, SPIN, SPAWN, CRASH, EXIT, BLOAT, REFUSE, WAIT, LINGER, WHO, CROWDED = (900_001.0 + i for i in range(11))
 
 
 class Unruly(RegressorMixin, BaseEstimator):
@@ -55,7 +55,7 @@ def misbehave(x, folder):
         time.sleep(600)
     if SPIN in x:
         re.match(r"(\w+\s?)+$", "x" * 60 + "!")  # holds the GIL
-    if CRASH in x:
+    if CRASH in x or (CROWDED in x and len(x) > 4):
         ctypes.string_at(0)
     while LINGER in x and (folder / "lingering").exists():
         time.sleep(0.02)

@@ -18,5 +18,6 @@ def test_a_bundle_is_sent_without_its_data(tmp_path):
     built = ensembles.build({**trio(), "own": native()}, "stack", X=DATA[0], y=DATA[1])
     built.save(tmp_path / "it.votary")
     packed = pack(tmp_path / "it.votary", Loading(), (), lambda step: None)
-    assert answers(pickle.loads(pickle.dumps(packed)).open()) == answers(built)
-    assert not any(content.startswith((b"PAR1", b"PK")) for content in packed.contents)
+    with pickle.loads(pickle.dumps(packed)).open({}) as opened:
+        assert answers(opened) == answers(built)
+    assert not any(content.startswith((b"PAR1", b"PK")) for content in packed.contents.values())

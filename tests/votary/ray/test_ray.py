@@ -24,6 +24,7 @@ from tests.programs import Program, fetch, free_ports, kill, run
 from tests.servers import ROW, TOKEN, people, wait_for, write_models
 from tests.stores import place
 from tests.votary.gated import WAIT, Gated
+from tests.votary.isolation.unruly import CRASH, HANG, Unruly
 
 pytestmark = pytest.mark.needs("ray")
 
@@ -74,6 +75,8 @@ def cluster(models):
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "PYTHONPATH": str(ROOT),
             "GATE": str(models.parent),
+            "UNRULY": str(models.parent),
+            "VOTARY_MEMBER_TIMEOUT": "600",
         }
         (port,) = free_ports(1)
         nodes = stack.enter_context(Program([sys.executable, "-c", NODES, port], env=env))
@@ -113,10 +116,10 @@ def predict(served, rows):
     return reply.json()
 
 
-def on_ray(cluster, *arguments, cwd=None):
-    command = [*PREDICT, *arguments, "--ray", cluster.address]
+def on_ray(cluster, *arguments, cwd=None, **variables):
+    command, env = [*PREDICT, *arguments, "--ray", cluster.address], cluster.env | variables
     try:
-        return subprocess.run(command, env=cluster.env, capture_output=True, text=True, cwd=cwd, timeout=300)
+        return subprocess.run(command, env=env, capture_output=True, text=True, cwd=cwd, timeout=300)
     except subprocess.TimeoutExpired as error:
         pytest.fail(f"{error}\n{error.stderr}")
 
@@ -166,6 +169,31 @@ def test_nodes_find_a_module_that_is_named_from_the_working_folder_or_say_why_no
     (tmp_path / "code/own.py").write_text(f"{source}\nassert os.getcwd() == {str(tmp_path)!r}, 'not here'")
     done = on_ray(cluster, *arguments, cwd=tmp_path)
     assert (done.returncode, "AssertionError: not here" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bad", "cause"), [(CRASH, "Segmentation fault"), (HANG, "no answer within 4 s")])
+def test_a_row_that_crashes_or_hangs_a_member_ends_the_run_and_is_named(cluster, tmp_path, bad, cause):
+    rows = pd.DataFrame({"x": [0, 1, bad, 3]})
+    joblib.dump(Unruly().fit(rows), tmp_path / "own.joblib")
+    (tmp_path / "own.yaml").write_text("members: {m: own.joblib}")
+    rows.to_parquet(tmp_path / "rows.parquet")
+    done = on_ray(cluster, "own.yaml", "rows.parquet", cwd=tmp_path, VOTARY_MEMBER_TIMEOUT="4")
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(f'Error: {tmp_path}/rows.parquet, data row 3, member "m": ')
+    assert cause in line
+
+
+def test_a_run_that_stands_still_is_told_when_no_core_is_free(monkeypatch):
+    from votary.ray import data
+
+    free, warnings = [{"CPU": 1.0}, {"CPU": 1.0}, {"CPU": 0.5}], []
+    monkeypatch.setattr(data, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(data.ray, "available_resources", lambda: free.pop(0))
+    with data.watching_for_a_full_cluster(warnings.append):
+        wait_for(lambda: warnings)
+    assert (free, "no core is free" in warnings[0]) == ([], True)
 
 
 def test_an_address_with_no_cluster_is_refused_at_once():
