@@ -83,11 +83,11 @@ def _probe(
     return behaviour_of(with_dtypes(member, {j: dtype}, {}), Table(member.schema, values, words))
 
 
-def tells_apart(member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table) -> bool:
-    """Whether these cells give any row different answers. Values that a model never saw do not."""
+def tells_apart(member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table) -> bool | None:
+    """Whether these cells give any row different answers, as unknown categories do not. None if it fails."""
     found = _probe(member, j, dtype, cells, rows)
     if isinstance(found, Exception):
-        return False
+        return None
     answers = found.answers.reshape(len(rows), len(cells), -1)
     return not np.allclose(answers, answers[:, :1], 1e-9, 1e-12)
 
@@ -191,6 +191,8 @@ def _type_of_categories(member: NativeMember, j: int, own: ColumnType, later: La
     known, rows = later.categories[:ROWS], made_up_rows(member.schema)
     texts = list(map(str, known))
     as_text, as_numbers = (tells_apart(member, j, Dtype(name), texts, rows) for name in (TEXT, NUMERIC))
+    if as_text is None or as_numbers is None:
+        return None
     is_idle = not (as_text or as_numbers) and _text_against_numbers(member, j, texts) == "same"
     if isinstance(known[0], str):
         return ColumnType(Dtype(TEXT), known[0]) if is_idle or as_text > as_numbers else None

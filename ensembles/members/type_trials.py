@@ -35,7 +35,7 @@ from ensembles.members.library_types import with_library_types
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import Reading
-from ensembles.members.smoke_checks import ROWS, attempt, made_up_rows
+from ensembles.members.smoke_checks import ROWS, answered_rows, attempt, made_up_rows, real_rows
 from ensembles.members.type_probes import (
     InertText,
     compares_by_order,
@@ -198,13 +198,13 @@ class _Trials:
         if not alike or 2 * sum(labels.find(value) is not None for value in real) <= len(real):
             return left
 
-        def is_told_apart(each: ColumnType) -> bool:
+        def may_be_known(each: ColumnType) -> bool:
             member = self._as(types | {j: each})
             rows = as_written(member.schema, self.frame)
             cells = [cell for cell in dict.fromkeys(rows.column(j).tolist()) if cell == cell]
-            return tells_apart(member, j, each.dtype, cells[:ROWS], rows)
+            return tells_apart(member, j, each.dtype, cells[:ROWS], rows) is not False
 
-        return [each for each in left if each in alike or is_told_apart(each)]
+        return [each for each in left if each in alike or may_be_known(each)]
 
     def _real_values(self, j: int) -> list[Any]:
         """Some of the column's distinct values."""
@@ -325,10 +325,10 @@ def _with_gaps(member: NativeMember, columns: list[int], frame: Any) -> NativeMe
 
     Rows without gaps do not show that their column was nullable.
     """
-    try:
-        rows = made_up_rows(member.schema, 1)[1:] if frame is None else as_written(member.schema, frame[:1])
-    except InputError:
+    found = answered_rows(member, real_rows(member.schema, frame))
+    if isinstance(found, Exception):
         return member
+    rows = found[0][:1]
     for j in columns:
         dtype, values = member.feed.dtypes[j], rows.values.copy()
         if not dtype or dtype.categories is not None or not (names := _NULLABLE.get(dtype.name)):

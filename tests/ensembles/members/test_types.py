@@ -651,3 +651,25 @@ def test_text_that_spells_booleans_has_one_of_them_as_its_example(tmp_path):
     ensemble = load(tmp_path, model, X, y, "csv")
     assert ensemble.schema.example["x"] in ("True", "False")
     assert_served(ensemble, X, model.predict(X))
+
+
+@pytest.mark.needs("boosters")
+@pytest.mark.parametrize(
+    "names",
+    [("oslo", "são paulo", "zagreb", "zürich"), ("Évry", "Malmö", "Łódź", "Århus"), ("Köln", "Zug")],
+    ids=str,
+)
+def test_xgboost_reads_a_name_beyond_ascii_alike_in_every_batch(tmp_path, names):
+    xgboost = pytest.importorskip("xgboost", "3.1")
+    X = pd.DataFrame({"x": among(*names, None), "load": LOAD})
+    trees = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, enable_categorical=True)
+    model = make_pipeline(FunctionTransformer(to_categories), trees)
+    model.fit(X, y := to_codes(X)["x"] + LOAD / 4)
+    ensemble = load(tmp_path, model, X, y, "csv")
+    assert_served(ensemble, X, model.predict(X))
+    for name in names:
+        for rows in (X["x"] == name, X["x"] != name):
+            np.testing.assert_allclose(ensemble.predict(X[rows]), model.predict(X)[rows], 1e-6)
+    if xgboost.__version__ < "3.5":
+        with pytest.raises(InputError, match='Row 1, column "x"'):
+            ensemble.predict([{"x": name, "load": 0} for name in (names[0], "Besançon")])

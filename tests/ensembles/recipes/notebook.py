@@ -87,6 +87,8 @@ def roughened(draw, rows, answers):
             edited = rows.assign(**{name: cells})
             with suppress(Exception):
                 pd.testing.assert_frame_equal((after := answers(edited))[~rare], before[~rare])
+                if value == "other":  # XGBoost takes a new category only in a batch that garbles its name.
+                    pd.testing.assert_frame_equal(answers(edited[rare]), after[rare])
                 rows, before = edited, after
     return rows
 
