@@ -186,6 +186,7 @@ def _dtype(dtype: Dtype, _: Budget) -> None:
         raise Flaw(unknown) from None
     # NumPy's other kinds, such as "U999999999", state how much memory a cell takes.
     require(not isinstance(found, np.dtype) or found.kind in "biufcmMO", unknown)
+    require(dtype.rounded in (None, "float16", "float32"), "a column is rounded to an unknown type")
 
 
 @_check

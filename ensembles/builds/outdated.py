@@ -10,9 +10,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from ensembles.combiners.stack import Stack
+from ensembles.data.table import Floats
 from ensembles.definition.model import Definition
+from ensembles.engine.steps.compose import Piped
 from ensembles.ensemble import Ensemble, Nested
+from ensembles.members.compiled import CompiledMember
 from ensembles.members.formats.excerpts import Excerpt
 from ensembles.members.formats.origins import CATBOOST, LIGHTGBM, SCIKIT_LEARN, XGBOOST, installed, release
 from ensembles.members.formats.proven import unproven
@@ -113,6 +118,31 @@ def _projection(stored: _Stored) -> bool:
     return projects and stored.mentions("HistGradientBoosting", "KBinsDiscretizer", "QuantileTransformer")
 
 
+def _narrow_floats(stored: _Stored) -> bool:
+    """A column's width matters only at a threshold, and the thresholds of a compiled member hint at it."""
+    member = stored.member
+    if stored.spec.dtype == "float32":
+        return False
+    if not isinstance(member, CompiledMember):
+        return stored.mentions("HistGradientBoosting", "KBinsDiscretizer", "Tree(Classifier|Regressor)")
+    has_steps = stored.mentions("Scaler", "Transformer", "Discretizer")
+    # The other trees round their rows to float32 themselves.
+    if not (has_steps or stored.uses(LIGHTGBM, "LGBM") or stored.mentions("HistGradientBoosting")):
+        return False
+    thresholds = Piped(member.program.steps, member.program.model).thresholds()
+    return any(_may_be_of_float32(cuts, is_exact=not has_steps) for cuts in thresholds.values())
+
+
+def _may_be_of_float32(cuts: Floats, *, is_exact: bool) -> bool:
+    """Whether a column's cuts have the few bits of a float32, or are nearly but not quite short decimals."""
+    cuts = cuts[np.isfinite(cuts)]
+    cuts = cuts[np.abs(2 * cuts - np.round(2 * cuts)) > 1e-4]  # Integers are cut at halves.
+    bits = np.frexp(cuts)[0] * 2.0**28
+    errors = np.abs(np.array([float(f"{cut:.5g}") for cut in cuts.tolist()]) / cuts - 1)
+    suspect = (np.abs(bits - bits.round()) < 1e-6) | (errors < 2e-7) & (not is_exact)
+    return bool((suspect & (errors > 1e-12)).sum() > len(cuts) / 4)
+
+
 class _Fix(NamedTuple):
     revision: int  # the first that has it
     affects: Callable[[_Stored], bool]
@@ -128,6 +158,7 @@ _FIXES = (
     _Fix(1, _column_types, "the types of its columns"),
     _Fix(1, _float32_scaler, "a StandardScaler on float32"),
     _Fix(1, _projection, "a projection in front of bins or histogram trees"),
+    _Fix(1, _narrow_floats, "a column that was float32"),
 )
 
 

@@ -88,6 +88,7 @@ class Flow:
     names: tuple[str, ...] | None = None  # the original's matrix is a data frame with these columns
     flat: bool = False  # the original's matrix is one-dimensional, as a vectoriser takes it
     projected: bool = False  # some numbers come from a matrix product, so their last bits may differ
+    float32: frozenset[str] = frozenset()  # in a data frame that also has float64, the columns of float32
 
     @classmethod
     def numbers(cls, width: int, dtype: str = "float64", *, csr: bool = False) -> "Flow":

@@ -22,6 +22,7 @@ from ensembles.members.native import NativeMember
 from ensembles.members.recipe import MemberRecipe
 from ensembles.members.thread_limits import quiet_single_thread
 from ensembles.members.type_trials import with_types
+from ensembles.members.widths import with_widths
 
 
 class Tested(NamedTuple):
@@ -43,6 +44,7 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
         )
     names = [*(declared[0] if declared else member.schema.names), *(() if frame is None else map(str, frame))]
     require_known_columns(names, recipe.hints)
+    member = with_widths(member, recipe.hints)
     real = smoke_checks.real_rows(member.schema, frame)
     if real is None:
         require_keys(member.schema, recipe.hints)

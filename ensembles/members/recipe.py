@@ -9,10 +9,11 @@ from typing import Any
 from ensembles.data.schema import Label
 from ensembles.members.containers import names_beside
 from ensembles.members.evidence import Evidence
+from ensembles.members.inputs.dtypes import OWN
 from ensembles.members.inputs.dummies import dummies_for
 from ensembles.members.inputs.infer import ColumnHints
-from ensembles.members.inputs.precision import was_fitted_on_float32
-from ensembles.members.introspection import names_of, width_of
+from ensembles.members.inputs.precision import narrow_dtype_of
+from ensembles.members.introspection import is_custom, names_of, width_of
 from ensembles.members.member import Loading
 from ensembles.members.messages import unusable
 from ensembles.members.native import ModelSource
@@ -89,7 +90,12 @@ def read_recipe(
     if classes and not isinstance(spec.classes, str) and len(trained) not in (0, len(classes)):
         raise unusable(f"has {len(trained)} classes, and `classes` lists {len(classes)}.", "bad_member_key")
     # With a step in front of the model, `columns` has already been used to name the model's own array.
-    named = (spec.dummies or spec.before or readings.values().get("before")) and names_of(steps[0])
+    in_front = spec.dummies or spec.before or readings.values().get("before")
+    named = in_front and names_of(steps[0])
+    # A signature describes what the model takes. Custom code in front of it may take other types.
+    signature = (
+        dict.fromkeys(saved.columns, OWN) if in_front and any(map(is_custom, steps)) else saved.columns
+    )
     width = None if columns or spec.key or names_of(steps[0]) else width_of(steps[0])
     if width and (listed := names_beside(saved.model, width, len(trained))):
         readings.note("columns", "takes the columns that its file lists", "the model itself names none")
@@ -97,7 +103,7 @@ def read_recipe(
     hints = ColumnHints(
         columns=None if named else columns,
         rows=evidence.rows,
-        signature=saved.columns,
+        signature=signature,
         dtype=_dtype(steps[0], readings),
         expected=evidence.expected,
         readings=readings,
@@ -110,7 +116,7 @@ def read_recipe(
 
 
 def _dtype(first: Any, readings: Readings) -> str:
-    if was_fitted_on_float32(first):
+    if narrow_dtype_of(first) == "float32":
         because = f"its {type(first).__name__} was fitted on float32"
         return readings.choose("dtype", [_FLOAT32, _FLOAT64], because)
     return readings.choose("dtype", [_FLOAT64, replace(_FLOAT32, needs_expect=True)], BY_DEFAULT)

@@ -1,7 +1,7 @@
 """`compile_model`: import a fitted model, check it against the original, and keep as much of it as agrees."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,14 +37,16 @@ def compile_model(
     method: Method,
     feed: Callable[[Table], Any],
     rows: Table | None = None,
+    rounded: Collection[int] = (),
 ) -> Compiled:
     """Compile fitted transformers and the model after them, as far as they give the original's answers.
 
     `feed` converts a Table to what the first step takes. `rows` are real rows, which are checked together
-    with the synthetic ones from `probes`.
+    with the synthetic ones from `probes`. `rounded` are the inputs that `feed` rounds to float32, even if it
+    then holds them in a wider array.
     """
     with np.errstate(all="ignore"):
-        compilation = _Compilation(Original(list(steps), method), schema, feed, rows)
+        compilation = _Compilation(Original(list(steps), method), schema, feed, rows, rounded)
         try:
             return Compiled(program=compilation.whole())
         except Unsupported as error:
@@ -67,9 +69,15 @@ class _Compilation:
     """The attempts to compile one model: whole, or else its back or its front."""
 
     def __init__(
-        self, original: Original, schema: Schema, feed: Callable[[Table], Any], rows: Table | None
+        self,
+        original: Original,
+        schema: Schema,
+        feed: Callable[[Table], Any],
+        rows: Table | None,
+        rounded: Collection[int],
     ) -> None:
         self.original, self.schema, self.feed = original, schema, feed
+        self.rounded = set(rounded)
         self.last = len(original.steps) - 1
         self.table = probes.table_rows(schema, rows)
         self.reached = 0  # how many leading steps are known to agree with the original
@@ -117,8 +125,12 @@ class _Compilation:
         types = list(given.dtypes) if names else [getattr(given, "dtype", None)]
         is_float32 = "float32" in types and "float64" not in types
         flow = Flow(columns, "float32" if is_float32 else "float64", names=names, flat=np.ndim(given) == 1)
+        narrow = frozenset(
+            name for name, dtype in zip(names or (), types, strict=False) if dtype == "float32"
+        )
+        flow = flow if is_float32 else flow.replace(float32=narrow)
         rounded = [
-            not column.raw and (is_float32 or (names is not None and types[j] == "float32"))
+            not column.raw and (is_float32 or j in self.rounded or (names is not None and names[j] in narrow))
             for j, column in enumerate(columns)
         ]
         exprs = [
@@ -141,9 +153,9 @@ class _Compilation:
         for index in range(start, self.last):
             step, flow = import_step(self.original.steps[index], flow)
             pending = chain(pending, step)
-            # Unencoded categories cannot be converted between the two sides, so a step that gives them is
-            # verified together with the next.
-            if not flow.flat and not any(column.raw for column in flow.columns):
+            # Unencoded categories and mixed dtypes cannot be converted between the two sides, so a step that
+            # gives them is verified together with the next.
+            if not (flow.flat or flow.float32) and not any(column.raw for column in flow.columns):
                 _, rows = verify_step(pending, flow, self.original[checked : index + 1], rows)
                 done, pending, checked = chain(done, pending), chain(), index + 1
                 fronts[checked] = done, flow

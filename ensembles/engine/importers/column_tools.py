@@ -42,7 +42,15 @@ def float_type(dtype: Any) -> str:
 
 def as_matrix(flow: Flow) -> Flow:
     """The flow once a step has turned its data frame into an array."""
-    return flow.replace(names=None, flat=False)
+    return flow.replace(names=None, flat=False, float32=frozenset())
+
+
+def as_frame(flow: Flow, names: tuple[str, ...] | None, float32: frozenset[str]) -> Flow:
+    """The flow of a data frame with these columns, of which those among `float32` have that dtype."""
+    float32 = float32.intersection(names or ())
+    if float32 and len(float32) == len(names or ()):
+        return flow.replace(names=names, dtype="float32", float32=frozenset())
+    return flow.replace(names=names, float32=float32)
 
 
 def finite_exprs(flow: Flow, *, allow_nan: bool = False) -> list[ColumnExpr]:
@@ -84,7 +92,7 @@ def select(flow: Flow, wanted: Sequence[int]) -> tuple[Step, Flow]:
         exprs.append(expr)
         columns.append(FlowColumn("code", len(kept), origin=column.origin))
     step, picked = columnwise_step(exprs, columns, dtype=flow.dtype, sparse=flow.sparse)
-    return chain(*steps, step), picked.replace(names=names, projected=flow.projected)
+    return chain(*steps, step), as_frame(picked, names, flow.float32).replace(projected=flow.projected)
 
 
 def multiplied(flow: Flow, factors: ArrayLike, limit: float = math.inf) -> tuple[Step, Flow]:

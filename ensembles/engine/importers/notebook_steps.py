@@ -4,7 +4,7 @@ from typing import Any
 
 from ensembles.engine.flow import Flow, FlowColumn
 from ensembles.engine.importers import import_step, takes
-from ensembles.engine.importers.column_tools import columnwise_step, select
+from ensembles.engine.importers.column_tools import as_frame, columnwise_step, select
 from ensembles.engine.step import Step
 from ensembles.engine.steps.columnwise import UNKNOWN, identity_exprs
 from ensembles.engine.steps.compose import beside, chain
@@ -15,8 +15,8 @@ def _positions(fitted: Any, flow: Flow) -> dict[str, int]:
     return {name: j for j, name in enumerate(flow.names or fitted.feature_names_in_)}
 
 
-def _output_flow(fitted: Any, flow: Flow) -> Flow:
-    return flow.replace(names=None if fitted.bare else tuple(fitted.names), sparse=False)
+def _output_flow(fitted: Any, flow: Flow, float32: frozenset[str]) -> Flow:
+    return as_frame(flow, None if fitted.bare else tuple(fitted.names), float32).replace(sparse=False)
 
 
 @takes("raw")
@@ -33,7 +33,7 @@ def dummies(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
         exprs.append(expr)
         columns.append(column)
     step, result = columnwise_step(exprs, columns, dtype=flow.dtype)
-    return step, _output_flow(fitted, result)
+    return step, _output_flow(fitted, result, flow.float32)
 
 
 @takes("raw")
@@ -52,7 +52,10 @@ def applied(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     order = {name: len(fitted.gives) + j for name, j in places.items()}
     order |= {name: j for j, name in enumerate(fitted.gives)}
     arrange, arranged = select(joined, [order[name] for name in fitted.names])
-    return chain(both, arrange), _output_flow(fitted, arranged)
+    float32 = flow.float32.difference(fitted.gives).union(
+        fitted.gives if result.dtype != joined.dtype else ()
+    )
+    return chain(both, arrange), _output_flow(fitted, arranged, float32)
 
 
 @takes("raw")

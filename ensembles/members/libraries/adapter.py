@@ -11,11 +11,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ensembles.data.schema import Kind
+from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError, quoted
 from ensembles.members.messages import unusable
 from ensembles.members.readings import BY_DEFAULT, Reading, Readings
 
 MAX_TREES = 10  # how many of a model's trees are read for typical values
+MAX_LANDMARK_TREES = 200  # and how many for landmarks
 TREE_DUMP = "is a dump of a booster's trees, which its library cannot load. Save it with `save_model`."
 
 
@@ -46,6 +48,26 @@ class ModelColumns(NamedTuple):
     def _given(self, j: int) -> Any:
         name = self.names[j]
         return None if name is None else self.readings.given_type(name)
+
+
+class Landmarks(NamedTuple):
+    """Numbers that a step took from its training rows, and the column of each.
+
+    They are training "values" as a rule, or "cuts" at or halfway between two of them, or "means".
+    """
+
+    kind: Literal["values", "cuts", "means"]
+    columns: Indices
+    numbers: Floats
+    casts: bool = False  # whether the step rounded its rows to float32 first
+    counts: Any = 0  # of the rows behind the means, for all columns or by column, if they are known
+
+    @classmethod
+    def of_rows(cls, kind: Literal["values", "cuts", "means"], rows: Any, counts: Any = 0) -> "Landmarks":
+        """From a matrix with the step's own columns."""
+        rows = np.atleast_2d(rows)
+        columns = np.tile(np.arange(rows.shape[1]), len(rows))
+        return cls(kind, columns, rows.astype(np.float64).ravel(), rows.dtype == np.float32, counts)
 
 
 class FileFormat(NamedTuple):
@@ -167,14 +189,25 @@ class Adapter:
     def typical_values(self, step: Any, width: int) -> dict[int, float]:
         """A central value for each number column, from what the step keeps of its training rows."""
         found: dict[int, list[float]] = {}
-        for j, threshold in self.splits(step):
+        for j, threshold in self.splits(step, MAX_TREES):
             if abs(threshold) < 1e30:  # a huge one only sets the missing values apart
                 found.setdefault(j, []).append(threshold)
         return {j: float(np.median(thresholds)) for j, thresholds in found.items()}
 
-    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
-        """The column and the threshold of some of a tree model's splits."""
+    def splits(self, model: Any, trees: int) -> Iterable[tuple[int, float]]:
+        """The column and the threshold of a tree model's splits, in at least its first so many trees."""
         return ()
+
+    split_kind: Literal["values", "cuts"] = "cuts"  # as `Landmarks.kind`
+
+    def splits_float32(self, model: Any) -> bool:
+        """Whether a tree model rounds its rows to float32."""
+        return True
+
+    def landmarks(self, step: Any) -> Iterable[Landmarks]:
+        if splits := list(self.splits(step, MAX_LANDMARK_TREES)):
+            columns, thresholds = np.array(splits).T
+            yield Landmarks(self.split_kind, columns.astype(np.intp), thresholds, self.splits_float32(step))
 
     # Running it
 

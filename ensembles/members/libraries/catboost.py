@@ -65,7 +65,7 @@ class CatBoost(Adapter):
         kinds: dict[int, Kind] = dict.fromkeys(model.get_cat_feature_indices(), "category")
         return kinds | dict.fromkeys(model.get_text_feature_indices(), "text")
 
-    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
+    def splits(self, model: Any, trees: int) -> Iterable[tuple[int, float]]:
         return ((j, border) for j, borders in model.get_borders().items() for border in borders)
 
     def call(self, model: Any, method: str, rows: Any) -> Any:

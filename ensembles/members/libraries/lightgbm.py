@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ensembles.members.libraries.adapter import (
-    MAX_TREES,
     TREE_DUMP,
     Adapter,
     FileFormat,
+    Landmarks,
     ModelColumns,
     booster_settings,
     chosen_rounds,
@@ -80,11 +80,25 @@ class LightGBM(Adapter):
     def categories(self, model: Any, columns: ModelColumns) -> dict[int, list[Any]]:
         return categories_of(model.booster_, columns)
 
-    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
-        text = model.booster_.model_to_string(num_iteration=MAX_TREES)
+    def splits(self, model: Any, trees: int) -> Iterable[tuple[int, float]]:
+        text = model.booster_.model_to_string(num_iteration=trees)
         columns = " ".join(re.findall("\nsplit_feature=(.*)", text)).split()
         thresholds = " ".join(re.findall("\nthreshold=(.*)", text)).split()
         return zip(map(int, columns), map(float, thresholds), strict=True)
+
+    def splits_float32(self, model: Any) -> bool:
+        return False
+
+    def landmarks(self, step: Any) -> Iterable[Landmarks]:
+        """Beside its thresholds, it keeps the range of each number column."""
+        if not hasattr(step, "_Booster"):
+            return
+        yield from super().landmarks(step)
+        infos = step.booster_.model_to_string(num_iteration=1).partition("\nfeature_infos=")[2]
+        ranges = (
+            each[1:-1].split(":") if each[0] == "[" else [0, 0] for each in infos.split("\n")[0].split()
+        )
+        yield Landmarks.of_rows("values", np.array(list(ranges), dtype=np.float64).T)
 
     def predicts_argmax(self, model: Any) -> bool:
         return type(model).__name__ == "LGBMClassifier"

@@ -1,15 +1,22 @@
 """The adapter for scikit-learn, and the one for classes of other packages that follow its API."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ensembles.members.libraries.adapter import MAX_TREES, Adapter, package_of
+from ensembles.members.libraries.adapter import Adapter, Landmarks, package_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
 
-MAX_NODES = 200  # how many of a tree's nodes are read for typical values
+MAX_NODES = 200  # how many of a tree's nodes are read for typical values and landmarks
+MAX_ROWS = 32  # and how many of the rows that a step keeps
+
+# The arrays in which steps keep training values, or medians and quantiles, with one entry for each column.
+_LANDMARKS: list[tuple[Literal["values", "cuts"], tuple[str, ...]]] = [
+    ("values", ("data_min_", "data_max_", "max_abs_", "_fit_X", "support_vectors_")),
+    ("cuts", ("center_", "quantiles_")),
+]
 
 _ARGMAX_CLASSIFIERS = (
     "BaggingClassifier",
@@ -110,20 +117,39 @@ class ScikitLearn(Adapter):
                 return dict(enumerate(rows.mean(axis=0).tolist()))
         return super().typical_values(step, width)
 
-    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
+    def splits(self, model: Any, trees: int) -> Iterator[tuple[int, float]]:
         if hasattr(model, "_bin_mapper"):  # histogram boosting
             edges = model._bin_mapper.bin_thresholds_
-            return ((j, edge) for j, column in enumerate(edges) for edge in column.tolist())
-        if hasattr(model, "estimators_features_"):  # each tree numbers its own sample of the columns
-            return ()
-        return (
-            (j, threshold)
-            for tree in _trees(getattr(model, "estimators_", [model])[:MAX_TREES])
-            for j, threshold in zip(
-                tree.feature[:MAX_NODES].tolist(), tree.threshold[:MAX_NODES].tolist(), strict=True
-            )
-            if j >= 0
-        )
+            moved = getattr(model, "_preprocessor", None) is not None  # which puts the categories first
+            columns = np.argsort(~model.is_categorical_, kind="stable") if moved else np.arange(len(edges))
+            for j, column in zip(columns.tolist(), edges, strict=True):
+                yield from ((j, edge) for edge in column.tolist())
+            return
+        samples = getattr(model, "estimators_features_", None)  # each tree numbers its own sample of columns
+        for i, tree in enumerate(_trees(getattr(model, "estimators_", [model])[:trees])[:trees]):
+            columns, thresholds = tree.feature[:MAX_NODES], tree.threshold[:MAX_NODES]
+            columns, thresholds = columns[columns >= 0], thresholds[columns >= 0]
+            columns = columns if samples is None else samples[i][columns]
+            yield from zip(columns.tolist(), thresholds.tolist(), strict=True)
+
+    def splits_float32(self, model: Any) -> bool:
+        return not hasattr(model, "_bin_mapper")
+
+    def landmarks(self, step: Any) -> Iterable[Landmarks]:
+        yield from super().landmarks(step)
+        kept = getattr(step, "__dict__", {})
+        if "n_samples_seen_" in kept and _are_numbers(kept.get("mean_")):
+            yield Landmarks.of_rows("means", step.mean_, kept["n_samples_seen_"])
+        if _are_numbers(kept.get("statistics_")) and step.strategy != "constant":
+            yield Landmarks.of_rows("means" if step.strategy == "mean" else "cuts", step.statistics_)
+        for kind, names in _LANDMARKS:
+            if rows := [
+                np.atleast_2d(kept[name])[:MAX_ROWS] for name in names if _are_numbers(kept.get(name))
+            ]:
+                yield Landmarks.of_rows(kind, np.vstack(rows))
+        if len(edges := kept.get("bin_edges_", ())):
+            columns = np.repeat(np.arange(len(edges)), list(map(len, edges)))
+            yield Landmarks("cuts", columns, np.concatenate(list(edges)).astype(np.float64))
 
     def predicts_argmax(self, model: Any) -> bool:
         return type(model).__name__ in _ARGMAX_CLASSIFIERS
@@ -145,6 +171,10 @@ class ScikitLearnCompatible(ScikitLearn):
 
     def predicts_argmax(self, model: Any) -> bool:
         return False
+
+
+def _are_numbers(kept: Any) -> bool:
+    return isinstance(kept, np.ndarray) and kept.dtype.kind == "f" and kept.size > 0
 
 
 def _trees(estimators: Any) -> list[Any]:

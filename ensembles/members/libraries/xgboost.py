@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import expit
 
 from ensembles.members.libraries.adapter import (
-    MAX_TREES,
     TREE_DUMP,
     Adapter,
     FileFormat,
@@ -76,18 +75,20 @@ class XGBoost(Adapter):
             return {}
         return categories_of(booster, partial(_trees, booster), columns)
 
-    def splits(self, model: Any) -> Iterable[tuple[int, float]]:
+    split_kind = "values"
+
+    def splits(self, model: Any, trees: int) -> Iterable[tuple[int, float]]:
         if model.booster == "gblinear":
             return ()
         booster = model.get_booster()
         names = booster.feature_names or [f"f{j}" for j in range(booster.num_features())]
         positions = {name: j for j, name in enumerate(names)}
         try:
-            dump = "".join(booster[: min(MAX_TREES, booster.num_boosted_rounds())].get_dump())
+            dump = "".join(booster[: min(trees, booster.num_boosted_rounds())].get_dump())
         except import_optional("xgboost").core.XGBoostError:  # XGBoost 2 cannot dump multi-output trees
             return ()
         found = re.findall(r"\[(.+)<([-+.e\d]+)\] yes", dump)
-        return [(positions[name], float(threshold)) for name, threshold in found if name in positions]
+        return [(positions[name], float(np.float32(cut))) for name, cut in found if name in positions]
 
     def call(self, model: Any, method: str, rows: Any) -> Any:
         return super().call(model, method, without_empty_categories(model.get_booster(), rows))

@@ -24,7 +24,6 @@ from sklearn.preprocessing import (
 import ensembles
 from ensembles.builds.advice import advice
 from ensembles.errors import BuildError, InputError
-from ensembles.members.inputs.precision import was_fitted_on_float32
 from tests.ensembles.members.notebook import (
     NUMBERS,
     WORDS,
@@ -94,16 +93,6 @@ def test_a_first_step_that_was_fitted_on_float32_needs_no_dtype(tmp_path, step):
     expected = model.predict_proba(wide.astype("float32"))
     assert abs(model.predict_proba(wide) - expected).max() > 1e-3
     assert_same(alone(tmp_path, model), wide, expected, 1e-5)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_standard_scalers_means_show_the_dtype_of_its_rows(seed):
-    rng = np.random.default_rng(seed)
-    fees, counts = rng.normal(50, 20, (200, 2)).round(2), rng.integers(10**6, size=(200, 2))
-    assert was_fitted_on_float32(StandardScaler().fit(fees.astype("float32")))
-    upcast = np.hstack([fees.astype("float32"), counts])
-    for rows in (fees, rng.normal(size=(200, 2)), counts, counts / 4, upcast):
-        assert not was_fitted_on_float32(StandardScaler().fit(rows))
 
 
 def test_dtype_feeds_float32(tmp_path):

@@ -19,9 +19,7 @@ pytestmark = [pytest.mark.needs("boosters"), pytest.mark.timeout(3600)]
 CHOSEN = range(*map(int, os.environ["TEST_SEEDS"].split(":"))) if "TEST_SEEDS" in os.environ else None
 SERVED_WITH_DATA = 0.95  # the least share of the recipes, with no key
 # Faults that remain, by seed and build. Each must still fail, so that its fix removes it from here.
-KNOWN_FAULTS = {
-    (26, "bare"): "CSV spells a float32 in fewer digits, and nothing in the file shows that dtype.",
-}
+KNOWN_FAULTS = {}
 
 
 def outcomes(python, seeds, folder, capsys):

@@ -7,11 +7,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 from catboost import CatBoostRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from ensembles.builds.outdated import outdated_in
 from ensembles.builds.versions import build_manifest, open_manifest, outdated_members
 from ensembles.definition.model import parse_definition
 from ensembles.files import Files
 from ensembles.members import Loading
+from tests.ensembles.members.notebook import saved
 from tests.servers import Server, wait_for
 from tests.votary.changes.helpers import ok, rollback
 from tests.votary.store.misread import ROWS, SIZED, X
@@ -118,3 +123,17 @@ def test_a_misread_member_answers_as_it_did_and_is_named_until_apply_builds_it_a
         ok(rollback(server, "claims", 1))
         assert poisson_votes() == pytest.approx(np.log(right))
         wait_for(lambda: "claims" in problems())
+
+
+@pytest.mark.parametrize(("dtype", "named"), [("float32", ["m"]), ("float64", [])])
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]], ids=["bare", "scaled"])
+def test_thresholds_of_float32_values_make_a_member_outdated(tmp_path, steps, dtype, named):
+    rows = X.round(2).astype({"a": dtype})
+    model = make_pipeline(*steps, HistGradientBoostingRegressor(min_samples_leaf=2)).fit(rows, X["a"])
+    loading = Loading(Files(tmp_path / "files"))
+    keys = {"path": loading.files.add(tmp_path / saved(tmp_path, model)), "types": {"a": "float64"}}
+    definition = parse_definition({"members": {"m": keys}})
+    ensemble = open_manifest(build_manifest(definition, loading), loading)
+    object.__setattr__(ensemble.members[0], "revision", 0)
+    found = [each.name for each in outdated_in(ensemble, definition, loading) if "float32" in each.subject]
+    assert found == named
