@@ -158,11 +158,9 @@ def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> 
     is_text = isinstance(own.example, str)
     if is_text and verdicts <= {"first runs"}:
         return replace(own, dtype=Dtype(TEXT))
-    if "differ" in verdicts:
-        return replace(own, needs_type=True)
     if not is_text and (verdicts == {"second runs"} or "second wins" in verdicts):
         return replace(own, dtype=Dtype(NUMERIC))
-    return own
+    return replace(own, needs_type="differ" in verdicts)
 
 
 def _text_against_numbers(member: NativeMember, j: int, texts: list[str]) -> Verdict:

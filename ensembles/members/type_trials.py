@@ -235,7 +235,8 @@ class _Trials:
         if is_stated or self.member.schema.inputs[j].kind != "any":
             return chosen
         real = self._real_values(j)
-        if not reads_spelling(self._as(types), j, chosen.dtype, real, self.frame):
+        may_be_text = not real or "text" in (each.word for each in self.candidates[j].rivals)
+        if not may_be_text or not reads_spelling(self._as(types), j, chosen.dtype, real, self.frame):
             return chosen
         as_text = types | {j: ColumnType(Dtype(TEXT), str(chosen.example))}
         if real and not (isinstance(base := self._run(types), Behaviour) and base.equals(self._run(as_text))):

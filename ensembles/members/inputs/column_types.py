@@ -10,6 +10,7 @@ from itertools import islice, permutations
 from typing import Any
 
 from ensembles.data.schema import Input, Label, fold_name, spelled
+from ensembles.data.written import WRITTEN
 from ensembles.errors import listed, quoted
 from ensembles.members.inputs.dtypes import (
     DATETIME,
@@ -29,6 +30,7 @@ from ensembles.members.messages import unusable
 from ensembles.members.spec import TYPE_WORDS
 
 MAX_CATEGORIES = 1000  # a CSV column with more distinct values is not tried as a `category`
+FEW_CODES = 50  # so few may all lack a last zero by chance
 MAX_ORDERS = 24  # of a CSV column's categories that `expect` chooses among
 
 _SIGNED = "its MLflow signature says so"
@@ -245,10 +247,20 @@ class _Maker:
             return [seen, text] if floats.name == "float64" else [floats, seen, text]
         if seen.family == "float":
             whole = self.cells.hasnans and self._all(r"-?\d+\.0")
-            return [floats, *([Dtype("Int64")] if whole else []), text]
+            return [floats, *([Dtype("Int64")] if whole else []), *([text] if self._may_be_codes() else [])]
         if seen.family != "text":
             return [seen]
         return [text, *self.nulls(text), *self._parsed()]
+
+    def _may_be_codes(self) -> bool:
+        """Whether cells that spell fractions may be text, such as 250.10. Trying every column would be slow.
+
+        Measurements seldom repeat, and among many different codes some would end in a zero.
+        """
+        written = self.hints.rows.attrs.get(WRITTEN)
+        texts = written.columns[self.cells.name][:1000].drop_null().to_pylist() if written else []
+        is_padded = any(re.search(r"[.,]\d+0$|^\s*(\+|0\d)", text) for text in texts)
+        return is_padded or 2 * self.cells.nunique() <= max(self.cells.count(), 2 * FEW_CODES)
 
     def passed_on(self) -> list[Dtype]:
         """The `category` of integers that a later step takes, if the real cells are of those integers.

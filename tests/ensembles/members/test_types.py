@@ -591,7 +591,7 @@ def renamed(frame, names):
     return frame.assign(x=frame["x"].map(names))
 
 
-@pytest.mark.parametrize("types", [{}, {"x": "category"}], ids=["no key", "category"])
+@pytest.mark.parametrize("types", [{}, pytest.param({"x": "category"}, marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("form", [None, "csv"])
 @pytest.mark.parametrize("values", [(7, 12, 103), ("7", "12", "103"), ("True", "False")], ids=str)
 def test_digits_have_the_type_of_the_categories_that_a_later_step_lists(tmp_path, values, form, types):
@@ -670,6 +670,5 @@ def test_xgboost_reads_a_name_beyond_ascii_alike_in_every_batch(tmp_path, names)
     for name in names:
         for rows in (X["x"] == name, X["x"] != name):
             np.testing.assert_allclose(ensemble.predict(X[rows]), model.predict(X)[rows], 1e-6)
-    if xgboost.__version__ < "3.5":
-        with pytest.raises(InputError, match='Row 1, column "x"'):
-            ensemble.predict([{"x": name, "load": 0} for name in (names[0], "Besançon")])
+    with pytest.raises(InputError, match='Row 1, column "x"'):
+        ensemble.predict([{"x": name, "load": 0} for name in (names[0], "Évreux")])
