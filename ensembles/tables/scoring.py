@@ -4,6 +4,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -57,6 +58,8 @@ def score_sheet(
     keep = id_columns(sheet.names, ensemble.schema) if keep is None else keep
     places = {sheet.names[j].strip(): j for j in locate(keep, sheet.names)}
     sheet.reserved.update(places.values())
+    if not keep:
+        sheet.keep_places(ensemble.schema)
     none = {name: sheet.empty.column(j) for name, j in places.items()}
     columns = _answers(ensemble, sheet.table(sheet.empty, ensemble.schema), none, votes).schema
     summary = Summary()
@@ -69,7 +72,10 @@ def score_sheet(
             raise error.shifted(start) from None
 
     waiting: deque[Future[Any]] = deque()
-    with Writer(sink, format, columns, file=True) as writer, ThreadPoolExecutor(threads.budget()) as pool:
+    with Writer(sink, format, columns, file=True) as writer, ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads.budget())
+        # An error or Ctrl+C must not wait for the other batches, since a member may hang on one.
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         for batch in _batches(sheet, max(256, BATCH_CELLS // len(columns))):
             try:
                 table = sheet.table(batch, ensemble.schema)

@@ -1,5 +1,6 @@
 """`votary predict` with a native member that hangs or crashes. tests/votary/ray/ has the same on Ray."""
 
+import signal
 import sys
 from contextlib import contextmanager
 
@@ -13,8 +14,9 @@ from ensembles.errors import InputError, MemberError
 from ensembles.members import Loading
 from tests.needs import ROOT
 from tests.programs import Program
-from tests.votary.isolation.test_members import X, flag
-from tests.votary.isolation.unruly import CRASH, CROWDED, HANG, REFUSE, Unruly
+from tests.servers import wait_for
+from tests.votary.isolation.test_members import X, calls, flag, is_gone
+from tests.votary.isolation.unruly import CRASH, CROWDED, HANG, REFUSE, SPIN, Unruly
 from votary.isolation.offline import isolated
 
 pytestmark = pytest.mark.slow
@@ -82,4 +84,15 @@ def test_the_command_names_the_file_the_row_and_the_member_of_a_crash(folder):
         (line,) = job.log.splitlines()
     assert line.startswith('Error: rows.csv, data row 1,234, member "m": ')
     assert "Segmentation fault" in line
+    assert not list((folder / "out").iterdir())
+
+
+def test_a_run_that_hangs_ends_on_sigterm_and_leaves_nothing_behind(folder, monkeypatch):
+    monkeypatch.setenv("VOTARY_MEMBER_TIMEOUT", "6000")
+    (folder / "calls").touch()
+    with predict(folder, with_row(3, SPIN, size=77)) as job:
+        (pid,) = job.wait_for(lambda: [pid for pid, count in calls(folder) if count == 77])
+        job.process.terminate()
+        assert (job.wait(), job.log) == (128 + signal.SIGTERM, "")
+        wait_for(lambda: is_gone(pid))
     assert not list((folder / "out").iterdir())
