@@ -23,7 +23,8 @@ from ensembles.members.libraries.adapter import (
     several_targets,
 )
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
-from ensembles.members.libraries.xgboost_categories import categories_of, without_empty_categories
+from ensembles.members.libraries.xgboost_batches import with_trained_categories
+from ensembles.members.libraries.xgboost_categories import categories_of
 from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_sparse
 from ensembles.members.messages import import_optional
 from ensembles.members.readings import Readings
@@ -91,7 +92,7 @@ class XGBoost(Adapter):
         return [(positions[name], float(np.float32(cut))) for name, cut in found if name in positions]
 
     def call(self, model: Any, method: str, rows: Any) -> Any:
-        return super().call(model, method, without_empty_categories(model.get_booster(), rows))
+        return super().call(model, method, with_trained_categories(model.get_booster(), rows))
 
     def serving_settings(self, part: Any) -> dict[str, int]:
         return booster_settings(part, {"n_jobs": 1, "verbosity": 0})

@@ -1,9 +1,7 @@
 """The names of the categories that an XGBoost model was trained on. Its trees hold only their codes."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,8 +15,8 @@ def categories_of(
     booster: Any, trees: Callable[[], list[dict[str, Any]]], columns: ModelColumns
 ) -> dict[int, list[Any]]:
     """By column, the categories in their codes' order. A column that is left out takes the codes."""
-    if kept := _kept_names(booster):
-        intact = _is_intact(booster)
+    if kept := kept_names(booster):
+        intact = keeps_utf8(booster)
         return {
             j: array.to_pylist() if intact else _recovered(name, array, j, columns)
             for j, (name, array) in enumerate(kept)
@@ -35,97 +33,18 @@ def categories_of(
     return {j: categories for j, categories in found.items() if categories}
 
 
-def _kept_names(booster: Any) -> list[tuple[str, Any]]:
+def kept_names(booster: Any) -> list[tuple[str, Any]]:
     """Each column's name, with an Arrow array of its categories or None. XGBoost keeps them from 3.1 on."""
     kept = booster.get_categories(export_to_arrow=True) if hasattr(booster, "get_categories") else None
     return [] if kept is None or kept.empty() else list(kept.to_arrow())
 
 
-def without_empty_categories(booster: Any, rows: Any) -> Any:
-    """The same cells, in `category` columns that XGBoost reads alike whichever other rows they come with.
-
-    `astype("category")` lists only the values of the rows at hand. XGBoost fails if there are none, and how
-    it garbles a name beyond ASCII depends on the names before it.
-    """
-    if not hasattr(rows, "iloc") or not (trained := _trained_lists(booster)):
-        return rows
-    given = rows
-    for j, dtype in enumerate(given.dtypes):
-        names = trained[j].instead_of(dtype.categories) if j in trained and dtype.name == "category" else None
-        if names is not None:
-            rows = given.copy(deep=False) if rows is given else rows
-            rows.isetitem(j, given.iloc[:, j].cat.set_categories(names))
-    return rows
-
-
-class _TrainedList:
-    """What a booster has kept of one column's categories."""
-
-    def __init__(self, array: Any, *, is_intact: bool) -> None:
-        self.places: dict[str, int] = {}  # of the names that are whole, if any name is garbled
-        self.cut: list[tuple[str, int]] = []  # the start and the length of each name after those
-        if is_intact or (kept := _beyond_ascii(array)) is None:
-            self.first = array[:1].to_pandas()
-            return
-        # The offsets count characters and the bytes stop at the last offset, so only the end is lost.
-        self.text = text = kept.decode(errors="ignore")
-        for start, stop in pairwise(np.frombuffer(array.buffers()[1], np.int32).tolist()):
-            if stop <= len(text):
-                self.places[text[start:stop]] = len(self.places)
-            else:
-                self.cut.append((text[start:stop], stop - start))
-        # A cut name that no row has is filled up with a rare character of its own.
-        filled = (start.ljust(size, chr(0x20000 + i)) for i, (start, size) in enumerate(self.cut))
-        self.names = [*self.places, *filled]
-        self.first = self.names[:1]
-
-    def instead_of(self, categories: Any) -> Any:
-        """The categories to pass in place of a batch's own, or None to keep those."""
-        if categories.empty:
-            return self.first
-        if not self.cut:
-            return None
-        own = list(map(str, categories))
-        if list(map(len, own)) == list(map(len, self.names)) and "".join(own).startswith(self.text):
-            return None  # They are those of training.
-        found, unseen = {}, []
-        for name in own:
-            fits = self._places_of(name)
-            if len(fits) == 1 and fits[0] not in found:
-                found[fits[0]] = name
-            elif not fits and name.isascii():
-                unseen.append(name)  # In front, it is not garbled and garbles no other.
-            else:
-                raise ValueError(f"XGBoost has not kept enough of its categories to find {quoted(name)}")
-        return unseen + [
-            found.get(i, name) for i, name in enumerate(self.names[: max(found, default=-1) + 1])
-        ]
-
-    def _places_of(self, name: str) -> list[int]:
-        """The codes that a name may have had in training."""
-        if name in self.places:
-            return [self.places[name]]
-        cut = enumerate(self.cut, len(self.places))
-        return [i for i, (start, size) in cut if len(name) == size and name.startswith(start)]
-
-
-_TRAINED: WeakKeyDictionary[Any, dict[int, _TrainedList]] = WeakKeyDictionary()  # by booster, then by column
-
-
-def _trained_lists(booster: Any) -> dict[int, _TrainedList]:
-    if booster not in _TRAINED:
-        arrays = {j: array for j, (_, array) in enumerate(_kept_names(booster)) if array}
-        is_intact = not arrays or _is_intact(booster)
-        _TRAINED[booster] = {j: _TrainedList(array, is_intact=is_intact) for j, array in arrays.items()}
-    return _TRAINED[booster]
-
-
-def _is_intact(booster: Any) -> bool:
+def keeps_utf8(booster: Any) -> bool:
     """Whether it keeps names beyond ASCII, as XGBoost does from 3.5 on."""
     return b"utf8_bytes" in booster.save_raw()
 
 
-def _beyond_ascii(array: Any) -> bytes | None:
+def beyond_ascii(array: Any) -> bytes | None:
     """The bytes of an array of names, unless they are all ASCII."""
     kept: bytes = array.buffers()[2].to_pybytes() if str(array.type) == "string" else b""
     return None if kept.isascii() else kept
@@ -190,7 +109,7 @@ def _recovered(name: str, array: Any, j: int, columns: ModelColumns) -> list[Any
     ASCII. A model does not say whether that happened to it, so such names are taken from `data`, provided
     that they fit the lengths and the bytes that were kept.
     """
-    if (kept := _beyond_ascii(array)) is None:
+    if (kept := beyond_ascii(array)) is None:
         return list(array.to_pylist())
     lengths = np.diff(np.frombuffer(array.buffers()[1], np.int32)).tolist()
     cells = columns.cells(j)

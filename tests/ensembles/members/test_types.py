@@ -672,3 +672,10 @@ def test_xgboost_reads_a_name_beyond_ascii_alike_in_every_batch(tmp_path, names)
             np.testing.assert_allclose(ensemble.predict(X[rows]), model.predict(X)[rows], 1e-6)
     with pytest.raises(InputError, match='Row 1, column "x"'):
         ensemble.predict([{"x": name, "load": 0} for name in (names[0], "Évreux")])
+
+
+def test_a_signature_does_not_describe_what_a_step_in_before_takes(tmp_path):
+    X, pipeline, _ = notebook("nullable bool")
+    log(tmp_path / "logged", pipeline[-1], "double")
+    member = {"path": "logged", "before": [saved(tmp_path, pipeline[0], "step.joblib")]}
+    assert_served(ensembles.load(definition(tmp_path, {"m": member})), X, pipeline.predict(X))
