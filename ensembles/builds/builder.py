@@ -66,6 +66,7 @@ class Builder:
     prebuilt: Prebuilt = NOTHING_PREBUILT
     parts: dict[str, Member | Opened] = field(default_factory=dict)
     within: Position = ()  # of the nested member that is being built
+    outer_data: Data | None = None  # the evidence for a nested ensemble without `data` of its own
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`live` is the live version's schema, and `known` the names of members that the guards may skip."""
@@ -80,9 +81,10 @@ class Builder:
     ) -> tuple[FitData, CombinerOptions]:
         """All of a build that comes before the combiner is learned. `bundled` has its classes and inputs."""
         data, allow = definition.data, {*self.allow, *definition.allow}
-        evidence = cache(lambda: self._evidence(data))
+        shown = data or self.outer_data
+        evidence = cache(lambda: self._evidence(shown))
         # A part whose reading depends on `data` is stored under a key that ends with this.
-        on_data = _hash([self._digest(original_of(data.path)), data.target] if data else None)
+        on_data = _hash([self._digest(original_of(shown.path)), shown.target] if shown else None)
         written = definition.without_bundles().combiner
         options: CombinerOptions = written or VoteOptions(kind="vote")
         if spec := definition.from_:
@@ -100,7 +102,7 @@ class Builder:
             options = written or OpenedOptions(opened=opened)
         else:
             members = {
-                n: self._member(n, member, on_data, evidence, allow)
+                n: self._member(n, member, shown, on_data, evidence, allow)
                 for n, member in definition.members.items()
             }
             roster = roster_of(members, definition.classes)
@@ -174,6 +176,7 @@ class Builder:
         self,
         name: str,
         spec: MemberSpec | Definition,
+        data: Data | None,
         on_data: str,
         evidence: Callable[[], Evidence],
         allow: Collection[str],
@@ -185,7 +188,10 @@ class Builder:
                 return member
             if isinstance(spec, Definition):
                 with _in_member(name):
-                    return as_member(replace(self, parts={}, within=position).build(spec).ensemble, key)
+                    inner = replace(self, parts={}, within=position, outer_data=data)
+                    member = as_member(inner.build(spec).ensemble, key)
+                depends = not spec.data and any(part.depends_on_data for part in inner.parts.values())
+                return replace(member, depends_on_data=depends)
             with _in_member(name):
                 found = spec.map_files(self.prebuilt.file)
             shown = replace(evidence(), expect=self._expect(name, spec))

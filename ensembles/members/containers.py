@@ -1,6 +1,7 @@
 """Files that hold a dict, a tuple or a list: which entry is the model, and which go before it."""
 
 import re
+from dataclasses import replace
 from datetime import date
 from itertools import permutations
 from numbers import Number
@@ -12,6 +13,7 @@ from ensembles.members.introspection import parts, steps_of, width_of
 from ensembles.members.libraries import as_estimator
 from ensembles.members.messages import unusable
 from ensembles.members.readings import Reading, Readings
+from ensembles.members.scaling import DOUBT, PROOF, odds_of_raw
 
 MAX_ORDERED = 3  # transformers whose every order is tried
 
@@ -122,7 +124,7 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
     )
     if not keys:
         return []
-    # Without its scaler a model still answers, but wrongly. So only `expect` can show that there is none.
+    # Without its scaler a model still answers, but wrongly. So that it runs is no evidence of anything.
     shown = {key: quoted(key) if isinstance(saved, dict) else type(entries[key]).__name__ for key in keys}
     none: tuple[str, ...] = ()
     alone = Reading(
@@ -136,12 +138,19 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
         )
         for order in (permutations(keys) if len(keys) <= MAX_ORDERED else [keys])
     ]
-    if isinstance(saved, dict):
+    odds = odds_of_raw(entries[keys[0]], as_estimator(steps_of(model)[0])) if len(keys) == 1 else 0
+    if odds > DOUBT:
+        because = f"it learned values like those that its file's {shown[keys[0]]} takes, not those it gives"
+        ways = [replace(alone, needs_expect=False), *behind]
+        chosen = readings.choose("before", ways, because if odds > PROOF else None, doubtful=True)
+    elif isinstance(saved, dict):
         fits = len(keys) == 1 and _makes_columns_of(entries[keys[0]], model)
         because = "it makes as many new columns as the model takes" if fits else None
         chosen = readings.choose("before", [*behind, alone], because)
     elif len(keys) == 1 or saved[-1] is model:
-        chosen = readings.choose("before", [*behind, alone], "the file holds them in this order")
+        chosen = readings.choose(
+            "before", [*behind, alone], "the file holds them in this order", doubtful=True
+        )
     else:
         chosen = readings.choose("before", [*behind, *[alone] * readings.has_expect])
     return [entries[key] for key in chosen]

@@ -45,9 +45,11 @@ def decide(make: Callable[[Readings], Made], keys: Mapping[str, Any], evidence: 
     trial = search.first_that_works()
     whys: dict[str, str] = {}
     while question := next((q for q in trial.readings.asked.values() if q.subject not in whys), None):
-        if question.because and not trial.readings.position(question.subject):
+        because = None if trial.readings.position(question.subject) else question.because
+        trial, because = search.shown_by_rows(trial, question) or (trial, because)
+        if because:
             better = search.better_on_data(trial, question) if question.is_doubtful else None
-            trial, whys[question.subject] = (better, _BETTER_ON_DATA) if better else (trial, question.because)
+            trial, whys[question.subject] = (better, _BETTER_ON_DATA) if better else (trial, because)
         else:
             trial, whys[question.subject] = search.settle(trial, question)
     readings = trial.readings
@@ -129,9 +131,19 @@ class _Search(Generic[Made]):
             return None
         left = [each for each in self._answers_to(trial, question) if each.works]
         winner = self._evidence.clearly_right([each.member for each in left])
-        return (
-            left[winner] if winner and self._may_take(left[winner].readings.taken(question.subject)) else None
-        )
+        return None if winner is None or left[winner] is trial else left[winner]
+
+    def shown_by_rows(self, trial: _Trial[Made], question: Question) -> tuple[_Trial[Made], str] | None:
+        """The trial that `Question.on_rows` asks for and its reason, unless `expect` contradicts it."""
+        if not question.on_rows:
+            return None
+        trial.readings.used_data = True
+        matrix = self._evidence.handed_to_model(trial.member)
+        if matrix is None or not (shown := question.on_rows(matrix)):
+            return None
+        position = [reading.value for reading in question.readings].index(shown[0])
+        other = self._trial(trial.picks_with(question.subject, position))
+        return (other, shown[1]) if other.works else None
 
     def _answers_to(self, trial: _Trial[Made], question: Question) -> list[_Trial[Made]]:
         return [self._trial(trial.picks_with(question.subject, p)) for p in range(len(question.readings))]

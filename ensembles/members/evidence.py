@@ -3,6 +3,7 @@ whether one of them is clearly right.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from ensembles.data.schema import Labels, fold_name
 from ensembles.data.table import Floats
 from ensembles.data.written import as_written
 from ensembles.errors import InputError
-from ensembles.members.expect import Expect
+from ensembles.members.expect import Expect, tolerance_of
 from ensembles.members.member import Output
 from ensembles.members.native import NativeMember
 from ensembles.members.smoke_checks import MAX_REAL_ROWS, attempt, made_up_rows
@@ -65,9 +66,26 @@ class Evidence:
             both = ~np.isnan(first + second).any(axis=1)
             if both.any():
                 compared = True
-                if not np.allclose(first[both], second[both], 1e-6, 1e-6 * np.abs(first[both]).mean()):
+                sizes = np.abs(first[both])
+                allowed = np.minimum(1e-6 * (sizes + sizes.mean()), tolerance_of(first[both]))
+                if (np.abs(first[both] - second[both]) > allowed).any():
                     return False
         return compared
+
+    def handed_to_model(self, member: NativeMember) -> Any:
+        """The real rows after the member's transformers, as a SciPy matrix. None if there are none such."""
+        from scipy.sparse import csc_matrix, issparse, vstack
+
+        found = []
+        for frame in (frame for frame in (self.data, self.expected) if frame is not None):
+            # A step may refuse the rows in any way, and the build reports that later.
+            with suppress(Exception):
+                table = as_written(member.schema, _sample(frame))
+                for rows, x, _ in member.feed.batches(table, member.example):
+                    for step in member.steps[:-1]:
+                        x = step.transform(x)
+                    found.append(csc_matrix(x if issparse(x) else np.asarray(x, np.float32))[: len(rows)])
+        return vstack(found, "csc", np.float32) if found else None
 
     def refuses_data(self, member: NativeMember) -> bool:
         return self.data is not None and bool(np.isnan(_answers(member, _sample(self.data))).any())

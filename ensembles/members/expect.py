@@ -20,6 +20,7 @@ PROBABILITY = "probability_"
 PROBABILITY_TOLERANCE = 1e-5
 RELATIVE_TOLERANCE = 2e-6  # of a predicted number
 SPREAD_TOLERANCE = 1e-5  # of the predicted numbers' standard deviation, for those that are near zero
+MAX_SPREADS = 50  # of a number's size count. Beyond that it is an offset, which must not hide a difference.
 
 
 class Comparison(NamedTuple):
@@ -143,10 +144,22 @@ def _numbers(name: str, cells: Any, found: Floats, *, is_probability: bool) -> _
         raise _differs(f"gives numbers, and `expect` has text in {quoted(name)}. {fix}") from None
     if not np.isfinite(wanted).all():
         raise _bad_file(f"has an infinite {quoted(name)}. Remove that row.")
-    tolerance = PROBABILITY_TOLERANCE
-    if not is_probability:
-        tolerance = RELATIVE_TOLERANCE * np.abs(wanted) + SPREAD_TOLERANCE * wanted.std() + 1e-12
+    tolerance = PROBABILITY_TOLERANCE if is_probability else tolerance_of(wanted)
     return _Column(name, wanted.tolist(), found.tolist(), np.abs(found - wanted) / tolerance)
+
+
+def tolerance_of(numbers: Floats) -> Floats:
+    """How far another answer may be from each of these, and still count as the same."""
+    sizes, spread = np.abs(numbers), numbers.std()
+    allowed = RELATIVE_TOLERANCE * sizes
+    if np.ptp(numbers) and (sizes > MAX_SPREADS * spread).any():
+        with np.errstate(over="ignore"):
+            single = numbers.astype(np.float32)
+        is_float32 = (single == numbers).all() or (single.astype(str).astype(np.float64) == numbers).all()
+        rounding = 2 * np.spacing(np.abs(single)) if is_float32 else 1e-12 * sizes
+        allowed = np.minimum(allowed, np.maximum(RELATIVE_TOLERANCE * MAX_SPREADS * spread, rounding))
+    tolerance: Floats = allowed + SPREAD_TOLERANCE * spread + 1e-12
+    return tolerance
 
 
 def _places(labels: list[Any], namings: list[Labels]) -> NDArray[np.intp] | None:

@@ -4,7 +4,7 @@ Code that meets several readings does not decide between them. It asks `Readings
 answer. `deciding` runs that code again under other answers, and takes the ones that the evidence supports.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -30,12 +30,16 @@ class Question:
     """`because` says what shows the first reading to be right. Without it, the question is open.
 
     If that evidence `is_doubtful`, then `data` can overrule it. `expect` always can.
+
+    `on_rows` holds the file against the real rows, as a matrix of what the final model is handed. It gives
+    the value that they show and the reason, or None, and counts for more than `because`.
     """
 
     subject: str
     readings: Sequence[Reading[Any]]
     because: str | None
     is_doubtful: bool = False
+    on_rows: Callable[[Any], tuple[Any, str] | None] | None = None
 
 
 @stored("member.reading")
@@ -70,11 +74,12 @@ class Readings:
         because: str | None = None,
         *,
         doubtful: bool = False,
+        on_rows: Callable[[Any], tuple[T, str] | None] | None = None,
     ) -> T:
         if subject in self.keys:
             given: T = self.keys[subject]
             return given
-        self.asked[subject] = Question(subject, readings, because, doubtful)
+        self.asked[subject] = Question(subject, readings, because, doubtful, on_rows)
         return self.taken(subject).value  # type: ignore[no-any-return]
 
     def given(self, subject: str) -> Any:

@@ -7,11 +7,15 @@ The model does not record it, but its splits leave traces:
   column that held nothing but ones, as a sparse one-hot column does, that is always the same number.
 - A threshold of 0, or one just above the zeros of a column of counts, shows that zero was a value.
 - The rows that go against a split's default direction all had a value, which most of a sparse column lacks.
+
+These are only hints, since the file does not say which columns held zeros or gaps. Real rows do, and
+`_on_rows` holds the splits against them. A matrix without any zero gives the same model in both forms.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ from ensembles.members.readings import Reading, Readings
 
 MAX_TREES = 200  # that are read for traces
 MIN_THRESHOLDS = 12  # with fewer, a single default direction could be an accident
+MIN_ROWS = 50  # with fewer real rows, a kind of value that they lack could be an accident
 MAX_DENSE_CELLS = 1 << 22  # of a sparse matrix that are made dense at one time
 
 WAYS = [Reading(False, "was trained on a dense matrix"), Reading(True, "was trained on a sparse matrix")]
@@ -64,8 +69,11 @@ class _Column:
     @property
     def lacks_zeros(self) -> bool:
         """Whether such a column would be expected to hold zeros, and no threshold shows that it did."""
+        ends_whole = any(_is_beyond_counts(t) and 1 < t < 1e30 for t in self.thresholds)
         counts_from_one = self.least_count in (1.5, 2) or all(map(_is_beyond_counts, self.thresholds))
-        return counts_from_one or (self.is_signed and self.is_rounded and not self.held_zeros)
+        return counts_from_one or (
+            (ends_whole or (self.is_signed and self.is_rounded)) and not self.held_zeros
+        )
 
     @property
     def held_missing(self) -> bool:
@@ -76,7 +84,7 @@ def _is_beyond_counts(threshold: float) -> bool:
     return abs(threshold) > 1e30 or (abs(threshold) < 64 and 0 < abs(threshold - round(threshold)) < 1.5e-5)
 
 
-def _columns(trees: list[dict[str, Any]]) -> list[_Column]:
+def _columns(trees: list[dict[str, Any]]) -> dict[int, _Column]:
     columns: dict[int, _Column] = {}
     for tree in trees[:MAX_TREES]:
         weights = np.array(tree.get("sum_hessian") or [1] * len(tree["left_children"]))
@@ -88,7 +96,7 @@ def _columns(trees: list[dict[str, Any]]) -> list[_Column]:
                 column.directions.add(default_left := tree["default_left"][node])
                 column.reached.append(shares[node])
                 column.present.append(shares[tree["right_children"][node] if default_left else left])
-    return list(columns.values())
+    return columns
 
 
 def chosen_sparse(
@@ -100,16 +108,42 @@ def chosen_sparse(
     """
     if in_pipeline and "before" not in readings.values() and not all(map(_keeps_sparse, before)):
         return None
-    sparse, because = _evidence(trees(), before)
-    return readings.choose("sparse", WAYS[::-1] if sparse else WAYS, because, doubtful=True)
+    columns = _columns(forest := trees())
+    sparse, because = _hinted(list(columns.values()), len(forest), before)
+    ways = WAYS[::-1] if sparse else WAYS
+    return readings.choose("sparse", ways, because, doubtful=True, on_rows=partial(_on_rows, columns))
 
 
-def _evidence(trees: list[dict[str, Any]], before: list[Any]) -> tuple[bool, str | None]:
+def _on_rows(columns: dict[int, _Column], matrix: Any) -> tuple[bool, str] | None:
+    """What the splits show on the columns in which real rows have zeros, if they all show the same."""
+    if matrix.shape[0] < MIN_ROWS or max(columns, default=0) >= matrix.shape[1]:
+        return None
+    as_missing = as_value = False
+    for j, column in columns.items():
+        cells = matrix.data[matrix.indptr[j] : matrix.indptr[j + 1]]
+        values = np.unique(cells[(cells != 0) & ~np.isnan(cells)])
+        if np.count_nonzero(cells) > 0.95 * matrix.shape[0] or not len(values):
+            continue
+        # A column whose values all recur has shown them all, so the rows below the least one held zeros.
+        is_complete = values[0] > 0 and np.count_nonzero(cells == values[0]) >= 3 and len(values) <= 10
+        sets_zeros_apart = is_complete and any(0 < np.float32(t) <= values[0] for t in column.thresholds)
+        as_value |= 0 in column.thresholds or sets_zeros_apart
+        # XGBoost puts the threshold that sets only the missing values apart at twice the greatest value.
+        is_beyond = any(t >= 2 * values[-1] > 0 and np.isclose(t, 2 * values[-1]) for t in column.thresholds)
+        as_missing |= (column.held_missing or is_beyond) and not np.isnan(cells).any()
+    if as_missing == as_value:
+        return None
+    if as_missing:
+        return True, "it was trained with missing values in columns where your rows have zeros and no gaps"
+    return False, "its splits tell the zeros in your rows from other values"
+
+
+def _hinted(columns: list[_Column], trees: int, before: list[Any]) -> tuple[bool, str | None]:
     """Whether the training matrix was probably sparse, and what shows it, or None if nothing settles it.
 
     Unless a step in `before` gives a sparse matrix, dense is far more common and needs less evidence.
     """
-    columns, behind_sparse = _columns(trees), _gives_sparse(before)
+    behind_sparse = _gives_sparse(before)
     if not columns:
         return False, "it has no splits"
     ones, zeros = sum(c.held_only_ones for c in columns), sum(c.held_zeros for c in columns)
@@ -119,14 +153,16 @@ def _evidence(trees: list[dict[str, Any]], before: list[Any]) -> tuple[bool, str
         return True, "it was trained with missing values, which its transformers give only as sparse zeros"
     if ones > 4 * zeros and ones >= (1 if behind_sparse else 2):
         return True, "some of its columns held only ones and missing values"
-    if zeros > 2 * ones and zeros >= len(columns) / (2 if behind_sparse else 5):
+    # Below a threshold of 1 may also be fractions, so a column that lacked values is too little by itself.
+    is_plain = any(0 in c.thresholds or (c.held_zeros and not c.held_missing) for c in columns)
+    if (is_plain or zeros > 1) and zeros > 2 * ones and zeros >= len(columns) / (2 if behind_sparse else 5):
         return False, "its splits tell zeros from other values"
     if not saw_missing:
         # Each column may have one threshold beyond its values, which looks like any other.
         others = sum(len(column.thresholds) - 1 for column in columns)
         if others >= MIN_THRESHOLDS or (not behind_sparse and _filled(columns, 0.4)):
             return False, "its splits show no missing values in training"
-    elif not behind_sparse and _had_few_gaps(columns, missing or columns, len(trees)):
+    elif not behind_sparse and _had_few_gaps(columns, missing or columns, trees):
         return False, "its splits show that few values were missing in training"
     return behind_sparse or ones > zeros, None
 

@@ -142,3 +142,15 @@ def test_a_file_that_cannot_be_compared_says_why(tmp_path, model, rows, answers,
     with pytest.raises(BuildError, match=cause) as error:
         expecting(tmp_path, model, answers, rows)
     assert error.value.member == "m"
+
+
+@pytest.mark.parametrize("file", ["expect.csv", "expect.parquet"])
+@pytest.mark.parametrize(("offset", "dtype"), [(1.7e9, "float64"), (1e7, "float32")])
+def test_a_huge_offset_hides_no_difference(tmp_path, file, offset, dtype):
+    X, _, amount = customers()
+    rows = X[NUMBERS]
+    model = Ridge().fit(rows, offset + amount)
+    answers = model.predict(rows)
+    assert expecting(tmp_path, model, {"prediction": answers.astype(dtype)}, rows, file).compiled
+    with pytest.raises(BuildError, match="does not give the answers"):
+        expecting(tmp_path, model, {"prediction": (answers + 5).astype(dtype)}, rows, file)

@@ -1,5 +1,7 @@
 """XGBoost takes a zero in a sparse matrix for a missing value, and one in a dense matrix for a number."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy.sparse import csr_matrix
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -19,6 +22,7 @@ from tests.ensembles.members.notebook import (
     as_a_worker_would,
     assert_same,
     customers,
+    readings,
     saved,
 )
 
@@ -160,3 +164,26 @@ def test_reading_a_model_as_sparse_leaves_the_users_own_unchanged():
     own, other = both_ways(model, matrix, True)
     assert_same(ensembles.build({"m": model}), matrix, own, 1e-5)
     np.testing.assert_array_equal(model.predict_proba(matrix), other)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+def test_real_rows_show_what_became_of_the_zeros_even_without_labels(tmp_path, is_sparse, nested):
+    matrix, labels = matrix_of("counts", 7)
+    model = booster(n_estimators=3, max_depth=2).fit(csr_matrix(matrix) if is_sparse else matrix, labels)
+    member = {"path": saved(tmp_path, model)}
+    members = {"m": {"members": {"inner": member}} if nested else member}
+    pd.DataFrame(matrix).add_prefix("x").to_csv(tmp_path / "rows.csv", index=False)
+    file = tmp_path / "ensemble.yaml"
+    file.write_text(json.dumps({"members": members, "data": {"path": "rows.csv"}}))
+    ensemble = ensembles.load(file)
+    assert_same(ensemble, matrix, both_ways(model, matrix, is_sparse)[0], 1e-5)
+    assert any("your rows" in why for why in readings(ensemble).values())
+    assert ensemble.members[0].depends_on_data
+
+
+@pytest.mark.parametrize("keys", [{"sparse": True}, {"sparse": False}, {"rounds": "best"}], ids=str)
+def test_a_key_that_cannot_apply_to_the_model_is_refused(tmp_path, keys):
+    matrix, labels = matrix_of("counts", 8)
+    with pytest.raises(BuildError, match=f"`{next(iter(keys))}`, which applies only to"):
+        alone(tmp_path, LogisticRegression().fit(matrix, labels), **keys)
