@@ -143,6 +143,10 @@ def _may_be_of_float32(cuts: Floats, *, is_exact: bool) -> bool:
     return bool((suspect & (errors > 1e-12)).sum() > len(cuts) / 4)
 
 
+def _neighbours(stored: _Stored) -> bool:
+    return stored.member.compiled and stored.mentions("KNeighbors")
+
+
 class _Fix(NamedTuple):
     revision: int  # the first that has it
     affects: Callable[[_Stored], bool]
@@ -157,6 +161,7 @@ _FIXES = (
     _Fix(1, _onnx, "the meaning of an ONNX output"),
     _Fix(1, _column_types, "the types of its columns"),
     _Fix(1, _float32_scaler, "a StandardScaler on float32"),
+    _Fix(1, _neighbours, "the choice among equally distant neighbours"),
     _Fix(1, _projection, "a projection in front of bins or histogram trees"),
     _Fix(1, _narrow_floats, "a column that was float32"),
 )

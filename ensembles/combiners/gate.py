@@ -191,6 +191,7 @@ def _neighbours(features: Floats, fit_data: FitData) -> tuple[Any, Floats]:
     model = KNeighborsClassifier(min(NEIGHBOURS, len(features) // 2), algorithm="brute").fit(
         features, pattern
     )
+    model.takes_any_tie_ = True  # which spares the compiled form a slow search
     others = model.kneighbors(return_distance=False)  # leaves each row itself out
     return model, -patterns * _sharpness(patterns[pattern[others]].mean(axis=1), fit_data)
 

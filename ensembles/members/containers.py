@@ -124,7 +124,8 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
     )
     if not keys:
         return []
-    # Without its scaler a model still answers, but wrongly. So that it runs is no evidence of anything.
+    # Without its scaler a model still answers, and does well on `data` that is already scaled. So only
+    # `expect` or the model's own values can show that there is none.
     shown = {key: quoted(key) if isinstance(saved, dict) else type(entries[key]).__name__ for key in keys}
     none: tuple[str, ...] = ()
     alone = Reading(
@@ -139,10 +140,12 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
         for order in (permutations(keys) if len(keys) <= MAX_ORDERED else [keys])
     ]
     odds = odds_of_raw(entries[keys[0]], as_estimator(steps_of(model)[0])) if len(keys) == 1 else 0
-    if odds > DOUBT:
+    if odds > PROOF:
         because = f"it learned values like those that its file's {shown[keys[0]]} takes, not those it gives"
         ways = [replace(alone, needs_expect=False), *behind]
-        chosen = readings.choose("before", ways, because if odds > PROOF else None, doubtful=True)
+        chosen = readings.choose("before", ways, because)
+    elif odds > DOUBT:
+        chosen = readings.choose("before", [*behind, alone])
     elif isinstance(saved, dict):
         fits = len(keys) == 1 and _makes_columns_of(entries[keys[0]], model)
         because = "it makes as many new columns as the model takes" if fits else None

@@ -131,7 +131,11 @@ class _Search(Generic[Made]):
             return None
         left = [each for each in self._answers_to(trial, question) if each.works]
         winner = self._evidence.clearly_right([each.member for each in left])
-        return None if winner is None or left[winner] is trial else left[winner]
+        if winner is None or left[winner] is trial:
+            return None
+        if not self._may_take(left[winner].readings.taken(question.subject)):
+            raise self._undecided(question.subject, [each.readings.taken(question.subject) for each in left])
+        return left[winner]
 
     def shown_by_rows(self, trial: _Trial[Made], question: Question) -> tuple[_Trial[Made], str] | None:
         """The trial that `Question.on_rows` asks for and its reason, unless `expect` contradicts it."""

@@ -1,8 +1,10 @@
 """k-nearest-neighbour classifiers and regressors."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.preprocessing import Normalizer
 
 from ensembles.engine.flow import Flow, Unsupported
@@ -13,8 +15,11 @@ from ensembles.engine.step import Method, Model
 from ensembles.engine.steps.compose import chain, piped
 from ensembles.engine.steps.conversions import as_csr, as_dense
 from ensembles.engine.steps.input_check import InputCheck
-from ensembles.engine.steps.neighbours import Neighbours
+from ensembles.engine.steps.native_format import from_native_matrix
+from ensembles.engine.steps.neighbours import MORE_POINTS, Neighbours, SearchOrder
 from ensembles.engine.steps.points import SparsePoints
+
+MAX_TRIED = 1000  # training rows that are searched for ties
 
 _METRICS: dict[Any, Any] = {
     **dict.fromkeys(("euclidean", "l2"), "euclidean"),
@@ -53,6 +58,36 @@ def neighbours(fitted: Any, flow: Flow, method: Method) -> Model:
             raise Unsupported("one of its rows is all zeros, which has no cosine")
     classes = len(getattr(fitted, "classes_", ()))
     k, by_distance = int(fitted.n_neighbors), fitted.weights == "distance"
-    return piped(
-        chain(check, *steps), Neighbours(points, targets.ravel(), classes, k, metric, by_distance, dtype)
-    )
+    model = Neighbours(points, targets.ravel(), classes, k, metric, by_distance, dtype)
+    # Votary's own gates have no original whose choice they must repeat.
+    if not getattr(fitted, "takes_any_tie_", False):
+        model = replace(model, ties=_search_order(fitted, model))
+        if not model.ties and _has_ties(model, matrix):
+            raise Unsupported("it has equally distant neighbours, and only scikit-learn knows which it takes")
+    return piped(chain(check, *steps), model)
+
+
+def _search_order(fitted: Any, model: Neighbours) -> SearchOrder | None:
+    """None for the searches that cannot be repeated."""
+    points = model.points
+    if isinstance(points, SparsePoints) or model.metric == "cosine" or fitted._fit_method == "ball_tree":
+        return None
+    if fitted._fit_method == "brute":
+        corners = np.array([[points.min(axis=0)], [points.max(axis=0)]])
+        return SearchOrder(np.arange(len(points)), np.array([[0, len(points)]]), corners)
+    _, order, nodes, corners = map(np.asarray, fitted._tree.get_arrays())
+    spans = np.column_stack([nodes["idx_start"], nodes["idx_end"]])
+    return SearchOrder(order.astype(np.int64), spans.astype(np.int64), corners.astype(np.float64))
+
+
+def _has_ties(model: Neighbours, matrix: Any) -> bool:
+    """Whether a tie decides the answer for some training rows, when each is left out of its neighbours."""
+    if model.k + 1 >= len(model.points):
+        return False
+    sample = slice(None, None, 1 + len(model.points) // MAX_TRIED)
+    is_sparse = isinstance(model.points, SparsePoints)
+    rows = sparse.csr_matrix(matrix)[sample] if is_sparse else as_float64(matrix[sample])
+    distances, found = model.nearest(from_native_matrix(rows), model.k + MORE_POINTS)
+    tied = np.isclose(distances, distances[:, [model.k]], 1e-12, 0)
+    differs = model.targets[found] != model.targets[found[:, [model.k]]]
+    return bool((tied[:, model.k + 1] & (tied & differs).any(axis=1)).any())

@@ -268,19 +268,21 @@ def tally(
     distances: In2[np.float64],
     found: In2[np.int64],
     targets: In1[np.float64],
+    k: int,
     classify: bool,
     power: float,
     out: Out2[np.float64],
 ) -> None:
-    """Average the neighbours' targets, or count their classes, with the weights 1 / distance ** power.
+    """Average the first k points' targets, or count their classes, with the weights 1 / distance ** power.
 
     `power` is 0, 0.5 or 1. With weights, any points at distance 0 share the whole weight, as in scikit-learn.
     """
-    k = found.shape[1]
     for i in range(len(out)):
         for j in range(out.shape[1]):
             out[i, j] = 0.0
         total, nearest = 0.0, distances[i, 0]
+        for j in range(1, k):
+            nearest = min(nearest, distances[i, j])
         for j in range(k):
             distance, weight = distances[i, j], 1.0
             if power and nearest == 0:

@@ -11,10 +11,33 @@ from ensembles.engine import cache
 from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
+from ensembles.engine.kernels.ties import replay, undecided
 from ensembles.engine.step import Model, require_consistent
 from ensembles.engine.steps.points import SparsePoints, audit_points, lay_out
 from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
+
+MORE_POINTS = 16  # that are found for a tied row, since a tie among equal targets needs no replay
+
+
+@stored("engine.search_order")
+@dataclass(frozen=True, eq=False)
+class SearchOrder:
+    """scikit-learn's k-d tree, whose node n has the children 2n + 1 and 2n + 2. Brute force is one leaf."""
+
+    order: NDArray[np.int64]  # of the points
+    spans: NDArray[np.int64]  # for each node, where its points start and stop in `order`
+    corners: Matrix  # the nodes' low corners, and their high ones
+
+    def audit(self, count: int, width: int) -> None:
+        require_shape(self.order, (count,), "the places of k-NN's points")
+        require_within(self.order, 0, count, "the places of k-NN's points")
+        require_shape(self.spans, (None, 2), "the nodes of k-NN")
+        require_within(self.spans, 0, count + 1, "the nodes of k-NN")
+        require_shape(self.corners, (2, len(self.spans), width), "the boxes of k-NN")
+        leaves = self.spans[len(self.spans) // 2 :]
+        covered = len(self.spans) % 2 and np.abs(np.diff(leaves)).sum() == count
+        require(covered, "the leaves of k-NN do not hold its points")
 
 
 @stored("engine.neighbours")
@@ -22,8 +45,8 @@ from ensembles.stored import stored
 class Neighbours(Model):
     """The mean target of the k nearest training points or, for a classifier, each class's share of them.
 
-    Of equally distant points, the earlier one is taken. For "cosine", the points and the rows are already
-    normalised to length 1.
+    Of equally distant points, those are taken that a search in the order `ties` finds, or else the earlier
+    ones. For "cosine", the points and the rows are already normalised to length 1.
     """
 
     points: Matrix | SparsePoints
@@ -33,6 +56,7 @@ class Neighbours(Model):
     metric: Literal["euclidean", "manhattan", "cosine"]
     by_distance: bool  # whether neighbours are weighted by inverse distance
     dtype: str
+    ties: SearchOrder | None = None
 
     @cached_property
     def _search(self) -> tuple[Any, tuple[Any, ...]]:
@@ -41,33 +65,49 @@ class Neighbours(Model):
         require_consistent(not self.classes or ((self.targets >= 0) & (self.targets < self.classes)).all())
         if isinstance(points, SparsePoints):
             return search_sparse, (points.starts, points.points, points.values, points.norms)
+        if self.ties:
+            self.ties.audit(*points.shape)
         boxed, arguments = cache.layout(lay_out, points, self.k, self.metric == "manhattan")
         return search_boxes if boxed else search_all, arguments
 
-    def _nearest(self, x: Matrix | Csr, k: int) -> tuple[Matrix, Matrix]:
-        """The prediction from k neighbours, and their distances in ascending order."""
+    def nearest(self, x: Matrix | Csr, count: int) -> tuple[Matrix, NDArray[np.int64]]:
+        """The distances to this many points if there are so many, in ascending order, and those points."""
         search, arguments = self._search
         rows, width = x.shape
         require_consistent(width == self.points.shape[1])
-        distances, found = np.empty((rows, k)), np.empty((rows, k), dtype=np.int64)
+        shape = rows, min(count, len(self.targets))
+        distances, found = np.empty(shape), np.empty(shape, dtype=np.int64)
         search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, distances, found)
-        out = np.empty((rows, self.classes or 1))
-        power = 0.0 if not self.by_distance else 0.5 if self.metric == "euclidean" else 1.0
-        tally(distances, found, self.targets, self.classes > 0, power, out)
-        return out, distances
+        return distances, found
 
-    def run(self, x: Matrix | Csr) -> tuple[Matrix, None]:
-        return self._nearest(x, self.k)[0], None
+    def _undecided(self, distances: Matrix, found: NDArray[np.int64]) -> NDArray[np.int64]:
+        rows = np.empty(len(found), dtype=np.int64)
+        return rows[: undecided(distances, found, self.targets, self.k, rows)]
+
+    def run(self, x: Any) -> tuple[Matrix, None]:
+        k, ties = self.k, self.ties
+        distances, found = self.nearest(x, k + 1 if ties else k)
+        if ties and found.shape[1] > k and len(rows := self._undecided(distances, found)):
+            rows = rows[self._undecided(*self.nearest(x[rows], k + MORE_POINTS))]
+            tree = self.points, ties.order, ties.spans, ties.corners
+            replay(x, rows, *tree, self.metric == "manhattan", k, distances, found)  # type: ignore[arg-type]
+        out = np.empty((len(found), self.classes or 1))
+        power = 0.0 if not self.by_distance else 0.5 if self.metric == "euclidean" else 1.0
+        tally(distances, found, self.targets, k, self.classes > 0, power, out)
+        return out, None
 
     def ambiguous(self, x: Matrix | Csr) -> NDArray[np.bool_]:
-        """The rows whose k-th and next neighbours are equally distant.
+        """The rows whose k-th and next neighbours are equally distant, unless a k-d tree chooses.
+
+        By brute force, scikit-learn's choice also depends on its threads and on how its BLAS rounds.
 
         With weights by distance, also those that rounding decides: a distance of 0, or a tie between classes.
         """
         close = 1e-6 if self.dtype == "float32" else 1e-10
-        distances = self._nearest(x, min(self.k + 1, len(self.points)))[1]
+        distances = self.nearest(x, self.k + 1)[0]
         rows = np.zeros(len(distances), dtype=bool)
-        if self.k < len(self.points):
+        has_tree = self.ties and len(self.ties.spans) > 1
+        if self.k < len(self.points) and not has_tree:
             rows |= distances[:, -2] >= distances[:, -1] * (1 - close)
         if self.by_distance:
             rows |= distances[:, 0] <= distances[:, -1] * close * 100
@@ -90,6 +130,9 @@ class Neighbours(Model):
         audit_points(self.points, given, "k-NN")
         require_shape(self.targets, (len(self.points),), "the targets of k-NN")
         require(0 < self.k <= len(self.points), "k-NN has fewer points than neighbours")
+        if self.ties:
+            require(not isinstance(self.points, SparsePoints), "k-NN has a tree of sparse points")
+            self.ties.audit(*self.points.shape)
         if self.classes:
             require_within(self.targets, 0, self.classes, "the classes of k-NN")
         return AnswerBounds(given.to("dense", self.classes or 1))

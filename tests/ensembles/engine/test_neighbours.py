@@ -8,6 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
+from threadpoolctl import threadpool_limits
 
 from ensembles.data.from_frames import as_table
 from ensembles.members import member_of
@@ -70,14 +71,29 @@ def test_the_nearest_point_is_found_where_float32_cannot_tell(metric, rows, widt
     assert_compiles(model, np.concatenate([x, x[:5] * 100]))
 
 
-@pytest.mark.parametrize("width", [2, 30])
-def test_of_equally_distant_points_the_earliest_are_taken(width):
-    points = np.random.default_rng(0).integers(12 if width == 2 else 2, size=(3000, width)) * 1.0
-    member = member_of("model", KNeighborsRegressor(3).fit(points, np.arange(3000)))
-    assert member.compiled
-    x = points[:50] + 0.5 * (width == 2)
-    earliest = np.square(x[:, None] - points).sum(axis=2).argsort(axis=1, kind="stable")[:, :3]
-    np.testing.assert_allclose(values(member, x).ravel(), earliest.mean(axis=1))
+@pytest.mark.parametrize(
+    ("width", "options", "compiles"),
+    [
+        (2, {}, True),
+        (6, {"p": 1, "weights": "distance"}, True),
+        (30, {}, True),
+        (30, {"p": 1, "n_neighbors": 8}, True),
+        (4, {"algorithm": "ball_tree"}, False),
+        (4, {"metric": "cosine"}, False),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("targets", [3, 1500])
+def test_of_equally_distant_points_those_are_taken_that_scikit_learn_takes(width, options, compiles, targets):
+    rng = np.random.default_rng(0)
+    points, x = (1.0 + rng.integers(12 if width == 2 else 3, size=(n, width)) for n in (1500, 200))
+    model = KNeighborsRegressor(**options).fit(points, rng.integers(targets, size=1500))
+    member = member_of("model", model)
+    assert member.compiled == compiles
+    with threadpool_limits(1):
+        np.testing.assert_allclose(
+            member.run(as_table(member.schema, x), {}).values.ravel(), model.predict(x)
+        )
 
 
 def test_inconsistent_arrays_never_reach_a_kernel():

@@ -1,5 +1,7 @@
 """The parity check itself: it must fail when the engine is wrong, whatever the engine claims."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import BaggingRegressor
@@ -25,7 +27,8 @@ def test_an_engine_that_calls_every_row_ambiguous_and_answers_wrongly_is_caught(
     model = fitted(model, x)
     assert_compiles(model, x[-FRESH:])
     monkeypatch.setattr(Neighbours, "ambiguous", lambda self, x: np.ones(len(x), dtype=bool))
-    monkeypatch.setattr(Neighbours, "run", lambda self, x: (self._nearest(x, self.k - 1)[0], None))
+    run = Neighbours.run
+    monkeypatch.setattr(Neighbours, "run", lambda self, x: run(replace(self, k=self.k - 1), x))
     member = member_of("model", model)
     assert member.compiled  # the build's own check believes the engine
     with pytest.raises(AssertionError, match="Not equal to tolerance"):

@@ -33,8 +33,8 @@ def test_a_hint_that_it_did_not_asks_for_the_key(tmp_path, model):
     assert_same(alone(tmp_path, (scaler, model), before=[]), ROWS, model.predict_proba(ROWS))
 
 
-def test_data_shows_it_where_the_file_does_not(tmp_path):
+def test_so_does_data_where_the_file_shows_nothing(tmp_path):
     rows = X[NUMBERS]
     model = Ridge().fit(rows, amount)
-    ensemble = alone(tmp_path, (StandardScaler().fit(rows), model), rows.assign(amount=amount))
-    assert_same(ensemble, rows, model.predict(rows))
+    with pytest.raises(BuildError, match=r"`before: \[\]`"):
+        alone(tmp_path, (StandardScaler().fit(rows), model), rows.assign(amount=amount))
