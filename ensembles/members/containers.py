@@ -141,9 +141,9 @@ def transformers_beside(model: Any, saved: Any, file: str, readings: Readings) -
     ]
     odds = odds_of_raw(entries[keys[0]], as_estimator(steps_of(model)[0])) if len(keys) == 1 else 0
     if odds > PROOF:
-        because = f"it learned values like those that its file's {shown[keys[0]]} takes, not those it gives"
+        why = f"it learned values like those that its file's {shown[keys[0]]} takes, not those it gives"
         ways = [replace(alone, needs_expect=False), *behind]
-        chosen = readings.choose("before", ways, because)
+        chosen = readings.choose("before", ways, why)
     elif odds > DOUBT:
         chosen = readings.choose("before", [*behind, alone])
     elif isinstance(saved, dict):

@@ -11,6 +11,7 @@ import numpy as np
 from ensembles.data.table import Floats
 from ensembles.members.introspection import width_of
 from ensembles.members.libraries import adapter_of
+from ensembles.members.libraries.adapter import MAX_TREES
 
 # The centre and the spread of a column after each scaler.
 _SCALED = {
@@ -39,14 +40,14 @@ def odds_of_raw(scaler: Any, model: Any) -> float:
     odds = 0.0
     for j, values in _seen_values(model, width).items():
         odds += (_log_density(values, centres[j], spreads[j]) - _log_density(values, centre, spread)).sum()
-    if hasattr(model, "classes_") and np.shape(getattr(model, "coef_", None))[1:] == (width,):
+    if hasattr(model, "classes_") and np.shape(getattr(model, "coef_", ()))[1:] == (width,):
         odds += _odds_of_boundary(model, (centres, spreads), (np.full(width, centre), np.full(width, spread)))
     return float(np.nan_to_num(odds))
 
 
 def _seen_values(model: Any, width: int) -> dict[int, Floats]:
     adapter, found = adapter_of(model), dict[int, set[float]]()
-    for j, value in list(adapter.splits(model)) or adapter.typical_values(model, width).items():
+    for j, value in list(adapter.splits(model, MAX_TREES)) or adapter.typical_values(model, width).items():
         if abs(value) < 1e30:  # a huge threshold only sets the missing values apart
             found.setdefault(j, set()).add(value)
     return {j: np.array(sorted(values))[:: 1 + len(values) // MAX_VALUES] for j, values in found.items()}

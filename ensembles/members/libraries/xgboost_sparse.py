@@ -127,7 +127,7 @@ def _on_rows(columns: dict[int, _Column], matrix: Any) -> tuple[bool, str] | Non
         # A column whose values all recur has shown them all, so the rows below the least one held zeros.
         is_complete = values[0] > 0 and np.count_nonzero(cells == values[0]) >= 3 and len(values) <= 10
         sets_zeros_apart = is_complete and any(0 < np.float32(t) <= values[0] for t in column.thresholds)
-        as_value |= 0 in column.thresholds or sets_zeros_apart
+        as_value |= bool(0 in column.thresholds or sets_zeros_apart)
         # XGBoost puts the threshold that sets only the missing values apart at twice the greatest value.
         is_beyond = any(t >= 2 * values[-1] > 0 and np.isclose(t, 2 * values[-1]) for t in column.thresholds)
         as_missing |= (column.held_missing or is_beyond) and not np.isnan(cells).any()

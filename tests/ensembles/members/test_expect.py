@@ -96,13 +96,13 @@ def test_a_bare_boosters_prediction_is_a_probability(tmp_path):
         expecting(tmp_path, "model.txt", {"prediction": 1 - booster.predict(N)})
 
 
-def test_a_compiled_form_that_differs_is_not_served(tmp_path):
-    """Among equally distant neighbours, only the library makes the library's choice."""
+def test_a_compiled_form_that_differs_is_not_served(tmp_path, monkeypatch):
+    monkeypatch.setattr(KNeighborsRegressor, "takes_any_tie_", True, raising=False)  # as a gate's does
     rows = pd.DataFrame(np.random.default_rng(0).integers(3, size=(240, 2)), columns=["a", "b"])
     model = KNeighborsRegressor(3).fit(rows, amount)
-    assert_same(
-        expecting(tmp_path, model, {"prediction": model.predict(rows)}, rows), rows, model.predict(rows)
-    )
+    ensemble = expecting(tmp_path, model, {"prediction": model.predict(rows)}, rows)
+    assert "differs from `expect`" in ensemble.members[0].why
+    assert_same(ensemble, rows, model.predict(rows))
 
 
 def test_it_is_checked_for_from(tmp_path):
