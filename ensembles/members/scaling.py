@@ -21,6 +21,7 @@ _SCALED = {
     "MaxAbsScaler": (0.4, 0.4),
 }
 MAX_VALUES = 12  # of each column. More would not be independent evidence.
+MIN_VALUES = 5  # of a column whose raw range lies inside its scaled one
 DOUBT, PROOF = 4.0, 25.0  # log-likelihood ratios
 
 
@@ -39,6 +40,9 @@ def odds_of_raw(scaler: Any, model: Any) -> float:
     spreads = ends - centres
     odds = 0.0
     for j, values in _seen_values(model, width).items():
+        # The one threshold of a scaled flag looks like that of a raw one.
+        if len(values) < MIN_VALUES and abs(centres[j] - centre) + spreads[j] < 2 * spread:
+            continue
         odds += (_log_density(values, centres[j], spreads[j]) - _log_density(values, centre, spread)).sum()
     if hasattr(model, "classes_") and np.shape(getattr(model, "coef_", ()))[1:] == (width,):
         odds += _odds_of_boundary(model, (centres, spreads), (np.full(width, centre), np.full(width, spread)))
