@@ -66,7 +66,7 @@ def soak(bench: Bench) -> Iterator[Figure]:
     workload = bench.workload("adult")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
         models = workload.write_definition(Path(scratch, "models/adult.yaml")).parent
-        with serving(models, "--workers", 2, core=None) as server:
+        with serving(models, "--workers", 2, core=None, standby=True) as server:
             small = pool.submit(
                 load, f"{server.url}/v1/ensembles/adult/predict", single_rows(workload), 4, SECONDS
             )

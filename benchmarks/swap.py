@@ -25,7 +25,7 @@ from benchmarks.harness import TOKEN, VOTARY, Bench, Figure, duration, load, ser
 from benchmarks.workload import Workload
 
 CONNECTIONS = 64
-STANDBY_SECONDS = 5  # by when a new server has its build process on standby
+STANDBY_SECONDS = 10  # by when a new server's build process on standby has finished its imports
 CALM_SECONDS = 3  # before a change, over which the usual latency is measured
 PATH = "/v1/ensembles/adult"
 HEAD = f"POST {PATH}/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
@@ -61,7 +61,7 @@ def paced(port: int, bodies: list[bytes], rate: float, done: Callable[[], bool])
 def swap_and_roll_back(url: str, forest: Path) -> list[float]:
     """Returns the times at which the swap and the rollback began and ended."""
     times = []
-    time.sleep(STANDBY_SECONDS)
+    time.sleep(CALM_SECONDS)
     with httpx.Client(base_url=url + PATH, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=600) as http:
         for change in (
             lambda: http.put("members/forest", files={"file": forest.read_bytes()}),
@@ -76,7 +76,7 @@ def swap_and_roll_back(url: str, forest: Path) -> list[float]:
 
 def apply_bundle(url: str, bundle: Path) -> list[float]:
     """Returns the times at which the command began and ended."""
-    time.sleep(STANDBY_SECONDS + CALM_SECONDS)
+    time.sleep(CALM_SECONDS + 1.5)
     began, environment = time.monotonic(), os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN}
     command = [*VOTARY, "apply", str(bundle), "--url", url, "--json"]
     done = subprocess.run(command, env=environment, capture_output=True, check=True)
@@ -93,7 +93,8 @@ def at_half_load(
     # A first server builds the ensemble, so that the measured one has no process left from that.
     with serving(folder, core=None):
         pass
-    with serving(folder, core=None) as server, ProcessPoolExecutor(1) as operator:
+    with serving(folder, core=None, standby=True) as server, ProcessPoolExecutor(1) as operator:
+        time.sleep(STANDBY_SECONDS)  # Those imports would lower the full rate, and with it the load.
         rate = load(f"{server.url}{PATH}/predict", rows, 32, 3).rate / 2
         changing = operator.submit(change, server.url, file)
         due, latency = paced(server.port, [json.dumps(row).encode() for row in rows], rate, changing.done)

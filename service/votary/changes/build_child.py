@@ -61,12 +61,13 @@ def main(nice: int, *, standby: bool) -> None:
         from ensembles.engine.kernels.jit import load_cached
 
         load_cached()
-    gc.freeze()
+    gc.freeze()  # so that no collection during a build walks the libraries' objects
     sources: Sources = {}
     while True:
         job = jobs.get()
         if are_edited(sources):
             os._exit(1)  # the parent gives the job to a new child, which imports the user's modules again
+        importlib.invalidate_caches()  # A folder of PYTHONPATH may have been made during the wait.
         try:
             outcome: dict[str, Any] = {"manifest": _build(job, lambda step: report(step=step))}
         except Exception as error:

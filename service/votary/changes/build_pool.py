@@ -10,6 +10,7 @@ import json
 import os
 import select
 import signal
+import site
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Self, cast
 
 import psutil
@@ -43,11 +45,21 @@ class LiveVersionError(BuildError):
     """The live version hung or crashed the build that was to replace it. Build again without `run_live`."""
 
 
+def _install_times() -> list[int]:
+    """When each folder of installed libraries last gained or lost an entry."""
+    times = []
+    for folder in (*site.getsitepackages(), site.getusersitepackages()):
+        with suppress(OSError):  # It may not exist, or may be in another user's home.
+            times.append(Path(folder).stat().st_mtime_ns)
+    return times
+
+
 class BuildProcess:
     """One child process, which builds one version at a time."""
 
     def __init__(self, store: Store, nice: int, standby: bool) -> None:
         self.idle_since, self.standby = time.monotonic(), standby
+        self._install_times = _install_times()
         with ExitStack() as stack:
             scratch = stack.enter_context(store.presence.scratch())
             self._output = stack.enter_context((scratch / "output").open("w+b"))
@@ -84,6 +96,10 @@ class BuildProcess:
             else:
                 time.sleep(0.005)  # polling a closed pipe returns at once, which would spin
                 yield None
+
+    def predates_an_install(self) -> bool:
+        """If so, it may hold a library's earlier version, and would not find an editable install."""
+        return self._install_times != _install_times()
 
     def memory(self) -> int:
         with suppress(psutil.Error):
@@ -156,6 +172,7 @@ class BuildPool:
         }
         with self._slot():
             self.check_open()
+            self._close_idle(BuildProcess.predates_an_install)
             with self._lock:
                 idle = self._idle.pop() if self._idle else None
             if idle:
@@ -172,13 +189,14 @@ class BuildPool:
         wanted = self._settings.build_standby and self._is_serving()
         expired = time.monotonic() - IDLE_SECONDS
         self._close_idle(lambda child: child.idle_since <= expired and not (wanted and child.standby))
-        if wanted and not self._building:  # A new child's imports would take a core from that build.
+        if wanted:
             self.prestart(standby=True)
 
     def prestart(self, *, standby: bool = False) -> None:
         """Start a child ahead of a build, so that it imports the libraries while a model is uploaded."""
         with self._lock:
-            if not (self._idle or self._closed):
+            # The imports of a child on standby would take a core from a build that is under way.
+            if not (self._idle or self._closed or (standby and self._building)):
                 self._idle.append(self._spawn(standby))
 
     def check_open(self) -> None:

@@ -71,7 +71,8 @@ def test_a_kill_at_each_step_of_a_change_leaves_the_old_version_or_the_new(tmp_p
         with Server(tmp_path, **where) as server:
             assert live(server, "e") == expected
             assert [ok(rollback(server, "e"))["version"] for _ in range(2)] == [2, 1]
-            wait_for(lambda: len(list(tmp_path.glob(".votary/workers/*"))) == 1)
+            # Only this worker is left. It has ID.lock and, once its standby has started, the folder ID.
+            wait_for(lambda: len({path.stem for path in tmp_path.glob(".votary/workers/*")}) == 1)
 
 
 @pytest.fixture
