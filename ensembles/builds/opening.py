@@ -39,7 +39,12 @@ def open_fitted(spec: MemberSpec, loading: Loading, evidence: Evidence, allow: C
         )
     model, rows = recipe.steps[-1], evidence.rows
     family = family_of(model)
-    hints = replace(recipe.hints, parent=whole.schema, rows=None if rows is None else rows[:CHECKED_ROWS])
+    hints = replace(
+        recipe.hints,
+        parent=whole.schema,
+        parent_feed=whole.feed,
+        rows=None if rows is None else rows[:CHECKED_ROWS],
+    )
     learners = family.learners(model)
     members = tuple(_member(replace(recipe, hints=hints), whole, i, each) for i, each in enumerate(learners))
     # The schema keeps the whole model's order of columns, with what the learners know of each.

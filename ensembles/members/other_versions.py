@@ -19,6 +19,7 @@ from ensembles.members.messages import allow_advice
 from ensembles.members.native import NativeMember
 from ensembles.members.source import MemberFiles
 from ensembles.members.spec import MemberSpec
+from ensembles.members.widths import may_scale_in_float32
 
 STACK = "(stack)"  # the name in messages of a stack's `model`, which takes no member keys
 
@@ -53,7 +54,7 @@ def require_same_answers(
     takes_expect: bool,
 ) -> None:
     """The guard, for a member that `expect` has not confirmed. `rows` are some that it answers."""
-    if member.feed.dtype == "float32":
+    if member.feed.dtype == "float32" or (origins and may_scale_in_float32(member, rows)):
         origins = [_on_float32(origin) for origin in origins]
     doubts = {
         origin: kinds for origin in origins if (kinds := unproven(origin, str(installed(origin.library))))

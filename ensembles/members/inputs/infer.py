@@ -28,6 +28,7 @@ class ColumnHints:
 
     columns: Sequence[str] | None = None  # the definition's `columns`
     parent: Schema | None = None  # of the fitted ensemble that the model is a learner of
+    parent_feed: InputConverter | None = None  # of that ensemble
     rows: Any = None  # the inputs of `data`, or else of `expect`, as a pandas frame
     signature: dict[str, str] = field(default_factory=dict)  # the dtypes that an MLflow folder lists
     dtype: str = "float64"

@@ -10,7 +10,7 @@ from ensembles.members.libraries.adapter import Adapter, Landmarks, package_of
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
 
 MAX_NODES = 200  # how many of a tree's nodes are read for typical values and landmarks
-MAX_ROWS = 32  # and how many of the rows that a step keeps
+MAX_ROWS = 32  # and how many of the rows or bins that a step keeps
 
 # The arrays in which steps keep training values, or medians and quantiles, with one entry for each column.
 _LANDMARKS: list[tuple[Literal["values", "cuts"], tuple[str, ...]]] = [
@@ -123,7 +123,7 @@ class ScikitLearn(Adapter):
             moved = getattr(model, "_preprocessor", None) is not None  # which puts the categories first
             columns = np.argsort(~model.is_categorical_, kind="stable") if moved else np.arange(len(edges))
             for j, column in zip(columns.tolist(), edges, strict=True):
-                yield from ((j, edge) for edge in column.tolist())
+                yield from ((j, edge) for edge in column[:: 1 + len(column) // MAX_ROWS].tolist())
             return
         samples = getattr(model, "estimators_features_", None)  # each tree numbers its own sample of columns
         for i, tree in enumerate(_trees(getattr(model, "estimators_", [model])[:trees])[:trees]):

@@ -16,6 +16,7 @@ from ensembles.data.table import Floats, Table
 from ensembles.errors import listed, quoted
 from ensembles.members.behaviour import Behaviour, behaviour_on, with_dtypes
 from ensembles.members.inputs.column_types import recorded_type
+from ensembles.members.inputs.converter import InputConverter
 from ensembles.members.inputs.dtypes import Dtype
 from ensembles.members.inputs.infer import ColumnHints
 from ensembles.members.introspection import is_custom, parts
@@ -26,7 +27,7 @@ from ensembles.members.native import NativeMember
 from ensembles.members.readings import BY_DEFAULT, Reading
 from ensembles.members.smoke_checks import real_rows
 from ensembles.members.widths.likelihood import Likelihood, rounded
-from ensembles.members.widths.replay import Replay, Traced
+from ensembles.members.widths.replay import Replay, Traced, steps_on_float32
 
 # The evidence for a narrow column, in bits beyond the logarithm of the number of columns, since more columns
 # give chance more tries.
@@ -40,12 +41,50 @@ Widths = dict[int, str]  # by the position of the input
 
 
 def with_widths(member: NativeMember, hints: ColumnHints) -> NativeMember:
-    """The member with the widths that its landmarks show. `types` and `dtype` are never overruled."""
+    """The member with the widths that its landmarks show. `types` and `dtype` are never overruled.
+
+    A learner takes those of the whole model, which has more landmarks.
+    """
     is_open = member.feed.dtype == "float64" and not hints.readings.given("dtype")
-    if not is_open or member.feed.form not in ("frame", "array") or not (inputs := _open(member, hints)):
+    if not is_open or member.feed.form not in ("frame", "array"):
         return member
     with np.errstate(all="ignore"):
-        return _Weighing(member, inputs, hints).decided()
+        member, inputs = _with_categories_rounded(member, hints), _open(member, hints)
+        if hints.parent_feed:
+            return _as_in(hints.parent_feed, member, inputs)
+        return _Weighing(member, inputs, hints).decided() if inputs else member
+
+
+def may_scale_in_float32(member: NativeMember, rows: Table) -> bool:
+    """Whether all the columns of some StandardScaler hold float32 values."""
+    narrow = [j for j, each in enumerate(_dtypes(member)) if each and "float32" in (each.name, each.rounded)]
+    if not narrow:
+        return False
+    dtypes = tuple(Dtype("float32") if j in narrow else each for j, each in enumerate(_dtypes(member)))
+    member = member.with_steps(member.steps, feed=replace(member.feed, dtypes=dtypes))
+    return any(type(step).__name__ == "StandardScaler" for step in steps_on_float32(member, rows[:1]))
+
+
+def _as_in(whole: InputConverter, member: NativeMember, inputs: list[int]) -> NativeMember:
+    theirs = dict(zip(whole.names, whole.dtypes or [None] * len(whole.names), strict=True))
+    dtypes = {j: theirs[name] for j in inputs if (name := member.schema.names[j]) in theirs}
+    member = _retyped(member, {j: each for j, each in dtypes.items() if not each or each.family == "float"})
+    return _all_float32(member) if whole.dtype == "float32" else member
+
+
+def _with_categories_rounded(member: NativeMember, hints: ColumnHints) -> NativeMember:
+    """An encoder lists its numbers, and knows 0.10000000149 where CSV has 0.1."""
+    dtypes: dict[int, Dtype | None] = {}
+    for j, (column, dtype) in enumerate(zip(member.schema.inputs, _dtypes(member), strict=True)):
+        is_plain = column.kind == "number" and member.feed.holdings[j] == "plain" and not dtype
+        if is_plain and column.categories and hints.readings.given_type(column.name) != "float64":
+            known = np.array(column.categories, dtype=np.float64)
+            spelled = known.astype(np.float32).astype(str).astype(np.float64)
+            if (rounded(known, "float32") == known).all() and ((spelled != known) & (known % 1 != 0)).any():
+                dtypes[j] = Dtype("float64", rounded="float32")
+                words = f"was fed {quoted(column.name)} as float32"
+                hints.readings.note(f"types.{column.name}", words, "an encoder has such categories")
+    return _retyped(member, dtypes) if dtypes else member
 
 
 def _open(member: NativeMember, hints: ColumnHints) -> list[int]:
@@ -209,7 +248,7 @@ def _retyped(member: NativeMember, dtypes: dict[int, Dtype | None]) -> NativeMem
     each = [dtypes.get(j, dtype) for j, dtype in enumerate(_dtypes(member))]
     numbers = [j for j, column in enumerate(member.schema.inputs) if column.kind in ("number", "any")]
     # One dtype for all numbers is faster to convert.
-    if all(each[j] == Dtype("float32") for j in numbers):
+    if numbers and all(each[j] == Dtype("float32") for j in numbers):
         return _all_float32(_retyped(member, dict.fromkeys(numbers)))
     return member.with_steps(member.steps, feed=replace(member.feed, dtypes=tuple(each) if any(each) else ()))
 

@@ -30,6 +30,7 @@ Route = tuple[Callable[[Any], Any], ...]
 class _Site(NamedTuple):
     """A step that keeps landmarks, or arrays of a narrow dtype."""
 
+    step: Any
     route: Route
     landmarks: list[Landmarks]
     dtype: str | None
@@ -82,27 +83,8 @@ class Replay:
         return np.where(np.isfinite(values), found, np.nan)
 
     def _handed(self, member: NativeMember, values: Floats, sites: list[int]) -> Iterator[tuple[int, Any]]:
-        """What each of these sites is handed. One is left out if the steps in front of it fail."""
-        known: dict[Route, Any] = {}
-
-        def at(route: Route) -> Any:
-            if route not in known:
-                known[route] = None  # so that a step that fails is run only once
-                if not route:
-                    known[route] = member.feed(Table(member.schema, values, self._row.words))
-                elif (given := at(route[:-1])) is not None:
-                    known[route] = route[-1](given.copy())  # A step may work in place.
-            return known[route]
-
-        for site in sites:
-            try:
-                given = at(self._sites[site].route)
-            except MemoryError:
-                raise
-            except Exception:  # The user's code may refuse made-up values in any way.
-                continue
-            if getattr(given, "ndim", 0) == 2 and given.shape[0] == len(values):
-                yield site, given
+        table = Table(member.schema, values, self._row.words)
+        return _handed(member, table, {site: self._sites[site].route for site in sites})
 
     def _with_inputs(self, member: NativeMember, inputs: Indices) -> Traced | None:
         """The landmarks with their inputs, and a first guess at their values.
@@ -175,11 +157,43 @@ class Replay:
         return replace(traced, values=values, slopes=slopes)[usable] if usable.any() else None
 
 
+def steps_on_float32(member: NativeMember, row: Table) -> Iterator[Any]:
+    """The steps with landmarks that are handed nothing but float32."""
+    sites = list(_sites(member.steps, ()))
+    for site, given in _handed(member, row, dict(enumerate(each.route for each in sites))):
+        if all(dtype == "float32" for dtype in (given.dtypes if hasattr(given, "iloc") else [given.dtype])):
+            yield sites[site].step
+
+
+def _handed(member: NativeMember, table: Table, routes: dict[int, Route]) -> Iterator[tuple[int, Any]]:
+    """What is at the end of each route. One is left out if a step on it fails."""
+    known: dict[Route, Any] = {}
+
+    def at(route: Route) -> Any:
+        if route not in known:
+            known[route] = None  # so that a step that fails is run only once
+            if not route:
+                known[route] = member.feed(table)
+            elif (given := at(route[:-1])) is not None:
+                known[route] = route[-1](given.copy())  # A step may work in place.
+        return known[route]
+
+    for site, route in routes.items():
+        try:
+            given = at(route)
+        except MemoryError:
+            raise
+        except Exception:  # The user's code may refuse made-up values in any way.
+            continue
+        if getattr(given, "ndim", 0) == 2 and given.shape[0] == len(table):
+            yield site, given
+
+
 def _sites(steps: list[Any], route: Route) -> Iterator[_Site]:
     for step in steps:
         landmarks, dtype = list(adapter_of(step).landmarks(step)), narrow_dtype_of(step)
         if landmarks or dtype:
-            yield _Site(route, landmarks, dtype)
+            yield _Site(step, route, landmarks, dtype)
         for inner, taken in _inner_steps(step):
             yield from _sites(inner, route if taken is None else (*route, partial(_picked, *taken)))
         route = (*route, partial(_transformed, step))

@@ -14,11 +14,17 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
 from ensembles.errors import BuildError
+from ensembles.files import Files
+from ensembles.members import Loading
+from ensembles.members.evidence import Evidence
+from ensembles.members.load import open_member
+from ensembles.members.spec import MemberSpec
+from ensembles.members.widths import may_scale_in_float32
 from tests.ensembles.members.notebook import Own, alone, as_a_worker_would, expecting, readings, saved
 
 TRAIN, FRESH = 200, 1500  # rows
@@ -120,12 +126,17 @@ def widths(served):
 
 
 @pytest.mark.needs("boosters")
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 80), marks=pytest.mark.slow)], ids=str)
 def test_each_column_is_read_in_its_own_width(tmp_path, seeds):
-    mattered = set()
+    mattered, refusals = set(), []
     for seed in seeds:
         model, X, about = drawn(seed)
-        served = alone(tmp_path, model)
+        try:
+            served = alone(tmp_path, model)
+        except BuildError as error:
+            refusals.append((str(error), X.select_dtypes("float32").columns))
+            served = alone(tmp_path, model, types=X.dtypes.astype(str).to_dict())
         assert_same_either_way(served, model, X, f"{seed}: {about}")
         assert served.compiled or about.startswith("own"), about
         others = {"rounding": X.astype("float32"), "not rounding": through_csv(X)}
@@ -133,6 +144,9 @@ def test_each_column_is_read_in_its_own_width(tmp_path, seeds):
             way for way, rows in others.items() if not np.allclose(model.predict(rows), model.predict(X))
         }
     assert len(mattered) == 2
+    assert len(refusals) <= len(seeds) / 30
+    for message, narrow in refusals:
+        assert any(f"`types: {{{name}: float32}}`" in message for name in narrow)
 
 
 def ratios(dtype="float32"):
@@ -246,3 +260,36 @@ def test_a_weak_sign_is_refused_until_something_settles_it(tmp_path):
         alone(tmp_path, model)
     assert_same_either_way(alone(tmp_path, model, types={"c": "float32"}), model, X)
     assert_same_either_way(expecting(tmp_path, model, {"prediction": model.predict(X)}, X), model, X)
+
+
+def test_an_encoder_knows_its_numbers_as_csv_spells_them(tmp_path):
+    X, y = ratios()
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["a"]), remainder="passthrough"
+    )
+    model = make_pipeline(encoder, Ridge()).fit(X[:TRAIN], y)
+    served = alone(tmp_path, model)
+    assert_same_either_way(served, model, X)
+    assert served.compiled
+
+
+@pytest.mark.parametrize("dtypes", [["float32", "float64", "int64"], ["float32"] * 3], ids=str)
+def test_the_learners_of_an_opened_model_are_fed_as_the_whole(tmp_path, dtypes):
+    X, y = table(["tenths", "tenths", "counts"], dtypes)
+    forest = ensemble.RandomForestRegressor(20, max_depth=4, random_state=0)
+    model = make_pipeline(StandardScaler(), forest).fit(X[:TRAIN], y)
+    assert not np.allclose(model.predict(through_csv(X)), model.predict(X))
+    (tmp_path / "opened.yaml").write_text(f"from: {saved(tmp_path, model)}")
+    assert_same_either_way(ensembles.load(tmp_path / "opened.yaml"), model, X)
+
+
+@pytest.mark.parametrize(("steps", "narrow"), [("branch", True), ("standard", False)])
+def test_a_scaler_of_only_narrow_columns_is_found(tmp_path, steps, narrow):
+    """Versions of scikit-learn round such a scaler's results differently."""
+    X, y = ratios()
+    spec = MemberSpec(path=saved(tmp_path, fitted(X, y, *STEPS[steps]())))
+    loading = Loading(Files(tmp_path / "files"))
+    tested = open_member(
+        spec.map_files(lambda file: loading.files.add(tmp_path / file)), loading, Evidence(), ()
+    )
+    assert may_scale_in_float32(tested.member, tested.answered) == narrow
