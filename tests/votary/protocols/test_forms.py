@@ -137,3 +137,14 @@ def test_no_damaged_request_gets_a_500(server):
         text = json.dumps(damaged(body, rng))
         reply = server.http.post(path, content=text)
         assert reply.status_code in (200, 400, 422), text
+
+
+def test_an_empty_csv_row_is_dropped_only_where_the_answers_carry_ids(server):
+    route = "/v1/ensembles/churn/predict"
+    sent = {
+        "content": "key,age,income,city\na,41,52000,Oslo\n,,,\nb,42,52000,Oslo\n",
+        "headers": {"content-type": "text/csv"},
+    }
+    refusal = server.http.post(route, **sent)
+    assert (refusal.status_code // 100, "the row is empty" in refusal.text) == (4, True)
+    assert len(server.http.post(f"{route}?id_column=key", **sent).json()["predictions"]) == 2
