@@ -18,8 +18,6 @@ pytestmark = [pytest.mark.needs("boosters"), pytest.mark.timeout(3600)]
 
 CHOSEN = range(*map(int, os.environ["TEST_SEEDS"].split(":"))) if "TEST_SEEDS" in os.environ else None
 SERVED_WITH_DATA = 0.95  # the least share of the recipes, with no key
-# Faults that remain, by seed and build. Each must still fail, so that its fix removes it from here.
-KNOWN_FAULTS = {}
 
 
 def outcomes(python, seeds, folder, capsys):
@@ -37,23 +35,18 @@ def outcomes(python, seeds, folder, capsys):
     return found
 
 
-def assert_none(failures, folder):
-    lines = [
-        f"{seed} ({json.loads((folder / str(seed) / 'recipe.json').read_text())['about']}), "
-        f"{build}: {outcome.kind} {outcome.detail}"
-        for (seed, build), outcome in failures.items()
-    ]
-    assert not lines, "\n".join([f"The files are in {folder}.", *lines])
-
-
 def is_acceptable(build, outcome):
     return outcome.kind == "right" or (outcome.kind == "settled" and build != "expect")
 
 
-def assert_as_known(found, folder):
-    failures = {at: each for at, each in found.items() if not is_acceptable(at[1], each)}
-    assert_none({at: each for at, each in failures.items() if at not in KNOWN_FAULTS}, folder)
-    assert failures.keys() == KNOWN_FAULTS.keys() & found.keys()
+def assert_acceptable(found, folder):
+    lines = [
+        f"{seed} ({json.loads((folder / str(seed) / 'recipe.json').read_text())['about']}), "
+        f"{build}: {outcome.kind} {outcome.detail}"
+        for (seed, build), outcome in found.items()
+        if not is_acceptable(build, outcome)
+    ]
+    assert not lines, "\n".join([f"The files are in {folder}.", *lines])
 
 
 @pytest.mark.parametrize(
@@ -63,7 +56,7 @@ def assert_as_known(found, folder):
 )
 def test_a_recipe_gets_its_notebooks_answers(seeds, tmp_path, capsys):
     found = outcomes(sys.executable, seeds, tmp_path, capsys)
-    assert_as_known(found, tmp_path)
+    assert_acceptable(found, tmp_path)
     if len(seeds) >= 40:
         assert sum(found[seed, "data"].kind == "right" for seed in seeds) >= SERVED_WITH_DATA * len(seeds)
 
@@ -75,6 +68,6 @@ def test_so_does_one_from_other_versions_unless_it_is_refused_for_that(tmp_path,
     for number, environment in enumerate(environments()):
         seeds = CHOSEN or range(1000 + 4 * number, 1004 + 4 * number)
         found = outcomes(python_of(environment), seeds, folder := tmp_path / environment, capsys)
-        assert_as_known({at: each for at, each in found.items() if each.code != "other_version"}, folder)
+        assert_acceptable({at: each for at, each in found.items() if each.code != "other_version"}, folder)
         served |= {environment for each in found.values() if each.kind == "right"}
     assert len(served) > len(environments()) / 2, "refusing every file would also give no wrong answer"
