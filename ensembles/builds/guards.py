@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ensembles.builds.assembly import Built
+from ensembles.builds.assembly import Built, member_scores
 from ensembles.builds.leaks.findings import Leaks, find_leaks
 from ensembles.builds.scores import Scores
 from ensembles.combiners.fit_data import FitData
@@ -17,8 +17,9 @@ from ensembles.data.schema import fold_name
 from ensembles.definition.model import Definition, Guard
 from ensembles.ensemble import Ensemble
 from ensembles.errors import GuardError, VotaryError, listed, quoted
-from ensembles.members.member import Loading
+from ensembles.members.member import Loading, Member
 from ensembles.members.messages import allow_advice
+from ensembles.members.outputs import Outputs
 from ensembles.members.spec import MemberSpec
 
 Finding = tuple[str, dict[str, str]] | None  # what is wrong, and the member or column that it is about
@@ -89,8 +90,8 @@ def new_column(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
 def models_of(definition: Definition, names: Sequence[str]) -> list[str]:
     """For each of these members, a text that stays the same for as long as the user's model does.
 
-    A member's key does not: it also changes when the same model is read again, by other code or with more
-    evidence, and the guards have no reason to doubt that.
+    A member's key does not: it also changes when the same model is read again, or comes in another bundle.
+    `Change.reread` tells whether that changed its answers.
     """
     if definition.from_:
         return [f"{_model(definition.from_)} {name}" for name in names]
@@ -114,12 +115,14 @@ class Change:
     after: Definition
     built: Built
     loading: Loading
+    run_live: bool  # whether the live version's native members have been started
 
     def check(self, allow: Collection[str]) -> None:
         descriptions = self.live.description, self.built.ensemble.description
         guards: dict[Guard, Callable[[], Finding]] = {
             "new_classes": lambda: new_classes(*descriptions),
             "new_column": lambda: new_column(*descriptions),
+            "weak_member": self._weak_member,
             "stale_stacker": self._stale_stacker,
             "leaked_data": self._leaked_data,
         }
@@ -136,10 +139,44 @@ class Change:
         old = set(self._models[0])
         return [m for m, model in enumerate(self._models[1]) if model not in old]
 
+    @cached_property
+    def reread(self) -> list[str]:
+        """The names of the members whose model the live version has too, but reads to other answers.
+
+        A member that an earlier release read is left out, since reading it again is what mends it.
+        """
+        fit_data, after = self.built.fit_data, self.built.ensemble
+        live = list(zip(self._models[0], self.live.names, self.live.members, strict=True))
+        # One model may be there under several names, each with a reading of its own.
+        by_name = {(model, name): member for model, name, member in live}
+        by_model = {model: member for model, _, member in live}
+        found = []
+        for model, name, new in zip(self._models[1], after.names, after.members, strict=True):
+            old = by_name.get((model, name)) or by_model.get(model)
+            comparable = old and old.revision == new.revision and (old.compiled or self.run_live)
+            if old and comparable and not _answer_alike(old, new, fit_data.outputs):
+                found.append(name)
+        return found
+
+    def _weak_member(self) -> Finding:
+        """The build skipped these members, before it knew how they would be read."""
+        fit_data = self.built.fit_data
+        if self.after.from_ or not self.reread:
+            return None
+        return weak_member(fit_data, member_scores(fit_data), {*fit_data.roster.names} - {*self.reread})
+
     def _stale_stacker(self) -> Finding:
         old, new = (d.combiner.fitted_model if d.combiner else None for d in (self.before, self.after))
-        if not old or old != new or self._models[0] == self._models[1]:
+        if not old or old != new:
             return None
+        if self._models[0] == self._models[1]:
+            if not self.reread:
+                return None
+            return (
+                f"Member {quoted(self.reread[0])} would be read differently from the same file, and give "
+                "other answers to a meta-learner that stays as it is. Check its `expect` and its keys.",
+                {"member": self.reread[0]},
+            )
         return (
             "The members would change under a meta-learner that was fitted on the old ones. Give a new "
             "`model`, or leave it out so that the stack is learned from `data`.",
@@ -179,6 +216,21 @@ class Change:
                     {"member": fit_data.roster.names[m]},
                 )
         return None
+
+
+def _answer_alike(old: Member, new: Member, outputs: Outputs) -> bool:
+    """The margin allows for an input that is read as float32 by only one of them."""
+    if old.key == new.key:
+        return True
+    try:
+        before, after = outputs.of(old), outputs.of(new)
+    except VotaryError:  # Only the live reading can fail here, and then there is nothing to compare with.
+        return True
+    if old.gives == "labels":
+        return np.array_equal(before.votes, after.votes)  # type: ignore[arg-type]
+    if before.values.shape != after.values.shape:
+        return False
+    return np.allclose(before.values, after.values, 1e-4, 1e-4 * np.abs(before.values).mean())
 
 
 def _errors(fit_data: FitData) -> np.typing.NDArray[np.float64]:

@@ -20,3 +20,4 @@ class Manifest(TypedDict):
     scores: dict[str, float | None] | None  # the ensemble's, on `data`
     changed_share: float | None  # of the rows of `data`, those whose answer differs from the live version's
     comparison: NotRequired[dict[str, Any]]  # with the version that was live, as `before_after` gives it
+    reread: NotRequired[list[str]]  # the members that answer otherwise than then, from the same files

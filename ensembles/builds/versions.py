@@ -81,15 +81,17 @@ def build_manifest(
         return part
 
     builder, after = Builder(loading, allow, progress, reuse, prebuilt), definition.without_bundles()
-    changed_share = comparison = None
+    changed_share = comparison = reread = None
     if live:
         current, before = map_manifest(live, loading), parse_definition(live["definition"]).without_bundles()
         known = _kept_members(before, after) if before.data == after.data else []
         built = builder.build(definition, current.schema, known)
-        run_live = run_live and built.result is not None and _starts(current, loading, progress)
+        compares = built.result is not None or bool(after.combiner and after.combiner.fitted_model)
+        run_live = run_live and compares and _starts(current, loading, progress)
         progress("Comparing with the live version")
-        change = Change(current, before, after, built, loading)
+        change = Change(current, before, after, built, loading, run_live)
         change.check({*allow, *definition.allow, *(() if run_live else ["leaked_data"])})
+        reread = change.reread
         changed_share, comparison = before_after(current if run_live else None, before, built, after, loading)
     else:
         built = builder.build(definition)
@@ -100,6 +102,8 @@ def build_manifest(
     manifest["files"], manifest["changed_share"] = sorted({*manifest["files"], *others}), changed_share
     if comparison:
         manifest["comparison"] = comparison
+    if reread:
+        manifest["reread"] = reread
     return manifest
 
 

@@ -2,6 +2,7 @@
 
 from ensembles.builds.guards import new_classes, new_column
 from ensembles.builds.manifest import Manifest
+from ensembles.errors import listed
 from votary.changes.bundled import originals_of
 from votary.changes.edits import describe, normal, same
 from votary.changes.no_worse import add_comparison, require_no_worse
@@ -22,6 +23,8 @@ def built_outcome(
     """`manifest` is the version that was built, if any. `intact` is `live`, or a stand-in for it."""
     outcome = _new_outcome(state, live, manifest or live, options)
     if manifest:
+        if reread := manifest.get("reread"):
+            outcome.changes.append(f"Read {listed(reread)} differently, from the same files.")
         outcome.changed, outcome.changes = True, outcome.changes or [_why_built(manifest, live, intact)]
         outcome.files = files_added(live, manifest, options.file_names)
         outcome.warnings += manifest["description"].get("warnings", ())

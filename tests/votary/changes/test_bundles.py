@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.gaussian_process import GaussianProcessClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 
@@ -156,6 +156,38 @@ def test_a_fitted_meta_learner_is_kept_through_a_change(site, tmp_path):
     assert site.answers == before
     with pytest.raises(GuardError, match="stale_stacker"):
         site.swap("linear", retrained(1))
+
+
+@pytest.mark.parametrize(
+    ("lines", "guard"),
+    [
+        ("data: {path: fit.csv, target: y}", "weak_member"),
+        ("combiner: {kind: stack, model: meta.joblib}", "stale_stacker"),
+    ],
+)
+def test_the_guards_see_another_reading_of_the_same_file(lines, guard, site, tmp_path):
+    """Only `expect` shows that the model predicts a logarithm."""
+    rows = table(200)[0][NUMBERS]
+    amounts = np.exp(3 + (rows.a - rows.a.mean()) / rows.a.std() / 2)
+    joblib.dump(model := Ridge().fit(rows, np.log(amounts)), tmp_path / "m.joblib")
+    joblib.dump(LinearRegression().fit([[0], [1]], [0, 2]), tmp_path / "meta.joblib")
+    rows.assign(y=amounts).to_csv(tmp_path / "fit.csv", index=False)
+    rows.assign(prediction=np.exp(model.predict(rows))).to_parquet(tmp_path / "expect.parquet")
+    shown = "members: {m: {path: m.joblib, expect: expect.parquet}}\n"
+    for name, text in {"whole": shown + lines, "right": shown, "wrong": "members: {m: m.joblib}"}.items():
+        (tmp_path / f"{name}.yaml").write_text(text)
+    wrong = bundle(tmp_path / "wrong.yaml")
+
+    site.apply(tmp_path / "whole.yaml")
+    with pytest.raises(GuardError, match=guard):
+        site.change(swap_member("m", {"expect": None}))
+    assert site.swap("m", bundle(tmp_path / "right.yaml", data=False)).changes == ["Changed member m."]
+    for same_file in (wrong, tmp_path / "m.joblib"):
+        with pytest.raises(GuardError, match=guard) as refused:
+            site.swap("m", same_file)
+        assert refused.value.member == "m"
+    outcome = site.change(swap_member("m", {"path": site.files.add(wrong)}), allow=[guard, "worse"])
+    assert outcome.changes == ['Read "m" differently, from the same files.']
 
 
 def test_the_guards_compare_a_bundle_with_the_live_version(site, tmp_path):
