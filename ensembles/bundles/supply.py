@@ -78,6 +78,8 @@ class Supply(Prebuilt):
         bundle, wanted = _in_one_bundle(spec)
         if not bundle or not (alike := self._unpack(bundle).members.get(wanted)):
             return None
+        if position not in alike and _has_file_at(position, spec, self._unpack(bundle).definition):
+            return None  # Its keys were edited, and only happen to be those of another member.
         if position not in alike and len({member.key for member in alike.values()}) > 1:
             raise BuildError(
                 f"Member {quoted(position[-1])} could be any of {listed(['.'.join(at) for at in alike])} in "
@@ -164,6 +166,14 @@ def _in_one_bundle(spec: MemberSpec | Definition) -> tuple[str | None, str]:
     bundles = {split_reference(reference)[0] for reference in references_of(spec)}
     bundle = bundles.pop() if len(bundles) == 1 else None
     return bundle, written(map_references(spec, original_of)) if bundle else ""
+
+
+def _has_file_at(position: Position, spec: MemberSpec | Definition, bundled: Definition) -> bool:
+    """Whether the bundle's member at this position has the same model file as `spec`."""
+    own: MemberSpec | Definition | None = bundled
+    for name in position:
+        own = own.members.get(name) if isinstance(own, Definition) else None
+    return isinstance(own, MemberSpec) and isinstance(spec, MemberSpec) and own.path == original_of(spec.path)
 
 
 def _open_native(

@@ -131,6 +131,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):
+        if names := value.dtype.names:  # The rows of a record array are matched by name too.
+            return list(value) if value.ndim else {name: value[name] for name in names}
         if value.dtype.kind not in "mM":
             return value.tolist()
         # `tolist` gives integers for nanoseconds.

@@ -27,6 +27,8 @@ class ProtocolCalls(BaseClient):
     ) -> votary.replies.Inference:
         """Answer tensors, each with its `name`, `datatype`, `shape` and `data`. `outputs` are names."""
         wanted = [{"name": each} for each in ([outputs] if isinstance(outputs, str) else outputs)]
+        if parameters.get("binary_data_output"):
+            raise InputError("This method reads JSON only. Drop `binary_data_output`.", code="bad_request")
         body = {"inputs": inputs, "outputs": wanted, "id": id, "parameters": parameters}
         return self._post(votary.replies.Inference, _model_path(name, version, "infer"), body)
 

@@ -158,6 +158,32 @@ def test_a_fitted_meta_learner_is_kept_through_a_change(site, tmp_path):
         site.swap("linear", retrained(1))
 
 
+def logarithmic(folder):
+    """Saves a model, and the `expect` that alone shows it to predict a logarithm."""
+    rows = table(200)[0][NUMBERS]
+    amounts = np.exp(3 + (rows.a - rows.a.mean()) / rows.a.std() / 2)
+    joblib.dump(model := Ridge().fit(rows, np.log(amounts)), folder / "m.joblib")
+    rows.assign(y=amounts).to_csv(folder / "fit.csv", index=False)
+    rows.assign(prediction=np.exp(model.predict(rows))).to_parquet(folder / "expect.parquet")
+    return model, rows
+
+
+def test_an_edited_member_does_not_get_the_model_of_one_that_is_written_alike(site, tmp_path):
+    model, rows = logarithmic(tmp_path)
+    joblib.dump(model.set_params(alpha=2), tmp_path / "m.joblib")  # a file that the store does not have yet
+    (path := tmp_path / "it.yaml").write_text(
+        "members: {m: {path: m.joblib, expect: expect.parquet}, n: {path: m.joblib, output: expm1}}"
+    )
+    site.apply(bundle(path, data=False))
+    with pytest.raises(BuildError) as refused:
+        site.change(swap_member("n", {"output": None}))
+    assert refused.value.code == "missing_original"
+    site.files.add(tmp_path / "m.joblib")
+    site.change(swap_member("n", {"output": None}))
+    raw = model.predict(rows)
+    np.testing.assert_allclose(site.live.ensemble.predict(rows), (np.exp(raw) + raw) / 2)
+
+
 @pytest.mark.parametrize(
     ("lines", "guard"),
     [
@@ -166,13 +192,8 @@ def test_a_fitted_meta_learner_is_kept_through_a_change(site, tmp_path):
     ],
 )
 def test_the_guards_see_another_reading_of_the_same_file(lines, guard, site, tmp_path):
-    """Only `expect` shows that the model predicts a logarithm."""
-    rows = table(200)[0][NUMBERS]
-    amounts = np.exp(3 + (rows.a - rows.a.mean()) / rows.a.std() / 2)
-    joblib.dump(model := Ridge().fit(rows, np.log(amounts)), tmp_path / "m.joblib")
+    logarithmic(tmp_path)
     joblib.dump(LinearRegression().fit([[0], [1]], [0, 2]), tmp_path / "meta.joblib")
-    rows.assign(y=amounts).to_csv(tmp_path / "fit.csv", index=False)
-    rows.assign(prediction=np.exp(model.predict(rows))).to_parquet(tmp_path / "expect.parquet")
     shown = "members: {m: {path: m.joblib, expect: expect.parquet}}\n"
     for name, text in {"whole": shown + lines, "right": shown, "wrong": "members: {m: m.joblib}"}.items():
         (tmp_path / f"{name}.yaml").write_text(text)

@@ -88,6 +88,17 @@ def test_the_other_protocols_give_the_same_answers(client):
         client.infer("churn", inputs, version=99)
     with pytest.raises(votary.VotaryError, match="Give a frame to `predict`"):
         client.kserve_predict("churn", people(2))
+    with pytest.raises(votary.VotaryError, match="JSON only"):
+        client.infer("churn", inputs, parameters={"binary_data_output": True})
+
+
+def test_a_record_array_is_matched_by_name(client):
+    rows = people(5)[list(ROW)]
+    wanted = client.predict("churn", rows)["prediction"].tolist()
+    records = rows.iloc[:, ::-1].to_records(index=False)
+    for sent in (records, np.asarray(records), list(records)):
+        assert [each.prediction for each in client.predict("churn", sent).predictions] == wanted
+        assert client.kserve_predict("churn", sent).predictions == wanted
 
 
 def test_the_other_protocols_describe_the_server(client):
