@@ -101,6 +101,10 @@ class BuildProcess:
         """If so, it may hold a library's earlier version, and would not find an editable install."""
         return self._install_times != _install_times()
 
+    def has_ended(self) -> bool:
+        """An idle child is the first that the kernel kills when memory runs short."""
+        return self._process.poll() is not None
+
     def memory(self) -> int:
         with suppress(psutil.Error):
             return int(psutil.Process(self._process.pid).memory_info().rss)
@@ -188,6 +192,7 @@ class BuildPool:
         """End the children that have been idle for long, and keep one on standby while that is wanted."""
         wanted = self._settings.build_standby and self._is_serving()
         expired = time.monotonic() - IDLE_SECONDS
+        self._close_idle(BuildProcess.has_ended)
         self._close_idle(lambda child: child.idle_since <= expired and not (wanted and child.standby))
         if wanted:
             self.prestart(standby=True)

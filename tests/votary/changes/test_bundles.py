@@ -362,6 +362,11 @@ def test_a_worker_keeps_a_child_on_standby_while_it_serves_anything(tmp_path, mo
         (standby,) = pool._idle
         pool.tend()
         assert (pool._idle, standby.standby) == ([standby], True)
+        (killed := standby)._process.kill()
+        killed._process.wait()
+        pool.tend()
+        (standby,) = pool._idle
+        assert standby is not killed
         idle = []
 
         def tend_meanwhile(step):
