@@ -65,6 +65,7 @@ class ExperimentWriter(RecordWriter):
                 unsaved.records.append(made := make_records(running, group, self._shadows, unsaved.tallies))
                 if given_up := sum(len(each.batch.table) for each in group) - len(made):
                     self._drop_rows(running, given_up)
+                    self._count(running, ALL_ARMS, "given_up", given_up)
 
     def save(self) -> None:
         with self._counting:

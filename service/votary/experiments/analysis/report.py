@@ -71,6 +71,7 @@ def make_report(
         reason = (
             invalid
             or validity.check_arm(plan, arm, control)
+            or validity.check_given_up(arm, control, int(tallies[ALL_ARMS, "given_up"]))
             or validity.check_verdict(plan, data, arm, scores, control_scores)
         )
         if reason:

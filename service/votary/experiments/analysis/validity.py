@@ -28,7 +28,7 @@ def check_experiment(plan: Plan, data: Dataset) -> str | None:
 
 
 def check_arm(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
-    if arm.errors / max(arm.rows, 1) > control.errors / max(control.rows, 1) + MANY_ERRORS:
+    if _are_many(arm.errors, arm.rows, control):
         return f"it failed on {arm.errors:,} of {arm.rows:,} rows, and the server's log says why"
     # Other default ranges are meant to trim a tail. That of rewards is only a guess, so it may clip nothing.
     allowed = 0 if plan.metric == "reward" else MANY_CLIPPED
@@ -37,6 +37,20 @@ def check_arm(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
         low, high = plan.range
         return f"{clipped:,} values lie outside [{low:.4g}, {high:.4g}], so start again with a wider `range`"
     return None
+
+
+def check_given_up(arm: ArmReport, control: ArmReport, given_up: int) -> str | None:
+    """The rows that a shadow arm's search gave up are no random sample, and any arm may fail on them."""
+    if _are_many(arm.errors + given_up, arm.rows + given_up, control):
+        return (
+            f"{given_up:,} rows were dropped untried where an arm hung or crashed, which may bias the rest; "
+            "the server's log says which arm"
+        )
+    return None
+
+
+def _are_many(errors: int, rows: int, control: ArmReport) -> bool:
+    return errors / max(rows, 1) > control.errors / max(control.rows, 1) + MANY_ERRORS
 
 
 def check_verdict(plan: Plan, data: Dataset, arm: ArmReport, scores: Floats, control: Floats) -> str | None:

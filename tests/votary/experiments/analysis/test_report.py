@@ -4,6 +4,7 @@ from sklearn import metrics
 
 from tests.votary.experiments.analysis.trials import DAY, Trial, paired
 from votary.experiments.plan import ABSTAINED, FAILED
+from votary.experiments.tallies import ALL_ARMS
 
 
 @pytest.fixture
@@ -103,6 +104,13 @@ def test_an_abstention_is_wrong_and_a_failure_is_only_counted():
     arm = Trial([[1, 1], [1, ABSTAINED], [1, FAILED]], [1, 1, 1]).report().arms["b"]
     assert (arm.rows, arm.labelled, arm.errors, arm.score) == (3, 2, 1, 0.5)
     assert arm.verdict == "withheld"
+
+
+def test_rows_that_a_search_gave_up_may_hide_failures_so_many_withhold_the_verdict(random):
+    trial = Trial(*paired(random, 5000, 0.7, 0.9, 0.2))
+    few, many = (trial.report(tallies={(ALL_ARMS, "given_up"): rows}) for rows in (40, 60))
+    assert (few.winner, many.winner) == ("b", None)
+    assert "60 rows were dropped untried" in many.summary
 
 
 def test_recall_gets_no_verdict_before_a_label_of_its_class():

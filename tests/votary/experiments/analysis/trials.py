@@ -41,7 +41,7 @@ class Trial:
         self.feedback["key"], self.feedback["time"] = records["key"], records["time"] + lag * DAY
         self.feedback["value"] = class_hashes(plan.classes)[labels] if plan.label_classes else labels
 
-    def report(self, day=10_000):
+    def report(self, day=10_000, tallies=()):
         """As it would read on this day."""
         now, versions = START + day * DAY, {arm: 1 + i for i, arm in enumerate(self.plan.arms)}
         stored = StoredExperiment(
@@ -51,7 +51,7 @@ class Trial:
             log.take((log["time"] <= now).nonzero()[0]) for log in (self.records, self.feedback)
         )
         return make_report(
-            stored, records, SentFeedback([feedback], [], START - DAY), defaultdict(float), now
+            stored, records, SentFeedback([feedback], [], START - DAY), defaultdict(float, tallies), now
         )
 
 
