@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -49,7 +48,11 @@ def divisible_batch(*, reported: bool) -> Iterator[None]:
 @dataclass
 class _LastCall:
     rows: int = 1
-    seconds: float = 0
+    seconds: float = 0  # in the member's process, without any wait for one
+
+    def allowance(self, rows: int) -> float:
+        """Twice the time that this many rows would take at the same pace."""
+        return 2 * self.seconds * rows / self.rows
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,6 +67,15 @@ class StandIn(Member):
     def warm(self, loading: Loading) -> None:
         self.pool.warm()
 
+    def call(self, table: Table, timeout: float, stall_after: float = math.inf) -> Output:
+        try:
+            output, seconds = self.pool.run(self.key, table, timeout, stall_after)
+        except MemberError as error:
+            error.member = self.name
+            raise
+        self.last.rows, self.last.seconds = max(1, len(table)), seconds
+        return output
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class IsolatedMember(StandIn):
@@ -73,20 +85,17 @@ class IsolatedMember(StandIn):
     report: Callable[[MemberError], None]
 
     def run(self, table: Table, shared: dict[Any, Any]) -> Output:
-        began, timeout, last = perf_counter(), self.timeout, self.last
+        timeout, last = self.timeout, self.last
         divisible, reported = _batch.get()
-        slow = 2 * last.seconds * max(1, len(table) / last.rows)
+        slow = last.allowance(max(len(table), last.rows))  # fewer rows may take just as long
         if divisible:
             timeout = min(timeout, max(SHORT_TIMEOUT * timeout, slow))
         try:
-            output = self.pool.run(self.key, table, timeout, max(self.stall_after, slow))
+            return self.call(table, timeout, max(self.stall_after, slow))
         except MemberError as error:
-            error.member = self.name
             if reported:
                 self.report(error)
             raise _for_callers(error) from None
-        last.rows, last.seconds = max(1, len(table)), perf_counter() - began
-        return output
 
 
 def _for_callers(error: MemberError) -> MemberError:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,9 @@ from votary.periodic import PeriodicTask
 from votary.settings import Settings
 
 LIMITS = {"member_timeout", "member_memory", "member_threads", "build_timeout"}
+# A call's time predicts that of up to this many times its rows. It may be mostly a fixed cost, which scaled
+# from one row to a whole batch would let a row hang for hours.
+MAX_GROWTH = 4
 
 # By the reference that a native member has to a file, what adds that file to a folder and gives its digest.
 Copiers = Mapping[str, Callable[[Files], str]]
@@ -100,20 +102,18 @@ class _Bisecting(StandIn):
 
     def _outputs(self, table: Table, start: int, timeout: float) -> Iterator[Output]:
         """The outputs for consecutive parts of `table`, which begins at row `start`."""
-        began, count, last = perf_counter(), len(table), self.last
-        timeout = max(timeout, 2 * last.seconds * count / last.rows) if count > 1 else self.timeout
+        count = len(table)
+        slow = self.last.allowance(min(count, MAX_GROWTH * self.last.rows))
         try:
-            output = self.pool.run(self.key, table, timeout)
+            output = self.call(table, max(timeout, slow) if count > 1 else self.timeout)
         except InputError as error:
             raise error.shifted(start) from None
         except MemberError as error:
-            error.member = self.name
             if not count or not is_lost_call(error):
                 raise
             if count == 1:
                 raise _blame(error, start) from None
         else:
-            last.rows, last.seconds = max(1, count), perf_counter() - began
             yield output
             return
         middle = count // 2

@@ -6,7 +6,6 @@ overruns its time or its memory is killed, and one that has ended is replaced. A
 it is loaded and warm.
 """
 
-import math
 import pickle
 import threading
 import time
@@ -39,7 +38,7 @@ Opener = Callable[[], AbstractContextManager[Callable[[str], Path]]]
 while_stalled: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
     "while_stalled", default=nullcontext
 )
-"""This thread is within it for as long as its call has stalled, so that another can take over its work."""
+"""Gives the context in which a thread waits out a stalled call. A work queue starts another thread there."""
 
 
 def is_lost_call(error: BaseException) -> bool:
@@ -95,17 +94,22 @@ class MemberPool:
         if not self._busy:
             self._give_back(self._take())
 
-    def run(self, key: str, table: Table, timeout: float, stall_after: float = math.inf) -> Output:
-        """The output of the member with this key. Both times count from when a process gets the rows."""
+    def run(self, key: str, table: Table, timeout: float, stall_after: float) -> tuple[Output, float]:
+        """The output of the member with this key, and its seconds. All count from when a process is free."""
         while True:
             try:
                 process = self._take()
             except VotaryError as error:
                 raise MemberError(f"cannot be loaded into a new process. {error}") from None
+            began = time.monotonic()
             try:
-                return process.run(key, table, timeout, stall_after, self._stall)
+                return process.run(key, table, timeout, stall_after, self._stall), time.monotonic() - began
             except ConnectionError:  # it died while it was idle, so another takes the rows
                 process.end()
+            except BaseException as error:
+                if not isinstance(error, VotaryError):  # its answer is unread, and the next call would get it
+                    process.end()
+                raise
             finally:
                 self._give_back(process)
 
@@ -188,8 +192,8 @@ class MemberPool:
             if not self._extras.acquire(blocking=False):
                 return
             self._permits += 1
-        self._starting += 1
         threading.Thread(target=self._add_process, name="Starting a member", daemon=True).start()
+        self._starting += 1  # only now, since the system may refuse a thread
 
     def _size(self) -> int:
         return self._starting + self._busy + len(self._idle)

@@ -69,6 +69,21 @@ def test_only_a_row_that_fails_alone_is_blamed(folder):
             ensemble.predict(X)
 
 
+def test_a_slow_call_for_one_row_does_not_let_a_batch_hang_for_hours(folder, monkeypatch):
+    with opened(folder / "own.yaml", member_timeout=600) as ensemble:
+        (member,), timeouts = ensemble.members, []
+        run = member.pool.run
+
+        def taking_100_seconds(key, table, timeout, stall_after):
+            timeouts.append(timeout)
+            return run(key, table, timeout, stall_after)[0], 100
+
+        monkeypatch.setattr(member.pool, "run", taking_100_seconds)
+        for size in (1, 500):
+            ensemble.predict(with_row(0, 1, size))
+    assert timeouts == [600, 800]
+
+
 def test_a_new_process_never_loads_a_file_that_has_changed(folder):
     with opened(folder / "own.yaml") as ensemble:
         joblib.dump(Unruly(3).fit(X), folder / "own.joblib")

@@ -3,6 +3,8 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -66,6 +68,20 @@ def test_a_process_that_dies_is_replaced_before_a_request_needs_it(isolation):
     assert process_of(ensemble) == replacement.pid
 
 
+def test_the_wait_for_a_process_is_no_part_of_a_members_usual_time(isolation, monkeypatch):
+    ensemble, pool = isolated(isolation, "timed")
+    clock, take = SimpleNamespace(now=0), pool._take
+
+    def take_slowly():
+        clock.now += 100
+        return take()
+
+    monkeypatch.setattr(pools, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(pool, "_take", take_slowly)
+    ensemble.predict([[4]])
+    assert (clock.now, ensemble.members[0].last.seconds) == (100, 0)
+
+
 def test_a_version_that_fails_to_load_leaves_no_pool_behind(tmp_path, monkeypatch):
     with closing(Isolation(Loading(), Settings(), None)) as isolation:
         ensemble, _ = isolated(isolation, "failing")
@@ -94,27 +110,24 @@ def test_a_member_that_hangs_on_its_example_is_named_and_given_up(tmp_path, monk
 
 
 def test_pools_share_a_limit_on_extra_processes_and_each_may_have_one(tmp_path, monkeypatch):
+    def busy_once_settled(pool):
+        with pool._changed:
+            return pool._busy + pool._waiting == 3 and not (pool._starting or pool._idle) and pool._busy
+
     def processes_for_three_calls(ensemble, pool):
         """How many of them are under way at once."""
         (tmp_path / "shut").touch()
         with ThreadPoolExecutor(3) as threads:
             calls = [threads.submit(ensemble.predict, [[WAIT]]) for _ in range(3)]
             try:
-                wait_for(
-                    lambda: (
-                        pool._busy + pool._waiting == 3
-                        and pool._busy
-                        and not pool._starting
-                        and not pool._idle
-                    )
-                )
-                busy = pool._busy
+                busy = wait_for(lambda: busy_once_settled(pool))
             finally:
                 (tmp_path / "shut").unlink()
         assert [call.result() for call in calls] == [2 * WAIT] * 3
         return busy
 
-    with closing(Isolation(Loading(), Settings(extra_processes=1), None)) as isolation:
+    settings = Settings(extra_processes=1, max_wait=600, member_timeout=600)
+    with closing(Isolation(Loading(), settings, None)) as isolation:
         first, second = isolated(isolation, "first"), isolated(isolation, "second")
         monkeypatch.setenv("UNRULY", str(tmp_path))
         assert [processes_for_three_calls(*each) for each in (first, second)] == [2, 1]
@@ -152,3 +165,19 @@ def test_a_slice_is_sent_without_the_words_of_the_other_rows():
     )
     arrived = unpack_rows(pack_rows("key", whole[40:42], with_schema=True), schema)
     assert (arrived.to_rows(), len(arrived.words)) == (whole[40:42].to_rows(), 2)
+
+
+def test_a_call_that_is_interrupted_leaves_its_answer_for_no_other(tmp_path, monkeypatch):
+    def no_thread_to_take_over():
+        raise RuntimeError("can't start new thread")
+
+    with closing(Isolation(Loading(), Settings(max_wait=0.1, member_timeout=600), None)) as isolation:
+        ensemble, _ = isolated(isolation, "interrupted")
+        monkeypatch.setenv("UNRULY", str(tmp_path))
+        (tmp_path / "shut").touch()
+        context = copy_context()
+        context.run(pools.while_stalled.set, no_thread_to_take_over)
+        with pytest.raises(RuntimeError, match="new thread"):
+            context.run(ensemble.predict, [[WAIT]])
+        (tmp_path / "shut").unlink()
+        assert ensemble.predict([[4]]) == [8]
