@@ -236,6 +236,13 @@ class ColumnTracer:
 
 
 def wrapped_steps(wrapper: Any) -> list[Any]:
-    """The steps of the first model inside a custom one that names its columns or takes texts."""
-    inner = (steps_of(part) for part in parts(wrapper) if part is not wrapper and hasattr(part, "predict"))
-    return next((steps for steps in inner if steps and (names_of(steps[0]) or is_vectoriser(steps[0]))), [])
+    """The steps of the first model inside a custom one that names its columns or takes texts.
+
+    That model may itself begin with custom steps, which often record no names.
+    """
+    for part in parts(wrapper):
+        steps = steps_of(part) if part is not wrapper and hasattr(part, "predict") else []
+        first = next((step for step in steps if names_of(step) or not is_custom(step)), None)
+        if first is not None and (names_of(first) or is_vectoriser(first)):
+            return steps
+    return []

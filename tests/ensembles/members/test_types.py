@@ -21,7 +21,7 @@ from ensembles.errors import BuildError, InputError, VotaryError
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.tables import read_table
 from tests.ensembles.members.notebook import as_a_worker_would, definition, expecting, saved
-from tests.ensembles.recipes.own_code import Predictor
+from tests.ensembles.recipes.own_code import Features, Predictor
 
 ROWS = 120
 rng = np.random.default_rng(0)
@@ -603,6 +603,15 @@ def test_digits_have_the_type_of_the_categories_that_a_later_step_lists(tmp_path
         keys = {"columns": ["x", "load"], "types": types}
         ensemble = load(tmp_path, each, X if form else None, LOAD, form, **keys)
         assert_served(ensemble, X, model.predict(X), ("json", "csv"))
+
+
+def test_so_do_those_in_a_wrapped_pipeline_whose_first_step_records_no_names(tmp_path):
+    X = pd.DataFrame({"x": np.resize(["7", "12", "103"], ROWS), "load": LOAD})
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["x"]), ("passthrough", ["load"])
+    )
+    model = Predictor(make_pipeline(Features(), encoder, Ridge()).fit(X, X["x"].str.len() + LOAD))
+    assert_served(load(tmp_path, model, None, LOAD, None), X, model.predict(X), ("json", "csv"))
 
 
 def after_the_dot(frame):
