@@ -606,7 +606,7 @@ def test_digits_have_the_type_of_the_categories_that_a_later_step_lists(tmp_path
 
 
 def test_so_do_those_in_a_wrapped_pipeline_whose_first_step_records_no_names(tmp_path):
-    X = pd.DataFrame({"x": np.resize(["7", "12", "103"], ROWS), "load": LOAD})
+    X = pd.DataFrame({"x": np.resize(["80331", "10115", "4109"], ROWS), "load": LOAD})
     encoder = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), ["x"]), ("passthrough", ["load"])
     )
