@@ -40,6 +40,15 @@ def kill(process):
                 each.kill()
 
 
+def children_named(process, title):
+    """Its children whose command line has this text."""
+    found = []
+    for each in process.children():
+        with suppress(psutil.NoSuchProcess):  # an idle one may be ended at any moment
+            found += [each] if title in " ".join(each.cmdline()) else []
+    return found
+
+
 class Program:
     """A program that runs in the background until the `with` block ends, with its output in `log`."""
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from collections import namedtuple
 from contextlib import contextmanager, suppress
 
 import joblib
@@ -43,6 +44,7 @@ DEFINITIONS = {
     "stacked": "members: {m: plain.joblib}\ncombiner: {kind: stack, model: meta.joblib}",
 }
 NATIVE = [name for name in DEFINITIONS if name != "compiled"]
+Call = namedtuple("Call", "pid rows largest")
 
 
 @pytest.fixture(scope="module")
@@ -94,15 +96,15 @@ def ask(*arguments):
 
 
 def calls(folder):
-    """The process and the number of rows of each call to a member."""
-    return [tuple(map(int, line.split())) for line in (folder / "calls").read_text().splitlines()]
+    """Each call to a member so far, including those that warm a new process."""
+    return [Call(*map(float, line.split())) for line in (folder / "calls").read_text().splitlines()]
 
 
 def in_member(server, x):
     """Send a number, and wait until a member has it."""
     before = len(calls(server.folder))
     connection = send(server, x)
-    wait_for(lambda: len(calls(server.folder)) > before)
+    wait_for(lambda: x in {call.largest for call in calls(server.folder)[before:]})
     return connection
 
 
@@ -116,9 +118,15 @@ def flag(folder, name):
 
 
 def is_gone(pid):
+    """A process shows as a zombie once its first thread has ended, but its sockets close with its last."""
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+        process = psutil.Process(int(pid))
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     return True
+
+
+def unruly_arm(server):
+    return {"members": {"m": upload(server, (server.folder / "own.joblib").read_bytes())}}
 
 
 def failures(server, **labels):
@@ -136,7 +144,7 @@ def test_a_crash_anywhere_in_a_version_fails_only_its_request(server, name, rout
 
 
 def test_a_worker_runs_no_code_of_a_member_and_loads_no_training_library(server):
-    assert server.process.pid not in {pid for pid, _ in calls(server.folder)}
+    assert server.process.pid not in {call.pid for call in calls(server.folder)}
     assert not [
         part.path for part in psutil.Process(server.process.pid).memory_maps() if "sklearn" in part.path
     ]
@@ -157,7 +165,7 @@ def test_no_request_notices_that_an_idle_process_or_the_fork_server_was_killed(s
     assert ask(server, 4) == 8
     children = fork_server.children()
     fork_server.kill()
-    wait_for(lambda: all(is_gone(each.pid) for each in children))
+    wait_for(lambda: all(is_gone(each.pid) for each in (fork_server, *children)))
     assert [ask(server, 4, name) for name in NATIVE] == pytest.approx([8] * len(NATIVE))
 
 
@@ -187,7 +195,7 @@ def test_calls_that_overlap_get_processes_up_to_the_limit(server):
         behind = send(server, WHO)
         assert ask(server, 4, "nested") == 8
     assert [outcome(each) for each in held] == [2 * WAIT] * 2
-    assert outcome(behind) in {pid for pid, _ in before}
+    assert outcome(behind) in {call.pid for call in before}
 
 
 def test_calls_that_hang_hold_up_no_other_request(folder, server):
@@ -203,15 +211,18 @@ def test_calls_that_hang_hold_up_no_other_request(folder, server):
 @pytest.mark.parametrize("bad", [HANG, CRASH])
 def test_in_a_micro_batch_only_the_guilty_request_fails(impatient, bad):
     numbers = [1, 2, bad, 3]
-    before = failures(impatient)
-    with flag(impatient.folder, "shut"):
-        first = in_member(impatient, WAIT)
+    before, pid, seen = failures(impatient), ask(impatient, WHO), len(calls(impatient.folder))
+    # The requests queue while a new process warms up, since a call would be held to the short timeout.
+    with flag(impatient.folder, "stalled"):
+        os.kill(int(pid), signal.SIGKILL)
+        wait_for(lambda: is_gone(pid))
+        first = send(impatient, 5)
+        ask(impatient, 1, "compiled")  # by then it is queued
         waiting = [send(impatient, x) for x in numbers]
-        ask(impatient, 1, "compiled")  # by then the others are queued
-        seen = len(calls(impatient.folder))
+        ask(impatient, 1, "compiled")
     failure = (504, "deadline") if bad == HANG else (502, "member_crashed")
-    assert [outcome(each) for each in (first, *waiting)] == [2 * WAIT, 2, 4, failure, 6]
-    assert calls(impatient.folder)[seen][1] == len(numbers)
+    assert [outcome(each) for each in (first, *waiting)] == [10, 2, 4, failure, 6]
+    assert max(call.rows for call in calls(impatient.folder)[seen:] if call.largest == bad) > 1
     assert failures(impatient) == before + 1
 
 
@@ -243,9 +254,8 @@ def test_a_member_that_holds_the_gil_stops_nothing_else_and_is_killed(impatient)
 
 
 def test_a_shadow_arm_that_hangs_loses_its_process_and_then_answers_again(impatient):
-    arm = {"members": {"m": upload(impatient, (impatient.folder / "own.joblib").read_bytes())}}
     lab = Lab(impatient, "compiled")
-    lab.start(arms={"b": arm}, metric="mae", range=[0, 10])
+    lab.start(arms={"b": unruly_arm(impatient)}, metric="mae", range=[0, 10])
     assert ask(impatient, SPIN, "compiled") == pytest.approx(SPIN)
     wait_for(lambda: failures(impatient, ensemble="compiled", code="deadline"))
     assert lab.report(1)["arms"]["b"]["errors"] == 1
@@ -255,12 +265,11 @@ def test_a_shadow_arm_that_hangs_loses_its_process_and_then_answers_again(impati
     lab.stop()
 
 
-@pytest.mark.parametrize("bad", [HANG, CRASH])
-def test_a_row_on_which_a_shadow_arm_hangs_or_crashes_costs_only_itself(folder, server, bad):
-    with serving(folder, member_timeout=10) as own:
+@pytest.mark.parametrize(("bad", "timeout"), [(HANG, 10), (CRASH, 600)])
+def test_a_row_on_which_a_shadow_arm_hangs_or_crashes_costs_only_itself(folder, server, bad, timeout):
+    with serving(folder, member_timeout=timeout) as own:
         lab = Lab(own, "compiled")
-        arm = {"members": {"m": upload(own, (folder / "own.joblib").read_bytes())}}
-        lab.start(arms={"b": arm}, metric="mae", range=[0, 10])
+        lab.start(arms={"b": unruly_arm(own)}, metric="mae", range=[0, 10])
         try:
             lab.predict([[bad], [2], [bad], [3]])
             for _ in range(4):
@@ -269,6 +278,15 @@ def test_a_row_on_which_a_shadow_arm_hangs_or_crashes_costs_only_itself(folder, 
             assert (report["rows"], report["arms"]["b"]["errors"]) == (8, 2)
         finally:
             lab.stop()
+
+
+def test_rows_that_are_dropped_round_a_shadow_arms_hangs_withhold_the_other_arms_verdict(impatient):
+    lab = Lab(impatient, "compiled")
+    lab.start(arms={"b": unruly_arm(impatient), "c": {"version": 1}}, metric="mae", range=[0, 10])
+    lab.predict([[HANG]] * 64)
+    report = lab.report(64)
+    lab.stop()
+    assert f"{report['dropped']} rows were dropped untried" in report["arms"]["c"]["reason"]
 
 
 def test_a_swap_keeps_the_old_process_until_its_request_is_answered(server):

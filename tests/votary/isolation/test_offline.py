@@ -105,8 +105,8 @@ def test_the_command_names_the_file_the_row_and_the_member_of_a_crash(folder):
 def test_a_run_that_hangs_ends_on_sigterm_and_leaves_nothing_behind(folder, monkeypatch):
     monkeypatch.setenv("VOTARY_MEMBER_TIMEOUT", "6000")
     (folder / "calls").touch()
-    with predict(folder, with_row(3, SPIN, size=77)) as job:
-        (pid,) = job.wait_for(lambda: [pid for pid, count in calls(folder) if count == 77])
+    with predict(folder, with_row(3, SPIN)) as job:
+        (pid,) = job.wait_for(lambda: [call.pid for call in calls(folder) if call.largest == SPIN])
         job.process.terminate()
         assert (job.wait(), job.log) == (128 + signal.SIGTERM, "")
         wait_for(lambda: is_gone(pid))

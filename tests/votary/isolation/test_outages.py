@@ -5,9 +5,9 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from tests.servers import wait_for
-from tests.votary.changes.helpers import ok, problems, upload
+from tests.votary.changes.helpers import ok, problems
 from tests.votary.experiments.conftest import Lab
-from tests.votary.isolation.test_members import X, ask, flag, serving
+from tests.votary.isolation.test_members import X, ask, flag, serving, unruly_arm
 from tests.votary.isolation.unruly import Unruly
 
 pytestmark = pytest.mark.slow
@@ -42,8 +42,7 @@ def test_a_start_while_a_members_service_is_down_serves_all_that_does_not_need_i
     options = "--state", folder / "state", "--record", 1
     with serving(folder, *options) as server:
         ok(server.admin.post("/v1/ensembles/own/predict", json={"rows": [[3]], "id": "kept"}))
-        arm = {"members": {"m": upload(server, (folder / "own.joblib").read_bytes())}}
-        Lab(server, "compiled").start(arms={"b": arm}, metric="mae", range=[0, 10])
+        Lab(server, "compiled").start(arms={"b": unruly_arm(server)}, metric="mae", range=[0, 10])
     (folder / "own.yaml").write_text("members: {m: absent.joblib}")
     (folder / "down").touch()
     with serving(folder, *options) as server:

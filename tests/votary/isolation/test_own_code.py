@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from tests.programs import children_named, kill
 from tests.servers import Server, wait_for
 from tests.votary.changes.helpers import ok, problems, refusal, upload
 
@@ -74,11 +75,11 @@ def test_apply_serves_a_member_whose_answers_an_upgrade_has_changed(upgraded):
 
 def test_an_edit_of_a_module_changes_a_served_version_only_through_apply(tmp_path):
     def end_members_processes():
-        family = psutil.Process(server.process.pid).children(recursive=True)
-        forked = [each for each in family if "fork_server" in str(each.parent().cmdline())]
+        (fork_server,) = children_named(psutil.Process(server.process.pid), "fork_server")
+        forked = fork_server.children()
         assert forked
         for each in forked:
-            each.kill()
+            kill(each)
         wait_for(lambda: not any(each.is_running() for each in forked))
 
     install(tmp_path, 2)

@@ -35,7 +35,7 @@ class Unruly(RegressorMixin, BaseEstimator):
 
 def misbehave(x, folder):
     with (folder / "calls").open("a") as calls:
-        print(os.getpid(), len(x), file=calls)
+        print(os.getpid(), len(x), x.max(), file=calls)
     if (folder / "down").exists():
         raise RuntimeError("the feature store at secret.example is down")
     if (folder / "broken").exists():

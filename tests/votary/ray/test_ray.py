@@ -6,7 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -20,7 +20,7 @@ import pytest
 
 import ensembles
 from tests.needs import ROOT
-from tests.programs import Program, fetch, free_ports, kill, run
+from tests.programs import Program, children_named, fetch, free_ports, kill, run
 from tests.servers import ROW, TOKEN, people, wait_for, write_models
 from tests.stores import place
 from tests.votary.gated import WAIT, Gated
@@ -69,7 +69,13 @@ def cluster(models):
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_TMPDIR": str(home),
             "RAY_worker_niceness": "0",  # or other tests starve them
-            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+            # On a busy machine, Ray would take a process that is slow to start or to answer for a dead one.
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "300",
+            "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "300",
+            "RAY_agent_register_timeout_ms": "300000",
+            "RAY_gcs_server_port_wait_time_s": "300",
+            "RAY_raylet_start_wait_time_s": "300",
+            "RAY_worker_register_timeout_seconds": "300",
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_initial_delay_ms": "0",
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
@@ -100,14 +106,6 @@ def served(cluster, models):
         ):
             job.wait_for(lambda: "is ready at" in job.log)
             yield SimpleNamespace(http=http, job=job)
-
-
-def running(node, title):
-    found = []
-    for each in node.children():
-        with suppress(psutil.NoSuchProcess):  # Ray ends its idle processes at any moment
-            found += [each] if title in " ".join(each.cmdline()) else []
-    return found
 
 
 def predict(served, rows):
@@ -208,8 +206,8 @@ def test_an_address_with_no_cluster_is_refused_at_once():
 
 @pytest.mark.needs("postgres", "s3")
 def test_serve_gives_the_answers_of_one_process_to_callers_with_a_token(cluster, served, models):
-    assert [len(running(node, "ServeReplica")) for node in (cluster.head, cluster.worker)] == [1, 1]
-    (replica,) = running(cluster.head, "ServeReplica")
+    assert [len(children_named(node, "ServeReplica")) for node in (cluster.head, cluster.worker)] == [1, 1]
+    (replica,) = children_named(cluster.head, "ServeReplica")
     assert all(each.laddr.ip.endswith("127.0.0.1") for each in replica.net_connections())
     rows = people(20, seed=5)[list(ROW)]
     expected = ensembles.load(models / "churn.yaml").predict_proba(rows).tolist()
