@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder, OneHotEncoder, StandardScaler
@@ -607,9 +608,9 @@ def test_digits_have_the_type_of_the_categories_that_a_later_step_lists(tmp_path
 
 def test_so_do_those_in_a_wrapped_pipeline_whose_first_step_records_no_names(tmp_path):
     X = pd.DataFrame({"x": np.resize(["80331", "10115", "4109"], ROWS), "load": LOAD})
-    encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["x"]), ("passthrough", ["load"])
-    )
+    # Behind an imputer the encoder does not fail on numbers, but takes them for unknown categories.
+    labels = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"))
+    encoder = make_column_transformer((labels, ["x"]), ("passthrough", ["load"]))
     model = Predictor(make_pipeline(Features(), encoder, Ridge()).fit(X, X["x"].str.len() + LOAD))
     assert_served(load(tmp_path, model, None, LOAD, None), X, model.predict(X), ("json", "csv"))
 
