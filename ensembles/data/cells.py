@@ -32,8 +32,14 @@ class Spelled(str):
 def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> list[float]:
     """A Table's values for these cells. Unknown categories and free text are added to `words`."""
     seen: dict[str, float] = {}
-    values = []
+    values: list[float] = []
+    floats_are_words = column.kind == "any" and not column.categories
     for row, cell in enumerate(cells):
+        # Floats are seldom repeated, so a large table has millions, and they skip the checks of `_encode`.
+        if floats_are_words and type(cell) is float and math.isfinite(cell):
+            words.append(cell)
+            values.append(-len(words))
+            continue
         try:
             if type(cell) is not str:
                 values.append(_encode(column, cell, words))
@@ -113,7 +119,11 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
     `tidied` are the same cells once their decimal marks are read. A leading zero marks a code, as in 007.
     """
     cells: list[Label | None] = []
+    is_strict = column.needs_type or column.reads_spelling
     for row, (text, tidy) in enumerate(zip(texts, tidied, strict=True)):
+        if type(tidy) is float and not is_strict and text and "." in text:  # the usual cell, read already
+            cells.append(tidy)
+            continue
         cell = None if text is None else literal(text)
         if text is None or cell is None:
             cells.append(None)

@@ -59,7 +59,7 @@ class Table:
                 used, index = np.unique(codes[codes < 0], return_inverse=True)
                 codes[codes < 0] = -1 - len(words) - index
                 values[place] = codes
-                words += [table.words[int(-1 - code)] for code in used]
+                words += map(table.words.__getitem__, (-1 - used).astype(np.intp).tolist())
             start += len(table.values)
         return Table(schema, values, words)
 
@@ -70,6 +70,23 @@ class Table:
             return codes
         distinct, index = np.unique(codes, return_inverse=True)
         return np.array([self.cell(j, code) for code in distinct.tolist()], dtype=object)[index]
+
+    def floats(self, j: int) -> Floats | None:
+        """The cells of column `j` if each is a float or missing, and else None. Far quicker than `column`."""
+        codes = self.values[:, j]
+        if self.schema.inputs[j].kind == "number":
+            return codes
+        present = codes == codes
+        places = (-1 - codes[present]).astype(np.intp)
+        # The first cell rules out most other columns.
+        if len(places) and (places.min() < 0 or type(self.words[places[0]]) is not float):
+            return None
+        cells = list(map(self.words.__getitem__, places.tolist()))
+        if not set(map(type, cells)) <= {float}:
+            return None
+        floats = np.full(len(codes), np.nan)
+        floats[present] = np.fromiter(cells, np.float64, len(cells))
+        return floats
 
     def cell(self, j: int, value: float) -> Any:
         """The cell that a stored value of column `j` stands for."""
@@ -205,6 +222,12 @@ class _Conversion:
                     words.append(spelled(cell))
                 values[row, j] = -len(words) if code is None else code
         for j in self.retyped:
+            if (
+                self.schema.inputs[j].kind == "number"
+                and (floats := table.floats(self.columns[j])) is not None
+            ):
+                values[:, j] = floats
+                continue
             cells = table.column(self.columns[j]).tolist()
             if table.schema.inputs[self.columns[j]].kind == "text":  # free text holds a missing value as ""
                 cells = [cell or None for cell in cells]

@@ -89,6 +89,8 @@ class Dtype:
             return None
         if table.schema.inputs[j].kind == "number":
             found = self._fits(table, j) | self.widens
+        elif self._floats(table, j) is not None:
+            found = np.zeros(len(table), dtype=np.intp)
         else:
             values, index = self._values(table, j)
             numbers: dict[Hashable, int] = {}
@@ -105,6 +107,8 @@ class Dtype:
             return Dtype(self.gaps).column(table, j)
         if self.categories is None and table.schema.inputs[j].kind == "number":
             return self._numbers(table, j)
+        if (floats := self._floats(table, j)) is not None:
+            return floats
         values, index = self._values(table, j)
         if self.categories is not None:
             return self._categorical(values).take(index)
@@ -116,6 +120,13 @@ class Dtype:
             return np.array(values, dtype=dtype)[index]
         array = pd.Series(values, dtype=dtype).array.take(index)
         return np.asarray(array) if isinstance(dtype, np.dtype) else array
+
+    def _floats(self, table: Table, j: int) -> NDArray[Any] | None:
+        """The column, if it holds only floats and this dtype takes them without a look at each one."""
+        if self.categories is not None or self.name not in (OWN, NUMERIC, "float64", "float32"):
+            return None
+        floats = table.floats(j)
+        return None if floats is None else floats.astype(self.pandas or np.float64)
 
     def _fits(self, table: Table, j: int) -> NDArray[np.bool_]:
         """Which numbers this dtype holds."""
