@@ -56,11 +56,7 @@ def load(
     more types for skops files, `allow` names guards to pass, and `progress` is told each step.
     """
     definition = read_definition(path)
-    # Loading a member would import this from deep in the call stack. At some depths CPython maps and unmaps a
-    # chunk of its frame stack on every call, which makes this import 0.4 s slower.
-    if not is_bundle(Path(path)):
-        with ignoring_warnings():  # This also discards the filters that the import adds.
-            importlib.import_module("sklearn.base")
+    import_libraries(Path(path))
     loading, progress = Loading(None, pickle, _names(imports), _names(trusted)), progress or silent
     with supplying(loading, progress) as supply:
         builder = Builder(loading, _names(allow), progress, prebuilt=supply)
@@ -69,6 +65,15 @@ def load(
     plain = definition.without_bundles()
     files |= {file: OnDisk(Path(file), loading.digest(file)) for file in plain.files() if not is_digest(file)}
     return Estimator.of(built, Originals(plain.to_json(), files, builder.parts, loading))
+
+
+def import_libraries(definition: Path) -> None:
+    """Import what building this definition will need. It runs no user's code."""
+    # Loading a member would import this from deep in the call stack. At some depths CPython maps and unmaps a
+    # chunk of its frame stack on every call, which makes this import 0.4 s slower.
+    if not is_bundle(definition):
+        with ignoring_warnings():  # This also discards the filters that the import adds.
+            importlib.import_module("sklearn.base")
 
 
 def build(

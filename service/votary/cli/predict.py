@@ -89,6 +89,7 @@ def predict(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
         sink = stack.enter_context(atomic_output(out))
+        stack.enter_context(_printing_to_stderr())
         if out and out.suffix.lower() == ".gz":
             sink = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, sink, mtime=0)))
         options = _PredictOptions(
@@ -106,6 +107,20 @@ def predict(
         note(f"Wrote {rows:,} {'row' if rows == 1 else 'rows'} to {out}")
 
 
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Keep what members print, here or in a child process, out of the answers on standard output."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 class _PredictOptions(NamedTuple):
     file: Path
     loading: "Loading"
@@ -119,15 +134,18 @@ class _PredictOptions(NamedTuple):
 def _score_locally(options: _PredictOptions, table: str) -> "Summary":
     from ensembles.tables import open_sheet
     from ensembles.tables.scoring import score_sheet
-    from votary.isolation.offline import isolated
+    from votary.isolation.offline import early_forks, isolated
 
-    with nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source:
+    with (
+        nullcontext(sys.stdin.buffer) if table == "-" else Path(table).open("rb") as source,
+        early_forks(options.file) as forks,
+    ):
         ensemble = built(options.file, options.loading, options.allow)
         files = {reference: original.add_to for reference, original in ensemble.originals.files.items()}
         try:
             with (
                 open_sheet(source, wanted=ensemble.schema.names) as sheet,
-                isolated(ensemble, options.loading, files, _member_limits()) as guarded,
+                isolated(ensemble, options.loading, files, _member_limits(), forks) as guarded,
                 _progress_bar(source) as progress,
             ):
                 return score_sheet(

@@ -17,6 +17,8 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from typing import NoReturn
 
 from votary.isolation.expendable import child_environment, make_expendable
@@ -32,8 +34,27 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._server: tuple[subprocess.Popen[bytes] | _Copy, socket.socket] | None = None
         self._closed = False
+
+    def start_as_copy(self) -> None:
+        """Start the server as a fork of this process, which spares it the imports that this one has made.
+
+        That is safe only while this process has run no user's code and has started no thread.
+        """
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if not (pid := os.fork()):
+                try:
+                    ours.close()
+                    os.setpgid(0, 0)
+                    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                    for name in os.environ.keys() - child_environment().keys():
+                        del os.environ[name]
+                    main(theirs.fileno())
+                finally:
+                    os._exit(1)  # never return into the caller's code
+        self._server = _Copy(pid), ours
 
     def fork(self) -> tuple[int, socket.socket]:
         """A new child's id, and a socket to it. Raises OSError if none can be made."""
@@ -73,8 +94,27 @@ class ForkServer:
     def _stop(self) -> None:
         if self._server:
             (process, channel), self._server = self._server, None
-            channel.close()
+            with channel, suppress(OSError):
+                channel.shutdown(socket.SHUT_RDWR)  # a fork that user's code made may hold the socket too
             process.wait()
+
+
+@dataclass
+class _Copy:
+    """A forked process, with the methods of `Popen` that a ForkServer calls."""
+
+    pid: int
+
+    def poll(self) -> int | None:
+        return self.wait(os.WNOHANG)
+
+    def wait(self, options: int = 0) -> int | None:
+        """None if it still runs."""
+        try:
+            pid, status = os.waitpid(self.pid, options)
+        except ChildProcessError:  # it has been waited for already
+            return 0
+        return status if pid else None
 
 
 def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
@@ -94,9 +134,6 @@ def main(descriptor: int) -> NoReturn:
     # A service manager signals every process at once, and the worker needs its members while it drains.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: None)
-    for module in PRELOADED:
-        importlib.import_module(module)
-    gc.freeze()  # a collection in a child would write to these objects, and so copy their memory
     worker = socket.socket(fileno=descriptor)
     children: set[int] = set()
     try:
@@ -105,6 +142,7 @@ def main(descriptor: int) -> NoReturn:
             if not request:
                 break
             if (pid := int.from_bytes(request, signed=True)) == FORK:
+                _preload()  # not sooner, since a server that was started early may never be needed
                 worker.sendall(_encode(_fork(worker, descriptors[0], children)))
             else:
                 worker.sendall(_encode(_end(pid, children)))
@@ -112,6 +150,13 @@ def main(descriptor: int) -> NoReturn:
         for pid in list(children):
             _end(pid, children)
         os._exit(0)
+
+
+@cache
+def _preload() -> None:
+    for module in PRELOADED:
+        importlib.import_module(module)
+    gc.freeze()  # a collection in a child would write to these objects, and so copy their memory
 
 
 def _fork(worker: socket.socket, descriptor: int, children: set[int]) -> int:

@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 from ensembles import stored, threads
+from ensembles.api import import_libraries
 from ensembles.data.table import Table
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, MemberError
@@ -46,8 +47,25 @@ def member_limits(settings: Settings) -> dict[str, Any]:
 
 
 @contextmanager
+def early_forks(definition: Path) -> Iterator[ForkServer]:
+    """A fork server for `isolated`. Enter the block before the build, which runs users' code.
+
+    It shares the imports that the build needs too, which take longer than scoring a million rows does.
+    """
+    import_libraries(definition)
+    with closing(ForkServer()) as forks:
+        if hasattr(os, "fork"):
+            forks.start_as_copy()
+        yield forks
+
+
+@contextmanager
 def isolated(
-    ensemble: Ensemble, loading: Loading, files: Copiers, limits: dict[str, Any]
+    ensemble: Ensemble,
+    loading: Loading,
+    files: Copiers,
+    limits: dict[str, Any],
+    forks: ForkServer | None = None,
 ) -> Iterator[Ensemble]:
     """The ensemble, whose native members run in child processes until the block ends."""
     if ensemble.compiled or not hasattr(os, "fork"):  # Windows cannot fork.
@@ -62,7 +80,7 @@ def isolated(
             yield cache(lambda reference: copies.path(files[reference](copies)))
 
     settings = Settings.model_construct(**{"member_threads": _affordable_processes(), **limits})
-    forks, extras = ForkServer(), threading.Semaphore(settings.member_threads)
+    forks, extras = forks or ForkServer(), threading.Semaphore(settings.member_threads)
     natives = {_as_stored(member): name for member, name in natives_of(ensemble).items()}
     pool = MemberPool(natives, loading, opener, forks, extras, settings, tracebacks=False)
     tender = PeriodicTask("Checking on members' processes", lambda: pool.tend(serving=True), TEND_SECONDS)
