@@ -36,11 +36,11 @@ def serve(connection: socket.socket) -> None:
     worker = Channel(connection)
     with suppress(EOFError, ConnectionError):
         load: Load = worker.receive()
-        if load.tracebacks:
+        if load.log:
+            configure_logging(*load.log)
             faulthandler.enable()
         import_from(worker.receive())
         threads.set_budget(load.threads)
-        configure_logging(load.log_format, load.log_level)
         loading = replace(load.loading, files=_WorkersFiles(Path(), worker))
         with _reporting(worker):
             for member in load.members:

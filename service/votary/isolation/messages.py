@@ -37,9 +37,7 @@ class Load:
     members: tuple[NativeMember, ...]
     loading: Loading  # its `files` stay with the worker, which may have to download or check one
     threads: int
-    log_format: LogFormat
-    log_level: str
-    tracebacks: bool  # whether a crash writes one to standard error
+    log: tuple[LogFormat, str] | None  # a server's format and level; None leaves logging to the members' code
 
 
 class Channel:

@@ -82,7 +82,7 @@ def isolated(
     settings = Settings.model_construct(**{"member_threads": _affordable_processes(), **limits})
     forks, extras = forks or ForkServer(), threading.Semaphore(settings.member_threads)
     natives = {_as_stored(member): name for member, name in natives_of(ensemble).items()}
-    pool = MemberPool(natives, loading, opener, forks, extras, settings, tracebacks=False)
+    pool = MemberPool(natives, loading, opener, forks, extras, settings, logs=False)
     tender = PeriodicTask("Checking on members' processes", lambda: pool.tend(serving=True), TEND_SECONDS)
     with closing(pool), closing(forks), tender:
         pool.warm()

@@ -58,15 +58,15 @@ class MemberPool:
         extras: threading.Semaphore,
         settings: Settings,
         *,
-        tracebacks: bool = True,
+        logs: bool = True,
     ) -> None:
         """`members` gives each one's name, for errors.
 
         Each process but the first takes a permit from `extras`, which a worker's pools share. With
-        `tracebacks`, a crash leaves one in the log.
+        `logs`, the processes log as the server does, and a crash leaves a traceback.
         """
-        logging = settings.log_format, settings.log_level
-        load = Load(tuple(members), replace(loading, files=None), threads.budget(), *logging, tracebacks)
+        log = (settings.log_format, settings.log_level) if logs else None
+        load = Load(tuple(members), replace(loading, files=None), threads.budget(), log)
         self._names = list(members.values())
         self._sources: Sources = {}  # as the first process imported them
         # A copy, since the members map a stored file, which may be damaged while this pool lasts.

@@ -1,4 +1,4 @@
-"""`votary predict` between pipes, with user's code that prints and that forks."""
+"""`votary predict` between pipes, with user's code that prints, logs and forks."""
 
 import os
 import subprocess
@@ -11,11 +11,12 @@ from tests.programs import run
 pytestmark = pytest.mark.slow
 
 CHATTY = """
-import atexit, os, signal
+import atexit, logging, os, signal
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
 print("imported")
+logging.basicConfig(filename="own.log", level=logging.INFO, format="%(message)s")
 if os.environ.pop("HELPER", None):  # as a multiprocessing pool does, it holds all that the command has open
     if not (helper := os.fork()):
         signal.alarm(600)
@@ -28,6 +29,7 @@ class Chatty(RegressorMixin, BaseEstimator):
 
     def predict(self, rows):
         print("printed", len(rows))
+        logging.info("logged %d", len(rows))
         os.write(1, b"written\\n")
         return 2 * np.asarray(rows, dtype=float)[:, 0]
 """
@@ -60,3 +62,4 @@ def test_standard_output_holds_only_the_answers(tmp_path):
     )
     assert (done.returncode, done.stdout) == (0, "prediction\n" + "2.5\n" * 77), done.stderr
     assert {"imported", "printed 77", "written"} <= set(done.stderr.splitlines())
+    assert "logged 77" in (tmp_path / "own.log").read_text().splitlines()
