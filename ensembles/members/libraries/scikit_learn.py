@@ -1,7 +1,7 @@
 """The adapter for scikit-learn, and the one for classes of other packages that follow its API."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -126,7 +126,8 @@ class ScikitLearn(Adapter):
                 yield from ((j, edge) for edge in column[:: 1 + len(column) // MAX_ROWS].tolist())
             return
         samples = getattr(model, "estimators_features_", None)  # each tree numbers its own sample of columns
-        for i, tree in enumerate(_trees(getattr(model, "estimators_", [model])[:trees])[:trees]):
+        learners = enumerate(getattr(model, "estimators_", [model])[:trees])
+        for i, tree in islice(((i, tree) for i, each in learners for tree in _trees([each])), trees):
             columns, thresholds = tree.feature[:MAX_NODES], tree.threshold[:MAX_NODES]
             columns, thresholds = columns[columns >= 0], thresholds[columns >= 0]
             columns = columns if samples is None else samples[i][columns]
@@ -168,6 +169,11 @@ class ScikitLearnCompatible(ScikitLearn):
     def is_fitted(self, model: Any) -> bool:
         """Only the libraries' add-ons, such as sklearn_extra, can be relied on to mark a fitted model."""
         return not package_of(model).startswith(("sklearn", "xgb", "lightgbm")) or super().is_fitted(model)
+
+    def landmarks(self, step: Any) -> Iterable[Landmarks]:
+        """A class that inherits no `fit` from scikit-learn may keep anything under the same names."""
+        bases = (each for each in type(step).__mro__ if each.__module__.startswith("sklearn."))
+        return super().landmarks(step) if any("fit" in vars(each) for each in bases) else ()
 
     def predicts_argmax(self, model: Any) -> bool:
         return False
