@@ -22,6 +22,7 @@ from ensembles.members.formats.excerpts import Excerpt
 from ensembles.members.formats.origins import CATBOOST, LIGHTGBM, SCIKIT_LEARN, XGBOOST, installed, release
 from ensembles.members.formats.proven import unproven
 from ensembles.members.member import REVISION, Loading, Member
+from ensembles.members.native import NativeMember
 from ensembles.members.other_versions import STACK
 from ensembles.members.spec import MemberSpec
 
@@ -144,7 +145,10 @@ def _may_be_of_float32(cuts: Floats, *, is_exact: bool) -> bool:
 
 
 def _neighbours(stored: _Stored) -> bool:
-    return stored.member.compiled and stored.mentions("KNeighbors")
+    """A native member's model may be compiled, behind a step that is not."""
+    member = stored.member
+    is_compiled = member.compiled or (isinstance(member, NativeMember) and member.back is not None)
+    return is_compiled and stored.mentions("KNeighbors")
 
 
 class _Fix(NamedTuple):

@@ -7,7 +7,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 from catboost import CatBoostRegressor
+from sklearn.decomposition import KernelPCA
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -125,15 +128,34 @@ def test_a_misread_member_answers_as_it_did_and_is_named_until_apply_builds_it_a
         wait_for(lambda: "claims" in problems())
 
 
+def named_if_old(tmp_path, model, subject, **keys):
+    """The members that are outdated for this subject, had the first revision built this model."""
+    loading = Loading(Files(tmp_path / "files"))
+    keys["path"] = loading.files.add(tmp_path / saved(tmp_path, model))
+    definition = parse_definition({"members": {"m": keys}})
+    ensemble = open_manifest(build_manifest(definition, loading), loading)
+    assert not list(outdated_in(ensemble, definition, loading))
+    object.__setattr__(ensemble.members[0], "revision", 0)
+    return [each.name for each in outdated_in(ensemble, definition, loading) if subject in each.subject]
+
+
+@pytest.mark.parametrize(
+    ("steps", "named"),
+    [
+        ([KNeighborsRegressor()], ["m"]),
+        ([KernelPCA(2), KNeighborsRegressor()], ["m"]),
+        ([KNeighborsRegressor(p=3)], []),
+        ([Ridge()], []),
+    ],
+    ids=["compiled", "compiled behind a native step", "native", "another model"],
+)
+def test_compiled_neighbours_make_a_member_outdated(tmp_path, steps, named):
+    assert named_if_old(tmp_path, make_pipeline(*steps).fit(X, X["a"]), "neighbours") == named
+
+
 @pytest.mark.parametrize(("dtype", "named"), [("float32", ["m"]), ("float64", [])])
 @pytest.mark.parametrize("steps", [[], [StandardScaler()]], ids=["bare", "scaled"])
 def test_thresholds_of_float32_values_make_a_member_outdated(tmp_path, steps, dtype, named):
     rows = X.round(2).astype({"a": dtype})
     model = make_pipeline(*steps, HistGradientBoostingRegressor(min_samples_leaf=2)).fit(rows, X["a"])
-    loading = Loading(Files(tmp_path / "files"))
-    keys = {"path": loading.files.add(tmp_path / saved(tmp_path, model)), "types": {"a": "float64"}}
-    definition = parse_definition({"members": {"m": keys}})
-    ensemble = open_manifest(build_manifest(definition, loading), loading)
-    object.__setattr__(ensemble.members[0], "revision", 0)
-    found = [each.name for each in outdated_in(ensemble, definition, loading) if "float32" in each.subject]
-    assert found == named
+    assert named_if_old(tmp_path, model, "float32", types={"a": "float64"}) == named
