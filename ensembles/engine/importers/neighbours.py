@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics._pairwise_distances_reduction import ArgKmin
 from sklearn.preprocessing import Normalizer
 
 from ensembles.engine.flow import Flow, Unsupported
@@ -16,8 +17,9 @@ from ensembles.engine.steps.compose import chain, piped
 from ensembles.engine.steps.conversions import as_csr, as_dense
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.native_format import from_native_matrix
-from ensembles.engine.steps.neighbours import MORE_POINTS, Neighbours, SearchOrder
+from ensembles.engine.steps.neighbours import MORE_POINTS, Neighbours
 from ensembles.engine.steps.points import SparsePoints
+from ensembles.engine.steps.search_order import SearchOrder
 
 MAX_TRIED = 1000  # training rows that are searched for ties
 
@@ -74,7 +76,9 @@ def _search_order(fitted: Any, model: Neighbours) -> SearchOrder | None:
         return None
     if fitted._fit_method == "brute":
         corners = np.array([[points.min(axis=0)], [points.max(axis=0)]])
-        return SearchOrder(np.arange(len(points)), np.array([[0, len(points)]]), corners)
+        # scikit-learn's heap takes only some matrices: none of integers or booleans, for example.
+        has_heap = ArgKmin.is_usable_for(fitted._fit_X, fitted._fit_X, fitted.effective_metric_)
+        return SearchOrder(np.arange(len(points)), np.array([[0, len(points)]]), corners, not has_heap)
     _, order, nodes, corners = map(np.asarray, fitted._tree.get_arrays())
     spans = np.column_stack([nodes["idx_start"], nodes["idx_end"]])
     return SearchOrder(order.astype(np.int64), spans.astype(np.int64), corners.astype(np.float64))

@@ -1,7 +1,8 @@
 """Takes the neighbours that scikit-learn takes, for the rows where equally distant points leave a choice.
 
 Its choice follows from the order in which it meets the points, and from the shape of its heap. So `replay`
-repeats both, which is slow, and only for the rows that `undecided` finds.
+repeats both. Where it has no heap it partitions a row's distances to all points, which `measure_all` gives.
+Either is slow, and is done only for the rows that `undecided` finds. Euclidean distances stay squared.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from ensembles.engine.kernels.jit import In1, In2, In3, Out1, Out2, inner, kernel
 
 CLOSE = 1e-12  # Distances that differ by this share may be in another order when summed in another order.
+BLOCK = 256  # points that are measured together, so that their sums stay in the first-level cache
 
 
 @kernel
@@ -50,20 +52,42 @@ def _replace_farthest(distances: Any, found: Any, i: int, k: int, distance: floa
 
 
 @inner
-def _distance(x: Any, i: int, low: Any, high: Any, at: int, manhattan: bool) -> float:
-    """From row i to a box, summed column by column. A point is a box whose corners are the same."""
+def _to_box(x: Any, i: int, corners: Any, node: int, manhattan: bool) -> float:
     total = 0.0
     for j in range(x.shape[1]):
-        gap = max(low[at, j] - x[i, j], x[i, j] - high[at, j], 0.0)
+        gap = max(corners[0, node, j] - x[i, j], x[i, j] - corners[1, node, j], 0.0)
         total += gap if manhattan else gap * gap
     return total
+
+
+@inner
+def _to_points(x: Any, i: int, columns: Any, start: int, stop: int, manhattan: bool, out: Any) -> None:
+    """Fill `out[start:stop]`. Each sum runs column by column, as scikit-learn's k-d tree sums."""
+    # Unsigned indices need no test for a negative one, so these loops vectorise.
+    places = range(np.uint64(start), np.uint64(stop))
+    for at in places:
+        out[at] = 0.0
+    for j in range(x.shape[1]):
+        value = x[i, j]
+        for at in places:
+            gap = abs(value - columns[j, at])
+            out[at] += gap if manhattan else gap * gap
+
+
+@kernel
+def measure_all(x: In2[np.float64], columns: In2[np.float64], manhattan: bool, out: Out2[np.float64]) -> None:
+    """The distance from each row to each point. `columns` has the points side by side."""
+    count = columns.shape[1]
+    for start in range(0, count, BLOCK):
+        for i in range(len(x)):
+            _to_points(x, i, columns, start, min(start + BLOCK, count), manhattan, out[i])
 
 
 @kernel
 def replay(
     x: In2[np.float64],
     rows: In1[np.int64],
-    points: In2[np.float64],
+    columns: In2[np.float64],
     order: In1[np.int64],
     spans: In2[np.int64],
     corners: In3[np.float64],
@@ -72,8 +96,12 @@ def replay(
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
-    """Search a `SearchOrder` depth first, nearer child first. Leaves each row's first k places unsorted."""
-    low, high, waiting = corners[0], corners[1], np.empty(66, np.int64)
+    """Search a `SearchOrder` depth first, nearer child first. Leaves each row's first k places unsorted.
+
+    `columns` has the points side by side, in `order`.
+    """
+    # At most one node waits for each level of the tree, and no array has enough nodes for 64 levels.
+    waiting, measured = np.empty(64, np.int64), np.empty(len(order))
     for i in rows:
         for j in range(k):
             distances[i, j] = np.inf
@@ -81,16 +109,18 @@ def replay(
         while depth:
             depth -= 1
             node = waiting[depth]
-            if _distance(x, i, low, high, node, manhattan) > distances[i, 0]:
+            if _to_box(x, i, corners, node, manhattan) > distances[i, 0]:
                 continue
             left = 2 * node + 1
             if left + 1 < len(spans):
-                to_left = _distance(x, i, low, high, left, manhattan)
-                is_nearer = to_left <= _distance(x, i, low, high, left + 1, manhattan)
+                to_left = _to_box(x, i, corners, left, manhattan)
+                is_nearer = to_left <= _to_box(x, i, corners, left + 1, manhattan)
                 waiting[depth], waiting[depth + 1] = (left + 1, left) if is_nearer else (left, left + 1)
                 depth += 2
                 continue
-            for at in range(spans[node, 0], spans[node, 1]):
-                distance = _distance(x, i, points, points, order[at], manhattan)
-                if distance < distances[i, 0]:
-                    _replace_farthest(distances, found, i, k, distance, order[at])
+            for start in range(spans[node, 0], spans[node, 1], BLOCK):
+                stop = min(start + BLOCK, spans[node, 1])
+                _to_points(x, i, columns, start, stop, manhattan, measured)
+                for at in range(start, stop):
+                    if measured[at] < distances[i, 0]:
+                        _replace_farthest(distances, found, i, k, measured[at], order[at])

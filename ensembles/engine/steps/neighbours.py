@@ -11,33 +11,14 @@ from ensembles.engine import cache
 from ensembles.engine.bounds import AnswerBounds, Bounds
 from ensembles.engine.flow import Csr, Matrix
 from ensembles.engine.kernels.neighbours import search_all, search_boxes, search_sparse, tally
-from ensembles.engine.kernels.ties import replay, undecided
+from ensembles.engine.kernels.ties import undecided
 from ensembles.engine.step import Model, require_consistent
 from ensembles.engine.steps.points import SparsePoints, audit_points, lay_out
+from ensembles.engine.steps.search_order import SearchOrder
 from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
 
 MORE_POINTS = 16  # that are found for a tied row, since a tie among equal targets needs no replay
-
-
-@stored("engine.search_order")
-@dataclass(frozen=True, eq=False)
-class SearchOrder:
-    """scikit-learn's k-d tree, whose node n has the children 2n + 1 and 2n + 2. Brute force is one leaf."""
-
-    order: NDArray[np.int64]  # of the points
-    spans: NDArray[np.int64]  # for each node, where its points start and stop in `order`
-    corners: Matrix  # the nodes' low corners, and their high ones
-
-    def audit(self, count: int, width: int) -> None:
-        require_shape(self.order, (count,), "the places of k-NN's points")
-        require_within(self.order, 0, count, "the places of k-NN's points")
-        require_shape(self.spans, (None, 2), "the nodes of k-NN")
-        require_within(self.spans, 0, count + 1, "the nodes of k-NN")
-        require_shape(self.corners, (2, len(self.spans), width), "the boxes of k-NN")
-        leaves = self.spans[len(self.spans) // 2 :]
-        covered = len(self.spans) % 2 and np.abs(np.diff(leaves)).sum() == count
-        require(covered, "the leaves of k-NN do not hold its points")
 
 
 @stored("engine.neighbours")
@@ -70,6 +51,13 @@ class Neighbours(Model):
         boxed, arguments = cache.layout(lay_out, points, self.k, self.metric == "manhattan")
         return search_boxes if boxed else search_all, arguments
 
+    @cached_property
+    def _columns(self) -> Matrix:
+        """The points as `SearchOrder.repeat` takes them. A model that meets no tie never needs this copy."""
+        assert self.ties
+        assert not isinstance(self.points, SparsePoints)
+        return np.ascontiguousarray(self.points[self.ties.order].T)
+
     def nearest(self, x: Matrix | Csr, count: int) -> tuple[Matrix, NDArray[np.int64]]:
         """The distances to this many points if there are so many, in ascending order, and those points."""
         search, arguments = self._search
@@ -89,8 +77,8 @@ class Neighbours(Model):
         distances, found = self.nearest(x, k + 1 if ties else k)
         if ties and found.shape[1] > k and len(rows := self._undecided(distances, found)):
             rows = rows[self._undecided(*self.nearest(x[rows], k + MORE_POINTS))]
-            tree = self.points, ties.order, ties.spans, ties.corners
-            replay(x, rows, *tree, self.metric == "manhattan", k, distances, found)  # type: ignore[arg-type]
+            if len(rows):
+                ties.repeat(x, rows, self._columns, self.metric == "manhattan", k, (distances, found))
         out = np.empty((len(found), self.classes or 1))
         power = 0.0 if not self.by_distance else 0.5 if self.metric == "euclidean" else 1.0
         tally(distances, found, self.targets, k, self.classes > 0, power, out)

@@ -6,7 +6,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from threadpoolctl import threadpool_limits
 
@@ -94,6 +94,22 @@ def test_of_equally_distant_points_those_are_taken_that_scikit_learn_takes(width
         np.testing.assert_allclose(
             member.run(as_table(member.schema, x), {}).values.ravel(), model.predict(x)
         )
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("form", ["int64", "bool", "float32", "one-hot"])
+def test_ties_are_settled_as_in_scikit_learn_whatever_matrix_it_was_trained_on(form, p):
+    rng = np.random.default_rng(0)
+    points, x = (rng.integers(3, size=(n, 18)) for n in (700, 200))
+    model = KNeighborsRegressor(p=p)
+    if form == "one-hot":
+        model = make_pipeline(OneHotEncoder(), model)
+    else:
+        points, x = points.astype(form), x.astype(form)
+    member = member_of("model", model.fit(points, np.arange(700)))
+    assert member.compiled
+    with threadpool_limits(1):
+        np.testing.assert_allclose(values(member, x).ravel(), model.predict(x))
 
 
 def test_inconsistent_arrays_never_reach_a_kernel():
