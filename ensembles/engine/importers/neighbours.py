@@ -17,7 +17,7 @@ from ensembles.engine.steps.compose import chain, piped
 from ensembles.engine.steps.conversions import as_csr, as_dense
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.native_format import from_native_matrix
-from ensembles.engine.steps.neighbours import MORE_POINTS, Neighbours
+from ensembles.engine.steps.neighbours import MAX_TIED, Neighbours
 from ensembles.engine.steps.points import SparsePoints
 from ensembles.engine.steps.search_order import SearchOrder
 
@@ -91,7 +91,7 @@ def _has_ties(model: Neighbours, matrix: Any) -> bool:
     sample = slice(None, None, 1 + len(model.points) // MAX_TRIED)
     is_sparse = isinstance(model.points, SparsePoints)
     rows = sparse.csr_matrix(matrix)[sample] if is_sparse else as_float64(matrix[sample])
-    distances, found = model.nearest(from_native_matrix(rows), model.k + MORE_POINTS)
+    distances, found = model.nearest(from_native_matrix(rows), model.k + MAX_TIED)
     tied = np.isclose(distances, distances[:, [model.k]], 1e-12, 0)
     differs = model.targets[found] != model.targets[found[:, [model.k]]]
     return bool((tied[:, model.k + 1] & (tied & differs).any(axis=1)).any())

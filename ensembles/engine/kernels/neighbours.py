@@ -4,6 +4,9 @@ The filter skips only points that are certainly too far, with a margin for its o
 measured exactly and inserted into the row's sorted `distances` and `found`, where the earlier of two equally
 distant points wins. So all three searches find the same points, in whatever order they meet them. Euclidean
 distances stay squared.
+
+A row may have more than k places. The dense searches leave in those the points that tie with the k-th, as
+many as fit, followed by any others that they happened to measure.
 """
 
 from typing import Any
@@ -117,6 +120,7 @@ def search_boxes(
     manhattan: bool,
     leaves: In1[np.float32],
     boxes: In1[np.float32],
+    k: int,
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
@@ -180,7 +184,7 @@ def search_boxes(
                     if point < 0:
                         break
                     _measure_and_insert(x, i, points, first + point, order, manhattan, distances, found)
-                    limit = distances[i, -1] * factor + margin
+                    limit = distances[i, k - 1] * factor + margin
 
 
 @kernel
@@ -192,6 +196,7 @@ def search_all(
     scale: float,
     manhattan: bool,
     panels: In1[np.float32],
+    k: int,
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
@@ -232,7 +237,7 @@ def search_all(
                 while bits:
                     at = first + simd.lowest_bit(bits)
                     _measure_and_insert(x, start + i, points, at, order, manhattan, distances, found)
-                    limits[i] = distances[start + i, -1] * factor + margins[i]
+                    limits[i] = distances[start + i, k - 1] * factor + margins[i]
                     bits &= (bits - 1) & simd.not_above(row, simd.splat(limits, i, WIDE))
 
 
@@ -245,6 +250,7 @@ def search_sparse(
     index_points: In1[np.int32],
     index_values: In1[np.float64],
     norms: In1[np.float64],
+    k: int,
     distances: Out2[np.float64],
     found: Out2[np.int64],
 ) -> None:
@@ -258,9 +264,9 @@ def search_sparse(
         limit = np.inf
         for point in range(len(norms)):
             distance = max(size + norms[point] - 2 * products[0, point], 0.0)
-            if distance < limit or point < found.shape[1]:
+            if distance < limit or point < k:
                 _insert(distances, found, i, distance if distance < np.inf else np.inf, point)
-                limit = distances[i, -1]
+                limit = distances[i, k - 1]
 
 
 @kernel

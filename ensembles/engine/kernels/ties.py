@@ -19,7 +19,7 @@ BLOCK = 256  # points that are measured together, so that their sums stay in the
 def undecided(
     distances: In2[np.float64], found: In2[np.int64], targets: In1[np.float64], k: int, rows: Out1[np.int64]
 ) -> int:
-    """Count and list the rows whose answer may depend on a tie, from their more than k nearest points."""
+    """Count and list the rows whose answer may depend on a tie, from what a search left in over k places."""
     count, width = 0, found.shape[1]
     for i in range(len(found)):
         low, high = distances[i, k - 1] * (1 - CLOSE), distances[i, k - 1] * (1 + CLOSE)

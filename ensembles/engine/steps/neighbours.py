@@ -18,7 +18,7 @@ from ensembles.engine.steps.search_order import SearchOrder
 from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
 
-MORE_POINTS = 16  # that are found for a tied row, since a tie among equal targets needs no replay
+MAX_TIED = 16  # points kept beyond the k-th, since a tie among equal targets needs no second search
 
 
 @stored("engine.neighbours")
@@ -58,27 +58,26 @@ class Neighbours(Model):
         assert not isinstance(self.points, SparsePoints)
         return np.ascontiguousarray(self.points[self.ties.order].T)
 
-    def nearest(self, x: Matrix | Csr, count: int) -> tuple[Matrix, NDArray[np.int64]]:
-        """The distances to this many points if there are so many, in ascending order, and those points."""
+    def nearest(self, x: Matrix | Csr, count: int, tied: int = 0) -> tuple[Matrix, NDArray[np.int64]]:
+        """The distances to this many points if there are so many, in ascending order, and those points.
+
+        Each row has `tied` more places, for the points that are as far as the last one.
+        """
         search, arguments = self._search
         rows, width = x.shape
         require_consistent(width == self.points.shape[1])
-        shape = rows, min(count, len(self.targets))
+        shape = rows, min(count + tied, len(self.targets))
         distances, found = np.empty(shape), np.empty(shape, dtype=np.int64)
-        search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, distances, found)
+        search(*(x[:3] if isinstance(x, Csr) else (x,)), *arguments, min(count, shape[1]), distances, found)
         return distances, found
-
-    def _undecided(self, distances: Matrix, found: NDArray[np.int64]) -> NDArray[np.int64]:
-        rows = np.empty(len(found), dtype=np.int64)
-        return rows[: undecided(distances, found, self.targets, self.k, rows)]
 
     def run(self, x: Any) -> tuple[Matrix, None]:
         k, ties = self.k, self.ties
-        distances, found = self.nearest(x, k + 1 if ties else k)
-        if ties and found.shape[1] > k and len(rows := self._undecided(distances, found)):
-            rows = rows[self._undecided(*self.nearest(x[rows], k + MORE_POINTS))]
-            if len(rows):
-                ties.repeat(x, rows, self._columns, self.metric == "manhattan", k, (distances, found))
+        distances, found = self.nearest(x, k, MAX_TIED if ties else 0)
+        if ties and found.shape[1] > k:
+            rows = np.empty(len(found), dtype=np.int64)
+            if count := undecided(distances, found, self.targets, k, rows):
+                ties.repeat(x, rows[:count], self._columns, self.metric == "manhattan", k, (distances, found))
         out = np.empty((len(found), self.classes or 1))
         power = 0.0 if not self.by_distance else 0.5 if self.metric == "euclidean" else 1.0
         tally(distances, found, self.targets, k, self.classes > 0, power, out)
