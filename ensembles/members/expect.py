@@ -20,7 +20,9 @@ PROBABILITY = "probability_"
 PROBABILITY_TOLERANCE = 1e-5
 RELATIVE_TOLERANCE = 2e-6  # of a predicted number
 SPREAD_TOLERANCE = 1e-5  # of the predicted numbers' standard deviation, for those that are near zero
-MAX_SPREADS = 50  # of a number's size count. Beyond that it is an offset, which must not hide a difference.
+# The relative tolerance stops growing once a number is this many standard deviations from zero. The rest of
+# its size is an offset that all the answers share, which must not hide a difference between them.
+MAX_SPREADS = 50
 
 
 class Comparison(NamedTuple):
