@@ -25,6 +25,7 @@ from ensembles.members.readings import Reading, Readings
 MAX_TREES = 200  # that are read for traces
 MIN_THRESHOLDS = 12  # with fewer, a single default direction could be an accident
 MIN_ROWS = 50  # with fewer real rows, a kind of value that they lack could be an accident
+FEW = 32  # A column of whole numbers that stays below this is expected to hold zeros.
 MAX_DENSE_CELLS = 1 << 22  # of a sparse matrix that are made dense at one time
 
 WAYS = [Reading(False, "was trained on a dense matrix"), Reading(True, "was trained on a sparse matrix")]
@@ -44,9 +45,20 @@ class _Column:
     present: list[float] = field(default_factory=list)  # and those that went against its default direction
 
     @property
+    def beyond(self) -> set[float]:
+        """The thresholds that only set the missing values apart.
+
+        Among many fractions one may look like that by chance, so there only the outermost ones count.
+        """
+        found = set(filter(_is_beyond_counts, self.thresholds))
+        if all((2 * t).is_integer() for t in self.thresholds - found):
+            return found
+        return found & {min(self.thresholds), max(self.thresholds)}
+
+    @property
     def least_count(self) -> float:
         """The lowest threshold if the column held whole numbers, and otherwise NaN."""
-        inner = [t for t in self.thresholds if not _is_beyond_counts(t)]
+        inner = self.thresholds - self.beyond
         return min(inner) if inner and all((2 * t).is_integer() for t in inner) else math.nan
 
     @property
@@ -69,19 +81,20 @@ class _Column:
     @property
     def lacks_zeros(self) -> bool:
         """Whether such a column would be expected to hold zeros, and no threshold shows that it did."""
-        ends_whole = any(_is_beyond_counts(t) and 1 < t < 1e30 for t in self.thresholds)
-        counts_from_one = self.least_count in (1.5, 2) or all(map(_is_beyond_counts, self.thresholds))
+        ends_whole = any(1 < t < 2 * FEW for t in self.beyond)
+        counts_from_one = self.least_count in (1.5, 2) or self.beyond == self.thresholds
         return counts_from_one or (
             (ends_whole or (self.is_signed and self.is_rounded)) and not self.held_zeros
         )
 
     @property
     def held_missing(self) -> bool:
-        return len(self.directions) > 1 or any(map(_is_beyond_counts, self.thresholds))
+        return len(self.directions) > 1 or bool(self.beyond)
 
 
 def _is_beyond_counts(threshold: float) -> bool:
-    return abs(threshold) > 1e30 or (abs(threshold) < 64 and 0 < abs(threshold - round(threshold)) < 1.5e-5)
+    """XGBoost adds 1e-5 at most to a whole number, which float32 shows only below 256."""
+    return abs(threshold) > 1e30 or (abs(threshold) < 256 and 0 < abs(threshold - round(threshold)) < 1.6e-5)
 
 
 def _columns(trees: list[dict[str, Any]]) -> dict[int, _Column]:
@@ -176,6 +189,10 @@ def _had_few_gaps(columns: list[_Column], missing: list[_Column], trees: int) ->
     if not (everywhere or all(column.is_signed for column in missing)):
         return False
     if any(column.lacks_zeros for column in missing):
+        return False
+    # In a dense matrix, some of many counts that come close to zero would show it.
+    are_low = [0 < column.least_count <= FEW / 2 for column in missing]
+    if sum(are_low) > max(2, len(missing) / 3) and not any(column.held_zeros for column in missing):
         return False
     # Late trees weigh the rows unevenly, so a share that one of them shows may be too high.
     return _filled(columns, 0.6 if trees < 50 else 0.7) and _filled(missing, 0.4)

@@ -149,6 +149,23 @@ def test_a_sparse_matrix_made_of_an_ordinary_table_is_not_taken_for_dense(tmp_pa
         alone(tmp_path, booster().fit(csr_matrix(matrix), labels))
 
 
+def test_a_nearly_full_sparse_matrix_of_whole_numbers_is_not_taken_for_dense(tmp_path):
+    rng = np.random.default_rng(0)
+    matrix = rng.integers(5, 300, (600, 6)) * (rng.random((600, 6)) < 0.87)
+    labels = (np.log1p(matrix).sum(axis=1) + rng.normal(size=600) > 26).astype(int)
+    with pytest.raises(BuildError, match="`sparse: true`"):
+        alone(tmp_path, booster().fit(csr_matrix(matrix), labels))
+
+
+def test_a_measurement_just_beside_a_whole_number_is_no_trace_of_missing_values(tmp_path):
+    rng = np.random.default_rng(0)
+    matrix = rng.uniform(5, 40, (200, 3))
+    matrix[:20, 0] = 21.000002
+    model = booster().fit(matrix, (matrix[:, 0] // 7 % 2 == 1) & (matrix[:, 1:].sum(axis=1) > 30))
+    assert "f0<21.00000" in "".join(model.get_booster().get_dump())
+    assert_same(alone(tmp_path, model), matrix, model.predict_proba(matrix), 1e-5)
+
+
 def test_a_sparse_matrix_is_refused_where_xgboost_would_answer_it_otherwise():
     matrix, labels = matrix_of("flags", 3)
     model = booster().fit(matrix, labels)
