@@ -5,7 +5,17 @@ from typing import Any
 from ensembles.members.libraries.adapter import package_of
 
 # What scikit-learn's steps keep in the precision of the rows that they were fitted on.
-_AS_FITTED = ("_fit_dtype", "_fit_X", "data_min_", "center_", "max_abs_", "components_", "theta_", "coef_")
+_AS_FITTED = (
+    "_fit_dtype",
+    "_fit_X",
+    "data_min_",
+    "center_",
+    "max_abs_",
+    "components_",
+    "theta_",
+    "coef_",
+    "lambdas_",
+)
 
 
 def narrow_dtype_of(step: Any) -> str | None:

@@ -45,14 +45,20 @@ def with_widths(member: NativeMember, hints: ColumnHints) -> NativeMember:
 
     A learner takes those of the whole model, which has more landmarks.
     """
-    is_open = member.feed.dtype == "float64" and not hints.readings.given("dtype")
+    is_open = hints.dtype == "float64" and not hints.readings.given("dtype")
     if not is_open or member.feed.form not in ("frame", "array"):
         return member
     with np.errstate(all="ignore"):
-        member, inputs = _with_categories_rounded(member, hints), _open(member, hints)
-        if hints.parent_feed:
-            return _as_in(hints.parent_feed, member, inputs)
-        return _Weighing(member, inputs, hints).decided() if inputs else member
+        if member.feed.dtype == "float32":
+            return _retyped(_weighed(_each_float32(member), hints), {})
+        return _weighed(_with_categories_rounded(member, hints), hints)
+
+
+def _weighed(member: NativeMember, hints: ColumnHints) -> NativeMember:
+    inputs = _open(member, hints)
+    if hints.parent_feed:
+        return _as_in(hints.parent_feed, member, inputs)
+    return _Weighing(member, inputs, hints).decided() if inputs else member
 
 
 def may_scale_in_float32(member: NativeMember, rows: Table) -> bool:
@@ -255,3 +261,10 @@ def _retyped(member: NativeMember, dtypes: dict[int, Dtype | None]) -> NativeMem
 
 def _all_float32(member: NativeMember) -> NativeMember:
     return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
+
+
+def _each_float32(member: NativeMember) -> NativeMember:
+    """The member with float32 as each number's own dtype, so that the file can outrank `data` on any."""
+    columns = zip(member.schema.inputs, _dtypes(member), strict=True)
+    dtypes = tuple(dtype or (Dtype("float32") if each.kind == "number" else None) for each, dtype in columns)
+    return member.with_steps(member.steps, feed=replace(member.feed, dtype="float64", dtypes=dtypes))

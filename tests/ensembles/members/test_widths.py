@@ -190,6 +190,14 @@ def test_a_scaler_computes_in_the_width_that_it_did(tmp_path, widen):
     assert served.compiled
 
 
+def test_a_power_transformer_shows_that_it_was_fitted_on_float32(tmp_path):
+    X, y = table(["tenths", "cents", "unrounded"], ["float32"] * 3)
+    model = make_pipeline(preprocessing.PowerTransformer(), Ridge()).fit(X[:TRAIN], y)
+    served = alone(tmp_path, model)
+    assert_same_either_way(served, model, X)
+    assert widths(served) == ["was fed float32"]
+
+
 def test_a_scaler_of_some_columns_behind_dummies_stays_compiled(tmp_path):
     X, y = ratios()
     X["plan"] = np.resize(["month", "year"], len(X))
@@ -229,11 +237,20 @@ def test_expect_outranks_the_file(tmp_path):
     np.testing.assert_allclose(served.predict(rows), model.predict(rows))
 
 
-@pytest.mark.parametrize(("trained", "recorded"), [("float32", "float64"), ("float64", "float32")])
+@pytest.mark.parametrize(
+    ("trained", "recorded"),
+    [
+        ("float32", {"a": "float64"}),
+        ("float64", {"a": "float32"}),
+        ("float32", "float32"),
+        ("float64", "float32"),
+    ],
+    ids=str,
+)
 def test_the_file_outranks_data(tmp_path, trained, recorded):
     X, y = ratios(trained)
     model = MODELS["histograms"]().fit(X[:TRAIN], y)
-    held = through_csv(X[-TRAIN:]).astype({"a": recorded})
+    held = through_csv(X[-TRAIN:]).astype(recorded)
     held.assign(target=model.predict(held) + np.resize([0.3, -0.3], TRAIN)).to_parquet(
         tmp_path / "data.parquet"
     )
