@@ -4,7 +4,7 @@ A column whose type nothing else shows keeps each value's own, unless the code p
 numbers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -20,7 +20,7 @@ from ensembles.members.inputs.column_types import ColumnType
 from ensembles.members.inputs.dtypes import DATETIME, DATETIME_NS, NUMERIC, OWN, TEXT, Dtype
 from ensembles.members.inputs.tracing import Later
 from ensembles.members.native import NativeMember
-from ensembles.members.smoke_checks import ROWS, made_up_rows, real_rows
+from ensembles.members.smoke_checks import ROWS, answered_rows, made_up_rows, real_rows
 
 # What a column without a known type is tried with, both as text and as the values that it spells.
 _PROBES = (
@@ -36,6 +36,8 @@ _LOCAL_DATES = [f"{2020 + n // 12}-{n % 12 + 1:02}-01T{n % 12:02}:15:00+12:30" f
 
 # What a comparison of two types shows. One "runs" if the other fails, and "wins" if the other says less.
 Verdict = Literal["neither runs", "first runs", "second runs", "first wins", "second wins", "same", "differ"]
+# The behaviour with each of some cells, in some dtype, in one column of one row.
+Probe = Callable[[Dtype, Sequence[Any]], Behaviour | Exception]
 
 
 class _Inert(str):
@@ -73,11 +75,20 @@ class _WatchedText(Dtype):
         return Watched(super().value_of(cell))
 
 
+def _answered(member: NativeMember, count: int = ROWS) -> Table:
+    """Made-up rows, without those that the member fails on, since every probe of them would fail alike."""
+    rows = made_up_rows(member.schema, count)
+    return rows if isinstance(found := answered_rows(member, rows), Exception) else found[0]
+
+
+def _one_row(member: NativeMember) -> Table:
+    return _answered(member, 1)[-1:]
+
+
 def _probe(
-    member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table | None = None
+    member: NativeMember, j: int, dtype: Dtype, cells: Sequence[Any], rows: Table
 ) -> Behaviour | Exception:
-    """The behaviour on each of `rows`, or on one made-up row, with each of these cells in column `j`."""
-    rows = made_up_rows(member.schema, 1)[1:] if rows is None else rows
+    """The behaviour on each of `rows`, with each of these cells in column `j`."""
     values, words = rows.values.repeat(len(cells), axis=0), list(rows.words)
     values[:, j] = np.tile(encode_cells(member.schema.inputs[j], cells, words), len(rows))
     return behaviour_of(with_dtypes(member, {j: dtype}, {}), Table(member.schema, values, words))
@@ -117,42 +128,43 @@ def reads_local_time(member: NativeMember, j: int, dtype: Dtype, frame: Any) -> 
     return isinstance(local, Behaviour) and not local.equals(_probe(member, j, dtype, in_utc, rows))
 
 
-def _some_rows(member: NativeMember, frame: Any) -> Table | None:
+def _some_rows(member: NativeMember, frame: Any) -> Table:
     """The rows to probe with. Features show a difference on any one row, and answers alone need many."""
     real = real_rows(member.schema, frame)
     if len(member.steps) > 1:
-        return None if real is None else real[:1]
-    return made_up_rows(member.schema) if real is None else real[:ROWS]
+        return _one_row(member) if real is None else real[:1]
+    return _answered(member) if real is None else real[:ROWS]
 
 
 def compares_by_order(member: NativeMember, j: int) -> bool:
     """Whether the code compares the column's text with `<` or `>`, which an ordered `category` redefines."""
     watched, example = _WatchedText("object[str]"), member.schema.inputs[j].example
     if isinstance(example, str):
-        _probe(member, j, watched, [example])
+        _probe(member, j, watched, [example], _one_row(member))
     return bool(watched.comparisons)
 
 
 def counts_in_units(member: NativeMember, j: int) -> bool:
     """Whether the code parses dates and takes them for numbers of their unit, as `astype("int64")` does."""
-    parsed = _probe(member, j, Dtype(TEXT), _DATES)
-    if isinstance(parsed, Exception) or not parsed.equals(_probe(member, j, Dtype(DATETIME), _DATES)):
+    probe = partial(_probe, member, j, cells=_DATES, rows=_one_row(member))
+    parsed = probe(Dtype(TEXT))
+    if isinstance(parsed, Exception) or not parsed.equals(probe(Dtype(DATETIME))):
         return False
-    return _verdict(parsed, _probe(member, j, Dtype(DATETIME_NS), _DATES)) == "differ"
+    return _verdict(parsed, probe(Dtype(DATETIME_NS))) == "differ"
 
 
 def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> ColumnType:
     """`own`, the type that keeps each value's own, or a narrower one if the code shows it."""
     known = [str(category) for category in later.categories[:ROWS]]
     is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
-    verdicts = set()
+    probe, verdicts = partial(_probe, member, j, rows=_one_row(member)), set()
     for texts in (*_PROBES, known) if is_spelled else _PROBES:
-        verdicts.add(verdict := _text_against_numbers(member, j, texts))
+        verdicts.add(verdict := _text_against_numbers(probe, texts))
         if verdict == "first wins":
             return ColumnType(Dtype(TEXT), texts[0])
-    if is_spelled and (numbers := _spelled_numbers(member, j, known)):
+    if is_spelled and (numbers := _spelled_numbers(probe, known)):
         return numbers
-    if is_spelled and (known_type := _type_of_categories(member, j, own, later)):
+    if is_spelled and (known_type := _type_of_categories(member, j, probe, own, later)):
         return known_type
     verdicts.discard("neither runs")
     is_text = isinstance(own.example, str)
@@ -163,20 +175,20 @@ def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> 
     return replace(own, needs_type="differ" in verdicts)
 
 
-def _text_against_numbers(member: NativeMember, j: int, texts: list[str]) -> Verdict:
-    as_numbers = _probe(member, j, Dtype(OWN), list(map(literal, texts)))
-    verdict = _verdict(_probe(member, j, Dtype(TEXT), texts), as_numbers)
-    if verdict == "differ" and isinstance(_probe(member, j, InertText("object[str]"), texts), Exception):
+def _text_against_numbers(probe: Probe, texts: list[str]) -> Verdict:
+    as_numbers = probe(Dtype(OWN), list(map(literal, texts)))
+    verdict = _verdict(probe(Dtype(TEXT), texts), as_numbers)
+    if verdict == "differ" and isinstance(probe(InertText("object[str]"), texts), Exception):
         return "second wins"
     return verdict
 
 
-def _spelled_numbers(member: NativeMember, j: int, known: list[str]) -> ColumnType | None:
+def _spelled_numbers(probe: Probe, known: list[str]) -> ColumnType | None:
     """Integers or floats, if a later encoder knows only the spelling of one: "1", or "1.0"."""
     numbers = list(map(literal, known))
-    if bool in map(type, numbers) or isinstance(_probe(member, j, Dtype(OWN), numbers), Exception):
+    if bool in map(type, numbers) or isinstance(probe(Dtype(OWN), numbers), Exception):
         return None
-    match _verdict(*(_probe(member, j, Dtype(name), numbers) for name in ("int64", "float64"))):
+    match _verdict(*(probe(Dtype(name), numbers) for name in ("int64", "float64"))):
         case "first wins":
             return ColumnType(Dtype("int64"), numbers[0], is_large=True)
         case "second wins":
@@ -184,14 +196,16 @@ def _spelled_numbers(member: NativeMember, j: int, known: list[str]) -> ColumnTy
     return None
 
 
-def _type_of_categories(member: NativeMember, j: int, own: ColumnType, later: Later) -> ColumnType | None:
+def _type_of_categories(
+    member: NativeMember, j: int, probe: Probe, own: ColumnType, later: Later
+) -> ColumnType | None:
     """Text or numbers, as a later step's categories are, if the model knows them in no other type."""
-    known, rows = later.categories[:ROWS], made_up_rows(member.schema)
+    known, rows = later.categories[:ROWS], _answered(member)
     texts = list(map(str, known))
     as_text, as_numbers = (tells_apart(member, j, Dtype(name), texts, rows) for name in (TEXT, NUMERIC))
     if as_text is None or as_numbers is None:
         return None
-    is_idle = not (as_text or as_numbers) and _text_against_numbers(member, j, texts) == "same"
+    is_idle = not (as_text or as_numbers) and _text_against_numbers(probe, texts) == "same"
     if isinstance(known[0], str):
         return ColumnType(Dtype(TEXT), known[0]) if is_idle or as_text > as_numbers else None
     if as_numbers > as_text:

@@ -64,8 +64,8 @@ def _values(suffixes: dict[str, str], seen: list[Any], adapter: Adapter) -> dict
     for name, suffix in present.items():
         if None not in numbers.values():
             values[name] = (numbers[name] or 0,)
-        elif dates := _date_spellings(suffix):
-            values[name] = dates
+        elif written := _date_spellings(suffix) or _interval_spellings(suffix):
+            values[name] = written
         else:
             values[name] = tuple(dict.fromkeys(spellings.get(suffix) or adapter.original_spellings(suffix)))
     return values
@@ -79,6 +79,14 @@ def _date_spellings(suffix: str) -> tuple[str, ...]:
     zones = (zone, "Z") if zone == "+00:00" else (zone,)
     full = [f"{day}{gap}{time}{part}{z}" for gap in " T" for part in ("", ".000") for z in zones]
     return (*full, day) if time == "00:00:00" and not zone else tuple(full)
+
+
+def _interval_spellings(suffix: str) -> tuple[str, ...]:
+    """pandas spells the interval (0, 5] as (0.0, 5.0] when its column has a gap, so callers send either."""
+    if not (found := re.fullmatch(r"([(\[])(-?\d+)(?:\.0)?,[ _](-?\d+)(?:\.0)?([)\]])", suffix)):
+        return ()
+    opening, left, right, closing = found.groups()
+    return tuple(f"{opening}{left}{point}, {right}{point}{closing}" for point in ("", ".0"))
 
 
 def _literal(text: str) -> float | None:

@@ -615,6 +615,28 @@ def test_so_do_those_in_a_wrapped_pipeline_whose_first_step_records_no_names(tmp
     assert_served(load(tmp_path, model, None, LOAD, None), X, model.predict(X), ("json", "csv"))
 
 
+def agreed(frame):
+    return frame.assign(x=frame["x"] == "True")
+
+
+def test_a_column_is_probed_although_an_encoder_refuses_made_up_values_of_another(tmp_path):
+    X = pd.DataFrame({"x": np.resize(["True", "False"], ROWS), "shop": np.resize([1007, 2011, 3001], ROWS)})
+    encoder = make_column_transformer((OneHotEncoder(drop="first"), ["shop"]), (StandardScaler(), ["x"]))
+    model = make_pipeline(FunctionTransformer(agreed), encoder, Ridge()).fit(X, X["x"].str.len() + LOAD)
+    assert_served(load(tmp_path, model), X, model.predict(X), ("json", "csv"))
+
+
+@pytest.mark.parametrize("dummy_na", [False, True])
+def test_an_interval_sets_its_dummy_however_pandas_spells_it(tmp_path, dummy_na):
+    X = pd.DataFrame({"x": pd.cut(np.resize([3, 12, 21], ROWS), [0, 5, 15, 25]), "load": LOAD})
+    dummies = pd.get_dummies(X, dummy_na=dummy_na)
+    model = Ridge().fit(dummies, X["x"].cat.codes + LOAD)
+    ensemble = load(tmp_path, model, dummies=["x"])
+    for names in (["(0, 5]", "(5, 15]", "(15, 25]"], ["(0.0, 5.0]", "(5.0, 15.0]", "(15.0, 25.0]"]):
+        sent = X.assign(x=X["x"].cat.rename_categories(names))
+        assert_served(ensemble, sent, model.predict(dummies), ("json", "csv"))
+
+
 def after_the_dot(frame):
     return frame.assign(x=frame["x"].astype(str).str.split(".").str[1].astype(int))
 
