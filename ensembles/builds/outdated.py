@@ -79,6 +79,11 @@ def _column_types(stored: _Stored) -> bool:
     return not stored.member.compiled and has_own_code
 
 
+def _interval_dummies(stored: _Stored) -> bool:
+    columns = (column for column in stored.member.schema.inputs if column.name in stored.spec.dummies)
+    return any(str(value).startswith(("(", "[")) for column in columns for value in column.categories)
+
+
 def _xgboost(stored: _Stored) -> bool:
     """Only a plain model is certain: it was trained on a frame of numbers, or is fed by its own Pipeline."""
     if not stored.uses(XGBOOST, "XGB"):
@@ -164,6 +169,7 @@ _FIXES = (
     _Fix(1, _lightgbm, "LightGBM's columns or objective"),
     _Fix(1, _onnx, "the meaning of an ONNX output"),
     _Fix(1, _column_types, "the types of its columns"),
+    _Fix(1, _interval_dummies, "the dummies of intervals"),
     _Fix(1, _float32_scaler, "a StandardScaler on float32"),
     _Fix(1, _neighbours, "the choice among equally distant neighbours"),
     _Fix(1, _projection, "a projection in front of bins or histogram trees"),

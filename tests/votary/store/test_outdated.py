@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 from catboost import CatBoostRegressor
 from sklearn.decomposition import KernelPCA
@@ -159,3 +160,10 @@ def test_thresholds_of_float32_values_make_a_member_outdated(tmp_path, steps, dt
     rows = X.round(2).astype({"a": dtype})
     model = make_pipeline(*steps, HistGradientBoostingRegressor(min_samples_leaf=2)).fit(rows, X["a"])
     assert named_if_old(tmp_path, model, "float32", types={"a": "float64"}) == named
+
+
+@pytest.mark.parametrize(("labels", "named"), [(None, ["m"]), (["low", "high"], [])])
+def test_dummies_are_named_if_they_are_of_intervals(tmp_path, labels, named):
+    bands = pd.DataFrame({"band": pd.cut([1, 2, 7, 8], [0, 5, 15], labels=labels)})
+    model = Ridge().fit(pd.get_dummies(bands), [1, 2, 7, 8])
+    assert named_if_old(tmp_path, model, "intervals", dummies=["band"]) == named
