@@ -159,7 +159,10 @@ def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> 
     is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
     probe, verdicts = partial(_probe, member, j, rows=_one_row(member)), set()
     for texts in (*_PROBES, known) if is_spelled else _PROBES:
-        verdicts.add(verdict := _text_against_numbers(probe, texts))
+        as_text = probe(Dtype(TEXT), texts)
+        if isinstance(as_text, Exception) and "second runs" in verdicts:
+            continue  # Numbers could add no other verdict, and each probe of a wide frame is slow.
+        verdicts.add(verdict := _against_numbers(probe, texts, as_text))
         if verdict == "first wins":
             return ColumnType(Dtype(TEXT), texts[0])
     if is_spelled and (numbers := _spelled_numbers(probe, known)):
@@ -175,9 +178,9 @@ def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> 
     return replace(own, needs_type="differ" in verdicts)
 
 
-def _text_against_numbers(probe: Probe, texts: list[str]) -> Verdict:
+def _against_numbers(probe: Probe, texts: list[str], as_text: Behaviour | Exception) -> Verdict:
     as_numbers = probe(Dtype(OWN), list(map(literal, texts)))
-    verdict = _verdict(probe(Dtype(TEXT), texts), as_numbers)
+    verdict = _verdict(as_text, as_numbers)
     if verdict == "differ" and isinstance(probe(InertText("object[str]"), texts), Exception):
         return "second wins"
     return verdict
@@ -205,7 +208,9 @@ def _type_of_categories(
     as_text, as_numbers = (tells_apart(member, j, Dtype(name), texts, rows) for name in (TEXT, NUMERIC))
     if as_text is None or as_numbers is None:
         return None
-    is_idle = not (as_text or as_numbers) and _text_against_numbers(probe, texts) == "same"
+    is_idle = (
+        not (as_text or as_numbers) and _against_numbers(probe, texts, probe(Dtype(TEXT), texts)) == "same"
+    )
     if isinstance(known[0], str):
         return ColumnType(Dtype(TEXT), known[0]) if is_idle or as_text > as_numbers else None
     if as_numbers > as_text:

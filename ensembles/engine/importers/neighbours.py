@@ -21,7 +21,7 @@ from ensembles.engine.steps.neighbours import MAX_TIED, Neighbours
 from ensembles.engine.steps.points import SparsePoints
 from ensembles.engine.steps.search_order import SearchOrder
 
-MAX_TRIED = 1000  # training rows that are searched for ties
+MAX_TRIED = 10_000  # training rows that are searched for ties
 
 _METRICS: dict[Any, Any] = {
     **dict.fromkeys(("euclidean", "l2"), "euclidean"),

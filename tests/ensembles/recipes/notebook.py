@@ -75,7 +75,8 @@ def roughened(draw, rows, answers):
     """The rows with zeros, missing values and new categories, wherever the notebook's call takes them.
 
     An edit must leave the other rows' answers alone. A new category shifts the codes of `astype("category")`,
-    and a gap makes pandas spell the interval (0, 5] as (0.0, 5.0], and then there is no one right answer.
+    and a gap makes pandas spell the interval (0, 5] as (0.0, 5.0], and then there is no one right answer. Nor
+    is there one where pandas casts a gap to an integer, since that integer depends on the processor.
     """
     before = answers(rows)
     for name in rows:
@@ -85,7 +86,8 @@ def roughened(draw, rows, answers):
             rare = draw.rng.random(len(rows)) < 0.12
             cells = rows[name].mask(rare) if value is None else rows[name].mask(rare, value)
             edited = rows.assign(**{name: cells})
-            with suppress(Exception):
+            with suppress(Exception), warnings.catch_warnings():
+                warnings.filterwarnings("error", "invalid value encountered in cast")
                 pd.testing.assert_frame_equal((after := answers(edited))[~rare], before[~rare])
                 if value == "other":  # XGBoost takes a new category only in a batch that garbles its name.
                     pd.testing.assert_frame_equal(answers(edited[rare]), after[rare])
