@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,9 @@ class Onnx(Adapter):
 
     def column_kinds(self, model: Any) -> dict[int, Kind]:
         return {j: "category" for j, dtype in enumerate(model.types) if dtype.kind == "O"}
+
+    def typical_values(self, model: Any, width: int) -> dict[int, Any]:
+        return dict(model.typical)
 
     def predict(self, model: Any, rows: Any, method: str | None, with_labels: bool) -> tuple[Any, Any]:
         """One run of the graph gives both."""
@@ -154,7 +158,11 @@ class OnnxModel:
         self.operator = onnx_graph.last_operators(saved.graph)[numeric[0].name] if numeric else ""
         self.operators = {node.op_type for node in saved.graph.node}
         self.is_declared_regressor = onnx_graph.is_declared_regressor(saved)
-        self.zeros = np.array([["a" if t.kind == "O" else 0 for t in self.types]], object)
+        places = iter(range(len(self.types)))
+        columns = {t.name: list(islice(places, w)) for t, w in zip(self.inputs, self.widths, strict=True)}
+        self.typical = onnx_graph.required_categories(saved.graph, columns)
+        cells = [self.typical.get(j, "a" if t.kind == "O" else 0) for j, t in enumerate(self.types)]
+        self.zeros = np.array([cells], object)
         # A trial row shows whether the graph gives labels, and whether probabilities or scores go with them.
         labels, values = self._run(self.zeros)
         self.label_columns = 0 if labels is None else labels.shape[1]

@@ -33,6 +33,31 @@ def last_operators(graph: Any) -> dict[str, str]:
     return {output.name: made_by.get(output.name, "") for output in graph.output}
 
 
+def required_categories(graph: Any, columns: dict[str, list[int]]) -> dict[int, Label]:
+    """By position, one category of each input column whose encoder fails on unknown values.
+
+    `columns` has the positions of the columns in each of the graph's inputs.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    columns, found = dict(columns), {}
+    for node in graph.node:
+        if not (given := columns.get(node.input[0]) if node.input else None):
+            continue
+        if node.op_type == "OneHotEncoder":
+            lists = [a.strings or a.ints for a in node.attribute if a.name.startswith("cats_")]
+            if any(a.name == "zeros" and not a.i for a in node.attribute):
+                first = lists[0][0]
+                found |= dict.fromkeys(given, first.decode() if isinstance(first, bytes) else first)
+        elif node.op_type in ("Gather", "ArrayFeatureExtractor") and node.input[1] in constants:
+            places = import_optional("onnx").numpy_helper.to_array(constants[node.input[1]]).ravel()
+            columns[node.output[0]] = [given[j] for j in places if abs(j) < len(given)]
+        elif node.op_type == "Concat" and all(name in columns for name in node.input):
+            columns[node.output[0]] = [j for name in node.input for j in columns[name]]
+        elif node.op_type in (*_RESHAPING, "Imputer"):
+            columns[node.output[0]] = given
+    return found
+
+
 def is_declared_regressor(model: Any) -> bool:
     """Whether the exporter says so. skl2onnx gives every regressor's output the same name."""
     if model.producer_name == "skl2onnx" and model.graph.output[0].name == "variable":

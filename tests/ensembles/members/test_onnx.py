@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import ensembles
-from ensembles.errors import BuildError
+from ensembles.errors import BuildError, InputError
 from tests.ensembles.members.notebook import alone, as_a_worker_would, assert_same, definition
 
 onnx = pytest.importorskip("onnx")
@@ -134,3 +137,17 @@ def test_external_weights_come_only_from_inside_the_folder(tmp_path, location):
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(BuildError, match="not a file inside"):
         alone(tmp_path, "folder")
+
+
+@pytest.mark.parametrize("encoded", [["city"], ["shop"], ["plan", "city"]], ids=str)
+def test_an_encoder_that_fails_on_unknown_categories_fails_only_their_rows(tmp_path, encoded):
+    to_onnx = pytest.importorskip("skl2onnx").to_onnx
+    labels = {"city": ["Oslo", "Lima", "Rome"], "plan": ["month", "year"], "shop": [30, 70, 110]}
+    rows = pd.DataFrame({"x": X[:, 0]} | {name: np.resize(labels[name], len(X)) for name in sorted(encoded)})
+    rows = rows.astype({name: object for name in encoded if name != "shop"})
+    steps = make_column_transformer((OneHotEncoder(), encoded), ("passthrough", ["x"]))
+    model = make_pipeline(steps, Ridge()).fit(rows, X[:, 0] + np.resize([0, 1, 5], len(X)))
+    ensemble = alone(tmp_path, written(tmp_path, to_onnx(model, rows)))
+    assert_same(ensemble, rows, model.predict(rows), 1e-5)
+    with pytest.raises(InputError, match=encoded[-1]):
+        ensemble.predict(rows[:1].assign(**{encoded[-1]: 5 if encoded == ["shop"] else "Bern"}))
