@@ -39,7 +39,8 @@ def required_categories(graph: Any, columns: dict[str, list[int]]) -> dict[int, 
     `columns` has the positions of the columns in each of the graph's inputs.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    columns, found = dict(columns), {}
+    columns = dict(columns)
+    found: dict[int, Label] = {}
     for node in graph.node:
         if not (given := columns.get(node.input[0]) if node.input else None):
             continue
