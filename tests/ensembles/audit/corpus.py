@@ -46,8 +46,9 @@ def _numbers(*steps):
     return make_pipeline(make_column_transformer(("passthrough", NUMBERS)), *steps)
 
 
-def _text(vectoriser, *steps):
+def _text(vectoriser, *steps, numbers=()):
     parts = (vectoriser, "note"), (pre.OneHotEncoder(handle_unknown="ignore"), ["kind"])
+    parts += (("passthrough", numbers),) if numbers else ()
     return make_pipeline(make_column_transformer(*parts, sparse_threshold=1), *steps)
 
 
@@ -98,7 +99,8 @@ def _recipes():
         "vote": (
             TWO,
             {
-                "near": _text(CountVectorizer(), pre.MaxAbsScaler(), KNeighborsClassifier(3)),
+                # Counts alone would tie, and then sparse k-NN is not compiled.
+                "near": _text(CountVectorizer(), pre.MaxAbsScaler(), KNeighborsClassifier(3), numbers=["a"]),
                 "svm": _text(CountVectorizer(), SVC()),
                 "dense": _text(CountVectorizer(), pre.PolynomialFeatures(1), MLPClassifier((3,), max_iter=5)),
                 "cut": prepared(FixedThresholdClassifier(linear(), threshold=0.3)),
