@@ -100,6 +100,7 @@ class Server:
         self.folder = Path(folder)
         self.command = command or [sys.executable, "-m", "votary", "serve", str(folder), *map(str, options)]
         settings = {"admin_token": TOKEN, "port": 0, "build_nice": 0, "drain_delay": 0} | settings
+        settings.setdefault("build_standby", False)  # its imports take seconds, and few tests would use it
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
         self.env |= {"PYTHONPATH": str(ROOT), **(env or {})}

@@ -65,7 +65,7 @@ def test_a_model_that_hangs_is_stopped_and_a_pickle_can_be_forbidden(tmp_path):
         create(server, "e")
     began = tmp_path / "began"
     for seconds in (6, 30, 150):  # on a busy machine, the first may pass before the file is opened
-        with Server(tmp_path, build_timeout=seconds, build_standby=False) as server:
+        with Server(tmp_path, build_timeout=seconds) as server:
             with traffic("e", server):
                 reply = swap(server, "e", "b", pickle.dumps(hang(began)))
             assert refusal(reply) == (422, "build_timeout")

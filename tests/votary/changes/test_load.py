@@ -30,7 +30,7 @@ def libraries_in(worker):
 @pytest.mark.slow
 def test_100_swaps_under_load_fail_no_request_and_leak_nothing(tmp_path):
     held = {}
-    with Server(write_folder(tmp_path), "--workers", "2") as server:
+    with Server(write_folder(tmp_path), "--workers", "2", build_standby=True) as server:
         await_both(server)
         with traffic("e", server, server) as answers:
             for version in range(2, 102):

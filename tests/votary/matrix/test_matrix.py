@@ -47,7 +47,7 @@ class Site:
     def restart(self):
         self.close()
         self.server = self._stack.enter_context(
-            Server(self.folder, "--record", 1, "--import", steps.__name__)
+            Server(self.folder, "--record", 1, "--import", steps.__name__, build_standby=True)
         )
         assert problems(self.server) == {}
 
