@@ -1,9 +1,10 @@
 """Makes XGBoost's answer for a row's category independent of the other rows in its batch.
 
-`astype("category")` lists only the values of the rows at hand. XGBoost fails if there are none, and before
-3.5 it garbles a name beyond ASCII in a way that depends on the names before it.
+`astype("category")` lists only the values of the rows at hand. XGBoost fails if there are none, and some
+versions garble a name beyond ASCII in a way that depends on the names before it.
 """
 
+from functools import cache
 from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ensembles.errors import quoted
-from ensembles.members.libraries.xgboost_categories import beyond_ascii, keeps_utf8, kept_names
+from ensembles.members.libraries.xgboost_categories import beyond_ascii, kept_names
+from ensembles.members.messages import import_optional
 
 
 def with_trained_categories(booster: Any, rows: Any) -> Any:
@@ -30,10 +32,10 @@ def with_trained_categories(booster: Any, rows: Any) -> Any:
 class _TrainedList:
     """What a booster has kept of one column's categories."""
 
-    def __init__(self, array: Any, *, is_intact: bool) -> None:
+    def __init__(self, array: Any) -> None:
         self.places: dict[str, int] = {}  # of the names that are whole, if any name is garbled
         self.cut: list[tuple[str, int]] = []  # the start and the length of each name after those
-        if is_intact or (kept := beyond_ascii(array)) is None:
+        if (kept := beyond_ascii(array)) is None or not _garbles():
             self.first = array[:1].to_pandas()
             return
         # The offsets count characters and the bytes stop at the last offset, so only the end is lost.
@@ -78,12 +80,20 @@ class _TrainedList:
         return [i for i, (start, size) in cut if len(name) == size and name.startswith(start)]
 
 
+@cache
+def _garbles() -> bool:
+    """Whether the installed XGBoost keeps only as many bytes of a name as it has characters."""
+    import pandas as pd
+
+    rows = pd.DataFrame({"name": pd.Categorical(["é"])})
+    ((_, array),) = kept_names(import_optional("xgboost").DMatrix(rows, enable_categorical=True))
+    return beyond_ascii(array) != "é".encode()
+
+
 _TRAINED: WeakKeyDictionary[Any, dict[int, _TrainedList]] = WeakKeyDictionary()  # by booster, then by column
 
 
 def _trained_lists(booster: Any) -> dict[int, _TrainedList]:
     if booster not in _TRAINED:
-        arrays = {j: array for j, (_, array) in enumerate(kept_names(booster)) if array}
-        is_intact = not arrays or keeps_utf8(booster)
-        _TRAINED[booster] = {j: _TrainedList(array, is_intact=is_intact) for j, array in arrays.items()}
+        _TRAINED[booster] = {j: _TrainedList(a) for j, (_, a) in enumerate(kept_names(booster)) if a}
     return _TRAINED[booster]
