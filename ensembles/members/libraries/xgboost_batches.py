@@ -18,12 +18,11 @@ from ensembles.members.messages import import_optional
 
 def with_trained_categories(booster: Any, rows: Any) -> Any:
     """The same cells, in `category` columns that XGBoost reads alike whichever rows they come with."""
-    if not hasattr(rows, "iloc") or not (trained := _trained_lists(booster)):
-        return rows
     given = rows
-    for j, dtype in enumerate(given.dtypes):
-        names = trained[j].instead_of(dtype.categories) if j in trained and dtype.name == "category" else None
-        if names is not None:
+    for j, dtype in enumerate(given.dtypes if hasattr(given, "iloc") else ()):
+        # A linear booster takes no `category` column, and fails when it is asked for its lists.
+        trained = _trained_lists(booster).get(j) if dtype.name == "category" else None
+        if trained and (names := trained.instead_of(dtype.categories)) is not None:
             rows = given.copy(deep=False) if rows is given else rows
             rows.isetitem(j, given.iloc[:, j].cat.set_categories(names))
     return rows
