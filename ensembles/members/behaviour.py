@@ -98,10 +98,15 @@ def behaviour_on(member: NativeMember, frame: Any) -> Behaviour | Exception:
 def with_dtypes(member: NativeMember, dtypes: dict[int, Dtype], inputs: dict[int, Input]) -> NativeMember:
     """The member with these dtypes and inputs in place of its own, both by position."""
     schema = Schema(tuple(inputs.get(j, column) for j, column in enumerate(member.schema.inputs)))
-    before = member.feed.dtypes or (None,) * len(schema)
+    before = member.feed.each_dtype
     feed = replace(member.feed, dtypes=tuple(dtypes.get(j, dtype) for j, dtype in enumerate(before)))
     example = from_rows(schema, [[column.example for column in schema.inputs]])
     return member.with_steps(member.steps, schema=schema, feed=feed, example=example)
+
+
+def all_float32(member: NativeMember) -> NativeMember:
+    """The member with float32 for every number that has no dtype of its own."""
+    return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
 
 
 def trial_rows(hints: ColumnHints) -> Any:

@@ -5,13 +5,12 @@ Such a step computes in the width of the numbers that it is handed, and may hash
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ensembles.data.schema import spelled
 from ensembles.data.table import Table
-from ensembles.members.behaviour import behaviour_on, trial_rows, with_dtypes
+from ensembles.members.behaviour import all_float32, behaviour_on, trial_rows, with_dtypes
 from ensembles.members.inputs.column_types import (
     candidates_of,
     recorded_type,
@@ -120,5 +119,5 @@ def _is_narrow(dtype: Dtype) -> bool:
 
 def _with_floats(member: NativeMember, dtypes: dict[int, Dtype], numbers: list[int]) -> NativeMember:
     if dtypes and all(dtypes.get(j) == Dtype("float32") for j in numbers):
-        return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
+        return all_float32(member)
     return with_dtypes(member, dtypes, {}) if dtypes else member

@@ -143,9 +143,7 @@ def compile_member(tested: Tested) -> Member:
     # The compiler cannot make up values for a column of unknown kind, so it gets the rows that worked here.
     unknown = any(column.kind == "any" for column in member.schema.inputs)
     rows = tried if real is None and unknown else real
-    rounded = [
-        j for j, each in enumerate(member.feed.dtypes) if each and "float32" in (each.name, each.rounded)
-    ]
+    rounded = member.feed.float32_inputs
     compiled = compile_model(recipe.steps, member.schema, METHODS[member.gives], member.feed, rows, rounded)
     if compiled.program:
         common = {field.name: getattr(member, field.name) for field in fields(Member)}

@@ -81,7 +81,7 @@ def _answered(member: NativeMember, count: int = ROWS) -> Table:
     return rows if isinstance(found := answered_rows(member, rows), Exception) else found[0]
 
 
-def _one_row(member: NativeMember) -> Table:
+def one_row(member: NativeMember) -> Table:
     return _answered(member, 1)[-1:]
 
 
@@ -132,7 +132,7 @@ def _some_rows(member: NativeMember, frame: Any) -> Table:
     """The rows to probe with. Features show a difference on any one row, and answers alone need many."""
     real = real_rows(member.schema, frame)
     if len(member.steps) > 1:
-        return _one_row(member) if real is None else real[:1]
+        return one_row(member) if real is None else real[:1]
     return _answered(member) if real is None else real[:ROWS]
 
 
@@ -140,24 +140,24 @@ def compares_by_order(member: NativeMember, j: int) -> bool:
     """Whether the code compares the column's text with `<` or `>`, which an ordered `category` redefines."""
     watched, example = _WatchedText("object[str]"), member.schema.inputs[j].example
     if isinstance(example, str):
-        _probe(member, j, watched, [example], _one_row(member))
+        _probe(member, j, watched, [example], one_row(member))
     return bool(watched.comparisons)
 
 
-def counts_in_units(member: NativeMember, j: int) -> bool:
+def counts_in_units(member: NativeMember, j: int, row: Table) -> bool:
     """Whether the code parses dates and takes them for numbers of their unit, as `astype("int64")` does."""
-    probe = partial(_probe, member, j, cells=_DATES, rows=_one_row(member))
+    probe = partial(_probe, member, j, cells=_DATES, rows=row)
     parsed = probe(Dtype(TEXT))
     if isinstance(parsed, Exception) or not parsed.equals(probe(Dtype(DATETIME))):
         return False
     return _verdict(parsed, probe(Dtype(DATETIME_NS))) == "differ"
 
 
-def probed_type(member: NativeMember, j: int, own: ColumnType, later: Later) -> ColumnType:
+def probed_type(member: NativeMember, j: int, row: Table, own: ColumnType, later: Later) -> ColumnType:
     """`own`, the type that keeps each value's own, or a narrower one if the code shows it."""
     known = [str(category) for category in later.categories[:ROWS]]
     is_spelled = bool(known) and all(isinstance(literal(text), int | float) for text in known)
-    probe, verdicts = partial(_probe, member, j, rows=_one_row(member)), set()
+    probe, verdicts = partial(_probe, member, j, rows=row), set()
     for texts in (*_PROBES, known) if is_spelled else _PROBES:
         as_text = probe(Dtype(TEXT), texts)
         if isinstance(as_text, Exception) and "second runs" in verdicts:

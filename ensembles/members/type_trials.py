@@ -40,6 +40,7 @@ from ensembles.members.type_probes import (
     InertText,
     compares_by_order,
     counts_in_units,
+    one_row,
     probed_type,
     reads_local_time,
     reads_spelling,
@@ -287,9 +288,10 @@ class _Trials:
         member = self._as(types)
         if compares_by_order(member, j):
             raise _unknown_order(self.names[j], may_be_text=True)
-        if counts_in_units(member, j):
+        row = one_row(member)
+        if counts_in_units(member, j, row):
             return self._ask(j, [ColumnType(Dtype(name), EXAMPLE_DATE) for name in (TEXT, DATETIME_NS)], None)
-        found = probed_type(member, j, types[j], self.later[j])
+        found = probed_type(member, j, row, types[j], self.later[j])
         if found.dtype.pandas is not None:
             self._note(j, found, "its steps fail on other types, or make a constant of them")
         return found

@@ -30,6 +30,16 @@ class InputConverter:
     dtype: str = "float64"  # of the number columns that have no Dtype
     dtypes: tuple[Dtype | None, ...] = ()  # one for each name, or none at all
 
+    @property
+    def each_dtype(self) -> tuple[Dtype | None, ...]:
+        """`dtypes`, always with one entry for each name."""
+        return self.dtypes or (None,) * len(self.names)
+
+    @property
+    def float32_inputs(self) -> list[int]:
+        """The positions of the columns whose own dtype holds only float32 values."""
+        return [j for j, dtype in self._typed.items() if "float32" in (dtype.name, dtype.rounded)]
+
     @cached_property
     def _typed(self) -> dict[int, Dtype]:
         return {j: dtype for j, dtype in enumerate(self.dtypes) if dtype}

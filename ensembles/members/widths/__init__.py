@@ -14,7 +14,7 @@ import numpy as np
 from ensembles.data.schema import Input
 from ensembles.data.table import Floats, Table
 from ensembles.errors import listed, quoted
-from ensembles.members.behaviour import Behaviour, behaviour_on, with_dtypes
+from ensembles.members.behaviour import Behaviour, all_float32, behaviour_on, with_dtypes
 from ensembles.members.inputs.column_types import recorded_type
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.members.inputs.dtypes import Dtype
@@ -63,25 +63,25 @@ def _weighed(member: NativeMember, hints: ColumnHints) -> NativeMember:
 
 def may_scale_in_float32(member: NativeMember, rows: Table) -> bool:
     """Whether all the columns of some StandardScaler hold float32 values."""
-    narrow = [j for j, each in enumerate(_dtypes(member)) if each and "float32" in (each.name, each.rounded)]
+    narrow = member.feed.float32_inputs
     if not narrow:
         return False
-    dtypes = tuple(Dtype("float32") if j in narrow else each for j, each in enumerate(_dtypes(member)))
+    dtypes = tuple(Dtype("float32") if j in narrow else each for j, each in enumerate(member.feed.each_dtype))
     member = member.with_steps(member.steps, feed=replace(member.feed, dtypes=dtypes))
     return any(type(step).__name__ == "StandardScaler" for step in steps_on_float32(member, rows[:1]))
 
 
 def _as_in(whole: InputConverter, member: NativeMember, inputs: list[int]) -> NativeMember:
-    theirs = dict(zip(whole.names, whole.dtypes or [None] * len(whole.names), strict=True))
+    theirs = dict(zip(whole.names, whole.each_dtype, strict=True))
     dtypes = {j: theirs[name] for j in inputs if (name := member.schema.names[j]) in theirs}
     member = _retyped(member, {j: each for j, each in dtypes.items() if not each or each.family == "float"})
-    return _all_float32(member) if whole.dtype == "float32" else member
+    return all_float32(member) if whole.dtype == "float32" else member
 
 
 def _with_categories_rounded(member: NativeMember, hints: ColumnHints) -> NativeMember:
     """An encoder lists its numbers, and knows 0.10000000149 where CSV has 0.1."""
     dtypes: dict[int, Dtype | None] = {}
-    for j, (column, dtype) in enumerate(zip(member.schema.inputs, _dtypes(member), strict=True)):
+    for j, (column, dtype) in enumerate(zip(member.schema.inputs, member.feed.each_dtype, strict=True)):
         is_plain = column.kind == "number" and member.feed.holdings[j] == "plain" and not dtype
         if is_plain and column.categories and hints.readings.given_type(column.name) != "float64":
             known = np.array(column.categories, dtype=np.float64)
@@ -96,17 +96,13 @@ def _with_categories_rounded(member: NativeMember, hints: ColumnHints) -> Native
 def _open(member: NativeMember, hints: ColumnHints) -> list[int]:
     """The inputs that are passed as floats, and whose width the user has not stated."""
     found = []
-    for j, (column, dtype) in enumerate(zip(member.schema.inputs, _dtypes(member), strict=True)):
+    for j, (column, dtype) in enumerate(zip(member.schema.inputs, member.feed.each_dtype, strict=True)):
         is_float = dtype.categories is None and (dtype.family == "float" or dtype.widens) if dtype else None
         if is_float or (is_float is None and column.kind == "number"):
             is_plain = member.feed.holdings[j] == "plain" and not column.categories
             if is_plain and hints.readings.given_type(column.name) in (None, "float", "int"):
                 found.append(j)
     return found
-
-
-def _dtypes(member: NativeMember) -> tuple[Dtype | None, ...]:
-    return member.feed.dtypes or (None,) * len(member.schema)
 
 
 class _Weighing:
@@ -167,20 +163,20 @@ class _Weighing:
         """A library's step does so if all its columns are float32, and a function for each one that is."""
         *before, model = self.member.steps
         if before or adapter_of(model).inner_models(model) is not None or is_custom(model):
-            yield _all_float32(self.wide)
+            yield all_float32(self.wide)
         if any(is_custom(part) or type(part).__name__ == "FunctionTransformer" for part in parts(before)):
             for half in filter(None, (self.inputs[::2], self.inputs[1::2])):
                 yield _retyped(self.wide, dict.fromkeys(half, Dtype("float32")))
 
     def _is_narrow_in_data(self, j: int) -> bool:
         """Whether the column is narrow only because `data` records that, which the file outranks."""
-        dtype, recorded = _dtypes(self.member)[j], recorded_type(self.names[j], self.hints)
+        dtype, recorded = self.member.feed.each_dtype[j], recorded_type(self.names[j], self.hints)
         in_data = recorded_type(self.names[j], replace(self.hints, rows=None)) is None
         return bool(dtype and dtype.name.lower() in ("float16", "float32") and recorded and in_data)
 
     def _as_shown(self, shown: Widths, unclear: list[int]) -> NativeMember:
         """The member with these widths, unless `expect` contradicts them."""
-        member, present = self.member, _dtypes(self.member)
+        member, present = self.member, self.member.feed.each_dtype
         if not shown:
             return member
         # A recorded dtype of that width says more, such as that it is nullable.
@@ -251,20 +247,16 @@ def _retyped(member: NativeMember, dtypes: dict[int, Dtype | None]) -> NativeMem
         j: Input(columns[j].name, typical=columns[j].typical) for j in dtypes if columns[j].kind == "any"
     }
     member = with_dtypes(member, {}, inputs) if inputs else member
-    each = [dtypes.get(j, dtype) for j, dtype in enumerate(_dtypes(member))]
+    each = [dtypes.get(j, dtype) for j, dtype in enumerate(member.feed.each_dtype)]
     numbers = [j for j, column in enumerate(member.schema.inputs) if column.kind in ("number", "any")]
     # One dtype for all numbers is faster to convert.
     if numbers and all(each[j] == Dtype("float32") for j in numbers):
-        return _all_float32(_retyped(member, dict.fromkeys(numbers)))
+        return all_float32(_retyped(member, dict.fromkeys(numbers)))
     return member.with_steps(member.steps, feed=replace(member.feed, dtypes=tuple(each) if any(each) else ()))
-
-
-def _all_float32(member: NativeMember) -> NativeMember:
-    return member.with_steps(member.steps, feed=replace(member.feed, dtype="float32"))
 
 
 def _each_float32(member: NativeMember) -> NativeMember:
     """The member with float32 as each number's own dtype, so that the file can outrank `data` on any."""
-    columns = zip(member.schema.inputs, _dtypes(member), strict=True)
+    columns = zip(member.schema.inputs, member.feed.each_dtype, strict=True)
     dtypes = tuple(dtype or (Dtype("float32") if each.kind == "number" else None) for each, dtype in columns)
     return member.with_steps(member.steps, feed=replace(member.feed, dtype="float64", dtypes=dtypes))
