@@ -24,6 +24,7 @@ from ensembles.stored import stored
 
 PROBES = 256  # how many made-up rows of ballots measure the members' shares when there is no `data`
 SHARE_BLENDS = 1 << 21  # the most blends to spend on measuring the members' shares
+LEAST_PROBABILITY = 1e-4  # keeps the log-odds of a member that is certain finite, and of a usual size
 
 
 @stored("stack_columns")
@@ -36,6 +37,7 @@ class MetaFeatures:
     numbered: tuple[int, ...] = ()  # the members that are read as one column: the index of their vote
     passed: Schema | None = None  # with `passthrough`, the inputs that follow the members' columns
     codes: tuple[int, ...] = ()  # for each of our classes, the index by which the meta-learner knows it
+    log_odds: tuple[int, ...] = ()  # the columns whose probability is read as its log-odds
 
     def table(self, ballots: Floats, table: Table) -> Table:
         members, rows, width = ballots.shape
@@ -45,6 +47,10 @@ class MetaFeatures:
             for m in self.numbered:
                 joined[:, m * width] = ballots[m] @ self.codes
         values = joined.take(self.picked, axis=1)
+        if self.log_odds:
+            at = slice(None) if len(self.log_odds) == len(self.picked) else list(self.log_odds)
+            clipped = values[:, at].clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+            values[:, at] = np.log(clipped / (1 - clipped))
         if self.passed is None:
             return Table(self.schema, values)
         table = table.to(self.passed)
@@ -54,6 +60,8 @@ class MetaFeatures:
         require_shape(self.picked, (None,), "a stack's columns")
         require_within(self.picked, 0, len(roster) * roster.width, "a stack's columns")
         require_within(self.numbered, 0, len(roster), "a stack's voters")
+        require_within(self.log_odds, 0, len(self.picked), "a stack's log-odds")
+        require(len(set(self.log_odds)) == len(self.log_odds), "a stack reads a log-odds twice")
         require(len(set(self.numbered)) == len(self.numbered), "a stack reads a vote twice")
         require(not self.numbered or len(self.codes) == roster.width, "a stack lacks codes for the classes")
         passed = self.passed.inputs if self.passed else ()
@@ -151,6 +159,15 @@ def _picked(
     own = order[1:] if len(order) == 2 and not both else order
     picked = [m * roster.width + k for m in range(len(roster)) for k in ((0,) if m in numbered else own)]
     return np.array(picked, dtype=np.intp)
+
+
+def _odds(roster: Roster) -> tuple[int, ...]:
+    """The columns that a learned stack reads as log-odds: with two classes, each member's probability.
+
+    A logistic regression is linear in the log-odds, so on that scale it can pass a good member on unchanged.
+    """
+    members = roster.members if roster.width == 2 else ()
+    return tuple(m for m, member in enumerate(members) if member.gives == "probabilities")
 
 
 def _trained_order(roster: Roster) -> Sequence[int]:
@@ -267,9 +284,8 @@ class StackOptions(CombinerOptions):
         picked, panel = _picked(fit_data.roster, codes), fit_data.panel
         passed = fit_data.schema if self.passthrough else None
         outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
-        columns = MetaFeatures(
-            Schema(outputs + (as_codes(passed) if passed else ())), picked, (), passed, codes
-        )
+        schema = Schema(outputs + (as_codes(passed) if passed else ()))
+        columns = MetaFeatures(schema, picked, (), passed, codes, () if on_labels else _odds(fit_data.roster))
         table = columns.table(panel.one_hot_votes() if on_labels else panel.values, panel.outputs.table)
         with quiet_single_thread(reproducible=True):
             model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)

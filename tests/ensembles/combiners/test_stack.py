@@ -4,16 +4,23 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 import ensembles
 from tests.ensembles.samples import saved, table, trio
 
 NUMBERS = ["a", "b", "c"]
+
+
+def log_odds(probabilities):
+    return logit(probabilities.clip(1e-4, 1 - 1e-4))
 
 
 @pytest.mark.parametrize("classes", [("no", "yes"), (1, 2, 3), (-1, 1)])
@@ -62,10 +69,26 @@ def test_a_meta_learner_fitted_on_a_frame_is_matched_by_name():
 def test_a_learned_stack_is_the_blend_done_by_hand(classes):
     members, (rows, labels), (fresh, _) = trio(classes), table(300, 1, classes), table(200, 2)
     frozen = [(name, FrozenEstimator(model)) for name, model in members.items()]
-    oracle = StackingClassifier(frozen, LogisticRegression(max_iter=1000), cv="prefit").fit(rows, labels)
+    meta = LogisticRegression(max_iter=1000)
+    meta = make_pipeline(FunctionTransformer(log_odds), meta) if len(classes) == 2 else meta
+    oracle = StackingClassifier(frozen, meta, cv="prefit").fit(rows, labels)
     ensemble = ensembles.build(members, "stack", X=rows, y=labels)
     assert ensemble.compiled
     np.testing.assert_allclose(ensemble.predict_proba(fresh), oracle.predict_proba(fresh), atol=1e-6)
+
+
+def test_a_decision_score_is_read_as_it_is_beside_log_odds():
+    (rows, labels), fresh = table(300, 1), table(200, 2)[0][NUMBERS]
+    svm, bayes = (
+        model.fit(table(300, 0)[0][NUMBERS], table(300, 0)[1]) for model in (LinearSVC(), GaussianNB())
+    )
+
+    def columns(rows):
+        return np.column_stack([svm.decision_function(rows), log_odds(bayes.predict_proba(rows)[:, 1])])
+
+    oracle = LogisticRegression(max_iter=1000).fit(columns(rows[NUMBERS]), labels)
+    ensemble = ensembles.build({"svm": svm, "bayes": bayes}, "stack", X=rows[NUMBERS], y=labels)
+    np.testing.assert_allclose(ensemble.predict_proba(fresh), oracle.predict_proba(columns(fresh)), atol=1e-6)
 
 
 def test_passthrough_lets_the_stack_use_what_the_members_missed():
