@@ -140,10 +140,13 @@ class RowMetric(Metric):
         return np.bincount(labels, minlength=max(self.macro_classes) + 1)
 
 
-def metrics_for(classes: Sequence[Label] | None, positive: int = 1) -> dict[str, Metric]:
+def metrics_for(
+    classes: Sequence[Label] | None, positive: int = 1, costs: Sequence[float] | None = None
+) -> dict[str, Metric]:
     """The metrics of a classification, or with no classes of a regression, by name. The default is first.
 
-    With two classes, precision and recall are those of the class whose index is `positive`.
+    With two classes, precision, average precision and recall are those of the class whose index is
+    `positive`. `costs`, the cost of missing each class, adds the metric `cost`.
     """
     metrics: list[Metric]
     if not classes:
@@ -158,7 +161,14 @@ def metrics_for(classes: Sequence[Label] | None, positive: int = 1) -> dict[str,
         metrics = [
             RowMetric("accuracy", "accuracy", True, "answers", _hits, (0, 1)),
             RowMetric("balanced_accuracy", "balanced accuracy", True, "answers", _hits, (0, 1), every_class),
-            SampleMetric("auc", "AUC", True, "ranks", _auc),
+            SampleMetric("auc", "AUC", True, "ranks", partial(_one_vs_rest, _auc, 1)),
+            SampleMetric(
+                "average_precision",
+                "average precision",
+                True,
+                "ranks",
+                partial(_one_vs_rest, _average_precision, positive),
+            ),
             RowMetric("log_loss", "log loss", False, "probabilities", _log_losses),
             RowMetric("brier", "Brier score", False, "probabilities", _brier_losses, (0, worst_brier)),
         ]
@@ -175,12 +185,19 @@ def metrics_for(classes: Sequence[Label] | None, positive: int = 1) -> dict[str,
                     (positive,),
                 ),
             ]
+        if costs is not None:
+            metrics.append(cost_metric(costs))
     return {metric.name: metric for metric in metrics}
 
 
 def metric_named(wanted: object, metrics: Mapping[str, Metric], classes: Sequence[Label] | None) -> Metric:
     """The one of a task's `metrics` that a user names."""
     name = wanted.lower().replace("-", "_") if isinstance(wanted, str) else ""
+    if name == "cost" and classes and name not in metrics:
+        raise VotaryError(
+            "The metric `cost` needs the cost of missing each class. Add `costs` to the definition.",
+            code="unknown_metric",
+        )
     if name not in metrics:
         task = "regressors"
         if classes:
@@ -193,7 +210,7 @@ def metric_named(wanted: object, metrics: Mapping[str, Metric], classes: Sequenc
 
 def every_metric() -> dict[str, Metric]:
     """The metrics of all tasks, for listing their names. Two classes have all that any number has."""
-    return metrics_for((False, True)) | metrics_for(None)
+    return metrics_for((False, True), costs=(1, 1)) | metrics_for(None)
 
 
 def cost_metric(costs: Sequence[float]) -> RowMetric:
@@ -219,6 +236,12 @@ def class_costs(written: object, classes: Sequence[Label], code: str) -> list[fl
             code=code,
         )
     return [float(costs[index]) for index in range(len(classes))]
+
+
+def described_costs(description: Mapping[str, Any]) -> list[float] | None:
+    """The `costs` of a version's definition, in the order of its classes."""
+    written = description.get("costs")
+    return class_costs(written, description["classes"], "bad_definition") if written else None
 
 
 def class_index(written: object, classes: Sequence[Label], option: str, code: str) -> int:
@@ -309,18 +332,61 @@ def _precision(positive: int, predictions: ModelPredictions, labels: Array) -> E
     return Estimate(precision, (actual - precision) * answered / answered.mean())
 
 
-def _auc(predictions: ModelPredictions, labels: Array) -> Estimate | None:
-    """The macro average of one-vs-rest AUCs. The influence comes from DeLong's placement values."""
-    values, present = predictions.values, np.unique(labels)
+class _Ranking(NamedTuple):
+    """Rows ranked by their value for one class. Rows with equal values share a level, lowest first."""
+
+    in_class: NDArray[np.bool_]
+    level: NDArray[np.intp]  # by row
+    positives: NDArray[np.intp]  # by level: the rows of the class
+    negatives: NDArray[np.intp]  # by level: the other rows
+
+    @classmethod
+    def of(cls, values: Array, in_class: NDArray[np.bool_]) -> "_Ranking":
+        _, level, rows = np.unique(values, return_inverse=True, return_counts=True)
+        positives = np.bincount(level[in_class], minlength=len(rows))
+        return cls(in_class, level, positives, rows - positives)
+
+    def by_row(self, of_positives: Floats, of_negatives: Floats) -> Floats:
+        return np.concatenate((of_negatives, of_positives))[self.level + len(of_negatives) * self.in_class]
+
+
+def _one_vs_rest(
+    of_class: Callable[[_Ranking], Estimate], positive: int, predictions: ModelPredictions, labels: Array
+) -> Estimate | None:
+    """A ranking metric: that of `positive` for two classes, and the macro average for more."""
+    values, present = predictions.values, np.bincount(labels).nonzero()[0]
     assert values is not None
     if len(present) < 2:
         return None
-    areas, influence = [], np.zeros(len(labels))
-    for index in present[1:] if values.shape[1] == 2 else present:
-        in_class = labels == index
-        positives, negatives = values[in_class, index], values[~in_class, index]
-        above, below = percentile_ranks(positives, negatives), 1 - percentile_ranks(negatives, positives)
-        areas.append(above.mean())
-        influence[in_class] += (above - areas[-1]) / in_class.mean()
-        influence[~in_class] += (below - areas[-1]) / (~in_class).mean()
-    return Estimate(float(np.mean(areas)), influence / len(areas))
+    ranked = [positive] if values.shape[1] == 2 else present
+    score, influence = 0.0, np.zeros(len(labels))
+    for index in ranked:
+        found = of_class(_Ranking.of(values[:, index], labels == index))
+        score += found.score
+        influence += found.influence
+    return Estimate(score / len(ranked), influence / len(ranked))
+
+
+def _auc(ranking: _Ranking) -> Estimate:
+    """The influence comes from DeLong's placement values."""
+    _, level, positives, negatives = ranking
+    share = positives.sum() / len(level)
+    negatives_below = (negatives.cumsum() - negatives / 2) / negatives.sum()
+    positives_above = 1 - (positives.cumsum() - positives / 2) / positives.sum()
+    area = float((positives * negatives_below).sum() / positives.sum())
+    return Estimate(
+        area, ranking.by_row((negatives_below - area) / share, (positives_above - area) / (1 - share))
+    )
+
+
+def _average_precision(ranking: _Ranking) -> Estimate:
+    """The mean, over the rows of the class, of the precision among the rows that rank at least as high."""
+    _, level, positives, negatives = ranking
+    share = positives.sum() / len(level)
+    at_least = (positives + negatives)[::-1].cumsum()[::-1]
+    precision = positives[::-1].cumsum()[::-1] / at_least
+    average = float((positives * precision).sum() / positives.sum())
+    # A row changes the precision at its own level and at each lower one. A positive also adds its own term.
+    reach = positives / at_least
+    lowered = (reach * precision).cumsum()
+    return Estimate(average, ranking.by_row(precision - average + reach.cumsum() - lowered, -lowered) / share)

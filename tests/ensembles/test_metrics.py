@@ -9,6 +9,7 @@ from ensembles.metrics import ModelPredictions, RowMetric, cost_metric, every_me
 from tests.ensembles.samples import table, trio
 
 ROWS = 600
+COSTS = (1, 5, 0, 2.5)
 
 
 def on_answers(function):
@@ -30,10 +31,26 @@ def brier(labels, probabilities):
     return sum(sklearn_metrics.brier_score_loss(labels == k, p) for k, p in enumerate(probabilities.T))
 
 
+def average_precision(labels, probabilities):
+    truth = labels if probabilities.ndim == 1 else np.eye(probabilities.shape[1])[labels]
+    return sklearn_metrics.average_precision_score(truth, probabilities)
+
+
+def mean_cost(labels, answers):
+    missed = sklearn_metrics.confusion_matrix(labels, answers) * (1 - np.eye(labels.max() + 1))
+    return missed.sum(axis=1) @ COSTS[: len(missed)] / len(labels)
+
+
+def metrics_of(width):
+    return metrics_for(range(width), costs=COSTS[:width])
+
+
 ORACLES = {
     "accuracy": on_answers(sklearn_metrics.accuracy_score),
     "balanced_accuracy": on_answers(sklearn_metrics.balanced_accuracy_score),
     "auc": on_probabilities(partial(sklearn_metrics.roc_auc_score, multi_class="ovr")),
+    "average_precision": on_probabilities(average_precision),
+    "cost": on_answers(mean_cost),
     "log_loss": on_probabilities(sklearn_metrics.log_loss),
     "brier": on_probabilities(brier),
     "precision": on_answers(sklearn_metrics.precision_score),
@@ -43,7 +60,7 @@ ORACLES = {
     "mse": on_answers(sklearn_metrics.mean_squared_error),
     "r2": on_answers(sklearn_metrics.r2_score),
 }
-CASES = [(width, name) for width in (0, 2, 4) for name in metrics_for(range(width))]
+CASES = [(width, name) for width in (0, 2, 4) for name in metrics_of(width)]
 
 
 def sample(width, seed=0):
@@ -63,7 +80,7 @@ def test_every_metric_has_an_oracle():
 
 @pytest.mark.parametrize(("width", "name"), CASES)
 def test_a_metric_has_scikit_learns_value(width, name):
-    metric, (predictions, labels) = metrics_for(range(width))[name], sample(width)
+    metric, (predictions, labels) = metrics_of(width)[name], sample(width)
     expected = pytest.approx(ORACLES[name](labels, predictions), rel=1e-12)
     assert metric.score(predictions, labels) == expected
     if isinstance(metric, RowMetric):
@@ -75,14 +92,14 @@ def test_a_metric_has_scikit_learns_value(width, name):
 
 @pytest.mark.parametrize(("width", "name"), CASES)
 def test_a_standard_error_is_the_spread_over_fresh_samples(width, name):
-    estimates = [metrics_for(range(width))[name].estimate(*sample(width, seed)) for seed in range(300)]
+    estimates = [metrics_of(width)[name].estimate(*sample(width, seed)) for seed in range(300)]
     spread = np.std([estimate.score for estimate in estimates])
     assert np.mean([estimate.standard_error for estimate in estimates]) == pytest.approx(spread, rel=0.15)
 
 
 @pytest.mark.parametrize(("width", "name"), CASES)
 def test_perfect_predictions_are_better_and_have_no_error(width, name):
-    metric, (predictions, labels) = metrics_for(range(width))[name], sample(width)
+    metric, (predictions, labels) = metrics_of(width)[name], sample(width)
     best = metric.score(ModelPredictions(labels, np.eye(width)[labels] if width else None), labels)
     assert metric.sign * best > metric.sign * metric.score(predictions, labels)
     if isinstance(metric, RowMetric):
@@ -102,6 +119,19 @@ def test_precision_and_recall_may_be_of_the_first_class():
     for name in ("precision", "recall"):
         expected = getattr(sklearn_metrics, f"{name}_score")(labels, predictions.answers, pos_label=0)
         assert metrics_for("ab", positive=0)[name].score(predictions, labels) == pytest.approx(expected)
+    expected = sklearn_metrics.average_precision_score(labels, predictions.values[:, 0], pos_label=0)
+    found = metrics_for("ab", positive=0)["average_precision"].score(predictions, labels)
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["auc", "average_precision"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ranking_metric_counts_ties_as_scikit_learn_does(name, seed):
+    predictions, labels = sample(2, seed)
+    tied = predictions._replace(values=predictions.values.round(seed % 2).astype(np.float32))
+    found = metrics_for("ab")[name].estimate(tied, labels)
+    assert found.score == pytest.approx(ORACLES[name](labels, tied), rel=1e-12)
+    assert found.influence.mean() == pytest.approx(0, abs=1e-12)
 
 
 def test_what_the_rows_cannot_give_is_none():

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ensembles.builds.manifest import Manifest
 from ensembles.errors import GuardError
 from ensembles.members.messages import allow_advice
-from ensembles.metrics import metric_named, metrics_for
+from ensembles.metrics import described_costs, metric_named, metrics_for
 from votary.replies import Comparison, Difference, Outcome
 
 TOLERATED = 1.1  # the factor by which the error may rise before `worse` trips
@@ -59,7 +59,8 @@ def require_no_worse(outcome: Outcome, wanted: str, manifest: Manifest | None) -
     advice = "Leave out --no-worse (?no_worse=) to make the change all the same."
     why = outcome.not_compared or "A retirement leaves no version to compare."
     if manifest:
-        metric = metric_named(wanted, metrics_for(classes := manifest["description"]["classes"]), classes)
+        classes, costs = manifest["description"]["classes"], described_costs(manifest["description"])
+        metric = metric_named(wanted, metrics_for(classes, costs=costs), classes)
         if not (outcome.previous and outcome.changed):
             return
         if outcome.comparison and (found := outcome.comparison.differences.get(metric.name)):

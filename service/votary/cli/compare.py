@@ -24,8 +24,9 @@ def compare(
     metric: Annotated[
         str | None,
         typer.Option(
-            help="For classes: accuracy (default), balanced_accuracy, auc, log_loss, brier, precision, "
-            "recall or '{cost: {no: 1, yes: 5}}'. For numbers: rmse (default), mae, mse or r2."
+            help="For classes: accuracy (default), balanced_accuracy, auc, average_precision, log_loss, "
+            "brier, precision, recall, cost (the default under `costs`) or '{cost: {no: 1, yes: 5}}'. "
+            "For numbers: rmse (default), mae, mse or r2."
         ),
     ] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a report with plots to this file.")] = None,

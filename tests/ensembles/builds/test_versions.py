@@ -70,6 +70,11 @@ def test_scores_are_scikit_learns(classes):
             "auc": metrics.roc_auc_score(
                 truth, shares[:, 1] if len(classes) == 2 else shares, multi_class="ovr"
             ),
+            "average_precision": metrics.average_precision_score(
+                truth,
+                shares[:, 1] if len(classes) == 2 else shares,
+                pos_label="yes" if len(classes) == 2 else 1,
+            ),
             "log_loss": metrics.log_loss(truth, shares),
         }
     if len(classes) == 2:

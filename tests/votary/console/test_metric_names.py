@@ -16,6 +16,8 @@ def test_the_console_knows_every_metric_its_direction_and_where_an_experiment_ca
     entries = re.findall(r'(\w+): \{ name: .*sense: (-?1)(?:, experiment: "(.*)")? \}', source)
 
     def task(name):
+        if name == "cost":
+            return "costs"
         if name in metrics_for(None):
             return "regression"
         return "classification" if name in metrics_for("abc") else "two classes"

@@ -34,11 +34,13 @@ const fixed = orNone((value) => value.toFixed(3));
 export const SCORES = {
   accuracy: { name: "Accuracy", format: percent, sense: 1, experiment: "classification" },
   auc: { name: "AUC", format: fixed, sense: 1 },
+  average_precision: { name: "Average precision", format: fixed, sense: 1 },
   log_loss: { name: "Log loss", format: fixed, sense: -1, experiment: "classification" },
   balanced_accuracy: { name: "Balanced accuracy", format: percent, sense: 1, experiment: "classification" },
   brier: { name: "Brier score", format: fixed, sense: -1, experiment: "classification" },
   precision: { name: "Precision", format: percent, sense: 1 },
   recall: { name: "Recall", format: percent, sense: 1, experiment: "two classes" },
+  cost: { name: "Cost", format: number, sense: -1, experiment: "costs" },
   positive_rate: { name: "Positive rate", format: percent, sense: 0 },
   rmse: { name: "RMSE", format: number, sense: -1 },
   mae: { name: "MAE", format: number, sense: -1, experiment: "regression" },
