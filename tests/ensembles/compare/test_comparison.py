@@ -10,6 +10,8 @@ import ensembles
 from ensembles.builds.builder import Builder
 from ensembles.compare.comparison import compare
 from ensembles.compare.page import page
+from ensembles.compare.recommendation import recommend
+from ensembles.compare.strategies import strategies
 from ensembles.definition.yaml_file import read_definition
 from ensembles.members import Loading
 from tests.ensembles.combiners.test_gate import experts, regional
@@ -66,6 +68,26 @@ def test_a_pasted_line_builds_what_was_scored(twins, name):
     pasted = path.with_name("pasted.yaml")
     pasted.write_text(path.read_text() + row["line"])
     assert ensembles.load(pasted).describe()["scores"]["accuracy"] == pytest.approx(row["score"])
+
+
+def test_given_folds_learn_from_their_own_rows_and_score_only_theirs(twins):
+    fit_data, current = Builder(Loading()).prepare(read_definition(twins[0]))
+    folds = [(np.arange(start), np.arange(start, start + 100)) for start in (120, 220)]
+    tried = {name: options for name, options in strategies(True).items() if name in ("soft vote", "stack")}
+    report = compare(fit_data, current, "log_loss", lambda step: None, folds=folds, tried=tried)
+    (rows, labels), members = table(320, 1), trio() | {"twin": trio()["linear"]}
+    by_hand = [
+        ensembles.build(members, "stack", X=rows.iloc[seen], y=labels.iloc[seen]).predict_proba(
+            rows.iloc[unseen]
+        )
+        for seen, unseen in folds
+    ]
+    scores = {row["name"]: row["score"] for row in report["members"] + report["strategies"]}
+    assert (report["rows"], len(report["strategies"])) == (200, 2)
+    assert scores["stack"] == pytest.approx(metrics.log_loss(labels[120:], np.vstack(by_hand)))
+    alone = members["forest"].predict_proba(rows[120:])
+    assert scores["forest"] == pytest.approx(metrics.log_loss(labels[120:], alone))
+    assert recommend(fit_data, "log_loss", tried=tried, folds=folds).line == report["recommendation"]["line"]
 
 
 def test_the_page_has_its_plots_and_shows_names_as_text(twins):

@@ -1,0 +1,147 @@
+"""Scores each member alone and each strategy, by one metric and on the same rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ensembles.builds.assembly import check_combiner
+from ensembles.builds.scores import member_predictions, metrics_of, predictions_of, result_to_score
+from ensembles.combiners.combine import combine
+from ensembles.combiners.combiner import CombinerOptions
+from ensembles.combiners.fit_data import FitData
+from ensembles.data.table import Indices
+from ensembles.decisions.threshold import apply_threshold
+from ensembles.definition.yaml_file import line_of
+from ensembles.errors import BuildError, VotaryError
+from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric, metric_named
+from ensembles.result import Result
+
+Folds = Sequence[tuple[Indices, Indices]]  # for each fold, the rows to learn from and the rows to score
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A member alone, or a combiner, with its score and its cost."""
+
+    name: str
+    combiner: dict[str, Any]
+    estimate: Estimate
+    cost: float  # microseconds a row, estimated from counts of operations
+    member: int | None = None  # the member's index, if it is one member alone
+
+    @property
+    def line(self) -> str:
+        """The line to paste into the definition."""
+        if "from" in self.combiner:
+            return "# Leave `combiner` out, so that the file's own is used."
+        return line_of("combiner", self.combiner)
+
+
+class Candidates(NamedTuple):
+    members: list[Candidate]
+    strategies: list[Candidate]  # in the order in which they were tried
+    skipped: dict[str, str]  # why each of the other strategies could not be tried
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Without `folds`, all rows are scored as a build scores them. With them, only their scored rows."""
+
+    fit_data: FitData
+    metric: Metric
+    folds: Folds | None = None
+
+    @classmethod
+    def of(cls, fit_data: FitData, wanted: object, folds: Folds | None = None) -> "Validation":
+        fit_data.require_labels("A comparison")
+        return cls(fit_data, wanted_metric(wanted, fit_data), folds)
+
+    @cached_property
+    def scored(self) -> FitData:
+        if self.folds is None:
+            return self.fit_data
+        return self.fit_data[np.concatenate([unseen for _, unseen in self.folds])]
+
+    def candidates(self, tried: Mapping[str, CombinerOptions], progress: Callable[[str], None]) -> Candidates:
+        found = Candidates(_members(self.scored, self.metric), [], {})
+        for name, options in tried.items():
+            progress(f"Trying {name}")
+            try:
+                result, cost = self.answers(options)
+            except BuildError as error:
+                found.skipped[name] = str(error)
+                continue
+            if estimate := self.estimate(result):
+                found.strategies.append(Candidate(name, options.written(), estimate, cost))
+        if not found.members + found.strategies:
+            raise VotaryError(
+                f"{self.metric.name} cannot be measured on these rows and members. Pick another metric."
+            )
+        return found
+
+    def estimate(self, result: Result) -> Estimate | None:
+        return self.metric.estimate(predictions_of(result), self.scored.truth)
+
+    def answers(self, options: CombinerOptions) -> tuple[Result, float]:
+        """The combiner's answers for the scored rows, and its microseconds a row."""
+        fit_data = self.fit_data
+        check_combiner(options, fit_data)
+        parts = [(fit_data, self.scored.outputs)]
+        if self.folds is not None and options.learns:
+            parts = [(fit_data[seen], fit_data.outputs[unseen]) for seen, unseen in self.folds]
+        results = []
+        for seen, outputs in parts:
+            options.check(seen)
+            combiner = options.learn(seen)
+            results.append(combine(fit_data.roster, combiner, fit_data.threshold, outputs).result)
+        result = Result.concat(results)
+        costs = [member.cost for member in fit_data.roster.members]
+        cost = np.atleast_2d(result.ran).mean(axis=0) @ costs + sum(model.cost for model in combiner.models)
+        return result if self.folds else result_to_score(options, fit_data, result), float(cost) / 1000
+
+
+def wanted_metric(wanted: object, fit_data: FitData) -> Metric:
+    """`wanted` is a metric's name, `{"cost": {CLASS: NUMBER, …}}`, or None for the default."""
+    metrics, classes = metrics_of(fit_data), fit_data.roster.classes
+    if wanted is None:
+        return metrics.get("cost") or next(iter(metrics.values()))
+    if classes and isinstance(wanted, dict) and list(wanted) == ["cost"]:
+        return cost_metric(class_costs(wanted["cost"], classes, "unknown_metric"))
+    try:
+        return metric_named(wanted, metrics, classes)
+    except VotaryError as error:
+        costs = " Costs are written {cost: {CLASS: NUMBER, …}}." if classes else ""
+        raise VotaryError(f"{error}{costs}", code=error.code) from None
+
+
+def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
+    """Each member is scored as a vote that gives it all the weight, so its line builds what was scored."""
+    roster, candidates = fit_data.roster, []
+    for m, predictions in enumerate(member_predictions(fit_data)):
+        alone: dict[str, Any] = {"kind": "vote"}
+        if predictions.values is not None:
+            soft = (
+                apply_threshold(predictions.values, fit_data.threshold)
+                if fit_data.threshold
+                else predictions.values.argmax(axis=1)
+            )
+            # A member's `predict` may differ from its likeliest class. Only a hard vote reproduces that.
+            own_rule = (
+                metric.reads == "answers"
+                and not fit_data.threshold
+                and not np.array_equal(soft, predictions.answers)
+            )
+            if predictions.are_probabilities and not own_rule:
+                predictions = predictions._replace(answers=soft)
+            else:
+                alone["voting"] = "hard"
+                predictions = ModelPredictions(
+                    predictions.answers, np.eye(roster.width)[predictions.answers], are_probabilities=False
+                )
+        alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
+        if estimate := metric.estimate(predictions, fit_data.truth):
+            candidates.append(Candidate(roster.names[m], alone, estimate, roster.members[m].cost / 1000, m))
+    return candidates
