@@ -20,7 +20,7 @@ class State:
     name: str
     live: int | None = None
     experiment: int | None = None  # the id of the running one
-    revision: int = 0  # rises whenever `live` or `experiment` changes
+    revision: int = 0  # rises whenever `live`, `experiment` or that experiment's plan changes
     newest: int = 0  # the highest version number so far
 
 
@@ -35,6 +35,11 @@ class StoredExperiment:
     ended_at: float | None
     outcome: str | None  # stopped, promoted or rolled_back
     promoted: str | None
+    verdicts: dict[str, str] | None = None  # by arm, as of the last periodic look
+
+    @property
+    def is_canary(self) -> bool:
+        return bool(self.plan["mode"] == "canary")
 
 
 def no_version(name: str, number: int) -> NotFoundError:
@@ -101,6 +106,17 @@ class Catalog:
         row = {"ensemble": self.name, "name": name, "plan": plan, "arms": arms, "started_at": self._now}
         started = self.db.scalar(table.insert().values(row).returning(table.c.id))
         self._update(experiment=started, revision=self.state.revision + 1)
+
+    def running_experiment(self) -> StoredExperiment | None:
+        table = tables.experiments
+        row = self.db.execute(table.select().where(table.c.id == self.state.experiment)).first()
+        return StoredExperiment(*row) if row else None
+
+    def revise_experiment(self, plan: Json) -> None:
+        """Replace the running experiment's plan, which every worker then follows."""
+        table = tables.experiments
+        self.db.execute(table.update().values(plan=plan).where(table.c.id == self.state.experiment))
+        self._update(revision=self.state.revision + 1)
 
     def end_experiment(self, outcome: str, promoted: str | None = None) -> None:
         table = tables.experiments

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from votary.store import tables
 
 FOLDER, ROLLBACK = "folder", "rollback"  # two of the routes by which a change comes
+AUTO = "auto"  # the route of what an experiment does by itself
 
 
 @dataclass
@@ -67,6 +68,13 @@ def read_moves(db: sa.Connection, name: str, after: float) -> list[Move]:
         experiment.ensemble == name, experiment.outcome == "rolled_back", experiment.ended_at > after
     )
     moves += [Move(at, is_retreat=True) for at in db.scalars(ends)]
+    # A canary that is stopped takes its change back, so the same change must not then come from a folder.
+    stops = sa.select(experiment.ended_at, experiment.plan, experiment.arms).where(
+        experiment.ensemble == name, experiment.outcome == "stopped", experiment.ended_at > after
+    )
+    for at, plan, arms in db.execute(stops):
+        if plan["mode"] == "canary":
+            moves.append(Move(at, False, arms[plan["arms"][1]], arms["control"]))
     return sorted(moves, key=lambda move: move.at, reverse=True)
 
 

@@ -85,6 +85,14 @@ class Presence:
             reports = db.scalars(sa.select(workers.c.followed).where(self._is_alive))
             return [LoadStatus(*report.get(name, ())) for report in reports]
 
+    def is_leader(self) -> bool:
+        """Whether this is the one worker that should do periodic work for all replicas.
+
+        For a moment two may both think so, as when one starts. So what a leader writes must be conditional.
+        """
+        with self._database.reading() as db:
+            return min(db.scalars(sa.select(workers.c.id).where(self._is_alive)), default=None) == self.id
+
     @contextmanager
     def lease(self, name: str, waiting: Callable[[], None]) -> Iterator[None]:
         """Hold the lock `name` across all replicas. `waiting` is called while somebody else holds it."""

@@ -31,7 +31,7 @@ ensembles = Table(
     Column("name", Text, primary_key=True),
     Column("live", Integer),  # null once retired
     Column("experiment", Integer),  # the id of the running one
-    Column("revision", Integer, nullable=False),  # rises whenever either of those changes
+    Column("revision", Integer, nullable=False),  # rises whenever either changes, or that experiment's plan
     Column("newest", Integer, nullable=False),  # the highest version number, so none is used twice
 )
 
@@ -72,6 +72,7 @@ experiments = Table(
     Column("ended_at", Double),
     Column("outcome", Text),
     Column("promoted", Text),
+    Column("verdicts", Document),  # by arm, as of the last periodic look
     Index("experiments_by_name", "ensemble", "name", unique=True),
 )
 
