@@ -46,6 +46,7 @@ class Version:
     ensemble: "Ensemble"
     manifest: Manifest = field(repr=False)
     pool: MemberPool | None = None  # the processes that run its native members
+    revision: int | None = None  # under `adapt`, the learned state that `ensemble` combines with
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +204,14 @@ class Registry:
             code = error.code if isinstance(error, UnavailableError) else "not_loaded"
             raise UnavailableError(problem, code=code) from None
 
+    def open(self, name: str, number: int, manifest: Manifest) -> Version:
+        """Load a version without keeping it. It need not be stored, as in a dry run."""
+        from ensembles.builds.versions import map_manifest
+
+        ensemble, pool = self.isolation.isolate(name, number, map_manifest(manifest, self._loading))
+        ensemble.warm(self._loading)
+        return Version(name, number, ensemble, manifest, pool)
+
     def outdated(self, manifest: Manifest) -> dict[str, str]:
         """A version's members that an earlier release may have misread, each with the subject."""
         from ensembles.builds.versions import outdated_members
@@ -240,12 +249,7 @@ class Registry:
         return unknown_ensemble(name, list(self.serving))
 
     def _open_version(self, name: str, number: int) -> Version:
-        from ensembles.builds.versions import map_manifest
-
-        manifest = self._store.manifest(name, number)
-        ensemble, pool = self.isolation.isolate(name, number, map_manifest(manifest, self._loading))
-        ensemble.warm(self._loading)
-        return Version(name, number, ensemble, manifest, pool)
+        return self.open(name, number, self._store.manifest(name, number))
 
     def _tend(self) -> None:
         self.isolation.tend({each.pool for serving in self.serving.values() for each in serving.versions})
