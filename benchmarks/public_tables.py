@@ -21,12 +21,14 @@ class PublicTable(NamedTuple):
     file: str
     target: str
     shape: tuple[int, int]  # rows and columns, the target included
+    separator: str = ","
 
     def read(self, folder: Path) -> pd.DataFrame:
         """The whole table. Exits if it is missing, or is not the table that the workloads are defined on."""
         path = folder / self.file
         try:
-            rows = _uci_adult(folder) if self == ADULT and not path.exists() else pd.read_csv(path)
+            from_uci = self == ADULT and not path.exists()
+            rows = _uci_adult(folder) if from_uci else pd.read_csv(path, sep=self.separator, na_values=" ")
         except FileNotFoundError as error:
             sys.exit(f"{error.filename} does not exist. {HELP}")
         except (OSError, ValueError) as error:
@@ -45,6 +47,19 @@ HOUSING = PublicTable("california_housing.csv", "median_house_value", (20_640, 1
 LETTER = PublicTable("letter.csv", "letter", (20_000, 17))
 PENDIGITS = PublicTable("pendigits.csv", "class", (10_992, 17))
 SMS = PublicTable("sms_spam.csv", "type", (5_574, 2))
+BANK = PublicTable("bank.csv", "y", (4_521, 17), ";")
+GERMAN = PublicTable("german_credit.csv", "default", (1_000, 21))
+TELCO = PublicTable("telco_churn.csv", "Churn", (7_043, 21))
+TABLES = {
+    "adult": ADULT,
+    "bank": BANK,
+    "german": GERMAN,
+    "housing": HOUSING,
+    "letter": LETTER,
+    "pendigits": PENDIGITS,
+    "sms": SMS,
+    "telco": TELCO,
+}
 
 
 def _uci_adult(folder: Path) -> pd.DataFrame:
