@@ -36,7 +36,18 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBRegressor
 
-from benchmarks.public_tables import ADULT, HELP, HOUSING, LETTER, PENDIGITS, SMS, PublicTable
+from benchmarks.public_tables import (
+    ADULT,
+    BANK,
+    GERMAN,
+    HELP,
+    HOUSING,
+    LETTER,
+    PENDIGITS,
+    SMS,
+    TELCO,
+    PublicTable,
+)
 
 
 def tabular(rows: pd.DataFrame, model: Any) -> Any:
@@ -104,6 +115,18 @@ def sms(rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def small(rows: pd.DataFrame) -> dict[str, Any]:
+    inputs = rows.drop(columns="customerID", errors="ignore")
+    return {
+        "linear": tabular(inputs, LogisticRegression(max_iter=1000)),
+        "forest": tabular(inputs, RandomForestClassifier(100, min_samples_leaf=2, random_state=0)),
+        "boost": tabular(
+            inputs, LGBMClassifier(learning_rate=0.05, num_leaves=15, random_state=0, verbose=-1)
+        ),
+        "knn": tabular(inputs, KNeighborsClassifier(15)),
+    }
+
+
 class Recipe(NamedTuple):
     members: Callable[[pd.DataFrame], dict[str, Any]]  # unfitted, by name
     table: PublicTable
@@ -114,10 +137,13 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "adult": Recipe(adult, ADULT, 32_561),
+    "bank": Recipe(small, BANK, 2_500, shuffled=True),
+    "german": Recipe(small, GERMAN, 500, shuffled=True),
     "housing": Recipe(housing, HOUSING, 16_512, "regression", shuffled=True),
     "letter": Recipe(letter, LETTER, 16_000),
     "pendigits": Recipe(pendigits, PENDIGITS, 7_494),
     "sms": Recipe(sms, SMS, 4_000),
+    "telco": Recipe(small, TELCO, 4_000, shuffled=True),
 }
 
 
