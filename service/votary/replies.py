@@ -15,7 +15,8 @@ Pair = Annotated[
     tuple[float, float],
     WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
 ]
-Mode = Literal["shadow", "split"]
+Mode = Literal["shadow", "split", "canary"]
+Labelling = Literal["all", "queue"]
 Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
 Status = Literal["running", "stopped", "promoted", "rolled_back"]
 
@@ -213,6 +214,9 @@ class Experiment(BaseModel):
     higher_is_better: bool
     versions: dict[str, int] = Field(description="Each arm's version, control first.")
     shares: dict[str, float] | None
+    labels: Labelling = Field(
+        "all", description="Whether every label counts, or those that the queue asks for."
+    )
     label_delay: float | None = Field(description="In seconds.")
     default_label: Label | None
     alpha: float
@@ -242,6 +246,13 @@ class Look(BaseModel):
     interval: Pair
 
 
+class Reached(BaseModel):
+    """The first look that gave a verdict."""
+
+    at: datetime = Field(description="When the newest prediction that it counted was made.")
+    observations: int
+
+
 class ArmReport(BaseModel):
     """One arm. From `disagreement` on, the fields compare it with control, and are null for control."""
 
@@ -256,10 +267,15 @@ class ArmReport(BaseModel):
     clipped: int = 0
     disagreement: float | None = Field(None, description="Shadow mode only.")
     observations: int | None = Field(None, description="One per unit, and one per row that has no unit.")
+    own_observations: int | None = Field(None, description="Of those, the ones that this arm answered.")
+    counted: int | None = Field(None, description="The labelled rows that make up the observations.")
+    skipped: int | None = Field(None, description="Unlabelled rows in the queue, older than a labelled one.")
     difference: float | None = Field(None, description="This arm minus control, in the metric's units.")
+    unclipped_difference: float | None = Field(None, description="Null unless `range` clipped a value.")
     interval: Pair | None = None
     verdict: Verdict | None = None
     reason: str | None = Field(None, description="Why the verdict is withheld.")
+    first_reached: dict[str, Reached] = Field({}, description="By verdict, even if it has since been lost.")
     labels_needed: int | None = Field(None, description="Roughly how many more a verdict will take.")
     history: list[Look] = []
 
@@ -280,6 +296,21 @@ class Report(Experiment):
     repeated: int = Field(description="Rows left out because their id had been recorded already.")
     dropped: int = Field(description="Rows that were answered but not recorded.")
     unmatched_feedback: int
+    queued: int = Field(0, description="Rows in the label queue that have no label yet.")
+
+
+class QueuedRow(BaseModel):
+    """A row to label. Feedback names it by the same `id` and `row`."""
+
+    id: str | int
+    row: int
+    at: datetime
+    inputs: dict[str, Any] | None = Field(description="Null unless `--record` has kept them.")
+
+
+class LabelQueue(BaseModel):
+    queue: list[QueuedRow] = Field(description="Oldest first.")
+    queued: int = Field(description="How many rows the whole queue has.")
 
 
 class Period(BaseModel):

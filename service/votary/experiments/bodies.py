@@ -17,9 +17,7 @@ from ensembles.data.schema import Label
 from ensembles.errors import quoted
 from ensembles.metrics import LARGEST_COST, RowMetric, every_metric
 from votary.records.feedback import LARGEST_VALUE
-from votary.replies import (
-    Mode,
-)
+from votary.replies import Labelling, Mode
 
 CONTROL = "control"
 MAX_ARMS = 100
@@ -105,6 +103,7 @@ class Start(BaseModel):
     metric: Annotated[MetricName | Cost, BeforeValidator(_metric)]
     arms: dict[Name, Arm] = Field(min_length=1, max_length=MAX_ARMS)
     shares: dict[str, Amount] | None = Field(None, description="Split mode only. Equal by default.")
+    labels: Labelling = Field("all", description="With `queue`, the server picks the rows to label.")
     label_delay: Duration | None = Field(None, description='Only older predictions count: "90d".')
     default_label: Label | None = Field(None, description="For rows still unlabelled after `label_delay`.")
     alpha: float = Field(0.05, ge=1e-6, le=0.5, description="The chance of any false verdict.")
@@ -121,6 +120,13 @@ class Start(BaseModel):
             raise ValueError('in shadow mode every arm answers every row. Set "mode": "split" to use shares')
         if self.mode == "shadow" and self.metric == "reward":
             raise ValueError('a reward follows only from an answer that was served. Set "mode": "split"')
+        if self.labels == "queue" and self.mode != "shadow":
+            raise ValueError('the label queue needs the answer of every arm for a row. Set "mode": "shadow"')
+        if self.labels == "queue" and self.default_label is not None:
+            raise ValueError(
+                "with the label queue, a row without a label is one that nobody has looked at, so a default "
+                'would be wrong. Leave out `default_label` or "labels": "queue"'
+            )
         if self.default_label is not None and self.label_delay is None:
             raise ValueError(
                 '`default_label` needs `label_delay`, the time to wait for a label, such as "30d"'

@@ -19,7 +19,7 @@ from ensembles.metrics import RowMetric, cost_metric, metrics_for
 from votary.experiments.bodies import Cost, MetricName
 from votary.records.log import RecordLog, Records
 from votary.registry import RunningExperiment
-from votary.replies import Mode
+from votary.replies import Labelling, Mode
 
 # What a record holds in place of an answer. A class is its index, so these are negative.
 ABSTAINED, ABSENT, FAILED = -1, -2, -3
@@ -58,6 +58,13 @@ class Plan(BaseModel):
     data_rows: int | None = None
     unit_window: int = 10
     max_rows: int
+    labels: Labelling = "all"
+    stages: list[list[float]] = []  # if the shares may change, all that have been in force, oldest first
+    retired: list[str] = []  # the arms that were taken out of traffic
+
+    @property
+    def shares_by_stage(self) -> list[list[float]]:
+        return self.stages or ([self.shares] if self.shares else [])
 
     @cached_property
     def cumulative_shares(self) -> list[float]:
@@ -93,22 +100,26 @@ class Plan(BaseModel):
         return {key: column for column, key in enumerate(self.members.values(), self.first_member)}
 
     @cached_property
-    def labels(self) -> Labels:
+    def class_labels(self) -> Labels:
         return Labels(self.classes or ())
 
     @property
     def absent(self) -> float:
-        """What a record holds for a member that did not run."""
+        """What a record holds for a member or a retired arm that did not run."""
         return np.nan if self.is_regression else ABSENT
 
     @property
     def failed(self) -> float:
-        """What a record holds for a shadow arm that gave no answer."""
+        """What a record holds for an arm that gave no answer."""
         return np.inf if self.is_regression else FAILED
 
     @cached_property
     def layout(self) -> np.dtype[np.void]:
-        """One row's record. `key` and `unit` are hashes, and `unit` is 0 if the row has none."""
+        """One row's record. `key` and `unit` are hashes, and `unit` is 0 if the row has none.
+
+        `stage` is the index in `stages` of the shares that assigned the row. `chance` is the probability with
+        which the label queue took it, or 0 if it did not.
+        """
         width = self.first_member + len(self.members)
         classes = len(self.classes or ())
         answer = "<f8" if not classes else "i1" if classes < 128 else "<i4"
@@ -116,6 +127,10 @@ class Plan(BaseModel):
         fields.append(("answers", answer, (width,)))
         if self.needs_probabilities:
             fields.append(("probabilities", "<f4", (width, classes)))
+        if self.stages:
+            fields.append(("stage", "u1"))
+        if self.labels == "queue":
+            fields.append(("chance", "<f4"))
         return np.dtype(fields)
 
     def log(self, ensemble: str, experiment_id: int) -> RecordLog:

@@ -39,6 +39,8 @@ def make_records(
         records["unit"][with_unit] = digests(filter(None, units), plan.salt)
     records["time"] = row_times(queued)
     records["arm"] = plan.arms.index(served)
+    if plan.stages:
+        records["stage"] = len(plan.stages) - 1
     _write_answers(plan, records, 0, running.arms[served], outputs, result)
     tallies[served, "seconds"] += sum(batch.seconds for batch in batches)
     tallies[served, "timed"] += len(records)
@@ -46,6 +48,8 @@ def make_records(
     if plan.mode == "shadow":
         settled = np.ones(len(records), dtype=bool)
         for column, arm in enumerate(plan.arms[1:], 1):
+            if arm in plan.retired:
+                continue
             records["answers"][:, column] = plan.failed
             started = time.perf_counter()
             found = shadows.run(running.arms[arm], outputs)
@@ -86,7 +90,7 @@ def _write_answers(
 
 def _class_indices(plan: Plan, classes: Sequence[Label] | None) -> NDArray[np.intp]:
     """Each class's index in the plan. An extra last entry maps an abstention's -1 to `ABSTAINED`."""
-    return np.array([*(plan.labels.find(label) for label in classes or ()), ABSTAINED], np.intp)
+    return np.array([*(plan.class_labels.find(label) for label in classes or ()), ABSTAINED], np.intp)
 
 
 def _widen(plan: Plan, probabilities: NDArray[np.float64], indices: NDArray[np.intp]) -> NDArray[np.float32]:

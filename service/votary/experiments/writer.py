@@ -43,9 +43,11 @@ class ExperimentWriter(RecordWriter):
     def begin_shutdown(self) -> None:
         self._shadows.begin_shutdown(STOPPING_SECONDS)
 
-    def arm_failed(self, running: RunningExperiment, arm: str, rows: int) -> None:
-        """Count rows for which an arm of a split gave its caller an error."""
+    def arm_failed(self, running: RunningExperiment, arm: str, rows: int, own: bool = False) -> None:
+        """Count rows for which an arm of a split gave its caller an error, `own` if control would not."""
         self._count(running, arm, "errors", rows)
+        if own:
+            self._count(running, arm, "own_failures", 1)
 
     def drop(self, batch: ScoredBatch) -> None:
         assert batch.experiment

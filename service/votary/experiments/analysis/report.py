@@ -28,6 +28,10 @@ PUBLIC_PLAN_FIELDS = {
     "range",
     "unit_window",
     "max_rows",
+    "labels",
+    "auto",
+    "deadline",
+    "actions",
 }
 
 
@@ -41,7 +45,7 @@ def describe(stored: StoredExperiment) -> Experiment:
             "status": stored.outcome or "running",
             "higher_is_better": plan.row_metric.higher_is_better,
             "versions": {arm: stored.arms[arm] for arm in plan.arms},
-            "shares": plan.shares and dict(zip(plan.arms, plan.shares, strict=True)),
+            "shares": plan.shares and dict(zip(plan.arms, plan.shares_by_stage[-1], strict=True)),
             "started_at": datetime.fromtimestamp(stored.started_at, UTC),
             "ended_at": stored.ended_at and datetime.fromtimestamp(stored.ended_at, UTC),
             "promoted": stored.promoted,

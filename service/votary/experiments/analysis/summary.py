@@ -10,10 +10,10 @@ def summarise(report: Report, metric: RowMetric) -> str:
     running = report.status == "running"
     if report.promoted:
         arm = challengers.get(report.promoted)
-        difference = f", and {_difference(report, metric, arm)}" if arm else ""
+        difference = f", and {difference_clause(report, metric, arm)}" if arm else ""
         return f'Nothing to do: "{report.promoted}" was promoted{difference}.'
     if report.winner:
-        return f'Promote "{report.winner}": {_difference(report, metric, challengers[report.winner])}.'
+        return f'Promote "{report.winner}": {difference_clause(report, metric, challengers[report.winner])}.'
     for name, arm in challengers.items():
         if arm.verdict == "withheld":
             return f'Do not decide on "{name}" yet: {arm.reason}.'
@@ -36,7 +36,7 @@ def summarise(report: Report, metric: RowMetric) -> str:
     return f"Keep it running: {state}{f', and a verdict may take {min(needed):,} more' if needed else ''}."
 
 
-def _difference(report: Report, metric: RowMetric, arm: ArmReport) -> str:
+def difference_clause(report: Report, metric: RowMetric, arm: ArmReport) -> str:
     """A clause that gives an arm's difference from control, with its interval."""
     if arm.difference is None or arm.interval is None:
         return "it has no labelled rows"
