@@ -17,11 +17,12 @@ Hashes = NDArray[np.uint64]
 @stored("held_out")
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """The rows of `data`. If the combiner learned from their labels, it has their out-of-fold answers too."""
+    """The rows of `data`. If anything learned from their labels, it has their out-of-fold answers too."""
 
     rows: Hashes
     answers: NDArray[np.int64] | Floats | None = None  # classes or numbers
     probabilities: Floats | None = None
+    trained: tuple[str, ...] = ()  # the members that were trained on these rows, and answered out of fold
 
     def find(self, table: Table) -> Indices:
         """For each row of `table`, its index in `rows` or -1. The table has the version's inputs."""
