@@ -83,6 +83,12 @@ def build(
     X: Any = None,
     y: Any = None,
     threshold: Mapping[Label, float] | None = None,
+    calibrate: bool | str | None = None,
+    costs: Mapping[Label, float] | None = None,
+    coverage: float | Mapping[str, Any] | None = None,
+    max_error: float | None = None,
+    output: str | None = None,
+    clip: Sequence[float | None] | None = None,
     unknown: str = "warn",
     classes: Sequence[Label] | None = None,
     allow: Collection[str] = (),
@@ -101,9 +107,13 @@ def build(
     options = parse_options(
         {
             "combiner": combiner or "vote",
-            "threshold": {str(c): p for c, p in threshold.items()}
-            if isinstance(threshold, Mapping)
-            else threshold,
+            "threshold": _by_class_name(threshold),
+            "calibrate": calibrate,
+            "costs": _by_class_name(costs),
+            "coverage": coverage,
+            "max_error": max_error,
+            "output": output,
+            "clip": clip,
             "unknown": unknown,
             "classes": None
             if classes is None
@@ -167,6 +177,10 @@ class _Models:
         return member.with_steps(
             member.steps, source=FileSource(reference, readings=readings | {"before": ()})
         )
+
+
+def _by_class_name(table: Mapping[Label, float] | None) -> dict[str, float] | None:
+    return {str(label): value for label, value in table.items()} if isinstance(table, Mapping) else table
 
 
 def _names(given: Collection[str] | None) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.answer`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from ensembles.data.held_out import HeldOut
 from ensembles.data.reference import Reference
 from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
+from ensembles.decisions.learned import Decisions
 from ensembles.decisions.threshold import Threshold
 from ensembles.errors import InputError, VotaryError
 from ensembles.explain.by_feature import BlackBox, explain_by_feature
@@ -52,6 +53,7 @@ class Ensemble:
     reference: Reference | None  # the summary of `data` against which drift is measured
     description: dict[str, Any] = field(default_factory=dict)
     held_out: HeldOut | None = None  # the rows of `data`, if they have labels
+    decisions: Decisions | None = None  # the steps after the combiner, other than `threshold`
 
     def __repr__(self) -> str:
         return f"<Ensemble: {type(self.combiner).__name__.lower()} of {len(self.roster)} members>"
@@ -62,7 +64,7 @@ class Ensemble:
         `rows` is a pandas or Polars frame, an Arrow table, an array or a list of dicts.
         """
         result = self._result(rows)
-        if self.is_regression or self.combiner.abstains:
+        if self.is_regression or self.abstains:
             return result.labels()
         labels: NDArray[Any] = self.classes_[result.predictions]
         return labels
@@ -102,6 +104,11 @@ class Ensemble:
     def is_regression(self) -> bool:
         return self.roster.is_regression
 
+    @cached_property
+    def abstains(self) -> bool:
+        """Whether it may leave a row without an answer."""
+        return self.combiner.abstains or bool(self.decisions and self.decisions.abstention)
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.roster.names
@@ -140,8 +147,13 @@ class Ensemble:
         `names` replaces the members' names, for a reply that lists those of other versions too.
         """
         result = Result.empty(self.classes, names or self.names)
-        has_stages = bool(self.combiner.stage_names(self.names))
-        return replace(result, exits=np.empty(0, np.intp)) if has_stages else result
+        if self.combiner.stage_names(self.names):
+            result.exits = np.empty(0, np.intp)
+        if self.decisions and self.decisions.sets:
+            result.sets = np.empty((0, self.roster.width), np.bool_)
+        if self.decisions and self.decisions.intervals:
+            result.intervals = np.empty((0, 2))
+        return result
 
     def warm(self, loading: Loading) -> None:
         """Do whatever the first request would otherwise wait for."""
@@ -158,7 +170,8 @@ class Ensemble:
             self._refuse_unknown(table)
         if outputs is None and len(table.values) > self._unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
-        return combine(self.roster, self.combiner, self.threshold, outputs or Outputs(table)).result
+        outputs = outputs or Outputs(table)
+        return combine(self.roster, self.combiner, self.threshold, outputs, self.decisions).result
 
     def explanations(
         self, table: Table, outputs: Outputs | None = None, *, features: bool = False
@@ -172,7 +185,7 @@ class Ensemble:
         )
         if features:
             model = BlackBox(
-                lambda rows: self.combine(Outputs(rows)).blend, len(self.roster) * self.roster.width
+                lambda rows: self.combine(Outputs(rows)).adjusted, len(self.roster) * self.roster.width
             )
             values = explain_by_feature(model, self.background, table, explained_classes(found))
             for explanation, (by_input, baseline) in zip(explanations, values, strict=True):
@@ -180,7 +193,7 @@ class Ensemble:
         return result, explanations
 
     def combine(self, outputs: Outputs) -> Combination:
-        return combine(self.roster, self.combiner, self.threshold, outputs)
+        return combine(self.roster, self.combiner, self.threshold, outputs, self.decisions)
 
     def _result(self, rows: Any) -> Result:
         long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows

@@ -53,6 +53,8 @@ class Result:
     weights: Floats
     ran: NDArray[np.bool_]
     exits: NDArray[np.intp] | None = None  # the stage of a cascade at which each row stopped
+    sets: NDArray[np.bool_] | None = None  # rows by classes: those in each row's prediction set
+    intervals: Floats | None = None  # each row's lower and upper end
 
     @staticmethod
     def empty(classes: tuple[Label, ...] | None, names: tuple[str, ...]) -> "Result":
@@ -81,6 +83,8 @@ class Result:
             self.weights if constant else self.weights[rows],
             self.ran if constant else self.ran[rows],
             None if self.exits is None else self.exits[rows],
+            None if self.sets is None else self.sets[rows],
+            None if self.intervals is None else self.intervals[rows],
         )
 
     @staticmethod
@@ -112,6 +116,8 @@ class Result:
             first.weights if constant else joined_by_row("weights"),
             first.ran if constant else joined_by_row("ran"),
             joined("exits"),
+            joined("sets"),
+            joined("intervals"),
         )
 
     def with_classes(self, classes: tuple[Label, ...] | None) -> "Result":
@@ -120,13 +126,20 @@ class Result:
         if own is None or classes is None or _label_texts(*own) == _label_texts(*classes):
             return self
         places = np.array([*map(classes.index, own), -1])  # the last entry keeps an abstention's -1
-        probabilities = np.zeros((len(self), len(classes)))
-        probabilities[:, places[:-1]] = self.probabilities
+
+        def widened(by_class: NDArray[Any] | None) -> NDArray[Any] | None:
+            if by_class is None:
+                return None
+            wide = np.zeros((len(self), len(classes)), by_class.dtype)
+            wide[:, places[:-1]] = by_class
+            return wide
+
         return replace(
             self,
             classes=classes,
             predictions=places[self.predictions],
-            probabilities=probabilities,
+            probabilities=widened(self.probabilities),
+            sets=widened(self.sets),
             votes=places[np.where(self.ran, self.votes, -1)],
         )
 

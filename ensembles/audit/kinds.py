@@ -219,7 +219,7 @@ def _nested(member: Nested, _: Budget) -> None:
     _member(member, compiled=inner.compiled)
     same = member.classes == inner.classes and member.schema.key == inner.schema.key
     require(same and member.gives in ("numbers", "probabilities"), "a member differs from the ensemble in it")
-    require(not inner.combiner.abstains, "a nested ensemble may abstain")
+    require(not inner.abstains, "a nested ensemble may abstain")
 
 
 @_check
@@ -256,6 +256,8 @@ def _ensemble(ensemble: Ensemble, budget: Budget) -> None:
     for member in roster.members:
         _require_inputs(member, schema, budget)
     ensemble.combiner.audit(roster, schema)
+    if ensemble.decisions:
+        ensemble.decisions.audit(roster.classes)
     if ensemble.threshold is not None:
         chosen, least = ensemble.threshold
         require(roster.width == 2 and chosen in (0, 1) and 0 <= least <= 1, "its threshold is out of range")

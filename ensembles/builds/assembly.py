@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.alignment import in_order_of
+from ensembles.builds.fitting import Fitting
 from ensembles.builds.scores import (
     Scores,
     member_predictions,
     predictions_of,
     recall_by_class,
-    result_to_score,
     scores,
 )
 from ensembles.combiners.combine import Combination, combine
@@ -21,6 +21,7 @@ from ensembles.data.held_out import HeldOut, row_hashes
 from ensembles.data.reference import Histogram, Reference, histograms
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
+from ensembles.decisions.options import NO_STEPS
 from ensembles.definition.model import EnsembleOptions
 from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError
@@ -40,7 +41,13 @@ class Built:
 
 
 def member_scores(fit_data: FitData) -> list[Scores]:
-    """Each member's scores, if there are labels."""
+    """Each member's scores for the guards, which are on the members' own scale."""
+    return _scores_by_member(
+        replace(fit_data, steps=NO_STEPS, raw_labels=None) if fit_data.steps.output else fit_data
+    )
+
+
+def _scores_by_member(fit_data: FitData) -> list[Scores]:
     if fit_data.labels is None:
         return []
     return [scores(predictions, fit_data) for predictions in member_predictions(fit_data)]
@@ -64,9 +71,11 @@ def assemble(
 ) -> Built:
     """`scored` has the members' scores. The inputs keep the order of `live`, the live version's schema."""
     check_combiner(options, fit_data)
-    combiner = options.learn(fit_data).with_shown_weights(fit_data)
+    fit_data = fit_data.with_steps(ensemble_options)
+    fitting = Fitting(options, fit_data)
+    combiner, decisions = fitting.combiner.with_shown_weights(fit_data), fitting.decisions
     combination = (
-        combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs)
+        combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs, decisions)
         if fit_data.has_data
         else None
     )
@@ -74,9 +83,11 @@ def assemble(
     table = fit_data.outputs.table.to(schema)
     ensemble_scores = recalls = held_out = None
     if combination and fit_data.labels is not None:
-        result = result_to_score(options, fit_data, combination.result)
+        result = fitting.out_of_fold if fitting.reads_labels else combination.result
         ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
-        held_out = held_out_of(table, options, result)
+        held_out = HeldOut(row_hashes(table))
+        if fitting.reads_labels:
+            held_out = replace(held_out, answers=result.predictions, probabilities=result.probabilities)
     chosen = sample_rows(len(table), background_rows(len(schema)))
     ensemble = Ensemble(
         fit_data.roster,
@@ -88,9 +99,15 @@ def assemble(
         background=table[chosen].compacted(),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
         held_out=held_out,
+        decisions=decisions,
     )
+    if fit_data.steps.output:
+        scored = _scores_by_member(fit_data)
     description = _description(ensemble, options, ensemble_options, combination, scored)
     description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
+    description |= fit_data.steps.written_steps()
+    if achieved := fitting.achieved():
+        description["achieved"] = achieved
     return Built(
         replace(ensemble, description=description),
         fit_data,

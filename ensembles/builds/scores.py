@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ensembles.combiners.combine import combine
+from ensembles.builds.fitting import Fitting
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
+from ensembles.decisions.learned import costs_of
+from ensembles.decisions.rescaling import Rescaling
 from ensembles.decisions.threshold import Threshold
 from ensembles.metrics import Metric, ModelPredictions, class_means, metrics_for
 from ensembles.result import Result, label_text
@@ -17,8 +19,11 @@ def predictions_of(result: Result) -> ModelPredictions:
 
 
 def member_predictions(fit_data: FitData) -> list[ModelPredictions]:
+    """Each member's own answers, after the ensemble's `output` so that they are on its scale."""
     roster, panel = fit_data.roster, fit_data.panel
     votes = panel.votes()
+    if fit_data.steps.output:
+        votes = Rescaling(fit_data.steps.output).apply_capped(np.asarray(votes, np.float64))
     return [
         ModelPredictions(
             votes[:, m], None if roster.is_regression else panel.values[m], member.gives == "probabilities"
@@ -28,20 +33,9 @@ def member_predictions(fit_data: FitData) -> list[ModelPredictions]:
 
 
 def result_to_score(options: CombinerOptions, fit_data: FitData, in_sample: Result) -> Result:
-    """`in_sample`, unless the combiner learns from the labels: that result would flatter it."""
-    return out_of_fold(options, fit_data) if options.learns and options.reads_labels else in_sample
-
-
-def out_of_fold(options: CombinerOptions, fit_data: FitData) -> Result:
-    """Each row's answer from a combiner that was learned without that row."""
-    folds = fit_data.folds()
-    results = [
-        combine(
-            fit_data.roster, options.learn(fit_data[seen]), fit_data.threshold, fit_data.outputs[unseen]
-        ).result
-        for seen, unseen in folds
-    ]
-    return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]
+    """`in_sample`, which is the combiner's alone, unless steps follow or the labels would flatter it."""
+    fitting = Fitting(options, fit_data)
+    return fitting.out_of_fold if fitting.reads_labels or fit_data.steps.written_steps() else in_sample
 
 
 def positive_class(threshold: Threshold | None) -> int:
@@ -50,12 +44,15 @@ def positive_class(threshold: Threshold | None) -> int:
 
 
 def metrics_of(fit_data: FitData) -> dict[str, Metric]:
-    return metrics_for(fit_data.roster.classes, positive_class(fit_data.threshold))
+    classes = fit_data.roster.classes
+    return metrics_for(classes, positive_class(fit_data.threshold), costs_of(fit_data.steps, classes))
 
 
 def scores(predictions: ModelPredictions, fit_data: FitData) -> Scores:
     """Every metric of the task, or None where these rows cannot give it, and the rates of some answers."""
-    found = {name: metric.score(predictions, fit_data.truth) for name, metric in metrics_of(fit_data).items()}
+    found = {
+        name: metric.score(predictions, fit_data.targets) for name, metric in metrics_of(fit_data).items()
+    }
     if fit_data.roster.is_regression:
         return found
     answers = predictions.answers

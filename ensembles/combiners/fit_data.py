@@ -12,6 +12,9 @@ from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.learned import costs_of
+from ensembles.decisions.options import NO_STEPS, DecisionOptions
+from ensembles.decisions.rescaling import on_members_scale
 from ensembles.decisions.threshold import Threshold
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
@@ -35,13 +38,34 @@ class FitData:
     labels: NDArray[Any] | None = None  # indices in the classes, or numbers
     has_data: bool = True  # without `data`, the outputs are those for the example row
     load_model: Callable[[str], Member] | None = None  # opens a file that the combiner's options name
+    steps: DecisionOptions = NO_STEPS  # those after the combiner; `with_steps` sets them
+    raw_labels: Floats | None = None  # the targets, where `output` puts `labels` on another scale
 
     def __len__(self) -> int:
         return len(self.outputs.table) if self.has_data else 0
 
     def __getitem__(self, rows: Indices) -> "FitData":
-        labels = None if self.labels is None else self.labels[rows]
-        return replace(self, outputs=self.outputs[rows], labels=labels)
+        labels, raw = (None if each is None else each[rows] for each in (self.labels, self.raw_labels))
+        return replace(self, outputs=self.outputs[rows], labels=labels, raw_labels=raw)
+
+    def with_steps(self, options: DecisionOptions) -> "FitData":
+        """The same rows, for an ensemble with these steps in place of any others."""
+        steps = DecisionOptions.model_validate(options.written_steps())
+        for key in steps.written_steps():
+            if key in ("output", "clip") and not self.roster.is_regression:
+                message = f"`{key}` is for regressors, and these members are classifiers. Leave it out."
+                raise BuildError(message, code="wrong_task")
+            if key in ("calibrate", "costs", "max_error"):
+                self.require_classes(f"`{key}`", "To say how sure an answer is, use `coverage`.")
+        if (wanted := steps.wanted_coverage) and wanted.by_class:
+            self.require_classes("`by_class`", "Leave it out.")
+        costs_of(steps, self.roster.classes)  # This refuses a table that does not fit the classes.
+        targets = None if self.labels is None else self.targets
+        if steps.output and targets is not None:
+            return replace(
+                self, steps=steps, labels=on_members_scale(targets, steps.output), raw_labels=targets
+            )
+        return replace(self, steps=steps, labels=targets, raw_labels=None)
 
     @cached_property
     def example(self) -> Table:
@@ -53,8 +77,14 @@ class FitData:
 
     @property
     def truth(self) -> NDArray[Any]:
+        """The labels on the members' scale, which is what combiners learn from."""
         assert self.labels is not None, "a combiner's `check` requires labels before it learns"
         return self.labels
+
+    @property
+    def targets(self) -> NDArray[Any]:
+        """The labels on the scale of the ensemble's answers, which is what those are scored against."""
+        return self.truth if self.raw_labels is None else self.raw_labels
 
     @cached_property
     def ideal(self) -> Floats:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError
 from ensembles.bundle_file import in_bundle, original_of, split_reference
 from ensembles.combiners import AnyCombiner
 from ensembles.combiners.combiner import CombinerOptions
+from ensembles.decisions.options import DecisionOptions
 from ensembles.definition.messages import Place, describe_invalid
 from ensembles.errors import DefinitionError
 from ensembles.members.spec import Classes, MemberSpec
@@ -54,7 +55,7 @@ _Member = Annotated[
 ]
 
 
-class EnsembleOptions(Options):
+class EnsembleOptions(DecisionOptions):
     """The keys of a definition other than its members and `data`. `ensembles.build` takes these too."""
 
     combiner: AnyCombiner | None = None

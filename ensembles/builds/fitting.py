@@ -1,0 +1,119 @@
+"""Learns a combiner and the steps after it, and gives each row of `data` an answer learned without it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ensembles.builds.promises import check_steps
+from ensembles.combiners.combine import Combination, combine
+from ensembles.combiners.combiner import Combiner, CombinerOptions
+from ensembles.combiners.fit_data import FitData, assign_folds
+from ensembles.data.table import Indices
+from ensembles.decisions.achieved import achieved
+from ensembles.decisions.learned import Decisions, learn_decisions
+from ensembles.members.outputs import Outputs
+from ensembles.result import Result
+
+INNER_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """Each part is learned when it is first asked for. `options` must have passed its `check`."""
+
+    options: CombinerOptions
+    fit_data: FitData
+
+    @cached_property
+    def combiner(self) -> Combiner:
+        return self.options.learn(self.fit_data)
+
+    @cached_property
+    def decisions(self) -> Decisions | None:
+        """Raises BuildError if the steps cannot keep their promise with this combiner and these rows."""
+        check_steps(self.fit_data, self.combiner)
+        return self._learn_decisions(slice(None), must_answer=True)
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether the answers for the rows of `data` depend on their own labels."""
+        return self._combiner_reads_labels or bool(self.fit_data.steps.learned)
+
+    def combine(self, outputs: Outputs) -> Combination:
+        """The answers for any rows, from the combiner and the steps that were learned on all of `data`."""
+        return self._combine(self.combiner, self.decisions, outputs)
+
+    @cached_property
+    def out_of_fold(self) -> Result:
+        """Each row's answer from a combiner and steps that were learned without that row's label."""
+        if not self.decisions:
+            return self.before_steps
+        if not self.reads_labels:
+            return self.combine(self.fit_data.outputs).result
+        return self._by_fold([self._learn_decisions(seen, must_answer=False) for seen, _ in self._folds])
+
+    def on_folds(self, folds: list[tuple[Indices, Indices]]) -> Result:
+        """The answers for each fold's second rows, learned from its first rows alone, in the rows' order.
+
+        Unlike the folds of `out_of_fold`, these need not cover every row.
+        """
+        check_steps(self.fit_data, self.combiner)
+        results = []
+        for seen, unseen in folds:
+            part = Fitting(self.options, self.fit_data[seen]) if self.reads_labels else self
+            decisions = part._learn_decisions(slice(None), must_answer=False)
+            results.append(self._combine(part.combiner, decisions, self.fit_data.outputs[unseen]).result)
+        return _in_order(results, folds)
+
+    @cached_property
+    def before_steps(self) -> Result:
+        """As `out_of_fold`, but the combiner's own answers. The steps learn from these."""
+        if self._combiner_reads_labels:
+            return self._by_fold([None] * len(self._folds))
+        return self._combine(self.combiner, None, self.fit_data.outputs).result
+
+    def achieved(self) -> dict[str, Any]:
+        """What each learned step achieved out of fold."""
+        steps = self.fit_data.steps
+        if not (self.decisions and steps.learned):
+            return {}
+        return achieved(steps, self.decisions, self.before_steps, self.out_of_fold, self.fit_data.targets)
+
+    @property
+    def _combiner_reads_labels(self) -> bool:
+        return self.options.learns and self.options.reads_labels
+
+    @cached_property
+    def _folds(self) -> list[tuple[Indices, Indices]]:
+        return self.fit_data.folds()
+
+    @cached_property
+    def _fold_combiners(self) -> list[Combiner]:
+        if not self._combiner_reads_labels:
+            return [self.combiner] * len(self._folds)
+        return [self.options.learn(self.fit_data[seen]) for seen, _ in self._folds]
+
+    def _by_fold(self, decisions: list[Decisions | None]) -> Result:
+        results = [
+            self._combine(combiner, own, self.fit_data.outputs[unseen]).result
+            for combiner, own, (_, unseen) in zip(self._fold_combiners, decisions, self._folds, strict=True)
+        ]
+        return _in_order(results, self._folds)
+
+    def _combine(self, combiner: Combiner, decisions: Decisions | None, outputs: Outputs) -> Combination:
+        return combine(self.fit_data.roster, combiner, self.fit_data.threshold, outputs, decisions)
+
+    def _learn_decisions(self, rows: Indices | slice, *, must_answer: bool) -> Decisions | None:
+        fit_data = self.fit_data
+        if not fit_data.steps.learned:
+            return Decisions(fit_data.steps.rescaling) if fit_data.steps.rescaling else None
+        labels, targets = fit_data.truth[rows], fit_data.targets[rows]
+        folds = assign_folds(len(labels), None if fit_data.roster.is_regression else labels, INNER_FOLDS)
+        combined = self.before_steps[rows]
+        return learn_decisions(fit_data.steps, combined, labels, targets, folds, must_answer=must_answer)
+
+
+def _in_order(results: list[Result], folds: list[tuple[Indices, Indices]]) -> Result:
+    return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]
