@@ -75,7 +75,7 @@ def assemble(
     fitting = Fitting(options, fit_data)
     combiner, decisions = fitting.combiner.with_shown_weights(fit_data), fitting.decisions
     combination = (
-        combine(fit_data.roster, combiner, fit_data.threshold, fit_data.outputs, decisions)
+        combine(fit_data.roster, combiner, fit_data.threshold, fit_data.as_served.outputs, decisions)
         if fit_data.has_data
         else None
     )
@@ -83,10 +83,11 @@ def assemble(
     table = fit_data.outputs.table.to(schema)
     ensemble_scores = recalls = held_out = None
     if combination and fit_data.labels is not None:
-        result = fitting.out_of_fold if fitting.reads_labels else combination.result
+        flattered = fitting.reads_labels or fit_data.trained
+        result = fitting.out_of_fold if flattered else combination.result
         ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
-        held_out = HeldOut(row_hashes(table))
-        if fitting.reads_labels:
+        held_out = HeldOut(row_hashes(table), trained=fit_data.trained)
+        if flattered:
             held_out = replace(held_out, answers=result.predictions, probabilities=result.probabilities)
     chosen = sample_rows(len(table), background_rows(len(schema)))
     ensemble = Ensemble(
@@ -95,7 +96,7 @@ def assemble(
         combiner,
         fit_data.threshold,
         refuses_unknown=ensemble_options.unknown == "error",
-        baselines=combiner.baselines(fit_data),
+        baselines=combiner.baselines(fit_data.as_served),
         background=table[chosen].compacted(),
         reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
         held_out=held_out,
@@ -106,6 +107,8 @@ def assemble(
     description = _description(ensemble, options, ensemble_options, combination, scored)
     description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
     description |= fit_data.steps.written_steps()
+    if fit_data.trained:
+        description["out_of_fold"] = list(fit_data.trained)
     if achieved := fitting.achieved():
         description["achieved"] = achieved
     return Built(

@@ -40,13 +40,16 @@ class FitData:
     load_model: Callable[[str], Member] | None = None  # opens a file that the combiner's options name
     steps: DecisionOptions = NO_STEPS  # those after the combiner; `with_steps` sets them
     raw_labels: Floats | None = None  # the targets, where `output` puts `labels` on another scale
+    trained: tuple[str, ...] = ()  # the members that were trained on these rows, and answer them out of fold
+    served: Outputs | None = None  # if there are such members: what all members serve for these rows
 
     def __len__(self) -> int:
         return len(self.outputs.table) if self.has_data else 0
 
     def __getitem__(self, rows: Indices) -> "FitData":
         labels, raw = (None if each is None else each[rows] for each in (self.labels, self.raw_labels))
-        return replace(self, outputs=self.outputs[rows], labels=labels, raw_labels=raw)
+        served = self.served and self.served[rows]
+        return replace(self, outputs=self.outputs[rows], labels=labels, raw_labels=raw, served=served)
 
     def with_steps(self, options: DecisionOptions) -> "FitData":
         """The same rows, for an ensemble with these steps in place of any others."""
@@ -66,6 +69,11 @@ class FitData:
                 self, steps=steps, labels=on_members_scale(targets, steps.output), raw_labels=targets
             )
         return replace(self, steps=steps, labels=targets, raw_labels=None)
+
+    @cached_property
+    def as_served(self) -> "FitData":
+        """These rows with the outputs that requests would get. Nothing may learn or be scored from them."""
+        return replace(self, outputs=self.served, served=None) if self.served else self
 
     @cached_property
     def example(self) -> Table:

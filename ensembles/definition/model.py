@@ -35,10 +35,14 @@ def _as_mapping(value: Any) -> Any:
 
 
 class Data(Options):
-    """Rows that no member was trained on. Only a learned cascade can do without their labels."""
+    """Rows that no member was trained on, or the training table if the members answer it out of fold.
+
+    Only a learned cascade can do without their labels.
+    """
 
     path: File
     target: str | None = None
+    fold: str | None = None
 
 
 def is_nested(value: Any) -> bool:
