@@ -78,3 +78,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The answers of {{ $labels.ensemble }} no longer look like those on its data."
+
+      - alert: VotaryCascadeBoundLapsed
+        expr: max by (ensemble) (avg_over_time(votary_cascade_bound_lapsed[15m])) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cascade of {{ $labels.ensemble }} differs from the full vote more often than it may."

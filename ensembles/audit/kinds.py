@@ -99,6 +99,9 @@ def _histogram(histogram: Histogram, _: Budget) -> None:
     require_shape(edges, (None if categories is None else 0,), "a histogram's edges")
     require_shape(counts, (len(edges) + 1 if len(edges) else None,), "a histogram's counts")
     require_within(np.append(counts, histogram.missing), 0, MAX_COUNT, "a histogram's counts")
+    require_shape(sizes := np.array(histogram.sizes, dtype=np.float64), (3,), "a histogram's sizes")
+    require_within(sizes, 0, MAX_COUNT, "a histogram's sizes")
+    require(histogram.typical_size is None or histogram.typical_size > 0, "a typical size is not positive")
 
 
 @_check

@@ -54,6 +54,10 @@ class Cascade(Combiner):
         pooled = self.stages[0 if self.pool else stage : stage + 1]
         return rows[: keep_unsure(panel.values, pooled, threshold, rows, confidences)]
 
+    def full_vote(self) -> "Cascade":
+        """The cascade in which no row stops early: the equal soft vote of all the stages."""
+        return Cascade(self.stages, (math.inf,) * len(self.thresholds), pool=True)
+
     def _stages(self, names: Sequence[str]) -> list[dict[str, Any]]:
         thresholds = [t if math.isfinite(t) else None for t in self.thresholds]
         pairs = zip(self.stages.tolist(), [*thresholds, None], strict=True)

@@ -17,6 +17,7 @@ from ensembles.stored import stored
 DECILES = np.arange(1, 10) / 10
 MAX_CATEGORIES = 200  # that are taken from `data` for one column
 MIN_COUNT = 3  # a rarer value may identify a row, so it is never named
+SIZE_FACTOR = 10  # a number is small or large if it is this many times from the typical size
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -30,6 +31,10 @@ class Histogram:
     missing: int
     # Set where no member lists the column's categories, as with CatBoost: the common ones of `data`.
     categories: tuple[str, ...] | None = None
+    # The median size of the numbers that are not 0, and what `count_sizes` gives for them. A change of unit
+    # shows in these even if it leaves the numbers in their bins, as it may in a column of few values.
+    typical_size: float | None = None
+    sizes: tuple[int, ...] = (0, 0, 0)
 
     @classmethod
     def of_numbers(cls, values: Floats) -> "Histogram":
@@ -37,7 +42,13 @@ class Histogram:
         # The deciles of the distinct values keep some detail in a column that is nearly all zeros.
         cuts = [np.quantile(part, DECILES, method="lower") for part in (present, np.unique(present))]
         edges = np.unique(cuts)
-        return cls(edges, np.zeros(len(edges) + 1, dtype=np.intp), 0).in_same_bins(values)
+        histogram = cls(edges, np.zeros(len(edges) + 1, dtype=np.intp), 0).in_same_bins(values)
+        sized = np.abs(present[(present != 0) & np.isfinite(present)])
+        if not len(sized):
+            return histogram
+        typical = float(np.quantile(sized, 0.5, method="lower"))
+        (sizes,) = count_sizes(values[:, None], np.array([typical])).tolist()
+        return replace(histogram, typical_size=typical, sizes=tuple(sizes))
 
     @classmethod
     def of_codes(cls, codes: NDArray[np.generic], known: int) -> "Histogram":
@@ -86,6 +97,15 @@ class Reference:
     answers: Histogram
     labels: Floats | None  # each class's share
     rmse: float | None
+
+
+def count_sizes(values: Floats, typical: Floats) -> NDArray[np.intp]:
+    """For each column, how many of its numbers other than 0 are small, typical and large."""
+    with np.errstate(over="ignore"):
+        ratios = np.abs(values) / typical
+    sized = (ratios > 0).sum(axis=0)
+    small, large = sized - (ratios >= 1 / SIZE_FACTOR).sum(axis=0), (ratios > SIZE_FACTOR).sum(axis=0)
+    return np.column_stack([small, sized - small - large, large])
 
 
 def histograms(table: Table) -> dict[str, Histogram]:

@@ -363,6 +363,17 @@ class ColumnDrift(BaseModel):
     why: str | None
     ordered: bool = Field(description="Whether the bins are ranges of a number, from low to high.")
     bins: list[Bin]
+    new_categories: dict[str, int] | None = Field(
+        None, description="The commonest, each with its rows in the sample. Only the admin is told."
+    )
+
+
+class CascadeDrift(BaseModel):
+    max_disagreement: float
+    rows: int = Field(0, description="The recent rows on which the full vote was run too.")
+    disagreement: float | None = Field(None, description="The share of them on which it answered otherwise.")
+    lapsed: bool = Field(False, description="Whether that is over the limit by more than chance.")
+    why: str | None = None
 
 
 class Drift(BaseModel):
@@ -375,6 +386,7 @@ class Drift(BaseModel):
     moved: list[str] = Field([], description="The inputs that moved, most first.")
     inputs: list[ColumnDrift] = []
     answers: ColumnDrift | None = None
+    cascade: CascadeDrift | None = Field(None, description="Only for a cascade with `max_disagreement`.")
 
 
 class _OtherProtocol(BaseModel, extra="allow", defer_build=True, protected_namespaces=()):

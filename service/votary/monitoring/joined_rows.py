@@ -1,10 +1,10 @@
 """The rows of many batches side by side. Their words stay apart, since joining those would be slow."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ensembles.data.cells import Word
 from ensembles.data.table import Indices, Table
 
 
@@ -13,11 +13,17 @@ class JoinedRows:
         self._tables = tables
         self.table = Table(tables[0].schema, np.concatenate([table.values for table in tables]))
 
-    def words(self, j: int, rows: Indices) -> list[Any]:
-        """The cells of column `j` in these rows."""
-        owners = np.searchsorted(np.cumsum([len(table) for table in self._tables]), rows, "right").tolist()
-        codes = self.table.values[rows, j].tolist()
-        return [self._tables[owner].cell(j, code) for owner, code in zip(owners, codes, strict=True)]
+    def take(self, rows: Indices) -> Table:
+        """These rows, with their words."""
+        schema, values = self.table.schema, self.table.values[rows]
+        owners = np.searchsorted(np.cumsum([len(table) for table in self._tables]), rows, "right")
+        words: list[Word] = []
+        for j in schema.coded:
+            (places,) = (values[:, j] < 0).nonzero()
+            cells = zip(owners[places].tolist(), values[places, j].tolist(), strict=True)
+            values[places, j] = -1 - len(words) - np.arange(len(places))
+            words += (self._tables[owner].cell(j, code) for owner, code in cells)
+        return Table(schema, values, words)
 
     def count_unknown(self, j: int) -> int:
         if j in self.table.schema.numeric_categorical:

@@ -43,6 +43,8 @@ GAUGES = {
     "input_drift_moved": ("ensemble column", "1 while the column has moved by more than chance."),
     "answer_drift_psi": ("ensemble", "Population stability index of recent answers against those on data."),
     "answer_drift_moved": ("ensemble", "1 while the answers have moved by more than chance."),
+    "cascade_disagreement": ("ensemble", "Share of recent rows on which the full vote answered otherwise."),
+    "cascade_bound_lapsed": ("ensemble", "1 while that is over `max_disagreement` by more than chance."),
 }
 # name: (labels, help, bucket bounds, n), where Prometheus is shown every nth bound
 HISTOGRAMS = {
@@ -77,6 +79,9 @@ def _gauges(registry: Registry, drifts: list[Drift]) -> Iterator[tuple[Key, floa
             kind, *labels = ("answer",) if column.name is None else ("input", column.name)
             yield (f"{kind}_drift_psi", drift.ensemble, *labels), column.psi
             yield (f"{kind}_drift_moved", drift.ensemble, *labels), column.moved
+        if drift.cascade and drift.cascade.disagreement is not None:
+            yield ("cascade_disagreement", drift.ensemble), drift.cascade.disagreement
+            yield ("cascade_bound_lapsed", drift.ensemble), drift.cascade.lapsed
 
 
 Series = Mapping[str, list[tuple[list[str], Any]]]

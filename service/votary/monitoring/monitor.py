@@ -16,12 +16,13 @@ from weakref import WeakSet
 
 from ensembles.data.table import Table
 from ensembles.result import Result
+from votary.monitoring.cascades import CascadeChecker
 from votary.monitoring.counts import count_batches
 from votary.monitoring.drift import measure_drift
 from votary.monitoring.joined_rows import JoinedRows
 from votary.monitoring.requests import Request, count_requests, forget_old_slots
-from votary.monitoring.sample import Sample
-from votary.monitoring.snapshot import Snapshot, SnapshotFiles
+from votary.monitoring.sample import Sample, with_block
+from votary.monitoring.snapshot import Block, Snapshot, SnapshotFiles
 from votary.periodic import PeriodicTask
 from votary.registry import Registry, Version
 from votary.replies import Drift
@@ -48,13 +49,15 @@ class Monitor:
         self._logged: WeakSet[Version] = WeakSet()
         self._lock = threading.Lock()  # guards all that follows
         self._snapshot = Snapshot()
-        self._samples: dict[Version, Sample] = {}
+        self._samples: dict[str, Sample] = {}  # of each ensemble's live version
+        self.cascades = CascadeChecker(self._cascade_checked)
         self._publisher = PeriodicTask("Publishing metrics", self.publish, INTERVAL)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         self._stack.callback(self.publish)
         self._stack.enter_context(self._publisher)
+        self._stack.enter_context(self.cascades.task)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -96,11 +99,16 @@ class Monitor:
         with self._lock:
             self._aggregate()
             forget_old_slots(self._snapshot)
-            self._samples = {v: sample for v, sample in self._samples.items() if self._is_live(v)}
-            self._snapshot.blocks = {}
-            for version, sample in self._samples.items():
+            live = [serving.live for serving in self._registry.serving.values()]
+            sampled = {version: sample for version in live if (sample := self._sample_of(version))}
+            self._samples = {version.name: sample for version, sample in sampled.items()}
+            self._snapshot.blocks, self._snapshot.checked = {}, {}
+            for version, sample in sampled.items():
                 with self._failing_alone(version):
-                    self._snapshot.blocks[version.name, version.number] = sample.blocks()
+                    if drawn := sample.advance():
+                        self.cascades.offer(version, drawn)
+                    self._snapshot.blocks[version.name, version.number] = sample.blocks
+                    self._snapshot.checked[version.name, version.number] = sample.checked
             self._files.publish(self._snapshot)
 
     def read(self) -> Snapshot:
@@ -132,9 +140,15 @@ class Monitor:
         with self._lock:
             self._snapshot.count((metric, ensemble if ensemble in self._registry.serving else ""), amount)
 
-    def _is_live(self, version: Version) -> bool:
-        serving = self._registry.serving.get(version.name)
-        return serving is not None and serving.live is version
+    def _sample_of(self, version: Version) -> Sample | None:
+        """A sample belongs to a version's summary of `data`, which its later revisions share."""
+        sample = self._samples.get(version.name)
+        return sample if sample and sample.reference is version.ensemble.reference else None
+
+    def _cascade_checked(self, version: Version, block: Block) -> None:
+        with self._lock:
+            if sample := self._sample_of(version):
+                sample.checked = with_block(sample.checked, block)
 
     def _aggregate_if_free(self) -> None:
         """Skips if another thread is aggregating, so that the event loop never waits for the lock."""
@@ -160,10 +174,10 @@ class Monitor:
         live = serving.live if serving else version
         rows = JoinedRows(tables)
         predictions = count_batches(self._snapshot, version, live, rows, results)
-        if ensemble.reference and self._is_live(version):
-            if version not in self._samples:
-                self._samples[version] = Sample(ensemble.schema, ensemble.reference)
-            self._samples[version].offer(rows, predictions)
+        if serving and ensemble.reference and ensemble.reference is live.ensemble.reference:
+            sample = self._sample_of(version) or Sample(ensemble.schema, ensemble.reference)
+            self._samples[version.name] = sample
+            sample.offer(rows, predictions)
 
 
 def _take(pending: list[T]) -> list[T]:

@@ -17,11 +17,12 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Block(msgspec.Struct):
-    """Some sampled rows, as counts in the bins of `data`. No input is kept."""
+    """Some sampled rows, as counts in the bins of `data`. No row is kept."""
 
     time: float
-    counts: list[list[int]]  # for each input, then for the answer
+    counts: list[list[int]]  # for each input, then for the answer: its bins, its gaps and its sizes
     hashes: list[int]  # one for each row, to detect repeated rows
+    new_categories: dict[tuple[str, str], int] = {}  # by column and name
 
 
 class Snapshot(msgspec.Struct):
@@ -29,6 +30,7 @@ class Snapshot(msgspec.Struct):
     histograms: dict[Key, list[float]] = {}  # as `histogram` makes them
     timeline: dict[tuple[str, int, bool], list[float]] = {}  # durations by ensemble, slot and failure
     blocks: dict[tuple[str, int], list[Block]] = {}  # by ensemble and version
+    checked: dict[tuple[str, int], list[Block]] = {}  # the same for a cascade, counting its disagreements
 
     def count(self, key: Key, amount: float) -> None:
         self.counts[key] = self.counts.get(key, 0) + amount
@@ -40,8 +42,9 @@ class Snapshot(msgspec.Struct):
             accumulate(self.histograms, key, counts)
         for slot, counts in other.timeline.items():
             accumulate(self.timeline, slot, counts)
-        for version, blocks in other.blocks.items():
-            self.blocks.setdefault(version, []).extend(blocks)
+        for own, others in ((self.blocks, other.blocks), (self.checked, other.checked)):
+            for version, blocks in others.items():
+                own.setdefault(version, []).extend(blocks)
 
 
 def histogram(bounds: Sequence[float], values: Sequence[float]) -> list[float]:

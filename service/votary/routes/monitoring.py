@@ -1,6 +1,6 @@
 """Metrics, traffic and drift. These routes are not async, so that summing never blocks the event loop."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from votary.access import CALLER
@@ -30,7 +30,8 @@ def traffic(name: str, worker: CurrentWorker) -> Traffic:
 
 
 @router.get("/v1/ensembles/{name}/drift")
-def drift(name: str, worker: CurrentWorker) -> Drift:
+def drift(name: str, request: Request, worker: CurrentWorker) -> Drift:
     """How the live version's recent inputs and answers compare with its `data`."""
     live = worker.registry.get(name).live
-    return measure_drift(worker.monitor.read(), live)
+    for_admin = worker.access.is_admin(dict(request.headers.raw))
+    return measure_drift(worker.monitor.read(), live, for_admin=for_admin)

@@ -7,13 +7,19 @@ STAGED = """\
 members: {linear: churn/linear.joblib, boost: churn/boost.joblib, forest: churn/forest.joblib}
 combiner: {kind: cascade, stages: [{member: forest, threshold: 0.8}, {member: linear}]}
 """
+BOUNDED = """\
+members: {linear: churn/linear.joblib, boost: churn/boost.joblib, forest: churn/forest.joblib}
+combiner: {kind: cascade, max_disagreement: 0.05}
+data: churn/fit.csv
+"""
 
 
 @pytest.fixture(scope="package")
 def pair(tmp_path_factory):
-    """Two workers that log JSON, serving `churn`, `spend` and the cascade `staged`, which has no `data`."""
+    """Two workers that log JSON, serving `churn`, `spend` and the cascades `staged` and `bounded`."""
     folder = write_models(tmp_path_factory.mktemp("models"))
     (folder / "staged.yaml").write_text(STAGED)
+    (folder / "bounded.yaml").write_text(BOUNDED)
     with Server(folder, "--workers", "2", "--log-format", "json") as server:
         yield server
 

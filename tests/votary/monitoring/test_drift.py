@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from catboost import CatBoostClassifier
+from scipy import stats
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import ensembles
 from ensembles.data.from_frames import as_table
@@ -19,6 +20,7 @@ from tests.votary.monitoring.conftest import samples, total
 from votary.monitoring.drift import measure_drift
 from votary.monitoring.monitor import Monitor
 from votary.monitoring.sample import DRAW, WINDOW
+from votary.monitoring.significance import chance_of_excess, chance_of_rise
 from votary.monitoring.traffic import read_traffic
 from votary.registry import Serving, Version
 
@@ -31,7 +33,7 @@ def churn(data_rows=300, seed=100):
 MODEL = fitted(LogisticRegression())
 
 
-def drift_after(ensemble, *frames, workers=(None,)):
+def drift_after(ensemble, *frames, workers=(None,), for_admin=False):
     """The drift once the frames have been answered, one after another and by the workers in turn."""
     version = Version("churn", 1, ensemble, {"description": ensemble.describe()})
     registry = SimpleNamespace(serving={"churn": Serving(version)})
@@ -40,7 +42,8 @@ def drift_after(ensemble, *frames, workers=(None,)):
         table, monitor = as_table(ensemble.schema, frame), monitors[i % len(monitors)]
         monitor.scored(SimpleNamespace(version=version, table=table, result=ensemble.answer(table)))
         monitor.publish()
-    return measure_drift(monitors[0].read(), version)
+        monitor.cascades.check()
+    return measure_drift(monitors[0].read(), version, for_admin=for_admin)
 
 
 @pytest.mark.parametrize("data_rows", [40, 300, 5000])
@@ -142,7 +145,88 @@ def test_an_arm_that_writes_its_classes_otherwise_is_counted_in_controls():
 
 def test_a_large_sorted_request_is_sampled_evenly():
     drift = drift_after(churn(), people(20_000, 2).sort_values("age"))
-    assert (drift.status, drift.rows) == ("steady", DRAW)
+    assert (drift.status, drift.rows) == ("steady", WINDOW)
+
+
+def test_one_large_request_takes_only_its_part_of_a_full_window():
+    drift = drift_after(churn(), people(WINDOW, 1), people(20_000, 2).assign(age=None))
+    age = next(column for column in drift.inputs if column.name == "age")
+    assert (drift.rows, age.bins[-1].observed) == (WINDOW, DRAW / WINDOW)
+
+
+def scored_rows(count, positive, seed):
+    """Rows that `SIGN` answers with "yes" at this rate. No single input tells the answer."""
+    random = np.random.default_rng(seed)
+    a, b = random.normal(size=(2, count))
+    signs = np.where(random.random(count) < positive, 1, -1)
+    return pd.DataFrame({"a": a, "b": np.abs(b) * np.sign(a) * signs})
+
+
+SIGN = make_pipeline(PolynomialFeatures(), LogisticRegression()).fit(
+    pd.DataFrame({"a": [1, 1, -1, -1], "b": [1, -1, 1, -1]}), ["yes", "no", "no", "yes"]
+)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.19, 0.36), (0.01, 0.08), (0.01, 0), (0.99, 1)])
+def test_a_change_in_the_rate_of_an_answer_is_found(before, after):
+    ensemble = ensembles.build({"m": SIGN}, X=scored_rows(2500, before, 0))
+    assert drift_after(ensemble, scored_rows(2000, before, 1)).status == "steady"
+    rows = scored_rows(2000, after, 2)
+    drift = drift_after(ensemble, rows)
+    rare = "yes" if before < 0.5 else "no"
+    assert (drift.status, drift.moved, drift.answers.psi < 0.2) == ("moved", [], True)
+    assert f'The answer is "{rare}" for {np.mean(SIGN.predict(rows) == rare):.1%} of recent' in drift.summary
+
+
+def test_a_small_change_in_the_rate_of_an_answer_is_steady_however_sure():
+    ensemble = ensembles.build({"m": SIGN}, X=scored_rows(50_000, 0.24, 0))
+    assert drift_after(ensemble, scored_rows(2000, 0.29, 1)).status == "steady"
+
+
+@pytest.mark.parametrize(("factor", "word"), [(1 / 1000, "smaller"), (1000, "larger")])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random, count: random.lognormal(8, 1, count) * (random.random(count) < 0.15),
+        lambda random, count: 1.0 + (random.random(count) < 0.1),
+        lambda random, count: 2.0 - (random.random(count) < 0.1),
+        lambda random, count: random.normal(0, 50, count),
+    ],
+    ids=["mostly zero", "mostly its least", "mostly its most", "around zero"],
+)
+def test_another_unit_is_found_on_small_data(draw, factor, word):
+    def rows(count, seed):
+        random = np.random.default_rng(seed)
+        return pd.DataFrame({"a": random.normal(size=count), "b": draw(random, count)})
+
+    ensemble, recent = ensembles.build({"m": SIGN}, X=rows(50, 0)), rows(300, 1)
+    assert drift_after(ensemble, recent).status == "steady"
+    drift = drift_after(ensemble, recent.assign(b=recent.b * factor))
+    assert (drift.moved, f"10 times {word}" in drift.inputs[1].why) == (["b"], True)
+
+
+def test_the_exact_tests_agree_with_scipy():
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        rows = random.integers(1, 2000, 2)
+        hits = random.binomial(rows, random.choice([0.002, 0.1, 0.9], 2))
+        fisher = stats.fisher_exact(np.array([hits, rows - hits]), alternative="less").pvalue
+        assert chance_of_rise(hits * 1.0, rows * 1.0) == pytest.approx(fisher, rel=1e-6)
+        binomial = stats.binomtest(hits[0], rows[0], 0.01, alternative="greater").pvalue
+        assert chance_of_excess(hits[0], rows[0], 0.01) == pytest.approx(binomial, rel=1e-6, abs=1e-200)
+
+
+def test_new_categories_are_named_to_the_admin_alone_and_a_rare_one_to_nobody(tmp_path):
+    cities = ["Christiania"] * 40 + ["x" * 5000] * 3 + ["half \ud800"] * 3 + ["ann@example.com"] * 2
+    rows = people(400, 7).astype({"city": object})
+    rows.loc[: len(cities) - 1, "city"] = cities
+    parts = rows[::2], rows[1::2]
+    for_admin = drift_after(churn(), *parts, workers=[tmp_path], for_admin=True)
+    city = next(column for column in for_admin.inputs if column.name == "city")
+    assert city.new_categories == {"Christiania": 40, "x" * 100: 3, "half ?": 3}
+    assert 'New here: "Christiania"' in city.why
+    assert not any(b"ann@" in file.read_bytes() for file in tmp_path.iterdir())
+    assert "Christiania" not in drift_after(churn(), *parts).model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_the_log_has_every_change_and_no_input_or_token(pair):
     pair.predict(rows=[ROW | {"city": "private-value"}])
     lines = [json.loads(line) for line in pair.log.splitlines() if line.startswith("{")]
     live = {line["ensemble"] for line in lines if line["message"] == "Made a version live"}
-    assert live == {"churn", "spend", "staged"}
+    assert live == {"churn", "spend", "staged", "bounded"}
     assert "private-value" not in pair.log
     assert TOKEN not in pair.log
 
