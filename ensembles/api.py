@@ -89,6 +89,9 @@ def build(
     max_error: float | None = None,
     output: str | None = None,
     clip: Sequence[float | None] | None = None,
+    segments: Sequence[str] = (),
+    label_delay: str | float | None = None,
+    default_label: Label | None = None,
     unknown: str = "warn",
     classes: Sequence[Label] | None = None,
     allow: Collection[str] = (),
@@ -114,6 +117,9 @@ def build(
             "max_error": max_error,
             "output": output,
             "clip": clip,
+            "segments": list(_names(segments)),
+            "label_delay": label_delay,
+            "default_label": default_label.item() if isinstance(default_label, np.generic) else default_label,
             "unknown": unknown,
             "classes": None
             if classes is None

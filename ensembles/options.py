@@ -1,8 +1,13 @@
 """The pydantic base class and the field types that all parts of a definition share."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from ensembles.errors import quoted
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class Options(BaseModel):
@@ -22,6 +27,20 @@ def _printable(name: str) -> str:
     return name
 
 
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*", value.lower())):
+        raise ValueError(
+            f'{quoted(value)} is not a duration. Write a number and s, m, h, d or w, such as "90d"'
+        )
+    return float(found[1]) * SECONDS[found[2]]
+
+
 Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 File = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Probability = Annotated[float, Field(ge=0, le=1)]
+# In seconds.
+Duration = Annotated[
+    float, Field(ge=0, le=1e12), BeforeValidator(_seconds, json_schema_input_type=str | float)
+]

@@ -10,6 +10,7 @@ from ensembles.combiners import AnyCombiner
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.decisions.options import DecisionOptions
 from ensembles.definition.messages import Place, describe_invalid
+from ensembles.definition.outcome_options import OutcomeOptions
 from ensembles.errors import DefinitionError
 from ensembles.members.spec import Classes, MemberSpec
 from ensembles.options import File, Name, Options, Probability, as_list
@@ -59,7 +60,7 @@ _Member = Annotated[
 ]
 
 
-class EnsembleOptions(DecisionOptions):
+class EnsembleOptions(OutcomeOptions, DecisionOptions):
     """The keys of a definition other than its members and `data`. `ensembles.build` takes these too."""
 
     combiner: AnyCombiner | None = None
@@ -85,6 +86,12 @@ class Definition(EnsembleOptions):
                 self.combiner.check_names(list(self.members))
             except ValueError as error:
                 raise ValueError(str(error), "combiner") from None
+        for name, member in self.members.items():
+            if isinstance(member, Definition) and (keys := member.outcome_keys()):
+                raise ValueError(
+                    "labels come for the whole ensemble, so this key belongs at the top of the definition.",
+                    *("members", name, keys[0]),
+                )
         if self._depth() > MAX_NESTING:
             raise ValueError(f"definitions are nested more than {MAX_NESTING} deep. Flatten them.")
         return self

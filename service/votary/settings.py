@@ -69,6 +69,8 @@ class Settings(BaseSettings):
     max_backlog: Size = ByteSize(256 * MIB)
     feedback_bytes: Size = ByteSize(1024 * MIB)
     feedback_days: PositiveFloat = 30
+    outcome_bytes: Size = ByteSize(1024 * MIB)
+    outcome_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 90
     member_timeout: PositiveFloat = 30
     member_threads: PositiveInt = 4
     extra_processes: Annotated[int, Field(ge=0)] = 16

@@ -30,8 +30,14 @@ class RequestRows:
     unit: str | None
     ids: Sequence[str] | None  # from `id_column`
     units: Sequence[str | None] | None  # from `unit_column`
+    id_given: bool = False  # whether the caller chose `id`
     sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
     whole: RequestRows | None = None  # the rows of which these are one arm's share
+
+    @property
+    def identified(self) -> bool:
+        """Whether the caller gave these rows ids, and so may send labels for them."""
+        return self.id_given or self.ids is not None
 
     def keys(self) -> list[tuple[str, int]]:
         """For each row, the `id` and `row` by which feedback names it."""
@@ -46,9 +52,8 @@ class RequestRows:
             return values and [values[index] for index in indices]
 
         table = self.table[np.array(indices, dtype=np.intp)]
-        return RequestRows(
-            table, pick(self.positions), self.id, self.unit, pick(self.ids), pick(self.units), whole=self
-        )
+        positions, ids, units = pick(self.positions), pick(self.ids), pick(self.units)
+        return RequestRows(table, positions, self.id, self.unit, ids, units, self.id_given, whole=self)
 
     def slices(self, max_rows: int) -> list[RequestRows]:
         """These rows in even slices of at most `max_rows`."""
@@ -57,10 +62,13 @@ class RequestRows:
             return [self]
         step = math.ceil(size / math.ceil(size / max_rows))
         cuts = [slice(start, start + step) for start in range(0, size, step)]
-        lists: Any = self.ids, self.units, self.sent_ids
+        lists: dict[str, Any] = {"ids": self.ids, "units": self.units, "sent_ids": self.sent_ids}
         return [
-            RequestRows(
-                self.table[cut], self.positions[cut], self.id, self.unit, *(v and v[cut] for v in lists)
+            replace(
+                self,
+                table=self.table[cut],
+                positions=self.positions[cut],
+                **{name: values and values[cut] for name, values in lists.items()},
             )
             for cut in cuts
         ]

@@ -60,6 +60,7 @@ class Codec(ABC):
         """`json_only` says that neither the body nor the reply is a table."""
         self.request, self.settings, query = request, settings, request.query
         self.id: str | int = query.id or _random_bits(96).to_bytes(12).hex()
+        self.id_given = query.id is not None
         self.unit, self.id_column, self.unit_column = query.unit, query.id_column, query.unit_column
         # A small request is cheap enough to decode and encode on the event loop, and is never sliced.
         self.small = json_only and len(request.body) <= SMALL_BODY and not (self.explain and query.features)
@@ -109,6 +110,7 @@ class Codec(ABC):
             if (value := fields.get(field)) is not None:
                 name = _checked_name(value, f"`{field}`")
                 setattr(self, field, name if field == "id" else str(name))
+                self.id_given |= field == "id"
 
     def decode_rows(self, schema: Schema, rows: Array, prepare: Prepare | None = None) -> list[LazyRows]:
         """Decode rows that are objects or lists, or that `prepare` turns into those."""
@@ -168,11 +170,12 @@ class Codec(ABC):
         table = from_rows(schema, rows) if len(schema.inputs) > 1 else as_table(schema, rows)
         if self.id_column or self.unit_column:
             return self._with_ids(table, start, partial(_cells_of, schema, rows))
-        return RequestRows(table, range(start, start + len(rows)), str(self.id), self.unit, None, None)
+        positions = range(start, start + len(rows))
+        return RequestRows(table, positions, str(self.id), self.unit, None, None, self.id_given)
 
     def _with_ids(self, table: Table, start: int, cells_of: CellsOf) -> RequestRows:
         positions = range(start, start + len(table.values))
-        rows = RequestRows(table, positions, str(self.id), self.unit, None, None)
+        rows = RequestRows(table, positions, str(self.id), self.unit, None, None, self.id_given)
         if self.id_column:
             rows.sent_ids = _checked_names(self.id_column, cells_of, required=True)
             rows.ids = list(map(str, rows.sent_ids))

@@ -114,8 +114,8 @@ class SlicedRequest:
 
     def _pickled(self, rows: RequestRows, scored: ScoredRows) -> bytes:
         for batch in scored.batches:
-            # Only an experiment reads the members' outputs. Indexing leaves out their preprocessing.
-            batch.outputs = batch.outputs[:] if batch.experiment else Outputs(batch.table)
+            # Only experiments and outcomes read the members' outputs. Indexing leaves out preprocessing.
+            batch.outputs = batch.outputs[:] if batch.experiment or rows.identified else Outputs(batch.table)
         _Pickler(file := io.BytesIO(), self._shared).dump((rows, scored))
         return file.getvalue()
 
