@@ -24,7 +24,7 @@ from votary.changes.bundled import expanded
 from votary.changes.edits import Edit, check_name, files_of, kept_key_advice, normal, same
 from votary.changes.no_worse import refuse_worse, require_no_worse
 from votary.changes.options import ChangeOptions, check_match, ignore
-from votary.changes.outcomes import built_outcome, history_report, moved_outcome
+from votary.changes.outcomes import add_event, built_outcome, history_report, moved_outcome
 from votary.changes.repairs import Repairs
 from votary.errors import ConflictError, UnavailableError
 from votary.json_types import Json
@@ -36,7 +36,7 @@ from votary.store import State, Store
 from votary.store.catalog import Catalog
 from votary.store.cleanup import drop_old_versions, drop_unneeded_files
 from votary.store.files import built_files
-from votary.store.history import ROLLBACK, read_kept, read_undo_stack
+from votary.store.history import AUTO, ROLLBACK, read_kept, read_undo_stack
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +68,16 @@ class Changes:
 
     def change(self, name: str, edit: Edit, options: ChangeOptions, *, create: bool = False) -> Outcome:
         """Apply `edit` to the live definition. With `create`, a new or retired ensemble starts from {}."""
-        outcome = self._build_and_commit(name, edit, options, create=create, go_live=True)
+        outcome, _ = self._build_and_commit(name, edit, options, create=create, go_live=True)
         return outcome if options.dry_run else self._await_rollout(outcome, options)
 
-    def prepare(self, name: str, edit: Edit, options: ChangeOptions) -> int:
-        """Build a version for an experiment's arm, without making it live. Returns its number."""
-        number = self._build_and_commit(name, edit, options, create=False, go_live=False).version
-        assert number
-        return number
+    def prepare(self, name: str, edit: Edit, options: ChangeOptions) -> tuple[Outcome, Manifest | None]:
+        """Build a version for an experiment's arm, without making it live.
+
+        The manifest is None if the edit changes nothing. Otherwise the outcome has the new version's number,
+        except in a dry run.
+        """
+        return self._build_and_commit(name, edit, options, create=False, go_live=False)
 
     def retire(self, name: str, options: ChangeOptions) -> Outcome:
         """Stop serving an ensemble, and keep its versions."""
@@ -87,12 +89,20 @@ class Changes:
         return self._move_live(name, choose, options)
 
     def rollback(self, name: str, number: int | None, options: ChangeOptions) -> Outcome:
-        """Return to a version, by default one step further back. Ends a running experiment."""
+        """Return to a version, by default one step further back. Ends a running experiment.
+
+        A canary is itself the latest change, so one step back from it is control.
+        """
+        canary_ended = None
 
         def choose(catalog: Catalog) -> int | None:
+            nonlocal canary_ended
             state = catalog.state
             check_match(state, options)
             target = number or read_undo_stack(catalog.db, name).rollback_target(read_kept(catalog.db, name))
+            canary_ended = _note_canary_end(catalog, options)
+            if canary_ended:
+                target = number
             if state.experiment is not None:
                 catalog.end_experiment("rolled_back")
             elif target is None:
@@ -104,7 +114,10 @@ class Changes:
             return target or state.live
 
         assert options.route == ROLLBACK
-        return self._move_live(name, choose, options)
+        outcome = self._move_live(name, choose, options)
+        if canary_ended:
+            outcome.changes.append(canary_ended)
+        return outcome
 
     def start_experiment(
         self, name: str, experiment: str, *, control: int, arms: dict[str, int], plan: Json
@@ -132,7 +145,10 @@ class Changes:
 
         def choose(catalog: Catalog) -> int | None:
             check_match(catalog.state, options)
+            options.on_commit(catalog)
             if catalog.state.experiment == found.id:
+                if not promote and options.route != AUTO:
+                    _note_canary_end(catalog, options)
                 catalog.end_experiment("promoted" if promote else "stopped", promote)
             elif promote:
                 self._check_allowed(catalog.state, options)
@@ -153,7 +169,7 @@ class Changes:
 
     def _build_and_commit(
         self, name: str, edit: Edit, options: ChangeOptions, *, create: bool, go_live: bool
-    ) -> Outcome:
+    ) -> tuple[Outcome, Manifest | None]:
         if create:
             check_name(name)
         self._check_allowed(self._read_state(name, create), options)
@@ -175,15 +191,16 @@ class Changes:
                     outcome.warnings += warnings
                     if options.no_worse is not None:
                         require_no_worse(outcome, options.no_worse, manifest or live)
-                    if manifest and go_live:  # An experiment is there to find out whether an arm is worse.
+                    # Other experiments are there to find out whether an arm is worse.
+                    if manifest and (go_live or options.canary):
                         refuse_worse(outcome, {*options.allow, *manifest["definition"].get("allow", ())})
                 if options.dry_run:
-                    return outcome
+                    return outcome, manifest
                 if manifest:
                     options.progress("Storing")
                     self._store.publish(set(manifest["files"]) - set(live["files"] if live else ()))
                 if self._commit(state, manifest, outcome, options, go_live):
-                    return outcome
+                    return outcome, manifest
 
     def _build(
         self,
@@ -251,7 +268,7 @@ class Changes:
                 catalog.set_live(outcome.version, options.route, report)
                 drop_old_versions(catalog, self._keep)
             else:
-                catalog.add_history(outcome.version, options.route, report)
+                catalog.add_history(outcome.version, "canary" if options.canary else options.route, report)
         _log("Made a version live" if go_live else "Built a version", outcome, options)
         return True
 
@@ -344,6 +361,17 @@ class Changes:
         except UnavailableError:
             pass
         return ["The change is stored, but not every worker has confirmed that it serves it."]
+
+
+def _note_canary_end(catalog: Catalog, options: ChangeOptions) -> str | None:
+    """If a canary is running, say in the history that a caller ended it. Returns that sentence."""
+    running = catalog.running_experiment()
+    if not (running and running.is_canary):
+        return None
+    version = running.arms[running.plan["arms"][1]]
+    text = f"Stopped the canary {quoted(running.name)}, so version {version} gets no more traffic."
+    add_event(catalog, version, "stop", text, options.note)
+    return text
 
 
 def _log(message: str, outcome: Outcome, options: ChangeOptions) -> None:

@@ -9,8 +9,9 @@ from votary.changes.no_worse import add_comparison, require_no_worse
 from votary.changes.options import ChangeOptions
 from votary.changes.provenance import files_added, one_line
 from votary.json_types import Json
-from votary.replies import Outcome
+from votary.replies import ChangeReport, Outcome
 from votary.store import State, Store
+from votary.store.catalog import Catalog
 
 
 def built_outcome(
@@ -78,6 +79,12 @@ def _new_outcome(
         else None,
         scores_after=after["scores"] if after else None,
     )
+
+
+def add_event(catalog: Catalog, version: int, route: str, text: str, note: str = "") -> None:
+    """Add an entry to the history for something that changed which traffic an arm's version gets."""
+    report = ChangeReport(changes=[text], note=one_line(note) or None)
+    catalog.add_history(version, route, report.model_dump() | {"scores": None})
 
 
 def history_report(outcome: Outcome, manifest: Manifest | None) -> Json:

@@ -149,7 +149,7 @@ class Experiments:
             options, progress=lambda step: options.progress(f"Building the arm {quoted(arm)}: {step}")
         )
         try:
-            return self.changes.prepare(name, _edit(wanted, options.allow), arm_options)
+            return self.changes.prepare(name, _edit(wanted, options.allow), arm_options)[0].version or 0
         except VotaryError as error:
             error.message = f"In the arm {quoted(arm)}: {error.message}"
             error.args = (error.message,)

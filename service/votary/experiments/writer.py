@@ -14,7 +14,7 @@ from votary.experiments.tallies import ALL_ARMS, Tallies, add_tallies, read_tall
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter
 from votary.records.log import Records
 from votary.registry import RunningExperiment
-from votary.scoring.batches import ScoredBatch
+from votary.scoring.batches import RequestRows, ScoredBatch
 from votary.store import Store
 from votary.store.tables import experiments
 
@@ -43,7 +43,9 @@ class ExperimentWriter(RecordWriter):
     def begin_shutdown(self) -> None:
         self._shadows.begin_shutdown(STOPPING_SECONDS)
 
-    def arm_failed(self, running: RunningExperiment, arm: str, rows: int, own: bool = False) -> None:
+    def arm_failed(
+        self, running: RunningExperiment, arm: str, rows: int, own: bool, culprit: RequestRows
+    ) -> None:
         """Count rows for which an arm of a split gave its caller an error, `own` if control would not."""
         self._count(running, arm, "errors", rows)
         if own:

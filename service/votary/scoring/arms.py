@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.data.table import Table
-from ensembles.errors import VotaryError
+from ensembles.errors import InputError, VotaryError
 from ensembles.members.outputs import Outputs
 from ensembles.result import MatrixColumn, Result, ResultColumn
 from votary.registry import RunningExperiment, Serving, Version
@@ -95,16 +95,20 @@ def _flat_values(column: ResultColumn, result: Result) -> dict[str, list[Any]]:
 
 
 class ArmError(Exception):
-    """An arm's failure. The scorer counts it against the arm once it knows which request has failed."""
+    """An arm's failure. The scorer counts it against the arm once it knows which request has failed.
 
-    def __init__(self, arm: str, rows: int, error: Exception) -> None:
-        self.arm, self.rows, self.error = arm, rows, error
+    It is the arm's `own` unless the caller is at fault, with a row that control refuses too. `culprit` is the
+    row that the error names, or else the arm's first.
+    """
+
+    def __init__(self, arm: str, rows: int, error: Exception, own: bool, culprit: RequestRows) -> None:
+        self.arm, self.rows, self.error, self.own, self.culprit = arm, rows, error, own, culprit
 
 
 def running_split(serving: Serving) -> RunningExperiment | None:
     """The experiment, if its arms answer requests. Shadow arms only score rows after the reply is sent."""
     experiment = serving.experiment
-    return experiment if experiment and experiment.mode == "split" else None
+    return experiment if experiment and experiment.mode != "shadow" else None
 
 
 def score_rows(
@@ -132,11 +136,28 @@ def score_rows(
         try:
             batches.append(_score(split.arms[arm], split, arm, share, explain, features))
         except Exception as error:
-            raise ArmError(arm, len(places), error) from None
+            first, row = share[0], error.row if isinstance(error, VotaryError) else None
+            own = not isinstance(error, InputError) or (
+                len(requests) == 1 and _only_arm_refuses(split, arm, first.table)
+            )
+            at = first.positions.index(row) if row is not None and len(share) == 1 else 0
+            raise ArmError(arm, len(places), error, own, first.take([at])) from None
     if len(batches) == 1:
         return ScoredRows(serving, batches)
     order = np.argsort([place for _, places in shares.values() for place in places])
     return ScoredRows(serving, batches, order.tolist())
+
+
+def _only_arm_refuses(split: RunningExperiment, arm: str, table: Table) -> bool:
+    """Whether control answers rows that this arm has refused. Only `auto` needs to know."""
+    control = split.arms["control"]
+    if split.arms[arm] is control or not split.plan.get("auto"):
+        return False
+    try:
+        control.ensemble.answer(table, Outputs(table))
+    except VotaryError:
+        return False
+    return True
 
 
 def _score(

@@ -21,7 +21,7 @@ from votary.isolation.members import divisible_batch
 from votary.logs import request_id
 from votary.registry import Registry, RunningExperiment, Serving, Version
 from votary.scoring.arms import ArmError, AssignArms, running_split, score_rows
-from votary.scoring.batches import ScoredBatch
+from votary.scoring.batches import RequestRows, ScoredBatch
 from votary.scoring.codec import Codec
 from votary.scoring.job import BatchKey, Job, JobEndedError, OnReply
 from votary.scoring.memory import MemoryBudget
@@ -52,7 +52,7 @@ class Scorer:
         *,
         listeners: Sequence[Callable[[ScoredBatch], None]],
         assign: AssignArms,
-        on_arm_failure: Callable[[RunningExperiment, str, int], None],
+        on_arm_failure: Callable[[RunningExperiment, str, int, bool, RequestRows], None],
         record: Callable[[Iterable[ScoredBatch]], bool] | None = None,
     ) -> None:
         """`assign` gives each row its arm.
@@ -60,7 +60,7 @@ class Scorer:
         `listeners` get each batch that is answered: on the event loop after its replies or, if the reply
         is streamed, on a scoring thread just before it begins.
 
-        `on_arm_failure` gets the experiment, the arm and its count of rows, when an arm fails a request.
+        `on_arm_failure` gets the experiment and the `ArmError`'s other fields, when an arm fails a request.
 
         `record` gets a large request's batches on a scoring thread, and the reply waits for it. It returns
         whether it stored them, or raises the error to answer with. If the client leaves meanwhile, the
@@ -255,7 +255,7 @@ class Scorer:
     def _failed(self, job: Job, error: BaseException) -> Finished:
         if isinstance(error, ArmError):
             if (experiment := job.serving.experiment) and not job.codec.explain:
-                self._on_arm_failure(experiment, error.arm, error.rows)
+                self._on_arm_failure(experiment, error.arm, error.rows, error.own, error.culprit)
             error = error.error
         return [(job, _error_reply(job.codec, error))], []
 

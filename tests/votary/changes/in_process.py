@@ -45,7 +45,8 @@ class Parts:
 
     def start_experiment(self, name):
         """The experiment `x`, whose arm `new` has the model 9 as its member `b`."""
-        arm = self.changes.prepare(name, swap_member("b", {"path": self.upload(9)}), ChangeOptions("arm"))
+        edit = swap_member("b", {"path": self.upload(9)})
+        arm = self.changes.prepare(name, edit, ChangeOptions("arm"))[0].version
         control = self.store.state(name).live
         self.changes.start_experiment(name, "x", control=control, arms={"new": arm}, plan={"mode": "shadow"})
 

@@ -101,7 +101,7 @@ def test_no_worse_refuses_what_cannot_be_compared(parts, new_name):
 
 def test_an_arm_may_be_worse_and_no_worse_can_refuse_its_promotion(parts, good):
     edit = swap_member("a", {"path": parts.upload(shifted(4))})
-    arm = parts.changes.prepare(good, edit, ChangeOptions("arm"))
+    arm = parts.changes.prepare(good, edit, ChangeOptions("arm"))[0].version
     parts.changes.start_experiment(good, "x", control=1, arms={"new": arm}, plan={"mode": "shadow"})
     strict = ChangeOptions("promote", no_worse="accuracy")
     assert refused(parts.changes.end_experiment, good, "x", strict, "new") == "worse"

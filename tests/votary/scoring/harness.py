@@ -79,7 +79,7 @@ class Harness:
             self.settings,
             listeners=[*listeners, self.batches.append],
             assign=assign_in_turn,
-            on_arm_failure=lambda _, arm, rows: self.arm_failures.append((arm, rows)),
+            on_arm_failure=lambda _, arm, rows, own, culprit: self.arm_failures.append((arm, rows)),
             record=record,
         )
         self.loop = asyncio.new_event_loop()
