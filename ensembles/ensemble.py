@@ -1,6 +1,6 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.answer`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -20,13 +20,14 @@ from ensembles.data.reference import Reference
 from ensembles.data.schema import Label, Schema
 from ensembles.data.table import Floats, Table
 from ensembles.decisions.learned import Decisions
+from ensembles.decisions.rescaling import Rescaling
 from ensembles.decisions.threshold import Threshold
 from ensembles.errors import InputError, VotaryError
 from ensembles.explain.by_feature import BlackBox, explain_by_feature
 from ensembles.explain.by_member import explain_by_member, explained_classes
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.outputs import Outputs
-from ensembles.result import Result
+from ensembles.result import INTERVAL, SET, Result, ResultColumn
 from ensembles.stored import stored
 
 # A large table is scored in slices. A slice has enough rows to pay for loading a large model into the
@@ -79,6 +80,16 @@ class Ensemble:
             return cast(Floats, self._result(rows).probabilities)
 
         return predict_proba
+
+    def predict_set(self, rows: Any) -> list[list[Label]]:
+        """Under `coverage`, the classes in each row's prediction set."""
+        self._require_coverage(SET, "predict_interval")
+        return list(SET.cells(self._result(rows)))
+
+    def predict_interval(self, rows: Any) -> Floats:
+        """Under `coverage`, the lower and the upper end of each row's interval."""
+        self._require_coverage(INTERVAL, "predict_set")
+        return cast(Floats, self._result(rows).intervals)
 
     def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
         """For each row, what the explain route gives. `features` adds each input's Shapley value."""
@@ -141,17 +152,18 @@ class Ensemble:
     def example(self) -> Table:
         return from_rows(self.schema, [self.schema.example])
 
-    def empty_result(self, names: tuple[str, ...] | None = None) -> Result:
+    def empty_result(self, others: Iterable["Ensemble"] = ()) -> Result:
         """A Result with no rows and every field that this ensemble gives, made without running a member.
 
-        `names` replaces the members' names, for a reply that lists those of other versions too.
+        `others` add their members and fields, for a reply in which they answer some of the rows.
         """
-        result = Result.empty(self.classes, names or self.names)
+        everyone = self, *others
+        result = Result.empty(self.classes, tuple(dict.fromkeys(n for each in everyone for n in each.names)))
         if self.combiner.stage_names(self.names):
             result.exits = np.empty(0, np.intp)
-        if self.decisions and self.decisions.sets:
+        if any(each.decisions and each.decisions.sets for each in everyone):
             result.sets = np.empty((0, self.roster.width), np.bool_)
-        if self.decisions and self.decisions.intervals:
+        if any(each.decisions and each.decisions.intervals for each in everyone):
             result.intervals = np.empty((0, 2))
         return result
 
@@ -194,6 +206,18 @@ class Ensemble:
 
     def combine(self, outputs: Outputs) -> Combination:
         return combine(self.roster, self.combiner, self.threshold, outputs, self.decisions)
+
+    def votes_as_answers(self, result: Result) -> NDArray[Any]:
+        """A result's votes, after `output`, so that they can be scored against the answers' labels."""
+        output = self.decisions and self.decisions.output
+        return Rescaling(output).apply_capped(np.ascontiguousarray(result.votes)) if output else result.votes
+
+    def _require_coverage(self, column: ResultColumn, other_method: str) -> None:
+        given = self.empty_result().columns()
+        if column not in given:
+            covers = SET in given or INTERVAL in given
+            fix = f"Use `{other_method}`." if covers else "Build it with `coverage`, such as 0.9."
+            raise VotaryError(f"This ensemble gives no {column.name}. {fix}", code="wrong_task")
 
     def _result(self, rows: Any) -> Result:
         long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows

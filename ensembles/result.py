@@ -146,6 +146,10 @@ class Result:
     def columns(self, votes: bool = True) -> list["ResultColumn"]:
         """The fields of a reply, in order. Without `votes`, the members' votes and weights are left out."""
         columns = [PREDICTION] if self.probabilities is None else [PREDICTION, PROBABILITIES]
+        if self.sets is not None:
+            columns.append(SET)
+        if self.intervals is not None:
+            columns.append(INTERVAL)
         if votes:
             columns += VOTES, WEIGHTS
         return columns
@@ -190,6 +194,15 @@ class FlatColumn:
         if (classes := self.classes) is None:
             return cells
         return [None if cell is None else classes[cell] for cell in cells]
+
+
+class SetColumn(FlatColumn):
+    """A list of classes for each row. `values` is rows by `classes`, and says which are in the list."""
+
+    __slots__ = ()
+
+    def to_list(self) -> list[Any]:
+        return list(_lists_of(self.classes, self.values))
 
 
 class ResultColumn(ABC):
@@ -254,6 +267,30 @@ class _Probabilities(MatrixColumn):
         return FlatColumn(self.name, result.probabilities)
 
 
+class _Set(ResultColumn):
+    name = "set"
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        assert result.sets is not None
+        return _lists_of(result.classes, result.sets)
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        assert result.sets is not None
+        return [SetColumn(self.name, result.sets, result.classes)]
+
+
+class _Interval(ResultColumn):
+    name = "interval"
+
+    def cells(self, result: Result) -> Iterator[Any]:
+        assert result.intervals is not None
+        return iter(result.intervals.tolist())
+
+    def flat(self, result: Result) -> list[FlatColumn]:
+        assert result.intervals is not None
+        return [FlatColumn("lower", result.intervals[:, 0]), FlatColumn("upper", result.intervals[:, 1])]
+
+
 class _Votes(MatrixColumn):
     name, prefix = "votes", "vote"
 
@@ -283,12 +320,18 @@ class _Weights(MatrixColumn):
 
 PREDICTION: ResultColumn = _Prediction()
 PROBABILITIES: ResultColumn = _Probabilities()
+SET: ResultColumn = _Set()
+INTERVAL: ResultColumn = _Interval()
 VOTES: ResultColumn = _Votes()
 WEIGHTS: ResultColumn = _Weights()
 
 
 def _labels_or_numbers(values: list[Any], classes: tuple[Label, ...] | None) -> Iterator[Any]:
     return iter(values) if classes is None else map((*classes, None).__getitem__, values)
+
+
+def _lists_of(classes: tuple[Label, ...] | None, sets: NDArray[np.bool_]) -> Iterator[list[Label]]:
+    return map(list, map(compress, repeat(classes or ()), sets.tolist()))
 
 
 def _by_row(by_member: NDArray[Any], rows: int) -> NDArray[Any]:

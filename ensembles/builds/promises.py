@@ -64,8 +64,8 @@ def _transforms(member: Member) -> Iterator[str]:
         yield from filter(None, [getattr(member, "output", None)])
         return
     decisions = member.ensemble.decisions
-    if decisions and decisions.rescaling and decisions.rescaling.output:
-        yield decisions.rescaling.output
+    if decisions and decisions.output:
+        yield decisions.output
     for inner in member.ensemble.members:
         yield from _transforms(inner)
 

@@ -13,7 +13,7 @@ from ensembles.decisions.calibration import Calibration, fit_calibration
 from ensembles.decisions.costs import Costs
 from ensembles.decisions.coverage import Intervals, Sets, predictors_of
 from ensembles.decisions.options import DecisionOptions
-from ensembles.decisions.rescaling import Rescaling
+from ensembles.decisions.rescaling import Rescaling, Transform
 from ensembles.errors import BuildError, VotaryError
 from ensembles.flaws import require
 from ensembles.metrics import class_costs
@@ -32,6 +32,10 @@ class Decisions:
     abstention: Abstention | None = None
     sets: Sets | None = None
     intervals: Intervals | None = None
+
+    @property
+    def output(self) -> Transform | None:
+        return self.rescaling.output if self.rescaling else None
 
     def cover(self, result: Result, blend: Floats) -> None:
         """Add each row's set or interval to the result. `blend` is the combiner's."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ensembles.data.schema import Label
-from ensembles.result import FlatColumn, Result, label_text
+from ensembles.result import FlatColumn, Result, SetColumn, label_text
 from ensembles.tables.sheet import Format
 
 MEDIA_TYPES: dict[str, Format] = {
@@ -56,6 +56,10 @@ def result_table(
 
 
 def _to_arrow(column: FlatColumn) -> Any:
+    if isinstance(column, SetColumn):
+        offsets = np.append(0, column.values.sum(axis=1).cumsum())
+        chosen = _class_array(*column.classes or ()).take(column.values.nonzero()[1])
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), chosen)
     nulls = None if column.nulls is None else np.ascontiguousarray(column.nulls)
     values = pa.array(np.ascontiguousarray(column.values), mask=nulls)
     return values if column.classes is None else _class_array(*column.classes).take(values)
@@ -156,12 +160,25 @@ def _csv_cells(column: Any) -> Any:
         )
         return pa.repeat(column[:1].cast(pa.string())[0], len(column)) if same else column.cast(pa.string())
     try:
-        column = column.cast(pa.string())
+        column = _json_lists(column) if pa.types.is_list(kind) else column.cast(pa.string())
     except pa.ArrowException:
-        cells = column.to_pylist()
-        column = pa.array([c if c is None else json.dumps(c, ensure_ascii=False, default=str) for c in cells])
+        column = _as_json(column)
     encoded = column.dictionary_encode()
     return _escaped(encoded.dictionary).take(encoded.indices)
+
+
+def _as_json(column: Any) -> Any:
+    cells = column.to_pylist()
+    texts = [c if c is None else json.dumps(c, ensure_ascii=False, default=str) for c in cells]
+    return pa.array(texts, pa.string())
+
+
+def _json_lists(column: Any) -> Any:
+    """As `_as_json`, but it encodes each distinct item once, which is far quicker for prediction sets."""
+    items = column.values.dictionary_encode()
+    texts = _as_json(items.dictionary).take(items.indices).fill_null("null")
+    joined = pc.binary_join(pa.ListArray.from_arrays(column.offsets, texts), ", ")
+    return pc.if_else(column.is_valid(), pc.binary_join_element_wise("[", joined, "]", ""), None)
 
 
 def _escaped(cells: Any) -> Any:

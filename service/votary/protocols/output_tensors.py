@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from ensembles.result import (
     PREDICTION,
     PROBABILITIES,
+    SET,
     WEIGHTS,
     FlatColumn,
     MatrixColumn,
@@ -59,6 +60,8 @@ def _describe(result: Result) -> dict[str, OutputTensor]:
             parts |= singles
         else:
             whole |= singles
+            if len(flats) > 1:
+                whole[column.name] = _tensor(column, flats, encode_json(list(singles)).decode())
     whole["version"] = OutputTensor("INT64", (1,), _versions)
     whole["arm"] = OutputTensor("BYTES", (1,), _arms)
     whole["output-0"] = whole["predict"]._replace(shape=())  # as KServe's own servers answer
@@ -66,6 +69,8 @@ def _describe(result: Result) -> dict[str, OutputTensor]:
 
 
 def _tensor(column: ResultColumn, flats: Sequence[FlatColumn], columns: str | None = None) -> OutputTensor:
+    if column is SET:  # A tensor cannot hold lists of different lengths, so each is one JSON text.
+        return OutputTensor("BYTES", (1,), _sets)
     classes = flats[0].classes or ()
     datatype = datatype_of(classes) if classes else _DATATYPES.get(flats[0].values.dtype.kind, "BYTES")
     substitutes: dict[Any, Any] = {}
@@ -88,6 +93,11 @@ def _values(
         columns = [known[name][rows] if name in known else [None] * count for name in names]
         values = columns[0] if len(columns) == 1 else list(chain.from_iterable(zip(*columns, strict=True)))
     return list(map(substitutes.get, values, values)) if substitutes else values
+
+
+def _sets(scored: ScoredRows, rows: slice) -> list[Any]:
+    sets = _values(SET, [SET.name], {}, scored, rows)
+    return [None if labels is None else encode_json(labels).decode() for labels in sets]
 
 
 def _versions(scored: ScoredRows, rows: slice) -> list[Any]:

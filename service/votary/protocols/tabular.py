@@ -132,8 +132,7 @@ def _split_header(control: Version, split: RunningExperiment, votes: bool) -> pa
     """An empty table with every arm's columns, so that a reply has the same ones whichever arms answer."""
     headers = _split_headers.setdefault(split, {})
     if votes not in headers:
-        names = dict.fromkeys(name for arm in (control, *split.arms.values()) for name in arm.ensemble.names)
-        empty = control.ensemble.empty_result(tuple(names))
+        empty = control.ensemble.empty_result(arm.ensemble for arm in split.arms.values())
         headers[votes] = result_table(empty, votes=votes, after={"version": 0, "arm": ""})
     return headers[votes]
 
