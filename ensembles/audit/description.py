@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from ensembles.decisions.learned import Decisions
+from ensembles.decisions.options import described_steps
 from ensembles.ensemble import Ensemble
 from ensembles.errors import quoted
 from ensembles.flaws import Flaw, require
@@ -59,6 +61,59 @@ class _Combiner(_Part):
     learned: _Learned
 
 
+class _Point(_Part):
+    predicted: float
+    observed: float
+    rows: int
+
+
+class _Reliability(_Part):
+    log_loss: float | None
+    brier: float | None
+    calibration_error: float
+    reliability: list[_Point]
+
+
+class _ByClass(_Part):
+    by_class: dict[str, Scores]
+
+
+class _Calibrated(_ByClass):
+    method: str
+    slope: float = 1
+    intercept: float = 0
+    temperature: float = 1
+    before: _Reliability
+    after: _Reliability
+
+
+class _Costs(_ByClass):
+    before: float | None
+    after: float | None
+
+
+class _Abstained(_ByClass):
+    limit: float
+    min_confidence: float
+    answered: float | None
+    error: float | None
+
+
+class _Covered(_Part):
+    level: float
+    covered: float | None
+    mean_size: float | None = None
+    mean_width: float | None = None
+    by_class: dict[str, Scores] = {}
+
+
+class _Achieved(_Part):
+    calibrate: _Calibrated | None = None
+    costs: _Costs | None = None
+    max_error: _Abstained | None = None
+    coverage: _Covered | None = None
+
+
 class _Description(_Part):
     task: Literal["classification", "regression"]
     classes: list[Any] | None
@@ -71,12 +126,14 @@ class _Description(_Part):
     scores: Scores | None
     recall_by_class: Scores | None = None
     data_rows: int
+    achieved: _Achieved | None = None
     warnings: list[str] = []
 
 
 def audit_description(ensemble: Ensemble) -> None:
     try:
         found = _Description.model_validate_json(json.dumps(ensemble.description, allow_nan=False))
+        steps = described_steps(ensemble.description)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise Flaw(f"its description is malformed at {quoted(place)}") from None
@@ -93,6 +150,7 @@ def audit_description(ensemble: Ensemble) -> None:
         "members": {name: member.compiled for name, member in found.members.items()} == members,
         "stages": [stage.member for stage in found.combiner.learned.stages]
         == ensemble.combiner.stage_names(ensemble.names),
+        "steps": (ensemble.decisions or Decisions()).are_those_of(steps, ensemble.classes),
     }
     for key, holds in true.items():
         require(holds, f"its description misstates its {key}")

@@ -88,7 +88,7 @@ def _candidates(
     confidences = probabilities[np.arange(len(answers)), answers]
     surest = np.argsort(-confidences)
     ranked = confidences[surest]
-    cuts = (ranked[-(-np.arange(1, 101) * len(ranked) // 100) - 1] - TIE).clip(min=0)
+    cuts = (ranked[-(-np.arange(1, 101) * len(ranked) // 100) - 1] - TIE).clip(0, 1)
     cuts[-1] = 0
     answered = np.searchsorted(-ranked, -cuts, "right")  # equal confidences are answered together
     return cuts, answered, (answers != labels)[surest].cumsum()[answered - 1]

@@ -34,7 +34,7 @@ class Sets:
             least = np.array([-_quantile(scores[labels == k], level) for k in range(width)])
         else:
             least = np.full(width, -_quantile(scores, level))
-        return cls((least - TIE).clip(min=0))
+        return cls((least - TIE).clip(0, 1 - TIE))
 
     def apply(self, probabilities: Floats, answers: Indices) -> NDArray[np.bool_]:
         """Rows by classes: whether the class is in the row's set."""

@@ -46,6 +46,16 @@ class Decisions:
             ends = self.intervals.apply(blend, result.votes, result.ran)
             result.intervals = self.rescaling.apply_capped(ends) if self.rescaling else ends
 
+    def are_those_of(self, options: DecisionOptions, classes: tuple[Label, ...] | None) -> bool:
+        """Whether these are the steps that the options ask for, whatever they learned."""
+        return (
+            self.rescaling == options.rescaling
+            and bool(self.calibration) == options.calibrates
+            and (self.costs and self.costs.of_missing.tolist()) == costs_of(options, classes)
+            and bool(self.abstention) == bool(options.max_error)
+            and bool(self.sets or self.intervals) == bool(options.coverage)
+        )
+
     def audit(self, classes: tuple[Label, ...] | None) -> None:
         for_numbers = self.rescaling, self.intervals
         for_classes = self.calibration, self.costs, self.abstention, self.sets
@@ -58,10 +68,10 @@ class Decisions:
 
 def costs_of(options: DecisionOptions, classes: tuple[Label, ...] | None) -> list[float] | None:
     """The cost of missing each class, in the order of `classes`."""
-    if not (options.costs and classes):
+    if not options.costs:
         return None
     try:
-        return class_costs(options.costs, classes, "class_mismatch")
+        return class_costs(options.costs, classes or (), "class_mismatch")
     except VotaryError as error:
         raise BuildError(str(error).replace("`cost`", "`costs`"), code=error.code) from None
 

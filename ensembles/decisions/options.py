@@ -80,3 +80,9 @@ class DecisionOptions(Options):
 
 
 NO_STEPS = DecisionOptions()
+
+
+def described_steps(description: Mapping[str, Any]) -> DecisionOptions:
+    """The steps of a version, from its description."""
+    keys = description.keys() & DecisionOptions.model_fields.keys()
+    return DecisionOptions.model_validate({key: description[key] for key in keys})

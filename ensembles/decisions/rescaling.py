@@ -21,7 +21,7 @@ _INVERSES = {"exp": (np.log, 0), "expm1": (np.log1p, -1)}  # each with the numbe
 
 
 @stored("rescaling")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Rescaling:
     output: Transform | None = None
     low: float = -math.inf

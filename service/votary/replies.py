@@ -40,6 +40,9 @@ class Description(BaseModel, extra="allow"):
     combiner: dict[str, Any]
     members: dict[str, dict[str, Any]]
     scores: dict[str, Any] | None = Field(None, description="The ensemble's scores on the rows of `data`.")
+    achieved: dict[str, dict[str, Any]] | None = Field(
+        None, description="What `calibrate`, `costs`, `max_error` and `coverage` achieved out of fold."
+    )
 
 
 class Ensembles(BaseModel):
@@ -52,6 +55,8 @@ class Ensembles(BaseModel):
 class Prediction(BaseModel, extra="allow"):
     prediction: Label | None = Field(description="Null if the ensemble abstains.")
     probabilities: dict[str, float] | None = None
+    set: list[Label] | None = Field(None, description="With `coverage`: the classes that may be the truth.")
+    interval: Pair | None = Field(None, description="With `coverage`: the lower and the upper end.")
     votes: dict[str, Label | None] | None = Field(None, description="Of the members that ran for this row.")
     weights: dict[str, float] | None = None
     id: str | int | None = Field(None, description="With `id_column`.")

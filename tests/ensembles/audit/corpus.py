@@ -74,7 +74,7 @@ def _recipes():
                 ),
                 "hard": _numbers(pre.KBinsDiscretizer(3, encode="onehot-dense"), hard),
             },
-            "combiner: {kind: stack, passthrough: true}",
+            "combiner: {kind: stack, passthrough: true}\ncalibrate: true\ncoverage: 0.8",
         ),
         "gate": (
             THREE,
@@ -84,7 +84,7 @@ def _recipes():
                 "each": _numbers(OneVsRestClassifier(SVC(probability=True, random_state=0))),
                 "products": _numbers(pre.PolynomialFeatures(), linear()),
             },
-            "combiner: {kind: gate, gate: clusters, top: 2}",
+            "combiner: {kind: gate, gate: clusters, top: 2}\ncalibrate: isotonic\nmax_error: 0.7",
         ),
         "cascade": (
             TWO,
@@ -94,7 +94,7 @@ def _recipes():
                 "picked": _text(CountVectorizer(), SelectKBest(chi2, k=9), forest()),
             },
             "combiner: {kind: cascade, stages: [{member: words, threshold: 0.6}, "
-            "{member: letters, threshold: 0.6}, {member: picked}]}\nthreshold: {'yes': 0.4}",
+            "{member: letters, threshold: 0.6}, {member: picked}]}\nthreshold: {'yes': 0.4}\ncalibrate: true",
         ),
         "vote": (
             TWO,
@@ -117,7 +117,7 @@ def _recipes():
                     sk.StackingRegressor([("ridge", Ridge()), ("mean", DummyRegressor())], passthrough=True)
                 ),
             },
-            "combiner: {kind: vote, voting: median}",
+            "combiner: {kind: vote, voting: median}\nclip: [-1000, null]\ncoverage: 0.8",
         ),
         "native": (
             TWO,
@@ -128,7 +128,11 @@ def _recipes():
             },
             "  inner: {members: {back: back.joblib, dummies: {path: ../dummies.joblib, dummies: [kind]}}}",
         ),
-        "boost": (THREE, prepared(sk.AdaBoostClassifier(n_estimators=2, random_state=0)), ""),
+        "boost": (
+            THREE,
+            prepared(sk.AdaBoostClassifier(n_estimators=2, random_state=0)),
+            "costs: {high: 1, low: 2, mid: 3}",
+        ),
         "opened": (THREE, prepared(sk.StackingClassifier(learners, stack_method="predict", cv=2)), ""),
     }
 
@@ -150,7 +154,7 @@ def build(folder):
                 model.fit(*rows(120, 0, classes))
         if not isinstance(models, dict):
             joblib.dump(models, folder / name / "whole.joblib")
-            models, lines = {}, "from: whole.joblib"
+            models, lines = {}, f"from: whole.joblib\n{lines}"
         path = saved(folder / name, models, f"{lines}\n{DATA}")
         x, y = rows(120, 1, classes)
         x.assign(y=y).to_parquet(folder / name / "fit.parquet")
