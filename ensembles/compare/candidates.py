@@ -1,6 +1,6 @@
 """Scores each member alone and each strategy, by one metric and on the same rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ class Candidate:
     name: str
     combiner: dict[str, Any]
     estimate: Estimate
+    squared_error: Estimate | None  # the Brier score for classes, which needs probabilities
     cost: float  # microseconds a row, estimated from counts of operations
     member: int | None = None  # the member's index, if it is one member alone
 
@@ -66,7 +67,13 @@ class Validation:
         return self.fit_data[np.concatenate([unseen for _, unseen in self.folds])]
 
     def candidates(self, tried: Mapping[str, CombinerOptions], progress: Callable[[str], None]) -> Candidates:
-        found = Candidates(_members(self.scored, self.metric), [], {})
+        found = Candidates([], [], {})
+        roster = self.fit_data.roster
+        for m, (line, predictions) in enumerate(_alone(self.scored, self.metric)):
+            if scores := self._scores(predictions):
+                found.members.append(
+                    Candidate(roster.names[m], line, *scores, roster.members[m].cost / 1000, m)
+                )
         for name, options in tried.items():
             progress(f"Trying {name}")
             try:
@@ -74,8 +81,8 @@ class Validation:
             except BuildError as error:
                 found.skipped[name] = str(error)
                 continue
-            if estimate := self.estimate(result):
-                found.strategies.append(Candidate(name, options.written(), estimate, cost))
+            if scores := self._scores(predictions_of(result)):
+                found.strategies.append(Candidate(name, options.written(), *scores, cost))
         if not found.members + found.strategies:
             raise VotaryError(
                 f"{self.metric.name} cannot be measured on these rows and members. Pick another metric."
@@ -84,6 +91,12 @@ class Validation:
 
     def estimate(self, result: Result) -> Estimate | None:
         return self.metric.estimate(predictions_of(result), self.scored.truth)
+
+    def _scores(self, predictions: ModelPredictions) -> tuple[Estimate, Estimate | None] | None:
+        scored = self.scored
+        squared = metrics_of(scored)["mse" if scored.roster.is_regression else "brier"]
+        estimate = self.metric.estimate(predictions, scored.truth)
+        return estimate and (estimate, squared.estimate(predictions, scored.truth))
 
     def answers(self, options: CombinerOptions) -> tuple[Result, float]:
         """The combiner's answers for the scored rows, and its microseconds a row."""
@@ -117,9 +130,9 @@ def wanted_metric(wanted: object, fit_data: FitData) -> Metric:
         raise VotaryError(f"{error}{costs}", code=error.code) from None
 
 
-def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
+def _alone(fit_data: FitData, metric: Metric) -> Iterator[tuple[dict[str, Any], ModelPredictions]]:
     """Each member is scored as a vote that gives it all the weight, so its line builds what was scored."""
-    roster, candidates = fit_data.roster, []
+    roster = fit_data.roster
     for m, predictions in enumerate(member_predictions(fit_data)):
         alone: dict[str, Any] = {"kind": "vote"}
         if predictions.values is not None:
@@ -142,6 +155,4 @@ def _members(fit_data: FitData, metric: Metric) -> list[Candidate]:
                     predictions.answers, np.eye(roster.width)[predictions.answers], are_probabilities=False
                 )
         alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
-        if estimate := metric.estimate(predictions, fit_data.truth):
-            candidates.append(Candidate(roster.names[m], alone, estimate, roster.members[m].cost / 1000, m))
-    return candidates
+        yield alone, predictions
