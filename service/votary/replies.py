@@ -18,7 +18,9 @@ Pair = Annotated[
 Mode = Literal["shadow", "split", "canary"]
 Labelling = Literal["all", "queue"]
 Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
-Status = Literal["running", "stopped", "promoted", "rolled_back"]
+Status = Literal["running", "stopped", "promoted", "rolled_back", "planned"]  # The last is a dry run's.
+ActionKind = Literal["step", "retire", "promote", "stop"]
+Cause = Literal["observations", "better", "no_worse", "worse", "failures", "deadline"]
 
 
 class Failure(BaseModel):
@@ -184,6 +186,7 @@ class Outcome(ChangeReport):
     changed: bool = False
     dry_run: bool = False
     warnings: list[str] = []
+    canary: "StartedExperiment | None" = Field(None, description="With `?canary=`: the new version's trial.")
 
     def report(self) -> dict[str, Any]:
         """The part that the history keeps."""
@@ -193,10 +196,12 @@ class Outcome(ChangeReport):
 class HistoryEntry(ChangeReport):
     version: int | None = Field(description="Null where the ensemble was retired.")
     at: datetime
-    route: str = Field(description="folder, apply, swap, remove, combiner, arm, promote, rollback or retire")
+    route: str = Field(
+        description="folder, apply, swap, remove, combiner, promote, rollback, retire; arm, canary, auto, stop"
+    )
     previous: int | None = Field(description="The version that was live until then.")
     scores: dict[str, Any] | None = Field(description="The version's own, on all of its `data`.")
-    went_live: bool = Field(description="False for a version that was built as an experiment's arm.")
+    went_live: bool = Field(description="False for the building of an experiment's arm, and its steps.")
     live: bool = Field(description="Whether this entry is the latest to have made a version live.")
     kept: bool = Field(description="Whether the version can still predict, or be rolled back to.")
     rolled_back: bool
@@ -206,6 +211,17 @@ class History(BaseModel):
     ensemble: str
     live: int | None
     versions: list[HistoryEntry] = Field(description="Newest first.")
+
+
+class Action(BaseModel):
+    """Something that an experiment did by itself."""
+
+    at: datetime
+    action: ActionKind = Field(description="`step` raises a canary's share, and `retire` takes an arm out.")
+    arm: str | None
+    cause: Cause
+    summary: str
+    shares: dict[str, float] | None = Field(description="Those from then on, if it changed them.")
 
 
 class Experiment(BaseModel):
@@ -232,10 +248,39 @@ class Experiment(BaseModel):
     started_at: datetime
     ended_at: datetime | None
     promoted: str | None
+    auto: bool = False
+    deadline: float | None = Field(None, description="In seconds from the start.")
+    actions: list[Action] = Field([], description="Oldest first.")
+
+
+class Need(BaseModel):
+    """Roughly what a verdict takes. A figure is null if none is in reach, or `data` cannot tell."""
+
+    labels: int | None = Field(description="If the arm differs from control as it does on `data`.")
+    rows: int | None = Field(description="The predictions among which those labels are.")
+    labels_if_equal: int | None = Field(description="If the arm is really as good as control.")
+    rows_if_equal: int | None
+
+
+class ArmEstimate(BaseModel):
+    difference: float | None = Field(description="This arm minus control on `data`, in the metric's units.")
+    shadow: Need | None = None
+    queue: Need | None = None
+    split: Need
+    canary: Need
+
+
+class Estimate(BaseModel):
+    summary: str = Field(description="For the mode that was asked for.")
+    arms: dict[str, ArmEstimate]
 
 
 class StartedExperiment(Experiment):
     warnings: list[str]
+    estimate: Estimate | None = None
+
+
+Outcome.model_rebuild()
 
 
 class ExperimentList(BaseModel):

@@ -111,6 +111,28 @@ class Start(BaseModel):
     range: tuple[Number, Number] | None = Field(None, description="What an unbounded metric is clipped to.")
     unit_window: int = Field(10, ge=1, le=10_000, description="How many of a unit's first rows count.")
     max_rows: int | None = Field(None, ge=1, description="Rows past this are dropped, and counted.")
+    auto: bool | None = Field(None, description="Promote a `better` arm, and take out a `worse` one.")
+    deadline: Duration | None = Field(None, description='With `auto`, stop after this long: "3d".')
+
+    @property
+    def is_auto(self) -> bool:
+        return bool(self.auto) or self.mode == "canary"
+
+    @model_validator(mode="after")
+    def _can_act(self) -> Self:
+        if self.mode == "canary" and (len(self.arms) > 1 or self.shares is not None or self.auto is False):
+            raise ValueError(
+                "a canary has one arm, sets its own shares and acts by itself. Give it one arm and neither "
+                '`shares` nor `auto`, or set "mode": "split"'
+            )
+        if self.deadline is not None and not self.is_auto:
+            raise ValueError('only an experiment that acts by itself has a `deadline`. Set "auto": true')
+        if self.deadline is not None and self.deadline <= (self.label_delay or 0):
+            raise ValueError(
+                "no label would count before this `deadline`. Make it longer than "
+                + ("`label_delay`" if self.label_delay else "0")
+            )
+        return self
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

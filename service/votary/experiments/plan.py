@@ -1,4 +1,4 @@
-"""Everything that is fixed when an experiment starts, and the layout of its records.
+"""What is set at an experiment's start, what `auto` has changed since, and the records' layout.
 
 A plan is stored as JSON, so its fields and the layout are part of the stored format.
 """
@@ -19,7 +19,7 @@ from ensembles.metrics import RowMetric, cost_metric, metrics_for
 from votary.experiments.bodies import Cost, MetricName
 from votary.records.log import RecordLog, Records
 from votary.registry import RunningExperiment
-from votary.replies import Labelling, Mode
+from votary.replies import Action, Labelling, Mode
 
 # What a record holds in place of an answer. A class is its index, so these are negative.
 ABSTAINED, ABSENT, FAILED = -1, -2, -3
@@ -61,6 +61,16 @@ class Plan(BaseModel):
     labels: Labelling = "all"
     stages: list[list[float]] = []  # if the shares may change, all that have been in force, oldest first
     retired: list[str] = []  # the arms that were taken out of traffic
+    auto: bool = False
+    deadline: float | None = None  # in seconds from the start
+    actions: list[Action] = []  # what `auto` has done, oldest first
+
+    @property
+    def challengers(self) -> list[str]:
+        """The arms other than control that still answer rows."""
+        shares = self.shares or [1] * len(self.arms)
+        serving = [arm for arm, share in zip(self.arms, shares, strict=True) if share]
+        return [arm for arm in serving[1:] if arm not in self.retired]
 
     @property
     def shares_by_stage(self) -> list[list[float]]:
@@ -68,13 +78,24 @@ class Plan(BaseModel):
 
     @cached_property
     def cumulative_shares(self) -> list[float]:
-        sums = list(accumulate(self.shares or ()))
+        """The bounds that assign units. Only a canary's move, and those only in the challenger's favour."""
+        sums = list(accumulate(self.stages[-1] if self.mode == "canary" else self.shares or ()))
         # Dividing makes the last exactly 1, so rounding never leaves room for an arm of share 0.
         return [partial / sums[-1] for partial in sums]
 
     @cached_property
     def row_metric(self) -> RowMetric:
         return row_metric(self.metric, self.classes, self.positive)
+
+    @property
+    def width(self) -> float:
+        """The most by which two clipped scores can differ."""
+        return self.range[1] - self.range[0]
+
+    @property
+    def worst(self) -> float:
+        """The score of a row on which an arm failed."""
+        return self.range[0 if self.row_metric.higher_is_better else 1]
 
     @property
     def is_regression(self) -> bool:
@@ -93,6 +114,10 @@ class Plan(BaseModel):
     def first_member(self) -> int:
         """The first member's column in `answers`. Before it come all arms, or in a split the one served."""
         return len(self.arms) if self.mode == "shadow" else 1
+
+    def arm_column(self, arm: int) -> int:
+        """The column in `answers` that has an arm's answers."""
+        return arm if self.mode == "shadow" else 0
 
     @cached_property
     def member_columns(self) -> dict[str, int]:
