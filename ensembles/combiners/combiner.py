@@ -97,6 +97,11 @@ class Combiner(ABC):
         return False
 
     @property
+    def adapts(self) -> bool:
+        """Whether a server goes on refitting it to feedback. If so, it is an `Adaptive`."""
+        return False
+
+    @property
     def reads_inputs(self) -> bool:
         """Whether the blend reads the inputs as well as the ballots."""
         return False
@@ -145,6 +150,11 @@ class CombinerOptions(Options, ABC):
     @abstractmethod
     def learns(self) -> bool:
         """Whether it depends on `data`."""
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it has `adapt: true`."""
+        return False
 
     @property
     def fitted_model(self) -> str | None:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
+from ensembles.combiners import adaptive
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing
 from ensembles.combiners.contributions import Contributions
 from ensembles.combiners.fit_data import SEED, FitData
@@ -14,6 +16,7 @@ from ensembles.combiners.learners import as_codes, compiled, input_encoders
 from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.schema import Input, Labels, Schema, locate
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.engine.steps.network import Network
 from ensembles.errors import BuildError, listed
 from ensembles.flaws import require, require_shape, require_within
 from ensembles.members.member import Member
@@ -21,9 +24,11 @@ from ensembles.members.outputs import Outputs
 from ensembles.members.thread_limits import quiet_single_thread
 from ensembles.options import File
 from ensembles.stored import stored
+from ensembles.stored_parts import find_parts, replace_parts
 
 PROBES = 256  # how many made-up rows of ballots measure the members' shares when there is no `data`
 SHARE_BLENDS = 1 << 21  # the most blends to spend on measuring the members' shares
+RECENT_PROBES = 200  # under `adapt`, how many of the latest rows measure the members' shares
 LEAST_PROBABILITY = 1e-4  # keeps the log-odds of a member that is certain finite, and of a usual size
 
 
@@ -142,6 +147,64 @@ class Stack(Combiner):
         require_shape(self.shares, (len(roster),), "a stack's weights")
 
 
+@stored("adaptive_stack")
+@dataclass(frozen=True, eq=False)
+class AdaptiveStack(Stack, adaptive.Adaptive):
+    """A learned stack, refitted to the latest labels with a pull toward the coefficients of `data`.
+
+    With more than two classes a member has a whole matrix of coefficients, which is too many for so few
+    labels. So each member has one parameter: a change to its one coefficient, or a factor for its matrix.
+    After those come a shift for each of the model's outputs, and the weights to show.
+    """
+
+    memory: ClassVar[int] = 1000
+
+    error: float = 1.0  # for a regression, its mean squared error on `data`
+
+    @cached_property
+    def _layer(self) -> Network:
+        return next(find_parts(self.meta, Network))
+
+    @cached_property
+    def _directions(self) -> Floats:
+        """Members by their columns by outputs: what each one's parameter adds to its coefficients."""
+        (coefficients,) = self._layer.weights
+        by_member = coefficients.reshape(len(self.shares), -1, coefficients.shape[1])
+        return by_member if coefficients.shape[1] > 1 else np.ones_like(by_member)
+
+    def refit(self, recent: FitData, *, shown: bool = True) -> Floats:
+        columns = self.columns.table(self.ballots(recent.panel), recent.outputs.table).values
+        scores = columns @ self._layer.weights[0] + self._layer.biases[0]
+        if self.meta.is_regression:
+            targets = adaptive.tamed_targets(recent, self.error)
+            change = adaptive.linear_change(scores[:, 0], columns, targets, self.error)
+        else:
+            by_member = columns.reshape(len(recent), len(self.shares), -1).transpose(1, 0, 2)
+            change = adaptive.logistic_change(scores, by_member @ self._directions, recent.truth)
+        parameters = np.concatenate([*change, self.shares])
+        if shown:
+            latest = recent[np.arange(len(recent))[-RECENT_PROBES:]]
+            parameters[-len(self.shares) :] = self.revised(parameters).with_shown_weights(latest).shares
+        return parameters
+
+    def revised(self, parameters: Floats) -> Self:
+        layer, members = self._layer, len(self.shares)
+        factors, shifts, shares = np.split(parameters, [members, -members])
+        added = (factors[:, None, None] * self._directions).reshape(layer.weights[0].shape)
+        layer = replace(layer, weights=(layer.weights[0] + added,), biases=(layer.biases[0] + shifts,))
+        return replace(self, meta=replace_parts(self.meta, Network, lambda _: layer), shares=shares)
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        super().audit(roster, schema)
+        outputs = roster.width if roster.width > 2 else 1
+        shapes = [[matrix.shape for matrix in layer.weights] for layer in find_parts(self.meta, Network)]
+        is_linear = shapes == [[(len(roster) * outputs, outputs)]] and self.models[0].compiled
+        fits = len(self.columns.picked) == len(roster) * outputs and not self.reads_inputs
+        require(is_linear and fits, "a stack that adapts is not linear in its members' outputs")
+        require(len(roster) <= adaptive.MAX_MEMBERS, "a stack that adapts has too many members")
+        require(0 < self.error < np.inf, "a stack adapts from no `data`")
+
+
 def _probes(baselines: Floats, fit_data: FitData) -> Floats:
     """Made-up ballots around the baselines."""
     random = np.random.default_rng(SEED)
@@ -241,11 +304,36 @@ def _knows_labels(meta: Member, fit_data: FitData) -> bool:
     )
 
 
+def _unscaled(model: Any, table: Table, fit_data: FitData) -> tuple[Any, float]:
+    """A scaler and a ridge regression as one linear model that answers the same, and its squared error."""
+    from sklearn.linear_model import LinearRegression
+
+    answers = model.predict(frame := table.to_frame())
+    error = adaptive.typical_error(float(np.square(answers - fit_data.truth).mean()), fit_data)
+    return LinearRegression().fit(frame, answers), error
+
+
 class StackOptions(CombinerOptions):
     kind: Literal["stack"]
     use: Literal["probabilities", "labels"] = "probabilities"
     passthrough: bool = False
     model: File | None = None
+    adapt: bool = False
+
+    @model_validator(mode="after")
+    def _can_adapt(self) -> Self:
+        if self.adapt and self.model:
+            raise ValueError("`adapt` refits a learned stack, and not your own `model`. Leave one out.")
+        if self.adapt and self.passthrough:
+            raise ValueError(
+                "`adapt` learns from recorded outputs, without the inputs that `passthrough` needs. "
+                "Leave one out."
+            )
+        return self
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapt
 
     @property
     def learns(self) -> bool:
@@ -264,6 +352,8 @@ class StackOptions(CombinerOptions):
             fit_data.require_classes("`use: labels`", "Leave it out.")
         if self.learns:
             fit_data.require_labels("A stack without a `model`")
+        if self.adapt:
+            adaptive.require_adaptable(fit_data)
         if self.learns and classes:
             counts = np.bincount(fit_data.truth, minlength=len(classes))
             least = 1 if np.count_nonzero(counts > 1) > 1 else 2
@@ -289,7 +379,11 @@ class StackOptions(CombinerOptions):
         table = columns.table(panel.one_hot_votes() if on_labels else panel.values, panel.outputs.table)
         with quiet_single_thread(reproducible=True):
             model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)
-        return _stack(compiled("(stack)", model, table), columns, fit_data, on_labels, by_label=False)
+            error = 1.0
+            if self.adapt and fit_data.roster.is_regression:
+                model, error = _unscaled(model, table, fit_data)
+        stack = _stack(compiled("(stack)", model, table), columns, fit_data, on_labels, by_label=False)
+        return AdaptiveStack(stack.meta, columns, on_labels, stack.shares, error) if self.adapt else stack
 
     def _unfitted(self, fit_data: FitData, outputs: Sequence[Input]) -> Any:
         from sklearn.compose import ColumnTransformer

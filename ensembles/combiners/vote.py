@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
+from ensembles.combiners import adaptive
 from ensembles.combiners.combiner import Combiner, CombinerOptions, Weighing, require_member
 from ensembles.combiners.fit_data import FitData
 from ensembles.combiners.panel import Panel, Roster
@@ -16,7 +17,7 @@ from ensembles.data.schema import Schema, fold_name, spelled
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.decisions.threshold import TIE, Threshold
 from ensembles.errors import BuildError, listed
-from ensembles.flaws import require, require_shape
+from ensembles.flaws import require, require_shape, require_within
 from ensembles.options import Name, Options
 from ensembles.stored import stored
 
@@ -25,6 +26,7 @@ TieRule = Literal["first", "confidence", "random"]
 Learned = Literal["accuracy", "adaboost", "greedy"]
 
 GREEDY_ROUNDS = 100
+HALF_LIFE = 400  # Under `adapt`, a label counts half once this many more have come.
 _BY_SHAPE = Discriminator(lambda value: "(word)" if isinstance(value, str) else "(mapping)")
 
 
@@ -156,6 +158,58 @@ class Boost(Vote):
         return odds / odds.sum(axis=1, keepdims=True), leaders
 
 
+@stored("adaptive_vote")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdaptiveVote(Vote, adaptive.Adaptive):
+    """A soft vote or a mean, whose weights minimise the recent squared error with a pull toward `data`'s."""
+
+    memory: ClassVar[int] = 10 * HALF_LIFE
+
+    gram: Floats  # members by members: the mean product of their errors on `data`
+    error: float  # the vote's mean squared error on `data`
+    rows: float  # how many recent labels `data` counts for at the start
+
+    @classmethod
+    def starting_from(cls, vote: Vote, fit_data: FitData, *, keep_weights: bool) -> Self:
+        gram = _error_products(fit_data.panel.values, fit_data.ideal) / len(fit_data)
+        weights = vote.weights / vote.weights.sum() if keep_weights else adaptive.least_on_simplex(gram)
+        error = adaptive.typical_error(float(weights @ gram @ weights), fit_data)
+        # That is the most that the decayed counts of labels ever add up to.
+        rows = min(len(fit_data), HALF_LIFE / np.log(2))
+        return cls(weights, ties=vote.ties, min_share=vote.min_share, gram=gram, error=error, rows=rows)
+
+    def weigh(self, panel: Panel) -> Weighing:
+        panel.ask_all()  # A member without weight runs too, or it could never earn any back.
+        return self._weighing
+
+    def refit(self, recent: FitData, *, shown: bool = True) -> Floats:
+        is_regression = recent.roster.is_regression
+        ideal = adaptive.tamed_targets(recent, self.error)[:, None] if is_regression else recent.ideal
+        decay = 0.5 ** (np.arange(len(recent), -1, -1) / HALF_LIFE)  # for `data`, and then for each row
+        gram = decay[0] * self.rows * self.gram + _error_products(recent.panel.values, ideal, decay[1:])
+        # For weights w that sum to 1, `away @ w` is their difference from those of `data`.
+        away = np.eye(len(gram)) - self.weights[:, None]
+        return adaptive.least_on_simplex(gram + adaptive.PULL * self.error * away.T @ away)
+
+    def revised(self, parameters: Floats) -> Self:
+        return replace(self, weights=parameters)
+
+    def audit(self, roster: Roster, schema: Schema) -> None:
+        super().audit(roster, schema)
+        require(self.voting == "soft" and not self.follows_member, "a vote that adapts is not a soft one")
+        require(len(roster) <= adaptive.MAX_MEMBERS, "a vote that adapts has too many members")
+        require_shape(self.gram, (len(roster), len(roster)), "the errors from which a vote adapts")
+        require_within(np.abs(self.gram), 0, np.inf, "the errors from which a vote adapts")
+        require(0 < self.error < np.inf and 0 < self.rows < np.inf, "a vote adapts from no `data`")
+
+
+def _error_products(ballots: Floats, ideal: Floats, counts: Floats | None = None) -> Floats:
+    """Members by members: the sum over the rows of the product of two members' errors."""
+    errors = ballots - ideal
+    errors = (errors if counts is None else errors * np.sqrt(counts)[:, None]).reshape(len(ballots), -1)
+    return errors @ errors.T
+
+
 class TieMember(Options):
     member: Name
 
@@ -175,10 +229,25 @@ class VoteOptions(CombinerOptions):
         "first"
     )
     min_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    adapt: bool = False
+
+    @model_validator(mode="after")
+    def _can_adapt(self) -> Self:
+        if self.adapt and self.voting != "soft":
+            raise ValueError(
+                f"`adapt` is for a soft vote or a mean, and not for `voting: {self.voting}`. Leave one out."
+            )
+        if self.adapt and isinstance(self.weights, dict):
+            raise ValueError("`adapt` would overrule the `weights` that you wrote. Leave one out.")
+        return self
 
     @property
     def learns(self) -> bool:
-        return isinstance(self.weights, str)
+        return self.adapt or isinstance(self.weights, str)
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapt
 
     def with_member(self, name: str, weight: float | None, names: Sequence[str]) -> dict[str, Any]:
         if self.learns or (self.weights is None and weight is None):
@@ -220,7 +289,9 @@ class VoteOptions(CombinerOptions):
             fit_data.require_classes("`ties`" if self.min_share is None else "`min_share`", "Leave it out.")
         if self.weights == "adaboost":
             fit_data.require_classes("`weights: adaboost`", "Use `accuracy` or `greedy`.")
-        if self.learns:
+        if self.adapt:
+            adaptive.require_adaptable(fit_data)
+        elif self.learns:
             fit_data.require_labels(f"`weights: {self.weights}`")
         written = self.weights if isinstance(self.weights, dict) else {}
         voters = [m for m, name in enumerate(roster.names) if written.get(name, 1)]
@@ -249,8 +320,11 @@ class VoteOptions(CombinerOptions):
         ties = names.index(self.ties.member) if isinstance(self.ties, TieMember) else self.ties
         # A lone model with a threshold of its own must answer as its `predict` does, unless told how to vote.
         is_plain = len(names) == 1 and self.model_fields_set == {"kind"}
-        follows_member = is_plain and not fit_data.roster.is_regression
-        return Vote(weights, self.voting, ties, self.min_share, follows_member)
+        follows_member = is_plain and not fit_data.roster.is_regression and not fit_data.steps.calibrates
+        vote = Vote(weights, self.voting, ties, self.min_share, follows_member)
+        if self.adapt:
+            return AdaptiveVote.starting_from(vote, fit_data, keep_weights=self.weights is not None)
+        return vote
 
 
 def _by_accuracy(fit_data: FitData, vote: Vote) -> Floats:
@@ -271,8 +345,7 @@ def _by_adaboost(fit_data: FitData, vote: Vote) -> Floats:
 
 def _by_selection(fit_data: FitData, vote: Vote) -> Floats:
     """Caruana's ensemble selection: each round adds the member that most lowers the blend's squared error."""
-    residuals = (vote.ballots(fit_data.panel) - fit_data.ideal).reshape(len(fit_data.roster), -1)
-    products = residuals @ residuals.T
+    products = _error_products(vote.ballots(fit_data.panel), fit_data.ideal)
     counts = np.zeros(len(products))
     best, least = counts, np.inf
     for size in range(1, GREEDY_ROUNDS + 1):

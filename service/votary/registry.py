@@ -3,13 +3,18 @@
 A new version is loaded and warmed up first, and then replaces the old one in a single assignment. A request
 takes one `Serving` and keeps it to the end, so it never sees two versions. When the store is down, or a
 version cannot be loaded, the last one goes on serving and `Registry.current_problems` says why.
+
+Under `adapt`, each revision is a copy of the loaded version with another combiner, and replaces the last one
+in the same way.
 """
 
 import logging
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -23,6 +28,7 @@ from votary.isolation.pool import TEND_SECONDS, MemberPool
 from votary.periodic import PeriodicTask
 from votary.settings import Settings
 from votary.store import State, Store
+from votary.store.adaptations import Adaptation, read_adaptations
 from votary.store.presence import HEARTBEAT_INTERVAL, LoadStatus
 
 if TYPE_CHECKING:
@@ -47,6 +53,30 @@ class Version:
     manifest: Manifest = field(repr=False)
     pool: MemberPool | None = None  # the processes that run its native members
     revision: int | None = None  # under `adapt`, the learned state that `ensemble` combines with
+    parameters: list[float] | None = None  # of that revision's combiner; None as it was built
+    copy_of: "Version | None" = field(default=None, repr=False)
+
+    @property
+    def as_built(self) -> "Version":
+        """One object for all of this version's revisions, by which to keep what should outlast them."""
+        return self.copy_of or self
+
+    @cached_property
+    def named(self) -> dict[str, int]:
+        """The fields by which a reply says what answered."""
+        return {"version": self.number} | ({} if self.revision is None else {"revision": self.revision})
+
+    def at(self, state: Adaptation | None) -> "Version":
+        """This version at the revision of its stored state."""
+        from ensembles.builds.revisions import revised
+
+        if state is None or state.revision == self.revision:
+            return self
+        first = self.as_built
+        ensemble = revised(first.ensemble, state.parameters)
+        return replace(
+            first, ensemble=ensemble, revision=state.revision, parameters=state.parameters, copy_of=first
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +89,7 @@ class RunningExperiment:
     plan: dict[str, Any]
     arms: dict[str, Version]
     started_at: float
+    copy_of: "RunningExperiment | None" = field(default=None, repr=False)  # before any arm was revised
 
     @property
     def mode(self) -> str:
@@ -75,6 +106,16 @@ class Serving:
     @property
     def versions(self) -> tuple[Version, ...]:
         return self.live, *(self.experiment.arms.values() if self.experiment else ())
+
+    def at(self, states: dict[tuple[str, int], Adaptation]) -> "Serving":
+        """The same versions at the revisions of these states. Where none differs, this very object."""
+        by_number = {each.number: each.at(states.get((each.name, each.number))) for each in self.versions}
+        if all(by_number[each.number].revision == each.revision for each in self.versions):
+            return self
+        if running := self.experiment:
+            arms = {arm: by_number[each.number] for arm, each in running.arms.items()}
+            running = replace(running, arms=arms, copy_of=running.copy_of or running)
+        return Serving(by_number[self.live.number], running)
 
 
 @dataclass(frozen=True)
@@ -104,12 +145,21 @@ def _joined(*problems: dict[str, str]) -> dict[str, str]:
     return {name: " ".join(each[name] for each in problems if name in each) for name in names}
 
 
+def _pause_problem(serving: Serving, state: Adaptation) -> str:
+    subject = f"Version {state.version}"
+    if serving.experiment and state.version != serving.live.number:
+        arm = next(arm for arm, each in serving.experiment.arms.items() if each.number == state.version)
+        subject = f"The experiment's arm {quoted(arm)} (version {state.version})"
+    return f"{subject} is not adapting, and answers at revision {state.revision}. {state.paused}"
+
+
 class Registry:
     def __init__(self, store: Store, settings: Settings, shared: Path | None = None) -> None:
         """`shared` is a folder common to the workers of one server, if it has several."""
         self.serving: dict[str, Serving] = {}  # copy-on-write, so any thread may iterate over it
         self._definition_problems: dict[str, str] = {}
         self._outdated_problems: dict[str, str] = {}
+        self._pause_problems: dict[str, str] = {}
         self._logged_pins: dict[str, str] = {}  # by ensemble, the last failure of `pinned_version`
         self._awaiting_folder = False
         self._loading = Loading(
@@ -162,11 +212,8 @@ class Registry:
             if (failure := self.isolation.failures.latest(name, {each.number for each in serving.versions}))
         }
         outage = self._follower.failure or self._heartbeat.failure
-        problems = Problems(
-            _joined(not_loaded, dict(self._definition_problems), failing, dict(self._outdated_problems)),
-            outage,
-            self._store.disk_full,
-        )
+        others = dict(self._definition_problems), failing, dict(self._outdated_problems), self._pause_problems
+        problems = Problems(_joined(not_loaded, *others), outage, self._store.disk_full)
         return problems if for_admin or self._only_local_callers else problems.redacted()
 
     def get(self, name: str) -> Serving:
@@ -186,7 +233,7 @@ class Registry:
         with opening:
             found = self._recent.get(name, {}).get(number) or self._open_version(name, number)
             self._keep_loaded(found)
-            return found
+        return found.at(self._adaptations([found]).get((name, number)))
 
     def pinned_version(self, name: str, number: int) -> Version:
         """`version`, for a request that names one. Remote callers do not learn why it cannot be loaded."""
@@ -210,7 +257,7 @@ class Registry:
 
         ensemble, pool = self.isolation.isolate(name, number, map_manifest(manifest, self._loading))
         ensemble.warm(self._loading)
-        return Version(name, number, ensemble, manifest, pool)
+        return Version(name, number, ensemble, manifest, pool, 0 if ensemble.combiner.adapts else None)
 
     def outdated(self, manifest: Manifest) -> dict[str, str]:
         """A version's members that an earlier release may have misread, each with the subject."""
@@ -251,6 +298,10 @@ class Registry:
     def _open_version(self, name: str, number: int) -> Version:
         return self.open(name, number, self._store.manifest(name, number))
 
+    def _adaptations(self, versions: Iterable[Version]) -> dict[tuple[str, int], Adaptation]:
+        adapting = {(each.name, each.number) for each in versions if each.revision is not None}
+        return read_adaptations(self._store, adapting) if adapting else {}
+
     def _tend(self) -> None:
         self.isolation.tend({each.pool for serving in self.serving.values() for each in serving.versions})
 
@@ -287,6 +338,22 @@ class Registry:
                 self._loaders[state.name] = loader
                 loader.start()
         self._ready |= not (behind or awaiting_folder)
+        self._follow_revisions()
+
+    def _follow_revisions(self) -> None:
+        """Serve each version that adapts at its stored revision, and note those that are paused."""
+        # A loader may have read an earlier revision, so one that is switched to meanwhile could be undone.
+        served, loading = self.serving, set(self._loaders)
+        states = self._adaptations(each for serving in served.values() for each in serving.versions)
+        for name in {name for name, _ in states} - loading:
+            if (revised := served[name].at(states)) is not served[name]:
+                with self._lock:
+                    if self.serving.get(name) is served[name]:
+                        self.serving = {**self.serving, name: revised}
+        paused = [state for _, state in sorted(states.items()) if state.paused]
+        self._pause_problems = _joined(
+            *({each.ensemble: _pause_problem(served[each.ensemble], each)} for each in paused)
+        )
 
     def _load(self, state: State) -> None:
         name, presence = state.name, self._store.presence
@@ -300,7 +367,7 @@ class Registry:
                     arms[arm] = self._warm_arm(serving, number)
                 running = RunningExperiment(found.id, name, found.name, found.plan, arms, found.started_at)
                 serving = Serving(serving.live, running)
-            self._switch(name, serving)
+            self._switch(name, serving and serving.at(self._adaptations(serving.versions)))
             self._note_outdated(name, serving)
         except Exception as error:
             problem = f"{subject} cannot be loaded: {error}"

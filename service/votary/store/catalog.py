@@ -9,8 +9,9 @@ from ensembles.builds.manifest import Manifest
 from votary.errors import ConflictError, NotFoundError
 from votary.json_types import Json
 from votary.store import tables
+from votary.store.adaptations import AS_BUILT
 from votary.store.database import Database
-from votary.store.history import read_kept
+from votary.store.history import ROLLBACK, read_kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +74,19 @@ class Catalog:
                 manifest=manifest,
             )
         )
+        if manifest["definition"].get("combiner", {}).get("adapt"):
+            state = {"ensemble": self.name, "version": number, "since": self._now, "newest": 0}
+            self.db.execute(tables.adaptations.insert().values(state | AS_BUILT))
         self._update(newest=number)
         return number
 
     def set_live(self, number: int | None, route: str, report: Json) -> None:
         if number is not None:
             self._check_kept([number])
+        if route == ROLLBACK:  # A promoted arm, by contrast, keeps what it learned in its experiment.
+            column = tables.adaptations.c
+            afresh = tables.adaptations.update().values(since=self._now, **AS_BUILT)
+            self.db.execute(afresh.where(column.ensemble == self.name, column.version == number))
         self.add_history(number, route, report, went_live=True)
         self._update(live=number, revision=self.state.revision + 1)
 

@@ -14,7 +14,7 @@ from votary.store.catalog import Catalog
 from votary.store.history import read_kept, read_undo_stack
 from votary.store.record_tables import decision_chunks
 from votary.store.store import MARKER_PREFIX, Store
-from votary.store.tables import experiments, orphans, versions, workers
+from votary.store.tables import adaptations, experiments, orphans, revisions, versions, workers
 
 DAY = 24 * 3600
 
@@ -35,6 +35,8 @@ def drop_old_versions(catalog: Catalog, keep: int) -> None:
         if db.scalar(sa.select(sa.exists().where(recorded.ensemble == name, recorded.version == n)))
     }
     db.execute(versions.delete().where(versions.c.ensemble == name, versions.c.number.in_(old)))
+    for learned in (adaptations, revisions):
+        db.execute(learned.delete().where(learned.c.ensemble == name, learned.c.version.in_(old)))
 
 
 def drop_unneeded_files(store: Store, grace: float = DAY) -> None:

@@ -45,6 +45,32 @@ versions = Table(
     Column("manifest", Document, nullable=False),
 )
 
+# The learned state of each version with `adapt: true`. `adaptations.Adaptation` describes the columns.
+adaptations = Table(
+    "adaptations",
+    metadata,
+    Column("ensemble", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("since", Double, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("newest", Integer, nullable=False),
+    Column("parameters", Document),
+    Column("learned_from", Text),
+    Column("paused", Text),
+)
+
+# The weights that some of those versions' revisions showed. Only people read them.
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("ensemble", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("labels", Integer, nullable=False),
+    Column("weights", Document, nullable=False),
+)
+
 # One entry for each change. Entries are kept after their versions have been cleaned up.
 history = Table(
     "history",

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import VotingClassifier, VotingRegressor
@@ -216,7 +218,10 @@ def test_a_random_tie_ignores_the_columns_of_other_versions():
 
 def test_the_least_share_is_of_the_class_that_a_threshold_chose():
     members = named([believing({"a": 0.75, "b": 0.25})])
-    assert ensembles.build(members, {"min_share": 0.6}, threshold={"b": 0.2}).predict(ROW)[0] is None
+    stored = replace(
+        ensembles.build(members, {"min_share": 0.6}), threshold=(1, 0.2)
+    )  # builds refuse the pair
+    assert stored.predict(ROW)[0] is None
 
 
 def test_a_lone_member_keeps_its_own_threshold_unless_told_how_to_vote():
