@@ -16,7 +16,8 @@ from ensembles.flaws import Flaw, require
 
 Scores = dict[str, float | None]
 
-SERVER_KEYS = {"name", "version", "experiment"}  # what a server says of a version, beside its description
+# What a server says of a version, beside its description.
+SERVER_KEYS = {"name", "version", "revision", "experiment"}
 
 
 class _Part(BaseModel):

@@ -15,6 +15,7 @@ Pair = Annotated[
     tuple[float, float],
     WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
 ]
+Revision = Annotated[int | None, Field(description="Under `adapt`: the learned state, from 0 as built.")]
 Mode = Literal["shadow", "split", "canary"]
 Labelling = Literal["all", "queue"]
 Verdict = Literal["undecided", "better", "worse", "equivalent", "withheld"]
@@ -34,6 +35,7 @@ class Failure(BaseModel):
 class Description(BaseModel, extra="allow"):
     name: str
     version: int = Field(description="The live version.")
+    revision: Revision = None
     experiment: str | None = Field(description="The experiment that is running.")
     task: str
     classes: list[Any] | None = None
@@ -64,6 +66,7 @@ class Prediction(BaseModel, extra="allow"):
     id: str | int | None = Field(None, description="With `id_column`.")
     arm: str | None = Field(None, description="In a split experiment.")
     version: int | None = Field(None, description="In a split experiment.")
+    revision: Revision = None
 
 
 class Explanation(Prediction):
@@ -82,6 +85,7 @@ class Predictions(BaseModel):
     id: str | int
     ensemble: str
     version: int
+    revision: Revision = None
     predictions: list[Prediction]
     warnings: list[str] | None = None
 
@@ -98,6 +102,7 @@ class Decision(BaseModel):
     row: int
     at: datetime
     version: int
+    revision: Revision = None
     unit: str | None
     experiment: str | None
     arm: str | None

@@ -27,5 +27,5 @@ async def describe_ensemble(name: str, worker: CurrentWorker) -> Description:
 
 def _describe(serving: Serving) -> Description:
     live, running = serving.live, serving.experiment
-    own = {"name": live.name, "version": live.number, "experiment": running and running.name}
-    return Description.model_validate(own | live.manifest["description"])
+    own = {"name": live.name, **live.named, "experiment": running and running.name}
+    return Description.model_validate(own | live.ensemble.description)

@@ -52,7 +52,8 @@ class ScoredRows:
                         row.update(explanation)
                 if batch.arm:
                     for row in rows:
-                        row["arm"], row["version"] = batch.arm, batch.version.number
+                        row["arm"] = batch.arm
+                        row.update(batch.version.named)
                 joined += rows
             self._json[votes] = self._in_request_order(joined)
         return self._json[votes]

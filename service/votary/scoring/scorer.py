@@ -152,6 +152,7 @@ class Scorer:
             self._deliver(*self._score_together(jobs))
 
     def _queue_of(self, owner: Version | RunningExperiment, compiled: bool) -> WorkQueue:
+        owner = owner.copy_of or owner  # All revisions share one queue, and so its limits.
         if (queue := self._queues.get(owner)) is None:
             # At least two threads, so that one long request cannot hold up all the others.
             count = max(2, threads.budget()) if compiled else self._settings.member_threads
