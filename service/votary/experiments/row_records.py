@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from ensembles.data.schema import Label
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
 from votary.experiments.bodies import CONTROL
+from votary.experiments.label_queue.ids import RowId, sent_ids
+from votary.experiments.label_queue.sampling import draw_chances
 from votary.experiments.plan import ABSTAINED, Plan, plan_of
 from votary.experiments.shadows import Shadows
 from votary.experiments.tallies import Tallies
@@ -19,10 +22,25 @@ from votary.records.log import Records
 from votary.registry import RunningExperiment, Version
 
 
+class Failure(NamedTuple):
+    """The row that stands for a request on which an arm of a split failed."""
+
+    arm: str
+    key: tuple[str, int]
+    unit: str | None
+    time: float
+
+
 def make_records(
-    running: RunningExperiment, queued: list[QueuedBatch], shadows: Shadows, tallies: Tallies
+    running: RunningExperiment,
+    queued: list[QueuedBatch],
+    shadows: Shadows,
+    tallies: Tallies,
+    ids: dict[int, RowId],
 ) -> Records:
     """The records of batches that one arm served. Runs any shadow arms, and adds arms' times to `tallies`.
+
+    Adds the id of each row that enters the label queue to `ids`, by its key.
 
     A row that a shadow arm has neither answered nor failed is left out, since arms are compared row by row.
     """
@@ -31,16 +49,10 @@ def make_records(
     result = Result.concat([batch.result for batch in batches])
     outputs = Outputs.concat([batch.outputs for batch in batches])
 
-    records = plan.blank(len(result))
-    ids, positions = zip(*(key for batch in batches for key in batch.keys()), strict=True)  # noqa: SIM118
-    records["key"] = row_keys(ids, positions)
-    units = [unit for batch in batches for unit in batch.units()]
-    if with_unit := [row for row, unit in enumerate(units) if unit]:
-        records["unit"][with_unit] = digests(filter(None, units), plan.salt)
+    keys = [key for batch in batches for key in batch.keys()]  # noqa: SIM118
+    records = _unanswered(plan, keys, [unit for batch in batches for unit in batch.units()])
     records["time"] = row_times(queued)
     records["arm"] = plan.arms.index(served)
-    if plan.stages:
-        records["stage"] = len(plan.stages) - 1
     _write_answers(plan, records, 0, running.arms[served], outputs, result)
     tallies[served, "seconds"] += sum(batch.seconds for batch in batches)
     tallies[served, "timed"] += len(records)
@@ -58,8 +70,30 @@ def make_records(
             for rows, part, answers in found.answered:
                 _write_answers(plan, records[rows], column, running.arms[arm], part, answers)
             settled &= found.settled(len(records))
+        if plan.labels == "queue":
+            records["chance"], sent = draw_chances(plan, records), sent_ids(batches)
+            for row in records["chance"].nonzero()[0].tolist():
+                ids.setdefault(int(records["key"][row]), sent[row])
         if not settled.all():
             return records[settled]
+    return records
+
+
+def failure_records(plan: Plan, failures: Sequence[Failure]) -> Records:
+    records = _unanswered(plan, [each.key for each in failures], [each.unit for each in failures])
+    records["time"] = [each.time for each in failures]
+    records["arm"] = [plan.arms.index(each.arm) for each in failures]
+    records["answers"][:, 0] = plan.failed
+    return records
+
+
+def _unanswered(plan: Plan, keys: Sequence[tuple[str, int]], units: Sequence[str | None]) -> Records:
+    records = plan.blank(len(keys))
+    records["key"] = row_keys([row_id for row_id, _ in keys], [row for _, row in keys])
+    if with_unit := [row for row, unit in enumerate(units) if unit]:
+        records["unit"][with_unit] = digests(filter(None, units), plan.salt)
+    if plan.stages:
+        records["stage"] = len(plan.stages) - 1
     return records
 
 
@@ -73,7 +107,7 @@ def _write_answers(
     if plan.needs_probabilities and result.probabilities is not None:
         records["probabilities"][:, column] = _widen(plan, result.probabilities, indices)
 
-    ran = np.broadcast_to(result.ran, result.votes.shape)
+    ran, all_votes = np.broadcast_to(result.ran, result.votes.shape), arm.ensemble.votes_as_answers(result)
     for index, member in enumerate(arm.ensemble.members):
         at = plan.member_columns.get(member.key)
         if at is None or (plan.needs_probabilities and member.gives != "probabilities"):
@@ -81,7 +115,7 @@ def _write_answers(
         rows = (ran[:, index] & ~plan.answered(answers[:, at])).nonzero()[0]
         if not len(rows):
             continue
-        votes = result.votes[rows, index]
+        votes = all_votes[rows, index]
         answers[rows, at] = votes if plan.is_regression else indices[votes]
         if plan.needs_probabilities:
             given = outputs.of(member, rows).values

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
 
-from votary.store.tables import metadata
+from votary.store.tables import Document, metadata
 
 # SQLite auto-increments only a primary key of type INTEGER, which has 64 bits there anyway.
 Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -29,6 +29,17 @@ tallies = Table(
     Column("arm", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("value", Double, nullable=False),
+)
+
+# The ids of the rows in an experiment's label queue, as they were sent, by their records' keys.
+queued_ids = Table(
+    "queued_ids",
+    metadata,
+    Column("experiment", Integer, primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    Column("id", Document, nullable=False),
+    Column("row", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # Inputs and answers kept by --record. Clean-up keeps the versions named here, to explain them.

@@ -1,7 +1,6 @@
 """The data that a report analyses: an experiment's records with their labels, grouped into observations.
 
-A row is due, and so counts, once it is older than `label_delay`. Rows of one unit are not independent, so
-the first `unit_window` of them make up one observation.
+A row is due, and so counts, once it is older than `label_delay`.
 """
 
 from dataclasses import dataclass
@@ -11,55 +10,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles.data.table import Floats, Indices
+from ensembles.data.table import Floats
 from votary.experiments.analysis.labelled import LabelledRecords
+from votary.experiments.analysis.units import Observations, Units
 from votary.experiments.plan import Plan
-from votary.records.join import (
-    Joined,
-    Mask,
-    SentFeedback,
-    decode_labels,
-    join,
-    run_starts,
-    sort_by_high_bits,
-    take,
-)
-from votary.records.keys import Keys
+from votary.records.join import Joined, Mask, SentFeedback, decode_labels, join, take
 from votary.records.log import Records
 
 
 @dataclass
-class Observations:
-    """Which labelled rows make up each independent observation, in the order of their first predictions."""
-
-    rows: Indices | slice  # the labelled rows that count
-    of_row: Indices | None  # the observation of each of those, or None if each is one by itself
-    first: Indices | slice  # each observation's first labelled row
-
-    def means(self, values: Floats) -> Floats:
-        """Each observation's mean of its rows' values. NaN marks a missing value, and a mean of none."""
-        values = values[self.rows]
-        if self.of_row is None:
-            return values
-        absent = np.isnan(values)
-        counts = np.bincount(self.of_row, ~absent)
-        return np.bincount(self.of_row, np.where(absent, 0, values)) / np.where(counts, counts, np.nan)
-
-
-@dataclass
 class Dataset:
+    plan: Plan
     joined: Joined
-    due: int  # how many of them are old enough to count
-    has_label: Mask  # for each due row
+    due: int  # how many records are old enough to count
+    has_feedback: Mask  # for each record, whether a label was sent that is accepted
+    has_label: Mask  # for each due row, whether it is among `labelled`
     labelled: LabelledRecords
-    observations: Observations
-    first_of_unit: Mask  # for each record
     defaulted: int
+    borrowed: int  # the rows of `labelled` on which a split's arm failed, and that have another row's label
 
     @property
     def records(self) -> Records:
         """Oldest first."""
         return self.joined.records
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.plan, self.records)
+
+    @cached_property
+    def observations(self) -> Observations:
+        """Of the labelled rows: each is the mean of a unit's first `unit_window` that have a label."""
+        return self.units.observations(self.has_label)
+
+    @cached_property
+    def cohorts(self) -> NDArray[np.intp]:
+        """For each observation, its row in `units.shares`."""
+        return self.units.cohort[: self.due][self.has_label][self.observations.first]
 
     @cached_property
     def expected_label_shift(self) -> Floats:
@@ -85,52 +72,43 @@ class Dataset:
 
 
 def make_dataset(
-    plan: Plan, records: Records, feedback: SentFeedback, period: tuple[float, float], now: float
+    plan: Plan,
+    records: Records,
+    feedback: SentFeedback,
+    period: tuple[float, float],
+    now: float,
+    *,
+    trusted_only: bool = False,
 ) -> Dataset:
     """`period` is when the experiment ran."""
     joined = join(records, feedback, period)
-    records, values = joined.records, joined.values
+    records = joined.records
     due = len(records)
     if plan.label_delay:
         due = int(records["time"].searchsorted(now - plan.label_delay, side="right"))
-    labels, has_label, defaulted = _labels(plan, values[:due])
-    first, in_window = _unit_windows(records["unit"], plan.unit_window)
-    chosen: Indices | slice = slice(due) if has_label.all() else has_label.nonzero()[0]
+    labels, sent = decode_labels(joined.values, plan.label_classes)
+    has_feedback = sent & ~joined.untrusted if trusted_only else sent
+    labels, has_label, defaulted, borrowed = labels[:due], has_feedback[:due], 0, 0
+    if plan.default_label is not None:
+        # A row whose label is set aside as untrusted gets no default, which would likely be wrong for it.
+        classes, missing = plan.label_classes, ~sent[:due]
+        labels = np.where(
+            missing, classes.index(plan.default_label) if classes else plan.default_label, labels
+        )
+        has_label, defaulted = has_label | missing, int(missing.sum())
+    if plan.mode != "shadow" and (failed := ~plan.answered(records["answers"][:due, 0])).any():
+        labels, has_label, borrowed = _with_failures(labels, has_label, failed)
+    chosen = slice(due) if has_label.all() else has_label.nonzero()[0]
     labelled = LabelledRecords(plan, take(records, chosen), labels[chosen])
-    first_of_unit = first == np.arange(len(records))
-    observations = Observations(slice(None), None, slice(None))
-    if not first_of_unit.all():
-        observations = _observations(first[chosen], in_window[chosen], len(records))
-    return Dataset(joined, due, has_label, labelled, observations, first_of_unit, defaulted)
+    return Dataset(plan, joined, due, has_feedback, has_label, labelled, defaulted, borrowed)
 
 
-def _labels(plan: Plan, values: Floats) -> tuple[NDArray[Any], Mask, int]:
-    """The labels with `default_label` filled in, which rows have one, and how many got the default."""
-    classes = plan.label_classes
-    labels, has_label = decode_labels(values, classes)
-    if plan.default_label is None:
-        return labels, has_label, 0
-    default = classes.index(plan.default_label) if classes else plan.default_label
-    return np.where(has_label, labels, default), np.ones_like(has_label), int((~has_label).sum())
+def _with_failures(labels: NDArray[Any], has_label: Mask, failed: Mask) -> tuple[NDArray[Any], Mask, int]:
+    """The labels and the rows that have one, including a split's failed rows; and how many borrowed one.
 
-
-def _unit_windows(units: Keys, window: int) -> tuple[Indices, Mask]:
-    """For each row, its unit's first row, and whether it is among the unit's first `window` rows."""
-    first, in_window = np.arange(len(units)), np.ones(len(units), bool)
-    rows = units.nonzero()[0]
-    # Very rarely two units' hashes share the high bits. They then also share an arm, and count as one.
-    ordered, rows = sort_by_high_bits(units[rows], rows)
-    place = np.arange(len(rows))
-    start = np.maximum.accumulate(place * run_starts(ordered))
-    first[rows], in_window[rows] = rows[start], place - start < window
-    return first, in_window
-
-
-def _observations(first: Indices, in_window: Mask, recorded: int) -> Observations:
-    rows = in_window.nonzero()[0]
-    observed = np.zeros(recorded, bool)
-    observed[first[rows]] = True
-    of_row = (observed.cumsum() - 1)[first[rows]]
-    earliest = np.full(int(observed.sum()), len(first))
-    np.minimum.at(earliest, of_row, rows)
-    return Observations(rows, of_row, earliest)
+    Nobody labels a row whose caller got an error. To count all such rows would give them too much weight
+    where labels are sparse, so each counts if the last answered row before it does, with that row's label.
+    """
+    donor = np.maximum.accumulate(np.where(failed, failed.argmin(), np.arange(len(failed))))
+    borrows = ~has_label & has_label[donor]
+    return np.where(borrows, labels[donor], labels), has_label[donor], int(borrows.sum())

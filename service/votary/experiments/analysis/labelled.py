@@ -33,6 +33,10 @@ class LabelledRecords:
         """Each row's weight, if the metric is a macro average."""
         return self.plan.row_metric.row_weights(self.labels)
 
+    @cached_property
+    def heaviest(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.max(initial=1))
+
     def scores(self, column: int) -> Floats:
         """Each row's score for the arm or member in this column, or NaN where that gave no answer."""
         plan = self.plan
@@ -41,6 +45,12 @@ class LabelledRecords:
         scores = plan.row_metric.row_scores(ModelPredictions(answers, probabilities), self.labels)
         answered = plan.answered(answers)
         return scores if answered.all() else np.where(answered, scores, np.nan)
+
+    def arm_scores(self, arm: int) -> Floats:
+        """Each row's score for an arm: the worst in `range` if it failed, and NaN if it was not asked."""
+        plan, column = self.plan, self.plan.arm_column(arm)
+        scores = np.where(self.records["answers"][:, column] == plan.failed, plan.worst, self.scores(column))
+        return scores if plan.mode == "shadow" else np.where(self.records["arm"] == arm, scores, np.nan)
 
     def mean(self, scores: Floats) -> float | None:
         """The metric, over the rows that have a score."""

@@ -25,15 +25,49 @@ def summarise(report: Report, metric: RowMetric) -> str:
         return "Send some traffic: no prediction has been recorded yet."
     if report.rows and report.waiting == report.rows:
         return f"Wait: all {report.rows:,} rows are younger than the label delay."
-    if report.rows and not report.labelled:
+    if report.rows and not report.labelled and report.labels != "queue":
         wanted = "reward" if report.metric == "reward" else "label"
         unmatched = f", and {report.unmatched_feedback:,} ids in feedback match no prediction"
         return f"Send feedback: no row has a {wanted} yet{unmatched if report.unmatched_feedback else ''}."
-    state = f"no arm is shown to be better after {report.labelled:,} labels"
+    state = f"no arm is shown to be better after {_labels(report, undecided)}{_lapsed(undecided)}"
+    needed = [arm.labels_needed for arm in undecided.values() if arm.labels_needed]
+    forecast = f", and a verdict may take {min(needed):,} more" if needed else ""
+    if skipped := max(arm.skipped or 0 for arm in undecided.values()):
+        return (
+            f"Label the oldest rows in the queue: {state}, and a verdict may be waiting for "
+            f"{_count(skipped, 'skipped row')}, which must count as the worst case."
+        )
+    if report.queued:
+        return f"Label the {_count(report.queued, 'row')} in the queue: {state}{forecast}."
     if not running or report.rows + report.repeated >= report.max_rows:
         return f"Keep control unless more feedback comes: recording has ended, and {state}."
-    needed = [arm.labels_needed for arm in undecided.values() if arm.labels_needed]
-    return f"Keep it running: {state}{f', and a verdict may take {min(needed):,} more' if needed else ''}."
+    return f"Keep it running: {state}{forecast}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _labels(report: Report, arms: dict[str, ArmReport]) -> str:
+    """How many labels counted, and why not all."""
+    counted = max(arm.counted or 0 for arm in arms.values())
+    if report.labels == "queue":
+        return f"{_count(counted, 'label')} from the queue"
+    compared = max(arm.labelled for arm in arms.values())
+    if report.mode != "shadow":
+        compared += report.arms[CONTROL].labelled
+    if counted >= compared:
+        return f"{report.labelled:,} labels"
+    return f"{counted:,} of {report.labelled:,} labels (at most {report.unit_window:,} count for each unit)"
+
+
+def _lapsed(arms: dict[str, ArmReport]) -> str:
+    """A clause for an undecided arm that once was better."""
+    for name, arm in arms.items():
+        if first := arm.first_reached.get("better"):
+            when = f"{first.at:%Y-%m-%d %H:%M} UTC"
+            return f', though "{name}" was after {first.observations:,} observations, up to {when}'
+    return ""
 
 
 def difference_clause(report: Report, metric: RowMetric, arm: ArmReport) -> str:
@@ -49,5 +83,5 @@ def difference_clause(report: Report, metric: RowMetric, arm: ArmReport) -> str:
     )
     return (
         f"its {metric.title} is {size}{unit} {'higher' if sign > 0 else 'lower'} than control's "
-        f"({100 * (1 - report.alpha):g}% interval {low} to {high}) on {arm.labelled:,} labelled rows"
+        f"({100 * (1 - report.alpha):g}% interval {low} to {high}) on {arm.counted:,} labelled rows"
     )

@@ -5,14 +5,18 @@ A check returns its reason as a clause for the report's summary, or None if it f
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ensembles.data.table import Floats
+from ensembles.data.table import Indices
 from ensembles.errors import quoted
+from votary.experiments.analysis.comparison import claims
 from votary.experiments.analysis.dataset import Dataset
+from votary.experiments.analysis.measures import Measured
 from votary.experiments.plan import Plan
-from votary.replies import ArmReport
+from votary.replies import ArmReport, Verdict
 
 MANY_UNLABELLED = 0.2  # With a larger share of rows unlabelled, the labels are checked for selection bias.
 FAR_MIX = 0.2  # how far a class's share may move, relative to itself or to the other classes' if that is less
@@ -21,26 +25,18 @@ MANY_CLIPPED = 0.05  # the share of scores that a default `range` may clip
 MAX_CLASSES = 300  # With more, inverting the confusion matrix would slow the report.
 MISMATCH_LOG_ODDS = math.log(1000)  # A fair split ever reaches this with a chance of at most 1 in 1,000.
 PRIOR_UNITS = 100
+RARE_RUN = 0.01
+FAIR_LABELS = "label the rest or a random sample of them, or start again with `label_delay` if some come late"
 
 
 def check_experiment(plan: Plan, data: Dataset) -> str | None:
     return _sample_ratio_mismatch(plan, data) or _label_selection_bias(plan, data)
 
 
-def check_arm(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
+def check_failures(arm: ArmReport, control: ArmReport, given_up: int) -> str | None:
+    """The rows that a shadow arm's search gave up are no random sample, and any arm may fail on them."""
     if _are_many(arm.errors, arm.rows, control):
         return f"it failed on {arm.errors:,} of {arm.rows:,} rows, and the server's log says why"
-    # Other default ranges are meant to trim a tail. That of rewards is only a guess, so it may clip nothing.
-    allowed = 0 if plan.metric == "reward" else MANY_CLIPPED
-    clipped = arm.clipped + control.clipped
-    if not plan.range_given and clipped > allowed * (arm.labelled + control.labelled):
-        low, high = plan.range
-        return f"{clipped:,} values lie outside [{low:.4g}, {high:.4g}], so start again with a wider `range`"
-    return None
-
-
-def check_given_up(arm: ArmReport, control: ArmReport, given_up: int) -> str | None:
-    """The rows that a shadow arm's search gave up are no random sample, and any arm may fail on them."""
     if _are_many(arm.errors + given_up, arm.rows + given_up, control):
         return (
             f"{given_up:,} rows were dropped untried where an arm hung or crashed, which may bias the rest; "
@@ -53,46 +49,130 @@ def _are_many(errors: int, rows: int, control: ArmReport) -> bool:
     return errors / max(rows, 1) > control.errors / max(control.rows, 1) + MANY_ERRORS
 
 
-def check_verdict(plan: Plan, data: Dataset, arm: ArmReport, scores: Floats, control: Floats) -> str | None:
-    """Checks whether the rows that still lack a label could overturn a verdict of better or worse."""
-    labelled, classes = data.labelled, len(plan.classes or ())
-    unlabelled = 1 - len(labelled) / max(data.due, 1)
-    if not (
-        arm.verdict in ("better", "worse") and arm.interval and unlabelled and 0 < classes <= MAX_CLASSES
-    ):
-        return None
-    # A reward has no classes, and a macro average does not depend on their mix.
-    if plan.metric == "reward" or plan.row_metric.macro_classes:
-        return None
-    shift = data.expected_label_shift @ np.nan_to_num(labelled.by_class(scores) - labelled.by_class(control))
-    low, high = arm.interval
-    if (low + shift > 0) if low > 0 else (high + shift < 0):
-        return None
-    return (
-        f"the {unlabelled:.0%} of rows that have no label seem to have another mix of classes, and could "
-        "undo this verdict; wait for them, or set `label_delay`"
+def check_clipping(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
+    # Other default ranges are meant to trim a tail. That of rewards is only a guess, so it may clip nothing.
+    allowed = 0 if plan.metric == "reward" else MANY_CLIPPED
+    # The queue seeks out the rows with extreme scores, so they are a share of all rows, not of the labelled.
+    scored = arm.rows + control.rows if plan.labels == "queue" else arm.labelled + control.labelled
+    clipped = arm.clipped + control.clipped
+    if not plan.range_given and clipped > allowed * scored:
+        return f"{clipped:,} values lie outside {_range(plan)}, so start again with a wider `range`"
+    return None
+
+
+def _range(plan: Plan) -> str:
+    return f"[{plan.range[0]:.4g}, {plan.range[1]:.4g}]"
+
+
+@dataclass
+class VerdictCheck:
+    """Checks whether what an arm's interval leaves out could overturn a verdict."""
+
+    data: Dataset
+    arm: Measured
+    control: Measured
+    unscored_failures: (
+        float  # the share of rows by which the arm's failures that have no record exceed control's
     )
+
+    def __call__(self, verdict: Verdict, interval: tuple[float, float]) -> str | None:
+        plan, (low, high) = self.data.plan, interval
+        for difference in self._unclipped_differences:
+            if not claims(plan, difference, difference)[verdict]:
+                return (
+                    f"it seems {verdict} only because values outside {_range(plan)} are clipped, and without "
+                    f"that the difference is {difference:+.4g}; start again with a wider `range`"
+                )
+        loss = -plan.row_metric.sign * plan.width * max(self.unscored_failures, 0)
+        if not claims(plan, low + loss, high + loss)[verdict]:
+            return "the rows that it failed on, or that were dropped untried, could undo this verdict"
+        if not claims(plan, low + self._label_shift, high + self._label_shift)[verdict]:
+            return (
+                f"the {1 - len(self.data.labelled) / self.data.due:.0%} of rows that have no label seem to "
+                f"have another mix of classes, and could undo this verdict; {FAIR_LABELS}"
+            )
+        doubt = (
+            plan.width * self.data.labelled.heaviest * self._passed_over / max(self.arm.report.labelled, 1)
+        )
+        if not claims(plan, low - doubt, high + doubt)[verdict]:
+            return (
+                f"where it differs from control, about {self._passed_over:,.0f} more rows lack a label than "
+                f"elsewhere, and they could undo this verdict; {FAIR_LABELS}"
+            )
+        return None
+
+    @cached_property
+    def _passed_over(self) -> float:
+        """How many labels the rows that the arms dispute are short of the others' rate, if beyond chance.
+
+        Those are the hard rows, which people skip. Which arm was right on them cannot be known.
+        """
+        data, plan = self.data, self.data.plan
+        if (
+            plan.mode != "shadow"
+            or plan.labels == "queue"
+            or plan.is_regression
+            or len(data.labelled) == data.due
+        ):
+            return 0
+        own, control = (data.records["answers"][: data.due, column] for column in (self.arm.index, 0))
+        agreed, disputed = (
+            data.has_label[own == control],
+            data.has_label[(own != control) & plan.answered(own)],
+        )
+        if not len(agreed):
+            return 0
+        rate = float(agreed.mean())
+        short = rate * len(disputed) - int(disputed.sum())
+        noise = math.sqrt(rate * (1 - rate) * len(disputed) * (1 + len(disputed) / len(agreed)))
+        return short if short > 3 * noise else 0
+
+    @property
+    def _unclipped_differences(self) -> list[float]:
+        arm, control = self.arm.report, self.control.report
+        if arm.unclipped_difference is None:
+            return []
+        # The scores also cover a unit's later rows. But under changing shares a trend would show in them.
+        if arm.score is None or control.score is None or len(self.data.plan.stages) > 1:
+            return [arm.unclipped_difference]
+        return [arm.unclipped_difference, arm.score - control.score]
+
+    @cached_property
+    def _label_shift(self) -> float:
+        """How far the difference is likely to move once every row has its label."""
+        plan, labelled = self.data.plan, self.data.labelled
+        # A macro average does not depend on the mix of classes, and the queue's weights allow for it.
+        if plan.row_metric.macro_classes or plan.labels == "queue":
+            return 0
+        if len(labelled) == self.data.due or not 0 < len(plan.label_classes or ()) <= MAX_CLASSES:
+            return 0
+        by_class = labelled.by_class(self.arm.scores) - labelled.by_class(self.control.scores)
+        return float(self.data.expected_label_shift @ np.nan_to_num(by_class))
 
 
 def _sample_ratio_mismatch(plan: Plan, data: Dataset) -> str | None:
-    if plan.shares is None:
+    if plan.mode == "shadow":
         return None
-    planned = " / ".join(f"{share:.0%}" for share in plan.shares)
-    for arms, what, cause in (
+    units = data.units
+    for arms, cohorts, what, cause in (
         (
-            data.records["arm"][data.first_of_unit],
+            data.records["arm"][units.assigned],
+            units.cohort[units.assigned],
             "units",
             "look for an arm that fails, or a caller that retries with a new id",
         ),
         (
             data.labelled.records["arm"][data.observations.first],
+            data.cohorts,
             "units with feedback",
             "send feedback for every outcome, or set `label_delay` and `default_label`",
         ),
     ):
-        counts = np.bincount(arms, minlength=len(plan.arms)).tolist()
-        if mismatch_log_odds(counts, plan.shares) >= MISMATCH_LOG_ODDS:
-            seen = " / ".join(f"{count:,}" for count in counts)
+        cells = np.bincount(cohorts * len(plan.arms) + arms, minlength=units.shares.size)
+        counts: Indices = cells.reshape(units.shares.shape)
+        if sum(map(mismatch_log_odds, counts.tolist(), units.shares.tolist())) >= MISMATCH_LOG_ODDS:
+            seen = " / ".join(f"{count:,}" for count in counts.sum(axis=0))
+            planned = " / ".join(f"{share:.0%}" for share in counts.sum(axis=1) @ units.shares / counts.sum())
             return f"the split is broken, with {seen} {what} where {planned} were planned; {cause}"
     return None
 
@@ -123,33 +203,36 @@ def _label_selection_bias(plan: Plan, data: Dataset) -> str | None:
         )
     if macro_classes and np.count_nonzero(labelled.class_counts) == 1:
         return "all labels so far are of one class"
-    if unlabelled <= MANY_UNLABELLED:
+    if unlabelled <= MANY_UNLABELLED or plan.labels == "queue":
         return None
-    if plan.class_shares and plan.data_rows:
-        counts, usual, sample = labelled.class_counts, np.array(plan.class_shares), plan.data_rows
-        among, against = "of the labels", "in `data`"
-    else:
-        # With no `data`, skewed labels still show in what was answered for the rows that have them.
-        answers, classes = data.records["answers"][: data.due, 0], len(plan.classes)
+    # The labels themselves cannot be compared with `data`'s, since the live mix of classes may have moved.
+    # But a skewed sample shows in what was answered for its rows, unless every arm answers them like the
+    # rest.
+    for column in range(plan.first_member):
+        answers, classes = data.records["answers"][: data.due, column], len(plan.classes)
         answered = answers >= 0
         counts = np.bincount(answers[answered & data.has_label], minlength=classes)
-        usual, sample = (
-            np.bincount(answers[answered], minlength=classes) / max(answered.sum(), 1),
-            len(answers),
-        )
-        among, against = "of the answers to labelled rows", "overall"
-    total = max(int(counts.sum()), 1)
-    gap = counts / total - usual
-    noise = 3 * np.sqrt(usual * (1 - usual) * (1 / total + 1 / sample))
-    excess = np.abs(gap) - np.maximum(FAR_MIX * np.minimum(usual, 1 - usual), noise)
-    if excess.max() <= 1 / total:
-        return None
-    worst = int(np.where(excess > 0, gap, -np.inf).argmax())
-    return (
-        f"{unlabelled:.0%} of rows have no label, and {quoted(plan.classes[worst])} makes up "
-        f"{counts[worst] / total:.0%} {among} against {usual[worst]:.0%} {against}; "
-        "wait for the rest, or set `label_delay`"
-    )
+        usual = np.bincount(answers[answered], minlength=classes) / max(answered.sum(), 1)
+        total = max(int(counts.sum()), 1)
+        gap = counts / total - usual
+        noise = 3 * np.sqrt(usual * (1 - usual) * (1 / total + 1 / len(answers)))
+        excess = np.abs(gap) - np.maximum(FAR_MIX * np.minimum(usual, 1 - usual), noise)
+        if excess.max() > 1 / total:
+            worst = int(np.where(excess > 0, gap, -np.inf).argmax())
+            return (
+                f"{unlabelled:.0%} of rows have no label, and {quoted(plan.classes[worst])} makes up "
+                f"{counts[worst] / total:.0%} of the answers to labelled rows against {usual[worst]:.0%} "
+                f"overall; {FAIR_LABELS}"
+            )
+    if np.count_nonzero(labelled.class_counts) == 1 and _is_rare_run(plan, labelled.class_counts):
+        return f"{unlabelled:.0%} of rows have no label, and all others the same; {FAIR_LABELS}"
+    return None
+
+
+def _is_rare_run(plan: Plan, counts: Indices) -> bool:
+    """Whether rows like `data`'s would seldom give this many labels in a row of one class."""
+    share = plan.class_shares[counts.argmax()] if plan.class_shares else 0.5
+    return bool(share ** int(counts.sum()) < RARE_RUN)
 
 
 def mismatch_log_odds(counts: Sequence[int], shares: Sequence[float]) -> float:

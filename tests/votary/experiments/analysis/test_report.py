@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from tests.votary.experiments.analysis.trials import DAY, Trial, paired
+from benchmarks.trials import DAY, Trial, paired
 from votary.experiments.plan import ABSTAINED, FAILED
 from votary.experiments.tallies import ALL_ARMS
 
@@ -100,9 +100,9 @@ def test_the_labels_still_needed_are_about_what_a_verdict_takes(random):
     assert (verdict(0.7), verdict(1.3)) == ("undecided", "better")
 
 
-def test_an_abstention_is_wrong_and_a_failure_is_only_counted():
+def test_an_abstention_is_wrong_and_so_is_a_failure():
     arm = Trial([[1, 1], [1, ABSTAINED], [1, FAILED]], [1, 1, 1]).report().arms["b"]
-    assert (arm.rows, arm.labelled, arm.errors, arm.score) == (3, 2, 1, 0.5)
+    assert (arm.rows, arm.labelled, arm.errors, arm.score) == (3, 3, 1, 1 / 3)
     assert arm.verdict == "withheld"
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.votary.experiments.analysis.trials import Trial, paired
+from benchmarks.trials import Trial, paired
 
 RUNS = 100
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from votary.experiments.analysis.report import make_report
+from votary.experiments.label_queue.sampling import draw_chances
 from votary.experiments.plan import Plan
 from votary.records.feedback_logs import FEEDBACK
 from votary.records.join import SentFeedback
@@ -15,9 +16,26 @@ START, DAY = 1.7e9, 86_400
 
 
 class Trial:
-    """`answers` has a column for each arm. In a split, `arm` says which of them each row was served."""
+    """`answers` has a column for each arm. In a split, `arm` says which of them each row was served.
 
-    def __init__(self, answers, labels, *, arm=None, units=None, days=None, lag=0, chances=None, **settings):
+    `chances` are the arms' probabilities, and `settings` are fields of the plan. Every row's label is sent
+    `lag` days after its prediction.
+    """
+
+    def __init__(
+        self,
+        answers,
+        labels,
+        /,
+        *,
+        arm=None,
+        stage=None,
+        units=None,
+        days=None,
+        lag=0,
+        chances=None,
+        **settings,
+    ):
         answers, rows = np.asarray(answers), len(labels)
         defaults = {
             "mode": "shadow" if arm is None else "split",
@@ -37,21 +55,30 @@ class Trial:
             records["arm"], records["answers"][:, 0] = arm, answers[np.arange(rows), arm]
         if chances is not None:
             records["probabilities"] = chances
+        if stage is not None:
+            records["stage"] = stage
+        if plan.labels == "queue":
+            records["chance"] = draw_chances(plan, records)
+        self.trusted = np.ones(rows, bool)
         self.feedback = np.zeros(rows, FEEDBACK)
         self.feedback["key"], self.feedback["time"] = records["key"], records["time"] + lag * DAY
         self.feedback["value"] = class_hashes(plan.classes)[labels] if plan.label_classes else labels
 
-    def report(self, day=10_000, tallies=()):
+    def skip(self, rows):
+        """These rows' labels never come."""
+        self.feedback["time"][rows] = np.inf
+
+    def report(self, day=10_000, tallies=(), trusted_only=False):
         """As it would read on this day."""
         now, versions = START + day * DAY, {arm: 1 + i for i, arm in enumerate(self.plan.arms)}
         stored = StoredExperiment(
             1, "churn", "trial", self.plan.model_dump(), versions, START, None, None, None
         )
-        records, feedback = (
-            log.take((log["time"] <= now).nonzero()[0]) for log in (self.records, self.feedback)
-        )
+        records, sent = self.records.compress(self.records["time"] <= now), self.feedback["time"] <= now
+        trusted, others = ([self.feedback.compress(sent & each)] for each in (self.trusted, ~self.trusted))
+        feedback = SentFeedback(trusted, others, START - DAY)
         return make_report(
-            stored, records, SentFeedback([feedback], [], START - DAY), defaultdict(float, tallies), now
+            stored, records, feedback, defaultdict(float, tallies), now, trusted_only=trusted_only
         )
 
 
