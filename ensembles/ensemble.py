@@ -193,7 +193,7 @@ class Ensemble:
             self._refuse_unknown(table)
         found = self.combine(outputs or Outputs(table))
         result, explanations = explain_by_member(
-            found, self.combiner, self.threshold, self.baselines, self.example
+            found, self.combiner, self.threshold, self.decisions, self.baselines, self.example
         )
         if features:
             model = BlackBox(

@@ -2,23 +2,30 @@
 
 import math
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
-from ensembles.combiners.combine import Combination
+from ensembles.combiners.combine import Combination, decide
 from ensembles.combiners.combiner import Combiner
 from ensembles.combiners.contributions import Contributions
 from ensembles.data.table import Floats, Indices, Table
+from ensembles.decisions.learned import Decisions
 from ensembles.decisions.threshold import Threshold
+from ensembles.explain.summary import PASSTHROUGH, Terms, summaries_of_classes, summaries_of_numbers
 from ensembles.result import Result, dicts, label_text
 
 Explanation = dict[str, Any]
 
 
 def explain_by_member(
-    found: Combination, combiner: Combiner, threshold: Threshold | None, baselines: Floats, example: Table
+    found: Combination,
+    combiner: Combiner,
+    threshold: Threshold | None,
+    decisions: Decisions | None,
+    baselines: Floats,
+    example: Table,
 ) -> tuple[Result, list[Explanation]]:
     """The result, and for each row the fields that an explanation adds to its prediction."""
     # Finding the pivotal members can run a tie-breaking member, which must not show in this result.
@@ -28,12 +35,28 @@ def explain_by_member(
     explained = explained_classes(found)
     contributions, row_baselines = game.shapley(explained)
     by_member = contributions[: len(result.names)].T
+    terms = Terms(
+        [f'"{name}"' for name in result.names] + [PASSTHROUGH] * combiner.reads_inputs, contributions
+    )
     if result.is_regression:
         explanations = _of_numbers(result, by_member)
+        votes = [[member["vote"] for member in each["members"].values()] for each in explanations]
+        for explanation, own in zip(explanations, votes, strict=True):
+            explanation["spread"] = math.dist(own, [sum(own) / len(own)] * len(own)) / math.sqrt(len(own))
+        summaries = summaries_of_numbers(found, decisions, terms, votes)
     else:
-        explanations = _of_classes(found, result, explained, by_member, _pivotal(found, game, threshold))
-    for explanation, baseline in zip(explanations, row_baselines.tolist(), strict=True):
-        explanation["baseline"] = baseline
+        explanations = _of_classes(found, result, by_member, _pivotal(found, game, threshold, decisions))
+        agreeing = ((result.votes == explained[:, None]) & result.ran).sum(axis=1).tolist()
+        tallies = [(count, len(each["members"])) for count, each in zip(agreeing, explanations, strict=True)]
+        for explanation, (count, voters) in zip(explanations, tallies, strict=True):
+            explanation["agreement"] = count / voters
+        summaries = summaries_of_classes(found, threshold, decisions, explained, terms, tallies)
+    for explanation, summary, baseline in zip(explanations, summaries, row_baselines.tolist(), strict=True):
+        explanation["summary"], explanation["baseline"] = summary, baseline
+    if decisions and (decisions.rescaling or decisions.calibration):
+        adjustments = (found.adjusted - found.blend)[np.arange(len(explained)), explained]
+        for explanation, adjustment in zip(explanations, adjustments.tolist(), strict=True):
+            explanation["adjustment"] = adjustment
     if combiner.reads_inputs:
         for explanation, contribution in zip(explanations, contributions[-1].tolist(), strict=True):
             explanation["passthrough"] = {"contribution": contribution}
@@ -49,28 +72,28 @@ def explained_classes(found: Combination) -> Indices:
     result = found.result
     if result.is_regression:
         return np.zeros(len(result), dtype=np.intp)
-    return np.where(result.predictions < 0, found.blend.argmax(axis=1), result.predictions)
+    return np.where(result.predictions < 0, found.adjusted.argmax(axis=1), result.predictions)
 
 
-def _pivotal(found: Combination, game: Contributions, threshold: Threshold | None) -> list[bool]:
+def _pivotal(
+    found: Combination, game: Contributions, threshold: Threshold | None, decisions: Decisions | None
+) -> list[bool]:
     """For each row and then each member, whether the answer would be another without that member."""
     blends, leaders = game.without_each(found.blend)
     members, rows, width = blends.shape
     at = np.arange(members * rows) % max(rows, 1)
-    labels = game.combiner.decide(blends.reshape(-1, width), leaders.ravel(), threshold, found.panel, at)
+    _, labels = decide(
+        game.combiner, threshold, decisions, blends.reshape(-1, width), leaders.ravel(), found.panel, at
+    )
     differs = labels.reshape(members, rows) != found.result.predictions
     pivotal: list[bool] = (differs.T & (found.weighing.weights > 0)).ravel().tolist()
     return pivotal
 
 
 def _of_classes(
-    found: Combination,
-    result: Result,
-    explained: Indices,
-    contributions: Floats,
-    pivotal: list[bool],
+    found: Combination, result: Result, contributions: Floats, pivotal: list[bool]
 ) -> list[Explanation]:
-    classes, names = result.classes or (), result.names
+    classes = result.classes or ()
     keys = [label_text(label) for label in classes]
     by_row_and_member = zip(
         result.votes.ravel().tolist(),
@@ -90,25 +113,7 @@ def _of_classes(
         }
         for vote, shares, given, weight, gain, decisive in by_row_and_member
     )
-    rows = zip(
-        result.predictions.tolist(),
-        explained.tolist(),
-        found.blend.tolist(),
-        ((result.votes == explained[:, None]) & result.ran).sum(axis=1).tolist(),
-        np.where(result.ran, contributions, -np.inf).argmax(axis=1).tolist(),
-        members,
-        strict=False,
-    )
-    explanations = []
-    for prediction, chosen, blend, agreeing, strongest, voters in rows:
-        opening = "The answer is" if prediction >= 0 else "There is no answer, since at best it is"
-        support = ", from one member alone"
-        if len(voters) > 1:
-            most = names[strongest]
-            support = f': {agreeing} of {len(voters)} members voted for it, and "{most}" contributed most'
-        summary = f'{opening} "{keys[chosen]}" with {round(100 * blend[chosen])}%{support}.'
-        explanations.append({"members": voters, "agreement": agreeing / len(voters), "summary": summary})
-    return explanations
+    return [{"members": voters} for voters in islice(members, len(result))]
 
 
 def _of_numbers(result: Result, contributions: Floats) -> list[Explanation]:
@@ -118,18 +123,4 @@ def _of_numbers(result: Result, contributions: Floats) -> list[Explanation]:
     members = result.by_member(
         {"vote": vote, "weight": weight, "contribution": gain} for vote, weight, gain in by_row_and_member
     )
-    strongest = np.where(result.ran, np.abs(contributions), -1).argmax(axis=1).tolist()
-    explanations = []
-    for prediction, m, voters in zip(result.predictions.tolist(), strongest, members, strict=False):
-        votes = [voter["vote"] for voter in voters.values()]
-        spread = math.dist(votes, [sum(votes) / len(votes)] * len(votes)) / math.sqrt(len(votes))
-        summary = (
-            f"The answer is {_short(prediction)}: the votes run from {_short(min(votes))} to "
-            f'{_short(max(votes))}, and "{result.names[m]}" moved it most.'
-        )
-        explanations.append({"members": voters, "spread": spread, "summary": summary})
-    return explanations
-
-
-def _short(number: float) -> str:
-    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+    return [{"members": voters} for voters in islice(members, len(result))]

@@ -71,7 +71,8 @@ class Prediction(BaseModel, extra="allow"):
 
 class Explanation(Prediction):
     members: dict[str, dict[str, Any]] = Field(description="Each one's vote, weight and contribution.")
-    baseline: float = Field(description="With the members' contributions, it adds up to the answer.")
+    baseline: float = Field(description="With the contributions and `adjustment`, it adds up to the answer.")
+    adjustment: float | None = Field(None, description="What calibration, `output` or `clip` changed.")
     agreement: float | None = None
     spread: float | None = None
     path: list[dict[str, Any]] | None = Field(None, description="A cascade's stages.")

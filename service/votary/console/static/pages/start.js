@@ -80,6 +80,7 @@ export async function startForm({ ensemble, signal, go }) {
   }));
 
   const tasks = ensemble.classes?.length === 2 ? [ensemble.task, "two classes"] : [ensemble.task];
+  if (ensemble.costs) tasks.push("costs");
   const metrics = Object.keys(SCORES).filter((key) => tasks.includes(SCORES[key].experiment));
   const metric = select([["", "Choose…"], ...[...metrics, "reward"].map((key) => [key, metricName(key)])], {
     required: true,

@@ -3,7 +3,7 @@
 import { call, curl, route } from "../api.js";
 import { h } from "../dom.js";
 import { flow } from "../flow.js";
-import { answer, colour, count, number, ofClass, percent, signed } from "../format.js";
+import { answer, capital, colour, count, number, ofClass, percent, signed } from "../format.js";
 import {
   attempt,
   badge,
@@ -16,6 +16,7 @@ import {
   field,
   meter,
   name,
+  prose,
   table,
 } from "../widgets.js";
 
@@ -111,25 +112,52 @@ function explanation(ensemble, row, { predictions: [prediction], warnings = [], 
   const chances = ranked
     .slice(0, 5)
     .map(([label, p]) => [name(String(label)), meter(p, colour(ensemble, label))]);
-  const baseline = (ensemble.classes ? percent : number)(prediction.baseline);
+  const figure = ensemble.classes ? percent : number;
+  const baseline = figure(prediction.baseline);
+  const terms = [
+    ["Passed-through inputs", prediction.passthrough?.contribution],
+    [adjusters(ensemble), prediction.adjustment],
+  ].filter(([, value]) => typeof value === "number");
+  const ofMembers = members.reduce((sum, { contribution }) => sum + contribution, 0);
+  const total = ensemble.classes ? ofClass(prediction.probabilities, explained) : prediction.prediction;
+  const sum = [
+    ["Baseline", baseline],
+    ...[["Members", ofMembers], ...terms].map(([title, value]) => [title, amount(value)]),
+    [ensemble.classes ? `Probability of ${explained}` : "Answer", figure(total)],
+  ];
+  const membersTarget = ensemble.output ? `before ${ensemble.output}` : target;
   return [
     warnings.map((warning) => h("p.notice.warn", warning)),
     card(
       "Answer",
       `version ${version}`,
-      h("p.lead", prediction.summary),
+      h("p.lead", prose(prediction.summary)),
       votes(ensemble, prediction, members),
       chances.length > 0 && bars(chances),
     ),
     prediction.path && card("Path through the cascade", null, path(prediction.path)),
     card(
       "Votes",
-      `effects ${target}, from a baseline of ${baseline}`,
+      `effects ${membersTarget}, from a baseline of ${baseline}`,
       voteTable(ensemble, members, explained, amount),
     ),
+    terms.length > 0 && card("How it adds up", null, sumTable(sum)),
     prediction.features &&
       card("Features that mattered", `effects ${target}`, features(prediction.features, row, amount)),
   ];
+}
+
+/** The steps after the combiner that make up an explanation's `adjustment`. */
+function adjusters({ classes, output, clip }) {
+  return classes ? "Calibration" : capital([output, clip && "clip"].filter(Boolean).join(" and "));
+}
+
+function sumTable(lines) {
+  const columns = [
+    ["Term", ([title]) => name(title)],
+    ["Amount", ([, value]) => value, "number"],
+  ];
+  return table("Sum", columns, lines);
 }
 
 function votes(ensemble, prediction, members) {
