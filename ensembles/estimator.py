@@ -17,7 +17,7 @@ from ensembles.bundles.saving import save
 from ensembles.combiners.combiner import Combiner
 from ensembles.compare.comparison import compare
 from ensembles.compare.display import SHOWN_SCORES, number
-from ensembles.compare.page import page, table
+from ensembles.compare.page import page, steps_achieved, table
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, VotaryError
 from ensembles.members import Member
@@ -130,7 +130,7 @@ class Estimator(Ensemble):
         gives = f"{len(self.classes)} classes" if self.classes else "a number"
         summary = f"{len(self.members):,} members, from {len(self.schema):,} inputs to {gives}."
         summary += f" Scores are on the {described['data_rows']:,} rows of its data." if shown else ""
-        return f"<div><p>{summary}</p>{table(rows)}</div>"
+        return f"<div><p>{summary}</p>{table(rows)}{steps_achieved(described.get('achieved', {}))}</div>"
 
 
 def _meta_learner(combiner: Combiner, file: str) -> Member:

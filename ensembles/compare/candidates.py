@@ -1,21 +1,23 @@
-"""Scores each member alone and each strategy, by one metric and on the same rows."""
+"""Scores each member alone and each strategy, after the definition's steps and on the same rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ensembles.builds.assembly import check_combiner
-from ensembles.builds.scores import member_predictions, metrics_of, predictions_of, result_to_score
-from ensembles.combiners.combine import combine
+from ensembles.builds.fitting import Fitting
+from ensembles.builds.scores import member_predictions, metrics_of, predictions_of
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
+from ensembles.combiners.panel import Roster
 from ensembles.data.table import Indices
 from ensembles.decisions.threshold import apply_threshold
+from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import line_of
-from ensembles.errors import BuildError, VotaryError
+from ensembles.errors import BuildError, VotaryError, quoted
 from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric, metric_named
 from ensembles.result import Result
 
@@ -44,7 +46,7 @@ class Candidate:
 class Candidates(NamedTuple):
     members: list[Candidate]
     strategies: list[Candidate]  # in the order in which they were tried
-    skipped: dict[str, str]  # why each of the other strategies could not be tried
+    skipped: dict[str, str]  # why each of the others could not be tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,17 @@ class Validation:
     def candidates(self, tried: Mapping[str, CombinerOptions], progress: Callable[[str], None]) -> Candidates:
         found = Candidates([], [], {})
         roster = self.fit_data.roster
-        for m, (line, predictions) in enumerate(_alone(self.scored, self.metric)):
+        for m, (voting, predictions) in enumerate(_alone(self.scored, self.metric)):
+            name = roster.names[m]
+            if self.fit_data.steps.written_steps():
+                try:
+                    predictions = self._after_steps(m, voting)
+                except BuildError as error:
+                    found.skipped[f"member {quoted(name)} alone"] = str(error)
+                    continue
             if scores := self._scores(predictions):
-                found.members.append(
-                    Candidate(roster.names[m], line, *scores, roster.members[m].cost / 1000, m)
-                )
+                line = voting | {"weights": dict.fromkeys(roster.names, 0) | {name: 1}}
+                found.members.append(Candidate(name, line, *scores, roster.members[m].cost / 1000, m))
         for name, options in tried.items():
             progress(f"Trying {name}")
             try:
@@ -84,36 +92,48 @@ class Validation:
             if scores := self._scores(predictions_of(result)):
                 found.strategies.append(Candidate(name, options.written(), *scores, cost))
         if not found.members + found.strategies:
+            if set(tried) <= set(found.skipped):  # The steps cannot keep their promise with any of them.
+                raise BuildError(found.skipped[next(iter(tried))])
             raise VotaryError(
                 f"{self.metric.name} cannot be measured on these rows and members. Pick another metric."
             )
         return found
 
     def estimate(self, result: Result) -> Estimate | None:
-        return self.metric.estimate(predictions_of(result), self.scored.truth)
+        return self.metric.estimate(predictions_of(result), self.scored.targets)
+
+    def answers(self, options: CombinerOptions) -> tuple[Result, float]:
+        """The combiner's answers for the scored rows, after the steps, and its microseconds a row."""
+        fit_data = self.fit_data
+        check_combiner(options, fit_data)
+        fitting = Fitting(options, fit_data)
+        if self.folds is None:
+            result = fitting.out_of_fold
+        elif options.learns or fit_data.steps.learned:
+            results = []
+            for seen, unseen in self.folds:
+                options.check(earlier := fit_data[seen])
+                fitting = Fitting(options, earlier)
+                results.append(fitting.combine(fit_data.outputs[unseen]).result)
+            result = Result.concat(results)
+        else:
+            result = fitting.combine(self.scored.outputs).result
+        members = np.atleast_2d(result.ran).mean(axis=0) @ [member.cost for member in fit_data.roster.members]
+        return result, float(members + sum(model.cost for model in fitting.combiner.models)) / 1000
+
+    def _after_steps(self, m: int, voting: dict[str, Any]) -> ModelPredictions:
+        """Leaving the other members out keeps the time linear in their number."""
+        roster = self.fit_data.roster
+        alone = Roster(roster.names[m : m + 1], roster.members[m : m + 1], roster.classes)
+        options = parse_combiner(voting | {"weights": {alone.names[0]: 1}})
+        result, _ = replace(self, fit_data=replace(self.fit_data, roster=alone)).answers(options)
+        return ModelPredictions(result.predictions, result.probabilities, "voting" not in voting)
 
     def _scores(self, predictions: ModelPredictions) -> tuple[Estimate, Estimate | None] | None:
         scored = self.scored
         squared = metrics_of(scored)["mse" if scored.roster.is_regression else "brier"]
-        estimate = self.metric.estimate(predictions, scored.truth)
-        return estimate and (estimate, squared.estimate(predictions, scored.truth))
-
-    def answers(self, options: CombinerOptions) -> tuple[Result, float]:
-        """The combiner's answers for the scored rows, and its microseconds a row."""
-        fit_data = self.fit_data
-        check_combiner(options, fit_data)
-        parts = [(fit_data, self.scored.outputs)]
-        if self.folds is not None and options.learns:
-            parts = [(fit_data[seen], fit_data.outputs[unseen]) for seen, unseen in self.folds]
-        results = []
-        for seen, outputs in parts:
-            options.check(seen)
-            combiner = options.learn(seen)
-            results.append(combine(fit_data.roster, combiner, fit_data.threshold, outputs).result)
-        result = Result.concat(results)
-        costs = [member.cost for member in fit_data.roster.members]
-        cost = np.atleast_2d(result.ran).mean(axis=0) @ costs + sum(model.cost for model in combiner.models)
-        return result if self.folds else result_to_score(options, fit_data, result), float(cost) / 1000
+        estimate = self.metric.estimate(predictions, scored.targets)
+        return estimate and (estimate, squared.estimate(predictions, scored.targets))
 
 
 def wanted_metric(wanted: object, fit_data: FitData) -> Metric:
@@ -131,9 +151,9 @@ def wanted_metric(wanted: object, fit_data: FitData) -> Metric:
 
 
 def _alone(fit_data: FitData, metric: Metric) -> Iterator[tuple[dict[str, Any], ModelPredictions]]:
-    """Each member is scored as a vote that gives it all the weight, so its line builds what was scored."""
+    """For each member, the kind of vote that is to give it all the weight, and what that vote answers."""
     roster = fit_data.roster
-    for m, predictions in enumerate(member_predictions(fit_data)):
+    for predictions in member_predictions(fit_data):
         alone: dict[str, Any] = {"kind": "vote"}
         if predictions.values is not None:
             soft = (
@@ -144,7 +164,7 @@ def _alone(fit_data: FitData, metric: Metric) -> Iterator[tuple[dict[str, Any], 
             # A member's `predict` may differ from its likeliest class. Only a hard vote reproduces that.
             own_rule = (
                 metric.reads == "answers"
-                and not fit_data.threshold
+                and not (fit_data.threshold or fit_data.steps.learned)
                 and not np.array_equal(soft, predictions.answers)
             )
             if predictions.are_probabilities and not own_rule:
@@ -154,5 +174,4 @@ def _alone(fit_data: FitData, metric: Metric) -> Iterator[tuple[dict[str, Any], 
                 predictions = ModelPredictions(
                     predictions.answers, np.eye(roster.width)[predictions.answers], are_probabilities=False
                 )
-        alone["weights"] = dict.fromkeys(roster.names, 0) | {roster.names[m]: 1}
         yield alone, predictions

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.builds.fitting import Fitting
 from ensembles.builds.leaks.findings import find_leaks
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
-from ensembles.compare.candidates import Candidate, Folds, Validation
+from ensembles.compare.candidates import Candidate, Validation
 from ensembles.compare.display import CURRENT, MAX_MEMBERS, ComparisonReport
 from ensembles.compare.recommendation import choose, reason
 from ensembles.compare.strategies import strategies
@@ -23,21 +24,25 @@ CASCADE_LIMITS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 
 def compare(
-    fit_data: FitData,
+    fit_data: FitData, current: CombinerOptions, wanted: object, progress: Callable[[str], None]
+) -> ComparisonReport:
+    """`wanted` is a metric's name, `{"cost": {CLASS: NUMBER, …}}`, or None for the default."""
+    return report(Validation.of(fit_data, wanted), current, progress)
+
+
+def report(
+    validation: Validation,
     current: CombinerOptions,
-    wanted: object,
     progress: Callable[[str], None],
-    *,
-    folds: Folds | None = None,
     tried: Mapping[str, CombinerOptions] | None = None,
 ) -> ComparisonReport:
-    """The report, as `votary compare --json` prints it.
-
-    `wanted` is a metric's name, `{"cost": {CLASS: NUMBER, …}}`, or None for the default. `folds` replaces
-    the cross-validation and need not score every row. `tried` replaces the usual strategies.
-    """
-    validation = Validation.of(fit_data, wanted, folds)
-    metric, scored = validation.metric, validation.scored
+    """What `votary compare --json` prints. `tried` replaces the usual strategies, the default first."""
+    fit_data, metric, folds, scored = (
+        validation.fit_data,
+        validation.metric,
+        validation.folds,
+        validation.scored,
+    )
     tried = tried or strategies(not fit_data.roster.is_regression)
     if current.written() not in [options.written() for options in tried.values()]:
         tried = {CURRENT: current, **tried}
@@ -61,6 +66,7 @@ def compare(
         } | ({} if candidate.member is None else {"adds": adds[candidate.member]})
 
     progress("Measuring the members' diversity")
+    has_current = any(c.combiner == current.written() for c in found.strategies)
     has_cascade = any(c.combiner.get("kind") == "cascade" for c in found.strategies)
     return {
         "metric": metric.name,
@@ -77,22 +83,25 @@ def compare(
         "skipped": found.skipped,
         # Recorded outputs come without the inputs by which a leak is found.
         "warnings": find_leaks(fit_data).warnings if len(fit_data.outputs.table.schema) else [],
+        "achieved": Fitting(current, fit_data).achieved() if folds is None and has_current else {},
         "diversity": _diversity(scored, [c.member for c in shown if c.member is not None]),
         "cascade": _cascades(validation) if folds is None or has_cascade else [],
     }
 
 
 def _gains_from_members(fit_data: FitData, metric: Metric) -> list[float | None]:
-    """How much better the equal vote is with each member than without it."""
+    """How much better the equal vote is with each member than without it, before any learned step."""
     soft = all(member.gives in ("probabilities", "numbers") for member in fit_data.roster.members)
     ballots = fit_data.panel.values if soft else fit_data.panel.one_hot_votes()
 
     def score(mean: Floats) -> float | None:
+        if rescaling := fit_data.steps.rescaling:
+            mean = rescaling.apply_capped(mean)
         answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
         predictions = (
             ModelPredictions(mean[:, 0]) if fit_data.roster.is_regression else ModelPredictions(answers, mean)
         )
-        found = metric.score(predictions, fit_data.truth)
+        found = metric.score(predictions, fit_data.targets)
         return None if found is None else metric.sign * found
 
     total = ballots.sum(axis=0)

@@ -20,9 +20,10 @@ def number(value: float | None, sign: str = "") -> str:
 
 def legend(report: ComparisonReport) -> str:
     better = "higher" if report["higher_is_better"] else "lower"
+    about = report.get("about", "out of fold where a combiner learns from labels")
     return (
-        f"{report['metric']} on {report['rows']:,} rows ({better} is better), out of fold where a combiner "
-        "learns from labels. ± is a 95% interval. Cost is counted, not timed."
+        f"{report['metric']} on {report['rows']:,} rows ({better} is better), {about}. ± is a 95% interval. "
+        "The µs are counted, not timed."
     )
 
 

@@ -1,14 +1,17 @@
 """A comparison as one HTML file that needs no script and no network."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
+from ensembles.compare.achieved import Report, achievements, reliability_subject
 from ensembles.compare.display import MAX_MEMBERS, ComparisonReport, TextTable, legend, number, ranking
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 860, 420, 72, 170, 16, 48
 LINE_HEIGHT = 14
+SQUARE = 320  # the side of the reliability plot
+CURVES = {"before": "#d9822b", "after": "#1fa36b"}  # colours that show on a light page and on a dark one
 
 STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --faint: #667085; --rule: #dde1e8; --page: #fff;
@@ -75,6 +78,9 @@ def page(title: str, report: ComparisonReport) -> str:
             _matrix(diversity["members"], diversity["error_correlation"], "{:.2f}".format),
         ),
     ]
+    if achieved := report["achieved"]:
+        note = "Out of fold, with the combiner as it is defined. Every score above is after these steps."
+        parts.insert(-2, _section("What the steps achieved", note, steps_achieved(achieved)))
     if report["cascade"]:
         curve = [
             Point(
@@ -91,6 +97,54 @@ def page(title: str, report: ComparisonReport) -> str:
     head += f"<title>{escape(title)}</title>"
     return (
         f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
+    )
+
+
+def steps_achieved(achieved: Mapping[str, Report]) -> str:
+    """It needs none of the page's styles, so a notebook can show it too."""
+    return "".join(
+        f"<p><strong>{step}</strong>: {escape(sentence)}</p>"
+        + (_reliability_plot(achieved[step]) if step == "calibrate" else "")
+        + table(by_class)
+        for step, sentence, by_class in achievements(achieved)
+    )
+
+
+def _reliability_plot(calibration: Report) -> str:
+    """On the diagonal, a probability means what it says. A point's area grows with its rows."""
+    right, floor = LEFT + SQUARE, TOP + SQUARE
+    faint = 'stroke="currentColor" stroke-opacity=".15"'
+    caption = escape(f"probability of {reliability_subject(calibration)[:40]}")
+    parts = [
+        f'<path d="M{LEFT},{floor - offset}H{right}M{LEFT + offset},{TOP}V{floor}" {faint}/>'
+        f'<text x="{LEFT - 8}" y="{floor - offset + 4}" text-anchor="end">{offset / SQUARE:.0%}</text>'
+        f'<text x="{LEFT + offset}" y="{floor + 18}" text-anchor="middle">{offset / SQUARE:.0%}</text>'
+        for offset in range(0, SQUARE + 1, SQUARE // 4)
+    ]
+    parts.append(
+        f'<path d="M{LEFT},{floor}L{right},{TOP}" stroke="currentColor" stroke-dasharray="4 4" opacity=".5"/>'
+        f'<text x="{LEFT + SQUARE / 2}" y="{floor + 40}" text-anchor="middle">{caption}</text>'
+        f'<text transform="translate(18 {TOP + SQUARE / 2}) rotate(-90)" text-anchor="middle">observed</text>'
+    )
+    for rank, (when, colour) in enumerate(CURVES.items(), 1):
+        points = calibration[when]["reliability"]
+        places = [(LEFT + p["predicted"] * SQUARE, floor - p["observed"] * SQUARE) for p in points]
+        most = max(point["rows"] for point in points)
+        line = "L".join(f"{across:.1f},{down:.1f}" for across, down in places)
+        circles = "".join(
+            f'<circle cx="{across:.1f}" cy="{down:.1f}" r="{2 + 6 * (point["rows"] / most) ** 0.5:.1f}">'
+            f"<title>{point['rows']:,} rows</title></circle>"
+            for (across, down), point in zip(places, points, strict=True)
+        )
+        parts.append(
+            f'<g color="{colour}" fill="currentColor"><path d="M{line}" fill="none" stroke="currentColor"/>'
+            f'{circles}<text x="{right + 16}" y="{TOP + rank * 18}">● {when} calibration</text></g>'
+        )
+    width = right + RIGHT
+    return (
+        f'<svg viewBox="0 0 {width} {floor + BOTTOM}" style="display: block; max-width: {width}px" '
+        f'role="img" font-size="12" fill="currentColor" aria-label="Reliability: {caption}">'
+        f"{''.join(parts)}</svg>"
     )
 
 

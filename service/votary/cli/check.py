@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ensembles.compare.achieved import achievements, reliability_table
 from ensembles.compare.display import SHOWN_SCORES
 from votary.cli.building import (
     AllowOption,
@@ -30,7 +31,7 @@ def check(
 
     It lists the inputs, the classes and the members: which are compiled, and roughly how many nanoseconds
     each costs for a row in a large batch. Where a file could be read in several ways, it says which was
-    taken, and why.
+    taken, and why. It ends with what `calibrate`, `costs`, `max_error` and `coverage` achieved out of fold.
 
     Example: votary check models/wine.yaml
     """
@@ -56,8 +57,20 @@ def check(
             say(f"{name} is not compiled: {member['why']}.")
         for each in member.get("readings", ()):
             say(f"{name} {each['reading']}: {each['why']}.")
+    print_achieved(described.get("achieved"))
     for hint in hints:
         note(f"Hint: {hint}")
+
+
+def print_achieved(achieved: dict[str, Any] | None) -> None:
+    for step, sentence, by_class in achievements(achieved):
+        say()
+        say(f"{step}, out of fold: {sentence}")
+        if by_class:
+            print_table(by_class)
+        if achieved and step == "calibrate":
+            say()
+            print_table(reliability_table(achieved[step]))
 
 
 def _input(column: dict[str, Any], example: dict[str, Any]) -> dict[str, Any]:

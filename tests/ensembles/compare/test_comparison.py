@@ -1,4 +1,5 @@
 import json
+from html import escape
 from html.parser import HTMLParser
 
 import numpy as np
@@ -7,8 +8,10 @@ from sklearn import metrics
 from sklearn.svm import LinearSVC
 
 import ensembles
-from ensembles.builds.builder import Builder
+from ensembles.builds.builder import Builder, silent
+from ensembles.compare.candidates import Validation
 from ensembles.compare.comparison import compare
+from ensembles.compare.comparison import report as report_of
 from ensembles.compare.page import page
 from ensembles.compare.recommendation import recommend
 from ensembles.compare.strategies import strategies
@@ -74,7 +77,7 @@ def test_given_folds_learn_from_their_own_rows_and_score_only_theirs(twins):
     fit_data, current = Builder(Loading()).prepare(read_definition(twins[0]))
     folds = [(np.arange(start), np.arange(start, start + 100)) for start in (120, 220)]
     tried = {name: options for name, options in strategies(True).items() if name in ("soft vote", "stack")}
-    report = compare(fit_data, current, "log_loss", lambda step: None, folds=folds, tried=tried)
+    report = report_of(Validation.of(fit_data, "log_loss", folds), current, silent, tried)
     (rows, labels), members = table(320, 1), trio() | {"twin": trio()["linear"]}
     by_hand = [
         ensembles.build(members, "stack", X=rows.iloc[seen], y=labels.iloc[seen]).predict_proba(
@@ -88,6 +91,64 @@ def test_given_folds_learn_from_their_own_rows_and_score_only_theirs(twins):
     alone = members["forest"].predict_proba(rows[120:])
     assert scores["forest"] == pytest.approx(metrics.log_loss(labels[120:], alone))
     assert recommend(fit_data, "log_loss", tried=tried, folds=folds).line == report["recommendation"]["line"]
+
+
+def with_steps(folder, lines, classes=("no", "yes")):
+    """A definition with these steps, and its comparison of a few strategies by the default metric."""
+    rows, labels = table(400, 1, classes)
+    path = saved(folder, trio(classes), lines, (rows, np.exp(labels) if "output" in lines else labels))
+    fit_data, current = Builder(Loading()).prepare(read_definition(path))
+    few = ("soft vote", "hard vote", "mean", "stack")
+    tried = {name: options for name, options in strategies(bool(classes)).items() if name in few}
+    return path, report_of(
+        Validation.of(fit_data.with_steps(read_definition(path)), None), current, silent, tried
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "classes", "metric", "skipped"),
+    [
+        ("costs: {yes: 5, no: 1}\n", ("no", "yes"), "cost", ["hard vote"]),
+        ("calibrate: true\ncoverage: 0.9\n", ("a", "b", "c"), "accuracy", ["hard vote"]),
+        ("max_error: 0.27\n", ("no", "yes"), "accuracy", []),
+        ("output: exp\nclip: [1.0e+20, null]\nallow: [weak_member]\n", (), "rmse", []),
+    ],
+)
+def test_each_line_scores_what_it_builds_with_the_definitions_steps(
+    lines, classes, metric, skipped, tmp_path
+):
+    path, report = with_steps(tmp_path, lines, classes)
+    assert (report["metric"], list(report["skipped"])) == (metric, skipped)
+    assert report["achieved"] == ensembles.load(path).describe().get("achieved", {})
+    for row in (report["members"][0], *report["strategies"]):
+        path.with_name("pasted.yaml").write_text(path.read_text() + row["line"])
+        built = ensembles.load(path.with_name("pasted.yaml"))
+        assert built.describe()["scores"][metric] == pytest.approx(row["score"])
+
+
+def test_steps_that_no_strategy_allows_are_refused_with_their_cause(tmp_path):
+    with pytest.raises(ensembles.BuildError, match=r"`coverage: 0.999` needs at least 999"):
+        with_steps(tmp_path, "coverage: 0.999\n")
+
+
+def test_with_given_folds_the_steps_learn_only_from_their_own_rows():
+    (rows, labels), costs = table(400, 1), {"yes": 5, "no": 1}
+    built = ensembles.build(trio(), X=rows, y=labels, costs=costs).built
+    folds, tried = [(np.arange(100), np.arange(100, 400))], {"soft vote": built.options}
+    report = report_of(Validation.of(built.fit_data, "brier", folds), built.options, silent, tried)
+    earlier = ensembles.build(trio(), X=rows[:100], y=labels[:100], costs=costs).predict_proba(rows[100:])
+    expected = metrics.brier_score_loss(labels[100:] == "yes", earlier[:, 1])
+    assert report["strategies"][0]["score"] == pytest.approx(expected)
+
+
+def test_the_page_and_the_notebook_show_what_the_steps_achieved_with_classes_as_text(tmp_path):
+    path, report = with_steps(tmp_path, "calibrate: true\nmax_error: 0.2\ncoverage: 0.9\n", ("0 a", HOSTILE))
+    covered = report["achieved"]["coverage"]["by_class"][HOSTILE]["covered"]
+    for html in (page("it", report), ensembles.load(path)._repr_html_()):
+        assert "<script" not in html
+        assert f"Reliability: probability of &quot;{escape(HOSTILE)}" in html
+        assert f"<td>{covered:.1%}</td>" in html
+        assert f"It answers {report['achieved']['max_error']['answered']:.1%} of the rows" in html
 
 
 def test_the_page_has_its_plots_and_shows_names_as_text(twins):
