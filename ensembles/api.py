@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.alignment import roster_of, schema_of
-from ensembles.builds.builder import Builder, Labelled, as_member, silent
+from ensembles.builds.builder import Builder, as_member, silent
+from ensembles.builds.out_of_fold import FoldColumn, Training
+from ensembles.builds.table_files import Labelled
 from ensembles.bundle_file import is_bundle
 from ensembles.bundles.originals import InMemory, OnDisk, Original, Originals, Rows, in_pandas
 from ensembles.bundles.supply import supplying
@@ -21,13 +23,16 @@ from ensembles.data.from_frames import as_table
 from ensembles.data.schema import Label, Schema
 from ensembles.definition.model import parse_options
 from ensembles.definition.yaml_file import read_definition
-from ensembles.errors import BuildError, DefinitionError, InputError
+from ensembles.errors import BuildError, DefinitionError, InputError, listed, quoted
 from ensembles.estimator import Estimator
 from ensembles.files import is_digest
 from ensembles.members import load_member, member_of
 from ensembles.members.evidence import Evidence
+from ensembles.members.folds import Folded, require_count
 from ensembles.members.member import Loading, Member
+from ensembles.members.messages import naming_member
 from ensembles.members.native import NativeMember
+from ensembles.members.oof import oof_frame
 from ensembles.members.other_versions import STACK
 from ensembles.members.source import FileSource
 from ensembles.members.spec import MemberSpec
@@ -82,6 +87,8 @@ def build(
     *,
     X: Any = None,
     y: Any = None,
+    fold: Any = None,
+    oof: Mapping[str, Any] | None = None,
     threshold: Mapping[Label, float] | None = None,
     calibrate: bool | str | None = None,
     costs: Mapping[Label, float] | None = None,
@@ -96,14 +103,21 @@ def build(
     classes: Sequence[Label] | None = None,
     allow: Collection[str] = (),
 ) -> Ensemble:
-    """An ensemble of fitted models, by name. A member may also be a file or another Ensemble.
+    """An ensemble of fitted models, by name. A member may also be a file, an Ensemble, or a list of folds.
 
-    `X` and `y` are rows that no member was trained on. The other arguments are the keys of a definition.
+    `X` and `y` are rows that no member was trained on, or the training table if the members answer it out of
+    fold: `fold` is a column of `X` or has each row's fold, and `oof` has answers by member's name.
+    The other arguments are the keys of a definition.
     """
     if not isinstance(members, Mapping) or not members or not all(isinstance(name, str) for name in members):
         raise DefinitionError('`members` must map names to fitted models, as in {"forest": forest}.')
     if X is None and y is not None:
         raise DefinitionError("`y` labels the rows of `X`, which is not given. Pass both.")
+    if X is None and (fold is not None or oof):
+        raise DefinitionError("`fold` and `oof` go row for row with `X`, which is not given. Pass it too.")
+    if oof is not None and not (isinstance(oof, Mapping) and oof.keys() <= members.keys()):
+        raise DefinitionError(f"`oof` must map members' names ({listed(members)}) to their answers.")
+    X, column = _fold_apart(X, fold)
     meta_learner = combiner.get("model") if isinstance(combiner, Mapping) else None
     if isinstance(combiner, Mapping):
         combiner = {**combiner, **({} if meta_learner is None else {"model": type(meta_learner).__name__})}
@@ -136,16 +150,18 @@ def build(
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
     load_model = cache(lambda _: models.member(STACK, meta_learner, Evidence()))
+    answers = {n: models.oof(n, roster.members[roster.names.index(n)], a) for n, a in (oof or {}).items()}
+    training = Training(column, {(name,): frame.copy for name, frame in answers.items()})
     built = builder.finish(
-        builder.fit_data(roster, schema, options, labelled, load_model), options.combiner, options
+        builder.fit_data(roster, schema, options, labelled, load_model, training), options.combiner, options
     )
 
     definition = options.model_dump(mode="json", exclude_defaults=True)
-    definition["members"] = {name: models.references[name] for name in members}
-    definition["combiner"] = options.combiner.map_files(lambda _: models.references[STACK]).written()
+    definition["members"] = {name: models.specs[name] for name in members}
+    definition["combiner"] = options.combiner.map_files(lambda _: models.specs[STACK]["path"]).written()
     if labelled:
-        rows = models.files[_ROWS] = Rows.of(X, y, *labelled, roster.classes)
-        definition["data"] = {"path": _ROWS, "target": rows.target}
+        rows = models.files[_ROWS] = Rows.of(X, y, labelled, roster.classes, column)
+        definition["data"] = {"path": _ROWS, "target": rows.target, "fold": rows.fold and rows.fold.name}
     parts = {member.key: member for member in roster.members}
     return Estimator.of(built, Originals(definition, models.files, parts, Loading()))
 
@@ -156,33 +172,70 @@ class _Models:
 
     allow: Collection[str]
     files: dict[str, Original] = field(default_factory=dict)
-    references: dict[str, str] = field(default_factory=dict)  # each member's key in `files`, by its name
+    specs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, with the keys of `files`
 
     def member(self, name: str, model: Any, evidence: Evidence) -> Member:
+        if not isinstance(model, list | tuple) or hasattr(model, "predict"):
+            member, reference = self._model(name, model, evidence)
+            self.specs[name] = {"path": reference}
+            return member
+        with naming_member(name):
+            require_count(len(model))
+        found = [self._model(name, each, evidence) for each in model]
+        self.specs[name] = {"folds": [reference for _, reference in found]}
+        with naming_member(name):
+            return Folded.of([member for member, _ in found])
+
+    def oof(self, name: str, member: Member, answers: Any) -> Any:
+        with naming_member(name):
+            frame = oof_frame(in_pandas(answers), member)
+        reference = self.specs[name]["oof"] = f"memory:oof:{secrets.token_hex(16)}"
+        self.files[reference] = Rows(frame, None, None, None)
+        return frame
+
+    def _model(self, name: str, model: Any, evidence: Evidence) -> tuple[Member, str]:
+        """The member, and its key in `files`."""
         if is_address(model):
             model = local_path(model)
         if isinstance(model, str | os.PathLike) and is_bundle(Path(model)):
             model = load(model, allow=self.allow)
         if isinstance(model, str | os.PathLike):
-            path = self.references[name] = os.path.abspath(model)  # noqa: PTH100
+            path = os.path.abspath(model)  # noqa: PTH100
             member = load_member(name, MemberSpec(path=path), Loading(), evidence, self.allow)
             self.files[path] = OnDisk(Path(path), member.digest)
-            return member
+            return member, path
         if isinstance(model, Ensemble):
             member = as_member(model.built.ensemble, secrets.token_hex(32))
             self.files |= model.originals.files
         else:
             member = member_of(name, model, rows=evidence.data, labels=evidence.labels)
-        reference = self.references[name] = f"memory:{member.key}"
+        reference = f"memory:{member.key}"
         self.files[reference] = InMemory(
             name, member.key, model if isinstance(member, NativeMember) else None
         )
         if not isinstance(member, NativeMember):
-            return member
+            return member, reference
         readings = {each.subject: each.value for each in member.readings if each.value is not None}
-        return member.with_steps(
-            member.steps, source=FileSource(reference, readings=readings | {"before": ()})
-        )
+        source = FileSource(reference, readings=readings | {"before": ()})
+        return member.with_steps(member.steps, source=source), reference
+
+
+def _fold_apart(rows: Any, fold: Any) -> tuple[Any, FoldColumn | None]:
+    """`X` without its column of folds, and that column."""
+    if fold is None:
+        return rows, None
+    name = "fold"
+    if isinstance(fold, str):
+        name, frame = fold, in_pandas(rows)
+        if name not in getattr(frame, "columns", ()):
+            raise DefinitionError(f"`X` has no column {quoted(name)}. Give `fold` a column, or an array.")
+        rows, fold = frame.drop(columns=name), frame[name]
+    if np.shape(fold) != (count := rows.shape[0] if hasattr(rows, "shape") else len(rows),):
+        raise DefinitionError(f"`fold` must have the fold of each of the {count:,} rows of `X`.")
+    try:
+        return rows, FoldColumn.of(name, fold)
+    except InputError as error:
+        raise BuildError(f"`fold` cannot be used. {error}", code=error.code, row=error.row) from None
 
 
 def _by_class_name(table: Mapping[Label, float] | None) -> dict[str, float] | None:

@@ -28,6 +28,12 @@ def is_digest(reference: str) -> bool:
     return DIGEST.fullmatch(reference) is not None
 
 
+def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
+    """Sorts names as a person would, with fold2 before fold10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(parts)], name
+
+
 def with_names(message: str, names: Mapping[str, str]) -> str:
     """A build's message, with the names that users know their files by in place of digests."""
     for digest, name in names.items():

@@ -25,6 +25,7 @@ from ensembles.explain.by_feature import BACKGROUND_ROWS
 from ensembles.files import is_digest
 from ensembles.flaws import Flaw, require, require_float_type, require_shape, require_within
 from ensembles.members.compiled import CompiledMember
+from ensembles.members.folds import MAX_FOLDS, Folded
 from ensembles.members.inputs.converter import InputConverter
 from ensembles.members.inputs.dtypes import Dtype
 from ensembles.members.inputs.notebook_steps import Dummies
@@ -203,6 +204,7 @@ def _file(source: FileSource, _: Budget) -> None:
     require(
         all(map(is_digest, (source.file, *source.before))), "a member names a file by other than its digest"
     )
+    require((source.fold or 0) >= 0, "a fold model has no place in its file")
 
 
 @_check
@@ -223,6 +225,20 @@ def _nested(member: Nested, _: Budget) -> None:
     same = member.classes == inner.classes and member.schema.key == inner.schema.key
     require(same and member.gives in ("numbers", "probabilities"), "a member differs from the ensemble in it")
     require(not inner.abstains, "a nested ensemble may abstain")
+
+
+@_check
+def _folded(member: Folded, budget: Budget) -> None:
+    models = member.models
+    _member(member, compiled=all(model.compiled for model in models))
+    plain = all(isinstance(model, CompiledMember | NativeMember) for model in models)
+    require(plain and 2 <= len(models) <= MAX_FOLDS, "a member's folds are not a list of models")
+    for model in models:
+        _require_inputs(model, member.schema, budget)
+        classes = model.classes == member.classes or (
+            member.gives != "scores" and {*(model.classes or ())} <= {*(member.classes or ())}
+        )
+        require(model.gives == member.gives and classes, "a member differs from its fold models")
 
 
 @_check

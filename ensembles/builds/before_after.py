@@ -1,8 +1,9 @@
 """Scores the live version and a new one on the same rows of the new `data`, with paired differences.
 
 A row flatters a version that learned from it. So a row that a combiner learned from gets its out-of-fold
-answer, and the rows that members show they were trained on are left out. If those cannot be told from the
-rest, only the rows of the live version's own `data` are used, or else there is no fair comparison.
+answer, as does one of a training table, and the other rows that members show they were trained on are left
+out. If those cannot be told from the rest, only the rows of the live version's own `data` are used, or else
+there is no fair comparison.
 """
 
 from collections.abc import Iterator
@@ -13,18 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.builds.assembly import Built, held_out_of
-from ensembles.builds.builder import Builder
-from ensembles.builds.leaks.evidence import Leak, direct_evidence
+from ensembles.builds.builder import Builder, most_rows
+from ensembles.builds.leaks.evidence import Leak, direct_evidence, on_scale_of
 from ensembles.builds.scores import metrics_of, predictions_of, result_to_score, scores
 from ensembles.combiners.fit_data import MIN_ROWS, FitData, sample_rows
 from ensembles.data.held_out import HeldOut
 from ensembles.data.schema import Labels
 from ensembles.data.table import Indices, Table
+from ensembles.decisions.learned import costs_of
 from ensembles.definition.model import Data, Definition
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import InputError, VotaryError, quoted
 from ensembles.members.member import Loading
 from ensembles.members.outputs import Outputs
+from ensembles.members.postprocess import INVERSES
 from ensembles.metrics import Z95, Estimate, Metric, ModelPredictions, cost_metric
 from ensembles.result import Result
 
@@ -43,7 +46,7 @@ class _Side:
 
     ensemble: Ensemble
     table: Table  # the rows, with this version's inputs
-    labels: NDArray[Any]  # in the order of this version's own classes
+    labels: NDArray[Any] | None  # in the order of this version's own classes, or on its members' scale
     served: ModelPredictions
     known: Mask  # the rows that its own `data` had too
 
@@ -57,7 +60,22 @@ class _Side:
         return self.served._replace(answers=np.where(stands, answers, values.argmax(axis=1)))
 
     def leaks(self, rows: Indices, members: list[int]) -> list[Leak]:
-        return direct_evidence(self.ensemble.roster, self.table[rows], self.labels[rows], members)
+        """A member that answered its own `data` out of fold can leak only into the other rows."""
+        roster, others = self.ensemble.roster, rows[~self.known[rows]]
+        trained = [m for m in members if roster.names[m] in self.trained]
+
+        def among(some: Indices, members: list[int]) -> list[Leak]:
+            labels = None if self.labels is None else self.labels[some]
+            return direct_evidence(roster, self.table[some], labels, members)
+
+        found = among(rows, [m for m in members if m not in trained])
+        if trained and len(others) >= MIN_ROWS:
+            found += [leak._replace(rows=None) for leak in among(others, trained)]
+        return found
+
+    @property
+    def trained(self) -> tuple[str, ...]:
+        return self.ensemble.held_out.trained if self.ensemble.held_out else ()
 
 
 def before_after(
@@ -85,7 +103,7 @@ def before_after(
 
 
 def _run_live(live: Ensemble, fit_data: FitData, data: Data, loading: Loading) -> tuple[Outputs, Result]:
-    outputs = fit_data.outputs
+    outputs = fit_data.as_served.outputs
     try:
         try:
             outputs.table.to(live.schema)
@@ -114,7 +132,7 @@ def _with_held_out(live: Ensemble, definition: Definition, loading: Loading) -> 
     if definition.data is None:
         raise UnfairError(unknown)
     try:
-        labelled = builder.read(definition.data, live.schema, live.roster)
+        labelled = builder.tables.data(definition, live.schema, live.roster)[0]
         fit_data = builder.fit_data(live.roster, live.schema, definition, labelled, None)
         result = result_to_score(options, fit_data, live.combine(fit_data.outputs).result)
     except VotaryError:
@@ -126,7 +144,7 @@ def _side(ensemble: Ensemble, table: Table, result: Result, fit_data: FitData) -
     table, (answers, values, _) = table.to(ensemble.schema), predictions_of(result)
     held: HeldOut | None = ensemble.held_out
     found = held.find(table) if held else np.full(len(table), -1)
-    known, labels = found >= 0, fit_data.truth
+    known, labels = found >= 0, fit_data.targets
     if held and held.answers is not None:
         answers = np.where(known, held.answers[found], answers)
         if values is not None and held.probabilities is not None:
@@ -137,12 +155,15 @@ def _side(ensemble: Ensemble, table: Table, result: Result, fit_data: FitData) -
             raise UnfairError("the two versions have different classes")
         order = np.array(own)
         answers, values, labels = np.append(order.argsort(), -1)[answers], values[:, order], order[labels]
-    return _Side(ensemble, table, labels, ModelPredictions(answers, values), known)
+    return _Side(ensemble, table, on_scale_of(ensemble, labels), ModelPredictions(answers, values), known)
 
 
 def _fair_rows(old: _Side, new: _Side, fit_data: FitData) -> Indices:
     fair = np.ones(len(fit_data), dtype=bool)
     why = f"`data` has under {MIN_ROWS} rows"
+    if _may_have_trained_on(old, new):
+        fair &= old.known & (not _trained_in(new) & _unmarked(old))
+        why = "`data` is a training table, and the live version may have been trained on its rows"
     for side, other, whose in ((new, old, "new"), (old, new, "live")):
         keys = {member.key for member in other.ensemble.members}
         shared = [member.key in keys for member in side.ensemble.members]
@@ -169,11 +190,30 @@ def _fair_rows(old: _Side, new: _Side, fit_data: FitData) -> Indices:
     return fair.nonzero()[0]
 
 
+def _may_have_trained_on(old: _Side, new: _Side) -> bool:
+    """Whether the live members' training rows may be in the new `data`, beyond those that they have noted."""
+    held, live = old.ensemble.held_out, old.ensemble
+    if held and held.trained and len(held.rows) >= most_rows(live.roster):
+        return bool(new.trained or old.known.any())  # It has noted only a sample.
+    return bool(new.trained and (_unmarked(old) or _trained_in(new) & _trained_in(old)))
+
+
+def _trained_in(side: _Side) -> set[str]:
+    """The digests of the members that were trained on that version's `data`."""
+    pairs = zip(side.ensemble.names, side.ensemble.members, strict=True)
+    return {member.digest for name, member in pairs if name in side.trained}
+
+
+def _unmarked(side: _Side) -> set[str]:
+    """The digests of the other members."""
+    return {member.digest for member in side.ensemble.members} - _trained_in(side)
+
+
 def _nested_rows(side: _Side, other: _Side) -> Iterator[tuple[str, Mask]]:
     """The rows that nested combiners learned from. A member that both versions have flatters both alike."""
     shared = {member.digest for member in other.ensemble.members}
     for name, member in zip(side.ensemble.names, side.ensemble.members, strict=True):
-        inside = [] if member.digest in shared else [member]
+        inside = [] if member.digest in shared or name in side.trained else [member]
         while inside:
             if isinstance(nested := inside.pop(), Nested):
                 inside += nested.ensemble.members
@@ -207,20 +247,42 @@ def _report(old: _Side, new: _Side, rows: Indices, fit_data: FitData) -> dict[st
         return _difference(was, now, counts=counts) if was and now else None
 
     metrics, some = metrics_of(fit_data), fit_data[rows]
-    main = metrics["rmse"] if fit_data.roster.is_regression else cost_metric([1] * fit_data.roster.width)
-    error = difference(main, old.plain, new.plain)
+    if fit_data.roster.is_regression:
+        judged = "rmse"
+        error = _on_log_scale(old, new, metrics["rmse"], fit_data, rows) or difference(
+            metrics["rmse"], old.plain, new.plain
+        )
+    else:
+        costs = costs_of(fit_data.steps, fit_data.roster.classes)
+        judged = "error_rate" if costs is None else "cost"
+        main = cost_metric([1] * fit_data.roster.width if costs is None else list(costs))
+        error = difference(main, old.plain, new.plain)
     if error is None:
         raise UnfairError("an error on `data` is not a finite number")
     found = {name: difference(metric, old.served, new.served) for name, metric in metrics.items()}
     return {
         "rows": len(rows),
         "left_out": len(fit_data) - len(rows),
-        "metric": "error_rate" if fit_data.roster.classes else "rmse",
+        "metric": judged,
         "error": error,
         "differences": {name: each for name, each in found.items() if each},
         "scores_before": scores(_taken(old.served, rows), some),
         "scores_after": scores(_taken(new.served, rows), some),
     }
+
+
+def _on_log_scale(
+    old: _Side, new: _Side, metric: Metric, fit_data: FitData, rows: Indices
+) -> dict[str, float] | None:
+    """The difference on the transformed target, if the new version has `output` and all answers allow it."""
+    if not (output := fit_data.steps.output):
+        return None
+    with np.errstate(all="ignore"):
+        both = [INVERSES[output](side.plain.answers[rows]) for side in (old, new)]
+    if not np.isfinite(both).all():
+        return None
+    was, now = (metric.estimate(ModelPredictions(each, None), fit_data.truth[rows]) for each in both)
+    return _difference(was, now, counts=False) if was and now else None
 
 
 def _difference(before: Estimate, after: Estimate, *, counts: bool) -> dict[str, float] | None:
@@ -242,7 +304,7 @@ def _difference(before: Estimate, after: Estimate, *, counts: bool) -> dict[str,
 def _estimate(
     metric: Metric, predictions: ModelPredictions, fit_data: FitData, rows: Indices
 ) -> Estimate | None:
-    return metric.estimate(_taken(predictions, rows), fit_data.truth[rows])
+    return metric.estimate(_taken(predictions, rows), fit_data.targets[rows])
 
 
 def _taken(predictions: ModelPredictions, rows: Indices) -> ModelPredictions:

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ensembles.builds import guards
 from ensembles.builds.alignment import roster_of, schema_of, with_typical
@@ -16,7 +17,10 @@ from ensembles.builds.assembly import Built, assemble, member_scores
 from ensembles.builds.leaks.findings import find_leaks
 from ensembles.builds.opened import Opened, OpenedOptions
 from ensembles.builds.opening import open_fitted
+from ensembles.builds.out_of_fold import NOT_TRAINED, OutOfFold, Training, check_keys
 from ensembles.builds.prebuilt import NOTHING_PREBUILT, Position, Prebuilt, as_built
+from ensembles.builds.promises import check_nestable
+from ensembles.builds.table_files import Labelled, TableFiles, in_member
 from ensembles.bundle_file import original_of, split_reference
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData, sample_rows
@@ -29,13 +33,12 @@ from ensembles.decisions.threshold import threshold_of
 from ensembles.definition.model import Data, Definition, EnsembleOptions, references_of
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError, LeakWarning, MemberError, quoted
-from ensembles.members import load_member, member_key
+from ensembles.members import load_folds, load_member, member_key
 from ensembles.members.evidence import Evidence
-from ensembles.members.expect import PREDICTION, Expect
 from ensembles.members.member import Loading, Member
-from ensembles.members.messages import naming_member
 from ensembles.members.other_versions import STACK
 from ensembles.members.outputs import Outputs
+from ensembles.members.postprocess import INVERSES
 from ensembles.members.spec import MemberSpec
 
 # Beyond these, a seeded sample of `data` is used: more rows would change nothing that is learned.
@@ -43,7 +46,6 @@ MAX_DATA_ROWS = 200_000
 MAX_DATA_CELLS = 50_000_000  # rows by members by classes
 
 Part = TypeVar("Part", Member, Opened)
-Labelled = tuple[Table, Any]  # rows, and their labels or None
 Progress = Callable[[str], None]
 
 
@@ -67,6 +69,11 @@ class Builder:
     parts: dict[str, Member | Opened] = field(default_factory=dict)
     within: Position = ()  # of the nested member that is being built
     outer_data: Data | None = None  # the evidence for a nested ensemble without `data` of its own
+    outer_output: str | None = None  # the `output` that is applied to a nested ensemble's answers
+
+    @property
+    def tables(self) -> TableFiles:
+        return TableFiles(self.loading, self.prebuilt)
 
     def build(self, definition: Definition, live: Schema | None = None, known: Collection[str] = ()) -> Built:
         """`live` is the live version's schema, and `known` the names of members that the guards may skip."""
@@ -82,9 +89,14 @@ class Builder:
         """All of a build that comes before the combiner is learned. `bundled` has its classes and inputs."""
         data, allow = definition.data, {*self.allow, *definition.allow}
         shown = data or self.outer_data
-        evidence = cache(lambda: self._evidence(shown))
+        output = definition.output or (None if data else self.outer_output)
+        check_keys(definition, has_data=bool(shown))
+        evidence = cache(lambda: _on_members_scale(self.tables.evidence(shown), output))
         # A part whose reading depends on `data` is stored under a key that ends with this.
-        on_data = _hash([self._digest(original_of(shown.path)), shown.target] if shown else None)
+        on_data = _hash(
+            shown
+            and [self._digest(original_of(shown.path)), shown.target, *filter(None, [shown.fold, output])]
+        )
         written = definition.without_bundles().combiner
         options: CombinerOptions = written or VoteOptions(kind="vote")
         if spec := definition.from_:
@@ -102,16 +114,24 @@ class Builder:
             options = written or OpenedOptions(opened=opened)
         else:
             members = {
-                n: self._member(n, member, shown, on_data, evidence, allow)
+                n: self._member(n, member, (shown, output), on_data, evidence, allow)
                 for n, member in definition.members.items()
             }
             roster = roster_of(members, definition.classes)
             schema = schema_of(roster)
         if bundled:
             roster, schema = replace(roster, classes=bundled.classes), bundled.schema
-        labelled = self.read(data, schema, roster) if data else None
+        labelled, training = None, NOT_TRAINED
+        if data:
+            self.progress("Reading `data`")
+            labelled, training = self.tables.data(definition, schema, roster)
         return self.fit_data(
-            roster, schema, definition, labelled, lambda _: self._load_meta_learner(definition, allow)
+            roster,
+            schema,
+            definition,
+            labelled,
+            lambda _: self._load_meta_learner(definition, allow),
+            replace(training, is_checked=bool(bundled)),
         ), options
 
     def fit_data(
@@ -121,6 +141,7 @@ class Builder:
         ensemble_options: EnsembleOptions,
         labelled: Labelled | None,
         load_model: Callable[[str], Member] | None,
+        training: Training = NOT_TRAINED,
     ) -> FitData:
         for name, member in zip(roster.names, roster.members, strict=True):
             if not member.compiled:
@@ -132,14 +153,25 @@ class Builder:
                 raise
         threshold = threshold_of(ensemble_options.threshold, roster.classes)
         table, labels = labelled or (from_rows(schema, [schema.example]), None)
+        rows = len(table)
+        sample = sample_rows(rows, most_rows(roster))
         if labelled:
-            if not len(table):
+            if not rows:
                 raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
             schema = with_typical(schema, table)
-            table, labels = _sample(table, labels, roster)
+            if len(sample) < rows:
+                table, labels = table[sample], None if labels is None else labels[sample]
         self.progress("Running the members")
         outputs = _run_members(roster, table, is_data=bool(labelled))
-        return FitData(roster, schema, threshold, outputs, labels, bool(labelled), load_model)
+        fit_data = FitData(roster, schema, threshold, outputs, labels, bool(labelled), load_model)
+        fit_data = fit_data.with_steps(ensemble_options)
+        allow = {*self.allow, *ensemble_options.allow}
+        finder = OutOfFold(training, rows, sample, ensemble_options.combiner, "leaked_data" not in allow)
+        outputs, trained = finder.outputs(roster, outputs, fit_data.labels)
+        guards.enforce("leaked_data", finder.fault, allow)
+        return replace(
+            fit_data, outputs=outputs, trained=trained, served=fit_data.outputs if trained else None
+        )
 
     def finish(
         self,
@@ -154,7 +186,9 @@ class Builder:
         if not (isinstance(ensemble_options, Definition) and ensemble_options.from_):
             guards.enforce("weak_member", guards.weak_member(fit_data, scores, known), allow)
         leaks = find_leaks(fit_data, fit_data.roster.names if "leaked_data" in allow else known)
-        if options.learns:  # Otherwise only the scores are wrong, and not the answers.
+        if (
+            options.learns or fit_data.steps.learned
+        ):  # Otherwise only the scores are wrong, and not the answers.
             guards.enforce("leaked_data", guards.leaked_data(leaks), allow)
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
         built = assemble(fit_data, options, ensemble_options, scores, live)
@@ -176,33 +210,36 @@ class Builder:
         self,
         name: str,
         spec: MemberSpec | Definition,
-        data: Data | None,
+        outer: tuple[Data | None, str | None],
         on_data: str,
         evidence: Callable[[], Evidence],
         allow: Collection[str],
     ) -> Member:
         position = (*self.within, name)
+        spec = spec if isinstance(spec, Definition) else spec.without_oof()
 
         def make() -> Member:
-            if member := self.prebuilt.member(position, spec, allow, lambda: self._expect(name, spec)):
+            if member := self.prebuilt.member(position, spec, allow, lambda: self.tables.expect(name, spec)):
                 return member
             if isinstance(spec, Definition):
-                with _in_member(name):
-                    inner = replace(self, parts={}, within=position, outer_data=data)
+                with in_member(name):
+                    inner = replace(
+                        self, parts={}, within=position, outer_data=outer[0], outer_output=outer[1]
+                    )
                     member = as_member(inner.build(spec).ensemble, key)
                 depends = not spec.data and any(part.depends_on_data for part in inner.parts.values())
                 return replace(member, depends_on_data=depends)
-            with _in_member(name):
+            with in_member(name):
                 found = spec.map_files(self.prebuilt.file)
-            shown = replace(evidence(), expect=self._expect(name, spec))
-            return load_member(name, found, self.loading, shown, allow)
+            shown = replace(evidence(), expect=self.tables.expect(name, spec))
+            return (load_folds if spec.folds else load_member)(name, found, self.loading, shown, allow)
 
-        with _in_member(name):
+        with in_member(name):
             key = self._key(spec, position)
         return self._part(key, on_data, f"Building member {quoted(name)}", make)
 
     def _open(self, spec: MemberSpec, evidence: Evidence, allow: Collection[str]) -> Opened:
-        evidence = replace(evidence, expect=self._expect("from", spec))
+        evidence = replace(evidence, expect=self.tables.expect("from", spec))
         return open_fitted(spec.map_files(self.prebuilt.file), self.loading, evidence, allow)
 
     def _key(self, spec: MemberSpec | Definition, position: Position) -> str:
@@ -229,77 +266,23 @@ class Builder:
             STACK, MemberSpec(path=self.prebuilt.file(file)), self.loading, allow=allow
         )
 
-    def _evidence(self, data: Data | None) -> Evidence:
-        if data is None:
-            return Evidence()
-        from ensembles.tables import read_frame
-
-        wanted = [data.target] if data.target else []
-        frame = self._reading("data", data.path, lambda path: read_frame(path, wanted))
-        return Evidence.of_table(frame, data.target)
-
-    def _expect(self, name: str, spec: MemberSpec | Definition) -> Expect | None:
-        if isinstance(spec, Definition) or not (file := spec.expect):
-            return None
-        from ensembles.tables import read_frame, read_table
-
-        with _in_member(name):
-            frame = self._reading("expect", file, lambda path: read_frame(path, [PREDICTION]))
-        path = self.loading.path(self.prebuilt.file(file))
-        read = cache(lambda schema: read_table(path, schema, by_position=False)[0])
-        with naming_member(name):
-            return Expect(frame, read)
-
-    def read(self, data: Data, schema: Schema, roster: Roster) -> Labelled:
-        from ensembles.tables import read_labelled
-
-        self.progress("Reading `data`")
-        try:
-            labelled: Labelled = self._reading(
-                "data", data.path, lambda path: read_labelled(path, schema, data.target, roster.classes)
-            )
-        except BuildError as error:
-            if not (roster.is_regression and (error.code, error.column) == ("not_a_number", data.target)):
-                raise
-            raise BuildError(
-                f"The members give numbers, and the target {quoted(data.target)} of `data` holds text in row "
-                f"{error.row}. Mend that row. If a member is a network that classifies, give it `classes`.",
-                code=error.code,
-                row=error.row,
-                column=error.column,
-            ) from None
-        return labelled
-
-    def _reading(self, key: str, file: str, read: Callable[[Path], Any]) -> Any:
-        shown = f"`{key}` ({self.loading.shown(original_of(file))})"
-        try:
-            return read(self.loading.path(self.prebuilt.file(file)))
-        except InputError as error:
-            fault = f"{shown} cannot be used. {error}"
-            raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
-        except OSError as error:
-            raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
-
-
-@contextmanager
-def _in_member(name: str) -> Iterator[None]:
-    """Say which member an error is about, if it is a whole sentence."""
-    try:
-        yield
-    except BuildError as error:
-        raise type(error)(f"In member {quoted(name)}: {error}", code=error.code, member=name) from None
-
 
 def _hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _sample(table: Table, labels: Any, roster: Roster) -> Labelled:
-    most = min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
-    if len(table) <= most:
-        return table, labels
-    rows = sample_rows(len(table), most)
-    return table[rows], None if labels is None else labels[rows]
+def most_rows(roster: Roster) -> int:
+    """Of a longer `data`, a build uses a sample of this size."""
+    return min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
+
+
+def _on_members_scale(evidence: Evidence, output: str | None) -> Evidence:
+    """Readings are judged against the labels that the members were trained on."""
+    if not output or evidence.labels is None or evidence.labels.dtype.kind not in "iuf":
+        return evidence
+    with np.errstate(all="ignore"):  # A target without a logarithm is reported when `data` is read.
+        labels = INVERSES[output](evidence.labels.astype(float))
+    return replace(evidence, labels=labels.where(np.isfinite(labels)))
 
 
 def _run_members(roster: Roster, table: Table, *, is_data: bool) -> Outputs:
@@ -326,8 +309,7 @@ def _cannot_answer(error: InputError | MemberError, *, is_data: bool) -> BuildEr
 
 
 def as_member(ensemble: Ensemble, key: str) -> Member:
-    if ensemble.combiner.abstains:
-        raise BuildError("A nested ensemble must always answer. Move `min_share` to the outermost one.")
+    check_nestable(ensemble)
     pairs = zip(ensemble.names, ensemble.members, strict=True)
     native = next((f"its member {quoted(name)} is not: {m.why}" for name, m in pairs if not m.compiled), None)
     return Nested(

@@ -57,7 +57,7 @@ def leaked_data(leaks: Leaks) -> Finding:
     if not leaks.shown:
         return None
     name, sentence = next(iter(leaks.shown.items()))
-    advice = "The combiner would trust it too much. Give `data` that no member has seen."
+    advice = "What is learned from `data` would trust it too much. Give `data` that no member has seen."
     return f"{sentence} {advice}", {"member": name}
 
 
@@ -103,7 +103,7 @@ def _model(spec: MemberSpec | Definition) -> str:
         own = {key: value for key, value in spec.to_json().items() if key not in ("members", "from", "allow")}
         parts = [spec.from_] if spec.from_ else spec.members.values()
         return json.dumps([own, list(spec.members), [_model(part) for part in parts]], sort_keys=True)
-    return spec.model_dump_json(exclude={"expect", "types", "sparse", "rounds"})
+    return spec.model_dump_json(exclude={"expect", "oof", "types", "sparse", "rounds"})
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Change:
         for model, name, new in zip(self._models[1], after.names, after.members, strict=True):
             old = by_name.get((model, name)) or by_model.get(model)
             comparable = old and old.revision == new.revision and (old.compiled or self.run_live)
-            if old and comparable and not _answer_alike(old, new, fit_data.outputs):
+            if old and comparable and not _answer_alike(old, new, fit_data.as_served.outputs):
                 found.append(name)
         return found
 
@@ -184,8 +184,9 @@ class Change:
         )
 
     def _leaked_data(self) -> Finding:
-        fit_data, learned = self.built.fit_data, self.before.combiner and self.before.combiner.learns
-        if not self.built.options.learns:
+        fit_data = self.built.fit_data
+        learned = (self.before.combiner and self.before.combiner.learns) or self.before.learned
+        if not (self.built.options.learns or fit_data.steps.learned):
             return None
         # A build skips the members that it keeps, and those could do no harm until a combiner learned.
         starts_learning = not learned and self.before.data == self.after.data
@@ -194,6 +195,7 @@ class Change:
         if (
             not self._new
             or fit_data.labels is None
+            or self.before.output != self.after.output
             or new_classes(self.live.description, self.built.ensemble.description)
         ):
             return None
@@ -208,7 +210,7 @@ class Change:
             return None
         errors = _errors(fit_data)
         for m in self._new:
-            if errors[m] < best / 2:
+            if errors[m] < best / 2 and fit_data.roster.names[m] not in fit_data.trained:
                 return (
                     f"{fit_data.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best "
                     f"live member has {best:.3g}. It was probably trained on those rows, and the combiner "

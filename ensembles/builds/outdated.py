@@ -18,6 +18,7 @@ from ensembles.definition.model import Definition
 from ensembles.engine.steps.compose import Piped
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.members.compiled import CompiledMember
+from ensembles.members.folds import Folded
 from ensembles.members.formats.excerpts import Excerpt
 from ensembles.members.formats.origins import CATBOOST, LIGHTGBM, SCIKIT_LEARN, XGBOOST, installed, release
 from ensembles.members.formats.proven import unproven
@@ -196,8 +197,12 @@ def outdated_in(ensemble: Ensemble, definition: Definition, loading: Loading) ->
     def subject_of(member: Member, spec: MemberSpec) -> str | None:
         if member.revision >= REVISION:
             return None
-        stored = _Stored(member, spec, [each for file in (spec.path, *spec.before) for each in excerpt(file)])
-        return next((f.subject for f in _FIXES if member.revision < f.revision and f.affects(stored)), None)
+        excerpts = [each for file in (*spec.model_files, *spec.before) for each in excerpt(file)]
+        models = [
+            _Stored(m, spec, excerpts) for m in (member.models if isinstance(member, Folded) else [member])
+        ]
+        fixes = (fix for fix in _FIXES if member.revision < fix.revision)
+        return next((fix.subject for fix in fixes if any(map(fix.affects, models))), None)
 
     for name, member in zip(ensemble.names, ensemble.members, strict=True):
         spec = definition.from_ or definition.members[name]

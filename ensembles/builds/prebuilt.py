@@ -69,7 +69,7 @@ def as_built(bundled: Ensemble, fit_data: FitData, options: CombinerOptions, liv
         background=bundled.background.to(schema),
         description=description,
     )
-    result = ensemble.combine(fit_data.outputs).result if fit_data.has_data else None
+    result = ensemble.combine(fit_data.as_served.outputs).result if fit_data.has_data else None
     return Built(ensemble, fit_data, options, result)
 
 
@@ -84,7 +84,18 @@ def native_files(value: object) -> set[str]:
 
 
 def tables_of(definition: Definition) -> set[str]:
-    """The files of `data` and `expect` that a bundle holds. It has none of a nested member's."""
+    """The files of `data`, `expect` and `oof` that a bundle holds: none that is a nested member's alone."""
     specs = [definition.from_, *definition.members.values()]
     tables = [definition.data and definition.data.path, *(getattr(spec, "expect", None) for spec in specs)]
-    return {table for table in tables if table}
+    return {table for table in (*tables, *oof_files(definition).values()) if table}
+
+
+def oof_files(definition: Definition) -> dict[Position, str]:
+    """The members' `oof` that go with this definition's `data`. A nested member may have its own."""
+    found: dict[Position, str] = {}
+    for name, spec in definition.members.items():
+        if isinstance(spec, MemberSpec):
+            found |= {(name,): spec.oof} if spec.oof else {}
+        elif not spec.data or (definition.data and spec.data.path == definition.data.path):
+            found |= {(name, *position): file for position, file in oof_files(spec).items()}
+    return found

@@ -5,25 +5,30 @@ again, and the versions that a process has open share it. One more file holds th
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from ensembles import stored
 from ensembles.builds.before_after import before_after
-from ensembles.builds.builder import Builder, Progress, silent
+from ensembles.builds.builder import Builder, Progress, most_rows, silent
 from ensembles.builds.guards import Change, models_of
 from ensembles.builds.manifest import STARTING_LIVE, Manifest
 from ensembles.builds.opened import Opened
 from ensembles.builds.outdated import Outdated, outdated_in
-from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, native_files, tables_of
+from ensembles.builds.prebuilt import NOTHING_PREBUILT, Prebuilt, native_files, oof_files, tables_of
 from ensembles.builds.retyped import retyped_columns
+from ensembles.combiners.fit_data import sample_rows
+from ensembles.data.held_out import row_hashes
 from ensembles.data.schema import fold_name
 from ensembles.definition.model import Definition, parse_definition
 from ensembles.ensemble import Ensemble, Nested
-from ensembles.errors import BuildError, VotaryError
+from ensembles.errors import BuildError, VotaryError, quoted
 from ensembles.files import Files
 from ensembles.members.formats.failures import OTHER_VERSION
 from ensembles.members.member import REVISION, Loading, Member
@@ -85,6 +90,7 @@ def build_manifest(
     if live:
         current, before = map_manifest(live, loading), parse_definition(live["definition"]).without_bundles()
         known = _kept_members(before, after) if before.data == after.data else []
+        _require_new_oof(builder, current, before, definition)
         built = builder.build(definition, current.schema, known)
         compares = built.result is not None or bool(after.combiner and after.combiner.fitted_model)
         run_live = run_live and compares and _starts(current, loading, progress)
@@ -172,6 +178,25 @@ def _reusable_parts(live: Manifest, definition: Definition, loading: Loading) ->
         if not spec.dummies or before.data == definition.data:
             parts[prefix + member_key(spec, loading)] = live["parts"][key]
     return parts
+
+
+def _require_new_oof(builder: Builder, live: Ensemble, before: Definition, definition: Definition) -> None:
+    """An `oof` goes row for row with `data`, so it can stay only if the new `data` has the same rows."""
+    after, old = definition.without_bundles(), set(oof_files(before).values())
+    stale = [at for at, file in oof_files(after).items() if file in old]
+    if not (stale and before.data and after.data) or before.data.path == after.data.path:
+        return
+    with suppress(VotaryError):
+        (table, _), _ = builder.tables.data(definition, live.schema, live.roster)
+        rows = row_hashes(table[sample_rows(len(table), most_rows(live.roster))])
+        if live.held_out and np.array_equal(rows, live.held_out.rows):
+            return
+    raise BuildError(
+        f"Member {quoted('.'.join(stale[0]))} has the `oof` of the `data` that is replaced. Give it a new "
+        "one, row for row with the new `data`. To change several members at once, apply a definition.",
+        code="bad_oof",
+        member=stale[0][0],
+    )
 
 
 def _members(part: Member | Opened) -> Sequence[Member]:

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ensembles.builds.opened import Opened
+from ensembles.builds.out_of_fold import FoldColumn
+from ensembles.builds.table_files import Labelled
 from ensembles.bundle_file import open_bundle
 from ensembles.data.schema import Label, fold_name
 from ensembles.data.table import Table
@@ -101,10 +103,14 @@ class Rows:
     labels: Any  # encoded, or None
     classes: tuple[Label, ...] | None
     target: str | None
+    fold: FoldColumn | None = None
     digest: str = ""  # `data` either travels, or is not named at all
 
     @classmethod
-    def of(cls, X: Any, y: Any, table: Table, labels: Any, classes: tuple[Label, ...] | None) -> "Rows":
+    def of(
+        cls, X: Any, y: Any, labelled: Labelled, classes: tuple[Label, ...] | None, fold: FoldColumn | None
+    ) -> "Rows":
+        table, labels = labelled
         frame = in_pandas(X)
         rows: Any = frame.copy() if hasattr(frame, "iloc") and frame.ndim == 2 else table
         taken = {fold_name(str(name)) for name in (table.schema.names if rows is table else rows.columns)}
@@ -112,7 +118,9 @@ class Rows:
         target = name.strip() if isinstance(name, str) and name.strip() else "target"
         while fold_name(target) in taken:
             target += "_label"
-        return cls(rows, labels, classes, None if labels is None else target)
+        while fold and fold_name(fold.name) in {*taken, fold_name(target)}:
+            fold = fold._replace(name=f"{fold.name}_number")
+        return cls(rows, labels, classes, None if labels is None else target, fold)
 
     def add_to(self, files: Files) -> str:
         import pyarrow as pa
@@ -123,6 +131,8 @@ class Rows:
         if self.target:
             cells = np.array(self.classes, dtype=object)[self.labels] if self.classes else self.labels
             frame[self.target] = cells
+        if self.fold:
+            frame[self.fold.name] = self.fold.folds
         for name in frame.columns:
             try:
                 pa.array(frame[name], from_pandas=True)

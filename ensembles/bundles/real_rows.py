@@ -14,6 +14,7 @@ from ensembles.engine.program import Front, Program
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, InputError
 from ensembles.members.compiled import CompiledMember
+from ensembles.members.folds import Folded
 from ensembles.members.kept_answers import KeptAnswers
 from ensembles.members.member import Member
 from ensembles.members.native import NativeMember
@@ -38,6 +39,8 @@ def without_real_rows(value: T) -> T:
 def _member(member: Member) -> Member:
     if isinstance(member, Nested):
         return replace(member, ensemble=without_real_rows(member.ensemble))
+    if isinstance(member, Folded):
+        return replace(member, models=tuple(map(_member, member.models)))
     if isinstance(member, CompiledMember):
         return replace(member, program=_with_made_up_example(member.program, member))
     assert isinstance(member, NativeMember)

@@ -12,7 +12,7 @@ from ensembles.atomic_output import atomic_output
 from ensembles.builds.assembly import Built
 from ensembles.builds.builder import Builder
 from ensembles.builds.manifest import Manifest
-from ensembles.builds.prebuilt import native_files, tables_of
+from ensembles.builds.prebuilt import native_files, oof_files, tables_of
 from ensembles.builds.versions import write_manifest
 from ensembles.bundles.kept_rows import refuse_kept_rows
 from ensembles.bundles.originals import Originals
@@ -72,6 +72,11 @@ def _without_tables(definition: Definition) -> Definition:
     keys.pop("data", None)
     for spec in (keys.get("from", {}), *keys.get("members", {}).values()):
         spec.pop("expect", None)
+    for position in oof_files(definition):
+        spec = keys
+        for name in position:
+            spec = spec["members"][name]
+        del spec["oof"]
     return parse_definition(keys)
 
 

@@ -173,7 +173,9 @@ def _has_file_at(position: Position, spec: MemberSpec | Definition, bundled: Def
     own: MemberSpec | Definition | None = bundled
     for name in position:
         own = own.members.get(name) if isinstance(own, Definition) else None
-    return isinstance(own, MemberSpec) and isinstance(spec, MemberSpec) and own.path == original_of(spec.path)
+    if not (isinstance(own, MemberSpec) and isinstance(spec, MemberSpec)):
+        return False
+    return own.model_files == [original_of(file) for file in spec.model_files]
 
 
 def _open_native(

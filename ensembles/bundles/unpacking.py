@@ -22,6 +22,7 @@ from ensembles.definition.bundled import definition_in
 from ensembles.definition.model import Definition
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.files import Files
+from ensembles.members.folds import Folded
 from ensembles.members.member import Member
 from ensembles.members.spec import MemberSpec
 from ensembles.stored_parts import replace_parts
@@ -97,7 +98,8 @@ def unpack(bundle: BundleFile, files: Files) -> Unpacked:
     ensemble = assembled(_with_own_keys(rest, manifest.ensemble), by_claim)
     members: dict[str, dict[Position, Member]] = {}
     for position, spec, member in _positions(definition, ensemble):
-        members.setdefault(written(spec), {})[position] = member
+        built_from = spec if isinstance(spec, Definition) else spec.without_oof()
+        members.setdefault(written(built_from), {})[position] = member
     return Unpacked(definition, ensemble, next(iter(renamed.values())) if definition.from_ else None, members)
 
 
@@ -144,6 +146,8 @@ def _with_own_keys(value: T, digest: str) -> T:
         key = hashlib.sha256(f"bundled {digest} {next(places)}".encode()).hexdigest()
         if isinstance(member, Nested):
             member = replace(member, ensemble=replace_parts(member.ensemble, Member, renamed))
+        if isinstance(member, Folded):
+            member = replace(member, models=tuple(map(renamed, member.models)))
         return replace(member, key=key, depends_on_data=False)
 
     found: Any = replace_parts(value, Member, renamed)

@@ -42,7 +42,7 @@ def with_bundled_members(definition: Definition, read: Callable[[str], Definitio
     for name, member in members.items():
         if isinstance(member, Definition):
             members[name] = with_bundled_members(member, read)
-        elif found := read(member.path):
+        elif member.path and (found := read(member.path)):
             members[name] = _only_member(name, member, found)
     return definition.model_copy(update={"members": members}) if members else definition
 

@@ -15,6 +15,7 @@ from ensembles.bundle_file import is_bundle
 from ensembles.definition.bundled import bundled_definition, with_bundled_members
 from ensembles.definition.messages import Place
 from ensembles.definition.model import MAX_NESTING, Definition, parse_definition
+from ensembles.definition.patterns import matching_files
 from ensembles.errors import DefinitionError, quoted
 from ensembles.files import is_digest
 from ensembles.model_registry import is_address, local_path
@@ -45,6 +46,16 @@ def read_definition(
 def _in_bundle(file: str) -> Definition | None:
     path = Path(file)
     return bundled_definition(os.path.normpath(path.absolute()), path, path.name) if is_bundle(path) else None
+
+
+def _with_folds_found(definition: Definition, folder: Path) -> Definition:
+    members = dict(definition.members)
+    for name, member in members.items():
+        if isinstance(member, Definition):
+            members[name] = _with_folds_found(member, folder)
+        elif member.folds:
+            members[name] = member.model_copy(update={"folds": matching_files(member.folds, folder)})
+    return definition.model_copy(update={"members": members}) if members else definition
 
 
 def line_of(key: str, value: Any) -> str:
@@ -78,7 +89,8 @@ class _Reader:
         def absolute(file: str) -> str:
             return file if is_digest(file) or is_address(file) else os.path.normpath(folder / file)
 
-        return self._with_nested(parse_definition(document, locate).map_files(absolute), outer)
+        definition = _with_folds_found(parse_definition(document, locate), folder)
+        return self._with_nested(definition.map_files(absolute), outer)
 
     def _with_nested(self, definition: Definition, outer: tuple[Path, ...]) -> Definition:
         members = dict(definition.members)

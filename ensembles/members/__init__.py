@@ -7,17 +7,21 @@ Importing this package registers the stored members. It imports no training libr
 """
 
 from ensembles.members.compiled import CompiledMember
+from ensembles.members.folds import Folded
 from ensembles.members.load import load_member, member_of
+from ensembles.members.load_folds import load_folds
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.native import NativeMember
 from ensembles.members.recipe import member_key
 
 __all__ = [
     "CompiledMember",
+    "Folded",
     "Loading",
     "Member",
     "NativeMember",
     "Output",
+    "load_folds",
     "load_member",
     "member_key",
     "member_of",

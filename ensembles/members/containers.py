@@ -70,6 +70,37 @@ def model_in(saved: Any, key: str | None, readings: Readings) -> Any:
     return entries[readings.choose("key", each, "no other entry predicts" if len(models) == 1 else None)]
 
 
+def folds_in(saved: Any, key: str | None) -> list[Any]:
+    """The fold models that a file lists, by themselves or under `key`. Each may be a container of its own."""
+    listing = saved if key is None else model_in(saved, key, Readings())
+    listing = getattr(listing, "boosters", listing)  # as LightGBM's `cv` returns them
+    found = list((entries_of(listing) or {}).values())
+    holds_models = (
+        any(hasattr(each, "predict") for each in (entries_of(f) or {"": f}).values()) for f in found
+    )
+    return found if all(holds_models) else []
+
+
+def with_one_fold(saved: Any, key: str | None, fold: int) -> tuple[Any, str | None]:
+    """The file as it would be with only this fold's model, and that model's key there."""
+    model = folds_in(saved, key)[fold]
+    if key is None:
+        return model, None
+    others = {name: entry for name, entry in (entries_of(saved) or {}).items() if name != key}
+    if entries_of(model) is None:
+        return (others | {key: model}, key) if isinstance(saved, dict) else _replaced(saved, int(key), model)
+    if beside := [name for name, entry in others.items() if is_transformer(entry)]:
+        raise unusable(
+            f"has transformers both beside its folds ({listed(beside)}) and inside each. Save each fold as "
+            "one Pipeline."
+        )
+    return model, None
+
+
+def _replaced(saved: Any, position: int, model: Any) -> tuple[Any, str]:
+    return (*saved[:position], model, *saved[position + 1 :]), str(position)
+
+
 def _require_one_plain_model(entries: dict[str, Any], models: list[str], kind: str) -> None:
     holds = f"is a file that holds a {kind}, with the keys {listed(entries)}."
     if len(models) != 1:

@@ -14,6 +14,7 @@ import numpy as np
 from ensembles.errors import BuildError
 from ensembles.members.evidence import Evidence
 from ensembles.members.expect import Comparison
+from ensembles.members.member import Member
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import BY_DEFAULT, Chosen, Question, Reading, Readings
@@ -39,9 +40,17 @@ class Decided(Generic[Made]):
     is_confirmed: bool  # whether `expect` shows that the member answers as the user's code does
 
 
-def decide(make: Callable[[Readings], Made], keys: Mapping[str, Any], evidence: Evidence) -> Decided[Made]:
-    """What `make` gives under the readings that the evidence supports. `keys` are the user's own."""
-    search = _Search(make, keys, evidence)
+def decide(
+    make: Callable[[Readings], Made],
+    keys: Mapping[str, Any],
+    evidence: Evidence,
+    answering: Callable[[Made], Member] = lambda made: made.member,
+) -> Decided[Made]:
+    """What `make` gives under the readings that the evidence supports. `keys` are the user's own.
+
+    `answering` gives the member whose answers are in `expect`.
+    """
+    search = _Search(make, keys, evidence, answering)
     trial = search.first_that_works()
     whys: dict[str, str] = {}
     while question := next((q for q in trial.readings.asked.values() if q.subject not in whys), None):
@@ -88,8 +97,14 @@ class _Trial(Generic[Made]):
 
 
 class _Search(Generic[Made]):
-    def __init__(self, make: Callable[[Readings], Made], keys: Mapping[str, Any], evidence: Evidence) -> None:
-        self._make, self._keys, self._evidence = make, keys, evidence
+    def __init__(
+        self,
+        make: Callable[[Readings], Made],
+        keys: Mapping[str, Any],
+        evidence: Evidence,
+        answering: Callable[[Made], Member],
+    ) -> None:
+        self._make, self._keys, self._evidence, self._answering = make, keys, evidence, answering
         self.trials: dict[frozenset[tuple[str, int]], _Trial[Made]] = {}
 
     def first_that_works(self) -> _Trial[Made]:
@@ -200,7 +215,9 @@ class _Search(Generic[Made]):
         readings, made = Readings(self._keys, picks, expect is not None), None
         try:
             made = self._make(readings)
-            comparison = expect.compare(made.member, made.member.steps[-1]) if expect else Comparison(0, None)
+            comparison = Comparison(0, None)
+            if expect:
+                comparison = expect.compare(self._answering(made), made.member.steps[-1])
         except BuildError as error:
             comparison = Comparison(np.inf, error)
         trial = self.trials[frozenset(picks.items())] = _Trial(readings, made, comparison)

@@ -85,12 +85,7 @@ class Expect:
         return Comparison(distance, _differs(problem, row))
 
     def _columns(self, member: Member, output: Output, trained: Sequence[Label]) -> Iterator[_Column]:
-        inputs = set(map(fold_name, member.schema.names))
-        answers = [
-            (name, self.frame.iloc[:, j])
-            for j, name in enumerate(self.frame.columns)
-            if _holds_answers(name) and fold_name(name) not in inputs
-        ]
+        answers = answer_columns(self.frame, member)
         if not answers:
             raise _bad_file(f"has no answers beside the member's inputs. Add the column `{PREDICTION}`.")
         namings = [Labels(member.classes or ()), Labels(trained)]
@@ -109,10 +104,20 @@ class Expect:
                 f"{fix} keep only the column `{PREDICTION}`."
             )
         labels = [name[len(PROBABILITY) :] for name, _ in by_class]
-        if (places := _places(labels, namings)) is None:
+        if (places := places_of(labels, namings)) is None:
             raise _other_classes(member, labels)
         for (name, cells), place in zip(by_class, places, strict=True):
             yield _numbers(name, cells, output.values[:, place], is_probability=True)
+
+
+def answer_columns(frame: Any, member: Member) -> list[tuple[str, Any]]:
+    """The names and cells of the columns that hold answers, and are not the member's inputs."""
+    inputs = set(map(fold_name, member.schema.names))
+    return [
+        (name, frame.iloc[:, j])
+        for j, name in enumerate(frame.columns)
+        if _holds_answers(name) and fold_name(name) not in inputs
+    ]
 
 
 def _holds_answers(name: str) -> bool:
@@ -123,7 +128,7 @@ def _predictions(name: str, cells: Any, member: Member, output: Output, namings:
     if member.classes is None:
         return _numbers(name, cells, output.values[:, 0], is_probability=False)
     wanted = cells.tolist()
-    if (places := _places(wanted, namings)) is None:
+    if (places := places_of(wanted, namings)) is None:
         # For two classes, a bare booster's `predict` gives the probability of the second.
         binary = member.gives == "probabilities" and len(member.classes) == 2
         if binary and cells.dtype.kind == "f" and cells.between(0, 1).all():
@@ -164,7 +169,7 @@ def tolerance_of(numbers: Floats) -> Floats:
     return tolerance
 
 
-def _places(labels: list[Any], namings: list[Labels]) -> NDArray[np.intp] | None:
+def places_of(labels: list[Any], namings: list[Labels]) -> NDArray[np.intp] | None:
     """Each label's position among the classes, in the first naming that has them all."""
     for naming in namings:
         places = {label: naming.find(label) for label in set(labels)}

@@ -45,7 +45,7 @@ def load_member(
         tested = open_member(spec, loading, evidence, allow, takes_expect=name != STACK)
         member = compile_member(tested)
         if evidence.expect and evidence.expect.compare(member, tested.member.steps[-1]).error:
-            return _native(tested, why="compiled, it differs from `expect`")
+            return as_native(tested, why="compiled, it differs from `expect`")
         return member
 
 
@@ -62,7 +62,7 @@ def open_member(
     try:
         origins = other_versions_of(spec, files)
         with blaming(origins):
-            decided = _decided(
+            decided = decided_alone(
                 lambda readings: read_recipe(spec, key, files, evidence, readings),
                 given_keys(spec, files),
                 evidence,
@@ -101,13 +101,17 @@ def member_of(
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 
         keys = {"classes": list(classes)} if classes else {}
-        return compile_member(_decided(recipe_of, keys, Evidence(rows, labels)).made)
+        return compile_member(decided_alone(recipe_of, keys, Evidence(rows, labels)).made)
 
 
-def _decided(
+def decided_alone(
     recipe_of: Callable[[Readings], MemberRecipe], keys: Mapping[str, Any], evidence: Evidence
 ) -> Decided[Tested]:
-    decided = decide(lambda readings: smoke_test(recipe_of(readings)), keys, evidence)
+    return as_decided(decide(lambda readings: smoke_test(recipe_of(readings)), keys, evidence))
+
+
+def as_decided(decided: Decided[Tested]) -> Decided[Tested]:
+    """The same, with the readings noted in the member and covered by its key."""
     recipe, member = decided.made.recipe, decided.made.member
     recipe = replace(recipe, key=_key_as_read(recipe, member))
     member = member.with_steps(
@@ -139,7 +143,7 @@ def compile_member(tested: Tested) -> Member:
 
     recipe, member, real, tried = tested
     if len(recipe.steps) == 1 and (why := adapter_of(recipe.steps[0]).never_compiled):
-        return _native(tested, why=why)
+        return as_native(tested, why=why)
     # The compiler cannot make up values for a column of unknown kind, so it gets the rows that worked here.
     unknown = any(column.kind == "any" for column in member.schema.inputs)
     rows = tried if real is None and unknown else real
@@ -151,12 +155,12 @@ def compile_member(tested: Tested) -> Member:
         return CompiledMember(**common, program=compiled.program, output=recipe.output)
     native = recipe.steps[compiled.cut :] if compiled.front else recipe.steps[: compiled.cut or None]
     cost = native_cost(native) + (part.cost if (part := compiled.front or compiled.back) else 0)
-    return _native(
+    return as_native(
         tested, why=compiled.why, cost=cost, front=compiled.front, back=compiled.back, cut=compiled.cut
     )
 
 
-def _native(tested: Tested, **changes: Any) -> NativeMember:
+def as_native(tested: Tested, **changes: Any) -> NativeMember:
     """The native member as it is stored."""
     member = tested.member.with_steps(steps := tested.recipe.steps, revision=REVISION, **changes)
     kept = KeptAnswers.of(steps, tested.answered, lambda rows: member.answer(rows, {}))

@@ -8,6 +8,7 @@ from ensembles.errors import InputError
 from ensembles.members.member import Gives, Output
 
 TRANSFORMS = {"exp": np.exp, "expm1": np.expm1}  # by the value of the member key `output`
+INVERSES = {"exp": np.log, "expm1": np.log1p}
 
 
 def as_output(gives: Gives, transform: str | None, values: Floats, votes: NDArray[np.intp] | None) -> Output:

@@ -48,11 +48,12 @@ class MemberRecipe:
 def member_key(spec: MemberSpec, loading: Loading) -> str:
     """The hash of a member's files and keys, under which it is stored and found again."""
     classes = loading.digest(spec.classes) if isinstance(spec.classes, str) else spec.classes
-    files = [loading.digest(file) for file in (spec.path, *spec.before)]
+    files = [loading.digest(file) for file in (*spec.model_files, *spec.before)]
     keys = [classes, spec.columns or None, spec.key, spec.dummies or None, spec.output, spec.dtype]
     # The other keys count only where they are written, so that stored members keep their hashes.
     others = spec.model_dump(include={"types", "sparse", "rounds"}, exclude_defaults=True)
     others |= {"expect": loading.digest(spec.expect)} if spec.expect else {}
+    others |= {"folds": len(spec.folds)} if spec.folds else {}
     # Writing a default settles a reading, which leaving it out does not.
     others |= {key: True for key in ("before", "dtype") if _writes_default(spec, key)}
     parts = [files, keys, others] if others else [files, keys]
@@ -75,11 +76,16 @@ def given_keys(spec: MemberSpec, files: MemberFiles) -> dict[str, Any]:
 
 
 def read_recipe(
-    spec: MemberSpec, key: str, files: MemberFiles, evidence: Evidence, readings: Readings
+    spec: MemberSpec,
+    key: str,
+    files: MemberFiles,
+    evidence: Evidence,
+    readings: Readings,
+    fold: int | None = None,
 ) -> MemberRecipe:
-    """`key` is the `member_key` of `spec`."""
+    """`key` is the `member_key` of `spec`, and `fold` the model's position if its file lists several."""
     columns, classes = tuple(spec.columns) if spec.columns else None, readings.given("classes")
-    source = FileSource(spec.path, spec.key, tuple(spec.before), columns, readings={})
+    source = FileSource(spec.path, spec.key, tuple(spec.before), columns, readings={}, fold=fold)
     steps = with_serving_settings(source.steps(files, readings), in_place=True)
     source, saved = replace(source, readings=readings.values()), files.load(spec.path)
     if spec.dummies:
@@ -96,7 +102,7 @@ def read_recipe(
     signature = (
         dict.fromkeys(saved.columns, OWN) if in_front and any(map(is_custom, steps)) else saved.columns
     )
-    width = None if columns or spec.key or names_of(steps[0]) else width_of(steps[0])
+    width = None if columns or spec.key or fold is not None or names_of(steps[0]) else width_of(steps[0])
     if width and (listed := names_beside(saved.model, width, len(trained))):
         readings.note("columns", "takes the columns that its file lists", "the model itself names none")
         columns = tuple(listed)

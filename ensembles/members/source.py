@@ -15,6 +15,7 @@ from ensembles.members.containers import (
     is_transformer,
     model_in,
     transformers_beside,
+    with_one_fold,
 )
 from ensembles.members.formats import load_saved
 from ensembles.members.formats.saved import Saved
@@ -51,6 +52,7 @@ class FileSource:
     dummies: Dummies | None = None
     # The build's `Readings.values`. A member stored without them was built from the model just as it loads.
     readings: dict[str, Any] | None = None
+    fold: int | None = None  # the model's position among the fold models that the file holds
 
     def open(self, loading: Loading) -> Any:
         readings = Readings({"before": ()} if self.readings is None else self.readings)
@@ -60,8 +62,10 @@ class FileSource:
     def steps(self, files: MemberFiles, readings: Readings) -> list[Any]:
         """The transformers of `before`, then the model's own steps."""
         transformers = [each for file in self.before for each in _transformers_in(file, files)]
-        saved = files.load(self.file).model
-        model = model_in(saved, self.key, readings)
+        saved, key = files.load(self.file).model, self.key
+        if self.fold is not None:
+            saved, key = with_one_fold(saved, key, self.fold)
+        model = model_in(saved, key, readings)
         transformers += transformers_beside(model, saved, files.shown(self.file), readings)
         _require_fitted(transformers)
         own = fitted_steps(as_estimator(model))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from ensembles.data.schema import Label
 from ensembles.errors import listed
@@ -43,7 +43,8 @@ ColumnNames = Annotated[list[str], BeforeValidator(as_list)]
 class MemberSpec(Options):
     """A saved model, and the processing that its training code did before and after it."""
 
-    path: File
+    path: File = Field(default_factory=str)  # empty for a member with `folds`
+    folds: Annotated[list[File], BeforeValidator(as_list)] = []
     classes: (
         Annotated[
             Annotated[File, Tag("(file)")] | Annotated[Classes, Tag("(list)")],
@@ -61,13 +62,39 @@ class MemberSpec(Options):
     sparse: bool | None = None
     rounds: Literal["best", "all"] | None = None
     expect: File | None = None
+    oof: File | None = None
+
+    @model_validator(mode="after")
+    def _has_models(self) -> Self:
+        if self.path and "folds" in self.model_fields_set:
+            raise ValueError("a member takes either `path` or `folds`. Keep one.")
+        if not self.model_files:
+            raise ValueError("`path` is absent. Add it, or `folds` for the models of a cross-validation.")
+        return self
+
+    @property
+    def model_files(self) -> list[str]:
+        return [self.path] if self.path else self.folds
+
+    def each_fold(self) -> list["MemberSpec"]:
+        """For each file of `folds`, a member with that `path` and the other keys."""
+        keys = self.model_dump(exclude_unset=True, exclude={"folds", "oof"})
+        return [MemberSpec(**keys, path=file) for file in self.folds]
+
+    def without_oof(self) -> "MemberSpec":
+        """The keys that make the member. Its `oof` belongs to `data` as much as to the model."""
+        return MemberSpec(**self.model_dump(exclude_unset=True, exclude={"oof"})) if self.oof else self
 
     def map_files(self, change: Callable[[str], str]) -> Self:
-        files: dict[str, Any] = {"path": change(self.path)}
+        files: dict[str, Any] = (
+            {"path": change(self.path)} if self.path else {"folds": [change(file) for file in self.folds]}
+        )
         if isinstance(self.classes, str):
             files["classes"] = change(self.classes)
         if self.expect:
             files["expect"] = change(self.expect)
+        if self.oof:
+            files["oof"] = change(self.oof)
         if self.before:
             files["before"] = [change(file) for file in self.before]
         return self.model_copy(update=files)

@@ -1,7 +1,7 @@
 """Tables as files and request bodies: CSV, Parquet and Arrow. One reader serves every use."""
 
 from ensembles.tables.labels import encode_labels
-from ensembles.tables.reading import read_frame, read_labelled, read_table
+from ensembles.tables.reading import read_frame, read_labelled, read_table, read_with_columns
 from ensembles.tables.sheet import Format, Sheet, open_sheet
 from ensembles.tables.writing import MEDIA_TYPES, Writer, result_table, to_bytes
 
@@ -15,6 +15,7 @@ __all__ = [
     "read_frame",
     "read_labelled",
     "read_table",
+    "read_with_columns",
     "result_table",
     "to_bytes",
 ]

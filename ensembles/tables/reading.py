@@ -64,16 +64,25 @@ def read_labelled(
     source: Source, schema: Schema, target: str | None, classes: Sequence[Label] | None
 ) -> tuple[Table, NDArray[Any] | None]:
     """The rows, and their labels as `encode_labels` gives them."""
-    read = partial(read_table, source, by_position=False)
+    return read_with_columns(source, schema, target, classes, ())[:2]
+
+
+def read_with_columns(
+    source: Source, schema: Schema, target: str | None, classes: Sequence[Label] | None, keep: Sequence[str]
+) -> tuple[Table, NDArray[Any] | None, dict[str, Any]]:
+    """As `read_labelled`, with the columns to `keep` as `read_table` gives them."""
+    read = partial(read_table, source, keep=keep, by_position=False)
     if target is None:
-        return read(schema)[0], None
+        table, kept = read(schema)
+        return table, None, kept
     if classes is None and not schema.positional:
         # The target is read with the other number columns, since they show the file's decimal mark.
-        table = read(Schema.merge([schema, Schema((Input(target),))]))[0]
-        return table.to(schema), encode_labels(table.to(Schema((Input(target),))).values[:, 0], None, target)
-    table, kept = read(schema, keep=[target])
+        table, kept = read(Schema.merge([schema, Schema((Input(target),))]))
+        cells = table.to(Schema((Input(target),))).values[:, 0]
+        return table.to(schema), encode_labels(cells, None, target), kept
+    table, kept = read(schema, keep=[target, *keep])
     cells = kept[target] if classes else read(Schema((Input(target),)))[0].values[:, 0]
-    return table, encode_labels(cells, classes, target)
+    return table, encode_labels(cells, classes, target), kept
 
 
 def read_frame(source: Source, wanted: Sequence[str] = ()) -> Any:

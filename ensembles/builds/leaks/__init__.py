@@ -3,4 +3,6 @@
 `evidence.py` reads what a compiled member holds: its stored rows (`stored_rows.py`) and its trees' leaves
 (`leaves.py`). That is sure enough to refuse a build. `too_good.py` reads only scores, and can only warn.
 `findings.py` words both.
+
+`fold_traces.py` reads the answers of fold models. `fold_checks.py` checks a fold column, and an `oof`.
 """

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.builds.leaks import leaves, stored_rows
+from ensembles.builds.leaks.fold_traces import FoldTraces
 from ensembles.combiners.panel import Roster
 from ensembles.data.schema import Labels
 from ensembles.data.table import Table
@@ -19,13 +20,14 @@ from ensembles.engine.steps.meta_estimators import Stacked
 from ensembles.engine.steps.neighbours import Neighbours
 from ensembles.engine.steps.svm import KernelSvm
 from ensembles.engine.steps.trees import Trees
-from ensembles.ensemble import Nested
+from ensembles.ensemble import Ensemble, Nested
 from ensembles.members.compiled import CompiledMember
+from ensembles.members.folds import Folded
 from ensembles.members.member import Member
+from ensembles.members.postprocess import INVERSES
 
 MAX_ALIKE = 10  # members of one type. An ensemble with more has trained them together.
 MAX_INNER_MODELS = 5  # of a member such as a bagging or a calibrated classifier
-_INVERSES = {"exp": np.log, "expm1": np.log1p}  # by the value of the member key `output`
 
 Holder = Trees | Neighbours | KernelSvm
 
@@ -47,7 +49,7 @@ def direct_evidence(
         alike[member.type] += 1
         if alike[member.type] > MAX_ALIKE:
             continue
-        if leak := next(_leaks(member, table, _own_labels(member, roster, labels)), None):
+        if leak := next(leaks_of(member, table, in_classes_of(member, roster, labels)), None):
             found.append(leak._replace(member=roster.names[m]))
     return found
 
@@ -57,13 +59,21 @@ def stores_rows(member: Member) -> bool:
     return isinstance(member, CompiledMember) and _has(member.program.model, (Neighbours, KernelSvm))
 
 
-def _leaks(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterator[Leak]:
+def leaks_of(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterator[Leak]:
     if isinstance(member, Nested):
         roster = member.ensemble.roster
-        yield from direct_evidence(roster, table, labels, range(len(roster)))
+        yield from direct_evidence(roster, table, on_scale_of(member.ensemble, labels), range(len(roster)))
+    if isinstance(member, Folded):
+        table = table.to(member.schema)
+        if labels is not None and FoldTraces.of(member, table, labels).show_training():
+            yield Leak("", "has fold models that each err alone on their own share of the rows of `data`")
+        # Its first model's rows are not all the member's, so they are not named.
+        first = member.models[0]
+        own = labels if first.classes == member.classes else None
+        yield from (Leak("", leak.evidence) for leak in leaks_of(first, table, own))
     if not isinstance(member, CompiledMember):
         return
-    table = table.to(member.schema)
+    table, labels = table.to(member.schema), _before_output(member.output, labels)
     has_text = any(column.kind == "text" for column in table.schema.inputs)
     rows = TextMatrix(table.values, table.words) if has_text else table.values
     whole = Piped(member.program.steps, member.program.model)
@@ -78,18 +88,28 @@ def _leaks(member: Member, table: Table, labels: NDArray[Any] | None) -> Iterato
             yield Leak("", f"stores {held.sum():,} of the rows of `data` as support vectors")
 
 
-def _own_labels(member: Member, roster: Roster, labels: NDArray[Any] | None) -> NDArray[Any] | None:
-    """The labels as the member's model would have had them. A class that it lacks becomes -1."""
+def in_classes_of(member: Member, roster: Roster, labels: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The labels as indices in the member's own classes. A class that it lacks becomes -1."""
     if labels is None:
         return None
     if member.classes and roster.classes:
         places = map(Labels(member.classes).find, roster.classes)
         own: NDArray[Any] = np.array([*(-1 if place is None else place for place in places), -1])[labels]
         return own
-    if isinstance(member, CompiledMember) and member.output:
-        with np.errstate(all="ignore"):
-            return np.asarray(np.nan_to_num(_INVERSES[member.output](labels), posinf=0, neginf=0))
     return labels
+
+
+def on_scale_of(ensemble: Ensemble, labels: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The labels on the scale of the ensemble's members, which its `output` changes."""
+    rescaling = ensemble.decisions and ensemble.decisions.rescaling
+    return _before_output(rescaling.output if rescaling else None, labels)
+
+
+def _before_output(output: str | None, labels: NDArray[Any] | None) -> NDArray[Any] | None:
+    if not output or labels is None:
+        return labels
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(INVERSES[output](labels), posinf=0, neginf=0))
 
 
 def _holders(component: Component, x: Any) -> Iterator[tuple[Holder, Any]]:

@@ -70,12 +70,12 @@ class DefinitionSnapshot:
         return self.paths + [file for path in named for file in _files_under(path)]
 
     def _is_self_contained(self) -> bool:
-        """Whether the definition is valid, and no part of it could come from another file."""
+        """Whether the definition is valid, and neither another file nor a pattern could change it."""
         definition = self.definition
         if not isinstance(definition, Definition):
             return False
         return is_bundle(self.paths[0]) or not any(
-            isinstance(member, Definition) or split_reference(member.path)[0]
+            isinstance(member, Definition) or member.folds or split_reference(member.path)[0]
             for member in definition.members.values()
         )
 

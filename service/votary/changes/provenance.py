@@ -61,10 +61,13 @@ def _uses_in(definition: Definition, described: dict[str, Any], inside: str) -> 
 
 
 def _member_uses(spec: MemberSpec, role: str, kind: str) -> Iterator[Use]:
-    yield spec.path, role, kind
+    for file in spec.model_files:
+        yield file, role, kind
     for file in spec.before:
         yield file, f"before of {role}", "transformer"
     if isinstance(spec.classes, str):
         yield spec.classes, f"classes of {role}", "label encoder"
     if spec.expect:
         yield spec.expect, f"expect of {role}", "table"
+    if spec.oof:
+        yield spec.oof, f"oof of {role}", "table"

@@ -128,6 +128,11 @@ def _recipes():
             },
             "  inner: {members: {back: back.joblib, dummies: {path: ../dummies.joblib, dummies: [kind]}}}",
         ),
+        "folds": (
+            TWO,
+            {"one": prepared(linear()), "two": prepared(RadiusNeighborsClassifier(9.0))},
+            "  both: {folds: [one.joblib, two.joblib]}",
+        ),
         "boost": (
             THREE,
             prepared(sk.AdaBoostClassifier(n_estimators=2, random_state=0)),

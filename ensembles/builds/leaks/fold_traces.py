@@ -1,0 +1,134 @@
+"""Finds the traces that training rows leave in the answers of fold models.
+
+Each row of a training table was seen by all the models but one, and that one tends to answer it worst. Models
+that differ by chance also have a worst one for each row, so every test here looks for more than that.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.combiners.fit_data import sample_rows
+from ensembles.data.table import Floats, Indices, Table
+from ensembles.members.folds import Folded
+
+MAX_ROWS = 20_000
+MAX_CELLS = 10_000_000  # rows by models by classes
+BINS = 20
+
+# A fold column is borne out if its models are the worst by this many standard errors.
+BORNE_OUT = 3.5
+# For traces that are too faint to stand alone, and count only against a column that is not borne out.
+FAINT_LONE_ROWS, FAINT_LONE_RATIO, FAINT_PULL = 8, 4, 4.0
+PLAIN_LONE_ROWS, PLAIN_LONE_RATIO, PLAIN_PULL = 20, 20, 6.0
+
+
+@dataclass(frozen=True)
+class FoldTraces:
+    rows: Indices  # of the table
+    answers: Floats  # models by rows by classes: probabilities, one-hot votes, or one number
+    truth: Floats  # rows by classes, in the same form
+
+    @classmethod
+    def of(cls, member: Folded, table: Table, labels: NDArray[Any]) -> "FoldTraces":
+        """`table` has the member's inputs, and `labels` are numbers or indices in its classes."""
+        classes, count = np.arange(len(member.classes or [None])), len(member.models)
+        rows = sample_rows(len(table), min(MAX_ROWS, MAX_CELLS // (count * len(classes))))
+        table, labels = table[rows], labels[rows, None]
+        shared: dict[Any, Any] = {}
+        outputs = [member.output_of(k, table, shared) for k in range(count)]
+        if member.gives in ("scores", "labels"):
+            answers = np.array([output.votes for output in outputs])[:, :, None] == classes
+        else:
+            answers = np.array([output.values for output in outputs])
+        return cls(rows, answers * 1.0, labels if member.is_regression else (labels == classes) * 1.0)
+
+    def show_training(self) -> bool:
+        """Whether these rows are plainly the models' training table."""
+        return self._errs_alone(PLAIN_LONE_ROWS, PLAIN_LONE_RATIO) or self._pull > PLAIN_PULL
+
+    def true_order(self, folds: Indices) -> Indices | None:
+        """For each model, the fold that it left out, if that is clearly another than the column says."""
+        from scipy.optimize import linear_sum_assignment
+        from scipy.special import gammaln
+
+        count = len(self.answers)
+        excess = self._excess_by_fold(folds)
+        order: Indices = linear_sum_assignment(excess, maximize=True)[1]
+        moved = (order != np.arange(count)).nonzero()[0]
+        if not len(moved) or excess[moved, moved].sum() / np.sqrt(len(moved)) > 1:
+            return None
+        # Folds that are groups differ from each other, so a model may also do badly on one that it saw.
+        others = excess[np.arange(count) != order[:, None]]
+        found = excess[moved, order[moved]].sum() / np.sqrt(len(moved)) / max(1, others.std())
+        # The best of all orders is this good by chance less than once in a thousand times.
+        orders = gammaln(count + 1) - gammaln(count - len(moved) + 1)
+        return order if found > np.sqrt(2 * orders + 12) else None
+
+    def contradict(self, folds: Indices) -> bool:
+        """Whether the models have learned their rows, and not those that the column gives them."""
+        if self._errs_alone(PLAIN_LONE_ROWS, PLAIN_LONE_RATIO, but=folds[self.rows]):
+            return True
+        if self._excess_by_fold(folds).trace() / np.sqrt(len(self.answers)) > BORNE_OUT:
+            return False
+        return self._errs_alone(FAINT_LONE_ROWS, FAINT_LONE_RATIO) or self._pull > FAINT_PULL
+
+    @cached_property
+    def _losses(self) -> Floats:
+        """Models by rows: the squared error, which for probabilities is the Brier score."""
+        losses: Floats = ((self.answers - self.truth) ** 2).sum(axis=2)
+        return losses
+
+    def _excess_by_fold(self, folds: Indices) -> Floats:
+        """Models by folds: in standard errors, how much worse than the other models it is on that fold."""
+        excess = self._losses - self._losses.mean(axis=0)
+        excess -= excess.mean(axis=1, keepdims=True)
+        is_in = folds[self.rows, None] == np.arange(len(excess))
+        errors = np.sqrt(excess.var(axis=0) @ is_in)
+        return np.asarray(excess @ is_in / np.where(errors > 0, errors, 1))
+
+    def _errs_alone(self, rows: int, ratio: int, but: Indices | None = None) -> bool:
+        """Whether many rows have one wrong model, and `ratio` times fewer have several.
+
+        Rows that no model has seen are hard for several at once. `but` names a model for each row whose lone
+        error does not count.
+        """
+        if self.truth.shape[1] == 1:
+            wrong = self._losses > np.median(self._losses.max(axis=0))
+        else:
+            wrong = self.answers.argmax(axis=2) != self.truth.argmax(axis=1)
+        counts = wrong.sum(axis=0)
+        lone = wrong & (counts == 1)
+        if but is not None:
+            lone &= np.arange(len(wrong))[:, None] != but
+        # One model that is simply bad also errs alone, so the worst is left out of the count.
+        alone = np.sort(lone.sum(axis=1))[:-1].mean() * len(wrong)
+        return bool(alone >= max(rows, ratio * (counts > 1).sum()))
+
+    @cached_property
+    def _pull(self) -> float:
+        """In standard errors, how far the truth lies on the side away from the model that stands out.
+
+        The models that saw a row were pulled toward its label. For a row that none saw, a model that stands
+        out is at worst noise, and says nothing of the label once the median answer is known.
+        """
+        answers, truth = self.answers[:, :, 0], self.truth[:, 0]
+        if self.truth.shape[1] > 1:
+            rows, likeliest = np.arange(len(truth)), self.answers.mean(axis=0).argmax(axis=1)
+            answers, truth = self.answers[:, rows, likeliest], self.truth[rows, likeliest]
+        median = np.median(answers, axis=0)
+        if self.truth.shape[1] == 1:
+            truth = truth - median
+        bins = np.unique(np.sort(median).searchsorted(median) * BINS // len(median), return_inverse=True)[1]
+        side, residual = (
+            each - (np.bincount(bins, each) / np.bincount(bins))[bins]
+            for each in (np.sign((median - answers.mean(axis=0)).round(12)), truth)
+        )
+        # Models that were trained for longer differ from the rest in the same way, so it must hold for most.
+        odd, count = np.abs(answers - median).argmax(axis=0), len(answers)
+        sums, squares = (np.bincount(odd, (side * residual) ** power, count) for power in (1, 2))
+        by_model = np.sort(sums / np.sqrt(np.where(squares > 0, squares, 1)))
+        return float(min(by_model[:-1].mean(), np.median(by_model)) * np.sqrt(count))
