@@ -9,7 +9,7 @@ from ensembles.metrics import described_costs, metric_named, metrics_for
 from votary.replies import Comparison, Difference, Outcome
 
 TOLERATED = 1.1  # the factor by which the error may rise before `worse` trips
-ERRORS = {"error_rate": "share of wrong answers", "rmse": "RMSE"}
+ERRORS = {"error_rate": "share of wrong answers", "cost": "mean cost", "rmse": "RMSE"}
 
 
 def add_comparison(outcome: Outcome, manifest: Manifest | None, *, backwards: bool = False) -> None:

@@ -68,7 +68,10 @@ def test_a_bundle_is_known_by_its_content(path, good):
     ("change", "cause"),
     [
         (lambda held, last: held.pop(last), "missing"),
-        (lambda held, last: held.update({last: held[last][:-1] + b"?"}), "has been altered"),
+        (
+            lambda held, last: held.update({last: held[last][:-1] + bytes([held[last][-1] ^ 1])}),
+            "has been altered",
+        ),
         (lambda held, last: held.update({"../outside": b""}), "its manifest does not list"),
         (lambda held, last: held.pop(INDEX), "not a bundle"),
         (lambda held, last: held.update({INDEX: b"[" * 100_000}), "is not JSON"),
