@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from benchmarks import (
+    decisions,
     experiments,
     in_process,
     isolation,
@@ -34,6 +35,8 @@ PARTS = {
     "csv": offline.csv,
     "cascades": in_process.cascades,
     "features": in_process.features,
+    "steps": decisions.steps,
+    "promises": decisions.promises,
     "swap": swap.swap,
     "bundle": swap.bundle,
     "experiments": experiments.experiments,

@@ -45,6 +45,7 @@ PACKAGES = {
     "mlserver": ["mlserver"],
     "bentoml": ["bentoml"],
     "shap": ["shap"],
+    "mapie": ["mapie"],
     "autogluon": ["autogluon.tabular", "catboost"],
 }
 

@@ -50,6 +50,21 @@ class Workload:
     def unseen(self) -> pd.DataFrame:
         return pd.concat([self.labelled(part)[0] for part in ("test", "fit")], ignore_index=True)
 
+    @cached_property
+    def pooled(self) -> tuple[pd.DataFrame, pd.Series]:
+        """The inputs and the labels of fit.csv, and then of test.csv."""
+        rows, labels = zip(*map(self.labelled, ("fit", "test")), strict=True)
+        return pd.concat(rows, ignore_index=True), pd.concat(labels, ignore_index=True)
+
+    def splits(self, count: int) -> list[list[np.ndarray]]:
+        """Rows of `pooled` to learn from and to score: first as the files have them, then dealt afresh."""
+        rows, cut = len(self.pooled[1]), len(self.labelled("fit")[1])
+        orders = [
+            np.arange(rows),
+            *(np.random.default_rng(seed).permutation(rows) for seed in range(1, count)),
+        ]
+        return [np.split(order, [cut]) for order in orders]
+
     def rows(self, count: int) -> pd.DataFrame:
         """Rows that no member saw, repeated only once all are used."""
         return self.unseen.iloc[np.arange(count) % len(self.unseen)].reset_index(drop=True)
