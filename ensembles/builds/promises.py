@@ -34,6 +34,12 @@ def check_steps(fit_data: FitData, combiner: Combiner) -> None:
             )
     if not steps.learned:
         return
+    if combiner.adapts:
+        raise BuildError(
+            f"`{steps.learned[0]}` is learned for one set of weights, and would not hold once `adapt` moves "
+            "them. Leave one out.",
+            code="bad_definition",
+        )
     needing = [key for key in steps.learned if key != "max_error"]
     if needing and not roster.is_regression:
         _require_probabilities(combiner, needing[0])
@@ -54,6 +60,8 @@ def check_nestable(ensemble: Ensemble) -> None:
     if ensemble.abstains:
         key = "min_share" if ensemble.combiner.abstains else "max_error"
         raise BuildError(f"A nested ensemble must always answer. Move `{key}` to the outermost one.")
+    if ensemble.combiner.adapts:
+        raise BuildError("A nested ensemble cannot adapt. Move `adapt` to the outermost one.")
     if decisions and (decisions.sets or decisions.intervals):
         raise BuildError("A nested ensemble gives no set or interval. Move `coverage` to the outermost one.")
 

@@ -151,11 +151,14 @@ class InferCodec(Codec):
         return Reply((), BINARY, 200, {HEADER: str(sum(map(len, text())))}, stream)
 
     def _head(self, version: Version, warnings: list[str], tensors: list[dict[str, Any]]) -> dict[str, Any]:
+        parameters: dict[str, Any] = {} if version.revision is None else {"revision": version.revision}
+        if warnings:
+            parameters["warnings"] = " ".join(warnings)
         return {
             "model_name": self.request.name,
             "model_version": str(version.number),
             "id": str(self.id),
-            "parameters": {"warnings": " ".join(warnings)} if warnings else {},
+            "parameters": parameters,
             "outputs": tensors,
         }
 

@@ -44,12 +44,17 @@ class InstancesCodec(Codec):
         return predictions if self.small else encode_json(predictions)
 
     def encode_reply(self, version: Version, fragments: list[Any], warnings: list[str]) -> Reply:
-        return json_reply({}, self.key, fragments, warnings)
+        return json_reply(_head(version), self.key, fragments, warnings)
 
     def stream_reply(
         self, version: Version, fragments: Fragments, warnings: list[str], spool: Spool
     ) -> Reply:
-        return json_stream({}, self.key, fragments, warnings)
+        return json_stream(_head(version), self.key, fragments, warnings)
+
+
+def _head(version: Version) -> dict[str, Any]:
+    """These protocols' replies name no version, unless it adapts: its answers then change over time."""
+    return {} if version.revision is None else dict(version.named)
 
 
 def _are_columns(given: dict[str, Any]) -> bool:

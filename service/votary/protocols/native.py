@@ -60,7 +60,7 @@ class PredictCodec(Codec):
         return json_stream(self._head(version), "predictions", fragments, warnings)
 
     def _head(self, version: Version) -> dict[str, Any]:
-        return {"id": self.id, "ensemble": self.request.name, "version": version.number}
+        return {"id": self.id, "ensemble": self.request.name, **version.named}
 
 
 class ExplainCodec(PredictCodec):

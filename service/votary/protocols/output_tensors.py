@@ -43,8 +43,8 @@ _offered: WeakKeyDictionary[Version, dict[str, OutputTensor]] = WeakKeyDictionar
 
 def output_tensors(version: Version) -> dict[str, OutputTensor]:
     """Every output of a version, by name."""
-    if (outputs := _offered.get(version)) is None:
-        outputs = _offered[version] = _describe(version.ensemble.empty_result())
+    if (outputs := _offered.get(version.as_built)) is None:
+        outputs = _offered[version.as_built] = _describe(version.ensemble.empty_result())
     return outputs
 
 
@@ -63,6 +63,7 @@ def _describe(result: Result) -> dict[str, OutputTensor]:
             if len(flats) > 1:
                 whole[column.name] = _tensor(column, flats, encode_json(list(singles)).decode())
     whole["version"] = OutputTensor("INT64", (1,), _versions)
+    whole["revision"] = OutputTensor("INT64", (1,), _revisions)
     whole["arm"] = OutputTensor("BYTES", (1,), _arms)
     whole["output-0"] = whole["predict"]._replace(shape=())  # as KServe's own servers answer
     return whole | parts
@@ -102,6 +103,11 @@ def _sets(scored: ScoredRows, rows: slice) -> list[Any]:
 
 def _versions(scored: ScoredRows, rows: slice) -> list[Any]:
     return [batch.version.number for batch in scored.batch_of_each_row()[rows]]
+
+
+def _revisions(scored: ScoredRows, rows: slice) -> list[Any]:
+    """A version that does not adapt stays as it was built, which is revision 0."""
+    return [batch.version.revision or 0 for batch in scored.batch_of_each_row()[rows]]
 
 
 def _arms(scored: ScoredRows, rows: slice) -> list[Any]:

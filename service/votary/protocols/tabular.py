@@ -67,7 +67,7 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
     if split := running_split(scored.serving):
         tables.append(_split_header(scored.serving.live, split, votes))
     for batch in scored.batches:
-        served = {"version": batch.version.number} | ({"arm": batch.arm} if batch.arm else {})
+        served = batch.version.named | ({"arm": batch.arm} if batch.arm else {})
         tables.append(result_table(scored.result_of(batch), votes=votes, after=served))
     table = pa.concat_tables(tables, promote_options="permissive")
     if scored.order:
@@ -133,7 +133,8 @@ def _split_header(control: Version, split: RunningExperiment, votes: bool) -> pa
     headers = _split_headers.setdefault(split, {})
     if votes not in headers:
         empty = control.ensemble.empty_result(arm.ensemble for arm in split.arms.values())
-        headers[votes] = result_table(empty, votes=votes, after={"version": 0, "arm": ""})
+        named = {key: 0 for arm in split.arms.values() for key in arm.named}
+        headers[votes] = result_table(empty, votes=votes, after=named | {"arm": ""})
     return headers[votes]
 
 
