@@ -39,10 +39,12 @@ def pooled(workload: Workload) -> FitData:
     return ensembles.build(workload.models, X=rows, y=labels).built.fit_data
 
 
-def answers(workload: Workload, seen: np.ndarray, unseen: np.ndarray, **steps: Any) -> tuple[Result, Any]:
-    """The vote's answers for the `unseen` rows, with steps learned from the `seen`, and their labels."""
+def answers(
+    workload: Workload, seen: np.ndarray, unseen: np.ndarray, combiner: str = "vote", **steps: Any
+) -> tuple[Result, Any]:
+    """The answers for the `unseen` rows, with steps that are learned from the `seen`, and their labels."""
     everything = pooled(workload)
-    fitting = Fitting(parse_combiner("vote"), everything[seen].with_steps(DecisionOptions(**steps)))
+    fitting = Fitting(parse_combiner(combiner), everything[seen].with_steps(DecisionOptions(**steps)))
     return fitting.combine(everything.outputs[unseen]).result, everything.targets[unseen]
 
 
@@ -79,13 +81,14 @@ def _covered(bench: Bench, workload: Workload, level: float) -> Iterator[Figure]
             f"{work}, size of a set", f"{size:.3f}", "MAPIE", f"{other:.3f}", None, "within 1%", near
         )
         return
-    width, other = reports[0]["mean_width"], f"{theirs[0, 1]:,.0f}"
-    yield Figure(f"{work}, width", f"{width:,.0f}", "MAPIE", other, None, "at most 130,000", width <= 130_000)
-    result, targets = found[0]
-    most = result.votes.std(axis=1).argsort()[-len(targets) // 5 :]
-    covered = coverage_achieved(result[most], targets[most])["covered"]
-    work = f"{work}, coverage of the fifth where members differ most"
-    yield Figure(work, f"{covered:.1%}", target="88 to 92%", met=0.88 <= covered <= 0.92)
+    for combiner, peer in (("vote", ("MAPIE", f"{theirs[0, 1]:,.0f}")), ("stack", ("", ""))):
+        result, targets = answers(workload, *workload.splits(1)[0], combiner, coverage=level)
+        width, whose = coverage_achieved(result, targets)["mean_width"], f"{work} as a {combiner}"
+        yield Figure(f"{whose}, width", f"{width:,.0f}", *peer, None, "at most 130,000", width <= 130_000)
+        most = result.votes.std(axis=1).argsort()[-len(targets) // 5 :]
+        covered = coverage_achieved(result[most], targets[most])["covered"]
+        whose = f"{whose}, coverage of the fifth where members differ most"
+        yield Figure(whose, f"{covered:.1%}", target="88 to 92%", met=0.88 <= covered <= 0.92)
 
 
 def _abstained(workload: Workload, limit: float = 0.05) -> Iterator[Figure]:

@@ -107,6 +107,7 @@ def assemble(
     description = _description(ensemble, options, ensemble_options, combination, scored)
     description |= {"scores": ensemble_scores, "recall_by_class": recalls, "data_rows": len(fit_data)}
     description |= fit_data.steps.written_steps()
+    description |= ensemble_options.describe_outcomes(schema, ensemble.classes)
     if fit_data.trained:
         description["out_of_fold"] = list(fit_data.trained)
     if achieved := fitting.achieved():

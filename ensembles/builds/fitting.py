@@ -1,6 +1,6 @@
 """Learns a combiner and the steps after it, and gives each row of `data` an answer learned without it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,12 @@ from ensembles.combiners.combiner import Combiner, CombinerOptions
 from ensembles.combiners.fit_data import FitData, assign_folds
 from ensembles.data.table import Indices
 from ensembles.decisions.achieved import achieved
-from ensembles.decisions.learned import Decisions, learn_decisions
+from ensembles.decisions.learned import Decisions, learn_answers, learn_decisions
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
 
 INNER_FOLDS = 5
+TURNS = 2
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,16 @@ class Fitting:
     options: CombinerOptions
     fit_data: FitData
 
-    @cached_property
+    @property
     def combiner(self) -> Combiner:
-        return self.options.learn(self.fit_data)
+        return self._learned[0]
 
     @cached_property
     def decisions(self) -> Decisions | None:
         """Raises BuildError if the steps cannot keep their promise with this combiner and these rows."""
         check_steps(self.fit_data, self.combiner)
-        return self._learn_decisions(slice(None), must_answer=True)
+        decisions, shown = self._learn_decisions(slice(None), must_answer=True), self._learned[1]
+        return replace(decisions, calibration=shown.calibration) if decisions and shown else decisions
 
     @property
     def reads_labels(self) -> bool:
@@ -54,19 +56,6 @@ class Fitting:
             return self.combine(self.fit_data.outputs).result
         return self._by_fold([self._learn_decisions(seen, must_answer=False) for seen, _ in self._folds])
 
-    def on_folds(self, folds: list[tuple[Indices, Indices]]) -> Result:
-        """The answers for each fold's second rows, learned from its first rows alone, in the rows' order.
-
-        Unlike the folds of `out_of_fold`, these need not cover every row.
-        """
-        check_steps(self.fit_data, self.combiner)
-        results = []
-        for seen, unseen in folds:
-            part = Fitting(self.options, self.fit_data[seen]) if self.reads_labels else self
-            decisions = part._learn_decisions(slice(None), must_answer=False)
-            results.append(self._combine(part.combiner, decisions, self.fit_data.outputs[unseen]).result)
-        return _in_order(results, folds)
-
     @cached_property
     def before_steps(self) -> Result:
         """As `out_of_fold`, but the combiner's own answers. The steps learn from these."""
@@ -80,6 +69,24 @@ class Fitting:
         if not (self.decisions and steps.learned):
             return {}
         return achieved(steps, self.decisions, self.before_steps, self.out_of_fold, self.fit_data.targets)
+
+    @cached_property
+    def _learned(self) -> tuple[Combiner, Decisions | None]:
+        """The combiner, and the steps for whose answers it was learned, if it had to know them.
+
+        A combiner that learns without labels, as a cascade does, learns to keep the answers as they are. But
+        those depend on the calibration, which is fitted to that combiner. So the two are learned in turn, and
+        the version keeps the calibration that the last combiner was shown.
+        """
+        fit_data, decisions = self.fit_data, None
+        combiner = self.options.learn(fit_data)
+        if self.options.learns and not self.options.reads_labels and fit_data.steps.calibrates:
+            check_steps(fit_data, combiner)
+            for _ in range(TURNS):
+                combined = self._combine(combiner, None, fit_data.outputs).result
+                decisions = learn_answers(fit_data.steps, combined, fit_data.truth)
+                combiner = self.options.learn(replace(fit_data, decisions=decisions))
+        return combiner, decisions
 
     @property
     def _combiner_reads_labels(self) -> bool:
@@ -100,7 +107,7 @@ class Fitting:
             self._combine(combiner, own, self.fit_data.outputs[unseen]).result
             for combiner, own, (_, unseen) in zip(self._fold_combiners, decisions, self._folds, strict=True)
         ]
-        return _in_order(results, self._folds)
+        return Result.concat(results)[np.concatenate([unseen for _, unseen in self._folds]).argsort()]
 
     def _combine(self, combiner: Combiner, decisions: Decisions | None, outputs: Outputs) -> Combination:
         return combine(self.fit_data.roster, combiner, self.fit_data.threshold, outputs, decisions)
@@ -113,7 +120,3 @@ class Fitting:
         folds = assign_folds(len(labels), None if fit_data.roster.is_regression else labels, INNER_FOLDS)
         combined = self.before_steps[rows]
         return learn_decisions(fit_data.steps, combined, labels, targets, folds, must_answer=must_answer)
-
-
-def _in_order(results: list[Result], folds: list[tuple[Indices, Indices]]) -> Result:
-    return Result.concat(results)[np.concatenate([unseen for _, unseen in folds]).argsort()]

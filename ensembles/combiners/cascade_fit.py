@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ensembles.combiners.fit_data import SEED, FitData
 from ensembles.data.table import Floats, Indices
-from ensembles.decisions.threshold import apply_threshold
 from ensembles.metrics import percentile_ranks
 
 ALPHA = 0.05  # the chance that a learned cascade breaks its limit
@@ -74,7 +73,7 @@ def _orders(costs: Floats) -> list[Indices]:
 def _replay(fit_data: FitData, rows: Indices, order: Indices) -> tuple[Floats, Flags]:
     """As stages by rows: the confidence (the last stage needs none), and whether stopping there disagrees."""
     means = fit_data.panel.values[:, rows][order].cumsum(axis=0) / np.arange(1, len(order) + 1)[:, None, None]
-    answers = apply_threshold(means, fit_data.threshold) if fit_data.threshold else means.argmax(axis=2)
+    answers = fit_data.answers_to(means.reshape(-1, means.shape[2])).reshape(means.shape[:2])
     return means[:-1].max(axis=2), answers != answers[-1]
 
 

@@ -12,10 +12,10 @@ from ensembles.combiners.panel import Panel, Roster
 from ensembles.data.from_rows import from_rows
 from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Indices, Table
-from ensembles.decisions.learned import costs_of
+from ensembles.decisions.learned import Decisions, costs_of
 from ensembles.decisions.options import NO_STEPS, DecisionOptions
 from ensembles.decisions.rescaling import on_members_scale
-from ensembles.decisions.threshold import Threshold
+from ensembles.decisions.threshold import Threshold, apply_threshold
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
 from ensembles.members.outputs import Outputs
@@ -42,6 +42,7 @@ class FitData:
     raw_labels: Floats | None = None  # the targets, where `output` puts `labels` on another scale
     trained: tuple[str, ...] = ()  # the members that were trained on these rows, and answer them out of fold
     served: Outputs | None = None  # if there are such members: what all members serve for these rows
+    decisions: Decisions | None = None  # for a combiner that must know the answers: the steps that give them
 
     def __len__(self) -> int:
         return len(self.outputs.table) if self.has_data else 0
@@ -108,6 +109,14 @@ class FitData:
         votes, truth = self.panel.votes(), self.truth[:, None]
         losses: Floats = (votes - truth) ** 2 if self.roster.is_regression else (votes != truth) * 1.0
         return losses
+
+    def answers_to(self, blend: Floats) -> Indices:
+        """The class that each row of a blend would be answered with, were there no abstention."""
+        if self.decisions and self.decisions.calibration:
+            blend, _ = self.decisions.calibration.apply(np.ascontiguousarray(blend))
+            if self.decisions.costs:
+                return self.decisions.costs.apply(blend)
+        return apply_threshold(blend, self.threshold) if self.threshold else blend.argmax(axis=1)
 
     def require_labels(self, learner: str) -> None:
         if self.labels is None:

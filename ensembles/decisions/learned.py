@@ -76,6 +76,15 @@ def costs_of(options: DecisionOptions, classes: tuple[Label, ...] | None) -> lis
         raise BuildError(str(error).replace("`cost`", "`costs`"), code=error.code) from None
 
 
+def learn_answers(options: DecisionOptions, combined: Result, labels: Indices) -> Decisions:
+    """Of a classification's steps, those that can change which class is answered."""
+    if not options.calibrates or combined.probabilities is None:
+        return Decisions()
+    costs = costs_of(options, combined.classes)
+    calibration = fit_calibration(combined.probabilities, labels, isotonic=options.calibrate == "isotonic")
+    return Decisions(calibration=calibration, costs=Costs(np.array(costs)) if costs else None)
+
+
 def learn_decisions(
     options: DecisionOptions,
     combined: Result,
@@ -93,13 +102,9 @@ def learn_decisions(
     if combined.probabilities is None:
         return Decisions(options.rescaling, intervals=_intervals(options, combined, labels, targets, folds))
     probabilities, answers = combined.probabilities, combined.predictions
-    costs, coverage = costs_of(options, combined.classes), options.wanted_coverage
-    found = Decisions(costs=Costs(np.array(costs)) if costs else None)
-    if options.calibrates:
-        isotonic = options.calibrate == "isotonic"
-        found = replace(found, calibration=fit_calibration(probabilities, labels, isotonic=isotonic))
-        if coverage or options.max_error:
-            probabilities, answers = _calibrated_out_of_fold(probabilities, labels, folds, isotonic=isotonic)
+    found, coverage = learn_answers(options, combined, labels), options.wanted_coverage
+    if options.calibrates and (coverage or options.max_error):
+        probabilities, answers = _calibrated_out_of_fold(options, probabilities, labels, folds)
     if limit := options.max_error:
         abstention = Abstention.fit(probabilities, answers, labels, limit)
         if must_answer and abstention.min_confidence > 1:
@@ -113,13 +118,15 @@ def learn_decisions(
 
 
 def _calibrated_out_of_fold(
-    blend: Floats, labels: Indices, folds: Indices, *, isotonic: bool
+    options: DecisionOptions, blend: Floats, labels: Indices, folds: Indices
 ) -> tuple[Floats, Indices]:
     """A calibration is too sure of the rows that it was fitted on, so no promise is based on those."""
     probabilities, answers = np.empty(blend.shape), np.empty(len(blend), np.intp)
     for fold in np.unique(folds):
         unseen = folds == fold
-        calibration = fit_calibration(blend[~unseen], labels[~unseen], isotonic=isotonic)
+        calibration = fit_calibration(
+            blend[~unseen], labels[~unseen], isotonic=options.calibrate == "isotonic"
+        )
         probabilities[unseen], answers[unseen] = calibration.apply(blend[unseen])
     return probabilities, answers
 
