@@ -1,20 +1,13 @@
 """`folds`, `data.fold` and `oof`, against the same stack made by hand in scikit-learn."""
 
-import joblib
 import numpy as np
-import pandas as pd
 import pytest
-from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, log_loss, root_mean_squared_error
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
-from sklearn.neighbors import RadiusNeighborsClassifier
 
 import ensembles
-from ensembles.builds import builder
-from ensembles.errors import BuildError, VotaryError
-from tests.ensembles.builds.folded import DATA, CrossValidation, answers
-from tests.ensembles.samples import prepared, table, unfitted
+from tests.ensembles.builds.folded import CrossValidation, answers
+from tests.ensembles.samples import table, unfitted
 
 TWO, THREE = ("no", "yes"), ("high", "low", "mid")
 NO_FOLD = "data: {path: train.parquet, target: y}"
@@ -36,15 +29,6 @@ def outputs_of(ensemble):
     return ensemble.built.fit_data.panel.values
 
 
-class Known:
-    """Answers row x with the x-th of some answers, so that a stack can be learned from them as from `data`."""
-
-    def __init__(self, values, classes):
-        self.values, self.feature_names_in_ = values, np.array(["x"], dtype=object)
-        if classes:
-            self.classes_ = np.array(sorted(classes))
-
-
 @pytest.mark.parametrize("classes", [TWO, THREE, ()])
 def test_members_are_scored_out_of_fold_and_serve_their_mean(tmp_path, classes):
     cv = crossed(tmp_path, classes)
@@ -63,5 +47,6 @@ def test_members_are_scored_out_of_fold_and_serve_their_mean(tmp_path, classes):
         assert found[0]["log_loss"] == pytest.approx(log_loss(cv.y, vote))
     served = np.mean([cv.mean(name, new) for name in cv.models], axis=0)
     np.testing.assert_allclose(answers(ensemble, new), served, atol=1e-6)
-    assert ensemble.compiled and described["out_of_fold"] == ["linear", "forest"]
+    assert ensemble.compiled
+    assert described["out_of_fold"] == ["linear", "forest"]
     assert "warnings" not in described
