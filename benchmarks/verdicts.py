@@ -13,7 +13,7 @@ from benchmarks.trials import Trial, paired
 MODES = ("shadow", "split", "queue")
 ROWS = 6000
 DAYS = np.linspace(0, 60, ROWS)
-READ_ON = (15, 30, 45, 60, 100, 200)  # days
+READ_ON = (15, 45, 100, 200)  # days
 
 Scenario = Callable[[np.random.Generator, str], Trial]
 

@@ -52,6 +52,7 @@ class Shadows:
     def __init__(self, timeout: float) -> None:
         """`timeout` is that of one call to a member."""
         self._timeout, self._stop_at = timeout, math.inf
+        # An arm that adapts is a new Version at every revision, so these hold the one that was built.
         self._threads: WeakKeyDictionary[Version, threading.Thread] = WeakKeyDictionary()
         # The arms that have answered nothing since they last failed on more than single rows.
         self._down: WeakSet[Version] = WeakSet()
@@ -63,7 +64,7 @@ class Shadows:
 
     def run(self, version: Version, outputs: Outputs) -> Findings:
         """An arm that is down fails all the rows, or it would take them from the other arms too."""
-        found, was_down = Findings(), version in self._down
+        found, was_down = Findings(), version.as_built in self._down
         if version.ensemble.compiled:
             self._search(version, outputs, found)
         else:
@@ -74,19 +75,19 @@ class Shadows:
 
     def _search_on_thread(self, version: Version, outputs: Outputs, found: Findings) -> None:
         """Every experiment's records wait for this, so an arm that is down is left behind, and skipped."""
-        thread = self._threads.get(version)
+        thread = self._threads.get(version.as_built)
         if thread and thread.is_alive():
             return
-        patience = DOWN_PATIENCE if version in self._down else PATIENCE
+        patience = DOWN_PATIENCE if version.as_built in self._down else PATIENCE
         give_up = time.monotonic() + patience * self._timeout
         work = (version, outputs, found)
         thread = threading.Thread(target=self._search, args=work, name="Shadow arm", daemon=True)
-        self._threads[version] = thread
+        self._threads[version.as_built] = thread
         thread.start()
         while thread.is_alive() and time.monotonic() < min(give_up, self._stop_at):
             thread.join(0.1)
         if thread.is_alive() and time.monotonic() >= give_up:
-            self._down.add(version)
+            self._down.add(version.as_built)
             self._log_failure(version, VotaryError("It did not answer in time.", code="deadline"))
 
     def _search(self, version: Version, outputs: Outputs, found: Findings) -> None:
@@ -112,9 +113,9 @@ class Shadows:
                 if hung <= HUNG_RANGES or not isinstance(error, DeadlineError):
                     ranges += _ranges_around(rows, refused)
         if found.answered:
-            self._down.discard(version)
+            self._down.discard(version.as_built)
         elif guilty < count or count > HUNG_RANGES:
-            self._down.add(version)
+            self._down.add(version.as_built)
 
     def _attempt(
         self, version: Version, outputs: Outputs, found: Findings, deadline: float, rows: slice
@@ -134,8 +135,8 @@ class Shadows:
 
     def _log_failure(self, version: Version, error: Exception) -> None:
         """Log an arm's first failure. Leave out the message, which may quote a caller's input."""
-        if version not in self._logged:
-            self._logged.add(version)
+        if version.as_built not in self._logged:
+            self._logged.add(version.as_built)
             fields = {"ensemble": version.name, "version": version.number, "code": type(error).__name__}
             if isinstance(error, VotaryError):
                 fields |= {

@@ -16,6 +16,7 @@ from votary.experiments.analysis.comparison import claims
 from votary.experiments.analysis.dataset import Dataset
 from votary.experiments.analysis.measures import Measured
 from votary.experiments.plan import Plan
+from votary.records.join import Mask
 from votary.replies import ArmReport, Verdict
 
 MANY_UNLABELLED = 0.2  # With a larger share of rows unlabelled, the labels are checked for selection bias.
@@ -91,41 +92,40 @@ class VerdictCheck:
                 f"the {1 - len(self.data.labelled) / self.data.due:.0%} of rows that have no label seem to "
                 f"have another mix of classes, and could undo this verdict; {FAIR_LABELS}"
             )
-        doubt = (
-            plan.width * self.data.labelled.heaviest * self._passed_over / max(self.arm.report.labelled, 1)
-        )
+        doubt = plan.width * self.data.labelled.heaviest * self._passed_over
         if not claims(plan, low - doubt, high + doubt)[verdict]:
+            where = "where it differs from control" if plan.mode == "shadow" else "in one arm"
             return (
-                f"where it differs from control, about {self._passed_over:,.0f} more rows lack a label than "
-                f"elsewhere, and they could undo this verdict; {FAIR_LABELS}"
+                f"more rows lack a label {where} than elsewhere, and could undo this verdict; {FAIR_LABELS}"
             )
         return None
 
     @cached_property
     def _passed_over(self) -> float:
-        """How many labels the rows that the arms dispute are short of the others' rate, if beyond chance.
+        """How many labels seem to have been left out because of the answers, as a share of those that came.
 
-        Those are the hard rows, which people skip. Which arm was right on them cannot be known.
+        People skip the hard rows, on which the arms differ, and which arm was right there cannot be known. In
+        a split the same shows as one arm's rows having fewer labels.
         """
-        data, plan = self.data, self.data.plan
-        if (
-            plan.mode != "shadow"
-            or plan.labels == "queue"
-            or plan.is_regression
-            or len(data.labelled) == data.due
-        ):
+        data, plan, index = self.data, self.data.plan, self.arm.index
+        if plan.labels == "queue" or len(data.labelled) == data.due:
             return 0
-        own, control = (data.records["answers"][: data.due, column] for column in (self.arm.index, 0))
-        agreed, disputed = (
-            data.has_label[own == control],
-            data.has_label[(own != control) & plan.answered(own)],
-        )
-        if not len(agreed):
+        records = data.records[: data.due]
+        if plan.mode == "shadow":
+            own, control = records["answers"][:, index], records["answers"][:, 0]
+            in_group, compared = own != control, plan.answered(own)
+        else:
+            in_group = records["arm"] == index
+            compared = in_group | (records["arm"] == 0)
+        rows = (compared & data.units.assigned[: data.due]).nonzero()[
+            0
+        ]  # A unit's other rows are not independent.
+        in_group, has_label = in_group[rows], data.has_label[rows]
+        gap = _rate_difference(has_label, in_group, data.units.cohort[rows])
+        if not gap:
             return 0
-        rate = float(agreed.mean())
-        short = rate * len(disputed) - int(disputed.sum())
-        noise = math.sqrt(rate * (1 - rate) * len(disputed) * (1 + len(disputed) / len(agreed)))
-        return short if short > 3 * noise else 0
+        missing = max(-gap, 0) * in_group.mean() if plan.mode == "shadow" else abs(gap)
+        return float(missing / has_label.mean())
 
     @property
     def _unclipped_differences(self) -> list[float]:
@@ -148,6 +148,20 @@ class VerdictCheck:
             return 0
         by_class = labelled.by_class(self.arm.scores) - labelled.by_class(self.control.scores)
         return float(self.data.expected_label_shift @ np.nan_to_num(by_class))
+
+
+def _rate_difference(has_label: Mask, in_group: Mask, strata: Indices) -> float:
+    """A group's share of labelled rows minus the others', or 0 if within chance (the Mantel-Haenszel test)."""
+    cells = np.bincount(4 * strata + 2 * in_group + has_label, minlength=4 * (strata.max(initial=0) + 1))
+    tables = cells.reshape(-1, 2, 2).astype(np.float64)
+    rows, group, labelled = (
+        tables.sum(axis=(1, 2)).clip(1),
+        tables[:, 1].sum(axis=1),
+        tables[:, :, 1].sum(axis=1),
+    )
+    rate, weight = labelled / rows, group * (rows - group) / rows
+    excess = float((tables[:, 1, 1] - group * rate).sum())
+    return excess / weight.sum() if excess**2 > 9 * weight @ (rate * (1 - rate)) + 1 else 0
 
 
 def _sample_ratio_mismatch(plan: Plan, data: Dataset) -> str | None:

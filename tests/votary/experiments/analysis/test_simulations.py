@@ -1,9 +1,12 @@
 """How often a reader who keeps looking is misled. A report's history holds 60 earlier looks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from benchmarks.trials import Trial, paired
+from benchmarks.verdicts import MODES, SCENARIOS, false_winners, late_labels, median_labels
 
 RUNS = 100
 
@@ -70,39 +73,28 @@ def test_many_rows_from_one_unit_do_not_make_a_winner(mode):
     assert misled(lambda random: make(random, told=False), runs=20) > 0.5
 
 
-def churn(random, **settings):
-    """Equally accurate arms. One finds more churners, whose labels come within days; stayers' take 90."""
-    labels = (random.random(6000) < 0.3).astype(int)
-    recall = np.array([[0.9, 0.9 - 0.3 * 0.2 / 0.7], [0.6, 0.8]])[labels]
-    answers = np.where(random.random((6000, 1)) < recall, labels[:, None], 1 - labels[:, None])
-    lag = np.where(labels, random.uniform(0, 30, 6000), 90)
-    return Trial(answers, labels, days=np.linspace(0, 60, 6000), lag=lag, **settings)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
+def test_a_reader_who_keeps_looking_is_rarely_misled(scenario, mode):
+    assert false_winners(SCENARIOS[scenario], mode, 100) < 0.05
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"label_delay": 90 * 86_400}, {"class_shares": [0.7, 0.3], "data_rows": 2000}, {}],
-    ids=["label_delay", "mix against data", "mix against answers"],
-)
-def test_late_labels_do_not_make_a_winner(settings):
-    def called(trial):
-        verdicts = {trial.report(day).arms["b"].verdict for day in range(15, 166, 15)}
-        return bool(verdicts & {"better", "worse"})
-
-    assert np.mean([called(churn(np.random.default_rng(seed), **settings)) for seed in range(60)]) <= 0.05
+def test_late_labels_do_not_make_a_winner_under_a_label_delay():
+    assert false_winners(partial(late_labels, label_delay=90 * 86_400), "shadow", 60) < 0.05
 
 
 def test_the_early_labels_of_that_trial_would_mislead():
-    arm = churn(np.random.default_rng(0)).report(45).arms["b"]
+    arm = late_labels(np.random.default_rng(0), "shadow").report(45).arms["b"]
     assert arm.interval[0] > 0
     assert arm.verdict == "withheld"
     assert "label_delay" in arm.reason
 
 
-def test_a_point_of_accuracy_is_found_by_5500_labels_in_half_of_the_runs():
-    # 6,000 labels make a look every 100.
-    trials = (Trial(*paired(np.random.default_rng(seed), 6000, 0.86, 0.87)) for seed in range(600))
-    assert np.median([first_winner(trial.report()) for trial in trials]) <= 5500
+@pytest.mark.parametrize(("mode", "most"), [("shadow", 3900), ("queue", 170)])
+@pytest.mark.slow
+def test_a_point_of_accuracy_is_found_with_few_labels_in_half_of_the_runs(mode, most):
+    assert median_labels(mode, 1500) <= most
 
 
 def test_labels_for_a_random_tenth_of_the_rows_still_give_a_verdict():
