@@ -18,6 +18,8 @@ from votary.changes.operations import Changes
 from votary.experiments.assignment import assign
 from votary.experiments.lifecycle import Experiments, feedback_claims
 from votary.experiments.shadows import Shadows
+from votary.experiments.starting import Starter
+from votary.experiments.watcher import ExperimentWatcher
 from votary.experiments.writer import ExperimentWriter
 from votary.monitoring.monitor import Monitor
 from votary.records.backlog import RecordWriter
@@ -47,6 +49,9 @@ class Worker:
         self.registry.isolation.failures.listeners.append(self.monitor.member_failed)
         self.changes = Changes(self.store, self.registry, settings, self.monitor.build_failed)
         self.experiments = Experiments(self.store, self.registry, self.changes)
+        self.starter = Starter(
+            self.store, self.registry, self.changes, self.experiments, settings.keep_versions
+        )
         self.feedback = FeedbackWriter(self.store, settings.feedback_bytes)
         experiment_writer = ExperimentWriter(
             self.store, Shadows(settings.member_timeout), self.monitor.dropped
@@ -72,6 +77,7 @@ class Worker:
             CrashWatcher(self.store, self.monitor.unclean_stop),
             self.recorder,
             self.changes,
+            ExperimentWatcher(self.experiments, self.monitor.experiment_acted).task(),
             FolderWatcher(self.store, self.registry, self.changes, settings),
         ]
 

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ensembles.errors import VotaryError
 from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
 from votary.cli.remote import UrlOption, connect, difference_cells, print_outcome
+from votary.cli.waiting import WaitOption, wait_and_exit
 from votary.cli.yaml_options import parse_yaml_option
 
 if TYPE_CHECKING:
-    from votary.replies import HistoryEntry
+    from votary.replies import HistoryEntry, Outcome
 
 Name = Annotated[str, Argument(metavar="ENSEMBLE")]
 Allow = Annotated[
@@ -22,6 +24,14 @@ NoWorse = Annotated[
     str | None, Option(metavar="METRIC", help="Refuse if this is worse beyond chance, or cannot be compared.")
 ]
 Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Kept in the history.")]
+Canary = Annotated[
+    str | None,
+    Option(metavar="METRIC", help="Give it a rising share of the traffic, until it proves no worse."),
+]
+Margin = Annotated[
+    float | None, Option(help="How much worse the canary may be. Default: a tenth of the error")
+]
+Deadline = Annotated[str | None, Option(metavar="TIME", help="When control returns, like 3d. Default: 7d")]
 
 MAIN_SCORES = ("accuracy", "rmse")
 SHOWN_FILES = 5
@@ -52,6 +62,10 @@ def apply(
     if_match: IfMatch = None,
     no_worse: NoWorse = None,
     remark: Note = None,
+    canary: Canary = None,
+    margin: Margin = None,
+    deadline: Deadline = None,
+    wait: WaitOption = False,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -59,6 +73,7 @@ def apply(
 
     Example: votary apply models/tumour.yaml --dry-run
     """
+    trial = _canary_options(canary, margin, deadline, wait)
     with connect(url) as client:
         outcome = client.apply(
             name or file.stem,
@@ -68,8 +83,9 @@ def apply(
             if_match=if_match,
             no_worse=no_worse,
             note=remark,
+            **trial,
         )
-    print_outcome(outcome, as_json)
+    _finish(outcome, wait, url, as_json)
 
 
 def swap(
@@ -101,6 +117,10 @@ def swap(
     if_match: IfMatch = None,
     no_worse: NoWorse = None,
     remark: Note = None,
+    canary: Canary = None,
+    margin: Margin = None,
+    deadline: Deadline = None,
+    wait: WaitOption = False,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -116,6 +136,7 @@ def swap(
     if classes and "," in classes:  # otherwise it names a file
         keys["classes"] = parse_yaml_option("--classes", classes if classes[0] == "[" else f"[{classes}]")
     keys = {name: value for name, value in keys.items() if value is not None} | dict.fromkeys(unset or ())
+    trial = _canary_options(canary, margin, deadline, wait)
     with connect(url) as client:
         outcome = client.swap(
             name,
@@ -130,8 +151,9 @@ def swap(
             if_match=if_match,
             no_worse=no_worse,
             note=remark,
+            **trial,
         )
-    print_outcome(outcome, as_json)
+    _finish(outcome, wait, url, as_json)
 
 
 def versions(name: Name, url: UrlOption = None, as_json: JsonOption = False) -> None:
@@ -159,7 +181,7 @@ def rollback(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Return to an earlier version. This ends a running experiment.
+    """Return to an earlier version. This ends a running experiment. From a canary, it returns to control.
 
     Example: votary rollback tumour
     """
@@ -168,6 +190,27 @@ def rollback(
             name, version, dry_run=dry_run, if_match=if_match, no_worse=no_worse, note=remark
         )
     print_outcome(outcome, as_json)
+
+
+def _canary_options(
+    canary: str | None, margin: float | None, deadline: str | None, wait: bool
+) -> dict[str, Any]:
+    if wait and canary is None:
+        raise VotaryError("--wait waits for a canary's outcome. Add --canary METRIC, or leave it out.")
+    metric = parse_yaml_option("--canary", canary) if canary and canary.startswith("{") else canary
+    return {"canary": metric, "margin": margin, "deadline": deadline}
+
+
+def _finish(outcome: "Outcome", wait: bool, url: str | None, as_json: bool) -> None:
+    canary = outcome.canary
+    waits = wait and not outcome.dry_run
+    if not (canary and waits and as_json):  # The report is then the one JSON document.
+        print_outcome(outcome, as_json)
+    if canary and canary.estimate and not as_json:
+        say(f"It is promoted once it is shown to be no worse by more than {canary.margin:.3g}.")
+        say(canary.estimate.summary)
+    if canary and waits:
+        wait_and_exit(url, outcome.ensemble, canary.name, as_json)
 
 
 def _summary(ensemble: dict[str, Any]) -> dict[str, Any]:

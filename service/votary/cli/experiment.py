@@ -1,4 +1,4 @@
-"""`votary experiment start`, `report`, `promote`, `stop`, `list` and `delete`."""
+"""`votary experiment start`, `report`, `wait`, `promote`, `stop`, `list` and `delete`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,12 +8,13 @@ from typer import Argument, Option, Typer
 from ensembles.errors import VotaryError, quoted
 from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
 from votary.cli.remote import UrlOption, connect, print_outcome
+from votary.cli.waiting import STATUS_HELP, WaitOption, print_estimate, wait_and_exit
 from votary.cli.yaml_options import parse_yaml_option
 from votary.json_types import Json
 
 if TYPE_CHECKING:
     from votary.client import Client
-    from votary.replies import ArmReport
+    from votary.replies import ArmReport, StartedExperiment
 
 
 experiment = Typer(no_args_is_help=True, help="Compare versions of an ensemble on live traffic.")
@@ -26,6 +27,7 @@ COUNTS = {
     "untrusted": "with an untrusted label",
     "replaced": "with a replaced label",
     "overruled": "with an untrusted label overruled",
+    "queued": "in the label queue",
     "waiting": "too young to count",
     "defaulted": "given the default label",
     "without_unit": "without a unit",
@@ -49,11 +51,16 @@ def start(
     metric: Annotated[
         str,
         Option(
-            help="For classes: accuracy, balanced_accuracy, log_loss, brier, recall or "
-            "'{cost: {no: 1, yes: 5}}'. For numbers: mae or mse. In a split, also reward."
+            help="For classes: accuracy, balanced_accuracy, log_loss, brier, recall, cost (the definition's "
+            "`costs`) or '{cost: {no: 1, yes: 5}}'. For numbers: mae or mse. In a split, also reward."
         ),
     ],
-    mode: Annotated[str | None, Option(help="shadow (the default), or split.")] = None,
+    mode: Annotated[str | None, Option(help="shadow (the default), split or canary.")] = None,
+    labels: Annotated[
+        str | None, Option(help="queue: in shadow mode, the server picks the rows that are worth labelling.")
+    ] = None,
+    auto: Annotated[bool, Option("--auto", help="Promote a better arm, and take out a worse one.")] = False,
+    deadline: Annotated[str | None, Option(help="With --auto, stop after this long, like 3d.")] = None,
     share: Annotated[
         list[str] | None, Option(help="ARM=SHARE of a split's units. Arms left out divide the rest equally.")
     ] = None,
@@ -71,6 +78,8 @@ def start(
     ] = None,
     max_rows: Annotated[int | None, Option(help="Record no more rows than this.")] = None,
     allow: Annotated[list[str] | None, Option(help="A guard to let pass while the arms are built.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say how many labels it would need.")] = False,
+    wait: WaitOption = False,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -90,23 +99,24 @@ def start(
         "range": bounds,
         "unit_window": unit_window,
         "max_rows": max_rows,
+        "labels": labels,
+        "auto": auto or None,
+        "deadline": deadline,
     }
+    if wait and not (auto or mode == "canary"):
+        raise VotaryError("--wait needs an experiment that ends by itself. Add --auto, or --mode canary.")
     with connect(url) as client:
         whats = {each: _arm(what) for each, what in arms.items()}
-        started = client.start_experiment(ensemble, name, whats, allow=allow or (), **plan)
+        started = client.start_experiment(ensemble, name, whats, allow=allow or (), dry_run=dry_run, **plan)
     for warning in started.warnings:
         note(f"Warning: {warning}")
-    if as_json:
+    waits = wait and not dry_run
+    if not as_json:
+        _print_start(started)
+    elif not waits:  # Otherwise the report is the one JSON document.
         print_json(started)
-        return
-    say(f"{ensemble}: {name} is running in {started.mode} mode.")
-    shares = started.shares
-    rows = [
-        {"arm": each, "version": number} | ({"share": shares[each]} if shares else {})
-        for each, number in started.versions.items()
-    ]
-    print_table(rows)
-    say(f"Next: `votary feedback {ensemble} FILE` with labels, then `votary experiment report {ensemble}`.")
+    if waits:
+        wait_and_exit(url, ensemble, name, as_json)
 
 
 @experiment.command()
@@ -132,6 +142,10 @@ def report(
     rows = [_arm_row(each, measured, metric) for each, measured in found.arms.items()]
     print_table(without_empty_columns(rows))
     say()
+    for action in found.actions:
+        say(f"{action.at:%Y-%m-%d %H:%M:%S} UTC: {action.summary}")
+    if found.actions:
+        say()
     if members := [{"member": m, metric: score} for m, score in found.members.items() if score is not None]:
         print_table(members)
         say()
@@ -141,11 +155,31 @@ def report(
     say(", ".join([f"{found.rows:,} rows", f"{found.labelled:,} labelled", *counts]) + ".")
 
 
+@experiment.command("wait", epilog=STATUS_HELP)
+def await_outcome(
+    ensemble: EnsembleArgument,
+    name: OptionalNameArgument = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", min=0, help="Give up after this long, as at the deadline.")
+    ] = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Wait until an experiment ends, and tell how by the exit status.
+
+    Example: votary experiment wait tumour
+    """
+    with connect(url) as client:
+        name = name or _newest(client, ensemble)
+    wait_and_exit(url, ensemble, name, as_json, timeout)
+
+
 @experiment.command()
 def promote(
     ensemble: EnsembleArgument,
     name: NameArgument,
     arm: Annotated[str, Argument(help="The arm to make live.")],
+    allow: Annotated[list[str] | None, Option(metavar="GUARD", help="worse: although it is worse.")] = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -154,7 +188,7 @@ def promote(
     Example: votary experiment promote tumour stack-vs-vote stacked
     """
     with connect(url) as client:
-        outcome = client.promote(ensemble, name, arm)
+        outcome = client.promote(ensemble, name, arm, allow=allow or ())
     print_outcome(outcome, as_json)
 
 
@@ -209,6 +243,25 @@ def delete(ensemble: EnsembleArgument, name: NameArgument, url: UrlOption = None
     say(f"{ensemble}: {name} is deleted.")
 
 
+def _print_start(started: "StartedExperiment") -> None:
+    ensemble, shares, running = started.ensemble, started.shares, started.status == "running"
+    if running:
+        say(f"{ensemble}: {started.name} is running in {started.mode} mode.")
+    else:
+        say(f"{ensemble}: a dry run, so nothing was started.")
+    rows = [
+        {"arm": each, "version": number} | ({"share": shares[each]} if shares else {})
+        for each, number in started.versions.items()
+    ]
+    print_table(rows)
+    if started.estimate:
+        print_estimate(started.estimate)
+    if running:
+        first = f"`votary experiment queue {ensemble} -o rows.csv`, " if started.labels == "queue" else ""
+        last = f"`votary experiment {'wait' if started.auto else 'report'} {ensemble}`"
+        say(f"Next: {first}`votary feedback {ensemble} FILE` with labels, then {last}.")
+
+
 def _newest(client: "Client", ensemble: str) -> str:
     experiments = client.experiments(ensemble).experiments
     if not experiments:
@@ -259,6 +312,7 @@ def _arm_row(name: str, arm: "ArmReport", metric: str) -> Json:
         "version": arm.version,
         "rows": arm.rows,
         "labelled": arm.labelled,
+        "counted": arm.counted,
         "errors": arm.errors,
         metric: arm.score,
         **({f"recall of {label}": recall for label, recall in recalls.items()} if len(recalls) == 2 else {}),
@@ -268,4 +322,5 @@ def _arm_row(name: str, arm: "ArmReport", metric: str) -> Json:
         "difference": arm.difference,
         "interval": interval and f"{interval[0]:+.3g} to {interval[1]:+.3g}",
         "verdict": arm.verdict,
+        "first better": (first := arm.first_reached.get("better")) and first.observations,
     }

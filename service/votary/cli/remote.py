@@ -1,7 +1,7 @@
 """What the commands that talk to a server share: its address, progress, and how a change is reported."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,13 +21,13 @@ UrlOption = Annotated[
 
 
 @contextmanager
-def connect(url: str | None) -> Iterator["Client"]:
-    """A client that shows its progress on standard error: a spinner in a terminal, else a line per step."""
+def connect(url: str | None, progress: Callable[[str], None] | None = None) -> Iterator["Client"]:
+    """By default the client shows its progress on standard error: a spinner in a terminal, else in lines."""
     # httpx imports its own optional command if it can, and with it Click, Rich and Pygments, which is slow.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from votary.client import Client
 
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not progress:
         from rich.console import Console
         from rich.text import Text
 
@@ -44,7 +44,7 @@ def connect(url: str | None) -> Iterator["Client"]:
             shown.add(title)
             note(title)
 
-    with Client(url, timeout=TIMEOUT, progress=show) as client:
+    with Client(url, timeout=TIMEOUT, progress=progress or show) as client:
         yield client
 
 
@@ -55,10 +55,10 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
         print_json(outcome)
         return
     say(_headline(outcome))
-    if not outcome.changed:
-        return
     for change in outcome.changes:
         say(change)
+    if not outcome.changed:
+        return
     if outcome.changed_share is not None:
         say(f"The answer differs for {outcome.changed_share:.1%} of the rows of `data`.")
     if compared := outcome.comparison.summary if outcome.comparison else outcome.not_compared:
@@ -83,8 +83,13 @@ def difference_cells(score: "Difference | None") -> dict[str, str | None]:
 def _headline(outcome: "Outcome") -> str:
     name, version, previous = outcome.ensemble, outcome.version, outcome.previous
     state = f"version {version} is live" if version else "it is retired"
-    if not outcome.changed:
+    if not (outcome.changed or outcome.changes):
         return f"{name}: nothing to change; {state}."
     if outcome.dry_run:
-        return f"{name}: a dry run, so nothing was changed. It would do this:"
+        would = "start a canary with" if outcome.canary else "do"
+        return f"{name}: a dry run, so nothing was changed. It would {would} this:"
+    if canary := outcome.canary:
+        return f"{name}: {canary.name} is running, and version {version} stays live until that is promoted."
+    if not outcome.changed:
+        return f"{name}: version {version} stays live."
     return f"{name}: {state}" + (f" (was version {previous})." if previous else ".")

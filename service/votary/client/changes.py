@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -18,6 +19,9 @@ from votary.json_types import Json
 if TYPE_CHECKING:
     pass
 
+# While waiting for an experiment: between calls, between reports, and for a server that is away.
+POLL_SECONDS, REPORT_SECONDS, OUTAGE_SECONDS = 1, 60, 600
+
 Source = File | Savable | Mapping[str, Any]
 
 
@@ -31,8 +35,16 @@ class ChangeOptions(TypedDict, total=False):
     note: str | None  # for the history
 
 
+class EditOptions(ChangeOptions, total=False):
+    """What the changes that build a version take."""
+
+    canary: str | Mapping[str, Any] | None  # start the version as a canary, judged by this metric
+    margin: float | None  # how much worse the canary may be
+    deadline: str | None  # when control returns, such as "3d"
+
+
 class ChangeCalls(BaseClient):
-    def apply(self, name: str, source: Source, **options: Unpack[ChangeOptions]) -> votary.replies.Outcome:
+    def apply(self, name: str, source: Source, **options: Unpack[EditOptions]) -> votary.replies.Outcome:
         """Create or replace an ensemble, from an Ensemble, a bundle's file or a definition.
 
         A definition is a YAML file, or a dict whose paths are relative to the working directory.
@@ -50,7 +62,7 @@ class ChangeCalls(BaseClient):
         data: File | Frame | None = None,
         target: str | None = None,
         keys: Mapping[str, Any] = {},
-        **options: Unpack[ChangeOptions],
+        **options: Unpack[EditOptions],
     ) -> votary.replies.Outcome:
         """Replace a member's file, its weight or its keys, or with `allow=["new_member"]` add a member.
 
@@ -70,14 +82,12 @@ class ChangeCalls(BaseClient):
             raise VotaryError("A swap needs a file, a weight, data or keys.", code="bad_request")
         return self._change("PUT", path, options, files, files=form)
 
-    def remove_member(
-        self, name: str, member: str, **options: Unpack[ChangeOptions]
-    ) -> votary.replies.Outcome:
+    def remove_member(self, name: str, member: str, **options: Unpack[EditOptions]) -> votary.replies.Outcome:
         """Remove a member, with its weight and its stage."""
         return self._change("DELETE", ensemble_path(name, "members", member), options)
 
     def set_combiner(
-        self, name: str, combiner: str | Mapping[str, Any], **options: Unpack[ChangeOptions]
+        self, name: str, combiner: str | Mapping[str, Any], **options: Unpack[EditOptions]
     ) -> votary.replies.Outcome:
         """Give an ensemble another combiner, such as "stack" or {"kind": "vote", "weights": "greedy"}."""
         path, files = ensemble_path(name, "combiner"), Uploads(self._connection)
@@ -124,21 +134,23 @@ class ChangeCalls(BaseClient):
         arms: Mapping[str, int | Source],
         *,
         metric: str | Mapping[str, Any],
-        mode: Literal["shadow", "split"] | None = None,
+        mode: Literal["shadow", "split", "canary"] | None = None,
         allow: Collection[str] = (),
         note: str | None = None,
+        dry_run: bool = False,
         **plan: Any,
     ) -> votary.replies.StartedExperiment:
         """Build the arms, and compare them with the live version.
 
         An arm is a version's number, an Ensemble, the file of a bundle or a definition, or a dict of keys
         that replace the live definition's. `plan` takes the other keys of an experiment, such as `shares`.
+        A dry run only estimates the labels that it would need.
         """
         path, files = ensemble_path(name, "experiments"), Uploads(self._connection)
         body = {"name": experiment, "metric": metric, "mode": mode, **plan}
         body = {key: value for key, value in body.items() if value is not None}
         body["arms"] = {each: files.arm(arm) for each, arm in arms.items()}
-        options = ChangeOptions(allow=allow, note=note)
+        options = ChangeOptions(allow=allow, note=note, dry_run=dry_run)
         reply = self._send_change("POST", path, options, files, **sending(json_body(body)))
         return self._typed(votary.replies.StartedExperiment, reply)
 
@@ -150,10 +162,37 @@ class ChangeCalls(BaseClient):
         """How each arm of an experiment is doing, and what to do."""
         return self._get(votary.replies.Report, ensemble_path(name, "experiments", experiment))
 
+    def wait(self, name: str, experiment: str, *, timeout: float | None = None) -> votary.replies.Report:
+        """Wait until an experiment has ended, or for `timeout` seconds, and return its report.
+
+        `progress` is told each action, and now and then the report's summary. A restart of the server is
+        waited out.
+        """
+        reported = reached = began = time.monotonic()
+        told = 0
+        while timeout is None or time.monotonic() < began + timeout:
+            try:
+                listed = self.experiments(name).experiments
+                found = next((each for each in listed if each.name == experiment), None)
+                if found is None or found.status != "running":
+                    break
+                for action in found.actions[told:]:
+                    self._connection.progress(action.summary)
+                told, reached = len(found.actions), time.monotonic()
+                if reached > reported + REPORT_SECONDS:
+                    reported = reached
+                    self._connection.progress(self.report(name, experiment).summary)
+            except VotaryError as error:
+                away = error.code in ("unreachable", "timeout") or getattr(error, "status", 0) >= 500
+                if not away or reached == began or time.monotonic() > reached + OUTAGE_SECONDS:
+                    raise
+            time.sleep(POLL_SECONDS)
+        return self.report(name, experiment)
+
     def promote(
         self, name: str, experiment: str, arm: str, **options: Unpack[ChangeOptions]
     ) -> votary.replies.Outcome:
-        """Make an arm live, and end the experiment."""
+        """Make an arm live, and end the experiment. One that is `worse` needs `allow=["worse"]`."""
         path = ensemble_path(name, "experiments", experiment, "promote")
         return self._change("POST", path, options, **sending(json_body({"arm": arm})))
 
@@ -187,8 +226,10 @@ class ChangeCalls(BaseClient):
         **body: Any,
     ) -> Any:
         """Only a dry run is retried: a change may be stored before its 503, and a rollback would repeat."""
-        check_known(options, ChangeOptions)
+        check_known(options, EditOptions)
         params = dict(options)
+        if isinstance(metric := params.get("canary"), Mapping):
+            params["canary"] = json_body(metric)[0].decode()
         if (live := params.pop("if_match", None)) is not None:
             headers = {**headers, "if-match": f'"{live}"'}
         allow = options.get("allow") or ()

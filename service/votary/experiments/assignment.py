@@ -4,6 +4,7 @@ import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
 
+from votary.experiments.bodies import CONTROL
 from votary.experiments.plan import plan_of
 from votary.registry import RunningExperiment
 from votary.scoring.batches import RequestRows
@@ -17,6 +18,8 @@ def assign(running: RunningExperiment, rows: RequestRows) -> list[str]:
         for unit, (row_id, row) in zip(rows.each_unit(), rows.keys(), strict=True)
     ]
     arms = {unit: plan.arms[pick(plan.cumulative_shares, draw(unit, plan.salt))] for unit in set(units)}
+    if plan.retired:
+        arms = {unit: CONTROL if arm in plan.retired else arm for unit, arm in arms.items()}
     return [arms[unit] for unit in units]
 
 

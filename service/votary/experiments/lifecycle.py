@@ -1,36 +1,39 @@
-"""Starting an experiment, reading its report, ending it and deleting it. Call these off the event loop."""
+"""Reading an experiment's report, ending it and deleting it. Call these off the event loop."""
 
+import math
 import threading
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
-from ensembles.errors import VotaryError, quoted, suggestion
-from votary.changes.edits import Edit, remove_member, swap_member
+from ensembles.errors import GuardError, quoted, suggestion
 from votary.changes.operations import Changes
-from votary.changes.options import ChangeOptions, check_match
-from votary.errors import ConflictError, NotFoundError, UnavailableError
+from votary.changes.options import ChangeOptions
+from votary.errors import ConflictError, NotFoundError
 from votary.experiments.analysis.report import describe, make_report
-from votary.experiments.bodies import CONTROL, Arm, Start
+from votary.experiments.analysis.summary import difference_clause
+from votary.experiments.bodies import CONTROL
+from votary.experiments.label_queue.ids import delete_ids
 from votary.experiments.plan import Plan
-from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
-from votary.experiments.tallies import delete_tallies, read_tallies
-from votary.json_types import Json
+from votary.experiments.standing import auto_summary, undone_summary
+from votary.experiments.tallies import delete_tallies, read_tallies, remember_verdicts
 from votary.records.feedback_logs import Claim
-from votary.registry import Registry, Version, unknown_ensemble
-from votary.replies import Experiment, ExperimentList, Outcome, Report, StartedExperiment
+from votary.registry import Registry, unknown_ensemble
+from votary.replies import Experiment, ExperimentList, Outcome, Report
 from votary.store import Store, StoredExperiment
+from votary.store.history import read_undo_stack
 from votary.store.tables import experiments
+
+UNFIT = ("worse", "failures")  # the causes for which `auto` takes an arm out
 
 
 def feedback_claims(store: Store, name: str) -> list[Claim]:
     """For retention: until an experiment is deleted, its report needs the feedback on its rows."""
-    return [_claim(stored) for stored in store.experiments(name)]
+    return [claim_of(stored) for stored in store.experiments(name)]
 
 
-def _claim(stored: StoredExperiment) -> Claim:
+def claim_of(stored: StoredExperiment) -> Claim:
     plan = Plan.model_validate(stored.plan)
     # SQLite may give a deleted experiment's id to a new one.
     same = experiments.c.id == stored.id, experiments.c.started_at == stored.started_at
@@ -48,56 +51,47 @@ class Experiments:
     registry: Registry
     changes: Changes
     # Only one report is made at a time, since each holds all of an experiment's records in memory.
-    _reporting: threading.Lock = field(default_factory=threading.Lock)
-
-    def start(self, name: str, start: Start, options: ChangeOptions) -> StartedExperiment:
-        state = self.store.state(name)
-        if (live := state.live) is None:
-            raise unknown_ensemble(name, list(self.registry.serving))
-        check_match(state, options)
-        self._check_no_clash(name, start.name)
-        control = self.registry.version(name, live)
-        draft = draft_plan(start, control.ensemble)
-        numbers = {arm: self._build(name, arm, wanted, options) for arm, wanted in start.arms.items()}
-        arms = {arm: self.registry.version(name, number).ensemble for arm, number in numbers.items()}
-        description, warnings = control.ensemble.describe(), []
-        if start.margin is None and lacks_score(draft, description):
-            try:
-                description = self._score_again(control, options)
-            except UnavailableError:
-                raise
-            except (VotaryError, OSError) as error:
-                warnings.append(
-                    f"The `margin` is only {draft.margin:g}, because control's error on `data` could not be "
-                    f"measured. To choose it, start again with a `margin`. The cause: {error}"
-                )
-        plan = finish_plan(
-            draft, start, {CONTROL: control.ensemble, **arms}, score_on_data(draft, description)
-        )
-        options.progress("Waiting for every worker")
-        warnings += [f"The arm {quoted(arm)} is the same as control." for arm in arms if numbers[arm] == live]
-        warnings += self.changes.start_experiment(
-            name, start.name, control=live, arms=numbers, plan=plan.model_dump(mode="json")
-        )
-        return StartedExperiment(**dict(describe(self.store.experiment(name, start.name))), warnings=warnings)
+    reporting: threading.Lock = field(default_factory=threading.Lock)
 
     def listing(self, name: str) -> ExperimentList:
         if not self.store.state(name).newest:
             raise unknown_ensemble(name, list(self.registry.serving))
-        return ExperimentList(experiments=[describe(stored) for stored in self.store.experiments(name)])
+        return ExperimentList(experiments=[self._describe(stored) for stored in self.store.experiments(name)])
 
     def report(self, name: str, experiment: str) -> Report:
-        stored = self.store.experiment(name, experiment)
-        claim = _claim(stored)
-        with self._reporting, self.store.reading() as db:
-            tallies = read_tallies(db, stored.id)
-            return make_report(stored, claim.records.read_whole(db), claim.feedback(db), tallies, time.time())
+        return self.analyse(name, experiment, time.time())[0]
+
+    def analyse(self, name: str, experiment: str, now: float) -> tuple[Report, float]:
+        """The report, and when it next changes by time alone, as a row outgrows `label_delay`."""
+        claim = claim_of(self.store.experiment(name, experiment))
+        with self.reporting:
+            with self.store.reading() as db:
+                records = claim.records.read_whole(db)
+            # It is read after the records, so that its plan has the shares of every one of them.
+            stored = self.store.experiment(name, experiment)
+            plan = Plan.model_validate(stored.plan)
+            with self.store.reading() as db:
+                tallies = read_tallies(db, stored.id)
+                report = make_report(
+                    stored, records, claim.feedback(db), tallies, now, trusted_only=plan.auto
+                )
+        remember_verdicts(self.store, stored, report, tallies)
+        if self._is_undone(stored):
+            report.status, report.summary = "rolled_back", undone_summary(report, self.store.state(name).live)
+        elif plan.auto:
+            report.summary = auto_summary(plan, report, now)
+        if not report.waiting:
+            return report, math.inf
+        due = records["time"] + (plan.label_delay or 0)
+        return report, float(due[due > now].min(initial=math.inf))
 
     def end(self, name: str, experiment: str, options: ChangeOptions, promote: str | None = None) -> Outcome:
-        arms = self.store.experiment(name, experiment).arms
-        if promote is not None and promote not in arms:
-            hint = suggestion(promote, arms)
+        stored = self.store.experiment(name, experiment)
+        if promote is not None and promote not in stored.arms:
+            hint = suggestion(promote, stored.arms)
             raise NotFoundError(f"There is no arm {quoted(promote)}. {hint}", code="unknown_arm")
+        if promote and promote != CONTROL and "worse" not in options.allow:
+            _refuse_worse_arm(Plan.model_validate(stored.plan), self.report(name, experiment), promote)
         return self.changes.end_experiment(name, experiment, replace(options, route="promote"), promote)
 
     def delete(self, name: str, experiment: str, *, dry_run: bool) -> Experiment:
@@ -105,80 +99,38 @@ class Experiments:
         if stored.ended_at is None:
             raise ConflictError(f"{quoted(experiment)} is running. Stop it first.", code="experiment_running")
         with self.store.editing(name) as catalog:
-            claim = _claim(stored)
+            claim = claim_of(stored)
             if (
                 not dry_run
                 and catalog.db.execute(experiments.delete().where(experiments.c.id.in_(claim.owner))).rowcount
             ):
                 delete_tallies(catalog.db, stored.id)
+                delete_ids(catalog.db, stored.id)
                 claim.delete(catalog.db)
-        return describe(stored)
+        return self._describe(stored)
 
-    def _check_no_clash(self, name: str, experiment: str) -> None:
-        """Refuse a clash with another experiment before any arm is built. The store checks again later."""
-        for other in self.store.experiments(name):
-            if other.ended_at is None:
-                raise ConflictError(
-                    f"The experiment {quoted(other.name)} is running on {quoted(name)}, which can have "
-                    "one at a time. Promote an arm or stop it first.",
-                    code="experiment_running",
-                )
-            if other.name == experiment:
-                raise ConflictError(
-                    f"{quoted(name)} has had an experiment named {quoted(experiment)}. Choose another name.",
-                    code="experiment_exists",
-                )
+    def _describe(self, stored: StoredExperiment) -> Experiment:
+        found = describe(stored)
+        return found.model_copy(update={"status": "rolled_back"}) if self._is_undone(stored) else found
 
-    def _score_again(self, version: Version, options: ChangeOptions) -> Json:
-        """The description that this release would give a stored version, which itself stays as it is.
-
-        Out-of-fold scores need the training libraries, so this is a build. It reuses the compiled members.
-        """
-        manifest = version.manifest
-        self.store.files.fetch(set(manifest["files"]))
-        rebuilt = self.changes.build_pool.build(
-            manifest["definition"], manifest, (), lambda step: options.progress(f"Scoring control: {step}")
-        )
-        return rebuilt["description"]
-
-    def _build(self, name: str, arm: str, wanted: Arm, options: ChangeOptions) -> int:
-        """The number of the arm's version, which is built unless the arm names a kept one."""
-        if wanted.version:
-            return wanted.version
-        arm_options = replace(
-            options, progress=lambda step: options.progress(f"Building the arm {quoted(arm)}: {step}")
-        )
-        try:
-            return self.changes.prepare(name, _edit(wanted, options.allow), arm_options)[0].version or 0
-        except VotaryError as error:
-            error.message = f"In the arm {quoted(arm)}: {error.message}"
-            error.args = (error.message,)
-            raise
+    def _is_undone(self, stored: StoredExperiment) -> bool:
+        """Whether an arm was promoted, and a rollback has since gone back past its version."""
+        if stored.promoted is None or stored.arms[stored.promoted] == stored.arms[CONTROL]:
+            return False
+        with self.store.reading() as db:
+            return stored.arms[stored.promoted] not in read_undo_stack(db, stored.ensemble).versions
 
 
-def _edit(arm: Arm, allow: Collection[str]) -> Edit:
-    """The edit that turns the live definition into the arm's."""
-    if (whole := arm.definition) is not None:
-        return lambda _: whole
-    keys = arm.model_dump(exclude_unset=True, exclude={"version", "members"})
-
-    def edit(definition: Json) -> Json:
-        if keys.keys() & {"combiner", "from"}:
-            # The live combiner is replaced, so it need not stay valid while its members are removed.
-            definition.pop("combiner", None)
-        # Removals come last, so that an arm may replace the only member with another.
-        for name, member in sorted((arm.members or {}).items(), key=lambda item: item[1] is None):
-            if member is None:
-                definition = remove_member(name)(definition)
-                continue
-            given = member if isinstance(member, dict) else {"path": member}
-            definition = swap_member(name, given, allow=allow)(definition)
-            if given.keys() & {"members", "from"}:  # A nested definition inherits none of the old keys.
-                definition["members"][name] = given
-        if "from" in keys:
-            definition = {
-                key: value for key, value in definition.items() if key not in ("members", "combiner")
-            }
-        return {key: value for key, value in (definition | keys).items() if value is not None}
-
-    return edit
+def _refuse_worse_arm(plan: Plan, report: Report, name: str) -> None:
+    """The guard `worse`, by live evidence."""
+    arm = report.arms[name]
+    taken_out = [each.summary for each in report.actions if each.arm == name and each.cause in UNFIT]
+    if arm.verdict == "worse":
+        evidence = f"The arm {quoted(name)} is worse: {difference_clause(report, plan.row_metric, arm)}."
+    elif taken_out:
+        evidence = f"The experiment found the arm {quoted(name)} unfit. {taken_out[0]}"
+    else:
+        return
+    raise GuardError(
+        f"{evidence} To promote it all the same, give --allow worse (?allow=worse).", code="worse"
+    )

@@ -9,9 +9,10 @@ from ensembles.builds.scores import positive_class
 from ensembles.data.schema import Label, spelled
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, VotaryError, listed, quoted
-from ensembles.metrics import RowMetric, class_costs, class_index, metrics_for
+from ensembles.metrics import RowMetric, class_costs, class_index, described_costs, metrics_for
 from ensembles.result import label_text
-from votary.experiments.bodies import CONTROL, METRIC_NAMES, Cost, MetricName, Start
+from votary.experiments.actions import CANARY_STEPS
+from votary.experiments.bodies import CONTROL, METRIC_NAMES, SECONDS, Cost, MetricName, Start
 from votary.experiments.plan import Plan, row_metric
 from votary.records.feedback import LARGEST_VALUE
 from votary.records.join import MAX_ROWS
@@ -25,23 +26,35 @@ LOG_LOSS_CLIP_FACTOR = (
 )
 ERROR_MARGIN = 0.02  # The default margin is this share of control's error on `data`,
 RANGE_MARGIN = 0.001  # and at least this share of the metric's range.
+# A canary must end in time, and half the margin takes four times the labels. So its shares of the error and
+# of the range are this many times larger, as long as its margin stays below the error itself.
+CANARY_MARGIN_FACTOR = 5
+CANARY_DEADLINE = 7 * SECONDS["d"]  # by default, after `label_delay`
 
 
 def draft_plan(start: Start, control: Ensemble) -> Plan:
     """The part of the plan that needs no arm, so that a mistake is refused before any arm is built."""
     classes, reference = control.classes, control.reference
-    metric, positive = _checked_metric(start.metric, classes), positive_class(control.threshold)
+    metric, positive = _checked_metric(start.metric, control), positive_class(control.threshold)
     low, high = _range(start, row_metric(metric, classes, positive), control)
     arms = [CONTROL, *start.arms]
     shares = [start.shares[arm] if start.shares else 1 for arm in arms]
+    deadline = start.deadline
+    if start.mode == "canary":
+        first = CANARY_STEPS[0][0]
+        shares, deadline = [1 - first, first], deadline or CANARY_DEADLINE + (start.label_delay or 0)
     if not (shares[0] and any(shares[1:])):
         raise _refusal("Control and at least one other arm need a share above 0, or nothing can be compared.")
+    shares = [share / sum(shares) for share in shares]
     return Plan(
-        **start.model_dump(include={"mode", "label_delay", "alpha", "unit_window"}),
+        **start.model_dump(include={"mode", "labels", "label_delay", "alpha", "unit_window"}),
         metric=metric,
         salt=secrets.token_hex(8),
         arms=arms,
-        shares=[share / sum(shares) for share in shares] if start.mode == "split" else None,
+        shares=None if start.mode == "shadow" else shares,
+        stages=[shares] if start.is_auto and start.mode != "shadow" else [],
+        auto=start.is_auto,
+        deadline=deadline,
         classes=list(classes) if classes else None,
         positive=positive,
         default_label=_default_label(start, classes),
@@ -63,13 +76,22 @@ def finish_plan(draft: Plan, start: Start, arms: Mapping[str, Ensemble], score: 
             if len(members) < MAX_MEMBERS and member.key not in members.values():
                 members[f"{arm}/{name}" if name in members else name] = member.key
     plan = Plan.model_validate(draft.model_dump() | {"members": members, "centre": score})
-    if start.margin is None and score is not None:
-        plan.margin = max(plan.margin, ERROR_MARGIN * plan.row_metric.error(score))
+    if start.margin is None:
+        plan.margin = default_margin(plan, canary=plan.mode == "canary")
     most = min(MAX_ROWS, MAX_BYTES // plan.layout.itemsize)
     if (start.max_rows or 0) > most:
         raise _refusal(f"This experiment can record at most {most:,} rows. Lower `max_rows`.")
     plan.max_rows = start.max_rows or most
     return plan
+
+
+def default_margin(plan: Plan, *, canary: bool) -> float:
+    least = RANGE_MARGIN * (plan.range[1] - plan.range[0])
+    factor = CANARY_MARGIN_FACTOR if canary else 1
+    if plan.centre is None:
+        return factor * least
+    error = plan.row_metric.error(plan.centre)
+    return max(least, min(error, factor * max(least, ERROR_MARGIN * error)))
 
 
 def _refusal(message: str) -> VotaryError:
@@ -102,10 +124,17 @@ def _scores(description: Mapping[str, Any]) -> dict[str, float | None]:
     return scores if rmse is None else {"mse": rmse**2} | scores  # Older versions have only the root.
 
 
-def _checked_metric(metric: MetricName | Cost, classes: tuple[Label, ...] | None) -> MetricName | Cost:
+def _checked_metric(metric: MetricName | Cost, control: Ensemble) -> MetricName | Cost:
     """A table of costs comes back with every class, in the order of the classes."""
-    if isinstance(metric, Cost) and classes:
-        costs = class_costs(metric.cost, classes, ERROR_CODE)
+    classes = control.classes
+    if classes and (isinstance(metric, Cost) or metric == "cost"):
+        if isinstance(metric, Cost):
+            costs = class_costs(metric.cost, classes, ERROR_CODE)
+        elif not (costs := described_costs(control.description) or []):
+            raise _refusal(
+                "The metric `cost` needs the cost of missing each class. Add `costs` to the definition, or "
+                'write {"cost": {CLASS: NUMBER, …}}.'
+            )
         return Cost(cost=dict(zip(map(spelled, classes), costs, strict=True)))
     suitable = [name for name in metrics_for(classes) if name in METRIC_NAMES]
     if metric in (*suitable, "reward"):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -13,7 +13,7 @@ from votary.monitoring.counts import BATCH_ROWS
 from votary.monitoring.requests import SECONDS
 from votary.monitoring.snapshot import Key, Snapshot
 from votary.registry import Registry
-from votary.replies import Drift
+from votary.replies import ActionKind, Drift
 
 # name: (labels, help)
 COUNTERS = {
@@ -31,6 +31,7 @@ COUNTERS = {
     "unknown_categories": ("ensemble column", "Answered rows with a category that no member knows."),
     "failed_builds": ("ensemble", "Changes that could not be built, dry runs aside."),
     "dropped_records": ("ensemble", "Rows that were answered but not recorded."),
+    "experiment_actions": ("ensemble action", "What experiments did by themselves."),
     "unclean_stops": ("", "Workers with --record that were found to have ended before storing all records."),
 }
 GAUGES = {
@@ -45,6 +46,8 @@ GAUGES = {
     "answer_drift_moved": ("ensemble", "1 while the answers have moved by more than chance."),
     "cascade_disagreement": ("ensemble", "Share of recent rows on which the full vote answered otherwise."),
     "cascade_bound_lapsed": ("ensemble", "1 while that is over `max_disagreement` by more than chance."),
+    "experiment_share": ("ensemble experiment arm", "The share of the units that the arm serves."),
+    "experiment_verdict": ("ensemble experiment arm verdict", "1 for the arm's verdict at the last look."),
 }
 # name: (labels, help, bucket bounds, n), where Prometheus is shown every nth bound
 HISTOGRAMS = {
@@ -53,13 +56,19 @@ HISTOGRAMS = {
 }
 
 
-def exposition(snapshot: Snapshot, registry: Registry, drifts: list[Drift]) -> bytes:
+def exposition(
+    snapshot: Snapshot, registry: Registry, drifts: list[Drift], gauges: Mapping[Key, float]
+) -> bytes:
+    """`gauges` are those that the layers above this one measure."""
     # A counter that first appears at 1 has no increase, so those that alerts watch start at 0.
     zeros: dict[Key, float] = {
         (metric, name): 0.0 for name in registry.serving for metric in ("failed_builds", "dropped_records")
     }
     zeros["unclean_stops",] = 0
-    values = zeros | snapshot.counts | dict(_gauges(registry, drifts))
+    zeros |= {
+        ("experiment_actions", name, kind): 0 for name in registry.serving for kind in get_args(ActionKind)
+    }
+    values = zeros | snapshot.counts | dict(_gauges(registry, drifts)) | dict(gauges)
     collector: Any = _Collector(_by_metric(values), _by_metric(snapshot.histograms))
     return generate_latest(collector)
 

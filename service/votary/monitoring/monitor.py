@@ -90,6 +90,11 @@ class Monitor:
         with self._lock:
             self._snapshot.count(("member_failures", ensemble, member, code), 1)
 
+    def experiment_acted(self, ensemble: str, action: str) -> None:
+        """This worker took an automatic action of an experiment."""
+        with self._lock:
+            self._snapshot.count(("experiment_actions", ensemble, action), 1)
+
     def unclean_stop(self) -> None:
         """A worker with `--record` ended before it had stored all its records."""
         with self._lock:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
@@ -20,11 +21,11 @@ from votary.errors import BadRequestError, describe_error
 from votary.scoring import large_json
 
 NDJSON = "application/x-ndjson"
+OPTIONS = ("allow", "dry_run", "no_worse", "note", "file_name")
 PROGRESS_SECONDS = 10  # a step is repeated this often, so that no proxy times out during a long one
 
 
 async def _read_options(
-    request: Request,
     allow: Annotated[list[str] | None, Query(description=f"Guards to let pass: {', '.join(GUARDS)}.")] = None,
     dry_run: Annotated[bool, Query(description="Only report what would happen.")] = False,
     no_worse: Annotated[
@@ -37,10 +38,6 @@ async def _read_options(
     if_match: Annotated[str | None, Header(description='The version that must be live, like "3".')] = None,
 ) -> ChangeOptions:
     """The options that the request gives. Each route fills in its own name and its progress callback."""
-    known = ("allow", "dry_run", "no_worse", "note", "file_name")
-    if unknown := request.query_params.keys() - known:  # a misspelt dry_run would make a real change
-        name = min(unknown)
-        raise VotaryError(f"There is no option {quoted(name)}. {suggestion(name, known)}", code="bad_request")
     guards = ",".join(allow or ()).replace(",", " ").split()
     if unknown := set(guards).difference(GUARDS):
         guard = min(unknown)
@@ -61,7 +58,46 @@ async def _read_options(
     )
 
 
-RequestedOptions = Annotated[ChangeOptions, Depends(_read_options)]
+_CommonOptions = Annotated[ChangeOptions, Depends(_read_options)]
+
+
+async def _without_canary(request: Request, options: _CommonOptions) -> ChangeOptions:
+    _refuse_unknown(request, OPTIONS)
+    return options
+
+
+async def _with_canary(
+    request: Request,
+    options: _CommonOptions,
+    canary: Annotated[
+        str | None, Query(description="Start the new version as a canary, judged by this metric.")
+    ] = None,
+    margin: Annotated[float | None, Query(description="How much worse the canary may be.")] = None,
+    deadline: Annotated[str | None, Query(description="When control returns, such as 3d.")] = None,
+) -> ChangeOptions:
+    _refuse_unknown(request, (*OPTIONS, "canary", "margin", "deadline"))
+    keys: dict[str, Any] = {"margin": margin, "deadline": deadline}
+    keys = {key: value for key, value in keys.items() if value is not None}
+    if canary is None:
+        if keys:
+            raise VotaryError(
+                f"`{min(keys)}` belongs to a canary. Add --canary METRIC (?canary=), or leave it out.",
+                code="bad_request",
+            )
+        return options
+    metric = large_json.parse(canary.encode()) if canary.startswith("{") else canary  # a table of costs
+    return replace(options, canary={"metric": metric, **keys})
+
+
+RequestedOptions = Annotated[ChangeOptions, Depends(_without_canary)]
+EditOptions = Annotated[ChangeOptions, Depends(_with_canary)]  # for the changes that build a version
+
+
+def _refuse_unknown(request: Request, known: tuple[str, ...]) -> None:
+    """A misspelt dry_run or canary would put a version live."""
+    if unknown := request.query_params.keys() - known:
+        name = min(unknown)
+        raise VotaryError(f"There is no option {quoted(name)}. {suggestion(name, known)}", code="bad_request")
 
 
 def _parse_file_name(text: str) -> tuple[str, str]:

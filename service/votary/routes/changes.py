@@ -11,7 +11,7 @@ from votary.changes.edits import remove_member, set_combiner
 from votary.json_types import Json
 from votary.registry import unknown_ensemble
 from votary.replies import History, Outcome
-from votary.routes.change_requests import RequestedOptions, answer, body_of, read_object
+from votary.routes.change_requests import EditOptions, RequestedOptions, answer, body_of, read_object
 from votary.store.history import ROLLBACK
 from votary.worker import CurrentWorker
 
@@ -25,12 +25,12 @@ JSON = "application/json"
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"members": {"linear": "sha256:…"}}}),
 )
-async def apply(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
+async def apply(name: str, request: Request, options: EditOptions, worker: CurrentWorker) -> Any:
     """Create or replace an ensemble from a whole definition, with digests from `POST /v1/files` for paths."""
     definition = await read_object(request)
     return await answer(
         request,
-        lambda progress: worker.changes.change(
+        lambda progress: worker.starter.change(
             name, lambda _: definition, replace(options, route="apply", progress=progress), create=True
         ),
     )
@@ -47,12 +47,12 @@ async def retire(name: str, request: Request, options: RequestedOptions, worker:
 
 @router.delete("/members/{member}", response_model=Outcome)
 async def remove(
-    name: str, member: str, request: Request, options: RequestedOptions, worker: CurrentWorker
+    name: str, member: str, request: Request, options: EditOptions, worker: CurrentWorker
 ) -> Any:
     """Remove a member, with its weight and its stage."""
     return await answer(
         request,
-        lambda progress: worker.changes.change(
+        lambda progress: worker.starter.change(
             name, remove_member(member), replace(options, route="remove", progress=progress)
         ),
     )
@@ -63,12 +63,12 @@ async def remove(
     response_model=Outcome,
     openapi_extra=body_of(JSON, {"type": "object", "example": {"kind": "stack"}}),
 )
-async def combiner(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
+async def combiner(name: str, request: Request, options: EditOptions, worker: CurrentWorker) -> Any:
     """Give an ensemble another combiner."""
     edit = set_combiner(await read_object(request))
     return await answer(
         request,
-        lambda progress: worker.changes.change(
+        lambda progress: worker.starter.change(
             name, edit, replace(options, route="combiner", progress=progress)
         ),
     )
@@ -82,7 +82,10 @@ async def combiner(name: str, request: Request, options: RequestedOptions, worke
     ),
 )
 async def rollback(name: str, request: Request, options: RequestedOptions, worker: CurrentWorker) -> Any:
-    """Return to a version or, with no body, one step further back. Ends a running experiment."""
+    """Return to a version or, with no body, one step further back. Ends a running experiment.
+
+    During a canary, one step back is control.
+    """
     number = _version_in(await read_object(request, required=False))
     return await answer(
         request,

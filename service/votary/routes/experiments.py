@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from ensembles.definition.messages import describe_problems
 from ensembles.errors import VotaryError, quoted
 from votary.access import ADMIN
+from votary.changes.build_pool import Progress
 from votary.errors import NotFoundError
 from votary.experiments.bodies import Promote, Start
 from votary.experiments.writer import ExperimentWriter
@@ -49,18 +50,14 @@ async def _read(request: Request, model: type[Body]) -> Body:
 async def start_experiment(
     name: str, request: Request, options: RequestedOptions, worker: CurrentWorker
 ) -> Any:
-    """Build the arms, and start comparing them with the live version on every worker."""
-    if options.dry_run:
-        raise VotaryError(
-            "An experiment has no dry run. Try an arm's change by itself with ?dry_run=true.",
-            code="bad_request",
-        )
+    """Build the arms, and start comparing them with the live version on every worker.
+
+    The reply estimates the labels that a verdict will take. A dry run gives that, and starts nothing.
+    """
     start = await _read(request, Start)
     return await answer(
         request,
-        lambda progress: worker.experiments.start(
-            name, start, replace(options, route="arm", progress=progress)
-        ),
+        lambda progress: worker.starter.start(name, start, replace(options, route="arm", progress=progress)),
     )
 
 
@@ -80,12 +77,14 @@ def report_experiment(name: str, experiment: str, worker: CurrentWorker) -> Repo
 async def promote_arm(
     name: str, experiment: str, request: Request, options: RequestedOptions, worker: CurrentWorker
 ) -> Any:
-    """Make an arm live, and end the experiment."""
+    """Make an arm live, and end the experiment. One that is `worse` needs `allow=worse`."""
     arm = (await _read(request, Promote)).arm
-    return await answer(
-        request,
-        lambda progress: worker.experiments.end(name, experiment, replace(options, progress=progress), arm),
-    )
+
+    def promote(progress: Progress) -> Outcome:
+        worker.recorder.catch_up(ExperimentWriter)
+        return worker.experiments.end(name, experiment, replace(options, progress=progress), arm)
+
+    return await answer(request, promote)
 
 
 @router.post("/experiments/{experiment}/stop", response_model=Outcome)

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from votary.access import CALLER
+from votary.experiments.gauges import experiment_gauges
 from votary.monitoring.drift import measure_drift
 from votary.monitoring.traffic import read_traffic
 from votary.replies import Drift, Traffic
@@ -19,7 +20,10 @@ def metrics(worker: CurrentWorker) -> Response:
 
     snapshot = worker.monitor.read()
     drifts = worker.monitor.drifts(snapshot)
-    return Response(exposition(snapshot, worker.registry, drifts), media_type="text/plain; version=0.0.4")
+    gauges = dict(experiment_gauges(worker.store, worker.registry))
+    return Response(
+        exposition(snapshot, worker.registry, drifts, gauges), media_type="text/plain; version=0.0.4"
+    )
 
 
 @router.get("/v1/ensembles/{name}/traffic")

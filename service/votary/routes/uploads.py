@@ -19,7 +19,7 @@ from votary.errors import MediaTypeError, NotFoundError
 from votary.http.uploads import Form, is_form, read_form, save_body
 from votary.json_types import Json
 from votary.replies import Outcome, Uploaded
-from votary.routes.change_requests import RequestedOptions, answer, body_of
+from votary.routes.change_requests import EditOptions, answer, body_of
 from votary.worker import CurrentWorker
 
 router = APIRouter(prefix="/v1", tags=["changes"], dependencies=[ADMIN])
@@ -80,9 +80,7 @@ def has_file(digest: str, worker: CurrentWorker) -> Response:
     response_model=Outcome,
     openapi_extra=body_of("multipart/form-data", {"type": "object", "properties": SWAP_FIELDS}),
 )
-async def swap(
-    name: str, member: str, request: Request, options: RequestedOptions, worker: CurrentWorker
-) -> Any:
+async def swap(name: str, member: str, request: Request, options: EditOptions, worker: CurrentWorker) -> Any:
     """Replace a member, or with `allow=new_member` add one. Absent keys are kept, empty ones removed."""
     if not is_form(request):
         raise MediaTypeError("Send a multipart form, as `curl -X PUT -F file=@model.joblib` does.")
@@ -102,7 +100,7 @@ async def swap(
         if not options.dry_run:  # this repairs the store's copies, even of files that the live version has
             worker.store.publish(form.file_names)
         names = {**form.file_names, **options.file_names}
-        return worker.changes.change(
+        return worker.starter.change(
             name, edit, replace(options, route="swap", progress=progress, file_names=names)
         )
 

@@ -7,7 +7,7 @@ from sklearn import metrics
 from tests.servers import ROW, example_members, people
 from tests.votary.experiments.conftest import LINEAR, Lab, succeeded, traffic
 from votary.experiments.bodies import Arm
-from votary.experiments.lifecycle import _edit
+from votary.experiments.starting import _edit
 
 ARMS = {"b": LINEAR, "stacked": {"combiner": {"kind": "stack"}}}
 
