@@ -47,6 +47,18 @@ class Roster:
             for member in self.members
         )
 
+    def aligned(self, values: Floats, votes: Indices | None, place: Indices) -> tuple[Floats, Indices]:
+        """A member's output among our classes, given its `places`."""
+        votes = place[values.argmax(axis=1) if votes is None else votes]
+        aligned = np.zeros((len(values), self.width))
+        if values.shape[1] == len(place):
+            aligned[:, place] = values
+        elif values.shape[1] == 1:  # one decision score for two classes
+            aligned[:, place] = values * (-1, 1)
+        else:
+            aligned[np.arange(len(values)), votes] = 1
+        return aligned, votes
+
     def title(self, m: int) -> str:
         return f"Member {quoted(self.names[m])} ({self.members[m].type})"
 
@@ -93,7 +105,7 @@ class Panel:
             raise
         place = roster.places[m]
         if place is not None:
-            values, votes = self._aligned(values, votes, place)
+            values, votes = roster.aligned(values, votes, place)
         at = m if rows is None or len(rows) == len(self) else (m, rows)
         self.values[at] = values
         if votes is not None:
@@ -109,17 +121,6 @@ class Panel:
         for m in range(len(self.values)):
             self.ask(m)
         return self
-
-    def _aligned(self, values: Floats, votes: Indices | None, place: Indices) -> tuple[Floats, Indices]:
-        votes = place[values.argmax(axis=1) if votes is None else votes]
-        aligned = np.zeros((len(values), self.roster.width))
-        if values.shape[1] == len(place):
-            aligned[:, place] = values
-        elif values.shape[1] == 1:  # one decision score for two classes
-            aligned[:, place] = values * (-1, 1)
-        else:
-            aligned[np.arange(len(values)), votes] = 1
-        return aligned, votes
 
     def votes(self) -> NDArray[np.intp] | Floats:
         """Rows by members: the index of each one's label, or its number."""

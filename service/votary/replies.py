@@ -109,6 +109,8 @@ class Decision(BaseModel):
     arm: str | None
     inputs: dict[str, Any]
     prediction: Label | None
+    label: Label | None = Field(None, description="What feedback says, if any has come.")
+    label_trusted: bool | None = None
 
 
 class Decisions(BaseModel):
@@ -125,6 +127,12 @@ class Refusal(BaseModel):
     code: str
 
 
+class Unmatched(BaseModel):
+    code: Literal["unknown_id", "not_sampled", "outcomes_off"]
+    items: int
+    cause: str
+
+
 class Receipt(BaseModel):
     """What became of a request's feedback. Whatever is accepted has been stored."""
 
@@ -134,6 +142,9 @@ class Receipt(BaseModel):
     trusted: bool = Field(
         description="Whether the sender is trusted, so that no other sender replaces these."
     )
+    blank: int = Field(0, description="The rejected items that have an id, but no label or reward.")
+    matched: int = Field(0, description="The accepted items whose prediction is on record.")
+    unmatched: list[Unmatched] = Field([], description="The other accepted items, by cause.")
 
 
 class Uploaded(BaseModel):
@@ -156,7 +167,7 @@ class Comparison(BaseModel):
     summary: str = ""
     rows: int
     left_out: int = Field(description="The other rows of `data`, which a version may have been trained on.")
-    metric: str = Field(description="What `error` measures: error_rate or rmse.")
+    metric: str = Field(description="What `error` measures: error_rate, cost or rmse.")
     error: Difference = Field(description="What the guard `worse` reads: before threshold and abstention.")
     differences: dict[str, Difference] = Field(description="By metric, for the answers as they are served.")
 

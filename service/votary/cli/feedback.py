@@ -36,15 +36,23 @@ def feedback(
     columns = {"id_column": id_column, "label_column": label_column, "reward_column": reward_column}
     with connect(url) as client:
         receipt = client.feedback(named[0] if named else _only_ensemble(client), file, **columns)
+    # A person who labels a file by hand may skip rows.
+    only_blank = receipt.accepted and receipt.blank == receipt.rejected
     if as_json:
         print_json(receipt)
     else:
         say(f"Stored {receipt.accepted:,} of {receipt.accepted + receipt.rejected:,} items.")
+        if receipt.accepted:
+            say(f"{receipt.matched:,} of them matched a prediction.")
+        for each in receipt.unmatched:
+            say(f"{each.items:,} did not. {each.cause}")
         if not receipt.trusted:
             say("They replace no trusted label. That needs the admin token or one of VOTARY_FEEDBACK_KEYS.")
-        if refused := receipt.refused[:SHOWN]:
+        if only_blank and receipt.blank:
+            say(f"{receipt.blank:,} rows have no label yet, and were left out.")
+        elif refused := receipt.refused[:SHOWN]:
             print_table([each.model_dump(exclude={"code"}) for each in refused])
-    if receipt.rejected:
+    if receipt.rejected and not only_blank:
         raise VotaryError(
             f"Refused {receipt.rejected:,}. Mend them and send the file again: a repeat counts once."
         )

@@ -16,6 +16,7 @@ from pydantic import (
 from ensembles.data.schema import Label
 from ensembles.errors import quoted
 from ensembles.metrics import LARGEST_COST, RowMetric, every_metric
+from ensembles.options import Duration
 from votary.records.feedback import LARGEST_VALUE
 from votary.replies import Labelling, Mode
 
@@ -23,19 +24,8 @@ CONTROL = "control"
 MAX_ARMS = 100
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 METRIC_NAMES = [name for name, metric in every_metric().items() if isinstance(metric, RowMetric)] + ["reward"]
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 MetricName = Annotated[str, WithJsonSchema({"type": "string", "enum": METRIC_NAMES})]
-
-
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if not (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*", value.lower())):
-        raise ValueError(
-            f'{quoted(value)} is not a duration. Write a number and s, m, h, d or w, such as "90d"'
-        )
-    return float(found[1]) * SECONDS[found[2]]
 
 
 def _metric(value: object) -> object:
@@ -62,7 +52,6 @@ Name = Annotated[
 ]
 Number = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
 Amount = Annotated[float, Field(ge=0, le=LARGEST_COST)]
-Duration = Annotated[Amount, BeforeValidator(_seconds, json_schema_input_type=str | float)]
 
 
 class Cost(BaseModel):

@@ -54,6 +54,8 @@ class RecordWriter(ABC):
 
     task_name: ClassVar[str]  # for the thread, and for the server's log
     backpressure: ClassVar[bool] = False  # whether to slow scoring down when this writer falls behind
+    # Whether a streamed request keeps to the writer's pace even while the database is stalled.
+    waits_for_database: ClassVar[bool] = True
 
     @abstractmethod
     def wants(self, batch: ScoredBatch) -> bool:
@@ -115,7 +117,8 @@ class Backlog:
             elif batch.streamed and last.fits:
                 self._task.wake()
                 # Waiting from half full on leaves room for other requests.
-                self._changed.wait_for(lambda: self._held() < self._most_bytes / 2, PAUSE_SECONDS)
+                if self.writer.waits_for_database or not self._is_stalled():
+                    self._changed.wait_for(lambda: self._held() < self._most_bytes / 2, PAUSE_SECONDS)
                 last.fits = self._held() < self._most_bytes
             if last.fits:
                 self._added += size
@@ -130,15 +133,18 @@ class Backlog:
         """Wait until all that was added so far is stored, or for `timeout` seconds."""
         with self._changed:
             goal = self._added
-            self._task.wake()
+            if self._stored < goal:
+                self._task.wake()
             self._changed.wait_for(lambda: self._stored >= goal, timeout)
 
     def _held(self) -> int:
         return self._added - self._stored
 
     def _is_behind(self) -> bool:
-        stalled = time.time() - self._saving_since >= STALLED_SECONDS
-        return self._held() > BEHIND_BYTES and not stalled
+        return self._held() > BEHIND_BYTES and not self._is_stalled()
+
+    def _is_stalled(self) -> bool:
+        return time.time() - self._saving_since >= STALLED_SECONDS
 
     def _flush(self) -> None:
         with self._flushing:

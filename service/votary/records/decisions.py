@@ -29,6 +29,7 @@ from votary.json_types import Json
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter, row_times
 from votary.records.crashes import mark_clean_stop, mark_recording
 from votary.records.keys import digests, normalise_id, other_spelling
+from votary.records.outcomes.past_labels import add_labels
 from votary.registry import Registry
 from votary.scoring.batches import ScoredBatch
 from votary.store import Store
@@ -54,9 +55,12 @@ class Chunk(msgspec.Struct):
     classes: list[Any] | None
     predictions: list[Any]  # an index in `classes`, -1 for an abstention; or a number
     format: int = 1
+    revision: int | None = None  # under `adapt`
+    parameters: list[float] | None = (
+        None  # of that revision's combiner, since the store keeps only the latest
+    )
 
     def decision(self, place: int) -> Json:
-        cells = {name: column[place] for name, column in self.inputs.items()}
         answer = self.predictions[place]
         if self.classes:
             answer = None if answer < 0 else self.classes[answer]
@@ -66,9 +70,13 @@ class Chunk(msgspec.Struct):
             "unit": self.units[place],
             "experiment": self.experiment,
             "arm": self.arm,
-            "inputs": {name: None if cell != cell else cell for name, cell in cells.items()},  # NaN is null
+            "inputs": self.inputs_at(place),
             "prediction": answer,
-        }
+        } | ({} if self.revision is None else {"revision": self.revision})
+
+    def inputs_at(self, place: int) -> Json:
+        cells = {name: column[place] for name, column in self.inputs.items()}
+        return {name: None if cell != cell else cell for name, cell in cells.items()}  # NaN is null
 
 
 class _Packed(NamedTuple):
@@ -175,49 +183,78 @@ def delete_chunks(store: Store, ids: Sequence[int], *conditions: sa.ColumnElemen
             db.execute(decision_keys.delete().where(decision_keys.c.chunk.in_(deleted)))
 
 
+class _Found(NamedTuple):
+    version: int
+    chunk: Chunk
+    place: int
+
+
 def look_up(store: Store, registry: Registry, name: str, wanted: str, offset: int, limit: int) -> list[Json]:
     """The decisions made under an id, oldest first, each explained by the version that made it."""
     wanted = normalise_id(wanted)
     with store.reading() as db:
-        if (other := other_spelling(wanted)) and not any(_find(store, db, name, wanted)):
+        if (other := other_spelling(wanted)) and not any(_find(store, db, name, [wanted])):
             wanted = other
-        found = list(islice(_find(store, db, name, wanted), offset, offset + limit))
+        found = [
+            ((version, chunk.parameters), chunk.decision(place))
+            for version, chunk, place in islice(_find(store, db, name, [wanted]), offset, offset + limit)
+        ]
     decisions = []
-    for number, group in groupby(found, key=lambda each: each[0]):
+    for (number, parameters), group in groupby(found, key=lambda each: each[0]):
         kept = [decision for _, decision in group]
-        explained = _explain(registry, name, number, [decision["inputs"] for decision in kept])
+        explained = _explain(registry, name, number, parameters, [decision["inputs"] for decision in kept])
         for decision, explanation in zip(kept, explained, strict=True):
             # The recorded fields come last and win, in case a native member gives another answer this time.
             decisions.append({"version": number} | explanation | decision)
+    if decisions and (serving := registry.serving.get(name)):
+        add_labels(store, serving.live, wanted, decisions)
     return decisions
 
 
-def _explain(registry: Registry, name: str, number: int, rows: list[Json]) -> list[Json]:
+def recorded_inputs(
+    store: Store, name: str, experiment: str, wanted: Iterable[tuple[str, int]]
+) -> dict[tuple[str, int], Json]:
+    """For each id and row that is on record, the inputs of its first prediction in an experiment."""
+    as_recorded = {(row_id, row): (normalise_id(row_id), row) for row_id, row in wanted}
+    inputs: dict[tuple[str, int], Json | None] = dict.fromkeys(as_recorded.values())
+    with store.reading() as db:
+        for _, chunk, place in _find(store, db, name, [row_id for row_id, _ in inputs]):
+            key = chunk.ids[place], chunk.rows[place]
+            if chunk.experiment == experiment and inputs.get(key, {}) is None:
+                inputs[key] = chunk.inputs_at(place)
+    return {sent: found for sent, key in as_recorded.items() if (found := inputs[key]) is not None}
+
+
+def _explain(
+    registry: Registry, name: str, number: int, parameters: list[float] | None, rows: list[Json]
+) -> list[Json]:
     """What `explain` gives for each row, or else why it cannot, so that the record is still shown."""
+    from ensembles.builds.revisions import revised
+
     try:
-        ensemble = registry.version(name, number).ensemble
+        ensemble = revised(registry.version(name, number).as_built.ensemble, parameters)
         result, explanations = ensemble.explanations(from_rows(ensemble.schema, rows))
     except VotaryError as error:
         return [{"unexplained": f"Version {number} cannot work this answer out again. {error}"}] * len(rows)
     return [rescored | more for rescored, more in zip(result.to_rows(), explanations, strict=True)]
 
 
-def _find(store: Store, db: sa.Connection, name: str, wanted: str) -> Iterator[tuple[int, Json]]:
-    """Each unexpired decision under an id, with its version's number. Reads one chunk at a time."""
-    column = decision_chunks.c
-    holding = sa.select(decision_keys.c.chunk).where(decision_keys.c.key == _keys(name, [wanted])[0])
+def _find(store: Store, db: sa.Connection, name: str, ids: list[str]) -> Iterator[_Found]:
+    """Each unexpired decision under these ids. Reads one chunk at a time."""
+    column, wanted = decision_chunks.c, set(ids)
+    holding = sa.select(decision_keys.c.chunk).where(decision_keys.c.key.in_(_keys(name, ids)))
     query = sa.select(column.id).where(column.id.in_(holding), column.expires > store.now)
     for chunk_id in db.scalars(query.order_by(column.id)).all():
         for version, data in db.execute(
             sa.select(column.version, column.data).where(column.id == chunk_id)
         ).all():
             chunk = msgspec.msgpack.decode(zlib.decompress(data), type=Chunk)
-            yield from ((version, chunk.decision(place)) for place, i in enumerate(chunk.ids) if i == wanted)
+            yield from (_Found(version, chunk, place) for place, i in enumerate(chunk.ids) if i in wanted)
 
 
 def _chunks(queued: list[QueuedBatch]) -> Iterator[Chunk]:
     batches = [each.batch for each in queued]
-    running, arm = batches[0].experiment, batches[0].arm
+    version, running, arm = batches[0].version, batches[0].experiment, batches[0].arm
     table = Table.concat([batch.table for batch in batches])
     result = Result.concat([batch.result for batch in batches])
     keys = [key for batch in batches for key in batch.keys()]  # noqa: SIM118
@@ -236,6 +273,8 @@ def _chunks(queued: list[QueuedBatch]) -> Iterator[Chunk]:
             inputs={column: part.column(j).tolist() for j, column in enumerate(part.schema.names)},
             classes=list(result.classes) if result.classes else None,
             predictions=result.predictions[rows].tolist(),
+            revision=version.revision,
+            parameters=version.parameters,
         )
 
 

@@ -1,13 +1,14 @@
 """Checks each item of a request's feedback separately, and stores the valid ones in one transaction.
 
-Nothing here looks for an item's prediction. Readers join the two, so either may come first.
+An item is stored whether or not its prediction is. Readers join the two, so either may come first.
 """
 
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ MAX_REFUSALS = 1000
 LARGEST_VALUE = 1e100
 _NUMBER = Input("value")
 
+AlsoWrite = Callable[[sa.Connection, float], None]  # takes the transaction, and the time of the feedback
+
 
 class Feedback:
     """The items of one request: records of the valid ones, and a receipt that accounts for all."""
@@ -38,6 +41,7 @@ class Feedback:
         self._classes, self._labels = classes, Labels(classes or ())
         self._hashes = class_hashes(classes or ()).tolist()
         self.records: defaultdict[str, list[Records]] = defaultdict(list)  # by "label" or "reward"
+        self.items: list[Records] = []  # one for each valid item, with its label or NaN
         self.receipt = Receipt(accepted=0, rejected=0, refused=[], trusted=trusted)
 
     def add(self, cells: FeedbackCells) -> None:
@@ -60,12 +64,13 @@ class Feedback:
             faults.setdefault(item, empty)
         valid[list(faults)] = False
 
-        keys, aliases = row_keys(ids, rows), alias_keys(ids, rows)
+        items = np.zeros(count, FEEDBACK)
+        items["key"], items["alias"] = row_keys(ids, rows), alias_keys(ids, rows)
         for kind, given in values.items():
-            chosen = valid & ~np.isnan(given)
-            records = np.zeros(int(chosen.sum()), FEEDBACK)
-            records["key"], records["alias"], records["value"] = keys[chosen], aliases[chosen], given[chosen]
-            self.records[kind].append(records)
+            items["value"] = given
+            self.records[kind].append(items.compress(valid & ~np.isnan(given)))
+        items["value"] = values.get("label", math.nan)
+        self.items.append(items.compress(valid))
         first = receipt.accepted + receipt.rejected
         receipt.refused += [
             Refusal(
@@ -75,6 +80,7 @@ class Feedback:
         ]
         receipt.accepted += count - len(faults)
         receipt.rejected += len(faults)
+        receipt.blank += sum(fault is empty for fault in faults.values())
 
     def _label(self, cell: Any) -> float:
         """The class's hash, or NaN for a blank."""
@@ -95,6 +101,7 @@ class _Write(NamedTuple):
     target: SharedFeedback
     records: dict[str, Records]  # by kind
     stored: Future[None]
+    also: AlsoWrite | None
 
 
 class FeedbackWriter:
@@ -104,31 +111,29 @@ class FeedbackWriter:
         self._store, self._max_bytes, self._writing = store, max_bytes, threading.Lock()
         self._waiting: deque[_Write] = deque()
 
-    def save(self, ensemble: str, feedback: Feedback) -> None:
+    def save(self, ensemble: str, feedback: Feedback, also: AlsoWrite | None = None) -> None:
         """Returns once the feedback is on disk. Past the cap it raises, and stores none of it."""
         records = {kind: condense(np.concatenate(parts)) for kind, parts in feedback.records.items()}
-        write = _Write(SharedFeedback(ensemble, feedback.receipt.trusted), records, Future())
+        write = _Write(SharedFeedback(ensemble, feedback.receipt.trusted), records, Future(), also)
         self._waiting.append(write)
         with self._writing:
             if not write.stored.done():
                 self._commit([self._waiting.popleft() for _ in range(len(self._waiting))])
-        try:
+        with reporting_outage():
             write.stored.result()
-        except UnavailableError as error:  # Its message may name a host or a path, which is not for callers.
-            raise UnavailableError(
-                "The feedback cannot be stored, because the database is not available. "
-                "Send it again once it is back.",
-                code=error.code,
-            ) from error
 
     def _commit(self, writes: list[_Write]) -> None:
         try:
             with self._store.writing() as db:
-                now = db.scalar(sa.select(self._store.now))
+                now = db.execute(sa.select(self._store.now)).scalar_one()
                 for log, parts in self._admit(db, writes).items():
                     records = np.concatenate(parts)
                     records["time"] = now
                     log.append(db, records)
+                # These take locks, so every worker goes through the ensembles in the same order.
+                for write in sorted(writes, key=lambda write: write.target.ensemble):
+                    if write.also and not write.stored.done():
+                        write.also(db, now)
         except Exception as error:
             for write in writes:
                 if not write.stored.done():
@@ -144,7 +149,7 @@ class FeedbackWriter:
         """
         sizes = {target: target.size(db) for target in {write.target for write in writes}}
         logs: defaultdict[RecordLog, list[Records]] = defaultdict(list)
-        for target, records, stored in writes:
+        for target, records, stored, _ in writes:
             size = sizes[target] + sum(each.nbytes for each in records.values())
             if size > self._max_bytes:
                 stored.set_exception(self._full_error(target))
@@ -161,6 +166,19 @@ class FeedbackWriter:
             "Send fewer at a time, try again in an hour, or raise VOTARY_FEEDBACK_BYTES.",
             code="feedback_full",
         )
+
+
+@contextmanager
+def reporting_outage() -> Iterator[None]:
+    """An outage's own message may name a host or a path, which is not for callers."""
+    try:
+        yield
+    except UnavailableError as error:
+        raise UnavailableError(
+            "The feedback cannot be stored, because the database is not available. "
+            "Send it again once it is back.",
+            code=error.code,
+        ) from error
 
 
 def _read_each(

@@ -45,7 +45,7 @@ def join(records: Records, feedback: SentFeedback, period: tuple[float, float]) 
     """`period` is when the records were made."""
     recorded = len(records)
     records = _by_time(records)
-    keys, rows = _sorted(records["key"])
+    keys, rows = sort_keys(records["key"])
     if not (first := run_starts(keys)).all():
         keys, rows = keys[first], rows[first]
         kept = np.zeros(recorded, bool)
@@ -84,10 +84,10 @@ def condense(items: Records) -> Records:
     if len(items) < 2:
         return items
     items = _by_time(items)
-    keys, rows = _sorted(items["key"])
-    needed = _run_ends(keys)
+    keys, rows = sort_keys(items["key"])
+    needed = run_ends(keys)
     changes = _changes(keys, items["value"][rows])
-    needed[changes[_run_ends(keys[changes])]] = True
+    needed[changes[run_ends(keys[changes])]] = True
     return items if needed.all() else items.take(np.sort(rows[needed]))
 
 
@@ -129,7 +129,7 @@ def _by_time(records: Records) -> Records:
     return records if (times[1:] >= times[:-1]).all() else records.take(times.argsort(kind="stable"))
 
 
-def _sorted(keys: Keys) -> tuple[Keys, Indices]:
+def sort_keys(keys: Keys) -> tuple[Keys, Indices]:
     """The keys in order, and their rows. Equal ones keep the rows' order."""
     keys, rows = np.ascontiguousarray(keys), np.arange(len(keys))
     if len(keys) <= 2**ROW_BITS:
@@ -141,7 +141,7 @@ def _sorted(keys: Keys) -> tuple[Keys, Indices]:
     return keys, rows
 
 
-def _run_ends(ordered: NDArray[Any]) -> Mask:
+def run_ends(ordered: NDArray[Any]) -> Mask:
     return np.roll(run_starts(ordered), -1)
 
 
@@ -150,7 +150,7 @@ def _changes(keys: Keys, values: Floats) -> Indices:
     return np.flatnonzero((keys[:-1] == keys[1:]) & (values[:-1] != values[1:]))
 
 
-def _find(keys: Keys, wanted: Keys) -> tuple[Indices, Mask]:
+def find_keys(keys: Keys, wanted: Keys) -> tuple[Indices, Mask]:
     """The place of each wanted key among the sorted `keys`, and whether it is there."""
     place = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
     return place, keys[place] == wanted if len(keys) else np.zeros(len(wanted), bool)
@@ -167,16 +167,16 @@ class _Matches(NamedTuple):
 
 def _match(items: Records, keys: Keys) -> _Matches:
     """An item stands for its alias only if a record has that, and none has its own key."""
-    sent, rows = _sorted(items["key"])
-    places, known = _find(keys, sent)
+    sent, rows = sort_keys(items["key"])
+    places, known = find_keys(keys, sent)
     unknown = rows[~known]
-    aliases, order = _sorted(items["alias"][unknown])
-    _, found = _find(keys, aliases)
+    aliases, order = sort_keys(items["alias"][unknown])
+    _, found = find_keys(keys, aliases)
     if (found := found & (aliases != 0)).any():
         respelled = items["key"].copy()
         respelled[unknown[order[found]]] = aliases[found]
-        sent, rows = _sorted(respelled)
-        places, known = _find(keys, sent)
+        sent, rows = sort_keys(respelled)
+        places, known = find_keys(keys, sent)
     return _Matches(sent, rows, places, known)
 
 
@@ -195,7 +195,7 @@ def _latest(keys: Keys, feedback: Iterable[Records], since: float, period: tuple
         block = _by_time(block)
         block = block[np.searchsorted(block["time"], since) :]
         sent, rows, places, known = _match(block, keys)
-        at, values, last = block["time"][rows], block["value"][rows], _run_ends(sent)
+        at, values, last = block["time"][rows], block["value"][rows], run_ends(sent)
         latest.unmatched.append(sent[~known & (at >= period[0]) & (at <= period[1])])
         changes = _changes(sent, values)
         latest.changed[places[changes[known[changes]]]] = True

@@ -17,6 +17,9 @@ Keys = NDArray[np.uint64]
 
 ROW_STEP = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so no two rows of one id share a key.
 
+_SIP_CONSTANTS = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").astype(np.uint64)
+_IN_CACHE = 16_384  # keys
+
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 # This leaves out 1.000 and 1,000, which may be a thousand.
 _WHOLE_DECIMAL = re.compile(r"(?!-?[1-9][0-9]{0,2}[.,]000$)(-?(?:0|[1-9][0-9]*))[.,]0+")
@@ -70,9 +73,45 @@ def alias_keys(ids: Sequence[str], rows: Sequence[int]) -> Keys:
     return keys
 
 
-def row_keys(ids: Sequence[str], rows: Sequence[int]) -> Keys:
+def row_keys(ids: Sequence[str], rows: Sequence[int] | int) -> Keys:
     """The keys that join feedback to predictions, from each one's id and its row under that id."""
     return digests(map(normalise_id, ids)) + np.asarray(rows, np.uint64) * ROW_STEP
+
+
+def salted(keys: Keys, salt: bytes) -> Keys:
+    """SipHash-1-3 of each key's 8 bytes under a salt of 16.
+
+    Feedback is hashed once for all its readers, so this starts from the key and not from the id.
+    """
+    start = _SIP_CONSTANTS ^ np.frombuffer(salt * 2, "<u8")
+    hashes = np.empty(len(keys), np.uint64)
+    for at in range(0, len(keys), _IN_CACHE):
+        words = keys[at : at + _IN_CACHE]
+        state = start[:, None].repeat(len(words), axis=1)
+        for word in (words, np.uint64(8 << 56)):  # The last word holds the message's length.
+            state[3] ^= word
+            _sip_round(*state)
+            state[0] ^= word
+        state[2] ^= np.uint64(0xFF)
+        for _ in range(3):
+            _sip_round(*state)
+        hashes[at : at + _IN_CACHE] = np.bitwise_xor.reduce(state)
+    return hashes
+
+
+def _sip_round(v0: Keys, v1: Keys, v2: Keys, v3: Keys) -> None:
+    for added, turned, bits in ((v0, v1, 13), (v2, v3, 16), (v0, v3, 21), (v2, v1, 17)):
+        added += turned
+        _rotate(turned, bits)
+        turned ^= added
+        if turned is v1:
+            _rotate(added, 32)
+
+
+def _rotate(words: Keys, bits: int) -> None:
+    high = words >> np.uint64(64 - bits)
+    words <<= np.uint64(bits)
+    words |= high
 
 
 def class_hashes(classes: Sequence[Label]) -> Floats:

@@ -1,6 +1,6 @@
 """The tables of the record log, experiments' tallies and past decisions. A change needs a migration."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text
 
 from votary.store.tables import Document, metadata
 
@@ -18,7 +18,30 @@ log_chunks = Table(
     Column("rows", Integer, nullable=False),
     Column("newest", Double, nullable=False),
     Column("data", LargeBinary, nullable=False),
+    Column("oldest", Double),  # null in chunks from before migration 0008
     Index("log_chunks_by_log", "ensemble", "log", "rows"),
+    Index("log_chunks_by_time", "ensemble", "log", "newest", "oldest"),
+)
+
+OUTCOME_LOGS = "outcome "  # begins the name of each log that belongs to outcomes
+
+# One row for each ensemble that has outcomes. votary/records/outcomes/sample.py explains the columns.
+outcome_samples = Table(
+    "outcome_samples",
+    metadata,
+    Column("ensemble", Text, primary_key=True),
+    Column("salt", Text, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("share", "swept_share", "swept_at")),
+    *(Column(name, BigInteger, nullable=False) for name in ("rows", "bytes", "labels", "changes")),
+)
+
+# What is needed to read a version's outcomes. Clean-up may delete the version itself.
+outcome_versions = Table(
+    "outcome_versions",
+    metadata,
+    Column("ensemble", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("recorded", Document, nullable=False),
 )
 
 # An experiment's running sums, to which every worker adds. The arm "" means the whole experiment.
@@ -72,3 +95,11 @@ recording_workers = Table(
     Column("id", Text, primary_key=True),  # as in `workers`
     Column("recorded_until", Double, nullable=False),  # all that it answered before this time is stored
 )
+
+
+def delete_outcomes(db: Connection, ensemble: str) -> None:
+    """The sample's row goes first, since that waits for any writer."""
+    for table in (outcome_samples, outcome_versions):
+        db.execute(table.delete().where(table.c.ensemble == ensemble))
+    chunk = log_chunks.c
+    db.execute(log_chunks.delete().where(chunk.ensemble == ensemble, chunk.log.startswith(OUTCOME_LOGS)))

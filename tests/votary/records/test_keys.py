@@ -1,11 +1,14 @@
 import random
+import subprocess
+import sys
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from ensembles.tables import to_bytes
 from votary.records.feedback_body import FeedbackColumns, read_items
-from votary.records.keys import normalise_id, other_spelling
+from votary.records.keys import normalise_id, other_spelling, salted
 from votary.settings import Settings
 
 UUID = "6f1c2a9e-0b7d-4c55-9a31-5e8f0d2b7c44"
@@ -65,3 +68,13 @@ def test_every_id_is_found_again_after_our_own_csv():
     changed = [(was, now) for was, now in zip(map(normalise_id, ids), read, strict=True) if was != now]
     assert len(changed) > 1000
     assert [(was, now) for was, now in changed if other_spelling(now) != was] == []
+
+
+@pytest.mark.skipif(sys.hash_info.algorithm != "siphash13", reason="this Python has another hash")
+def test_salting_is_siphash_as_python_computes_it():
+    keys = np.array([0, 1, 2**63 + 5, 2**64 - 1], np.uint64)
+    code = f"print(*(hash(key.to_bytes(8, 'little')) % 2**64 for key in {keys.tolist()}))"
+    # With this seed Python's own salt is all zeros.
+    printed = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONHASHSEED": "0"})
+    assert salted(keys, bytes(16)).tolist() == list(map(int, printed.split()))
+    assert not np.isin(salted(keys, bytes(range(16))), salted(keys, bytes(16))).any()
