@@ -214,7 +214,8 @@ class HistoryEntry(ChangeReport):
     version: int | None = Field(description="Null where the ensemble was retired.")
     at: datetime
     route: str = Field(
-        description="folder, apply, swap, remove, combiner, promote, rollback, retire; arm, canary, auto, stop"
+        description="folder, apply, swap, remove, combiner, promote, rollback, retire; "
+        "arm, canary, auto, stop"
     )
     previous: int | None = Field(description="The version that was live until then.")
     scores: dict[str, Any] | None = Field(description="The version's own, on all of its `data`.")

@@ -25,7 +25,10 @@ from votary.monitoring.monitor import Monitor
 from votary.records.backlog import RecordWriter
 from votary.records.crashes import CrashWatcher
 from votary.records.decisions import DecisionWriter
-from votary.records.feedback import FeedbackWriter
+from votary.records.outcomes.intake import FeedbackIntake
+from votary.records.outcomes.reading import Outcomes
+from votary.records.outcomes.upkeep import Upkeep
+from votary.records.outcomes.writer import OutcomeWriter
 from votary.records.recorder import Recorder
 from votary.records.retention import retention_task
 from votary.registry import Registry
@@ -52,14 +55,18 @@ class Worker:
         self.starter = Starter(
             self.store, self.registry, self.changes, self.experiments, settings.keep_versions
         )
-        self.feedback = FeedbackWriter(self.store, settings.feedback_bytes)
+        self.outcomes = Outcomes(self.store, settings)
         experiment_writer = ExperimentWriter(
             self.store, Shadows(settings.member_timeout), self.monitor.dropped
         )
         writers: list[RecordWriter] = [experiment_writer]
+        upkeep = Upkeep(self.store, settings)
+        if settings.outcome_days:
+            writers.append(OutcomeWriter(self.store, upkeep, self.monitor.dropped))
         if settings.record:
             writers.append(DecisionWriter(self.store, settings.record, self.monitor.dropped))
         self.recorder = Recorder(writers, settings.max_backlog)
+        self.feedback = FeedbackIntake(self.store, settings, partial(self.recorder.catch_up, OutcomeWriter))
         self.scorer = Scorer(
             self.registry,
             self.memory,
@@ -74,6 +81,7 @@ class Worker:
             self.registry,
             self.monitor,
             retention_task(self.store, settings, partial(feedback_claims, self.store)),
+            upkeep.task(),
             CrashWatcher(self.store, self.monitor.unclean_stop),
             self.recorder,
             self.changes,

@@ -75,7 +75,7 @@ class Catalog:
                 manifest=manifest,
             )
         )
-        if manifest["definition"].get("combiner", {}).get("adapt"):
+        if manifest.get("definition", {}).get("combiner", {}).get("adapt"):
             state = {"ensemble": self.name, "version": number, "since": self._now, "newest": 0}
             self.db.execute(tables.adaptations.insert().values(state | AS_BUILT))
         self._update(newest=number)

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 
 from ensembles.data.schema import Label, Labels
 from ensembles.data.table import Floats
-from votary.records.decisions import DAY
 from votary.records.feedback_logs import SharedFeedback
 from votary.records.join import Mask, decode_labels, take
 from votary.records.keyed_log import new_entries
@@ -25,6 +24,7 @@ from votary.records.outcomes.versions import RecordedVersion, read_versions
 from votary.registry import Version
 from votary.settings import Settings
 from votary.store import Store
+from votary.store.cleanup import DAY
 from votary.store.record_tables import log_chunks
 
 RECENT_LABELS = 2000

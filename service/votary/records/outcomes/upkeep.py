@@ -12,7 +12,6 @@ import numpy as np
 import sqlalchemy as sa
 
 from votary.periodic import PeriodicTask
-from votary.records.decisions import DAY
 from votary.records.feedback_logs import CHUNKS_AT_ONCE
 from votary.records.join import Mask
 from votary.records.keyed_log import DIGITS, new_entries
@@ -23,6 +22,7 @@ from votary.records.outcomes.sample import Sample, read_sample
 from votary.records.outcomes.versions import RecordedVersion, delete_version, read_versions
 from votary.settings import Settings
 from votary.store import Store
+from votary.store.cleanup import DAY
 from votary.store.record_tables import delete_outcomes, log_chunks, outcome_samples
 
 INTERVAL_SECONDS = 5
