@@ -151,15 +151,11 @@ class VerdictCheck:
 
 
 def _rate_difference(has_label: Mask, in_group: Mask, strata: Indices) -> float:
-    """A group's share of labelled rows minus the others', or 0 if within chance (the Mantel-Haenszel test)."""
+    """A group's rate of labels minus the other rows', or 0 if within chance (the Mantel-Haenszel test)."""
     cells = np.bincount(4 * strata + 2 * in_group + has_label, minlength=4 * (strata.max(initial=0) + 1))
     tables = cells.reshape(-1, 2, 2).astype(np.float64)
-    rows, group, labelled = (
-        tables.sum(axis=(1, 2)).clip(1),
-        tables[:, 1].sum(axis=1),
-        tables[:, :, 1].sum(axis=1),
-    )
-    rate, weight = labelled / rows, group * (rows - group) / rows
+    rows, group = tables.sum(axis=(1, 2)).clip(1), tables[:, 1].sum(axis=1)
+    rate, weight = tables[:, :, 1].sum(axis=1) / rows, group * (rows - group) / rows
     excess = float((tables[:, 1, 1] - group * rate).sum())
     return excess / weight.sum() if excess**2 > 9 * weight @ (rate * (1 - rate)) + 1 else 0
 

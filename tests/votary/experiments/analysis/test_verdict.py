@@ -69,7 +69,7 @@ def test_huge_errors_in_a_units_later_rows_also_keep_it_from_winning(random):
 
 
 def failing_where_wrong(random, rows):
-    """Arms that are equal, but for 0.9% of rows that only control gets right, and on which the other fails."""
+    """The challenger is ahead on the rows that it answers, but fails on 0.9%, which control gets right."""
     answers, labels = paired(random, rows, 0.97, 0.966, 0.014)
     lost = (answers[:, 0] == labels) & (answers[:, 1] != labels)
     answers[lost, 1] = FAILED
