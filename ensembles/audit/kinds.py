@@ -309,6 +309,8 @@ def _require_summary(reference: Reference, ensemble: Ensemble) -> None:
                 len(histogram.counts) == len(histogram.categories or ()) + 1, "a histogram lacks categories"
             )
     _require_bins(reference.answers, ensemble.classes)
+    if unseen := reference.out_of_fold_answers:
+        require_shape(unseen.counts, reference.answers.counts.shape, "the counts of out-of-fold answers")
     if reference.labels is not None:
         require_shape(reference.labels, (len(ensemble.classes or ()),), "the classes' shares")
         require_within(reference.labels, 0, 1 + 1e-9, "the classes' shares")

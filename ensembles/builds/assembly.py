@@ -98,7 +98,7 @@ def assemble(
         refuses_unknown=ensemble_options.unknown == "error",
         baselines=combiner.baselines(fit_data.as_served),
         background=table[chosen].compacted(),
-        reference=_reference(table, combination.result, fit_data, ensemble_scores) if combination else None,
+        reference=_reference(table, combination.result, fitting, ensemble_scores) if combination else None,
         held_out=held_out,
         decisions=decisions,
     )
@@ -127,15 +127,20 @@ def held_out_of(table: Table, options: CombinerOptions, scored: Result) -> HeldO
     return HeldOut(row_hashes(table))
 
 
-def _reference(table: Table, result: Result, fit_data: FitData, ensemble_scores: Scores | None) -> Reference:
-    if result.is_regression:
+def _reference(table: Table, served: Result, fitting: Fitting, ensemble_scores: Scores | None) -> Reference:
+    fit_data, rmse, shares = fitting.fit_data, None, None
+    if served.is_regression:
+        answers = Histogram.of_numbers(served.predictions)
         rmse = ensemble_scores["rmse"] if ensemble_scores else None
-        return Reference(len(table), histograms(table), Histogram.of_numbers(result.predictions), None, rmse)
-    width = fit_data.roster.width
-    shares = None if fit_data.labels is None else np.bincount(fit_data.labels, minlength=width) / len(table)
-    return Reference(
-        len(table), histograms(table), Histogram.of_codes(result.predictions, width), shares, None
-    )
+    else:
+        answers = Histogram.of_codes(served.predictions, fit_data.roster.width)
+        if fit_data.labels is not None:
+            shares = np.bincount(fit_data.labels, minlength=fit_data.roster.width) / len(table)
+    out_of_fold = None
+    if fit_data.trained:
+        unseen = fitting.combine(fit_data.outputs).result.predictions
+        out_of_fold = answers.in_same_bins(unseen).with_sizes_of(unseen)
+    return Reference(len(table), histograms(table), answers, shares, rmse, out_of_fold)
 
 
 def _description(

@@ -44,11 +44,12 @@ class Histogram:
         edges = np.unique(cuts)
         histogram = cls(edges, np.zeros(len(edges) + 1, dtype=np.intp), 0).in_same_bins(values)
         sized = np.abs(present[(present != 0) & np.isfinite(present)])
-        if not len(sized):
-            return histogram
-        typical = float(np.quantile(sized, 0.5, method="lower"))
-        (sizes,) = count_sizes(values[:, None], np.array([typical])).tolist()
-        return replace(histogram, typical_size=typical, sizes=tuple(sizes))
+        typical = float(np.quantile(sized, 0.5, method="lower")) if len(sized) else None
+        return replace(histogram, typical_size=typical).with_sizes_of(values)
+
+    def with_sizes_of(self, values: Floats) -> "Histogram":
+        (sizes,) = count_sizes(values[:, None], np.array([self.typical_size or np.nan])).tolist()
+        return replace(self, sizes=tuple(sizes))
 
     @classmethod
     def of_codes(cls, codes: NDArray[np.generic], known: int) -> "Histogram":
@@ -97,6 +98,9 @@ class Reference:
     answers: Histogram
     labels: Floats | None  # each class's share
     rmse: float | None
+    # Set if members were trained on `data`. They answer its rows more boldly than they will answer new ones,
+    # and a single fold's model differs from the mean that is served, so new answers should lie between.
+    out_of_fold_answers: Histogram | None = None
 
 
 def count_sizes(values: Floats, typical: Floats) -> NDArray[np.intp]:

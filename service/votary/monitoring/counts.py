@@ -36,7 +36,7 @@ def count_batches(
     count("unknown_categories", (schema.names[j] for j in schema.categorical), unknown)
 
     predictions = np.concatenate([result.predictions for result in results])
-    votes = np.concatenate([result.votes for result in results])
+    votes = np.concatenate([ensemble.votes_as_answers(result) for result in results])
     ran = _ran(results, votes.shape)
     count("member_rows", ensemble.names, ran.sum(axis=0))
     if not ensemble.classes:

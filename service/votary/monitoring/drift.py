@@ -65,9 +65,12 @@ def measure_drift(snapshot: Snapshot, version: Version, *, for_admin: bool = Fal
     if for_admin:
         _name_new_categories(drift.inputs, commonest_names(blocks))
     # The answers matter most, so their allowance does not shrink as the inputs grow in number.
-    drift.answers = _compare(
-        None, reference.answers, ensemble.classes or (), answers, distinct_share, FALSE_ALARM
+    drift.answers, *others = (
+        _compare(None, histogram, ensemble.classes or (), answers, distinct_share, FALSE_ALARM)
+        for histogram in filter(None, [reference.answers, reference.out_of_fold_answers])
     )
+    if others and not others[0].moved:
+        drift.answers.moved, drift.answers.why = False, None
     drift.cascade = measure_disagreement(snapshot, version, are_unique=are_unique)
     drift.moved = [
         c.name for c in sorted(drift.inputs, key=lambda c: -c.psi) if c.moved and c.name is not None

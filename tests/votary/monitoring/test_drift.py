@@ -8,6 +8,7 @@ import pytest
 from catboost import CatBoostClassifier
 from scipy import stats
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -176,6 +177,22 @@ def test_a_change_in_the_rate_of_an_answer_is_found(before, after):
     rare = "yes" if before < 0.5 else "no"
     assert (drift.status, drift.moved, drift.answers.psi < 0.2) == ("moved", [], True)
     assert f'The answer is "{rare}" for {np.mean(SIGN.predict(rows) == rare):.1%} of recent' in drift.summary
+
+
+def test_members_that_know_the_rows_of_data_by_heart_raise_no_alarm_on_new_rows():
+    def rows(seed):
+        random = np.random.default_rng(seed)
+        frame = pd.DataFrame(random.normal(size=(1500, 3)), columns=["a", "b", "c"])
+        return frame, frame.a + random.normal(size=1500) > 1.8
+
+    (frame, labels), fold = rows(0), np.arange(1500) % 3
+    folds = [
+        RandomForestClassifier(25, random_state=k).fit(frame[fold != k], labels[fold != k]) for k in range(3)
+    ]
+    ensemble, recent = ensembles.build({"m": folds}, X=frame, y=labels, fold=fold), rows(1)[0]
+    assert ensemble.predict(frame).mean() > 1.5 * ensemble.predict(recent).mean()
+    assert drift_after(ensemble, recent, rows(2)[0][:DRAW]).status == "steady"
+    assert drift_after(ensemble, recent.assign(a=recent.a + 1)).answers.moved
 
 
 def test_a_small_change_in_the_rate_of_an_answer_is_steady_however_sure():
