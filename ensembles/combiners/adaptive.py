@@ -17,6 +17,7 @@ from ensembles.data.table import Floats, Indices
 from ensembles.errors import BuildError
 
 MAX_MEMBERS = 500  # A refit's time grows with the cube of their number.
+MIN_LABELS = 20  # before the first refit
 PULL = 10  # The pull toward what `data` taught, in units of one typical row's squared error.
 WILD = 10  # A target this many typical errors away from the members is taken for a mistake, and clipped.
 
@@ -50,11 +51,16 @@ def require_adaptable(fit_data: FitData) -> None:
         )
 
 
-def typical_error(squared: float, fit_data: FitData) -> float:
-    """A mean squared error on `data`, kept above 0 so that it can serve as a unit."""
-    if fit_data.roster.is_regression:
-        return max(squared, 1e-12 * float(np.square(fit_data.truth).mean()), 1e-100)
-    return max(squared, 1 / len(fit_data))
+def typical_error(blend: Floats, fit_data: FitData) -> float:
+    """The squared error of a typical row of `data`, which is never 0, so that it can serve as a unit.
+
+    That is the mean, unless a few rows make most of the error. A refit then rests on those few, and needs a
+    stronger pull to keep it from following their luck.
+    """
+    errors = np.square(blend - fit_data.ideal).sum(axis=1)
+    size = float(np.square(fit_data.ideal).mean())
+    mean = max(errors.mean(), 1e-12 * size + 1e-100 if fit_data.roster.is_regression else 1 / len(errors))
+    return float(mean * np.clip(0.3 * np.square(errors / mean).mean(), 1, 20))
 
 
 def tamed_targets(recent: FitData, error: float) -> Floats:
@@ -113,10 +119,13 @@ def logistic_change(scores: Floats, evidence: Floats, truth: Indices) -> tuple[F
 
 
 def linear_change(answers: Floats, numbers: Floats, targets: Floats, error: float) -> tuple[Floats, Floats]:
-    """The same for a linear regression on the members' `numbers`, whose squared errors are about `error`."""
+    """The same for a linear regression on the members' `numbers`, whose squared errors are about `error`.
+
+    Regressors are nearly collinear, and here no simplex holds them, so the pull is three times as strong.
+    """
     centre, unit = targets.mean(), error**0.5
     columns = np.column_stack([(numbers - centre) / unit, np.ones(len(targets))])
-    system = np.vstack([columns, PULL**0.5 * np.eye(columns.shape[1])])
+    system = np.vstack([columns, (3 * PULL) ** 0.5 * np.eye(columns.shape[1])])
     wanted = np.concatenate([(targets - answers) / unit, np.zeros(columns.shape[1])])
     sizes = np.linalg.norm(system, axis=0)
     change = np.linalg.lstsq(system / sizes, wanted, rcond=None)[0] / sizes

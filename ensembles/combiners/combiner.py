@@ -157,6 +157,11 @@ class CombinerOptions(Options, ABC):
         return False
 
     @property
+    def reads_inputs(self) -> bool:
+        """Whether it needs the rows' inputs beside the members' outputs, so that no backtest can try it."""
+        return False
+
+    @property
     def fitted_model(self) -> str | None:
         """The file of a model that the user fitted on these members' outputs, if the options name one."""
         return None

@@ -93,6 +93,10 @@ class GateOptions(CombinerOptions):
     def learns(self) -> bool:
         return True
 
+    @property
+    def reads_inputs(self) -> bool:
+        return True
+
     def check_names(self, names: Sequence[str]) -> None:
         if self.top and self.top > len(names):
             raise ValueError(f"`top` is {self.top}, but there are only {len(names)} members. Lower it.")

@@ -159,7 +159,7 @@ class AdaptiveStack(Stack, adaptive.Adaptive):
 
     memory: ClassVar[int] = 1000
 
-    error: float = 1.0  # for a regression, its mean squared error on `data`
+    error: float = 1.0  # for a regression, its `typical_error`
 
     @cached_property
     def _layer(self) -> Network:
@@ -305,11 +305,11 @@ def _knows_labels(meta: Member, fit_data: FitData) -> bool:
 
 
 def _unscaled(model: Any, table: Table, fit_data: FitData) -> tuple[Any, float]:
-    """A scaler and a ridge regression as one linear model that answers the same, and its squared error."""
+    """A scaler and a ridge regression as one linear model that answers the same, and its typical error."""
     from sklearn.linear_model import LinearRegression
 
     answers = model.predict(frame := table.to_frame())
-    error = adaptive.typical_error(float(np.square(answers - fit_data.truth).mean()), fit_data)
+    error = adaptive.typical_error(answers[:, None], fit_data)
     return LinearRegression().fit(frame, answers), error
 
 
@@ -338,6 +338,10 @@ class StackOptions(CombinerOptions):
     @property
     def learns(self) -> bool:
         return self.model is None
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.passthrough
 
     @property
     def fitted_model(self) -> str | None:

@@ -166,14 +166,14 @@ class AdaptiveVote(Vote, adaptive.Adaptive):
     memory: ClassVar[int] = 10 * HALF_LIFE
 
     gram: Floats  # members by members: the mean product of their errors on `data`
-    error: float  # the vote's mean squared error on `data`
+    error: float  # the vote's `typical_error`
     rows: float  # how many recent labels `data` counts for at the start
 
     @classmethod
     def starting_from(cls, vote: Vote, fit_data: FitData, *, keep_weights: bool) -> Self:
         gram = _error_products(fit_data.panel.values, fit_data.ideal) / len(fit_data)
         weights = vote.weights / vote.weights.sum() if keep_weights else adaptive.least_on_simplex(gram)
-        error = adaptive.typical_error(float(weights @ gram @ weights), fit_data)
+        error = adaptive.typical_error(np.tensordot(weights, fit_data.panel.values, 1), fit_data)
         # That is the most that the decayed counts of labels ever add up to.
         rows = min(len(fit_data), HALF_LIFE / np.log(2))
         return cls(weights, ties=vote.ties, min_share=vote.min_share, gram=gram, error=error, rows=rows)
@@ -248,6 +248,10 @@ class VoteOptions(CombinerOptions):
     @property
     def adapts(self) -> bool:
         return self.adapt
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.ties == "random"
 
     def with_member(self, name: str, weight: float | None, names: Sequence[str]) -> dict[str, Any]:
         if self.learns or (self.weights is None and weight is None):

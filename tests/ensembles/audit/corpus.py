@@ -138,8 +138,16 @@ def _recipes():
             prepared(sk.AdaBoostClassifier(n_estimators=2, random_state=0)),
             "costs: {high: 1, low: 2, mid: 3}",
         ),
-        "adaptive-vote": (TWO, {"one": _numbers(linear())}, "combiner: {adapt: true}"),
-        "adaptive-stack": (THREE, {"one": _numbers(linear())}, "combiner: {kind: stack, adapt: true}"),
+        "with-adaptive-vote": (
+            TWO,
+            {"one": _numbers(linear()), "two": _numbers(GaussianNB())},
+            "combiner: {adapt: true}",
+        ),
+        "with-adaptive-stack": (
+            THREE,
+            {"one": _numbers(linear()), "two": _numbers(GaussianNB())},
+            "combiner: {kind: stack, adapt: true}",
+        ),
         "opened": (THREE, prepared(sk.StackingClassifier(learners, stack_method="predict", cv=2)), ""),
     }
 

@@ -91,7 +91,8 @@ def test_a_vote_follows_the_recurrence_label_by_label(classes):
     total, recent = start * 577 / 800, stream(ensemble, 300, 2, broken=first.argmax())
     for row in products(recent):
         total = 2 ** (-1 / 400) * total + row
-    pull = 10 * first @ start @ first / 800
+    errors = first @ products(stream(ensemble, 800, 1)) @ first
+    pull = max(10 * errors.mean(), 3 * (errors @ errors) / errors.sum())
     expected = on_simplex(lambda w: (w @ total @ w + pull * np.square(w - first).sum()) / total.max(), 3)
     np.testing.assert_allclose(weights(adapted(ensemble, recent)), expected, atol=1e-4)
 
