@@ -85,3 +85,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The cascade of {{ $labels.ensemble }} differs from the full vote more often than it may."
+
+      - alert: VotaryArmTakenOut
+        expr: sum by (ensemble) (increase(votary_experiment_actions_total{action=~"retire|stop"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A canary or another arm of {{ $labels.ensemble }} was taken out. Its report says why."

@@ -10,9 +10,10 @@ from ensembles.data.schema import Label, spelled
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, VotaryError, listed, quoted
 from ensembles.metrics import RowMetric, class_costs, class_index, described_costs, metrics_for
+from ensembles.options import SECONDS
 from ensembles.result import label_text
 from votary.experiments.actions import CANARY_STEPS
-from votary.experiments.bodies import CONTROL, METRIC_NAMES, SECONDS, Cost, MetricName, Start
+from votary.experiments.bodies import CONTROL, METRIC_NAMES, Cost, MetricName, Start
 from votary.experiments.plan import Plan, row_metric
 from votary.records.feedback import LARGEST_VALUE
 from votary.records.join import MAX_ROWS
