@@ -11,15 +11,18 @@ from ensembles.builds.assembly import check_combiner
 from ensembles.builds.fitting import Fitting
 from ensembles.builds.scores import member_predictions, metrics_of, predictions_of
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.fit_data import FitData
+from ensembles.combiners.fit_data import FitData, sample_rows
 from ensembles.combiners.panel import Roster
 from ensembles.data.table import Indices
+from ensembles.decisions.calibration import fit_calibration
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import BuildError, VotaryError, quoted
 from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric, metric_named
 from ensembles.result import Result
+
+CALIBRATION_ROWS = 2000  # enough for a calibration's one or two parameters
 
 Folds = Sequence[tuple[Indices, Indices]]  # for each fold, the rows to learn from and the rows to score
 
@@ -130,10 +133,23 @@ class Validation:
         return ModelPredictions(result.predictions, result.probabilities, "voting" not in voting)
 
     def _scores(self, predictions: ModelPredictions) -> tuple[Estimate, Estimate | None] | None:
-        scored = self.scored
-        squared = metrics_of(scored)["mse" if scored.roster.is_regression else "brier"]
-        estimate = self.metric.estimate(predictions, scored.targets)
-        return estimate and (estimate, squared.estimate(predictions, scored.targets))
+        estimate = self.metric.estimate(predictions, self.scored.targets)
+        return estimate and (estimate, self._squared_error(predictions))
+
+    def _squared_error(self, predictions: ModelPredictions) -> Estimate | None:
+        metrics, targets = metrics_of(self.scored), self.scored.targets
+        if predictions.values is None:
+            return metrics["mse"].estimate(predictions, targets)
+        if predictions.are_probabilities and self.metric.reads != "probabilities":
+            # Being too sure or too unsure changes neither answers nor ranks, so it must not count here.
+            values, some = np.ascontiguousarray(predictions.values, np.float64), self._calibration_rows
+            calibration = fit_calibration(values[some], targets[some], isotonic=False)
+            predictions = predictions._replace(values=calibration.apply(values)[0])
+        return metrics["brier"].estimate(predictions, targets)
+
+    @cached_property
+    def _calibration_rows(self) -> Indices:
+        return sample_rows(len(self.scored), CALIBRATION_ROWS)
 
 
 def wanted_metric(wanted: object, fit_data: FitData) -> Metric:

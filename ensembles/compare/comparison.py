@@ -15,6 +15,7 @@ from ensembles.compare.display import CURRENT, MAX_MEMBERS, ComparisonReport
 from ensembles.compare.recommendation import choose, reason
 from ensembles.compare.strategies import strategies
 from ensembles.data.table import Floats
+from ensembles.decisions.learned import costs_of
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.model import parse_combiner
 from ensembles.errors import BuildError
@@ -90,14 +91,16 @@ def report(
 
 
 def _gains_from_members(fit_data: FitData, metric: Metric) -> list[float | None]:
-    """How much better the equal vote is with each member than without it, before any learned step."""
+    """How much better the equal vote is with each member than without it. Nothing calibrates or abstains."""
     soft = all(member.gives in ("probabilities", "numbers") for member in fit_data.roster.members)
     ballots = fit_data.panel.values if soft else fit_data.panel.one_hot_votes()
+    costs = costs_of(fit_data.steps, fit_data.roster.classes)
 
     def score(mean: Floats) -> float | None:
         if rescaling := fit_data.steps.rescaling:
             mean = rescaling.apply_capped(mean)
-        answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else mean.argmax(axis=1)
+        saved = mean * costs if costs else mean  # the expected cost that each answer saves
+        answers = apply_threshold(mean, fit_data.threshold) if fit_data.threshold else saved.argmax(axis=1)
         predictions = (
             ModelPredictions(mean[:, 0]) if fit_data.roster.is_regression else ModelPredictions(answers, mean)
         )

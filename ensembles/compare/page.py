@@ -60,7 +60,7 @@ def page(title: str, report: ComparisonReport) -> str:
         f'<div class="advice"><p>{escape(advice["why"])}</p>',
         f"<p><code>{escape(advice['line'])}</code></p></div>",
         *(f"<p><strong>Warning:</strong> {escape(warning)}</p>" for warning in report["warnings"]),
-        _section("Quality against cost", legend(report), _plot(points, report["metric"])),
+        _section("Quality against running time", legend(report), _plot(points, report["metric"])),
         _section("Strategies", "", table(ranking(report, "strategies"))),
         *(
             f'<p class="note">Not tried: {escape(f"{name}. {why}")}</p>'
@@ -79,7 +79,7 @@ def page(title: str, report: ComparisonReport) -> str:
         ),
     ]
     if achieved := report["achieved"]:
-        note = "Out of fold, with the combiner as it is defined. Every score above is after these steps."
+        note = "With the combiner as it is defined. The members and strategies above are scored after them."
         parts.insert(-2, _section("What the steps achieved", note, steps_achieved(achieved)))
     if report["cascade"]:
         curve = [
@@ -103,7 +103,7 @@ def page(title: str, report: ComparisonReport) -> str:
 def steps_achieved(achieved: Mapping[str, Report]) -> str:
     """It needs none of the page's styles, so a notebook can show it too."""
     return "".join(
-        f"<p><strong>{step}</strong>: {escape(sentence)}</p>"
+        f"<p><strong>{step}</strong>, out of fold: {escape(sentence)}</p>"
         + (_reliability_plot(achieved[step]) if step == "calibrate" else "")
         + table(by_class)
         for step, sentence, by_class in achievements(achieved)
@@ -209,9 +209,10 @@ def _plot(points: list[Point], metric: str, joined: bool = False) -> str:
         sorted(zip(places, points, strict=True), key=lambda p: p[0][1])
     ):
         level = min(max(level + LINE_HEIGHT, down), floor - LINE_HEIGHT * (len(points) - rank - 1))
+        radius = 7 if point.kind == "chosen" else 4.5  # so that it shows behind one with the same score
         reach = abs(y(point.score + point.margin) - down)
         parts.append(
-            f'<g class="{point.kind}"><circle cx="{across:.1f}" cy="{down:.1f}" r="4.5"/>'
+            f'<g class="{point.kind}"><circle cx="{across:.1f}" cy="{down:.1f}" r="{radius}"/>'
             f'<line x1="{across:.1f}" x2="{across:.1f}" y1="{down - reach:.1f}" y2="{down + reach:.1f}"/>'
             f'<line x1="{across:.1f}" y1="{down:.1f}" x2="{edge + 10}" y2="{level:.1f}" '
             'stroke-dasharray="2 3"/>'

@@ -19,7 +19,7 @@ from ensembles.metrics import Estimate, Metric
 
 # Leads, in standard errors of the difference on the same rows.
 CLEAR = 3.0  # in the metric, enough by itself
-LIKELY = 1.0  # in the metric, enough together with
+LIKELY = 0.5  # in the metric, enough together with
 CONFIRMED = 1.5  # this lead in squared error
 NEAR = 0.5  # A simpler choice may be this far behind the best.
 SMALLEST_ERROR = 1e-300  # stands in for the standard error of a gap that is the same on every row

@@ -50,7 +50,8 @@ def explain_by_member(
         tallies = [(count, len(each["members"])) for count, each in zip(agreeing, explanations, strict=True)]
         for explanation, (count, voters) in zip(explanations, tallies, strict=True):
             explanation["agreement"] = count / voters
-        summaries = summaries_of_classes(found, threshold, decisions, explained, terms, tallies)
+        uncalibrated = _uncalibrated(found, combiner, threshold, decisions)
+        summaries = summaries_of_classes(found, threshold, decisions, explained, terms, tallies, uncalibrated)
     for explanation, summary, baseline in zip(explanations, summaries, row_baselines.tolist(), strict=True):
         explanation["summary"], explanation["baseline"] = summary, baseline
     if decisions and (decisions.rescaling or decisions.calibration):
@@ -73,6 +74,16 @@ def explained_classes(found: Combination) -> Indices:
     if result.is_regression:
         return np.zeros(len(result), dtype=np.intp)
     return np.where(result.predictions < 0, found.adjusted.argmax(axis=1), result.predictions)
+
+
+def _uncalibrated(
+    found: Combination, combiner: Combiner, threshold: Threshold | None, decisions: Decisions | None
+) -> Indices | None:
+    """If there is a calibration, the class that each row would have without it."""
+    if not (decisions and decisions.calibration):
+        return None
+    rest, leaders = Decisions(costs=decisions.costs), found.blend.argmax(axis=1)
+    return decide(combiner, threshold, rest, found.blend, leaders, found.panel, None)[1]
 
 
 def _pivotal(

@@ -13,6 +13,7 @@ from ensembles.decisions.threshold import TIE, Threshold
 from ensembles.result import label_text
 
 PASSTHROUGH = "the passed-through inputs"
+CALIBRATION = "calibration"
 MOST_DECIMALS = 4
 
 
@@ -40,8 +41,12 @@ def summaries_of_classes(
     explained: Indices,
     terms: Terms,
     tallies: Sequence[tuple[int, int]],
+    uncalibrated: Indices | None,
 ) -> Iterator[str]:
-    """`tallies` has, for each row, how many members voted for the explained class and how many ran."""
+    """`tallies` has, for each row, how many members voted for the explained class and how many ran.
+
+    If there is a calibration, `uncalibrated` has the answers without it.
+    """
     keys = [f'"{label_text(label)}"' for label in found.result.classes or ()]
     at = np.arange(len(explained)), explained
     shares, others = found.adjusted[at], found.adjusted.copy()
@@ -49,9 +54,8 @@ def summaries_of_classes(
     answered = found.result.predictions >= 0
     contested = others.max(axis=1) >= shares - TIE
     reads_inputs = PASSTHROUGH in terms.titles
-    calibrates = bool(decisions and decisions.calibration)
-    if calibrates:
-        terms = terms.with_term("calibration", shares - found.blend[at])
+    if uncalibrated is not None:
+        terms = terms.with_term(CALIBRATION, shares - found.blend[at])
     rows = zip(explained.tolist(), shares.tolist(), tallies, terms.largest(), strict=True)
     for i, (chosen, share, (agreeing, voters), (title, sign)) in enumerate(rows):
         if not answered[i]:
@@ -63,13 +67,13 @@ def summaries_of_classes(
             opening = f"The answer is {keys[chosen]} with {why}"
         else:
             opening = f"The answer is {keys[chosen]} with {share:.0%}"
-            if calibrates and found.blend[i].argmax() != chosen:
-                opening += f", since calibration raised that from {found.blend[i, chosen]:.0%}"
+            if uncalibrated is not None and uncalibrated[i] != chosen:
+                opening += f", since calibration changed that from {found.blend[i, chosen]:.0%}"
         cause = f"{title} contributed most" if sign > 0 else f"{title} counted most, but against it"
         cause = cause if sign else "none moved it from the baseline"
         if voters > 1:
             yield f"{opening}: {agreeing} of {voters} members voted for it, and {cause}."
-        elif reads_inputs or (calibrates and title == "calibration"):
+        elif reads_inputs or title == CALIBRATION:
             yield f"{opening}, from one member, and {cause}."
         else:
             yield f"{opening}, from one member alone."

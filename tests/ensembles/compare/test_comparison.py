@@ -100,9 +100,7 @@ def with_steps(folder, lines, classes=("no", "yes")):
     fit_data, current = Builder(Loading()).prepare(read_definition(path))
     few = ("soft vote", "hard vote", "mean", "stack")
     tried = {name: options for name, options in strategies(bool(classes)).items() if name in few}
-    return path, report_of(
-        Validation.of(fit_data.with_steps(read_definition(path)), None), current, silent, tried
-    )
+    return path, report_of(Validation.of(fit_data, None), current, silent, tried)
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,7 @@ def test_the_summary_says_when_calibration_changed_the_answer():
     ensemble = ensembles.build(trio(), X=rows[rare], y=labels[rare], calibrate=True, allow=["weak_member"])
     changed = (ensemble.predict(rows) != plain.predict(rows)).tolist()
     assert any(changed)
-    assert ["since calibration raised" in row["summary"] for row in ensemble.explain(rows)] == changed
+    assert ["since calibration changed" in row["summary"] for row in ensemble.explain(rows)] == changed
 
 
 def test_without_data_a_regressors_baseline_is_its_answer_to_the_example():

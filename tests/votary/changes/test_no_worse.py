@@ -62,6 +62,17 @@ def test_a_difference_within_chance_passes(parts, new_name):
     assert error.low < 0
 
 
+def test_no_worse_takes_the_metric_cost_from_the_definition(parts, new_name):
+    apply(parts, new_name, 0, data=labelled(parts))
+    with pytest.raises(VotaryError, match="Add `costs` to the definition"):
+        parts.swap(new_name, "a", 1, no_worse="cost")
+    apply(parts, new_name, 0, data=labelled(parts), costs={"yes": 5, "no": 1})
+    blind = deepcopy(model(0))
+    blind[-1].coef_ = blind[-1].coef_[:, ::-1].copy()
+    with pytest.raises(GuardError, match=r"cost goes from 0.\d+ to"):
+        parts.swap(new_name, "a", blind, no_worse="cost", allow=["worse", "weak_member"])
+
+
 def test_a_wild_answer_does_not_hide_that_every_row_is_worse(parts, new_name):
     good = fitted(Ridge(), "spend")
     rows = ROWS.copy()

@@ -76,6 +76,20 @@ def test_check_shows_each_reading_and_its_evidence(votary, tmp_path):
     assert "ridge was trained behind its file's StandardScaler: the file holds them in this order." in out
 
 
+def test_check_shows_what_the_steps_achieved_and_compare_ranks_by_the_costs(votary, models):
+    path = models / "careful.yaml"
+    path.write_text((models / "churn.yaml").read_text() + "costs: {yes: 5, no: 1}\ncoverage: 0.9\n")
+    achieved, out = ensembles.load(path).describe()["achieved"], votary("check", path)[1]
+    lines, rare = [line.split() for line in out.splitlines()], achieved["coverage"]["by_class"]["yes"]
+    assert ["yes", str(rare["rows"]), f"{rare['covered']:.1%}", f"{rare['mean_size']:.4f}"] in lines
+    assert f"goes from {achieved['costs']['before']:.4f} to {achieved['costs']['after']:.4f}" in out
+    marks = [line[-1].index("o") / 40 for line in lines if line and line[-1].count(".") > 30]
+    points = achieved["calibrate"]["after"]["reliability"]
+    assert marks == pytest.approx([point["observed"] for point in points], abs=0.013)
+    report = json.loads(votary("compare", path, "--json")[1])
+    assert (report["metric"], report["achieved"]) == ("cost", achieved)
+
+
 def test_check_fails_with_one_line(votary, models, monkeypatch):
     monkeypatch.setenv("VOTARY_NO_PICKLE", "1")
     status, out, err = votary("check", models / "churn.yaml")

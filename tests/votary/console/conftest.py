@@ -48,6 +48,8 @@ def site(tmp_path_factory):
     folder = write_models(tmp_path_factory.mktemp("models"))
     write_marked(folder)
     write_crowd(folder)
+    adjusted = "combiner: {kind: stack, passthrough: true}\ncalibrate: isotonic\n"
+    (folder / "adjusted.yaml").write_text((folder / "churn.yaml").read_text() + adjusted)
     (folder / "broken.yaml").write_text("membres: {}\n")
     with Server(folder) as server:
         yield server

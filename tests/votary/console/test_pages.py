@@ -185,6 +185,20 @@ def test_an_experiment_is_started_watched_and_promoted(site, visit):
     assert live(site, "spend")["members"]["linear"]["weight"] == 0.5
 
 
+def test_the_terms_of_a_tried_row_add_up_to_its_answer(site, visit):
+    page = visit("adjusted/try")
+    page.get_by_label("age", exact=True).fill("77")
+    page.keyboard.press("Enter")
+    expect(card(page, "The same call")).to_contain_text('"age":77')
+    lines = page.get_by_role("table", name="Sum").locator("tbody tr")
+    titles = ["Baseline", "Members", "Passed-through inputs", "Calibration", "Probability of"]
+    expect(lines).to_contain_text(titles)
+    texts = [text.replace("\N{MINUS SIGN}", "-") for text in lines.all_inner_texts()]
+    *terms, total = (float(re.search(r"-?[\d.]+", text)[0]) for text in texts)
+    assert all(terms)
+    assert sum(terms) == pytest.approx(total, abs=0.3)
+
+
 def test_an_unreachable_server_and_an_unknown_ensemble_are_explained(visit):
     page = visit("chrun")
     expect(page.get_by_role("alert")).to_contain_text('Did you mean "churn"')

@@ -17,6 +17,7 @@ VARIANTS = {
     "churn": "",
     "cautious": "threshold: {'no': 0.8}\n",
     "abstaining": "combiner: {kind: vote, voting: hard, min_share: 0.9}\n",
+    "costly": "costs: {'yes': 5, 'no': 1}\n",
     "stacked": "combiner: {kind: stack}\n",
 }
 LATER_SCORES = ("balanced_accuracy", "brier", "mse")  # than release 0.1.0, which also lacks `recall_by_class`
@@ -81,6 +82,12 @@ def test_a_classifiers_margin_follows_its_error(server, ensemble, metric):
     assert 0.02 * error > 0.001 * width  # or the least margin would hide a wrong one
     started = start(server, ensemble, COST if metric == "cost" else metric)
     assert started["margin"] == pytest.approx(0.02 * error)
+
+
+def test_the_metric_cost_means_controls_costs(server):
+    started = start(server, "costly", "cost")
+    assert started["metric"] == COST
+    assert started["margin"] == pytest.approx(0.02 * server.built["costly"]["scores"]["cost"])
 
 
 def test_a_regressions_margin_follows_its_error_and_is_at_least_a_thousandth_of_the_range(server):
