@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ensembles.errors import VotaryError, quoted
 from votary.cli.output import note, plain, print_json, print_table, say, without_empty_columns
 
 if TYPE_CHECKING:
@@ -93,3 +94,10 @@ def _headline(outcome: "Outcome") -> str:
     if not outcome.changed:
         return f"{name}: version {version} stays live."
     return f"{name}: {state}" + (f" (was version {previous})." if previous else ".")
+
+
+def newest_experiment(client: "Client", ensemble: str) -> str:
+    experiments = client.experiments(ensemble).experiments
+    if not experiments:
+        raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
+    return experiments[0].name

@@ -189,6 +189,13 @@ class ChangeCalls(BaseClient):
             time.sleep(POLL_SECONDS)
         return self.report(name, experiment)
 
+    def label_queue(
+        self, name: str, experiment: str, *, limit: int | None = None, offset: int | None = None
+    ) -> votary.replies.LabelQueue:
+        """The rows whose labels can decide an experiment, oldest first. Send their labels with `feedback`."""
+        path = ensemble_path(name, "experiments", experiment, "queue")
+        return self._get(votary.replies.LabelQueue, path, limit=limit, offset=offset)
+
     def promote(
         self, name: str, experiment: str, arm: str, **options: Unpack[ChangeOptions]
     ) -> votary.replies.Outcome:

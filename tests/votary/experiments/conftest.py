@@ -51,6 +51,17 @@ class Lab:
         return self.server.admin.post(f"{self.path}/stop")
 
 
+def disputed_and_agreed(lab, version):
+    """A row on which a version differs from control and one on which it agrees, with control's answers."""
+    rows = people(400, 5)[list(ROW)].to_dict("records")
+    control, other = (lab.predict(rows, params={"version": number}) for number in (1, version))
+    by_agreement = {
+        one["prediction"] == two["prediction"]: (row, one["prediction"])
+        for row, one, two in zip(rows, control, other, strict=True)
+    }
+    return by_agreement[False], by_agreement[True]
+
+
 def succeeded(reply):
     assert reply.status_code == 200, reply.text
     return reply.json()

@@ -186,6 +186,21 @@ def test_a_split_arm_that_fails_its_callers_is_counted(lab):
     wait_for(lambda: lab.report(30 - failed)["arms"]["b"]["errors"] == failed > 0)
 
 
+def test_a_split_arms_failed_requests_score_as_the_worst_value(lab):
+    lab.start(mode="split", arms={"b": {"version": lab.server.extra_version}})
+    labels = []
+    with extra(lab, "refuses"):
+        for row in range(60):
+            body = {"rows": [ROW | {"age": 99}], "id": f"failing-{row}"}
+            if (reply := lab.server.http.post(f"{lab.base}/predict", json=body)).is_success:
+                labels.append({"id": body["id"], "label": reply.json()["predictions"][0]["prediction"]})
+    succeeded(lab.send(labels))
+    report = lab.report(60)
+    arms, failed = report["arms"], 60 - len(labels)
+    assert (report["labelled"], arms["control"]["score"]) == (len(labels), 1)
+    assert (arms["b"]["rows"], arms["b"]["errors"], arms["b"]["score"]) == (failed, failed, 0)
+
+
 def test_a_full_queue_drops_whole_requests_and_counts_them(lab):
     lab.start(arms={"b": {"version": lab.server.extra_version}})
     with extra(lab, "hangs"):

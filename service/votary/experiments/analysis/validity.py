@@ -17,10 +17,10 @@ from votary.experiments.analysis.dataset import Dataset
 from votary.experiments.analysis.measures import Measured
 from votary.experiments.plan import Plan
 from votary.records.join import Mask
+from votary.records.selection import unlike_the_rest
 from votary.replies import ArmReport, Verdict
 
 MANY_UNLABELLED = 0.2  # With a larger share of rows unlabelled, the labels are checked for selection bias.
-FAR_MIX = 0.2  # how far a class's share may move, relative to itself or to the other classes' if that is less
 MANY_ERRORS = 0.01  # the share of rows by which an arm's failures may exceed control's
 MANY_CLIPPED = 0.05  # the share of scores that a default `range` may clip
 MAX_CLASSES = 300  # With more, inverting the confusion matrix would slow the report.
@@ -200,10 +200,8 @@ def _label_selection_bias(plan: Plan, data: Dataset) -> str | None:
                 "send the other outcomes too, or set `label_delay` and `default_label`"
             )
         return None
-    if not plan.classes:
-        return None
     macro_classes = plan.row_metric.macro_classes
-    if len(macro_classes) == 1:
+    if plan.classes and len(macro_classes) == 1:
         # One class's recall needs no other labels, so their mix does not matter.
         (measured,) = macro_classes
         return (
@@ -215,26 +213,18 @@ def _label_selection_bias(plan: Plan, data: Dataset) -> str | None:
         return "all labels so far are of one class"
     if unlabelled <= MANY_UNLABELLED or plan.labels == "queue":
         return None
-    # The labels themselves cannot be compared with `data`'s, since the live mix of classes may have moved.
-    # But a skewed sample shows in what was answered for its rows, unless every arm answers them like the
-    # rest.
+    # The labels cannot be compared with `data`'s, since the live mix of classes may have moved. But a skewed
+    # sample shows in what some arm answered for its rows.
     for column in range(plan.first_member):
-        answers, classes = data.records["answers"][: data.due, column], len(plan.classes)
-        answered = answers >= 0
-        counts = np.bincount(answers[answered & data.has_label], minlength=classes)
-        usual = np.bincount(answers[answered], minlength=classes) / max(answered.sum(), 1)
-        total = max(int(counts.sum()), 1)
-        gap = counts / total - usual
-        noise = 3 * np.sqrt(usual * (1 - usual) * (1 / total + 1 / len(answers)))
-        excess = np.abs(gap) - np.maximum(FAR_MIX * np.minimum(usual, 1 - usual), noise)
-        if excess.max() > 1 / total:
-            worst = int(np.where(excess > 0, gap, -np.inf).argmax())
-            return (
-                f"{unlabelled:.0%} of rows have no label, and {quoted(plan.classes[worst])} makes up "
-                f"{counts[worst] / total:.0%} of the answers to labelled rows against {usual[worst]:.0%} "
-                f"overall; {FAIR_LABELS}"
-            )
-    if np.count_nonzero(labelled.class_counts) == 1 and _is_rare_run(plan, labelled.class_counts):
+        answers = np.ascontiguousarray(data.records["answers"][: data.due, column])
+        answered = plan.answered(answers)
+        if unlike := unlike_the_rest(answers[answered], data.has_label[answered], plan.classes):
+            return f"{unlike}; {FAIR_LABELS}"
+    if (
+        plan.classes
+        and np.count_nonzero(labelled.class_counts) == 1
+        and _is_rare_run(plan, labelled.class_counts)
+    ):
         return f"{unlabelled:.0%} of rows have no label, and all others the same; {FAIR_LABELS}"
     return None
 
