@@ -21,6 +21,7 @@ from benchmarks import (
     start,
     strategies,
     swap,
+    training,
 )
 from benchmarks.chart import chart
 from benchmarks.harness import HEADINGS, Bench
@@ -53,23 +54,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"parts:\n{parts}\n  {'strategies':12}{strategies.__doc__}",
+        epilog=f"parts:\n{parts}\n  {'strategies':12}{strategies.__doc__}\n  {'train':12}{training.__doc__}",
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument(
         "workloads", type=Path, help="the folder that `python -m benchmarks.train_workloads` wrote"
     )
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, all but the last two")
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, all but the last three")
     parser.add_argument("--cache", type=Path, default=Path("~/.cache/votary-benchmarks").expanduser())
     parser.add_argument("--chart", type=Path, help="also draw `whole` and `http` in this SVG file")
+    training.add_options(parser)
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*every, "strategies"}:
+    if unknown := set(options.parts) - {*every, "strategies", "train"}:
         parser.error(f"no such part: {', '.join(unknown)}")
+    if "train" in options.parts and not options.tables:
+        parser.error("the part `train` needs --tables")
     bench = Bench(options.workloads.absolute(), options.cache.absolute())
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(*processor[:1], "\n")
     if "strategies" in options.parts:
         print(*strategies.table(bench), "", sep="\n")
+    if "train" in options.parts:
+        for line in training.table(bench, options):
+            print(line, flush=True)
     figures = []
     for part in (every[name] for name in options.parts if name in every):
         for figure in part(bench):

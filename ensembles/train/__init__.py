@@ -1,1 +1,1 @@
-"""From a labelled table to diverse scikit-learn members and their definition."""
+"""From a labelled table to diverse cross-validated members and their definition."""

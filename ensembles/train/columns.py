@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,20 @@ class TrainingTable:
     labels: Any  # a series, named after the target
     columns: ColumnsByKind
     classified: bool
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        return np.unique(self.labels).tolist() if self.classified else None
+
+    @cached_property
+    def codes(self) -> Any:
+        """Each row's index in the classes, or its number."""
+        return np.unique(self.labels, return_inverse=True)[1] if self.classified else self.labels.to_numpy()
+
+    @property
+    def width(self) -> int:
+        """The number of columns in a member's output."""
+        return len(self.classes) if self.classes else 1
 
 
 def training_table(frame: Any, target: str, task: Task | None, say: Callable[[str], None]) -> TrainingTable:

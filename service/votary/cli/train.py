@@ -2,6 +2,9 @@
 
 import re
 import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +13,9 @@ import typer
 
 from ensembles.errors import VotaryError
 from votary.cli.output import JsonOption, note, print_table
+
+LEAST_SECONDS, MOST_SECONDS = 10, 1_000_000
+STARTING_SECONDS = 0.5  # for what no clock of ours sees: the start and the exit of Python
 
 
 class Task(StrEnum):
@@ -23,7 +29,10 @@ def train(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The definition to write. [default: models/TABLE.yaml]")
     ] = None,
-    stack: Annotated[bool, typer.Option("--stack", help="Also fit a meta-learner, out of fold.")] = False,
+    seconds: Annotated[
+        float, typer.Option("--time", help="The most seconds to take.", metavar="SECONDS")
+    ] = 300,
+    stack: Annotated[bool, typer.Option("--stack", help="Combine by a stack, whatever scores best.")] = False,
     task: Annotated[Task | None, typer.Option(help="By default, inferred from the target's values.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier result.")] = False,
     as_json: JsonOption = False,
@@ -32,7 +41,10 @@ def train(
 
     Example: votary train churn.csv --target Churn
     """
-    from ensembles.definition.yaml_file import SUFFIXES
+    deadline = time.monotonic() + seconds - STARTING_SECONDS
+    if not LEAST_SECONDS <= seconds <= MOST_SECONDS:
+        raise VotaryError(f"--time is from {LEAST_SECONDS} to {MOST_SECONDS:,} seconds, unlike {seconds:g}.")
+    from ensembles.definition.yaml_file import SUFFIXES, line_of
     from ensembles.tables import read_frame
     from ensembles.train import training
     from ensembles.train.columns import training_table
@@ -44,11 +56,33 @@ def train(
     for path in (out, out.with_suffix("")):
         if path.exists() and not force:
             raise VotaryError(f"{path} exists. Choose another --out, or replace it with --force.")
-    rows = training_table(read_frame(table, wanted=[target]), target, task.value if task else None, note)
-    members = training.train(rows, out, stack=stack, say=note)
-    metric = "accuracy" if rows.classified else "rmse"
+    with _progress_bar(seconds) as progress:
+        rows = training_table(read_frame(table, wanted=[target]), target, task.value if task else None, note)
+        found = training.train(
+            rows, out, seconds=seconds, deadline=deadline, stack=stack, say=note, progress=progress
+        )
+    metrics = ("accuracy", "log_loss") if rows.classified else ("rmse", "r2")
+    lines = [(name, found.member_scores[name], member.recipe.about) for name, member in found.members.items()]
+    lines.append(("(ensemble)", found.scores, ", ".join(line_of(*pair) for pair in found.keys.items())))
     print_table(
-        [{"member": n, metric: m.score, "about": m.about} for n, m in members.items()], as_json=as_json
+        [
+            {"member": name, **{m: scores[m] for m in metrics}, "about": about}
+            for name, scores, about in lines
+        ],
+        as_json=as_json,
     )
     file, folder = shlex.quote(str(out)), shlex.quote(str(out.parent))
     note(f"Wrote {out}. Next: `votary compare {file}`, then `votary serve {folder}`.")
+
+
+@contextmanager
+def _progress_bar(seconds: float) -> Iterator[Callable[[str], None]]:
+    """Shows the step and the time used, on a terminal only."""
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    console, started = Console(stderr=True), time.monotonic()
+    columns = *Progress.get_default_columns()[:2], TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading the table", total=seconds)
+        yield lambda step: bar.update(task, description=step, completed=time.monotonic() - started)

@@ -1,158 +1,140 @@
-from decimal import Decimal
+import itertools
+import time
+from dataclasses import replace
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import ensembles
-from ensembles.tables import read_frame, read_table
+from ensembles.train import cross_validation, recipes, training
 from ensembles.train.columns import training_table
-from ensembles.train.training import train
-from tests.ensembles.samples import table
+from ensembles.train.combining import chosen_keys, fit_data_of
+from tests.ensembles.train.tables import frame, trained
 
 
-def frame(rows=120, classes=("no", "yes")):
-    inputs, labels = table(rows, 0, classes)
-    return inputs.assign(y=labels)
+def table_of(rows, say=print):
+    return training_table(rows, "y", None, say)
 
 
-def test_ids_and_useless_columns_are_left_out_and_said_so():
-    random, notes = np.random.default_rng(0), []
-    rows = frame().assign(
-        customerID=[f"{n:04}-X" for n in random.permutation(120)],
-        account_id=random.permutation(120) * 7,
-        line=np.arange(120) + 1,
-        day=pd.date_range("2024-01-01", periods=120).astype(str),
-        same="x",
-        paid=[Decimal(int(n)) / 4 for n in random.permutation(120)],
-        mass_index=random.permutation(120),
-        shop_id=random.integers(4, size=120),
-        comment=[f"they said word{n} and left" for n in range(120)],
-    )
-    rows.loc[3, "y"] = None
-    found = training_table(rows.assign(line=rows.line - (rows.index > 3)), " Y", None, notes.append)
-    assert list(found.rows) == ["a", "b", "c", "kind", "paid", "mass_index", "shop_id", "comment"]
-    assert (found.columns.categories, found.columns.texts) == (["kind"], ["comment"])
-    assert notes[0] == "Left out 1 rows without a label."
-    for name in ("customerID", "account_id", "line", "day", "same"):
-        assert any(note.startswith(f'Left out "{name}"') for note in notes)
-
-
-@pytest.mark.parametrize(
-    ("rows", "target", "task", "message"),
-    [
-        (frame(), "yy", None, 'no one column "yy". Did you mean "y"'),
-        (frame(39), "y", None, "39 labelled rows"),
-        (frame().assign(y="same"), "y", None, "nothing to learn"),
-        (frame(), "y", "regression", 'needs numbers, and "y" holds'),
-        (
-            frame().assign(y=["?", *map(str, range(119))]),
-            "y",
-            None,
-            r'too many for classes. If it is a number, mend "\?"',
-        ),
-        (
-            frame().assign(b=["1.5", "?", *map(str, range(118))]),
-            "y",
-            None,
-            r'"b" holds numbers, but also "\?".*row 2',
-        ),
-        (frame().assign(A=1), "y", None, '"A" twice'),
-        (frame()[["y"]], "y", None, "no column to learn from"),
-    ],
-)
-def test_a_table_that_cannot_be_learned_from_is_refused(rows, target, task, message):
-    with pytest.raises(ensembles.VotaryError, match=message):
-        training_table(rows, target, task, print)
-
-
-@pytest.mark.parametrize(("classes", "stack"), [((1, 2, 3), False), ((), True)])
-def test_it_writes_a_compiled_definition_of_members_that_never_saw_its_data(classes, stack, tmp_path):
-    rows, notes = frame(160, classes), []
+def awkward(classes, text=False):
+    """A table with gaps, many categories, a long tail, repeated rows and a column named as the fold's is."""
+    rows, random = frame(150, classes), np.random.default_rng(0)
+    rows = rows.assign(Fold=random.choice(list("abcdefghijkl"), 150), tail=random.lognormal(0, 2, 150))
+    if text:
+        rows["comment"] = [f"they said word{n % 70} about {y}" for n, y in enumerate(rows.y.sample(frac=1))]
     rows.loc[5, "b"] = rows.loc[6, "kind"] = np.nan
-    if classes:
-        rows.loc[0, "y"] = 0
-    members = train(
-        training_table(rows, "y", None, notes.append), tmp_path / "it: no.yaml", stack=stack, say=notes.append
-    )
-    ensemble, held = (
-        ensembles.load(tmp_path / "it: no.yaml"),
-        pd.read_parquet(tmp_path / "it: no/data.parquet"),
-    )
+    return pd.concat([rows, rows[:10]], ignore_index=True)
+
+
+def assert_builds_as_reported(found, out):
+    ensemble = ensembles.load(out)
     described = ensemble.describe()
-    assert ensemble.compiled
-    assert len({member["type"] for member in described["members"].values()}) >= 6
-    assert joblib.load(tmp_path / "it: no/linear.joblib")[0]["numbers"][1].n_samples_seen_ == 160 - len(held)
-    for name, member in members.items():
-        assert described["members"][name]["scores"]["accuracy" if classes else "rmse"] == pytest.approx(
-            member.score
-        )
-    if classes:
-        assert described["classes"] == [0, 1, 2, 3]
-        assert any(note.startswith("Only one row has the class 0") for note in notes)
-    else:
-        assert described["combiner"]["model"].endswith("stack.joblib")
-        assert described["scores"]["r2"] > 0.3
+    assert ensemble.compiled, {name: member.get("why") for name, member in described["members"].items()}
+    assert "allow" not in found.keys
+    assert described["scores"] == pytest.approx(found.scores, rel=1e-3)
+    for name, scores in found.member_scores.items():
+        assert described["members"][name]["scores"] == pytest.approx(scores, rel=1e-3)
+    return described
 
 
-def test_a_target_of_flags_with_a_gap_stays_flags():
-    text = (
-        frame(classes=("TRUE", "FALSE"))
-        .assign(y=lambda rows: rows.y.mask(rows.index == 2))
-        .to_csv(index=False)
-    )
-    assert training_table(read_frame(text.encode(), ["y"]), "y", None, print).labels.dtype == bool
-
-
-AMOUNTS = np.random.default_rng(0).uniform(1, 5000, 120).round(2)
-
-
-def saved(rows, format):
-    return rows.to_parquet() if format == "parquet" else rows.to_csv(index=False).encode()
-
-
-@pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("cells", "message"),
+    ("classes", "text", "boosters"),
     [
-        ([*AMOUNTS[:-1], np.inf], r"infinity \(first in row 120"),
-        ([1, -np.inf, 2] * 40, r"infinity \(first in row 2"),
-        *[
-            ([form.format(n) for n in AMOUNTS], "without a currency, a percent sign or a unit")
-            for form in ("${:,.2f}", "-${}", "{} €", "R$ {}", "{}%", "{} kg", "{} m2", "({:,.2f})", "<{}")
-        ],
-        ([*map(str, AMOUNTS[:-1]), "$5"], r'also "\$5" \(first in row 120'),
-        ([*map(str, AMOUNTS[:-5]), "?", "-", "n.a.", "unknown", "#REF!"], "Empty such cells"),
-        (["kg", *map(str, AMOUNTS[1:])], '"kg" in row 1. If that row gives units'),
-        (["[m]", *"12" * 59, "3"], "If that row gives units"),
+        ((False, True), False, True),
+        (("c", "a", "b"), True, True),
+        ((), False, True),
+        ((5, 7, 9), False, False),
     ],
 )
-def test_a_number_column_that_holds_something_else_is_refused_not_left_out(cells, message, format):
-    rows = frame().assign(paid=cells)
-    rows.loc[0, "y"] = None
-    with pytest.raises(ensembles.VotaryError, match=f'"paid".*{message}'):
-        training_table(read_frame(saved(rows, format), ["y"]), "y", None, print)
+def test_every_recipe_builds_compiled_and_scores_as_reported(classes, text, boosters, tmp_path, monkeypatch):
+    monkeypatch.setattr(cross_validation, "LEAST_MEMBERS", 100)
+    monkeypatch.setattr(cross_validation, "TRIAL_ROWS", 1)
+    if not boosters:
+        monkeypatch.setattr(recipes, "find_spec", lambda name: None)
+    table = table_of(awkward(classes, text))
+    found = trained(table, tmp_path / "it: [no].yaml")
+    assert set(found.members) == set(recipes.recipes(table, 0))
+    assert ("catboost" in found.members) == boosters
+    assert_builds_as_reported(found, tmp_path / "it: [no].yaml")
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet"])
-def test_the_table_that_was_trained_on_is_served_as_it_was_read(format, tmp_path):
-    rows = frame().assign(
-        as_text=AMOUNTS.astype(str),
-        rooms=pd.array([1, 2, None] * 40, "Int64"),
-        children=pd.Categorical(["0", "1", "3+"] * 40),
-        price=["$5", "$10"] * 60,
-        zip=["007", "120", "NA", None] * 30,
-        member=[True, False, None] * 40,
-        month=pd.to_datetime(["2024-01-01", "2024-02-01"] * 60),
-        ticket=[f"A/{n} 21{n}" if n % 3 == 0 else str(3000 + 7 * n) for n in range(120)],
-        day=pd.date_range("2024-01-01", periods=120).strftime("%d.%m.%Y"),
-    )
-    content = saved(rows, format)
-    found = training_table(read_frame(content, ["y"]), "y", None, print)
-    assert found.columns.numbers == ["a", "b", "c", "as_text", "rooms", "member"]
-    assert found.columns.categories == ["kind", "children", "price", "zip", "month"]
-    members = train(found, tmp_path / "it.yaml", stack=False, say=print)
-    ensemble = ensembles.build({"linear": members["linear"].model})
-    served = ensemble.predict_proba(read_table(content, ensemble.schema)[0])
-    np.testing.assert_allclose(served, members["linear"].model.predict_proba(found.rows), atol=1e-9)
+def test_each_row_is_scored_by_the_one_model_that_never_saw_it(tmp_path, only):
+    only("linear", "shallow")
+    found = trained(table_of(frame()), tmp_path / "it.yaml", stack=True)
+    assert assert_builds_as_reported(found, tmp_path / "it.yaml")["combiner"]["kind"] == "stack"
+    data, answers = pd.read_parquet(tmp_path / "it/data.parquet"), np.zeros((120, 2))
+    for fold, held in data.groupby("fold"):
+        model = joblib.load(tmp_path / f"it/linear-{fold}.joblib")
+        assert model[0]["numbers"][-1].mean_[0] == pytest.approx(data.a.drop(held.index).mean())
+        answers[held.index] = model.predict_proba(held)
+    assert found.member_scores["linear"]["log_loss"] == pytest.approx(log_loss(data.y, answers))
+
+
+def test_a_class_with_one_row_is_trained_on_and_not_scored(tmp_path, only):
+    only("linear", "xgboost")
+    rows, notes = frame(classes=(1, 2, 3)), []
+    rows.loc[0, "y"] = 0
+    found = trained(table_of(rows, notes.append), tmp_path / "it.yaml", stack=True, say=notes.append)
+    described = assert_builds_as_reported(found, tmp_path / "it.yaml")
+    assert (described["classes"], described["data_rows"]) == ([0, 1, 2, 3], 119)
+    assert {"Only one row has", "Left out the sta"} <= {note[:16] for note in notes}
+
+
+def test_a_target_of_noise_is_not_flattered_and_still_builds(tmp_path, only):
+    only("boost", "linear")
+    rows, notes = frame().assign(y=np.random.default_rng(0).normal(size=120)), []
+    found = trained(table_of(rows), tmp_path / "it.yaml", say=notes.append)
+    assert found.scores["r2"] < 0
+    assert any(note.startswith("No member does better than a constant") for note in notes)
+    assert ensembles.load(tmp_path / "it.yaml").describe()["scores"] == pytest.approx(found.scores)
+
+
+def test_a_member_that_fails_is_left_out_with_the_files_of_its_earlier_result(tmp_path, monkeypatch):
+    table, notes = table_of(frame()), []
+    linear = recipes.recipes(table, 0)["linear"]
+
+    def missing_library():
+        raise OSError("libomp is missing")
+
+    for other in (linear, replace(linear, make=missing_library)):
+        monkeypatch.setattr(training, "recipes", lambda *_, other=other: {"one": linear, "other": other})
+        trained(table, tmp_path / "it.yaml", say=notes.append)
+    assert 'Left out the member "other"' in notes[-1]
+    assert "libomp is missing" in notes[-1]
+    assert {file.name.partition("-")[0] for file in (tmp_path / "it").iterdir()} == {"one", "data.parquet"}
+
+
+@pytest.mark.parametrize("seconds", [10, 40])
+def test_the_time_limit_is_kept_on_a_slow_clock(seconds, tmp_path, monkeypatch):
+    """Each reading of this clock, and so each round of a search, takes a twentieth of a second."""
+    ticks, notes = itertools.count(), []
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 20)
+    monkeypatch.setattr("ensembles.threads._budget", 1)
+    found = trained(table_of(frame()), tmp_path / "it.yaml", seconds=seconds, say=notes.append)
+    assert seconds / 4 < time.monotonic() <= seconds
+    assert any("time limit" in note for note in notes)
+    assert found.scores["auc"] > 0.7
+
+
+def test_with_no_time_left_one_member_is_trained_on_a_sample_that_has_every_class(tmp_path):
+    rows, notes = frame(5000, (1, 2)), []
+    rows.loc[[4000, 4001], "y"] = 3
+    found = trained(table_of(rows), tmp_path / "it.yaml", seconds=1e-3, say=notes.append)
+    assert list(found.members) == ["linear"]
+    assert notes[0].startswith("Left out all but 1,000 of the 5,000 rows")
+    assert assert_builds_as_reported(found, tmp_path / "it.yaml")["classes"] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("power", "calibrates"), [(1, False), (0.3, True)])
+def test_it_calibrates_members_that_are_too_unsure(power, calibrates):
+    random = np.random.default_rng(0)
+    true = random.dirichlet([0.5] * 12, 3000)
+    labels = (true.cumsum(axis=1) < random.random((3000, 1))).sum(axis=1)
+    given = true**power / (true**power).sum(axis=1, keepdims=True)
+    keys, scores = chosen_keys(fit_data_of({"one": given, "same": given}, labels), False, print)
+    assert keys.get("calibrate", False) == calibrates
+    assert scores["log_loss"] == pytest.approx(log_loss(labels, true), rel=0.005)

@@ -17,7 +17,9 @@ def votary(*arguments):
 def test_train_then_compare_then_serve(tmp_path):
     out, credit = tmp_path / "credit.yaml", TABLES / "german_credit.csv"
     trained = votary("train", credit, "--target", "DEFAULT", "--out", out)
-    assert "holding back 250" in trained.stderr
+    assert "Training on 1,000 rows, in 5 folds" in trained.stderr
+    assert "\x1b" not in trained.stderr
+    assert trained.stdout.splitlines()[-1].startswith("(ensemble)")
     compared = votary("compare", out, "--metric", "auc", "--html", tmp_path / "report.html")
     line = compared.stdout.splitlines()[-1]
     assert line.startswith("combiner: {kind: "), compared.stderr
