@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.builds.leaks.evidence import in_classes_of, on_scale_of
-from ensembles.builds.leaks.fold_checks import fold_mismatch, oof_fault
+from ensembles.builds.leaks.fold_checks import fold_mismatch, oof_fault, unnamed_fold
 from ensembles.builds.prebuilt import Position
 from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.panel import Roster
@@ -57,6 +57,8 @@ class Training:
 
     column: FoldColumn | None = None
     oof: Mapping[Position, Callable[[], Any]] = field(default_factory=dict)  # each gives a pandas frame
+    # Without `column`: those of `data` that could be it. It is called only for a member with `folds`.
+    candidates: Callable[[], list[FoldColumn]] = list
     is_checked: bool = False  # as that of a bundle was, when it was built
 
 
@@ -100,7 +102,7 @@ class OutOfFold:
     ) -> Output | None:
         column, name = self.training.column, ".".join(position)
         folds = column.folds[self.sample] if column else None
-        fault, checks = None, self.checks and not (self.training.is_checked or self.fault)
+        output, fault, checks = None, None, self.checks and not (self.training.is_checked or self.fault)
         if position in self.training.oof:
             frame = self.training.oof[position]()
             with naming_member(name):
@@ -116,13 +118,16 @@ class OutOfFold:
         elif isinstance(member, Nested):
             return self._nested(member, position, served.table.to(member.schema), labels)
         elif column is None or folds is None:
-            return None
+            if checks and isinstance(member, Folded) and labels is not None:
+                whole = (each for each in self.training.candidates() if len(each.folds) == self.rows)
+                columns = {each.name: each.folds[self.sample] for each in whole}
+                fault = unnamed_fold(member, served.table.to(member.schema), labels, columns)
         elif isinstance(member, Folded):
             _require_count(name, member, column)
             table = served.table.to(member.schema)
             output = member.out_of_fold(table, folds)
             if checks:
-                fault = fold_mismatch(member, table, labels, folds, column.values)
+                fault = fold_mismatch(member, table, labels, folds, column.values, self.rows)
         else:
             raise _needs_folds(name)
         if fault:

@@ -1,7 +1,8 @@
 """Reads the tables that a definition names: `data`, and its members' `expect` and `oof`."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -67,7 +68,15 @@ class TableFiles:
                 column=error.column,
             ) from None
         oof = {at: partial(self._answers, at[0], "oof", file) for at, file in oof_files(definition).items()}
-        return labelled, Training(column, oof)
+        return labelled, Training(column, oof, cache(partial(self._fold_like, data)))
+
+    def _fold_like(self, data: Data) -> list[FoldColumn]:
+        frame, found = self.evidence(data).data, []
+        for j, name in enumerate(frame.columns):
+            if re.search(r"(?i)fold|split|(^|_)cv($|_)", name):
+                with suppress(InputError):
+                    found.append(FoldColumn.of(name, frame.iloc[:, j]))
+        return found
 
     def _answers(self, name: str, key: str, file: str) -> Any:
         from ensembles.tables import read_frame

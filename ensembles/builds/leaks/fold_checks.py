@@ -3,6 +3,7 @@
 Each finding continues a sentence whose subject is the member.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,20 @@ from numpy.typing import NDArray
 from ensembles.builds.leaks.evidence import MAX_INNER_MODELS, leaks_of, stores_rows
 from ensembles.builds.leaks.fold_traces import FoldTraces
 from ensembles.data.table import Floats, Indices, Table
-from ensembles.errors import listed
+from ensembles.engine.steps.network import Network
+from ensembles.engine.steps.trees import Trees
+from ensembles.errors import listed, quoted
 from ensembles.members.folds import Folded
 from ensembles.members.member import Member, Output
+from ensembles.stored_parts import find_parts
 
 MIN_ROWS = 30  # with fewer, chance explains anything
 MIN_AGREEMENT = 0.3  # a correlation that is enough however few the rows
-AGREEMENT_ERRORS = 3.0
+AGREEMENT_ERRORS = 2.5
+
+# Degrees of freedom for each leaf of a forest's mean tree, leaf of a booster, and weight of a linear model.
+FREEDOM_PER_LEAF, FREEDOM_PER_BOOSTED_LEAF, FREEDOM_PER_WEIGHT = 2.5, 0.25, 0.8
+_STOCHASTIC = ("SGD", "Perceptron", "PassiveAggressive")  # linear models that may stop far from their optimum
 
 _LEAKED = "so it would be scored on rows that it was trained on."
 _BY_ROW = (
@@ -27,9 +35,9 @@ _BY_ROW = (
 
 
 def fold_mismatch(
-    member: Folded, table: Table, labels: NDArray[Any] | None, folds: Indices, names: list[str]
+    member: Folded, table: Table, labels: NDArray[Any] | None, folds: Indices, names: list[str], rows: int
 ) -> str | None:
-    """`folds` has each row's index in `names`, the values of the fold column."""
+    """`table` is a sample of the `rows` in `data`. `folds` has its rows' indices in `names`."""
     traces = None if labels is None or len(table) < MIN_ROWS else FoldTraces.of(member, table, labels)
     if traces and (order := traces.true_order(folds)) is not None:
         return (
@@ -42,12 +50,43 @@ def fold_mismatch(
         for k, model in enumerate(member.models[:MAX_INNER_MODELS])
         if stores_rows(model) and (folds == k).any()
     )
-    if (traces and traces.contradict(folds)) or any(stored):
+    if (traces and traces.contradict(folds, min(map(_freedom, member.models)) / rows)) or any(stored):
         return (
             f"was trained on other folds than the fold column of `data` gives, {_LEAKED} Write the column "
             "from the split that trained these models, or give the member `oof`."
         )
     return None
+
+
+def unnamed_fold(
+    member: Folded, table: Table, labels: NDArray[Any], columns: Mapping[str, Indices]
+) -> str | None:
+    """For a `data` without `fold`. `columns` has the folds that each column would give, if it were named."""
+    fitting = {name: folds for name, folds in columns.items() if folds.max() + 1 == len(member.models)}
+    if not fitting or len(table) < MIN_ROWS:
+        return None
+    traces = FoldTraces.of(member, table, labels)
+    for name, folds in fitting.items():
+        if traces.bear_out(folds):
+            return (
+                f"was trained on the rows of `data`, by the folds in its column {quoted(name)}, {_LEAKED} "
+                f"Add `fold: {name}` to `data`."
+            )
+    return None
+
+
+def _freedom(model: Member) -> float:
+    """A low estimate of a model's degrees of freedom, from its compiled form. It is 0 if nothing is known."""
+    found = [0.0]
+    for part in find_parts(model, (Trees, Network)):
+        if isinstance(part, Network):
+            if len(part.weights) == 1 and not model.type.startswith(_STOCHASTIC):
+                found.append(FREEDOM_PER_WEIGHT * len(part.weights[0]))
+        elif part.divisor == len(part.outputs):
+            found.append(FREEDOM_PER_LEAF * len(part.leaves) / len(part.outputs))
+        else:
+            found.append(FREEDOM_PER_BOOSTED_LEAF * len(part.leaves) / (part.outputs.max() + 1))
+    return max(found)
 
 
 def oof_fault(member: Member, oof: Output, served: Output, labels: NDArray[Any] | None) -> str | None:
@@ -101,10 +140,11 @@ def _is_unrelated(given: Floats, own: Floats, truth: Floats | None) -> bool:
     if _correlation(*rests) > least:
         return False
     # In a table that is sorted by its labels, misplaced answers still agree through the labels. A model that
-    # has learned its rows by heart has no errors to agree with, though.
+    # has learned its rows by heart has no errors to agree with, but misplaced answers are wrong in runs.
     has_errors = (rests[1] ** 2).sum() > 0.01 * (rests[0] ** 2).sum()
     no_use = ((given - truth) ** 2).sum() > ((truth - truth.mean(axis=0)) ** 2).sum()
-    return not agree or (has_errors and no_use)
+    in_runs = _correlation(rests[0][1:], rests[0][:-1]) > 0.3
+    return not agree or bool(no_use and (has_errors or in_runs))
 
 
 def _beyond(answers: Floats, truth: Floats) -> Floats:

@@ -20,10 +20,13 @@ MAX_CELLS = 10_000_000  # rows by models by classes
 BINS = 20
 
 # A fold column is borne out if its models are the worst by this many standard errors.
-BORNE_OUT = 3.5
-# For traces that are too faint to stand alone, and count only against a column that is not borne out.
-FAINT_LONE_ROWS, FAINT_LONE_RATIO, FAINT_PULL = 8, 4, 4.0
-PLAIN_LONE_ROWS, PLAIN_LONE_RATIO, PLAIN_PULL = 20, 20, 6.0
+BORNE_OUT = 2.5
+# One that is not is wrong if a right one would reach this many, and this share of the loss is at stake.
+EXPECTED, MATERIAL = 4.5, 0.02
+PLAIN = 4.0  # the standard errors of any other evidence
+# The least rows with one wrong model, and their least ratio to those with several: against a column that is
+# not borne out, against any column, and where no column is named.
+FAINT_LONE, STRAY_LONE, PLAIN_LONE = (8, 4), (20, 20), (12, 8)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,12 @@ class FoldTraces:
 
     def show_training(self) -> bool:
         """Whether these rows are plainly the models' training table."""
-        return self._errs_alone(PLAIN_LONE_ROWS, PLAIN_LONE_RATIO) or self._pull > PLAIN_PULL
+        return self._errs_alone(*PLAIN_LONE) or self._pull > PLAIN
+
+    def bear_out(self, folds: Indices, errors: float = PLAIN) -> bool:
+        """Whether the model that the column names for a row is the worst there, beyond chance."""
+        named = self._excess[folds[self.rows], np.arange(len(self.rows))]
+        return bool(named.mean() > errors * self._error)
 
     def true_order(self, folds: Indices) -> Indices | None:
         """For each model, the fold that it left out, if that is clearly another than the column says."""
@@ -68,13 +76,31 @@ class FoldTraces:
         orders = gammaln(count + 1) - gammaln(count - len(moved) + 1)
         return order if found > np.sqrt(2 * orders + 12) else None
 
-    def contradict(self, folds: Indices) -> bool:
-        """Whether the models have learned their rows, and not those that the column gives them."""
-        if self._errs_alone(PLAIN_LONE_ROWS, PLAIN_LONE_RATIO, but=folds[self.rows]):
+    def contradict(self, folds: Indices, freedom: float) -> bool:
+        """Whether the models have learned their rows, and not those that the column gives them.
+
+        `freedom` is a low estimate of a model's degrees of freedom for each of its training rows.
+        """
+        if self._errs_alone(*STRAY_LONE, but=folds[self.rows]):
             return True
-        if self._excess_by_fold(folds).trace() / np.sqrt(len(self.answers)) > BORNE_OUT:
+        if self.bear_out(folds, BORNE_OUT):
             return False
-        return self._errs_alone(FAINT_LONE_ROWS, FAINT_LONE_RATIO) or self._pull > FAINT_PULL
+        if self._expected_excess(freedom) > max(EXPECTED * self._error, MATERIAL * self._losses.mean()):
+            return True
+        return self._errs_alone(*FAINT_LONE) or self._pull > PLAIN
+
+    def _expected_excess(self, freedom: float) -> float:
+        """About how much worse the model that left a row out should be there (Efron's optimism).
+
+        Models that differ only by their rows show it by their variance. Those that also differ by their seeds
+        have more variance than optimism, so their degrees of freedom bound it too.
+        """
+        variances = (self.answers - self.answers.mean(axis=1, keepdims=True)).var(axis=0).sum(axis=1)
+        if not variances.any():
+            return 0
+        by_variance = 2 * (len(self.answers) - 1) * variances.mean()
+        by_freedom = 2 * freedom * np.average(self._losses.mean(axis=0), weights=variances)
+        return float(min(by_variance, by_freedom, 0.7 * self._excess.max(axis=0).mean()))
 
     @cached_property
     def _losses(self) -> Floats:
@@ -82,10 +108,21 @@ class FoldTraces:
         losses: Floats = ((self.answers - self.truth) ** 2).sum(axis=2)
         return losses
 
+    @cached_property
+    def _excess(self) -> Floats:
+        """The losses, beyond what the row's difficulty and the model's own quality explain."""
+        excess: Floats = self._losses - self._losses.mean(axis=0)
+        excess -= excess.mean(axis=1, keepdims=True)
+        return excess
+
+    @cached_property
+    def _error(self) -> float:
+        """The standard error of the mean excess, under a column that is drawn at random."""
+        return float(np.sqrt(self._excess.var(axis=0).mean() / len(self.rows)))
+
     def _excess_by_fold(self, folds: Indices) -> Floats:
         """Models by folds: in standard errors, how much worse than the other models it is on that fold."""
-        excess = self._losses - self._losses.mean(axis=0)
-        excess -= excess.mean(axis=1, keepdims=True)
+        excess = self._excess
         is_in = folds[self.rows, None] == np.arange(len(excess))
         errors = np.sqrt(excess.var(axis=0) @ is_in)
         return np.asarray(excess @ is_in / np.where(errors > 0, errors, 1))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.definition.model import parse_combiner, parse_definition
+from ensembles.definition.model import is_nested, parse_combiner, parse_definition
 from ensembles.errors import DefinitionError, GuardError, VotaryError, quoted, suggestion
 from ensembles.files import is_digest
 from votary.errors import NotFoundError
@@ -57,7 +57,10 @@ def swap_member(
     data: Json | None = None,
     allow: Collection[str] = (),
 ) -> Edit:
-    """Give a member these keys, `path` among them. Others but `expect` are kept, and None removes one."""
+    """Give a member these keys, `path` or `folds` among them. None removes one.
+
+    The others are kept, but for the answers of a model that is replaced.
+    """
 
     def edit(definition: Json) -> Json:
         members = _members(definition)
@@ -68,16 +71,24 @@ def swap_member(
                 code="new_member",
                 member=name,
             )
-        kept = members[name] if "path" in members.get(name, ()) else {}
-        if keys.get("path") not in (None, kept.get("path")):
-            kept.pop("expect", None)  # It holds the answers of the file that is replaced.
+        kept = {} if is_nested(members.get(name)) else members.get(name, {})
+        if _models(keys) not in (None, _models(kept)):
+            kept = {
+                key: value for key, value in kept.items() if key not in ("path", "folds", "expect", "oof")
+            }
         members[name] = {key: value for key, value in (kept | keys).items() if value is not None}
         definition["combiner"] = _combiner(definition).with_member(name, weight, list(members))
         if data:
-            definition["data"] = definition.get("data", {}) | data
+            given = definition.get("data", {}) | data
+            definition["data"] = {key: value for key, value in given.items() if value is not None}
         return definition
 
     return edit
+
+
+def _models(member: Json) -> object:
+    """A member's file, or those of its folds."""
+    return member.get("path") or member.get("folds")
 
 
 def kept_key_advice(error: VotaryError, before: Json, after: Json) -> str:
@@ -86,7 +97,7 @@ def kept_key_advice(error: VotaryError, before: Json, after: Json) -> str:
         old = before.get("members", {}).get(name, {})
         # A clash between members may be reported of either of them.
         blamed = error.member in (None, name) or error.code in ("class_mismatch", "wrong_task")
-        if not blamed or old.get("path") == member.get("path"):
+        if not blamed or _models(old) == _models(member):
             continue
         for key, codes in _CAUSED_BY.items():
             named = error.code == "bad_member_key" and f"`{key}`" in str(error)
@@ -153,7 +164,7 @@ def _describe_members(before: Json, after: Json) -> Iterator[str]:
             yield f"Removed member {name}."
         elif name not in before:
             yield f"Added member {name}."
-        elif before[name].get("path") != after[name].get("path"):
+        elif _models(before[name]) != _models(after[name]):
             yield f"Replaced member {name}."
         elif not same(before[name], after[name]):
             yield f"Changed member {name}."

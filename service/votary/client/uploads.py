@@ -14,6 +14,7 @@ from typing import IO, Any, Protocol
 from urllib.parse import urlencode
 
 from ensembles.bundle_file import is_bundle
+from ensembles.definition.patterns import matching_files
 from ensembles.errors import VotaryError
 from ensembles.files import digest_of, is_digest, write_archive
 from ensembles.model_registry import download, is_address
@@ -125,11 +126,13 @@ class Uploads:
     def within(self, value: Any, is_file: bool = False, key: str = "") -> Any:
         """A part of a definition, such as a combiner, with its files uploaded."""
         if isinstance(value, Mapping):
-            files = ["path", "from", "model", "before", "expect", "data"]
+            files = ["path", "from", "model", "folds", "before", "expect", "oof", "data"]
             if isinstance(value.get("classes"), str | os.PathLike):  # a list holds the classes themselves
                 files.append("classes")
             if key in ("weights", "types", "threshold"):  # their keys are the user's own names
                 return value
+            if key != "members" and (folds := value.get("folds")):
+                value = {**value, "folds": _fold_files(folds)}
             return {k: self.within(v, key == "members" or k in files, k) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self.within(item, is_file) for item in value]
@@ -159,6 +162,17 @@ class Uploads:
             )
         if sent["file"] != digest:
             raise VotaryError(f"{path} changed while it was uploaded. Try again.", code="bad_file")
+
+
+def _fold_files(folds: Any) -> list[str]:
+    patterns = folds if isinstance(folds, list | tuple) else [folds]
+    if not all(isinstance(each, str | os.PathLike) for each in patterns):
+        raise VotaryError(
+            "`folds` takes a pattern, or a list of files. Make an ensemble of fitted models with "
+            "`ensembles.build`.",
+            code="bad_file",
+        )
+    return matching_files(map(os.fspath, patterns), Path.cwd())
 
 
 def _is_ensemble(value: object) -> bool:
