@@ -134,6 +134,8 @@ class Uploads:
             if key != "members" and (folds := value.get("folds")):
                 value = {**value, "folds": _fold_files(folds)}
             return {k: self.within(v, key == "members" or k in files, k) for k, v in value.items()}
+        if key == "oof" and is_frame(value):
+            return self.table(value)
         if isinstance(value, list | tuple):
             return [self.within(item, is_file) for item in value]
         return self.add(value) if is_file and isinstance(value, str | os.PathLike) else value

@@ -29,9 +29,15 @@ TEXT = {"type": "string"}
 LIST = TEXT | {"description": "A list, like [a, b]."}
 SWAP_FIELDS: dict[str, Json] = {
     "file": FILE | {"description": "The model. Any file can also be the digest of an uploaded one."},
+    "folds": {
+        "type": "array",
+        "items": FILE,
+        "description": "In place of `file`: the models of a cross-validation, in the order of their folds.",
+    },
     "weight": {"type": "number"},
     "data": FILE | {"description": "New labelled rows for the ensemble."},
     "target": TEXT | {"description": "The column of `data` that holds the labels."},
+    "fold": TEXT | {"description": "The column of `data` that holds each row's fold."},
     "classes": TEXT | {"description": "A list, or a LabelEncoder's file."},
     "columns": LIST,
     "dummies": LIST,
@@ -44,7 +50,9 @@ SWAP_FIELDS: dict[str, Json] = {
     "rounds": TEXT | {"description": "best or all."},
     "expect": FILE
     | {"description": "Rows with the answers that the model must give. A new `file` drops it."},
+    "oof": FILE | {"description": "The out-of-fold answers for the rows of `data`. A new `file` drops it."},
 }
+DATA_FIELDS = {"data": "path", "target": "target", "fold": "fold"}  # with their keys in a definition's `data`
 
 
 @router.post(
@@ -89,9 +97,7 @@ async def swap(name: str, member: str, request: Request, options: EditOptions, w
     if not form.values:
         raise DefinitionError("The form is empty. Send the model as the field `file`.", code="bad_request")
     given = {field: _parse_field(form, field) for field in form.values}
-    data = {
-        key: given.pop(field) for key, field in (("path", "data"), ("target", "target")) if field in given
-    }
+    data = {key: given.pop(field) for field, key in DATA_FIELDS.items() if field in given}
     weight = given.pop("weight", None)
     keys = {"path" if field == "file" else field: value for field, value in given.items()}
     edit = swap_member(member, keys, weight=weight, data=data, allow=options.allow)
@@ -118,9 +124,9 @@ def _parse_field(form: Form, field: str) -> Any:
     values = form.values[field]
     if values == [""]:
         return None
-    if field == "before":
+    if field == "before" or (field == "folds" and is_digest(values[0])):
         return values
-    if field in ("columns", "dummies", "classes") and not is_digest(values[0]):
+    if field in ("columns", "dummies", "classes", "folds") and not is_digest(values[0]):
         return [item for text in values for item in _parse_list(field, text)]
     text = _only_value(form, field)
     if field == "types":
