@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from ensembles.errors import VotaryError, quoted
+from votary.cli.label_queue import queue
 from votary.cli.output import JsonOption, note, print_json, print_table, say, without_empty_columns
-from votary.cli.remote import UrlOption, connect, print_outcome
+from votary.cli.remote import UrlOption, connect, newest_experiment, print_outcome
 from votary.cli.waiting import STATUS_HELP, WaitOption, print_estimate, wait_and_exit
 from votary.cli.yaml_options import parse_yaml_option
 from votary.json_types import Json
 
 if TYPE_CHECKING:
-    from votary.client import Client
     from votary.replies import ArmReport, StartedExperiment
 
 
@@ -131,7 +131,7 @@ def report(
     Example: votary experiment report tumour
     """
     with connect(url) as client:
-        found = client.report(ensemble, name or _newest(client, ensemble))
+        found = client.report(ensemble, name or newest_experiment(client, ensemble))
     if as_json:
         print_json(found)
         return
@@ -170,8 +170,11 @@ def await_outcome(
     Example: votary experiment wait tumour
     """
     with connect(url) as client:
-        name = name or _newest(client, ensemble)
+        name = name or newest_experiment(client, ensemble)
     wait_and_exit(url, ensemble, name, as_json, timeout)
+
+
+experiment.command()(queue)
 
 
 @experiment.command()
@@ -204,7 +207,7 @@ def stop(
     Example: votary experiment stop tumour
     """
     with connect(url) as client:
-        name = name or _newest(client, ensemble)
+        name = name or newest_experiment(client, ensemble)
         outcome = client.stop_experiment(ensemble, name)
     for warning in outcome.warnings:
         note(f"Warning: {warning}")
@@ -260,13 +263,6 @@ def _print_start(started: "StartedExperiment") -> None:
         first = f"`votary experiment queue {ensemble} -o rows.csv`, " if started.labels == "queue" else ""
         last = f"`votary experiment {'wait' if started.auto else 'report'} {ensemble}`"
         say(f"Next: {first}`votary feedback {ensemble} FILE` with labels, then {last}.")
-
-
-def _newest(client: "Client", ensemble: str) -> str:
-    experiments = client.experiments(ensemble).experiments
-    if not experiments:
-        raise VotaryError(f"{quoted(ensemble)} has had no experiment. Begin with `votary experiment start`.")
-    return experiments[0].name
 
 
 def _pairs(option: str, given: list[str]) -> dict[str, str]:

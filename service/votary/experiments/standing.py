@@ -36,7 +36,7 @@ def auto_summary(plan: Plan, report: Report, now: float) -> str:
         return "Send feedback: every row has the default label, and that alone never makes an experiment act."
     arms = [report.arms[name] for name in plan.challengers]
     needed = min((arm.labels_needed for arm in arms if arm.labels_needed), default=None)
-    if needed is None or any(arm.verdict != "undecided" for arm in arms):
+    if needed is None or report.queued or any(arm.verdict != "undecided" for arm in arms):
         return report.summary
     state = f"no arm has a verdict after {report.labelled:,} trusted labels"
     if plan.mode == "canary":

@@ -38,7 +38,7 @@ def test_a_canary_steps_up_on_enough_of_its_own_observations_unless_they_look_ba
 def test_default_labels_alone_move_nothing():
     trial = canary(5000, 50, 7, label_delay=1, default_label="yes")
     assert on_report(trial.plan, trial.report(), START).action == "step"
-    trial.feedback = trial.feedback[:0]
+    trial.feedback["time"] = np.inf
     report = trial.report()
     assert (report.labelled, on_report(trial.plan, report, START)) == (5000, None)
     assert "default label" in auto_summary(trial.plan, report, START)

@@ -23,6 +23,16 @@ def test_a_better_shadow_arm_is_promoted(keyed):
     assert keyed.predict(site.name)["version"] == 2
 
 
+def test_the_labels_that_a_queue_asks_for_promote_an_arm(keyed):
+    site = Site(keyed, first=contrary())
+    site.start({"b": 0}, auto=True, labels="queue")
+    labels = {item["id"]: item["label"] for item in site.serve(300)[1]}
+    site.report(300)
+    queue = succeeded(keyed.admin.get(f"{site.base}/experiments/e/queue"))["queue"]
+    site.label([{"id": each["id"], "label": labels[each["id"]]} for each in queue])
+    assert done(site.ended()) == [("promote", "b", "better")]
+
+
 def test_a_worse_arm_of_a_split_gives_its_units_to_control_and_no_other_moves(keyed):
     site = Site(keyed)
     site.start({"bad": contrary(), "same": twin()}, auto=True, mode="split", alpha=1e-6)
