@@ -24,7 +24,9 @@ class Trained:
         self.kind, self.folder = KINDS[name], folder
         kind, rows = self.kind, customers(200, seed)
         given, target = kind.feed(rows[kind.inputs]), rows[kind.target]
-        self.models = {member: model.fit(given, target) for member, model in kind.members().items()}
+        self.models = {
+            member: model.fit(given, kind.taught(target)) for member, model in kind.members().items()
+        }
         self.classes = None if target.dtype == float else sorted(set(target.tolist()))
         (folder / name).mkdir(parents=True)
         self.files = {member: f"{name}/{member}" for member in self.models}
@@ -80,6 +82,8 @@ class Trained:
         for answer, right in zip(found, expected, strict=True):
             for name in columns or right:
                 value, wanted = answer.get(name), right[name]
+                if name == "set" and isinstance(value, str):  # CSV and tensors hold it as JSON
+                    value = json.loads(value)
                 if isinstance(wanted, float):
                     assert value == pytest.approx(wanted, abs=self.kind.tolerance), (name, answer, right)
                 else:
@@ -91,6 +95,7 @@ def flat(predictions):
     return [
         row
         | {f"probability_{label}": value for label, value in (row.get("probabilities") or {}).items()}
+        | dict(zip(("lower", "upper"), row.get("interval", ()), strict=False))
         | {f"vote_{member}": vote for member, vote in row["votes"].items()}
         for row in predictions
     ]

@@ -52,6 +52,7 @@ class Kind:
     oracle: Callable = oracles.mean
     arrange: Callable[[dict], dict] = lambda files: {"members": files}
     feed: Callable = lambda rows: rows  # from the inputs, what the models are given
+    taught: Callable = lambda target: target  # from the target, what the models are fitted to
     names: list[str] | None = None  # of the inputs, where the models record none
     onnx: bool = False
     compiled: bool = True
@@ -174,5 +175,18 @@ KINDS = {
         two, keys={"combiner": {"kind": "cascade", "stages": STAGES}}, oracle=partial(oracles.cascade, at=0.8)
     ),
     "stack": Kind(two, keys={"combiner": {"kind": "stack"}}, oracle=oracles.learned),
+    "costs": Kind(
+        two,
+        keys={"costs": {"no": 1, "yes": 3}, "coverage": {"level": 0.9, "by_class": True}},
+        oracle=oracles.stepped,
+    ),
+    "max-error": Kind(two, keys={"calibrate": "isotonic", "max_error": 0.2}, oracle=oracles.stepped),
+    "logged": Kind(
+        regressors,
+        target="spend",
+        taught=np.log1p,
+        keys={"output": "expm1", "clip": [0, None], "coverage": 0.9},
+        oracle=oracles.logged,
+    ),
     "gate": Kind(three, keys={"combiner": {"kind": "gate", "top": 2}}, oracle=oracles.learned),
 }

@@ -74,6 +74,21 @@ def learned(trained, rows):
     return _classified(trained, trained.library.predict_proba(rows), votes)
 
 
+def stepped(trained, rows):
+    """As `learned`: the library gives what the steps after the combiner learned to."""
+    library = trained.library
+    answers = _classified(trained, library.predict_proba(rows), trained.call("predict", rows))
+    answers["prediction"] = pd.Series(library.predict(rows), dtype=object)
+    return answers.assign(set=library.predict_set(rows)) if "coverage" in trained.kind.keys else answers
+
+
+def logged(trained, rows):
+    votes = trained.call("predict", rows)
+    answers = _answers(np.expm1(np.mean(list(votes.values()), axis=0)).clip(min=0), {}, votes)
+    lower, upper = trained.library.predict_interval(rows).T
+    return answers.assign(lower=lower, upper=upper)
+
+
 def _classified(trained, shares, votes):
     predictions = [trained.classes[index] for index in shares.argmax(axis=1)]
     return _answers(predictions, dict(zip(trained.classes, shares.T, strict=True)), votes)

@@ -186,7 +186,8 @@ def check_explanations(trained, answers, rows):
     trained.check(flat(answers), rows)
     for answer, right in zip(answers, trained.expected(rows), strict=True):
         whole = pytest.approx(explained_value(answer, right), abs=10 * trained.kind.tolerance)
-        assert answer["baseline"] + sum(each["contribution"] for each in answer["members"].values()) == whole
+        contributions = sum(each["contribution"] for each in answer["members"].values())
+        assert answer["baseline"] + contributions + answer.get("adjustment", 0) == whole
         if "features" in answer:
             assert answer["features_baseline"] + sum(answer["features"].values()) == whole
 
@@ -224,7 +225,8 @@ def test_metrics_and_traffic(case):
                 ran & answered & (right[name] != right.prediction)
             ).sum()
         else:
-            expected["member_deviation", member] = (right[name] - right.prediction).abs().sum()
+            votes = np.expm1(right[name].astype(float)) if "output" in case.first.kind.keys else right[name]
+            expected["member_deviation", member] = (votes - right.prediction).abs().sum()
     if case.first.classes:
         expected["abstentions",] = (~answered).sum()
         expected.update(("predictions", label_text(label)) for label in right.prediction[answered])
