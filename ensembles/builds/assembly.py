@@ -71,7 +71,6 @@ def assemble(
 ) -> Built:
     """`scored` has the members' scores. The inputs keep the order of `live`, the live version's schema."""
     check_combiner(options, fit_data)
-    fit_data = fit_data.with_steps(ensemble_options)
     fitting = Fitting(options, fit_data)
     combiner, decisions = fitting.combiner.with_shown_weights(fit_data), fitting.decisions
     combination = (

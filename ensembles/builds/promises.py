@@ -10,6 +10,7 @@ from ensembles.decisions import abstention, coverage
 from ensembles.decisions.options import Coverage
 from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import BuildError, quoted
+from ensembles.members.folds import Folded
 from ensembles.members.member import Member
 
 
@@ -68,6 +69,8 @@ def check_nestable(ensemble: Ensemble) -> None:
 
 def _transforms(member: Member) -> Iterator[str]:
     """The values of `output` in a member, at any depth."""
+    if isinstance(member, Folded):
+        member = member.models[0]
     if not isinstance(member, Nested):
         yield from filter(None, [getattr(member, "output", None)])
         return

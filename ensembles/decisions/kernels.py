@@ -4,6 +4,7 @@
 """
 
 import math
+import sys
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, inner, kernel
 
 # Calibration reads a smaller probability as this one, so that a certain but wrong answer has a finite loss.
 LEAST_PROBABILITY = 1e-6
+LARGEST = sys.float_info.max
 IDENTITY, EXP, EXPM1 = range(3)
 
 
@@ -139,7 +141,7 @@ def _spread(votes: In2[np.float64], ran: In2[np.bool_], i: int) -> float:
     for m in range(votes.shape[1]):
         if ran[r, m]:
             squares += (votes[i, m] - total / count) ** 2
-    return math.sqrt(squares / max(count, 1))
+    return min(math.sqrt(squares / max(count, 1)), LARGEST)
 
 
 @kernel
@@ -158,8 +160,6 @@ def surround(
     ends: Out2[np.float64],
 ) -> None:
     """`terms` gives half the width from 1, the members' spread and the size of the blend."""
-    largest = np.finfo(np.float64).max
     for i in range(len(blend)):
-        spread = min(_spread(votes, ran, i), largest)
-        reach = max(terms[0] + terms[1] * spread + terms[2] * abs(blend[i, 0]), least)
-        ends[i, 0], ends[i, 1] = max(blend[i, 0] - reach, -largest), min(blend[i, 0] + reach, largest)
+        reach = max(terms[0] + terms[1] * _spread(votes, ran, i) + terms[2] * abs(blend[i, 0]), least)
+        ends[i, 0], ends[i, 1] = max(blend[i, 0] - reach, -LARGEST), min(blend[i, 0] + reach, LARGEST)

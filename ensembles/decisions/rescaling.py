@@ -1,7 +1,6 @@
 """`output` and `clip`: take a regression's blend to the target's own scale, and keep it within bounds."""
 
 import math
-import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,13 +10,12 @@ from ensembles.data.table import Floats
 from ensembles.decisions import kernels
 from ensembles.errors import BuildError
 from ensembles.flaws import require
-from ensembles.members.postprocess import require_finite
+from ensembles.members.postprocess import INVERSES, TRANSFORMS, require_finite
 from ensembles.stored import stored
 
 Transform = Literal["exp", "expm1"]
 
 _CODES = {None: kernels.IDENTITY, "exp": kernels.EXP, "expm1": kernels.EXPM1}
-_INVERSES = {"exp": (np.log, 0), "expm1": (np.log1p, -1)}  # each with the number that a target must exceed
 
 
 @stored("rescaling")
@@ -37,7 +35,7 @@ class Rescaling:
     def apply_capped(self, values: Floats) -> Floats:
         """As `apply`, for numbers that are not the answer: one that overflows is the largest there is."""
         out = np.empty(values.shape)
-        kernels.rescale(values, _CODES[self.output], self.low, min(self.high, sys.float_info.max), out)
+        kernels.rescale(values, _CODES[self.output], self.low, min(self.high, kernels.LARGEST), out)
         return out
 
     def audit(self, width: int) -> None:
@@ -48,16 +46,16 @@ class Rescaling:
 
 def on_members_scale(targets: Floats, output: Transform) -> Floats:
     """What members should predict, if `output` is to turn their blend into these targets."""
-    inverse, bound = _INVERSES[output]
+    bound = TRANSFORMS[output](-math.inf)
     if (beyond := targets <= bound).any():
         row = int(beyond.argmax())
         fix = (
             "Use `expm1` if the members predict log(1 + target)." if targets.min() == 0 else "Mend that row."
         )
         raise BuildError(
-            f"`output: {output}` gives only numbers above {bound}, and a target in `data` is "
+            f"`output: {output}` gives only numbers above {bound:g}, and a target in `data` is "
             f"{targets[row]:g}. {fix}",
             code="out_of_range",
         )
-    transformed: Floats = inverse(targets)
+    transformed: Floats = INVERSES[output](targets)
     return transformed

@@ -52,10 +52,14 @@ def test_clip_needs_no_data(clip):
 
 def test_an_interval_is_rescaled_like_its_answer_and_still_covers():
     capped = ensembles.build(
-        on_logs(), X=X, y=Y.clip(200, 3000), output="expm1", clip=[200, 3000], coverage=0.9
+        on_logs(), X=X, y=Y.clip(100, 10_000), output="expm1", clip=[100, 10_000], coverage=0.9
     )
-    (low, high), answers, truth = capped.predict_interval(ROWS).T, capped.predict(ROWS), TRUTH.clip(200, 3000)
-    assert np.all((low >= 200) & (low <= answers) & (answers <= high) & (high <= 3000))
+    (low, high), answers, truth = (
+        capped.predict_interval(ROWS).T,
+        capped.predict(ROWS),
+        TRUTH.clip(100, 10_000),
+    )
+    assert np.all((low >= 100) & (low <= answers) & (answers <= high) & (high <= 10_000))
     assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.03)
 
 

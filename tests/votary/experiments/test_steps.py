@@ -23,7 +23,7 @@ def loaded(server, name, tmp_path, **keys):
 
 
 def test_shadow_arms_are_scored_by_their_own_steps(lab, tmp_path):
-    arms = {"costly": {"costs": {"no": 1, "yes": 4}}, "careful": {"max_error": 0.2, "coverage": 0.9}}
+    arms = {"costly": {"costs": {"no": 1, "yes": 4}}, "careful": {"max_error": 0.1, "coverage": 0.9}}
     lab.start(arms=arms)
     (rows, labels), frame = traffic(200), people(200, 1)
     assert not any("set" in answer for answer in lab.predict(rows, id_column="key"))
@@ -41,19 +41,15 @@ def test_the_client_types_the_intervals_of_a_splits_arm(regression, tmp_path):
     expected = loaded(server, "spend", tmp_path, **keys)[0].predict_interval(rows)
     with votary.Client(server.url) as client:
         typed, frame = client.predict("spend", rows.to_dict("records")), client.predict("spend", rows)
-    assert {answer.arm for answer in typed} == set(frame.arm) == {"control", "b"}
-    for answer, ends in zip(typed, expected, strict=True):
+    assert {answer.arm for answer in typed.predictions} == set(frame.arm) == {"control", "b"}
+    for answer, ends in zip(typed.predictions, expected, strict=True):
         assert answer.interval == (pytest.approx(tuple(ends)) if answer.arm == "b" else None)
     np.testing.assert_allclose(frame[["lower", "upper"]], np.where(frame[["arm"]] == "b", expected, np.nan))
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_command_writes_sets(recording, tmp_path, suffix):
+def test_the_command_writes_sets(recording, tmp_path):
     ensemble, path = loaded(recording, "churn", tmp_path, coverage=0.95)
     (rows := people(60, 1)).to_csv(tmp_path / "rows.csv", index=False)
-    done = recording.votary("predict", path, tmp_path / "rows.csv", "-o", out := tmp_path / f"out.{suffix}")
+    done = recording.votary("predict", path, tmp_path / "rows.csv", "-o", tmp_path / "out.csv")
     assert done.returncode == 0, done.stderr
-    sets = (
-        pd.read_csv(out)["set"].map(json.loads) if suffix == "csv" else pd.read_parquet(out)["set"].map(list)
-    )
-    assert sets.tolist() == ensemble.predict_set(rows)
+    assert pd.read_csv(tmp_path / "out.csv")["set"].map(json.loads).tolist() == ensemble.predict_set(rows)

@@ -31,7 +31,7 @@ def built(task, arm, covers):
         labels = model.predict(X + NOISE[:, None] / 2)
     else:
         model, labels = Ridge().fit(X, X[:, 0]), X[:, 0] + NOISE / 2
-    return ensembles.build({"one": model}, X=X, y=labels, coverage=0.9 if covers else None)
+    return ensembles.build({"one": model}, X=X, y=labels, coverage=0.98 if covers else None)
 
 
 @pytest.fixture
