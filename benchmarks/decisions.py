@@ -126,12 +126,14 @@ def steps(bench: Bench) -> Iterator[Figure]:
 def _median_seconds_in_turn(calls: list[Callable[[Any], object]], inputs: list[Any]) -> np.ndarray:
     """The calls take turns, so that a change in the machine's speed affects all of them alike."""
     times: list[list[float]] = [[] for _ in calls]
+    # A batch is long enough to be interrupted, and one row too short for the clock of CPU time.
+    clock = time.thread_time if len(inputs[0]) > 1 else time.perf_counter
     until = time.perf_counter() + 1.5
-    while len(times[0]) < 7 or time.perf_counter() < until:
+    while len(times[0]) < 15 or time.perf_counter() < until:
         for offset, (call, taken) in enumerate(zip(calls, times, strict=True)):
             # The same row twice in a row would find its path through the trees in the processor's cache.
             given = inputs[(len(taken) + offset * len(inputs) // 2) % len(inputs)]
-            start = time.perf_counter()
+            start = clock()
             call(given)
-            taken.append(time.perf_counter() - start)
+            taken.append(clock() - start)
     return np.median(times, axis=1)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, StrictBool, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from ensembles.decisions.rescaling import Rescaling, Transform
+from ensembles.errors import quoted
 from ensembles.metrics import LARGEST_COST
 from ensembles.options import Options
 
@@ -22,18 +23,25 @@ def _shape(value: Any) -> str:
     return "(mapping)" if isinstance(value, Mapping | Coverage) else "(number)"
 
 
+def _method(value: Any) -> Any:
+    if not isinstance(value, bool) and value != "isotonic":
+        raise ValueError(f"it must be `true`, `false` or `isotonic`, not {quoted(value)}.")
+    return value
+
+
+def _bounds(ends: list[float | None]) -> list[float | None]:
+    given = [end for end in ends if end is not None]
+    if len(ends) != 2 or given != sorted(given):
+        raise ValueError("give the lower bound and then the upper, as in [0, 100] or [0, null].")
+    return ends
+
+
 class DecisionOptions(Options):
     """`threshold` is not among these keys: it learns nothing, and the combiner itself applies it."""
 
     output: Transform | None = None
-    clip: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = None
-    calibrate: (
-        Annotated[
-            Annotated[StrictBool, Tag("(flag)")] | Annotated[Literal["isotonic"], Tag("(word)")],
-            Discriminator(lambda value: "(word)" if isinstance(value, str) else "(flag)"),
-        ]
-        | None
-    ) = None
+    clip: Annotated[list[float | None], AfterValidator(_bounds)] | None = None
+    calibrate: Annotated[bool | Literal["isotonic"], BeforeValidator(_method)] | None = None
     costs: (
         Annotated[dict[str, Annotated[float, Field(ge=0, le=LARGEST_COST)]], Field(min_length=1)] | None
     ) = None
@@ -49,8 +57,6 @@ class DecisionOptions(Options):
     def _steps_agree(self) -> Self:
         if self.costs and self.calibrate is False:
             raise ValueError("`costs` decides by calibrated probabilities. Leave out `calibrate: false`.")
-        if (rescaling := self.rescaling) and rescaling.low > rescaling.high:
-            raise ValueError("the lower bound comes first, as in [0, 100] or [0, null].", "clip")
         return self
 
     def written_steps(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ def test_it_answers_the_most_rows_that_a_walk_of_binomial_tests_allows():
 @pytest.mark.parametrize(
     ("classes", "limit", "steps"), [(TWO, 0.1, {}), (THREE, 0.25, {"calibrate": "isotonic"})]
 )
+@pytest.mark.slow
 def test_the_limit_is_seldom_broken(classes, limit, steps):
     results = resampled(classes, 1000, 40, max_error=limit, **steps)
     reports = [abstention_achieved(result, pool(classes).targets) for result in results]
@@ -61,6 +62,7 @@ def test_the_rows_that_are_said_to_be_needed_are_enough_and_no_more():
         perfect(needed - 1)
 
 
+@pytest.mark.slow
 def test_a_limit_that_cannot_be_shown_says_whether_more_rows_would_do():
     error = refusal(rows=200, max_error=0.04)
     needed = int(re.search(r"needs about ([\d,]+) labelled rows", str(error))[1].replace(",", ""))

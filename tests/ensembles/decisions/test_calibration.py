@@ -72,6 +72,7 @@ def rare(rows, seed):
     return X, np.where(signal > 78, "fraud", "ok")
 
 
+@pytest.mark.slow
 def test_a_rebalanced_member_gives_the_true_rate_and_answers_by_it():
     model = prepared(LogisticRegression(class_weight="balanced")).fit(*rare(3000, 0))
     (X, y), (rows, truth) = rare(3000, 1), rare(3000, 2)
@@ -104,6 +105,7 @@ def test_the_answer_has_the_least_expected_cost(costs):
     assert described["achieved"]["costs"]["after"] < described["achieved"]["costs"]["before"]
 
 
+@pytest.mark.slow
 def test_what_was_achieved_is_out_of_fold():
     X, y = table(300, 1)
     ensemble, truth = built(rows=300, calibrate="isotonic"), codes(y, TWO)
@@ -130,12 +132,14 @@ def test_what_was_achieved_is_out_of_fold():
     assert report["by_class"]["yes"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_steps_learn_from_a_stacks_out_of_fold_answers():
     plain, calibrated = (built(combiner="stack", rows=200, calibrate=wanted) for wanted in (False, True))
     before = calibrated.describe()["achieved"]["calibrate"]["before"]
     assert before["log_loss"] == plain.describe()["scores"]["log_loss"]
 
 
+@pytest.mark.slow
 def test_a_learned_cascades_bound_holds_for_the_answers_that_costs_give():
     rows = table(10_000, 2)[0]
     ensemble = built(

@@ -23,6 +23,7 @@ def test_a_set_holds_the_classes_within_the_conformal_quantile_and_the_answer(by
     assert ensemble.predict_set(ROWS) == [np.array(THREE)[row].tolist() for row in expected]
 
 
+@pytest.mark.slow
 def test_a_set_holds_the_answer_however_that_was_decided():
     for steps in ({"threshold": {"yes": 0.05}}, {"costs": {"no": 1, "yes": 50}}, {"max_error": 0.1}):
         ensemble = built(coverage=0.6, **steps)
@@ -43,12 +44,14 @@ def test_a_set_holds_the_answer_however_that_was_decided():
         (NUMBERS, 399, {"clip": [15, 95]}),
     ],
 )
+@pytest.mark.slow
 def test_coverage_holds_over_resamples_of_few_rows(classes, rows, steps):
     results = resampled(classes, rows, 60, coverage=0.9, **steps)
     covered = [coverage_achieved(result, pool(classes).targets)["covered"] for result in results]
     assert 0.9 - 2 * np.std(covered) / 60**0.5 <= np.mean(covered) < 0.94
 
 
+@pytest.mark.slow
 def test_by_class_covers_the_class_that_one_quantile_leaves_short():
     def least_covered(by_class):
         (result,) = resampled(THREE, 4000, 1, coverage={"level": 0.9, "by_class": by_class})
@@ -76,6 +79,7 @@ def test_an_interval_is_the_answer_plus_or_minus_a_multiple_of_the_fitted_residu
     np.testing.assert_allclose((high - low) / 2, reach, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_rows_interval_does_not_depend_on_the_other_rows():
     ensemble = built(NUMBERS, {"kind": "gate", "top": 2}, coverage=0.9)
     alone = [ensemble.predict_interval(ROWS[row : row + 1])[0] for row in range(20)]
@@ -91,6 +95,7 @@ def test_members_that_never_differ_give_finite_intervals(targets):
     np.testing.assert_allclose(ensemble.predict_interval(numbered(1)), [[5 - reach, 5 + reach]], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_what_was_achieved_is_out_of_fold():
     X, y = table(200, 1)
     ensemble, sets = built(rows=200, coverage=0.95), {}

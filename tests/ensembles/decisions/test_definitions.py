@@ -30,8 +30,8 @@ HARD, COSTS = {"voting": "hard"}, {"no": 1, "yes": 3}
         (TWO, None, {"costs": {"no": 0, "yes": 0}}, "not all 0"),
         (TWO, None, {"clip": [0, 1]}, "`clip` is for regressors"),
         (TWO, None, {"output": "exp"}, "`output` is for regressors"),
-        (TWO, None, {"coverage": 90}, "coverage"),
-        (TWO, None, {"calibrate": "platt"}, "isotonic"),
+        (TWO, None, {"coverage": 90}, "In `coverage`, it must be less than 1"),
+        (TWO, None, {"calibrate": "platt"}, "must be `true`, `false` or `isotonic`"),
         (
             TWO,
             None,
@@ -47,7 +47,8 @@ HARD, COSTS = {"voting": "hard"}, {"no": 1, "yes": 3}
         (NUMBERS, None, {"calibrate": True}, "`calibrate` is for classifiers"),
         (NUMBERS, None, {"max_error": 0.1}, "use `coverage`"),
         (NUMBERS, None, {"coverage": {"level": 0.9, "by_class": True}}, "`by_class` is for classifiers"),
-        (NUMBERS, None, {"clip": [5, 1]}, "the lower bound comes first"),
+        (NUMBERS, None, {"clip": [5, 1]}, "the lower bound and then the upper"),
+        (NUMBERS, None, {"clip": [5]}, "as in [0, 100] or [0, null]"),
         (NUMBERS, None, {"clip": [50, None], "coverage": 0.9}, "cannot be met within `clip`"),
     ],
 )
@@ -63,6 +64,7 @@ def test_the_fewest_rows_that_a_level_needs_are_enough():
 @pytest.mark.parametrize(
     "steps", [{"calibrate": True}, {"costs": COSTS}, {"coverage": 0.9}, {"max_error": 0.1}]
 )
+@pytest.mark.slow
 def test_a_learned_step_needs_labels_that_no_member_has_seen(steps):
     X, y = table(400, 0)
     for data in ({}, {"X": X}):
@@ -88,6 +90,7 @@ def test_a_meta_learner_without_probabilities_is_not_calibrated():
     )
 
 
+@pytest.mark.slow
 def test_a_fitted_ensemble_is_calibrated_if_it_has_probabilities(tmp_path):
     def opened(model):
         saved(tmp_path, {"whole": prepared(model).fit(*table(300))}, data=table(300, 1))
@@ -102,6 +105,7 @@ def test_a_fitted_ensemble_is_calibrated_if_it_has_probabilities(tmp_path):
         opened(VotingClassifier([("forest", RandomForestClassifier(2, max_depth=2, random_state=0))]))
 
 
+@pytest.mark.slow
 def test_a_nested_member_keeps_its_steps_unless_they_add_to_the_answer():
     inner = built(costs=COSTS)
     outer = ensembles.build({"inner": inner})
@@ -122,6 +126,7 @@ def test_a_nested_member_keeps_its_steps_unless_they_add_to_the_answer():
         (NUMBERS, "clip: [0, null]\ncoverage: {level: 0.8}", {"clip": (0, None), "coverage": {"level": 0.8}}),
     ],
 )
+@pytest.mark.slow
 def test_a_definition_and_its_bundles_answer_as_the_build_in_python(tmp_path, classes, lines, keys):
     def rows_of(ensemble):
         return ensemble._result(ROWS).to_rows()

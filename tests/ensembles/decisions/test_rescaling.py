@@ -25,6 +25,7 @@ ROWS, TRUTH = prices(4000, 2)
 
 
 @pytest.mark.parametrize("combiner", ["vote", "stack", {"weights": "greedy"}, {"voting": "median"}])
+@pytest.mark.slow
 def test_members_are_combined_on_the_log_scale(combiner):
     logged = ensembles.build(on_logs(), combiner, X=X, y=np.log1p(Y))
     ensemble = ensembles.build(on_logs(), combiner, X=X, y=Y, output="expm1", clip=[50, 5000])
@@ -78,6 +79,7 @@ def test_a_target_that_output_cannot_give_is_refused():
         ensembles.build(on_logs(), X=X, y=Y.mask(Y.index == 3, 0), output="exp")
 
 
+@pytest.mark.slow
 def test_output_is_refused_beside_a_members_own(tmp_path):
     path = saved(tmp_path, on_logs(), "  again: {path: linear.joblib, output: expm1}\noutput: expm1")
     with pytest.raises(ensembles.BuildError, match='Member "again" has its own `output: expm1`'):
