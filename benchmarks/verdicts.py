@@ -26,7 +26,7 @@ def verdicts(_: Bench) -> Iterator[Figure]:
         yield Figure(work, f"{median:,.0f}", target=f"at most {target:,}", met=median <= target)
     for name, scenario in SCENARIOS.items():
         for mode in MODES:
-            share = false_winners(scenario, mode, 200)
+            share = false_winners(scenario, mode, 400)
             yield Figure(
                 f"false winners, {mode}, {name}", f"{share:.1%}", target="under 5%", met=share < 0.05
             )
