@@ -20,6 +20,7 @@ from votary.routes import (
     label_queue,
     metadata,
     monitoring,
+    quality,
     scoring,
     uploads,
 )
@@ -34,6 +35,7 @@ ROUTERS = [
     uploads.router,
     bundles.router,
     monitoring.router,
+    quality.router,
     experiments.router,
     label_queue.router,
     feedback.router,

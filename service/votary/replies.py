@@ -147,6 +147,59 @@ class Receipt(BaseModel):
     unmatched: list[Unmatched] = Field([], description="The other accepted items, by cause.")
 
 
+class Scored(BaseModel):
+    """How a model did on some live rows."""
+
+    rows: int
+    labelled: int
+    labelled_share: float | None = None
+    scores: dict[str, float | None] = Field({}, description="Null where these rows cannot give the metric.")
+    intervals: dict[str, tuple[float, float] | None] = Field({}, description="For each score, at 95%.")
+    on_data: dict[str, float | None] | None = Field(None, description="The scores on `data`, to compare.")
+
+
+class ScoredGroup(Scored):
+    members: dict[str, Scored] = Field({}, description="Each on the rows that it ran for.")
+
+
+class PeriodQuality(ScoredGroup):
+    start: datetime
+
+
+class SegmentQuality(ScoredGroup):
+    value: str | None = Field(description="Null for the rows that lack one, and for the `other` rows.")
+    other: bool = Field(False, description="Whether these are the rows whose value was not recorded.")
+
+
+class _DescribedQuality(ScoredGroup):
+    version: int
+    promised: dict[str, float] = Field({}, description="The least `coverage` and the largest `error`.")
+    labelled_by_class: dict[str, int] | None = None
+    coverage_by_class: dict[str, float | None] | None = None
+
+
+class VersionQuality(_DescribedQuality):
+    fallen: list[str] = Field([], description="The scores that are worse than on `data`, or than promised.")
+
+
+class Quality(_DescribedQuality):
+    """The rows of all versions together. `version`, `on_data` and `promised` are the live one's."""
+
+    ensemble: str
+    by: str | None = Field(description="The column whose values make the `segments`.")
+    versions: list[VersionQuality] = []
+    periods: list[PeriodQuality] = []
+    segments: list[SegmentQuality] = []
+    sampled: float = Field(description="The share of the ids whose outcomes are kept.")
+    waiting: int = Field(description="Rows left out as younger than `label_delay`.")
+    repeated: int = Field(description="Rows left out since another prediction for their id counts.")
+    queued: int = Field(description="Rows left out since a label queue picked them.")
+    defaulted: int = Field(description="Labelled rows that have `default_label`.")
+    untrusted: int = Field(description="Labelled rows whose label is not trusted.")
+    unlike: bool = Field(False, description="Whether the labelled rows are unlike the rest.")
+    warnings: list[str] = []
+
+
 class Uploaded(BaseModel):
     file: str = Field(description="The digest, which stands for a path in a definition.")
 

@@ -22,6 +22,7 @@ from votary.experiments.starting import Starter
 from votary.experiments.watcher import ExperimentWatcher
 from votary.experiments.writer import ExperimentWriter
 from votary.monitoring.monitor import Monitor
+from votary.quality.gauges import QualityGauges
 from votary.records.backlog import RecordWriter
 from votary.records.crashes import CrashWatcher
 from votary.records.decisions import DecisionWriter
@@ -56,6 +57,7 @@ class Worker:
             self.store, self.registry, self.changes, self.experiments, settings.keep_versions
         )
         self.outcomes = Outcomes(self.store, settings)
+        self.quality_gauges = QualityGauges(self.outcomes, self.registry)
         experiment_writer = ExperimentWriter(
             self.store, Shadows(settings.member_timeout), self.monitor.dropped
         )

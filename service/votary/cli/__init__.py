@@ -35,6 +35,7 @@ COMMANDS = {
     "rollback": ("changes", "rollback", "Return to an earlier version."),
     "experiment": ("experiment", "experiment", "Compare versions of an ensemble on live traffic."),
     "feedback": ("feedback", "feedback", "Send how predictions turned out."),
+    "quality": ("quality", "quality", "Show how an ensemble and its members do on live labels."),
 }
 SERVING_COMMANDS = ("demo", "serve")
 # These only call a server, so collecting garbage during their imports and at their exit is wasted time.

@@ -138,6 +138,14 @@ class Client(ChangeCalls, ProtocolCalls):
         """How the live version's recent inputs and answers compare with its `data`."""
         return self._get(votary.replies.Drift, ensemble_path(name, "drift"))
 
+    def quality(
+        self, name: str, *, since: str | None = None, every: str | None = None, by: str | None = None
+    ) -> votary.replies.Quality:
+        """How the ensemble and its members have done by live labels. Durations are written as "30d"."""
+        return self._get(
+            votary.replies.Quality, ensemble_path(name, "quality"), since=since, every=every, by=by
+        )
+
     def metrics(self) -> str:
         """The server's metrics, in Prometheus's text format."""
         return self._connection.text("GET", "/metrics")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.data.schema import Label
-from ensembles.data.table import Floats
+from ensembles.data.table import Floats, Indices
 from ensembles.errors import quoted
 from votary.records.join import Mask
 
@@ -22,10 +22,12 @@ QUANTILES = 5  # the bins for numbers
 MAX_SORTED = 10_000  # of the numbers, to find those
 
 
-def most_unlike(counts: NDArray[Any], expected: Floats, variances: Floats) -> int | None:
+def most_unlike(
+    counts: NDArray[Any], expected: Floats, variances: Floats, chance: float = CHANCE
+) -> int | None:
     """If the labelled rows' counts by bin are far from a fair sample's, the most overfilled bin."""
     gap = counts - expected
-    allowed = np.maximum(FAR_MIX * np.minimum(expected, expected.sum() - expected), CHANCE * variances**0.5)
+    allowed = np.maximum(FAR_MIX * np.minimum(expected, expected.sum() - expected), chance * variances**0.5)
     far = np.abs(gap) > allowed + 1
     if not far.any():
         return None
@@ -33,12 +35,18 @@ def most_unlike(counts: NDArray[Any], expected: Floats, variances: Floats) -> in
 
 
 def unlike_the_rest(
-    answers: NDArray[Any], has_label: Mask, classes: Sequence[Label] | None, what: str = "a number"
+    answers: NDArray[Any],
+    has_label: Mask,
+    classes: Sequence[Label] | None,
+    what: str = "a number",
+    *,
+    strata: Indices | None = None,
+    chance: float = CHANCE,
 ) -> str | None:
     """A clause that says how the labelled rows differ, if they do.
 
     `answers` are indices in `classes`, negative for an abstention. Without classes they are numbers, which
-    the clause calls `what`.
+    the clause calls `what`. With `strata`, numbered from 0, a row is compared only with those of its own.
     """
     rows, labelled = len(answers), int(np.count_nonzero(has_label))
     if labelled in (0, rows):
@@ -52,14 +60,20 @@ def unlike_the_rest(
         ranges = [f"over {low:.4g} and up to {high:.4g}" for low, high in pairwise(edges)]
         ranges = [f"up to {edges[0]:.4g}", *ranges, f"over {edges[-1]:.4g}"]
         names = [f"{what} {each}" for each in ranges]
-    usual = np.bincount(bins, minlength=len(names)) / rows
+    cells, count = (bins, 1) if strata is None else (strata * len(names) + bins, int(strata.max()) + 1)
+    table = np.bincount(cells, minlength=count * len(names)).reshape(count, -1)
+    sizes = table.sum(axis=1).clip(min=1)
+    drawn = np.array([labelled]) if strata is None else np.bincount(strata[has_label], minlength=count)
+    usual = table / sizes[:, None]
+    expected = drawn @ usual
     counts = np.bincount(bins[has_label], minlength=len(names))
-    # The labelled rows are drawn without replacement from all the rows.
-    variances = labelled * usual * (1 - usual) * (rows - labelled) / (rows - 1)
-    worst = most_unlike(counts, labelled * usual, variances)
+    # The labelled rows are drawn without replacement from all the rows of their stratum.
+    variances = (drawn * (sizes - drawn) / (sizes - 1).clip(min=1)) @ (usual * (1 - usual))
+    worst = most_unlike(counts, expected, variances, chance)
     if worst is None:
         return None
     return (
         f"{1 - labelled / rows:.0%} of rows have no label, and {names[worst]} makes up "
-        f"{counts[worst] / labelled:.0%} of the answers to labelled rows against {usual[worst]:.0%} overall"
+        f"{counts[worst] / labelled:.0%} of the answers to labelled rows against "
+        f"{expected[worst] / labelled:.0%} overall"
     )

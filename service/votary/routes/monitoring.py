@@ -20,7 +20,7 @@ def metrics(worker: CurrentWorker) -> Response:
 
     snapshot = worker.monitor.read()
     drifts = worker.monitor.drifts(snapshot)
-    gauges = dict(experiment_gauges(worker.store, worker.registry))
+    gauges = dict(experiment_gauges(worker.store, worker.registry)) | worker.quality_gauges.read()
     return Response(
         exposition(snapshot, worker.registry, drifts, gauges), media_type="text/plain; version=0.0.4"
     )

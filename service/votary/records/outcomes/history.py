@@ -11,7 +11,7 @@ from ensembles.data.schema import Label
 from ensembles.data.table import Floats, Indices
 from votary.records.join import Mask
 from votary.records.log import Records
-from votary.records.outcomes.versions import NOT_RUN, RecordedVersion
+from votary.records.outcomes.versions import RecordedVersion
 from votary.records.selection import unlike_the_rest
 
 
@@ -73,7 +73,7 @@ class VersionRows:
         (rows,) = wanted.nonzero()
         rows = rows[self.times[rows].argsort(kind="stable")]
         records = self.records.take(rows)
-        ran = records["votes"] != NOT_RUN if classes else ~np.isnan(records["votes"])
+        ran = self.version.ran(records["votes"])
         votes = np.where(ran, records["votes"], 0).astype(np.intp if classes else np.float64)
         return Labelled(
             self.version,

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ensembles.data.schema import Label, spelled
+from votary.records.join import Mask
 from votary.records.log import RecordLog
 from votary.registry import Version
 from votary.store.record_tables import OUTCOME_LOGS, outcome_versions
@@ -75,6 +77,11 @@ class RecordedVersion(BaseModel):
         if self.segments:
             fields.append(("segments", "<u2", (len(self.segments),)))
         return np.dtype(fields)
+
+    def ran(self, votes: NDArray[Any]) -> Mask:
+        """Where these recorded votes are those of a member that ran."""
+        ran: Mask = votes != NOT_RUN if self.classes else ~np.isnan(votes)
+        return ran
 
     @property
     def log(self) -> RecordLog:

@@ -1,0 +1,1 @@
+"""What live labels tell: quality, backtests and adaptation."""

@@ -1,0 +1,49 @@
+"""The route for an ensemble's quality on live traffic. It needs the admin token."""
+
+import threading
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from ensembles.options import Duration
+from votary.access import ADMIN
+from votary.records.outcomes.writer import OutcomeWriter
+from votary.replies import Quality
+from votary.worker import CurrentWorker
+
+router = APIRouter(tags=["monitoring"], dependencies=[ADMIN])
+
+# Only one reply is made at a time, since each holds all the outcomes of its period in memory.
+_reading = threading.Lock()
+
+
+class QualityQuery(BaseModel, extra="forbid"):
+    since: Duration | None = Field(None, description='How far back: "30d". By default, all that is kept.')
+    every: Annotated[Duration, Field(ge=1)] = Field(86_400, description='The length of a period: "1d".')
+    by: str | None = Field(None, description="One of the definition's `segments`. By default the first.")
+
+
+@router.get("/v1/ensembles/{name}/quality")
+def quality(name: str, query: Annotated[QualityQuery, Query()], worker: CurrentWorker) -> Quality:
+    """How the ensemble and its members have done on the rows that feedback has labelled."""
+    from votary.quality.report import make_quality
+
+    live, settings = worker.registry.get(name).live, worker.settings
+    worker.recorder.catch_up(OutcomeWriter)
+    with _reading:
+        history = worker.outcomes.read(live, 0 if query.since is None else time.time() - query.since)
+        found = make_quality(live, history, query.every, query.by)
+    delay = live.ensemble.description.get("label_delay", 0)
+    if not settings.outcome_days:
+        found.warnings.append("No outcomes are kept, since VOTARY_OUTCOME_DAYS is 0.")
+    elif delay >= settings.outcome_days * 86_400:
+        found.warnings.append("Outcomes expire before `label_delay` has passed. Raise VOTARY_OUTCOME_DAYS.")
+    elif query.since is not None and delay >= query.since:
+        found.warnings.append("Only rows older than `label_delay` count. Give a longer `since`.")
+    elif not (found.rows or found.waiting or found.queued):
+        found.warnings.append(
+            "No row is on record. Give predictions an `id` or an `id_column`, for labels to name."
+        )
+    return found
