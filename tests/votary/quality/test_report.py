@@ -186,7 +186,7 @@ def test_segments_keep_missing_unknown_and_surplus_values_apart(labelled, monkey
         ("41.5", 2),
         (None, 1),
     ]
-    with pytest.raises(VotaryError, match='"income" has not been recorded. Use one of "city", "age"'):
+    with pytest.raises(VotaryError, match=r'"income" has not been recorded\. Use one of "city", "age"'):
         shop.quality(by="income")
 
 
