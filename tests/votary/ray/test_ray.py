@@ -48,6 +48,8 @@ signal.pause()
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = write_models(tmp_path_factory.mktemp("ray") / "models", ["churn"])
+    with (folder / "churn.yaml").open("a") as definition:
+        definition.write("calibrate: true\ncoverage: 0.95\n")
     joblib.dump(Gated().fit(None), folder.parent / "gated.joblib")
     (folder.parent / "gated.yaml").write_text("members: {only: gated.joblib}")
     return folder
@@ -136,6 +138,7 @@ def test_a_partitioned_data_set_gets_the_answers_of_one_process(cluster, models,
     assert done.returncode == 0, done.stderr
     same = done.stdout == (tmp_path / "one.csv").read_text()  # too long for pytest to compare
     assert same, done.stdout[:500]
+    assert ",set," in done.stdout[:200]
     (warning,) = done.stderr.splitlines()
     assert 'city=Rome/0.parquet, data row 1, column "city"' in warning
     assert "In all, 3 rows" in warning
@@ -210,10 +213,12 @@ def test_serve_gives_the_answers_of_one_process_to_callers_with_a_token(cluster,
     (replica,) = children_named(cluster.head, "ServeReplica")
     assert all(each.laddr.ip.endswith("127.0.0.1") for each in replica.net_connections())
     rows = people(20, seed=5)[list(ROW)]
-    expected = ensembles.load(models / "churn.yaml").predict_proba(rows).tolist()
+    ensemble = ensembles.load(models / "churn.yaml")
+    expected = ensemble.predict_proba(rows).tolist()
     for _ in range(10):
         answers = predict(served, rows.to_dict("records"))["predictions"]
         assert [list(answer["probabilities"].values()) for answer in answers] == expected
+        assert [answer["set"] for answer in answers] == ensemble.predict_set(rows)
     assert served.http.post("/v1/ensembles/churn/predict", json={"rows": [ROW]}).status_code == 401
     assert served.http.get("/console/").status_code == 200
 
