@@ -166,14 +166,16 @@ def serving(
     core: int | None = SERVER_CORE,
     votary: Sequence[str] = VOTARY,
     standby: bool = False,
+    **settings: object,
 ) -> Iterator[Server]:
-    """`votary serve` with its default settings, but with a build process on standby only if asked.
+    """`votary serve` with these settings or the defaults, and a build process on standby only if asked.
 
     That process takes no CPU while it waits, but its imports would fall in the middle of a short measurement.
     """
     port = free_port()
     environment = os.environ | {"VOTARY_ADMIN_TOKEN": TOKEN, "VOTARY_DRAIN_DELAY": "0"}
     environment["VOTARY_BUILD_STANDBY"] = str(standby)
+    environment |= {f"VOTARY_{name.upper()}": str(value) for name, value in settings.items()}
     command = pinned(core, *votary, "serve", folder, "--port", port, *options)
     with running(command, port, "/health/ready", env=environment) as server:
         yield server

@@ -65,6 +65,14 @@ groups:
         annotations:
           summary: "A worker crashed, so some past decisions may be missing. The log of {{ $labels.instance }} says from when."
 
+      - alert: VotaryQualityFell
+        # The gauge is 1 only for a fall that is large and beyond chance, on labels that are a fair sample.
+        expr: max by (ensemble, metric) (avg_over_time(votary_quality_fallen[15m])) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.metric }} of {{ $labels.ensemble }} on live labels is worse than it should be."
+
       - alert: VotaryInputDrift
         expr: max by (ensemble, column) (avg_over_time(votary_input_drift_moved[15m])) > 0.8
         for: 15m

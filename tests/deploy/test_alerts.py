@@ -45,6 +45,22 @@ def test_unclean_stop(tmp_path, counts, fires):
     check_alerts(tmp_path, series, check)
 
 
+@pytest.mark.parametrize(
+    ("fallen", "fires"),
+    [("0x60", False), ("0x20 1x40", True), ("0x40 1x5 0x15", False), ("1x30 0x30", False)],
+    ids=["steady", "a lasting fall", "a brief one", "recovered"],
+)
+def test_quality_fell(tmp_path, fallen, fires):
+    name = 'votary_quality_fallen{{ensemble="churn", metric="auc", instance="{}"}}'
+    series = [{"series": name.format(replica), "values": fallen} for replica in "ab"]
+    alert = {
+        "exp_labels": {"ensemble": "churn", "metric": "auc", "severity": "warning"},
+        "exp_annotations": {"summary": "The auc of churn on live labels is worse than it should be."},
+    }
+    check = {"eval_time": "60m", "alertname": "VotaryQualityFell", "exp_alerts": [alert] * fires}
+    check_alerts(tmp_path, series, check)
+
+
 def check_alerts(tmp_path, series, check):
     test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
     file = tmp_path / "test.yaml"

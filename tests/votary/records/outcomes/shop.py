@@ -30,7 +30,14 @@ def build(name="churn", combiner=None, members=None, **keys):
 
 
 built = cache(build)
-CASCADE = {"kind": "cascade", "max_disagreement": 0.1}
+CASCADE = {
+    "kind": "cascade",
+    "stages": [
+        {"member": "linear", "threshold": 0.9},
+        {"member": "boost", "threshold": 0.7},
+        {"member": "forest"},
+    ],
+}
 
 
 class Shop:
