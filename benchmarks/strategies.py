@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from benchmarks.harness import Bench
 from benchmarks.in_process import TARGETS
@@ -49,8 +50,11 @@ def column(workload: Workload) -> dict[str, str]:
             else np.mean((answers - truth) ** 2) ** 0.5
         )
 
+    def learned(options: Any) -> Any:
+        return combine(fit_data.roster, options.learn(fit_data), None, outputs).result
+
     def learned_score(options: Any) -> float:
-        return score(combine(fit_data.roster, options.learn(fit_data), None, outputs).result.labels())
+        return score(learned(options).labels())
 
     advice = compare(fit_data, current, None, lambda step: None)["recommendation"]
     alone = [score(model.predict(rows)) for model in workload.models.values()]
@@ -62,6 +66,10 @@ def column(workload: Workload) -> dict[str, str]:
     found |= {"stack by hand in scikit-learn": score(by_hand(workload).predict(rows))}
     shown = "{:.2f}" if workload.is_classification else "{:,.0f}"
     cells = {name: shown.format(value) for name, value in found.items()}
+    for kind in ("vote", "stack") if workload.is_classification else ():
+        cells[f"log loss of the {kind}"] = (
+            f"{log_loss(truth, learned(parse_combiner(kind)).probabilities):.3f}"
+        )
     recommended = learned_score(parse_combiner(advice["combiner"]))
     return cells | {"recommended": f"{shown.format(recommended)} ({advice['name']})"}
 

@@ -8,12 +8,14 @@ from scipy.special import logit
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 import ensembles
+from benchmarks.workload import Workload
 from tests.ensembles.samples import saved, table, trio
 
 NUMBERS = ["a", "b", "c"]
@@ -89,6 +91,15 @@ def test_a_decision_score_is_read_as_it_is_beside_log_odds():
     oracle = LogisticRegression(max_iter=1000).fit(columns(rows[NUMBERS]), labels)
     ensemble = ensembles.build({"svm": svm, "bayes": bayes}, "stack", X=rows[NUMBERS], y=labels)
     np.testing.assert_allclose(ensemble.predict_proba(fresh), oracle.predict_proba(columns(fresh)), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("tables", "boosters")
+def test_adults_stack_has_a_log_loss_of_at_most_0_28(workloads, tmp_path):
+    adult = Workload(workloads / "adult")
+    ensemble = ensembles.load(adult.write_definition(tmp_path / "it.yaml", combiner="stack"))
+    rows, labels = adult.labelled("test")
+    assert log_loss(labels, ensemble.predict_proba(rows)) <= 0.28
 
 
 def test_passthrough_lets_the_stack_use_what_the_members_missed():

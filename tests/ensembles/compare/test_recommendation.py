@@ -5,10 +5,12 @@ import pytest
 from scipy.special import expit
 
 import ensembles
+from benchmarks.workload import Workload
 from ensembles.builds.scores import predictions_of
 from ensembles.combiners.combine import combine
 from ensembles.compare.recommendation import recommend
 from ensembles.compare.strategies import strategies
+from ensembles.data.from_frames import as_table
 from ensembles.definition.model import parse_combiner
 from ensembles.members.member import Output
 from ensembles.members.outputs import Outputs
@@ -61,6 +63,19 @@ def test_a_clear_lead_in_the_metric_counts_though_the_probabilities_are_worse(si
     fit_data = simulated(600, 0, shifts=(0, 0, 3))
     assert recommend(fit_data, "recall", tried=VOTES).member == 2
     assert recommend(fit_data, "accuracy", tried=VOTES).member != 2
+
+
+@pytest.mark.slow
+@pytest.mark.needs("tables", "boosters")
+@pytest.mark.parametrize("name", ["letter", "sms"])
+def test_on_a_workloads_test_rows_it_is_no_worse_than_the_default(name, workloads, tmp_path):
+    workload = Workload(workloads / name)
+    ensemble = ensembles.load(workload.write_definition(tmp_path / "it.yaml"))
+    fit_data, (rows, labels) = ensemble.built.fit_data, workload.labelled("test")
+    outputs = Outputs(as_table(fit_data.schema, rows))
+    test = replace(fit_data, outputs=outputs, labels=np.searchsorted(ensemble.classes_, labels))
+    line = recommend(fit_data, tried=VOTES).combiner
+    assert accuracy(line, fit_data, test) >= accuracy("vote", fit_data, test)
 
 
 def test_members_that_agree_on_every_row_leave_the_default(simulated):
