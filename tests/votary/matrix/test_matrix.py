@@ -331,6 +331,20 @@ def test_experiment(case, mode):
         assert found["score"] == pytest.approx(score_of(trained, trained.expected(judged), judged), rel=1e-5)
 
 
+def test_label_queue(case):
+    rows, lab = keyed(case.rows, "queue"), Lab(case.server, case.name, "queue")
+    lab.start(labels="queue", arms={"b": {"version": 2}}, metric="accuracy" if case.first.classes else "mae")
+    try:
+        case.predict(rows, id_column="key")
+        lab.report(len(rows))
+    finally:
+        lab.stop()
+    queued = {each["id"] for each in ok(case.server.admin.get(f"{lab.path}/queue?limit=10000"))["queue"]}
+    pairs = zip(rows.key, case.first.expected(rows), case.second.expected(rows), strict=True)
+    disputed = {key for key, one, other in pairs if one["prediction"] != other["prediction"]}
+    assert queued == disputed if case.first.classes else queued <= disputed
+
+
 def check_record(case, name):
     def recorded():
         reply = case.server.admin.get(f"{case.path}/predictions/{name}")

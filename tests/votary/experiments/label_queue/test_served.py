@@ -7,10 +7,13 @@ from datetime import UTC, datetime
 import pytest
 
 import votary
-from tests.servers import ROW, TOKEN
-from tests.votary.experiments.conftest import disputed_and_agreed, succeeded
+from tests.servers import ROW, TOKEN, Server, people, write_models
+from tests.stores import BACKENDS, place
+from tests.votary.experiments.conftest import Lab, disputed_and_agreed, succeeded
 from votary.cli.label_queue import as_csv
 from votary.replies import QueuedRow
+
+KEY = "an-ordinary-api-key"
 
 
 def queue(lab, **params):
@@ -93,3 +96,24 @@ def test_inputs_stay_text_and_are_not_taken_for_feedback():
     text = as_csv([QueuedRow(id=7, row=0, at=datetime.now(UTC), inputs=inputs)]).decode()
     assert text == "id,row,label,input_Label,input_reward,'=name,note\n7,0,,'=1+1,-2.5,3,\n"
     assert as_csv([]) == b"id,row,label\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_queue_outlives_a_restart_and_under_auto_waits_for_trusted_labels(tmp_path, backend):
+    folder, frame = write_models(tmp_path, ["churn"]), people(30_000, 7)[list(ROW)]
+    with place(backend) as where:
+        with Server(folder, **where) as server, votary.Client(server.url, token=TOKEN) as client:
+            version = (lab := Lab(server)).start(labels="queue", auto=True)["versions"]["b"]
+            served = client.predict("churn", frame.assign(key=frame.index + 2**40), id_column="key")
+            disputed = served["id"][
+                served["prediction"] != client.predict("churn", frame, version=version)["prediction"]
+            ]
+        with Server(folder, api_keys=KEY, **where) as lab.server:
+            found = queue(lab, limit=10_000)["queue"]
+            assert [each["id"] for each in found] == disputed.tolist()
+            assert found[0]["inputs"] is None
+            for token, left in ((KEY, len(found)), (TOKEN, len(found) - 1)):
+                with votary.Client(lab.server.url, token=token) as client:
+                    client.feedback("churn", [{"id": found[0]["id"], "label": "yes"}])
+                assert queue(lab)["queued"] == left
