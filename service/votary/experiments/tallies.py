@@ -5,10 +5,12 @@ work that out.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from votary.errors import DiskFullError, UnavailableError
 from votary.replies import Reached, Report
 from votary.store import StoredExperiment
 from votary.store.database import Database
@@ -45,7 +47,8 @@ def remember_verdicts(store: Database, stored: StoredExperiment, report: Report,
         for what, value in (("at", reached.at.timestamp()), ("after", reached.observations))
     ]
     if rows:
-        with store.writing() as db:
+        # A store that cannot be written must still give its reports, and the next one tries again.
+        with suppress(DiskFullError, UnavailableError), store.writing() as db:
             if lock_experiment(db, stored.id, stored.started_at):
                 db.execute(store.insert(tallies).on_conflict_do_nothing(), rows)
 

@@ -333,6 +333,8 @@ def test_experiment(case, mode):
 
 def test_label_queue(case):
     rows, lab = keyed(case.rows, "queue"), Lab(case.server, case.name, "queue")
+    pairs = zip(rows.key, case.first.expected(rows), case.second.expected(rows), strict=True)
+    disputed = {key for key, one, other in pairs if one["prediction"] != other["prediction"]}
     lab.start(labels="queue", arms={"b": {"version": 2}}, metric="accuracy" if case.first.classes else "mae")
     try:
         case.predict(rows, id_column="key")
@@ -340,8 +342,6 @@ def test_label_queue(case):
     finally:
         lab.stop()
     queued = {each["id"] for each in ok(case.server.admin.get(f"{lab.path}/queue?limit=10000"))["queue"]}
-    pairs = zip(rows.key, case.first.expected(rows), case.second.expected(rows), strict=True)
-    disputed = {key for key, one, other in pairs if one["prediction"] != other["prediction"]}
     assert queued == disputed if case.first.classes else queued <= disputed
 
 

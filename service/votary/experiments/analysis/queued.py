@@ -16,6 +16,7 @@ from votary.experiments.analysis.dataset import Dataset
 from votary.experiments.analysis.evidence import Evidence
 from votary.experiments.analysis.units import Observations
 from votary.experiments.label_queue.sampling import MACRO_CHANCE, possible_differences
+from votary.experiments.plan import Plan
 from votary.records.join import Mask, take
 
 
@@ -81,24 +82,17 @@ class Queue:
         present = self._was_asked(data.records["answers"][: data.due, arm])
         present[end:] = False
         offset, bound = 0.0, plan.width
-        if classes := list(plan.row_metric.macro_classes):
-            # Each class weighs by the inverse of its share, which is itself an estimate. The observations are
-            # those of the ratio's influence function, so that the interval allows for the error of the
-            # shares.
+        if plan.row_metric.macro_classes:
             labels = self._by_record(data.labelled.labels)[rows].astype(np.intp)
-            sizes = np.bincount(labels, weights * has_label, len(plan.classes or ()))
-            seen = np.isin(np.arange(len(sizes)), classes) & (sizes > 0)
-            sizes[sizes == 0] = 1
-            gains = np.bincount(labels, weights * values, len(sizes)) / sizes
-            by_class = (
-                seen * np.count_nonzero(present & self._in_window[: data.due]) / sizes / max(seen.sum(), 1)
-            )
-            heaviest, pull = by_class.max(), np.abs(by_class * gains).max()
+            shares = weights * has_label / max(np.count_nonzero(present & self._in_window[: data.due]), 1)
+            by_class, gains, offset = _macro_average(plan, labels, shares, values)
+            # The classes' weights are estimates too. These observations are the influence function of the
+            # whole ratio, so the interval allows for that.
             values = has_label * by_class[labels] * (values - gains[labels])
+            heaviest, pull = by_class.max(), np.abs(by_class * gains).max()
             least, most = heaviest * least - pull, heaviest * most + pull
-            offset = float(gains[seen].sum() / max(seen.sum(), 1))
             bound = abs(offset) + heaviest + pull / MACRO_CHANCE
-            present &= seen.any()
+            present &= heaviest > 0
 
         def observed(of_unlabelled: Floats) -> Floats:
             by_record = np.where(present, offset, np.nan)
@@ -135,6 +129,20 @@ class Queue:
         values = np.zeros(self._data.due)
         values[self._data.has_label] = of_labelled
         return values
+
+
+def _macro_average(
+    plan: Plan, labels: Indices, shares: Floats, differences: Floats
+) -> tuple[Floats, Floats, float]:
+    """Each class's weight and mean difference, and the macro average of those means.
+
+    `shares` has the share of all rows for which each labelled row stands.
+    """
+    sizes = np.bincount(labels, shares, len(plan.classes or ()))
+    seen = np.isin(np.arange(len(sizes)), plan.row_metric.macro_classes) & (sizes > 0)
+    sizes, each = np.where(sizes > 0, sizes, 1), seen / max(seen.sum(), 1)
+    gains = np.bincount(labels, shares * differences, len(sizes)) / sizes
+    return each / sizes, gains, float(each @ gains)
 
 
 def _reached(has_label: Mask) -> int:

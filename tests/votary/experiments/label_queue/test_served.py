@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 import votary
-from tests.servers import ROW, TOKEN, Server, people, write_models
+from tests.servers import ROW, TOKEN, Server, people, wait_for, write_models
 from tests.stores import BACKENDS, place
 from tests.votary.experiments.conftest import Lab, disputed_and_agreed, succeeded
 from votary.cli.label_queue import as_csv
@@ -38,6 +38,20 @@ def test_the_queue_has_the_unlabelled_rows_that_the_arms_dispute_oldest_first(la
     assert (report["labels"], report["queued"], report["arms"]["b"]["skipped"]) == ("queue", 2, 2)
     with votary.Client(lab.server.url, token=TOKEN) as client:
         assert [each.id for each in client.label_queue("churn", lab.name).queue] == [2, "007"]
+
+
+def test_the_labels_of_rows_that_were_handed_out_stay_out_of_live_quality(lab):
+    def counts():
+        quality = succeeded(lab.server.admin.get(f"{lab.base}/quality"))
+        return quality["labelled"], quality["queued"]
+
+    (disputed, _), (agreed, _) = disputed_and_agreed(lab, lab.start(labels="queue")["versions"]["b"])
+    labelled, queued = counts()
+    lab.predict([disputed | {"key": "asked"}, agreed | {"key": "unasked"}], id_column="key")
+    lab.report(2)
+    wait_for(lambda: lab.send([{"id": "unasked", "label": "no"}]) and counts()[0] == labelled + 1)
+    succeeded(lab.send([{"id": each["id"], "label": "no"} for each in queue(lab)["queue"]]))
+    assert counts() == (labelled + 1, queued + 1)
 
 
 def test_deleting_an_experiment_deletes_its_ids(lab):
