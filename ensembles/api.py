@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.builds.alignment import roster_of, schema_of
-from ensembles.builds.builder import Builder, as_member, silent
+from ensembles.builds.builder import Builder, as_member, evidence_for_output, silent
 from ensembles.builds.out_of_fold import FoldColumn, Training
 from ensembles.builds.table_files import Labelled
 from ensembles.bundle_file import is_bundle
@@ -142,7 +142,7 @@ def build(
         }
     )
     assert options.combiner
-    evidence, models = _evidence(in_pandas(X), y), _Models(options.allow)
+    evidence, models = evidence_for_output(_evidence(in_pandas(X), y), options.output), _Models(options.allow)
     roster = roster_of(
         {n: models.member(n, model, evidence) for n, model in members.items()}, options.classes
     )

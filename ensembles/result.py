@@ -284,7 +284,8 @@ class _Interval(ResultColumn):
 
     def cells(self, result: Result) -> Iterator[Any]:
         assert result.intervals is not None
-        return iter(result.intervals.tolist())
+        ends: list[Any] = result.intervals.tolist()
+        return iter(ends)
 
     def flat(self, result: Result) -> list[FlatColumn]:
         assert result.intervals is not None

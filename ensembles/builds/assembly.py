@@ -82,12 +82,9 @@ def assemble(
     table = fit_data.outputs.table.to(schema)
     ensemble_scores = recalls = held_out = None
     if combination and fit_data.labels is not None:
-        flattered = fitting.reads_labels or fit_data.trained
-        result = fitting.out_of_fold if flattered else combination.result
+        result = fitting.out_of_fold if fitting.flatters else combination.result
         ensemble_scores, recalls = scores(predictions_of(result), fit_data), recall_by_class(result, fit_data)
-        held_out = HeldOut(row_hashes(table), trained=fit_data.trained)
-        if flattered:
-            held_out = replace(held_out, answers=result.predictions, probabilities=result.probabilities)
+        held_out = held_out_of(table, fitting)
     chosen = sample_rows(len(table), background_rows(len(schema)))
     ensemble = Ensemble(
         fit_data.roster,
@@ -119,11 +116,14 @@ def assemble(
     )
 
 
-def held_out_of(table: Table, options: CombinerOptions, scored: Result) -> HeldOut:
-    """`scored` is what `result_to_score` gives for the rows of `table`."""
-    if options.learns and options.reads_labels:
-        return HeldOut(row_hashes(table), scored.predictions, scored.probabilities)
-    return HeldOut(row_hashes(table))
+def held_out_of(table: Table, fitting: Fitting) -> HeldOut:
+    """`table` has the rows that `fitting` learns from."""
+    held_out = HeldOut(row_hashes(table), trained=fitting.fit_data.trained)
+    if not fitting.flatters:
+        return held_out
+    return replace(
+        held_out, answers=fitting.out_of_fold.predictions, probabilities=fitting.out_of_fold.probabilities
+    )
 
 
 def _reference(table: Table, served: Result, fitting: Fitting, ensemble_scores: Scores | None) -> Reference:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from ensembles.builds.assembly import Built, held_out_of
 from ensembles.builds.builder import Builder, most_rows
+from ensembles.builds.fitting import Fitting
 from ensembles.builds.leaks.evidence import Leak, direct_evidence, on_scale_of
-from ensembles.builds.scores import metrics_of, predictions_of, result_to_score, scores
+from ensembles.builds.scores import metrics_of, predictions_of, scores
 from ensembles.combiners.fit_data import MIN_ROWS, FitData, sample_rows
 from ensembles.data.held_out import HeldOut
 from ensembles.data.schema import Labels
@@ -134,10 +135,10 @@ def _with_held_out(live: Ensemble, definition: Definition, loading: Loading) -> 
     try:
         labelled = builder.tables.data(definition, live.schema, live.roster)[0]
         fit_data = builder.fit_data(live.roster, live.schema, definition, labelled, None)
-        result = result_to_score(options, fit_data, live.combine(fit_data.outputs).result)
+        held_out = held_out_of(fit_data.outputs.table, Fitting(options, fit_data))
     except VotaryError:
         raise UnfairError(unknown) from None
-    return replace(live, held_out=held_out_of(fit_data.outputs.table, options, result))
+    return replace(live, held_out=held_out)
 
 
 def _side(ensemble: Ensemble, table: Table, result: Result, fit_data: FitData) -> _Side:

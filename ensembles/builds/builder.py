@@ -91,7 +91,7 @@ class Builder:
         shown = data or self.outer_data
         output = definition.output or (None if data else self.outer_output)
         check_keys(definition, has_data=bool(shown))
-        evidence = cache(lambda: _on_members_scale(self.tables.evidence(shown), output))
+        evidence = cache(lambda: evidence_for_output(self.tables.evidence(shown), output))
         # A part whose reading depends on `data` is stored under a key that ends with this.
         on_data = _hash(
             shown
@@ -276,7 +276,7 @@ def most_rows(roster: Roster) -> int:
     return min(MAX_DATA_ROWS, max(1000, MAX_DATA_CELLS // (len(roster) * roster.width)))
 
 
-def _on_members_scale(evidence: Evidence, output: str | None) -> Evidence:
+def evidence_for_output(evidence: Evidence, output: str | None) -> Evidence:
     """Readings are judged against the labels that the members were trained on."""
     if not output or evidence.labels is None or evidence.labels.dtype.kind not in "iuf":
         return evidence

@@ -43,6 +43,11 @@ class Fitting:
         """Whether the answers for the rows of `data` depend on their own labels."""
         return self._combiner_reads_labels or bool(self.fit_data.steps.learned)
 
+    @property
+    def flatters(self) -> bool:
+        """Whether the answers that are served for the rows of `data` are better than those for new rows."""
+        return self.reads_labels or bool(self.fit_data.trained)
+
     def combine(self, outputs: Outputs) -> Combination:
         """The answers for any rows, from the combiner and the steps that were learned on all of `data`."""
         return self._combine(self.combiner, self.decisions, outputs)

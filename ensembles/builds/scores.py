@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from ensembles.builds.fitting import Fitting
-from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.fit_data import FitData
 from ensembles.decisions.learned import costs_of
 from ensembles.decisions.rescaling import Rescaling
@@ -30,12 +28,6 @@ def member_predictions(fit_data: FitData) -> list[ModelPredictions]:
         )
         for m, member in enumerate(roster.members)
     ]
-
-
-def result_to_score(options: CombinerOptions, fit_data: FitData, in_sample: Result) -> Result:
-    """`in_sample`, which is the combiner's alone, unless steps follow or the labels would flatter it."""
-    fitting = Fitting(options, fit_data)
-    return fitting.out_of_fold if fitting.reads_labels or fit_data.steps.written_steps() else in_sample
 
 
 def positive_class(threshold: Threshold | None) -> int:

@@ -5,17 +5,8 @@
 
 import numpy as np
 
-from ensembles.engine.kernels.jit import In1, In2, In3, Out1, Out2, inner, kernel
-
-
-@inner
-def _first_largest(values: In2[np.float64], i: int) -> int:
-    best, top = 0, values[i, 0]
-    for k in range(1, values.shape[1]):
-        higher = values[i, k] > top
-        best = k if higher else best
-        top = max(top, values[i, k])
-    return best
+from ensembles.decisions.kernels import likeliest
+from ensembles.engine.kernels.jit import In1, In2, In3, Out1, Out2, kernel
 
 
 @kernel
@@ -24,7 +15,7 @@ def find_votes(ballots: In3[np.float64], given: In2[np.intp], votes: Out2[np.int
     for m in range(len(ballots)):
         own = ballots[m]
         for i in range(len(own)):
-            votes[i, m] = given[m, i] - 1 if given[m, i] else _first_largest(own, i)
+            votes[i, m] = given[m, i] - 1 if given[m, i] else likeliest(own, i)
 
 
 @kernel
@@ -55,14 +46,14 @@ def weighted_mean(
                     sums[at] += weight * own[at]
     if counted:
         for i in range(rows):
-            leaders[i] = _first_largest(means, i)
+            leaders[i] = likeliest(means, i)
     for r in range(len(weights)):
         span, total = len(sums) // len(weights), totals[r]
         for at in range(np.uint64(r * span), np.uint64((r + 1) * span)):
             sums[at] /= total
     if not counted:
         for i in range(rows):
-            leaders[i] = _first_largest(means, i)
+            leaders[i] = likeliest(means, i)
 
 
 @kernel

@@ -17,7 +17,8 @@ IDENTITY, EXP, EXPM1 = range(3)
 
 
 @inner
-def _likeliest(probabilities: In2[np.float64], i: int) -> int:
+def likeliest(probabilities: In2[np.float64], i: int) -> int:
+    """The first of a row's most probable classes."""
     best, top = 0, probabilities[i, 0]
     for k in range(1, probabilities.shape[1]):
         best = k if probabilities[i, k] > top else best
@@ -42,7 +43,7 @@ def platt(
 def temper(blend: In2[np.float64], power: float, out: Out2[np.float64], leaders: Out1[np.intp]) -> None:
     """Raise each probability to `power`, and normalise. Dividing by the largest first prevents underflow."""
     for i in range(len(blend)):
-        leaders[i] = _likeliest(blend, i)
+        leaders[i] = likeliest(blend, i)
         top, total = max(blend[i, leaders[i]], LEAST_PROBABILITY), 0.0
         for k in range(blend.shape[1]):
             out[i, k] = math.exp(power * math.log(max(blend[i, k], LEAST_PROBABILITY) / top))
@@ -86,7 +87,7 @@ def isotonic(
                 total += out[i, k]
             for k in range(width):
                 out[i, k] = out[i, k] / total if total else 1 / width
-        leaders[i] = _likeliest(out, i)
+        leaders[i] = likeliest(out, i)
 
 
 @kernel
@@ -115,7 +116,7 @@ def gather_sets(
     for i in range(len(probabilities)):
         for k in range(len(least)):
             sets[i, k] = probabilities[i, k] >= least[k]
-        sets[i, answers[i] if answers[i] >= 0 else _likeliest(probabilities, i)] = True
+        sets[i, answers[i] if answers[i] >= 0 else likeliest(probabilities, i)] = True
 
 
 @kernel
