@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from benchmarks import (
+    canary,
     decisions,
     experiments,
     in_process,
@@ -45,7 +46,7 @@ PARTS = {
     "isolation": isolation.isolation,
     "start": start.start,
 }
-ON_REQUEST = {"soak": soak.soak}
+ON_REQUEST = {"canary": canary.canary, "soak": soak.soak}
 
 
 def main() -> None:
@@ -60,7 +61,7 @@ def main() -> None:
     parser.add_argument(
         "workloads", type=Path, help="the folder that `python -m benchmarks.train_workloads` wrote"
     )
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, all but the last three")
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help="by default, those up to `start`")
     parser.add_argument("--cache", type=Path, default=Path("~/.cache/votary-benchmarks").expanduser())
     parser.add_argument("--chart", type=Path, help="also draw `whole` and `http` in this SVG file")
     training.add_options(parser)

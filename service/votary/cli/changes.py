@@ -111,6 +111,12 @@ def swap(
     expect: Annotated[
         Path | None, Option(metavar="FILE", help="Rows, with the answers it must give.")
     ] = None,
+    folds: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="In place of FILE: fold models, like 'cv/lgb*.txt'. Repeatable."),
+    ] = None,
+    oof: Annotated[Path | None, Option(metavar="FILE", help="Its out-of-fold answers for `data`.")] = None,
+    fold: Annotated[str | None, Option(metavar="COLUMN", help="The folds' column in --data.")] = None,
     unset: Annotated[list[str] | None, Option(metavar="KEY", help="Remove a key. Repeatable.")] = None,
     allow: Allow = None,
     dry_run: DryRun = False,
@@ -124,7 +130,7 @@ def swap(
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Replace a member, under traffic. It keeps the keys that are not given, but for `expect`.
+    """Replace a member, under traffic. It keeps the keys that are not given, but for `expect` and `oof`.
 
     To add a member, give --allow new_member.
 
@@ -132,7 +138,7 @@ def swap(
     """
     keys: dict[str, Any] = {"columns": columns, "dummies": dummies, "before": before or None, "key": key}
     keys |= {"output": output, "dtype": dtype, "types": types, "sparse": sparse, "rounds": rounds}
-    keys |= {"classes": classes, "expect": expect}
+    keys |= {"classes": classes, "expect": expect, "folds": folds or None, "oof": oof, "fold": fold}
     if classes and "," in classes:  # otherwise it names a file
         keys["classes"] = parse_yaml_option("--classes", classes if classes[0] == "[" else f"[{classes}]")
     keys = {name: value for name, value in keys.items() if value is not None} | dict.fromkeys(unset or ())

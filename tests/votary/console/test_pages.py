@@ -8,7 +8,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 from tests.servers import ROW, TOKEN, fitted, people
+from tests.votary.changes.helpers import swap
 from tests.votary.console.conftest import CATEGORY, CLASS, COLUMN, MEMBER, marked_people
+from tests.votary.experiments.automatic.conftest import Site, contrary
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.needs("browser")
@@ -197,6 +199,18 @@ def test_the_terms_of_a_tried_row_add_up_to_its_answer(site, visit):
     *terms, total = (float(re.search(r"-?[\d.]+", text)[0]) for text in texts)
     assert all(terms)
     assert sum(terms) == pytest.approx(total, abs=0.3)
+
+
+def test_a_canary_and_its_actions_show_in_the_experiments_and_the_history(site, visit):
+    tried = Site(site)
+    swap(site, tried.name, "a", contrary(), canary="accuracy").raise_for_status()
+    page = visit(f"{tried.name}/experiments", token=True)
+    expect(page.get_by_role("table", name="Arms")).to_contain_text("99")
+    tried.label(tried.serve(10_000)[1])
+    expect(page.get_by_role("list", name="Automatic actions")).to_contain_text('Stopped "new"')
+    page = visit(f"{tried.name}/history")
+    expect(page.get_by_role("list", name="Versions")).to_contain_text("Automatic action")
+    site.admin.delete(tried.base).raise_for_status()
 
 
 def test_an_unreachable_server_and_an_unknown_ensemble_are_explained(visit):

@@ -63,10 +63,10 @@ async function watch(page, experiment) {
   const gap = (value) => (value === null ? "–" : signed(value, score));
   const [verdict, trouble, arms, members] = [h("div.stack"), h("div.stack"), h("div"), h("div")];
 
-  const end = async (title, confirm, text, action, json) => {
+  const end = async (title, confirm, text, action, json, query) => {
     if (!(await ask(title, confirm, text))) return;
     await attempt(outcome, "Waiting for every worker", async () => {
-      await call(url(action), { method: "POST", json });
+      await call(url(action), { method: "POST", json, query });
       toast(json ? `${json.arm} is live.` : "The experiment has stopped.");
       page.go("experiments", experiment);
     });
@@ -97,10 +97,13 @@ async function watch(page, experiment) {
     });
     const promote = () => {
       const text = `Version ${first.versions[arm]} goes live for every caller, and the experiment ends.`;
-      const doubt =
-        latest.arms[arm].verdict !== "better" && "It has not been shown to be better than control.";
+      const { verdict } = latest.arms[arm];
+      const worse = verdict === "worse" || latest.actions.some((each) => each.arm === arm && each.action === "retire");
+      const doubt = worse
+        ? "It has been shown to be worse than control."
+        : verdict !== "better" && "It has not been shown to be better than control.";
       const content = [h("p", text), doubt && h("p.notice.warn", doubt)];
-      return end(`Promote ${arm}?`, "Promote", content, "promote", { arm });
+      return end(`Promote ${arm}?`, "Promote", content, "promote", { arm }, worse && { allow: "worse" });
     };
     const action = running && button(`Promote ${arm}`, promote);
     const words = h("p");
@@ -131,6 +134,7 @@ async function watch(page, experiment) {
   const columns = [
     ["Arm", ([arm]) => name(arm)],
     ["Version", ([, arm]) => arm.version, "number"],
+    first.shares && ["Share", ([arm]) => percent(latest.shares[arm]), "number"],
     ["Rows", ([, arm]) => count(arm.rows), "number"],
     ["Labelled", ([, arm]) => count(arm.labelled), "number"],
     [metricName(first.metric), ([, arm]) => score(arm.score), "number"],
@@ -147,6 +151,7 @@ async function watch(page, experiment) {
     [metricName(first.metric), ([, value]) => score(value), "number"],
   ];
   const facts = h("p.muted");
+  const actions = h("ul.changes", { "aria-label": "Automatic actions" });
   const help = feedbackHelp(ensemble, first);
 
   const step = async (isFirst) => {
@@ -158,6 +163,11 @@ async function watch(page, experiment) {
     refresh(members, table("Members' live scores", memberColumns, Object.entries(latest.members)));
     panels.forEach((panel) => panel.show(latest));
     fill(facts, tallies(latest));
+    fill(
+      actions,
+      latest.actions.map(({ at, summary }) => h("li", `${when(at)}: ${summary}`)),
+    );
+    actions.hidden = latest.actions.length === 0;
     fill(trouble);
     help.hidden = latest.labelled > 0;
   };
@@ -170,7 +180,7 @@ async function watch(page, experiment) {
   );
   const footer = h("div.actions.spread", facts, running && button("Stop experiment", stop));
   return [
-    card(experiment, note, trouble, verdict, arms, footer, outcome),
+    card(experiment, note, trouble, verdict, arms, actions, footer, outcome),
     help,
     h(
       "div.halves",
