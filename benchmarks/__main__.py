@@ -23,6 +23,7 @@ from benchmarks import (
     strategies,
     swap,
     training,
+    verdicts,
 )
 from benchmarks.chart import chart
 from benchmarks.harness import HEADINGS, Bench
@@ -42,6 +43,7 @@ PARTS = {
     "swap": swap.swap,
     "bundle": swap.bundle,
     "experiments": experiments.experiments,
+    "verdicts": verdicts.verdicts,
     "monitoring": monitoring.monitoring,
     "isolation": isolation.isolation,
     "start": start.start,

@@ -65,7 +65,7 @@ def _spread(plan: Plan, sample: Sample | None) -> Spread:
         float(differences.mean()),
         float(np.square((control - centre) * weights).mean()),
         float(np.square((arm - centre) * weights).mean()),
-        float(weights.max()),
+        float(weights.max(initial=1)),
         differences,
         chances(pair, np.stack([each.predictions for each in both], axis=1), probabilities),
     )
@@ -161,6 +161,6 @@ def _summary(plan: Plan, arms: dict[str, ArmEstimate]) -> str:
         return "Without labelled `data`, the labels that it needs cannot be estimated. The report will say."
     if not plan.deadline:
         return f"{text}."
-    seconds = plan.deadline - (plan.label_delay or 0)
+    seconds = max(plan.deadline - (plan.label_delay or 0), 1)
     daily = _rounded((labels or 0) * 86_400 / seconds)
     return f"{text}. Its deadline leaves {duration(seconds)} for that: {daily:,} labels a day."

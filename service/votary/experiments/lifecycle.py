@@ -118,7 +118,8 @@ class Experiments:
         if stored.promoted is None or stored.arms[stored.promoted] == stored.arms[CONTROL]:
             return False
         with self.store.reading() as db:
-            return stored.arms[stored.promoted] not in read_undo_stack(db, stored.ensemble).versions
+            stack, version = read_undo_stack(db, stored.ensemble), stored.arms[stored.promoted]
+        return version in stack.rolled_back or version not in stack.versions
 
 
 def _refuse_worse_arm(plan: Plan, report: Report, name: str) -> None:

@@ -20,6 +20,7 @@ from votary.registry import Version
 from votary.store import Store
 
 MAX_ROWS = 10_000
+NATIVE_ROWS = 2000  # Members that are not compiled may be slow, and a start waits for them.
 MAX_BYTES = 2**28  # of the file, which is read whole
 
 
@@ -47,26 +48,28 @@ class DataSamples:
         The arm's comes first, since a retrained arm may have learned from control's.
         """
         control = self._control.ensemble
-        for version in (arm, self._control):
-            data = version.manifest["definition"].get("data") or {}
+        count = MAX_ROWS if control.compiled and arm.ensemble.compiled else NATIVE_ROWS
+        tables = [version.manifest["definition"].get("data") or {} for version in (arm, self._control)]
+        for path, target in dict.fromkeys((data.get("path"), data.get("target")) for data in tables):
             with suppress(VotaryError, OSError):
-                if data.get("target") and (rows := self._read(data["path"], data["target"])):
+                if path and target and (rows := self._read(path, target, count)):
                     theirs = _answers(arm.ensemble, rows).with_classes(control.classes)
                     return Sample(_answers(control, rows), theirs, rows.labels)
         return None
 
-    def _read(self, reference: str, target: str) -> _Rows | None:
+    def _read(self, reference: str, target: str, count: int) -> _Rows | None:
         from ensembles.tables import read_labelled
 
-        if self._last[0] != (reference, target):
-            self._last, control = ((reference, target), None), self._control.ensemble
+        key, control = (reference, target, count), self._control.ensemble
+        if self._last[0] != key:
+            self._last = key, None
             with self._path(reference) as path:
                 if path.stat().st_size > MAX_BYTES:
                     return None
                 table, labels = read_labelled(path, control.schema, target, control.classes)
             assert labels is not None
-            chosen = sample_rows(len(table), MAX_ROWS)
-            self._last = (reference, target), _Rows(table, chosen, Outputs(table[chosen]), labels[chosen])
+            chosen = sample_rows(len(table), count)
+            self._last = key, _Rows(table, chosen, Outputs(table[chosen]), labels[chosen])
         return self._last[1]
 
     @contextmanager

@@ -82,10 +82,10 @@ class ExperimentWatcher:
         for name, status in self._store.presence.statuses().items():
             if self._revisions.get(name) == status.revision:
                 continue
-            if stored := self._store.running(self._store.state(name)):
-                self._watched[name] = Watched(stored, Plan.model_validate(stored.plan))
-            else:
+            if (stored := self._store.running(self._store.state(name))) is None:
                 self._watched.pop(name, None)
+            elif name not in self._watched or self._watched[name].stored.plan != stored.plan:
+                self._watched[name] = Watched(stored, Plan.model_validate(stored.plan))
             self._revisions[name] = status.revision
 
     def _look(self, watched: Watched, now: float) -> Action | None:
@@ -99,7 +99,7 @@ class ExperimentWatcher:
             kind = claim_of(stored).kind
             sent = [SharedFeedback(stored.ensemble, trusted).log(kind).count(db) for trusted in (True, False)]
         inputs = (tallies[ALL_ARMS, "rows"], *sent)
-        if inputs == watched.inputs and now < watched.next_due:
+        if (inputs == watched.inputs and now < watched.next_due) or not (plan.auto or any(sent)):
             return None
         began = time.thread_time()
         report, watched.next_due = self._experiments.analyse(stored.ensemble, stored.name, now)

@@ -156,7 +156,7 @@ async function watch(page, experiment) {
 
   const step = async (isFirst) => {
     if (!isFirst) latest = await call(url(), { signal, quiet: true });
-    if (latest.status !== first.status) return page.reload();
+    if (latest.status !== first.status) return page.go("experiments", experiment);
     const tone = latest.winner ? "good" : "accent";
     if (verdict.textContent !== latest.summary) fill(verdict, h(`p.notice.lead.${tone}`, latest.summary));
     refresh(arms, table("Arms", columns, Object.entries(latest.arms)));
