@@ -84,7 +84,7 @@ class Queue:
         offset, bound = 0.0, plan.width
         if plan.row_metric.macro_classes:
             labels = self._by_record(data.labelled.labels)[rows].astype(np.intp)
-            shares = weights * has_label / max(np.count_nonzero(present & self._in_window[: data.due]), 1)
+            shares = weights * has_label / max(int((present & self._in_window[: data.due]).sum()), 1)
             by_class, gains, offset = _macro_average(plan, labels, shares, values)
             # The classes' weights are estimates too. These observations are the influence function of the
             # whole ratio, so the interval allows for that.
