@@ -18,6 +18,7 @@ from benchmarks import (
     monitoring,
     offline,
     over_http,
+    recommendation,
     soak,
     start,
     strategies,
@@ -49,15 +50,16 @@ PARTS = {
     "start": start.start,
 }
 ON_REQUEST = {"canary": canary.canary, "soak": soak.soak}
+OWN_TABLES = {"strategies": strategies, "recommendation": recommendation}  # on request too
 
 
 def main() -> None:
     every = PARTS | ON_REQUEST
-    parts = "\n".join(f"  {name:12}{part.__doc__}" for name, part in every.items())
+    parts = "\n".join(f"  {name:16}{part.__doc__}" for name, part in (every | OWN_TABLES).items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"parts:\n{parts}\n  {'strategies':12}{strategies.__doc__}\n  {'train':12}{training.__doc__}",
+        epilog=f"parts:\n{parts}\n  {'train':16}{training.__doc__}",
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument(
@@ -68,15 +70,16 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="also draw `whole` and `http` in this SVG file")
     training.add_options(parser)
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*every, "strategies", "train"}:
+    if unknown := set(options.parts) - {*every, *OWN_TABLES, "train"}:
         parser.error(f"no such part: {', '.join(unknown)}")
     if "train" in options.parts and not options.tables:
         parser.error("the part `train` needs --tables")
     bench = Bench(options.workloads.absolute(), options.cache.absolute())
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(*processor[:1], "\n")
-    if "strategies" in options.parts:
-        print(*strategies.table(bench), "", sep="\n")
+    for name, module in OWN_TABLES.items():
+        if name in options.parts:
+            print(*module.table(bench), "", sep="\n")
     if "train" in options.parts:
         for line in training.table(bench, options):
             print(line, flush=True)
