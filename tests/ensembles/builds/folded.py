@@ -3,12 +3,17 @@
 import joblib
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold
 
-from tests.ensembles.samples import table
+import ensembles
+from ensembles.errors import VotaryError
+from tests.ensembles.samples import table, unfitted
 
 DATA = "data: {path: train.parquet, target: y, fold: fold}"
+NO_FOLD = "data: {path: train.parquet, target: y}"
+TWO, THREE = ("no", "yes"), ("high", "low", "mid")
 
 
 def fold_column(rows, count=3, seed=0):
@@ -72,3 +77,17 @@ class CrossValidation:
         path = self.folder / "ensemble.yaml"
         path.write_text("\n".join(["members:", *written, data, *lines]))
         return path
+
+
+def crossed(folder, classes=TWO, names=("linear", "forest"), **options):
+    cv = CrossValidation(folder, classes, **options)
+    for name in names:
+        cv.fit(name, unfitted(classes)[name])
+    return cv
+
+
+def refusal(path, code):
+    with pytest.raises(VotaryError) as raised:
+        ensembles.load(path)
+    assert raised.value.code == code, raised.value
+    return str(raised.value)
