@@ -19,8 +19,9 @@ MAX_ROWS = 20_000
 MAX_CELLS = 10_000_000  # rows by models by classes
 BINS = 20
 
-# A fold column is borne out if its models are the worst by this many standard errors.
-BORNE_OUT = 2.5
+# A fold column is borne out if its models are the worst by this many standard errors, the more where
+# more is expected.
+BORNE_OUT, SURELY_BORNE_OUT = 2.5, 5.0
 # One that is not is wrong if a right one would reach this many, and this share of the loss is at stake.
 EXPECTED, MATERIAL = 4.5, 0.02
 PLAIN = 4.0  # the standard errors of any other evidence
@@ -83,11 +84,11 @@ class FoldTraces:
         """
         if self._errs_alone(*STRAY_LONE, but=folds[self.rows]):
             return True
-        if self.bear_out(folds, BORNE_OUT):
-            return False
-        if self._expected_excess(freedom) > max(EXPECTED * self._error, MATERIAL * self._losses.mean()):
-            return True
-        return self._errs_alone(*FAINT_LONE) or self._pull > PLAIN
+        expected = self._expected_excess(freedom)
+        if expected > max(EXPECTED * self._error, MATERIAL * self._losses.mean()):
+            return not self.bear_out(folds, np.clip(expected / self._error / 3, BORNE_OUT, SURELY_BORNE_OUT))
+        has_traces = self._errs_alone(*FAINT_LONE) or self._pull > PLAIN
+        return has_traces and not self.bear_out(folds, BORNE_OUT)
 
     def _expected_excess(self, freedom: float) -> float:
         """About how much worse the model that left a row out should be there (Efron's optimism).

@@ -61,18 +61,21 @@ class ChangeCalls(BaseClient):
         weight: float | None = None,
         data: File | Frame | None = None,
         target: str | None = None,
+        fold: str | None = None,
         keys: Mapping[str, Any] = {},
         **options: Unpack[EditOptions],
     ) -> votary.replies.Outcome:
         """Replace a member's file, its weight or its keys, or with `allow=["new_member"]` add a member.
 
         `keys` are member keys as a definition has them, where None removes one; the others are kept. `data`
-        is a file or a frame of new labelled rows for the ensemble, with the labels in the column `target`.
+        is a file or a frame of new labelled rows for the ensemble, with the labels in the column `target`
+        and, if it is the training table, the folds in `fold`.
         """
         path, files = ensemble_path(name, "members", member), Uploads(self._connection)
         given: Json = {"file": None if file is None else files.add(file)}
         given["data"] = None if data is None else files.table(data)
-        given = {k: v for k, v in (given | {"weight": weight, "target": target}).items() if v is not None}
+        given |= {"weight": weight, "target": target, "fold": fold}
+        given = {field: value for field, value in given.items() if value is not None}
         form = [
             (field, (None, _form_text(each)))
             for field, value in (given | files.within(keys)).items()

@@ -100,7 +100,7 @@ def test_compare_scores_out_of_fold(tmp_path):
     cv = crossed(tmp_path)
     report = ensembles.load(cv.definition()).compare("accuracy")
     wanted = accuracy_score(cv.y, np.unique(cv.y)[cv.oof("forest").argmax(axis=1)])
-    assert report["members"]["forest"]["scores"]["accuracy"] == pytest.approx(wanted)
+    assert next(row["score"] for row in report["members"] if row["name"] == "forest") == pytest.approx(wanted)
 
 
 def test_drift_and_explanations_go_by_the_served_mean(tmp_path):
@@ -233,7 +233,9 @@ def test_members_are_averaged_on_the_log_scale(tmp_path):
     ensemble = ensembles.load(cv.definition(ridge=own))
     each = [np.expm1(model.predict(NEW)) for model in cv.models["ridge"]]
     np.testing.assert_allclose(ensemble.predict(NEW), np.mean(each, axis=0))
-    assert "twice" in refusal(cv.definition("output: expm1", ridge=own), "bad_definition")
+    assert "twice" in refusal(
+        cv.definition("output: expm1", "allow: weak_member", ridge=own), "bad_definition"
+    )
 
 
 @pytest.mark.parametrize("by_name", [True, False])

@@ -81,7 +81,7 @@ def test_bad_folds_are_refused(cv, keys, code, words):
         (lightgbm.LGBMClassifier(n_estimators=5, verbose=-1), lambda m, to: m.booster_.save_model(to), True),
         (XGBClassifier(n_estimators=5, n_jobs=1), lambda m, to: m.save_model(to), True),
         (CatBoostClassifier(5, verbose=0, allow_writing_files=False), lambda m, to: m.save_model(to), True),
-        (RadiusNeighborsClassifier(4.0), joblib.dump, False),
+        (RadiusNeighborsClassifier(1.5, outlier_label=0), joblib.dump, False),
     ],
     ids=["lightgbm", "xgboost", "catboost", "native"],
 )
@@ -98,7 +98,9 @@ def test_onnx_graphs(cv):
     check(cv, "{folds: '*.onnx', columns: [a, b, c]}", cv.mean("m", NEW[NUMBERS].to_numpy()), 1e-5)
 
 
-@pytest.mark.parametrize("model", [LogisticRegression(), RadiusNeighborsClassifier(4.0)], ids=type)
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), RadiusNeighborsClassifier(1.5, outlier_label=0)], ids=type
+)
 def test_the_models_may_be_a_list_in_one_file(cv, model):
     model = make_pipeline(StandardScaler(), model)
     found = cross_validate(model, cv.x, cv.y, cv=PredefinedSplit(cv.folds), return_estimator=True)

@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pytest
 import skl2onnx
+from sklearn.base import clone
 
 import ensembles
 from tests.votary.changes.helpers import ok, rollback, upload
@@ -15,6 +16,23 @@ from tests.votary.matrix.kinds import KINDS, customers
 from tests.votary.matrix.oracles import label_text
 
 DATA_SEED = 100
+FOLDS = np.arange(400) % 3
+
+
+class FoldMean:
+    """The models of a cross-validation on `data`, each fitted on a seeded part of its own training rows."""
+
+    def __init__(self, model, kind, seed):
+        rows = customers(len(FOLDS), DATA_SEED)
+        kept = np.random.default_rng(seed).random(len(FOLDS)) < 0.6
+        parts = [rows[kept & (k != FOLDS)] for k in range(3)]
+        self.models = [clone(model).fit(part[kind.inputs], part[kind.target]) for part in parts]
+
+    def predict_proba(self, rows):
+        return np.mean([model.predict_proba(rows) for model in self.models], axis=0)
+
+    def predict(self, rows):
+        return self.models[0].classes_[self.predict_proba(rows).argmax(axis=1)]
 
 
 class Trained:
@@ -25,7 +43,8 @@ class Trained:
         kind, rows = self.kind, customers(200, seed)
         given, target = kind.feed(rows[kind.inputs]), rows[kind.target]
         self.models = {
-            member: model.fit(given, kind.taught(target)) for member, model in kind.members().items()
+            member: FoldMean(model, kind, seed) if kind.folds else model.fit(given, kind.taught(target))
+            for member, model in kind.members().items()
         }
         self.classes = None if target.dtype == float else sorted(set(target.tolist()))
         (folder / name).mkdir(parents=True)
@@ -35,9 +54,10 @@ class Trained:
                 graph = skl2onnx.to_onnx(model, given[:1].astype("float32"))
                 (folder / self.files[member]).write_bytes(graph.SerializeToString())
             else:
-                joblib.dump(model, folder / self.files[member])
+                joblib.dump(model.models if kind.folds else model, folder / self.files[member])
         data, self.data = customers(400, DATA_SEED), f"{name}/data.csv"
-        self.named(data).assign(target=data[kind.target]).to_csv(folder / self.data, index=False)
+        columns = {"target": data[kind.target]} | ({"fold": FOLDS} if kind.folds else {})
+        self.named(data).assign(**columns).to_csv(folder / self.data, index=False)
         self.path = folder / f"{name}.yaml"
         self.path.write_text(json.dumps(self.definition(str)))
 
@@ -45,6 +65,11 @@ class Trained:
         """`reference` gives what stands in the definition for a file's path."""
         files = {member: reference(file) for member, file in self.files.items()}
         data = {"path": reference(self.data), "target": "target"}
+        if self.kind.folds:
+            files, data = (
+                {member: {"folds": [file]} for member, file in files.items()},
+                data | {"fold": "fold"},
+            )
         return self.kind.arrange(files) | self.kind.keys | {"data": data}
 
     def with_member(self, member, other):

@@ -55,6 +55,7 @@ class Kind:
     taught: Callable = lambda target: target  # from the target, what the models are fitted to
     names: list[str] | None = None  # of the inputs, where the models record none
     onnx: bool = False
+    folds: bool = False  # whether each member is a cross-validation, and `data` its training table
     compiled: bool = True
     unwatched: tuple[str, ...] = ()  # the inputs whose drift is not measured
     tolerance: float = 1e-9
@@ -158,6 +159,8 @@ KINDS = {
         arrange=lambda files: {"from": files["whole"]},
         oracle=oracles.opened,
     ),
+    "folds": Kind(two, folds=True, keys={"combiner": {"kind": "stack"}}, oracle=oracles.learned),
+    "native-folds": Kind(native, folds=True, compiled=False),
     "regression": Kind(regressors, target="spend"),
     "median": Kind(regressors, target="spend", keys=vote(voting="median"), oracle=oracles.median),
     "many-classes": Kind(two, target="band"),
