@@ -208,13 +208,18 @@ class Change:
             best = _errors(live).min()
         except VotaryError:  # the live members cannot read the new data, so there is nothing to compare with
             return None
+        held, is_same = self.live.held_out, self.before.data == self.after.data
+        if held and held.trained and is_same and not self.after.output:
+            # Run here, the live members would answer their own training rows.
+            scored = [member["scores"] for member in self.live.description["members"].values()]
+            best = min(each["rmse"] if "rmse" in each else 1 - each["accuracy"] for each in scored)
         errors = _errors(fit_data)
         for m in self._new:
             if errors[m] < best / 2 and fit_data.roster.names[m] not in fit_data.trained:
                 return (
                     f"{fit_data.roster.title(m)} has an error of {errors[m]:.3g} on `data`, where the best "
                     f"live member has {best:.3g}. It was probably trained on those rows, and the combiner "
-                    "would trust it too much. Give new `data` that no member has seen.",
+                    "would trust it too much. Give new `data` that no member has seen, or give it `oof`.",
                     {"member": fit_data.roster.names[m]},
                 )
         return None

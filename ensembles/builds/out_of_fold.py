@@ -114,7 +114,7 @@ class OutOfFold:
                     )
             output = Output(values[self.sample], None if votes is None else votes[self.sample])
             if checks:
-                fault = oof_fault(member, output, served.of(member), labels)
+                fault = oof_fault(member, output, served.of(member), labels, self.rows)
         elif isinstance(member, Nested):
             return self._nested(member, position, served.table.to(member.schema), labels)
         elif column is None or folds is None:

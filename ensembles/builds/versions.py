@@ -218,9 +218,11 @@ def _has_changed(part: Member | Opened, loading: Loading) -> bool:
 
 
 def _kept_members(before: Definition, after: Definition) -> list[str]:
-    """The names, in `after`, of the members whose models `before` has too."""
+    """The names, in `after`, of the members whose models `before` has too, with the same `oof` if any."""
     old, names = set(models_of(before, list(before.members))), list(after.members)
-    return [name for name, model in zip(names, models_of(after, names), strict=True) if model in old]
+    changed = {position[0] for position, _ in oof_files(before).items() ^ oof_files(after).items()}
+    pairs = zip(names, models_of(after, names), strict=True)
+    return [name for name, model in pairs if model in old and name not in changed]
 
 
 def _part(digest: str, loading: Loading) -> Any:

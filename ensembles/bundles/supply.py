@@ -23,6 +23,7 @@ from ensembles.ensemble import Ensemble
 from ensembles.errors import BuildError, InputError, MemberError, listed, quoted
 from ensembles.files import Files
 from ensembles.members.expect import Expect
+from ensembles.members.folds import Folded
 from ensembles.members.formats import clear_file_cache
 from ensembles.members.formats.failures import OTHER_VERSION
 from ensembles.members.member import Loading, Member
@@ -152,7 +153,9 @@ class Supply(Prebuilt):
     ) -> T:
         """Open the native members in a part, under the same rules as if their files had been given."""
         loading = replace(self._loading, files=self._loading.files or self._folder(bundle))
-        for member in find_parts(part, NativeMember):
+        for member in find_parts(part, (NativeMember, Folded)):
+            if member.compiled:
+                continue
             for digest in native_files(member):
                 self.file(in_bundle(bundle, digest))
             own = expect() if member is part else None
@@ -179,26 +182,29 @@ def _has_file_at(position: Position, spec: MemberSpec | Definition, bundled: Def
 
 
 def _open_native(
-    member: NativeMember,
+    member: Member,
     loading: Loading,
     allow: Collection[str],
     expect: Expect | None,
     *,
     takes_expect: bool,
 ) -> None:
-    files = MemberFiles(loading)
+    """`member` is a native one, or has native folds."""
+    files, natives = MemberFiles(loading), list(find_parts(member, NativeMember))
     try:
         origins = [each for file in sorted(native_files(member)) for each in files.load(file).other_versions]
         with blaming(origins):
-            _warm(member, loading)
-            comparison = expect.compare(member, member.steps[-1]) if expect else None
+            for native in natives:
+                _warm(native, loading)
+            comparison = expect.compare(member, natives[0].steps[-1]) if expect else None
             if comparison and comparison.error:
                 raise comparison.error
     finally:
         clear_file_cache()
     if not (comparison and comparison.is_thorough):
-        rows = member.kept.rows if member.kept else member.example
-        require_same_answers(origins, member, rows, allow, takes_expect=takes_expect)
+        for native in natives:
+            rows = native.kept.rows if native.kept else native.example
+            require_same_answers(origins, native, rows, allow, takes_expect=takes_expect)
 
 
 def _warm(member: NativeMember, loading: Loading) -> None:

@@ -105,6 +105,7 @@ def _require_one_plain_model(entries: dict[str, Any], models: list[str], kind: s
     holds = f"is a file that holds a {kind}, with the keys {listed(entries)}."
     if len(models) != 1:
         fix = "Name the model's with `key`." if models else "No entry predicts. Save the fitted model itself."
+        fix += " The models of a cross-validation go in `folds`." * (len(models) == len(entries) > 1)
         raise unusable(f"{holds} {fix}", "missing_key")
     if others := [key for key, value in entries.items() if key not in models and _may_be_applied(key, value)]:
         raise unusable(

@@ -40,6 +40,6 @@ def find_leaks(fit_data: FitData, known: Collection[str] = ()) -> Leaks:
         f"{roster.title(places[name])} {why}. If it was trained on those rows, the scores are too good, and "
         "a learned combiner trusts it too much: give `data` that no member has seen."
         for name, why in too_good(fit_data, cleared).items()
-        if name in unseen and name not in shown
+        if name in places and name not in shown
     ]
     return Leaks(shown, warnings[:MAX_WARNINGS])

@@ -15,6 +15,7 @@ from ensembles.data.table import Floats, Indices, Table
 from ensembles.engine.steps.network import Network
 from ensembles.engine.steps.trees import Trees
 from ensembles.errors import listed, quoted
+from ensembles.members.compiled import CompiledMember
 from ensembles.members.folds import Folded
 from ensembles.members.member import Member, Output
 from ensembles.stored_parts import find_parts
@@ -22,6 +23,7 @@ from ensembles.stored_parts import find_parts
 MIN_ROWS = 30  # with fewer, chance explains anything
 MIN_AGREEMENT = 0.3  # a correlation that is enough however few the rows
 AGREEMENT_ERRORS = 2.5
+DEEP = 0.08  # leaves for each row, from which a tree does clearly better on its training rows
 
 # Degrees of freedom for each leaf of a forest's mean tree, leaf of a booster, and weight of a linear model.
 FREEDOM_PER_LEAF, FREEDOM_PER_BOOSTED_LEAF, FREEDOM_PER_WEIGHT = 2.5, 0.25, 0.8
@@ -77,29 +79,40 @@ def unnamed_fold(
 
 def _freedom(model: Member) -> float:
     """A low estimate of a model's degrees of freedom, from its compiled form. It is 0 if nothing is known."""
-    found = [0.0]
-    for part in find_parts(model, (Trees, Network)):
-        if isinstance(part, Network):
-            if len(part.weights) == 1 and not model.type.startswith(_STOCHASTIC):
-                found.append(FREEDOM_PER_WEIGHT * len(part.weights[0]))
-        elif part.divisor == len(part.outputs):
-            found.append(FREEDOM_PER_LEAF * len(part.leaves) / len(part.outputs))
-        else:
-            found.append(FREEDOM_PER_BOOSTED_LEAF * len(part.leaves) / (part.outputs.max() + 1))
-    return max(found)
+    compiled = model.program if isinstance(model, CompiledMember) else getattr(model, "back", None)
+    last = compiled.model if compiled else None  # A projection before it learns nothing of the labels.
+    found = [
+        FREEDOM_PER_LEAF * len(trees.leaves) / len(trees.outputs)
+        if _is_forest(trees)
+        else FREEDOM_PER_BOOSTED_LEAF * len(trees.leaves) / (trees.outputs.max() + 1)
+        for trees in find_parts(last, Trees)
+    ]
+    if not model.type.startswith(_STOCHASTIC):
+        linear = (network for network in find_parts(last, Network) if len(network.weights) == 1)
+        found += [FREEDOM_PER_WEIGHT * len(network.weights[0]) for network in linear]
+    return float(max(found, default=0))
 
 
-def oof_fault(member: Member, oof: Output, served: Output, labels: NDArray[Any] | None) -> str | None:
-    """`served` is what the member itself answers for the same rows."""
+def _is_forest(trees: Trees) -> bool:
+    """Whether the trees are averaged, where a booster adds them up."""
+    return trees.divisor == len(trees.outputs)
+
+
+def oof_fault(
+    member: Member, oof: Output, served: Output, labels: NDArray[Any] | None, rows: int
+) -> str | None:
+    """`served` is what the member itself answers for the same sample of the `rows` in `data`."""
     if len(oof.values) < MIN_ROWS:
         return None
     given, own = _ballots(member, oof), _ballots(member, served)
     truth = None
     if labels is not None:
         truth = labels[:, None] if member.is_regression else np.eye(own.shape[1] + 1)[labels, :-1]
-    if _is_in_sample(member, given, own):
+    if _is_in_sample(member, given, own) or (
+        truth is not None and _is_by_heart(member, given, own, truth, rows)
+    ):
         return (
-            "has an `oof` with the answers that it gives itself for the rows that it was trained on, so its "
+            "has an `oof` that is as good as its own answers for the rows that it was trained on, so its "
             "scores would be too good. Give each row's answer from a model that was fitted without it, as "
             "`cross_val_predict` does."
         )
@@ -126,6 +139,14 @@ def _is_in_sample(member: Member, given: Floats, own: Floats) -> bool:
     decimals = next((d for d in range(2, 7) if np.allclose(given.round(d), given, 0, 1e-9)), 7)
     rounding = 0.5 * 10.0**-decimals + 1e-6 * np.abs(own)
     return bool((np.abs(given - own) <= rounding + 1e-5 * spread).all())
+
+
+def _is_by_heart(member: Member, given: Floats, own: Floats, truth: Floats, rows: int) -> bool:
+    """Whether trees with a leaf for every few rows are said to do as well on new rows as on their own."""
+    forests = filter(_is_forest, find_parts(member, Trees))
+    leaves = min((len(trees.leaves) / len(trees.outputs) for trees in forests), default=0)
+    is_deep = leaves >= max(20 + 2 * own.shape[1], DEEP * rows)
+    return bool(is_deep and ((given - truth) ** 2).sum() <= (1 + leaves / rows) * ((own - truth) ** 2).sum())
 
 
 def _is_unrelated(given: Floats, own: Floats, truth: Floats | None) -> bool:

@@ -1,5 +1,6 @@
 """A fold column or an `oof` that would leak the scores is caught, and an honest one is not."""
 
+import joblib
 import numpy as np
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
@@ -13,9 +14,13 @@ import ensembles
 from ensembles.builds.leaks.fold_checks import fold_mismatch, oof_fault
 from ensembles.builds.leaks.fold_traces import FoldTraces
 from ensembles.data.from_frames import as_table
+from ensembles.errors import GuardError
 from ensembles.members import Output
 from tests.ensembles.builds.folded import NO_FOLD, THREE, TWO, CrossValidation, answers, fold_column, refusal
+from tests.ensembles.builds.versions import Versions
 from tests.ensembles.samples import prepared, table
+
+pytestmark = pytest.mark.slow
 
 SMALL = {"n_estimators": 30, "verbose": -1, "n_jobs": 1}
 FLEXIBLE = {
@@ -112,7 +117,7 @@ def test_an_oof_out_of_order_or_in_sample_is_caught(tmp_path, classes, model, is
     labels = np.searchsorted(member.classes, cv.y) if classes else cv.y
 
     def finding(values):
-        return oof_fault(member, Output(values.reshape(400, -1)), Output(own.reshape(400, -1)), labels)
+        return oof_fault(member, Output(values.reshape(400, -1)), Output(own.reshape(400, -1)), labels, 400)
 
     assert finding(oof) is None
     assert finding(oof.round(3)) is None
@@ -122,6 +127,29 @@ def test_an_oof_out_of_order_or_in_sample_is_caught(tmp_path, classes, model, is
     assert "trained on" in finding(own.round(4))
     if classes:
         assert "another order" in finding(oof[:, ::-1])
+
+
+@pytest.mark.parametrize("name", ["tree", "forest", "forest of numbers"])
+def test_an_oof_from_another_fit_on_all_rows_is_caught(tmp_path, name):
+    classes, model = FLEXIBLE[name]
+    cv = CrossValidation(tmp_path, classes, rows=400)
+    cv.fit("m", prepared(model))
+    cv.refit("m")
+    path = cv.definition(m="{path: m-all.joblib, oof: m.parquet}")
+    ensembles.load(path)
+    cv.write_oof("m", answers(prepared(clone(model).set_params(random_state=1)).fit(cv.x, cv.y), cv.x))
+    assert "trained on" in refusal(path, "leaked_data")
+
+
+def test_a_member_that_loses_its_oof_meets_the_leak_guard(tmp_path):
+    cv, versions = CrossValidation(tmp_path, rows=400), Versions(tmp_path / "files")
+    cv.fit("m", prepared(FLEXIBLE["forest"][1]))
+    cv.refit("m")
+    versions.apply(cv.definition("combiner: stack", data=NO_FOLD, m="{path: m-all.joblib, oof: m.parquet}"))
+    joblib.dump(prepared(LGBMClassifier(verbose=-1, n_jobs=1)).fit(cv.x, cv.y), tmp_path / "new.joblib")
+    for file in ("m-all.joblib", "new.joblib"):
+        with pytest.raises(GuardError, match="trained on those rows"):
+            versions.apply(cv.definition("combiner: stack", data=NO_FOLD, m=file))
 
 
 def test_a_build_refuses_an_oof_that_is_in_sample(tmp_path):

@@ -67,6 +67,7 @@ def test_members_are_scored_out_of_fold_and_serve_their_mean(tmp_path, classes):
 
 
 @pytest.mark.parametrize("classes", [TWO, THREE, ()])
+@pytest.mark.slow
 def test_a_stack_is_the_one_made_by_hand(tmp_path, classes):
     cv = crossed(tmp_path, classes)
     refit = cv.refit("linear")
@@ -84,6 +85,7 @@ def test_a_stack_is_the_one_made_by_hand(tmp_path, classes):
     np.testing.assert_allclose(answers(ensemble, NEW), wanted, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_what_follows_the_combiner_learns_out_of_fold(tmp_path):
     """A full forest is right on its own rows, so its sets would hold one class and cover too little."""
     cv = CrossValidation(tmp_path, rows=600)
@@ -96,6 +98,7 @@ def test_what_follows_the_combiner_learns_out_of_fold(tmp_path):
     assert sets[np.arange(len(y)), (y == "yes").to_numpy(int)].mean() > 0.93
 
 
+@pytest.mark.slow
 def test_compare_scores_out_of_fold(tmp_path):
     cv = crossed(tmp_path)
     report = ensembles.load(cv.definition()).compare("accuracy")
@@ -103,6 +106,7 @@ def test_compare_scores_out_of_fold(tmp_path):
     assert next(row["score"] for row in report["members"] if row["name"] == "forest") == pytest.approx(wanted)
 
 
+@pytest.mark.slow
 def test_drift_and_explanations_go_by_the_served_mean(tmp_path):
     cv = crossed(tmp_path)
     ensemble = ensembles.load(cv.definition())
@@ -205,6 +209,7 @@ def test_keys_that_do_not_go_together_are_refused(cv):
     assert "has 3 fold models, and the column" in refusal(cv.definition("allow: leaked_data"), "bad_folds")
 
 
+@pytest.mark.slow
 def test_a_nested_member_answers_out_of_fold(tmp_path):
     cv = crossed(tmp_path)
     cv.refit("linear")
@@ -219,6 +224,7 @@ def test_a_nested_member_answers_out_of_fold(tmp_path):
     assert ensemble.describe()["scores"] == pytest.approx(alone.describe()["scores"])
 
 
+@pytest.mark.slow
 def test_members_are_averaged_on_the_log_scale(tmp_path):
     cv = CrossValidation(tmp_path, ())
     prices, cv.y = cv.y.clip(1), np.log1p(cv.y.clip(1))
@@ -239,6 +245,7 @@ def test_members_are_averaged_on_the_log_scale(tmp_path):
 
 
 @pytest.mark.parametrize("by_name", [True, False])
+@pytest.mark.slow
 def test_python_takes_lists_of_models_and_arrays(tmp_path, by_name):
     cv = crossed(tmp_path)
     cv.fit("native", prepared(RadiusNeighborsClassifier(2.5, outlier_label="most_frequent")))
@@ -268,6 +275,7 @@ def test_python_names_what_is_wrong(cv):
         ensembles.build({"linear": []})
 
 
+@pytest.mark.slow
 def test_a_bundle_holds_folds_and_oof_unless_it_has_no_data(tmp_path):
     cv = crossed(tmp_path)
     cv.refit("linear")
@@ -282,6 +290,7 @@ def test_a_bundle_holds_folds_and_oof_unless_it_has_no_data(tmp_path):
             np.testing.assert_array_equal(outputs_of(loaded), outputs_of(ensemble))
 
 
+@pytest.mark.slow
 def test_a_bundled_member_keeps_its_oof_only_for_the_same_data(cv):
     cv.refit("linear")
     ensembles.load(cv.definition(linear=REFIT)).save(cv.folder / "one.votary")
@@ -310,6 +319,7 @@ def test_new_data_needs_a_new_oof_unless_its_rows_are_the_same(cv):
 
 
 @pytest.mark.parametrize("refits", [False, True])
+@pytest.mark.slow
 def test_a_retrain_is_compared_with_the_live_out_of_fold_answers(tmp_path, refits):
     """The live forest is right on every row that it saw, and the new one must not seem worse for that."""
     cv, versions, errors = CrossValidation(tmp_path, rows=400), Versions(tmp_path / "files"), []
@@ -325,6 +335,7 @@ def test_a_retrain_is_compared_with_the_live_out_of_fold_answers(tmp_path, refit
     assert versions.live["changed_share"] < 0.05
 
 
+@pytest.mark.slow
 def test_a_training_table_is_no_fair_test_of_a_version_that_does_not_know_it(cv):
     cv.refit("linear")
     versions = Versions(cv.folder / "files")

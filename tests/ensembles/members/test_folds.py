@@ -23,6 +23,8 @@ from tests.ensembles.builds.folded import THREE, CrossValidation, answers, refus
 from tests.ensembles.builds.versions import Versions
 from tests.ensembles.samples import prepared, table
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = ["a", "b", "c"]
 NEW = table(40, 9)[0]
 HARD = "combiner: {kind: vote, voting: hard}"
