@@ -37,8 +37,8 @@ class FoldColumn(NamedTuple):
         """Numbers are sorted by size, and text in the natural order that the models' files have."""
         import pandas as pd
 
-        codes, distinct = pd.factorize(pd.Series(np.asarray(cells, dtype=object)))
-        texts = [spelled(cell).strip() for cell in distinct]
+        codes, distinct = pd.factorize(pd.Series(list(cells), dtype=object).map(spelled, na_action="ignore"))
+        texts = [text.strip() for text in distinct]
         if (missing := np.array([*(not text for text in texts), True])[codes]).any():
             message = "the fold is missing. Fill it in, or remove the row."
             raise InputError(message, code="bad_folds", row=int(missing.argmax()), column=name)

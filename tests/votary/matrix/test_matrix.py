@@ -250,7 +250,8 @@ def test_swap_and_rollback(case):
     if member in ok(case.server.http.get(case.path))["members"]:  # else it is nested, or inside `from`
         mixed = case.first.with_member(member, second)
         content = (second.folder / second.files[member]).read_bytes()
-        reply = ok(case.server.admin.put(f"{case.path}/members/{member}", files={"file": content}))
+        field = "folds" if second.kind.folds else "file"
+        reply = ok(case.server.admin.put(f"{case.path}/members/{member}", files={field: content}))
         assert bool(reply["comparison"]) == bool(reply["scores_after"]) != bool(reply["not_compared"])
         mixed.check(case.predict(), case.rows)
         case.make_live(1)
