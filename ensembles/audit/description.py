@@ -4,10 +4,11 @@ Keys that are not named here are allowed, since later releases add some.
 """
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from ensembles.data.schema import Label
 from ensembles.decisions.learned import Decisions
 from ensembles.decisions.options import described_steps
 from ensembles.ensemble import Ensemble
@@ -128,6 +129,9 @@ class _Description(_Part):
     recall_by_class: Scores | None = None
     data_rows: int
     achieved: _Achieved | None = None
+    segments: list[str] = []
+    label_delay: Annotated[float, Field(ge=0)] = 0
+    default_label: Label | None = None
     warnings: list[str] = []
 
 
@@ -151,6 +155,9 @@ def audit_description(ensemble: Ensemble) -> None:
         "members": {name: member.compiled for name, member in found.members.items()} == members,
         "stages": [stage.member for stage in found.combiner.learned.stages]
         == ensemble.combiner.stage_names(ensemble.names),
+        "segments": set(found.segments) <= set(ensemble.schema.names),
+        "default_label": found.default_label is None
+        or (found.default_label in found.classes if found.classes else type(found.default_label) is float),
         "steps": (ensemble.decisions or Decisions()).are_those_of(steps, ensemble.classes),
     }
     for key, holds in true.items():

@@ -34,7 +34,7 @@ _FORMULA_ESCAPE = re.compile(rf"^'(?=[{_FORMULA_SIGNS}\s])|([;\t]\s*)'(?=[-+=@])
 def digests(texts: Iterable[str], salt: str = "") -> Keys:
     """The first 8 bytes of SHA-256(salt, a zero byte, text) for each text."""
     sha256, prefix = hashlib.sha256, f"{salt}\0".encode()
-    joined = b"".join([sha256(prefix + text.encode(errors="surrogatepass")).digest() for text in texts])
+    joined = b"".join([sha256(prefix + text.encode("utf-8", "surrogatepass")).digest() for text in texts])
     return np.frombuffer(joined, ">u8")[::4].astype(np.uint64)
 
 
@@ -75,7 +75,11 @@ def alias_keys(ids: Sequence[str], rows: Sequence[int]) -> Keys:
 
 def row_keys(ids: Sequence[str], rows: Sequence[int] | int) -> Keys:
     """The keys that join feedback to predictions, from each one's id and its row under that id."""
-    return digests(map(normalise_id, ids)) + np.asarray(rows, np.uint64) * ROW_STEP
+    # Text in ASCII has no accents to compose, and one test for all of it is far quicker.
+    return (
+        digests(map(str.strip if "".join(ids).isascii() else normalise_id, ids))
+        + np.asarray(rows, np.uint64) * ROW_STEP
+    )
 
 
 def salted(keys: Keys, salt: bytes) -> Keys:

@@ -154,6 +154,9 @@ FLAWS = [
     ("Input.categories", tuple(i * (2**61 - 1) for i in range(3000)), "integers have over 20 digits"),
     ("Ensemble.description", lambda known: known | {"version": 9}, "a server's own"),
     ("Ensemble.description", lambda known: known | {"members": 5}, 'malformed at "members"'),
+    ("Ensemble.description", lambda known: known | {"label_delay": "1d"}, 'malformed at "label_delay"'),
+    ("Ensemble.description", lambda known: known | {"segments": ["nowhere"]}, "misstates its segments"),
+    ("Ensemble.description", lambda known: known | {"default_label": "?"}, "misstates its default_label"),
     ("Ensemble.description", lambda known: known | {"classes": ["a", "b"]}, "misstates its classes"),
     ("Ensemble.description", lambda known: known | {"scores": {"auc": np.nan}}, "not finite"),
 ]

@@ -5,7 +5,9 @@ the oldest rows instead would leave nothing for labels that come late. A sweep t
 sample or has expired, in short transactions, and every label but the one that counts for each prediction.
 """
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,17 +97,24 @@ class Upkeep:
         for version in versions:
             after: int | None = 0
             while after is not None:
-                with self.store.writing() as db:
-                    read_sample(db, sample.ensemble, lock=True)
+                with self._turn(sample) as db:
                     after = version.log.filter(db, stays, affected, after, CHUNKS_AT_ONCE)
         delay = versions[-1].description.get("label_delay", 0) if versions else 0
         labels = 0
         for digit in DIGITS:
-            with self.store.writing() as db:
-                read_sample(db, sample.ensemble, lock=True)
+            with self._turn(sample) as db:
                 labels += _sweep_branch(db, sample, digit, stays, delay, now)
         with self.store.writing() as db:
             self._recount(db, sample, labels, now)
+
+    @contextmanager
+    def _turn(self, sample: Sample) -> Iterator[sa.Connection]:
+        """A transaction, and then a pause. SQLite's lock is not fair, so other writers could starve."""
+        with self.store.writing() as db:
+            began = time.monotonic()
+            read_sample(db, sample.ensemble, lock=True)
+            yield db
+        time.sleep((time.monotonic() - began) / 2)
 
     def _recount(self, db: sa.Connection, before: Sample, labels: int, now: float) -> None:
         if not (sample := read_sample(db, before.ensemble, lock=True)):

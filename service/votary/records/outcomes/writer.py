@@ -1,7 +1,6 @@
 """The record writer for outcomes: each answer, its members' outputs and its segments, and no other input."""
 
 from collections import defaultdict
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ from votary.records.outcomes.versions import (
     read_versions,
     write_version,
 )
-from votary.scoring.batches import RequestRows, ScoredBatch
+from votary.scoring.batches import ScoredBatch
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
@@ -98,14 +97,13 @@ class OutcomeWriter(RecordWriter):
 def _prepared(queued: list[QueuedBatch]) -> _Unsaved:
     batches = [each.batch for each in queued]
     version, results = RecordedVersion.of(batches[0].version), [batch.result for batch in batches]
-    requests = [rows for batch in batches for rows in batch.requests]
-    sizes = [len(rows.positions) for rows in requests]
+    keys, identified = _keys(batches)
 
     def joined(field: str) -> NDArray[Any]:
         return np.concatenate([getattr(result, field) for result in results])
 
-    records = np.zeros(sum(sizes), version.layout)
-    records["key"], records["time"] = _keys(requests, sizes), row_times(queued)
+    records = np.zeros(len(keys), version.layout)
+    records["key"], records["time"] = keys, row_times(queued)
     records["answer"], ran = joined("predictions"), _ran(batches)
     records["votes"] = np.where(ran, joined("votes"), NOT_RUN if version.classes else np.nan)
     if version.classes:
@@ -113,7 +111,7 @@ def _prepared(queued: list[QueuedBatch]) -> _Unsaved:
         records["outputs"] = _outputs(batches, ran).swapaxes(0, 1)
     for field in {"set", "interval"}.intersection(version.layout.names or ()):
         records[field] = joined(f"{field}s")
-    (rows,) = np.repeat([each.identified for each in requests], sizes).nonzero()
+    (rows,) = identified.nonzero()
     segments = []
     if version.segments:
         table = Table.concat([batch.table for batch in batches])
@@ -121,21 +119,28 @@ def _prepared(queued: list[QueuedBatch]) -> _Unsaved:
     return _Unsaved(version, records if len(rows) == len(records) else records.take(rows), segments)
 
 
-def _keys(requests: list[RequestRows], sizes: list[int]) -> Keys:
-    """An id that stands for a whole request is hashed once."""
+def _keys(batches: list[ScoredBatch]) -> tuple[Keys, Mask]:
+    """Each row's key, and whether the caller gave its id. An id for a whole request is hashed once."""
     ids: list[str] = []
-    counts: list[int] = []
+    counts: list[int] = []  # of each id's rows
+    given: list[bool] = []
     positions: list[int] = []
-    for rows, size in zip(requests, sizes, strict=True):
-        if rows.ids is None:
-            ids.append(rows.id)
-            counts.append(size)
-            positions += rows.positions
-        else:
-            ids += rows.ids
-            counts += repeat(1, size)
-            positions += repeat(0, size)
-    return row_keys(ids, 0).repeat(counts) + np.array(positions, np.uint64) * ROW_STEP
+    for batch in batches:
+        for rows in batch.requests:
+            if rows.ids is None:
+                ids.append(rows.id)
+                counts.append(len(rows.positions))
+                given.append(rows.id_given)
+                positions += rows.positions
+            else:
+                ids += rows.ids
+                counts += [1] * len(rows.ids)
+                given += [True] * len(rows.ids)
+                positions += [0] * len(rows.ids)
+    keys, identified = row_keys(ids, 0), np.frombuffer(bytes(given), bool)
+    if len(ids) != len(positions) or 0 in counts:
+        keys, identified = keys.repeat(counts), identified.repeat(counts)
+    return keys + np.array(positions, np.uint64) * ROW_STEP if any(positions) else keys, identified
 
 
 def _ran(batches: list[ScoredBatch]) -> Mask:

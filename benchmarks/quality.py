@@ -1,0 +1,137 @@
+"""What outcomes and quality cost on `adult`. Rows that have a `unit` in place of an id are not recorded."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import (
+    Bench,
+    Figure,
+    Server,
+    duration,
+    load,
+    rate_ratio,
+    serving,
+    single_rows,
+    time_limit,
+)
+from benchmarks.workload import Workload, median_seconds
+
+ROUNDS = 3
+MILLION, AT_ONCE = 1_000_000, 50_000
+SMALL_LIMIT = 32 * 2**20
+PARQUET = {"Content-Type": "application/vnd.apache.parquet", "Accept": "application/vnd.apache.parquet"}
+
+
+def outcomes(bench: Bench) -> Iterator[Figure]:
+    """Throughput while outcomes are recorded, and the disk that they take past their limit."""
+    workload = bench.workload("adult")
+    with _serving(workload) as (server, http, _):
+        yield from _single_rows(server, http, workload)
+    with _serving(workload, outcome_bytes=SMALL_LIMIT) as (server, http, folder):
+        traffic, database, largest = _Traffic(workload, http), folder / ".votary/votary.db", 0
+        for _ in range(MILLION // AT_ONCE):
+            traffic.predict("id_column")
+            largest = max(largest, database.stat().st_size)
+        traffic.label()
+        found = _quality(http)
+        largest = max(largest, database.stat().st_size - MILLION * 32)  # Feedback has a limit of its own.
+        yield Figure(
+            f"the database's file after a million labelled rows, of which {found['labelled']:,} are kept",
+            f"{largest / 2**20:.1f} MiB",
+            target=f"{SMALL_LIMIT // 2**20} MiB",
+            met=largest <= SMALL_LIMIT,
+        )
+
+
+def quality(bench: Bench) -> Iterator[Figure]:
+    """Quality by member, period and segment over a million labelled rows, and the cost of one label."""
+    workload, reports, labels = bench.workload("adult"), {}, {}
+    with _serving(workload) as (server, http, _):
+        traffic, spent = _Traffic(workload, http), {"id_column": 0.0, "unit_column": 0.0}
+        for size in (MILLION // 4, MILLION):
+            while len(traffic.labels) * AT_ONCE < size:
+                for column in spent:
+                    began = sum(server.process.cpu_times()[:2])
+                    traffic.predict(column)
+                    spent[column] += sum(server.process.cpu_times()[:2]) - began
+            sending = traffic.label()
+            assert _quality(http)["labelled"] == size
+            reports[size] = median_seconds(_quality, [http], 2)
+            items = [{"feedback": [{"id": row, "label": traffic.labels[0][row]}]} for row in range(100)]
+            labels[size] = median_seconds(
+                lambda body: http.post("feedback", json=body).raise_for_status(), items
+            )
+    rates = [MILLION / seconds for seconds in spent.values()]
+    yield rate_ratio(f"rows with ids, {AT_ONCE:,} at a time as Parquet", rates[0], "without", rates[1], None)
+    yield Figure("a million labels as CSV, each matched to its outcome", duration(sending))
+    yield time_limit("quality over a million labelled rows", reports[MILLION], 1)
+    for work, times, most in (("the same", reports, 4.4), ("one label among a million outcomes", labels, 2)):
+        few, many = times.values()
+        yield Figure(
+            work,
+            duration(many),
+            "a quarter as many",
+            duration(few),
+            None,
+            f"{most:g} times",
+            many <= most * few,
+        )
+
+
+@contextmanager
+def _serving(workload: Workload, **settings: object) -> Iterator[tuple[Server, httpx.Client, Path]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        workload.write_definition(Path(scratch, "adult.yaml"), segments=["race"])
+        with serving(Path(scratch), **settings) as server, server.client("/v1/ensembles/adult") as http:
+            yield server, http, Path(scratch)
+
+
+def _quality(http: httpx.Client) -> dict[str, int]:
+    return http.get("quality", params={"every": "1s", "by": "race"}).raise_for_status().json()
+
+
+def _single_rows(server: Server, http: httpx.Client, workload: Workload) -> Iterator[Figure]:
+    rows, runs = single_rows(workload), {"unit": [], "id": []}
+    for turn, key in enumerate([*runs] * ROUNDS):
+        bodies = [rows[n % len(rows)] | {key: f"order-{turn}-{n}"} for n in range(60_000)]
+        runs[key].append(load(f"{server.url}/v1/ensembles/adult/predict", bodies, 32, 3))
+    plain, recorded = (statistics.median(run.rate for run in each) for each in runs.values())
+    yield rate_ratio("`adult`, one row with an id in each request", recorded, "without", plain, 0.9)
+    found, answered = _quality(http), sum(run.requests for run in runs["id"])
+    lost = max(answered - found["rows"] - found["repeated"], 0)
+    yield Figure(f"outcomes lost of those {answered:,}", f"{lost:,}", target="none", met=not lost)
+
+
+class _Traffic:
+    """The test rows, drawn again and again. Their numbers vary a little, so that few answers tie."""
+
+    def __init__(self, workload: Workload, http: httpx.Client) -> None:
+        self._http, self._random = http, np.random.default_rng(0)
+        self._rows, self._truth = workload.labelled("test")
+        self.labels: list[list[object]] = []  # for each request that had ids
+
+    def predict(self, column: str) -> None:
+        """Returns once any outcomes are stored."""
+        picks, first = self._random.integers(len(self._rows), size=AT_ONCE), len(self.labels) * AT_ONCE
+        rows = self._rows.iloc[picks].assign(key=range(first, first + AT_ONCE))
+        body = rows.assign(age=rows.age + self._random.random(AT_ONCE)).to_parquet(index=False)
+        params = {column: "key", "votes": False}
+        self._http.post("predict", content=body, headers=PARQUET, params=params).raise_for_status()
+        self._http.get("quality", params={"since": "0s"}).raise_for_status()
+        if column == "id_column":
+            self.labels.append(self._truth.iloc[picks].tolist())
+
+    def label(self) -> float:
+        """Send every label in a random order, and return the seconds that the server took."""
+        body = pd.DataFrame({"label": np.concatenate(self.labels)}).sample(frac=1).to_csv(index_label="id")
+        began = time.perf_counter()
+        self._http.post("feedback", content=body, headers={"Content-Type": "text/csv"}).raise_for_status()
+        return time.perf_counter() - began
