@@ -10,6 +10,7 @@ from votary import __version__
 from votary.console import Console
 from votary.http.limits import LimitsMiddleware
 from votary.routes import (
+    adaptation,
     bundles,
     changes,
     clients,
@@ -39,6 +40,7 @@ ROUTERS = [
     experiments.router,
     label_queue.router,
     feedback.router,
+    adaptation.router,
     health.router,
     clients.router,
     documentation.router,

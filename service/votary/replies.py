@@ -120,6 +120,58 @@ class Decisions(BaseModel):
     more: bool = Field(description="Whether a larger `offset` would show more.")
 
 
+class RevisionEntry(BaseModel):
+    revision: int
+    at: datetime
+    labels: int = Field(description="How many of the latest labelled rows it was fitted to.")
+    weights: dict[str, float]
+
+
+class Revisions(BaseModel):
+    ensemble: str
+    version: int
+    revision: int = Field(description="The one that answers.")
+    paused: str | None = Field(description="Why it is not adapting.")
+    revisions: list[RevisionEntry] = Field(description="Newest first.")
+
+
+class Ranked(BaseModel):
+    """A member alone, or a combiner. A margin is half the width of a 95% interval."""
+
+    name: str
+    score: float
+    margin: float
+    difference: float = Field(description="From the best, on the same rows.")
+    difference_margin: float
+    cost_us: float = Field(description="Microseconds a row, counted and not timed.")
+    line: str | None = Field(description="To paste into the definition.")
+    current: bool
+    adds: float | None = Field(None, description="For a member: what the equal vote gains by it.")
+
+
+class Recommendation(BaseModel):
+    name: str
+    combiner: dict[str, Any]
+    line: str
+    why: str
+
+
+class Backtest(BaseModel, extra="allow"):
+    """What `votary compare --json` prints, from recorded outputs and their labels."""
+
+    metric: str
+    higher_is_better: bool
+    rows: int = Field(description="Those that were scored. The earliest fifth is only learned from.")
+    recommendation: Recommendation
+    members: list[Ranked] = Field(description="Best first, as are the strategies.")
+    strategies: list[Ranked]
+    skipped: dict[str, str] = Field(description="By name, why a combiner was not tried.")
+    left_out: dict[str, int] = Field(description="By cause, the labelled rows that were not used.")
+    warnings: list[str]
+    diversity: dict[str, Any]
+    cascade: list[dict[str, float]]
+
+
 class Refusal(BaseModel):
     item: int = Field(description="Its place in the request, from 0.")
     id: str | None

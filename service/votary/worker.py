@@ -22,6 +22,8 @@ from votary.experiments.starting import Starter
 from votary.experiments.watcher import ExperimentWatcher
 from votary.experiments.writer import ExperimentWriter
 from votary.monitoring.monitor import Monitor
+from votary.quality.adaptation import Adapter
+from votary.quality.adaptive_arms import CompletingWriter
 from votary.quality.gauges import QualityGauges
 from votary.records.backlog import RecordWriter
 from votary.records.crashes import CrashWatcher
@@ -64,7 +66,7 @@ class Worker:
         writers: list[RecordWriter] = [experiment_writer]
         upkeep = Upkeep(self.store, settings)
         if settings.outcome_days:
-            writers.append(OutcomeWriter(self.store, upkeep, self.monitor.dropped))
+            writers.append(CompletingWriter(self.store, upkeep, self.monitor.dropped))
         if settings.record:
             writers.append(DecisionWriter(self.store, settings.record, self.monitor.dropped))
         self.recorder = Recorder(writers, settings.max_backlog)
@@ -86,6 +88,7 @@ class Worker:
             upkeep.task(),
             CrashWatcher(self.store, self.monitor.unclean_stop),
             self.recorder,
+            Adapter(self.store, self.registry, self.outcomes).task(),
             self.changes,
             ExperimentWatcher(self.experiments, self.monitor.experiment_acted).task(),
             FolderWatcher(self.store, self.registry, self.changes, settings),

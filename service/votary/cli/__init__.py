@@ -32,6 +32,7 @@ COMMANDS = {
     "apply": ("changes", "apply", "Upload a definition or a bundle, and make it live."),
     "swap": ("changes", "swap", "Replace a member, under traffic."),
     "versions": ("changes", "versions", "Show an ensemble's history."),
+    "revisions": ("revisions", "revisions", "Show how the weights of an ensemble that adapts have moved."),
     "rollback": ("changes", "rollback", "Return to an earlier version."),
     "experiment": ("experiment", "experiment", "Compare versions of an ensemble on live traffic."),
     "feedback": ("feedback", "feedback", "Send how predictions turned out."),

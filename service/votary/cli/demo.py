@@ -23,7 +23,7 @@ def demo(
     ] = None,
     port: Annotated[int | None, Option(help="0 picks a free one. Default: 8000")] = None,
     traffic: Annotated[
-        bool, Option("--traffic", help="Replay labelled rows through an experiment, to watch in the console.")
+        bool, Option("--traffic", help="Replay labelled rows: an experiment, and a member that goes bad.")
     ] = False,
     build_only: Annotated[bool, Option("--build-only", help="Write the examples and stop.")] = False,
 ) -> None:

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import httpx
 
 import votary
+from votary.client.adaptation import AdaptationCalls
 from votary.client.base import check_known
 from votary.client.bodies import ARROW, Frame, Rows, frame_like, is_frame, rows_body, sending
 from votary.client.changes import ChangeCalls
@@ -39,7 +40,7 @@ class RowOptions(TypedDict, total=False):
     votes: bool  # False leaves out the members' votes and weights
 
 
-class Client(ChangeCalls, ProtocolCalls):
+class Client(AdaptationCalls, ChangeCalls, ProtocolCalls):
     """Calls a Votary server. Threads may share one, and it keeps connections open until it is closed.
 
     `url` and `token` default to VOTARY_URL and VOTARY_ADMIN_TOKEN, or to a local server's own token.

@@ -117,7 +117,7 @@ def _train(example: Example, subfolder: Path, missing: list[str]) -> None:
 
     import joblib
 
-    train, fit, test = _split(example)
+    train, fit, test = split(example)
     texts = {
         CREDIT_FILE: f"{example.credit}, as bundled with scikit-learn.\n"
         "No member was trained on the rows of fit.csv or test.csv.\n",
@@ -134,7 +134,7 @@ def _train(example: Example, subfolder: Path, missing: list[str]) -> None:
             _write_atomically(subfolder / file, saved.getvalue())
 
 
-def _split(example: Example) -> tuple[Any, Any, Any]:
+def split(example: Example) -> tuple[Any, Any, Any]:
     """Rows to train the members on, to fit and score the ensemble on, and to try it with."""
     from sklearn import datasets
     from sklearn.model_selection import train_test_split

@@ -1,4 +1,4 @@
-"""`votary demo --traffic`: the examples' held-out rows as live traffic, with an experiment to watch.
+"""`votary demo --traffic`: the examples' held-out rows as live traffic, with an experiment and a recovery.
 
 A row always goes under the same id, so however often it is replayed, an experiment counts it once.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from ensembles.definition.yaml_file import read_definition
 from ensembles.errors import VotaryError
 from votary.client import Client
+from votary.demo import recovery
 from votary.demo.examples import EXAMPLES
 
 # An experiment blocks other changes, so it runs on a copy of an example. That example's forest is as accurate
@@ -31,6 +32,8 @@ def replay(url: str, token: str, folder: Path, names: Sequence[str], say: Say) -
         streams = {name: _stream(client, name, _read(folder, name)) for name in names}
         if SOURCE in names:
             streams[TRIAL] = _trial(client, url, folder, say)
+        if recovery.SOURCE in names:
+            streams[recovery.NAME] = recovery.recovery(client, folder, _read(folder, recovery.SOURCE), say)
         while True:
             began = time.monotonic()
             for name, stream in streams.items():

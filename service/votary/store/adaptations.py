@@ -53,7 +53,7 @@ def add_revision(
 ) -> None:
     """Advance from `state`. Nothing happens if another process, or a rollback, has changed it meanwhile."""
     number = state.newest + 1
-    learned = {"parameters": parameters, "learned_from": learned_from, "paused": None}
+    learned = {"parameters": parameters, "learned_from": learned_from}
     with store.writing() as db:
         if not _update(db, state, revision=number, newest=number, **learned):
             return

@@ -191,6 +191,10 @@ def test_it_starts_from_what_the_other_options_learn(combiner):
         (STACK | {"passthrough": True}, {}, "without the inputs"),
         (STACK | {"model": trio()["linear"]}, {}, "not your own `model`"),
         ({"kind": "gate", "adapt": True}, {}, "adapt"),
+        (VOTE, {"calibrate": True}, "`calibrate` is learned for one set of weights"),
+        (VOTE, {"costs": {"no": 1, "yes": 5}}, "`costs` is learned for one"),
+        (STACK, {"coverage": 0.9}, "`coverage` is learned for one"),
+        (STACK, {"max_error": 0.3}, "`max_error` is learned for one"),
         (VOTE, {"X": None, "y": None}, "Add `data"),
     ],
 )
@@ -198,6 +202,11 @@ def test_what_cannot_adapt_is_refused(combiner, keys, message):
     rows, labels = table(300, 1)
     with pytest.raises(VotaryError, match=message):
         ensembles.build(trio(), combiner, **{"X": rows, "y": labels} | keys)
+
+
+def test_a_nested_ensemble_cannot_adapt():
+    with pytest.raises(VotaryError, match="Move `adapt` to the outermost"):
+        ensembles.build({"inner": built("vote", TWO)})
 
 
 @pytest.mark.parametrize("classes", [TWO, THREE, NUMBERS])

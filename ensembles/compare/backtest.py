@@ -1,0 +1,141 @@
+"""A comparison on recorded outputs, in which a combiner learns only from earlier rows than it scores.
+
+The rows are cut into periods of equal size. The first is only learned from. For each later one, a combiner
+is learned afresh from the rows before it. One that adapts is learned once, from the first period, and is
+then refitted as a server would refit it.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ensembles.builds.builder import silent
+from ensembles.builds.fitting import Fitting
+from ensembles.combiners.adaptive import MIN_LABELS, Adaptive
+from ensembles.combiners.combine import combine
+from ensembles.combiners.combiner import Combiner, CombinerOptions
+from ensembles.combiners.fit_data import MIN_ROWS, FitData
+from ensembles.compare.candidates import Validation, wanted_metric
+from ensembles.compare.comparison import report
+from ensembles.compare.display import CURRENT, ComparisonReport
+from ensembles.compare.strategies import strategies
+from ensembles.data.table import Floats
+from ensembles.definition.model import parse_combiner
+from ensembles.errors import BuildError
+from ensembles.result import Result
+
+PERIODS = 5
+FEWEST_ROWS = PERIODS * MIN_ROWS
+LEARNED_ROWS = 20_000  # The latest so many rows before a period teach a combiner as much as all would.
+LEARNED_CELLS = 400_000  # rows by members by classes
+MAX_REFITS = 100
+ADAPTIVE = {
+    "adaptive weights": {"kind": "vote", "adapt": True},
+    "adaptive stack": {"kind": "stack", "adapt": True},
+}
+NO_INPUTS = "It reads the inputs, which are not recorded. Try it in an experiment."
+
+
+class Backtest(NamedTuple):
+    """The rows are in the order in which they were answered."""
+
+    fit_data: FitData
+    times: Floats
+    label_delay: float
+    combiner: dict[str, Any]  # the current one, as written
+    served: Result | None  # the recorded answers, if that combiner gave them all
+    metric: object
+
+
+class _Unreplayed(CombinerOptions):
+    """Stands for the current combiner where it is scored by its recorded answers, or not at all."""
+
+    line: dict[str, Any]
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def written(self) -> dict[str, Any]:
+        return self.line
+
+    def check(self, fit_data: FitData) -> None:
+        raise BuildError("It cannot be replayed, and did not answer all the rows. Give a shorter period.")
+
+    def learn(self, fit_data: FitData) -> Combiner:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Replay(Validation):
+    job: Backtest
+
+    def answers(self, options: CombinerOptions) -> tuple[Result, float]:
+        assert self.folds
+        first = int(self.folds[0][1][0])
+        if isinstance(options, _Unreplayed) and self.job.served is not None:
+            return self.job.served[first:], self._cost(())
+        if options.reads_inputs:
+            raise BuildError(NO_INPUTS)
+        try:
+            return self._adapting(options, first) if options.adapts else super().answers(options)
+        except BuildError as error:
+            said = f"With the earlier rows as `data`: {error}" if "`data`" in str(error) else str(error)
+            raise BuildError(said, code=error.code) from None
+
+    def _adapting(self, options: CombinerOptions, first: int) -> tuple[Result, float]:
+        assert self.folds
+        rows, times = self.fit_data, self.job.times
+        options.check(earliest := rows[self.folds[0][0]])
+        fitting = Fitting(options, earliest)
+        start, decisions = fitting.combiner, fitting.decisions
+        assert isinstance(start, Adaptive)
+        results, step = [], max(MIN_LABELS, -(-(len(rows) - first) // MAX_REFITS))
+        for row in range(first, len(rows), step):
+            known = min(row, int(times.searchsorted(times[row] - self.job.label_delay, side="right")))
+            recent = np.arange(max(first, known - start.memory), known)
+            combiner: Combiner = start
+            if len(recent) >= MIN_LABELS:
+                combiner = start.revised(start.refit(rows[recent], shown=False))
+            outputs = rows.outputs[row : row + step]
+            results.append(combine(rows.roster, combiner, rows.threshold, outputs, decisions).result)
+        return Result.concat(results), self._cost(start.models)
+
+    def _cost(self, models: tuple[Any, ...]) -> float:
+        return float(sum(each.cost for each in self.fit_data.roster.members + models)) / 1000
+
+
+def backtest(job: Backtest) -> ComparisonReport:
+    """What `compare` reports. There must be at least `FEWEST_ROWS` rows."""
+    # Sets and intervals change no score, and would only take time.
+    fit_data = job.fit_data.with_steps(job.fit_data.steps.model_copy(update={"coverage": None}))
+    roster = fit_data.roster
+    most = min(LEARNED_ROWS, max(1000, LEARNED_CELLS // (len(roster) * roster.width)))
+    edges = np.linspace(0, len(fit_data), PERIODS + 1).astype(int)[1:]
+    folds = [
+        (np.arange(max(0, start - most), start), np.arange(start, end)) for start, end in pairwise(edges)
+    ]
+    replay = _Replay(fit_data, wanted_metric(job.metric, fit_data), folds, job=job)
+    tried = strategies(not roster.is_regression) | {
+        name: parse_combiner(line) for name, line in ADAPTIVE.items()
+    }
+    current, tried = _with_current(job, tried)
+    about = f"which are the last {1 - 1 / PERIODS:.0%} by time. Combiners learn only from earlier rows"
+    if job.served is not None and CURRENT in tried:
+        about += f', and "{CURRENT}" is what was really answered'
+    return report(replay, current, silent, tried) | {"about": about}
+
+
+def _with_current(
+    job: Backtest, tried: dict[str, CombinerOptions]
+) -> tuple[CombinerOptions, dict[str, CombinerOptions]]:
+    """What the current combiner learned from `data` is in its recorded answers, so those are preferred."""
+    for options in tried.values():
+        if options.written() == job.combiner and not options.learns:
+            return options, tried
+    if job.served is None and not {"from", "model"} & job.combiner.keys():
+        return parse_combiner(job.combiner), tried
+    current = _Unreplayed(line=job.combiner)
+    return current, {CURRENT: current} | tried

@@ -1,0 +1,171 @@
+"""A backtest: chooses the outcomes that can be replayed, and compares combiners on them in a child process.
+
+The child learns with scikit-learn, at low priority, so the worker neither imports that nor stalls.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ensembles.combiners.fit_data import sample_rows
+from ensembles.combiners.panel import Roster
+from ensembles.compare.backtest import FEWEST_ROWS, Backtest, backtest
+from ensembles.errors import VotaryError, listed
+from votary.errors import ConflictError, UnavailableError
+from votary.isolation.expendable import cause_of_death, child_environment, make_expendable
+from votary.json_types import Json
+from votary.quality.replay import Replay, has_members, ran
+from votary.records.outcomes.history import History
+from votary.records.outcomes.reading import Outcomes
+from votary.registry import Version
+
+MAX_CELLS = 16_000_000  # rows by members by classes. A sample of this size stands for more.
+
+_running = threading.Lock()  # One at a time, since each holds all its rows in memory.
+
+
+def run_backtest(outcomes: Outcomes, live: Version, seconds: float | None, metric: object) -> Json:
+    """The report on the rows that were answered in the last so many seconds, or on all that are kept."""
+    settings = outcomes.settings
+    if not settings.outcome_days:
+        raise ConflictError(
+            "A backtest needs outcomes, and VOTARY_OUTCOME_DAYS is 0. Raise that.", code="no_outcomes"
+        )
+    if not _running.acquire(timeout=settings.max_wait + 30):
+        raise UnavailableError("Other backtests are running. Try again shortly.", code="overloaded")
+    try:
+        # The child is started first, so that it imports its libraries while the rows are read.
+        command = [sys.executable, "-P", "-m", __name__, str(settings.build_nice)]
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        with subprocess.Popen(command, env=child_environment(), **pipes) as child:
+            try:
+                history = outcomes.read(live, 0 if seconds is None else time.time() - seconds)
+                job, left_out, warnings = _job(history, live, metric)
+                report = _report(child, job, settings.build_timeout)
+            finally:
+                child.kill()
+    finally:
+        _running.release()
+    return report | {"warnings": warnings + report["warnings"], "left_out": left_out}
+
+
+def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dict[str, int], list[str]]:
+    """Also counts, by cause, the labelled rows that it leaves out, and says so in words."""
+    ensemble, warnings = live.as_built.ensemble, []
+    roster = _members_that_ran(history, ensemble.roster)
+    if idle := [name for name in ensemble.names if name not in roster.names]:
+        warnings.append(
+            f"These members never ran, so they are left out, also of the lines: {listed(idle)}. A member "
+            "runs only if the combiner gives it some weight."
+        )
+    versions = [each for each in history.versions if has_members(each, roster)]
+    counts = [
+        sum(int(each.has_label.sum()) for each in some) for some in (history.versions, versions, (), ())
+    ]
+    rows = np.empty(0, np.intp)
+    if versions:
+        replay = Replay(ensemble, roster, versions)
+        (rows,) = (replay.has_label & replay.is_whole).nonzero()
+        counts[2:] = int(replay.has_label.sum()), len(rows)
+    most = max(FEWEST_ROWS, MAX_CELLS // (len(roster) * roster.width))
+    rows = rows[sample_rows(len(rows), most)] if len(rows) > most else rows
+    left_out = {
+        cause: int(count)
+        for cause, count in zip(_CAUSES, -np.diff([*counts, len(rows)]), strict=True)
+        if count
+    }
+    warnings += [
+        f"{count:,} labelled rows are left out: {_CAUSES[cause]}." for cause, count in left_out.items()
+    ]
+    if len(rows) < FEWEST_ROWS:
+        raise ConflictError(
+            f"A backtest needs {FEWEST_ROWS} labelled rows with every member's output, and this period has "
+            f"{len(rows)}. {' '.join(warnings) or 'Predict with ids, and send their labels as feedback.'}",
+            code="too_few_rows",
+        )
+    if history.queued:
+        warnings.append(
+            f"{history.queued:,} rows that a label queue picked are left out, as a biased sample."
+        )
+    if history.untrusted:
+        warnings.append(
+            f"{history.untrusted:,} of the labels are untrusted: whoever may predict could send them."
+        )
+    if how := history.unlike():
+        warnings.append(f"The labelled rows are unlike the rest, so the ranking may not hold for all: {how}.")
+    fit_data, times, served = replay.replayed(rows)
+    combiner = _written(ensemble.description)
+    is_own = all(_written(each.version.description) == combiner for each in versions if each.has_label.any())
+    delay = ensemble.description.get("label_delay", 0)
+    return Backtest(fit_data, times, delay, combiner, served if is_own else None, metric), left_out, warnings
+
+
+_CAUSES = {
+    "other_members": "a version answered them that lacked one of today's members, or had other classes",
+    "other_labels": "this ensemble could never answer their labels",
+    "skipped_members": "not every member ran for them, as under a cascade or a gate. The rest are the harder "
+    "rows, so the scores are not those of all traffic",
+    "sampled": "a random sample of the rest is enough, and bounds the memory that this takes",
+}
+
+
+def _members_that_ran(history: History, roster: Roster) -> Roster:
+    """The members that ran for some row. If the period has no row for them, all of them."""
+    flags = [ran(each, roster).any(axis=0) for each in history.versions if has_members(each, roster)]
+    if not flags:
+        return roster
+    kept = np.any(flags, axis=0).nonzero()[0].tolist() or range(len(roster))
+    return Roster(
+        tuple(roster.names[m] for m in kept), tuple(roster.members[m] for m in kept), roster.classes
+    )
+
+
+def _written(description: Json) -> Json:
+    return {key: value for key, value in description["combiner"].items() if key != "learned"}
+
+
+def _report(child: "subprocess.Popen[bytes]", job: Backtest, timeout: float) -> Json:
+    assert child.stdin
+    with suppress(BrokenPipeError):  # The child has died, which its exit status tells below.
+        pickle.dump(job, child.stdin, protocol=5)
+    try:
+        output, _ = child.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise VotaryError(
+            f"The backtest was stopped after {timeout:g} s. Give a shorter period, or raise "
+            "VOTARY_BUILD_TIMEOUT.",
+            code="backtest_timeout",
+        ) from None
+    if child.returncode:
+        raise VotaryError(
+            f"The backtest crashed ({cause_of_death(child.returncode)}). Give a shorter period.",
+            code="backtest_crashed",
+        )
+    found: Json | VotaryError = pickle.loads(output)
+    if isinstance(found, VotaryError):
+        raise found
+    return found
+
+
+def _child(nice: int) -> None:
+    make_expendable(1000)
+    os.nice(nice)
+    import sklearn.linear_model  # noqa: F401
+
+    found: Json | VotaryError
+    try:
+        found = backtest(pickle.load(sys.stdin.buffer))
+    except VotaryError as error:
+        found = VotaryError(str(error), code=error.code)
+    pickle.dump(found, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    _child(int(sys.argv[1]))

@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ensembles.combiners.recorded import recorded_fit_data
+from ensembles.compare.backtest import Backtest, backtest
+from ensembles.decisions.options import DecisionOptions
+from tests.ensembles.combiners.test_adaptive import NUMBERS, TWO, built, stream
+
+
+def recorded(classes, count, broken_from=None):
+    """The heaviest member answers for other rows from `broken_from` on."""
+    ensemble = built("vote", classes)
+    rows = stream(ensemble, count, 2)
+    values = rows.panel.values.copy()
+    if broken_from is not None:
+        broken = values[ensemble.combiner.weights.argmax(), broken_from:]
+        broken[:] = broken[::-1].copy()
+    return recorded_fit_data(rows.roster, None, values, values.argmax(axis=2).T, rows.truth)
+
+
+def run(rows, metric=None, delay=0, combiner=None):
+    return backtest(
+        Backtest(rows, np.arange(len(rows)) * 1.0, delay, combiner or {"kind": "vote"}, None, metric)
+    )
+
+
+def scores(report):
+    return {each["name"]: each["score"] for each in report["strategies"]}
+
+
+def test_each_period_is_scored_by_a_stack_that_learned_only_the_earlier_rows():
+    rows = recorded(NUMBERS, 500, broken_from=250)
+    x, y, errors = rows.panel.votes(), rows.truth, []
+    for start in range(100, 500, 100):
+        stack = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 3, 13))).fit(x[:start], y[:start])
+        errors += list(stack.predict(x[start : start + 100]) - y[start : start + 100])
+    report = run(rows, "mse")
+    assert report["rows"] == 400
+    assert scores(report)["stack"] == pytest.approx(np.square(errors).mean())
+    assert scores(report)["mean"] == pytest.approx(np.square(x.mean(axis=1) - y)[100:].mean())
+
+
+def test_no_combiner_sees_the_labels_that_it_is_scored_on():
+    """If every score moves as the last row's label alone can move it, no answer depended on that label."""
+    rows = recorded(NUMBERS, 200)
+    low, high = (replace(rows, labels=np.append(rows.truth[:-1], last)) for last in (1e3, 1e3 + 160))
+    before, after = scores(run(low, "mae")), scores(run(high, "mae"))
+    assert {"adaptive weights", "adaptive stack"} < before.keys()
+    assert after == pytest.approx({name: score + 1 for name, score in before.items()})
+
+
+def test_adapting_wins_where_a_member_breaks_unless_its_labels_come_too_late():
+    rows = recorded(NUMBERS, 2000, broken_from=1600)
+    report = run(rows)
+    assert report["recommendation"]["combiner"].get("adapt")
+    late = scores(run(rows, delay=400))
+    assert scores(report)["adaptive weights"] < 0.95 * late["adaptive weights"]
+    assert late["adaptive weights"] == pytest.approx(late["greedy weights"], rel=0.05)
+
+
+def test_it_names_what_it_cannot_try():
+    rows = recorded(TWO, 300).with_steps(DecisionOptions(calibrate=True))
+    skipped = run(rows, combiner={"kind": "stack", "model": "sha256:0"})["skipped"]
+    assert "cannot be replayed" in skipped["as defined"]
+    assert "not recorded" in skipped["stack with passthrough"]
+    assert "`calibrate` is learned for one set of weights" in skipped["adaptive stack"]

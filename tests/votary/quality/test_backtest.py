@@ -1,0 +1,104 @@
+"""Backtests through a real server. The library's tests check what is learned from which rows."""
+
+import json
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, mean_absolute_error
+
+from tests.servers import TOKEN, Server
+from tests.votary.quality.feeds import definition, label, members, predict, rows, send
+from votary.client import Client, ReplyError
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("models"), api_keys="a-key-for-callers") as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url, TOKEN) as connected:
+        yield connected
+
+
+def scores(ranked):
+    return {each.name: each.score for each in ranked}
+
+
+def test_it_ranks_combiners_on_the_rows_of_versions_with_todays_members(server, client, tmp_path):
+    written = definition(tmp_path)
+    client.apply("it", written | {"members": written["members"] | {"poor": written["members"]["fair"]}})
+    send(client, "it", rows(70, 2))
+    client.apply("it", written | {"combiner": {"voting": "hard"}}, allow=["worse", "new_column"])
+    send(client, "it", rows(200, 3))
+    client.apply("it", written, allow=["worse"])
+    answers = send(client, "it", later := rows(800, 4, broken=True))
+
+    page = tmp_path / "page.html"
+    shown = server.votary("compare", "it", "--live", "--since", "1h", "--json", "--html", page)
+    report = json.loads(shown.stdout)
+    assert (report["rows"], report["left_out"]) == (800, {"other_members": 70})
+    assert "70 labelled rows are left out" in shown.stderr
+    assert "adaptive stack" in page.read_text()
+    found = {each["name"]: each for each in report["members"] + report["strategies"]}
+    assert found["soft vote"]["current"]
+    assert found["soft vote"]["score"] == pytest.approx(accuracy_score(later["label"], answers["prediction"]))
+    for name, model in members().items():
+        assert found[name]["score"] == pytest.approx(model.score(later[[name]], later["label"]))
+    assert found["adaptive weights"]["score"] > found["soft vote"]["score"]
+    assert "not recorded" in report["skipped"]["linear gate"]
+
+
+def test_a_gate_is_scored_by_its_recorded_answers_in_the_targets_scale(server, client, tmp_path):
+    client.apply("gate", definition(tmp_path, "price", combiner="gate", output="expm1"))
+    answers = send(client, "gate", frame := rows(500, 2, target="price"))
+    report = client.compare("gate", metric="mae")
+    assert scores(report.strategies)["as defined"] == pytest.approx(
+        mean_absolute_error(frame["label"][100:], answers["prediction"][100:])
+    )
+    mean = np.expm1(
+        np.mean([model.predict(frame[[name]]) for name, model in members("number").items()], axis=0)
+    )
+    assert scores(report.strategies)["mean"] == pytest.approx(
+        mean_absolute_error(frame["label"][100:], mean[100:])
+    )
+
+
+def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, client, tmp_path):
+    stages = [{"member": "fair", "threshold": 0.8}, {"member": "good", "threshold": 0.5}, {"member": "poor"}]
+    client.apply("cascade", definition(tmp_path, combiner={"kind": "cascade", "stages": stages}))
+    answers = send(client, "cascade", rows(600, 2))
+    shown = server.votary("compare", "cascade", "--live", "--metric", "{cost: {no: 1, yes: 5}}")
+    assert (
+        f"{answers['vote_good'].isna().sum()} labelled rows are left out: not every member ran"
+        in shown.stderr
+    )
+    assert 'never ran, so they are left out, also of the lines: "poor"' in shown.stderr
+    assert "learn only from earlier rows" in shown.stdout
+    assert "Not tried: linear gate" in shown.stdout
+
+
+def test_what_it_cannot_do_is_refused(server, client, tmp_path):
+    client.apply("few", definition(tmp_path))
+    with pytest.raises(ReplyError, match=r"needs 50 labelled rows .* has 0. Predict with ids"):
+        client.compare("few")
+    predict(client, "few", frame := rows(100, 2))
+    label(client, "few", frame[:49])
+    with pytest.raises(ReplyError, match="has 49"):
+        client.compare("few")
+    label(client, "few", frame)
+    with pytest.raises(ReplyError, match="has 0"):
+        client.compare("few", since=0)
+    with pytest.raises(ReplyError, match="brier") as caught:
+        client.compare("few", metric="briar")
+    assert caught.value.status == 422
+    for params, status in ({"since": "soon"}, 422), ({"metric": "{cost"}, 400):
+        assert server.admin.get("/v1/ensembles/few/compare", params=params).status_code in (400, status)
+    caller = {"Authorization": "Bearer a-key-for-callers"}
+    for route in ("compare", "revisions"):
+        assert server.http.get(f"/v1/ensembles/few/{route}", headers=caller).status_code in (401, 403)
+    assert "Add --live" in server.votary("compare", "few", "--since", "1d").stderr
