@@ -10,7 +10,7 @@ RUNS = 200
 
 
 def canary(_: Bench) -> Iterator[Figure]:
-    """A canary's error rates and cost, and estimates against the labels taken. Seeded; takes five minutes."""
+    """A canary's error rates and cost, and estimates against the labels taken. Seeded; takes seven minutes."""
     plan = plan_for("canary")
     equal = runs(plan, World(), 2 * RUNS)
     yield _share("a canary stops an equal arm", [run.did("worse") for run in equal], 0.025)
@@ -45,7 +45,7 @@ def canary(_: Bench) -> Iterator[Figure]:
     for mode, gain in (("shadow", 0.01), ("queue", 0.01), ("split", 0.03)):
         plan, world = plan_for(mode), World((gain,))
         need = estimated(plan, World((gain,), rows=1_000_000))
-        yield _estimate(f"{mode}, {100 * gain:g} points better", runs(plan, world, RUNS), need.labels)
+        yield _estimate(f"{mode}, an accuracy {gain:g} higher", runs(plan, world, RUNS), need.labels)
 
 
 def _share(work: str, happened: list[bool], limit: float) -> Figure:
