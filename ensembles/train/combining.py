@@ -4,54 +4,43 @@ Nothing is compiled for this, which would take longer than many a table's traini
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ensembles.builds.assembly import check_combiner
+from ensembles.builds.builder import silent
 from ensembles.builds.fitting import Fitting
 from ensembles.builds.scores import Scores, predictions_of, scores
 from ensembles.combiners.combiner import CombinerOptions
-from ensembles.combiners.fit_data import FitData
+from ensembles.combiners.fit_data import MIN_ROWS, SEED, FitData
 from ensembles.combiners.panel import Roster
+from ensembles.combiners.recorded import NO_INPUTS, RecordedMember
 from ensembles.compare.recommendation import recommend
 from ensembles.compare.strategies import strategies
-from ensembles.data.schema import Schema
 from ensembles.data.table import Floats, Table
 from ensembles.decisions.options import DecisionOptions
 from ensembles.definition.model import parse_combiner
 from ensembles.errors import BuildError
-from ensembles.members.member import Loading, Member, Output
+from ensembles.members.member import Output
 from ensembles.members.outputs import Outputs
 
 GREEDY = parse_combiner({"kind": "vote", "weights": "greedy"})
 STACK = parse_combiner({"kind": "stack"})
 MAX_STACK_CLASSES = 10  # A stack's coefficients, and its time, grow with the square of the classes.
-_NO_INPUTS = Schema(())
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Answered(Member):
-    """Stands for a member whose outputs are all known."""
-
-    def run(self, table: Table, shared: dict[Any, Any]) -> Output:
-        raise AssertionError("its outputs are known, so nothing runs it")
-
-    def warm(self, loading: Loading) -> None:
-        pass
 
 
 def fit_data_of(answers: Mapping[str, Floats], labels: Any) -> FitData:
     """`labels` are indices in the classes, or numbers."""
     width = next(iter(answers.values())).shape[1]
     classes = tuple(range(width)) if width > 1 else None
-    alike: dict[str, Any] = {"digest": "", "type": "", "schema": _NO_INPUTS, "why": None, "cost": 1.0}
+    alike: dict[str, Any] = {"digest": "", "type": "", "schema": NO_INPUTS, "why": None, "cost": 1.0}
     gives: Any = "probabilities" if classes else "numbers"
-    members = tuple(_Answered(key=name, classes=classes, gives=gives, **alike) for name in answers)
-    rows = Table(_NO_INPUTS, np.empty((len(labels), 0)))
+    members = tuple(RecordedMember(key=name, classes=classes, gives=gives, **alike) for name in answers)
+    rows = Table(NO_INPUTS, np.empty((len(labels), 0)))
     outputs = Outputs(rows, {name: Output(values) for name, values in answers.items()})
-    return FitData(Roster(tuple(answers), members, classes), _NO_INPUTS, None, outputs, labels)
+    return FitData(Roster(tuple(answers), members, classes), NO_INPUTS, None, outputs, labels)
 
 
 def greedy_weights(answers: Mapping[str, Floats], labels: Any) -> dict[str, float]:
@@ -75,21 +64,29 @@ def chosen_keys(fit_data: FitData, stack: bool, say: Callable[[str], None]) -> t
             say("Left out the stack, which cannot learn a class that has only one row.")
             stack = False
     options = STACK if stack else GREEDY
-    if not regression:
-        fit_data = _calibrated_if_better(options, fit_data)
+    chosen, found = _calibrated_if_better(options, fit_data)
     if not stack:
-        metric = "rmse" if regression else "log_loss"
-        options = parse_combiner(recommend(fit_data, metric, tried=tried).combiner)
-    keys = {"combiner": options.written(), **fit_data.steps.written_steps()}
-    return keys, scores(predictions_of(Fitting(options, fit_data).out_of_fold), fit_data)
+        best = parse_combiner(recommend(chosen, "rmse" if regression else "log_loss", tried=tried).combiner)
+        if best != options:
+            options, (chosen, found) = best, _calibrated_if_better(best, fit_data)
+    return {"combiner": options.written(), **chosen.steps.written_steps()}, found
 
 
-def _calibrated_if_better(options: CombinerOptions, fit_data: FitData) -> FitData:
-    calibrated = fit_data.with_steps(DecisionOptions(calibrate=True))
+def warm(width: int) -> None:
+    """Rehearses the choice, so that a first run compiles its kernels before the time is given out."""
+    labels = np.arange(max(2 * MIN_ROWS, 5 * width)) % width
+    random = np.random.default_rng(SEED)
+    answers = {name: random.dirichlet(np.ones(width), len(labels)) for name in ("one", "other")}
+    chosen_keys(fit_data_of(answers, labels if width > 1 else random.random(len(labels))), False, silent)
+
+
+def _calibrated_if_better(options: CombinerOptions, plain: FitData) -> tuple[FitData, Scores]:
+    """The fit data, with `calibrate` among its steps if that lowers the log loss, and the scores."""
+    calibrated = plain.with_steps(DecisionOptions(calibrate=None if plain.roster.is_regression else True))
     fitting = Fitting(options, calibrated)
-    try:
-        results = fitting.before_steps, fitting.out_of_fold
-    except BuildError:  # There are too few rows of some class to calibrate on.
-        return fit_data
-    before, after = (scores(predictions_of(result), fit_data)["log_loss"] or 0 for result in results)
-    return calibrated if after < before else fit_data
+    before = scores(predictions_of(fitting.before_steps), plain)
+    with suppress(BuildError):  # Some class may have too few rows to calibrate on.
+        after = scores(predictions_of(fitting.out_of_fold), plain)
+        if (after.get("log_loss") or 0) < (before.get("log_loss") or 0):
+            return calibrated, after
+    return plain, before

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any, TypeVar
 
 import joblib
@@ -37,7 +37,9 @@ TRIAL_SHARE = 0.35  # of the time
 OVERBOOKING = 1.5  # Most trials end early, so each may take more than its share.
 LEAST_WEIGHT = 0.03
 LEAST_MEMBERS = 3
-MOST_GROWTH = 3.0  # how much longer than its trial a model that was still improving may be trained
+# A model may get fewer rounds than its trial found, to fit in the time, or more if it was still improving.
+LEAST_GROWTH, MOST_GROWTH = 0.5, 3.0
+PLANNED_SHARE = 0.9  # of the time left, since a trial does not time the saving and the last answers
 
 T = TypeVar("T")
 
@@ -46,7 +48,7 @@ T = TypeVar("T")
 class Trial:
     value: float  # of the recipe's setting
     answers: Floats
-    seconds: float  # for one fold
+    seconds: float  # that all folds will take
     cut_short: bool
 
 
@@ -82,17 +84,17 @@ class CrossValidation:
         while waiting:
             name = waiting.pop(0)
             recipe, trial = recipes[name], trials[name]
-            left = self.deadline - time.monotonic() - self._seconds_to_encode(recipe.encoding)
-            needed = trial.seconds * _waves(FOLDS)
-            growth = 1.0
-            if recipe.grows and (trial.cut_short or needed > left):
-                share = left / sum(trials[each].seconds * _waves(FOLDS) for each in (name, *waiting))
-                growth = min(MOST_GROWTH, max(share, 1), left / needed) if left > needed / 2 else 1
-            self.hurried |= needed > left
-            if members and needed * growth > left:
+            left = PLANNED_SHARE * (self.deadline - time.monotonic() - self._seconds_to_encode(recipe))
+            # How many times its trial's length there is time for: alone, and beside those that wait.
+            alone, shared = left / trial.seconds, left / sum(trials[n].seconds for n in (name, *waiting))
+            self.hurried |= alone < 1
+            if members and alone < (LEAST_GROWTH if recipe.grows else 1):
                 continue
+            value = trial.value
+            if recipe.grows:
+                wanted = min(max(shared, 1), MOST_GROWTH) if trial.cut_short else 1
+                value = max(1, value * min(wanted, alone))
             self.progress(f"Training {name}")
-            value = max(1, trial.value * growth) if recipe.grows else trial.value
             if member := self._attempt(name, self._fitted, recipe, value, bool(members)):
                 members[name] = member
         return members
@@ -108,23 +110,24 @@ class CrossValidation:
                 self.hurried = True
                 break
             self.progress(f"Trying {name}")
-            if trial := self._attempt(name, self._trial, recipe, folds, seconds / _waves(len(folds))):
+            if trial := self._attempt(name, self._trial, recipe, folds, seconds):
                 trials[name] = trial
                 self.hurried |= trial.cut_short
         return trials
 
     def _trial(self, recipe: Recipe, folds: range, seconds: float) -> Trial:
-        unfitted = recipe.make()
+        unfitted, each = recipe.make(), seconds / _waves(len(folds), recipe)
 
         def search(fold: int) -> tuple[Watch, Floats]:
             split = self._split(recipe.encoding, fold)[1]
-            watch = Watch(time.monotonic() + seconds, recipe.patience, recipe.least)
+            watch = Watch(time.monotonic() + each, recipe.patience, recipe.least)
             return watch, recipe.search(clone(unfitted), split, watch)
 
-        watches, answers = zip(*_each(search, folds), strict=True)
+        watches, answers = zip(*_each(search, folds, recipe), strict=True)
         value = geometric_mean(watch.best for watch in watches)
-        seconds = float(np.mean([w.seconds * (value / w.best if recipe.grows else 1) for w in watches]))
-        return Trial(value, np.concatenate(answers), seconds, any(watch.cut_short for watch in watches))
+        a_fold = fmean(w.seconds * (value / w.best if recipe.grows else 1) for w in watches)
+        cut_short = any(watch.cut_short for watch in watches)
+        return Trial(value, np.concatenate(answers), a_fold * _waves(FOLDS, recipe), cut_short)
 
     def _promising(self, trials: dict[str, Trial], labels: Any) -> list[str]:
         if not trials:
@@ -138,9 +141,11 @@ class CrossValidation:
         whole = recipe.grows or isinstance(unfitted.get_params()[recipe.setting], int)
         unfitted.set_params(**{recipe.setting: round(value) if whole else value})
         labels = self.table.codes if recipe.on_codes else self.table.labels.to_numpy()
+        taken: list[float] = []  # seconds, by each fold so far
 
         def fit(fold: int) -> tuple[bytes, Floats] | None:
-            if may_give_up and time.monotonic() > self.deadline:
+            started = time.monotonic()
+            if may_give_up and started + min(taken, default=0) > self.deadline:
                 return None
             fitted, split = self._split(recipe.encoding, fold)
             model = clone(unfitted)
@@ -149,9 +154,11 @@ class CrossValidation:
             model = recipe.fit(model, split.rows, labels[self.fold != fold])
             file = io.BytesIO()  # Saving a forest takes long enough to have to come before the deadline.
             joblib.dump(make_pipeline(fitted, model), file, compress=1)
-            return file.getvalue(), answers_of(model, split.held_rows)
+            answers = answers_of(model, split.held_rows)
+            taken.append(time.monotonic() - started)
+            return file.getvalue(), answers
 
-        fits = [each for each in _each(fit, range(FOLDS)) if each]
+        fits = [each for each in _each(fit, range(FOLDS), recipe) if each]
         if len(fits) < FOLDS:
             self.hurried = True
             return None
@@ -171,9 +178,9 @@ class CrossValidation:
             self._encoding_seconds[encoding] = time.monotonic() - started
         return self._encoded[encoding, fold]
 
-    def _seconds_to_encode(self, encoding: Encoding) -> float:
-        missing = sum((encoding, fold) not in self._encoded for fold in range(FOLDS))
-        return self._encoding_seconds[encoding] * _waves(missing)
+    def _seconds_to_encode(self, recipe: Recipe) -> float:
+        missing = sum((recipe.encoding, fold) not in self._encoded for fold in range(FOLDS))
+        return self._encoding_seconds[recipe.encoding] * _waves(missing, recipe)
 
     def _attempt(self, name: str, step: Callable[..., T], *arguments: Any) -> T | None:
         try:
@@ -183,15 +190,16 @@ class CrossValidation:
             return None
 
 
-def _each(work: Callable[[int], T], folds: Sequence[int]) -> list[T]:
-    """The folds share the cores. Each fit has one thread, so that the number of cores changes no model."""
+def _each(work: Callable[[int], T], folds: Sequence[int], recipe: Recipe) -> list[T]:
+    """The folds share the cores. BLAS and OpenMP get one thread, so the number of cores changes no model."""
 
     def on_one_thread(fold: int) -> T:
         with quiet_single_thread(reproducible=True):
             return work(fold)
 
-    return threads.parallel_map(on_one_thread, folds)
+    return threads.parallel_map(on_one_thread, folds) if recipe.parallel else list(map(on_one_thread, folds))
 
 
-def _waves(folds: int) -> int:
-    return math.ceil(folds / threads.budget())
+def _waves(folds: int, recipe: Recipe) -> int:
+    """How many fits' time this many folds take."""
+    return math.ceil(folds / threads.budget()) if recipe.parallel else folds

@@ -41,6 +41,13 @@ def encoder(table: TrainingTable, encoding: Encoding) -> Any:
     return ColumnTransformer([part for part in parts if part[2]], sparse_threshold=sparse_below)
 
 
+def dense_columns(table: TrainingTable) -> int:
+    """About how many columns the wider of the dense encodings makes."""
+    columns = table.columns
+    one_hot = sum(min(table.rows[name].nunique(), MAX_CATEGORIES["scaled"]) for name in columns.categories)
+    return int(len(columns.numbers) + one_hot + len(columns.texts) * MAX_TERMS["scaled"])
+
+
 def _numbers(table: TrainingTable, encoding: Encoding) -> list[tuple[str, Any, Any]]:
     numbers = table.rows[table.columns.numbers]
     if encoding == "trees":

@@ -1,7 +1,7 @@
 """The models that are tried on a table. Each has fixed settings, but for one that a search finds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from ensembles import threads
 from ensembles.combiners.fit_data import SEED
 from ensembles.train import networks, searches
 from ensembles.train.columns import TrainingTable
@@ -34,6 +35,7 @@ class Recipe:
     patience: float = 2  # this and `least` are as for a Watch
     least: float = 0
     effort: float = 1  # its share of the trials' time, beside the others'
+    parallel: bool = True  # whether its folds may be fitted at the same time
     on_codes: bool = False  # whether its library takes only 0, 1, 2… for classes
     fit: Callable[[Any, Any, Any], Any] = lambda model, rows, labels: model.fit(rows, labels)
 
@@ -42,7 +44,7 @@ def recipes(table: TrainingTable, hurry: float) -> dict[str, Recipe]:
     """The surest come first, in case the time runs out. `hurry` is from 0, with time to spare, to 1."""
     boosters = _boosters(table, hurry)
     first = next(iter(boosters))
-    found = {"linear": _linear(table), first: boosters[first], "network": _network(table)}
+    found = {"linear": linear(table), first: boosters[first], "network": _network(table)}
     found["extra_trees"] = _forest(table, "fully grown extra trees", "ExtraTrees", 0.7)
     found["forest"] = _forest(table, "a fully grown random forest", "RandomForest", 0.4)
     rows, columns = table.rows.shape
@@ -58,7 +60,7 @@ def _maker(table: TrainingTable, stem: str, **options: Any) -> Callable[[], Any]
     return lambda: getattr(import_module(module), name)(**options)
 
 
-def _linear(table: TrainingTable) -> Recipe:
+def linear(table: TrainingTable) -> Recipe:
     if not table.classified:
         search = searches.among("alpha", [0.3, 3, 30, 300])
         return Recipe("ridge regression", Ridge, "wide", "alpha", search, effort=0.5)
@@ -110,10 +112,7 @@ def _boosters(table: TrainingTable, hurry: float) -> dict[str, Recipe]:
 
     def recipe(about: str, stem: str, setting: str, search: searches.Search, **options: Any) -> Recipe:
         make = _maker(table, stem, random_state=SEED, **{setting: rounds}, **options)
-        on_codes = stem.startswith("xgboost")
-        return Recipe(
-            about, make, "trees", setting, search, grows=True, patience=1.3, least=30, on_codes=on_codes
-        )
+        return Recipe(about, make, "trees", setting, search, grows=True, patience=1.3, least=30)
 
     def lightgbm(about: str, **options: Any) -> Recipe:
         options |= {"min_child_samples": leaf, "reg_lambda": 1.0}
@@ -142,17 +141,14 @@ def _boosters(table: TrainingTable, hurry: float) -> dict[str, Recipe]:
         }
     if find_spec("xgboost"):
         options = {"learning_rate": rate, "max_depth": 7, "colsample_bynode": 0.4, "subsample": 0.8}
-        found["xgboost"] = recipe(
+        xgboost = recipe(
             "XGBoost", "xgboost.XGB", "n_estimators", searches.xgboost_rounds, n_jobs=1, **options
         )
+        found["xgboost"] = replace(xgboost, on_codes=True)
     if find_spec("catboost") and table.width <= MAX_CATBOOST_CLASSES:
-        options = {
-            "learning_rate": 2 * rate,
-            "thread_count": 1,
-            "verbose": False,
-            "allow_writing_files": False,
-        }
-        found["catboost"] = recipe(
-            "CatBoost", "catboost.CatBoost", "iterations", searches.catboost_rounds, **options
-        )
+        # Its logger fails when several threads fit at once, so each fold has all the cores in turn.
+        options = {"learning_rate": 2 * rate, "thread_count": threads.budget()}
+        options |= {"verbose": False, "allow_writing_files": False}
+        catboost = recipe("CatBoost", "catboost.CatBoost", "iterations", searches.catboost_rounds, **options)
+        found["catboost"] = replace(catboost, parallel=False)
     return found

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,15 @@ from ensembles.builds.assembly import member_scores
 from ensembles.builds.builder import silent
 from ensembles.builds.guards import weak_member
 from ensembles.builds.scores import Scores
-from ensembles.combiners.fit_data import MIN_ROWS, FitData, sample_rows
+from ensembles.combiners.fit_data import MIN_ROWS, FitData
 from ensembles.data.schema import fold_name
 from ensembles.definition.yaml_file import line_of
 from ensembles.errors import VotaryError, quoted
+from ensembles.train.budget import budget_for
 from ensembles.train.columns import TrainingTable
-from ensembles.train.combining import chosen_keys, fit_data_of
+from ensembles.train.combining import chosen_keys, fit_data_of, warm
 from ensembles.train.cross_validation import FOLDS, NO_FOLD, CrossValidation, Trained
 from ensembles.train.recipes import recipes
-
-CELLS_A_SECOND = 100_000  # the most that a slow core can cross-validate the cheapest members on
-ALWAYS_TRAINED_ROWS = 1000
-CLOSING_SHARE = 0.04  # of the time, kept for choosing the combiner and writing the files
-CLOSING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,9 @@ def train(
     `seconds` is the whole budget, from which the rows and the learning rates follow. `deadline` is its end,
     by `time.monotonic`.
     """
-    table, hurry = _affordable(table, seconds, say)
-    validation = CrossValidation(table, deadline - CLOSING_SECONDS - CLOSING_SHARE * seconds, say, progress)
+    warm(table.width)
+    table, hurry, deadline = budget_for(table, seconds, deadline, say)
+    validation = CrossValidation(table, deadline, say, progress)
     scored = validation.fold != NO_FOLD
     if np.bincount(validation.fold[scored], minlength=FOLDS).min() < MIN_ROWS / FOLDS:
         raise VotaryError("The table has too few rows of each class to score. Add rows.", code="too_few_rows")
@@ -88,24 +85,6 @@ def train(
             (out.with_suffix("") / file).unlink(missing_ok=True)
     _write(training, validation, out)
     return training
-
-
-def _affordable(
-    table: TrainingTable, seconds: float, say: Callable[[str], None]
-) -> tuple[TrainingTable, float]:
-    """The table or a sample of it, and the share that it is of the most rows that the time allows."""
-    letters = sum(table.rows[name].str.len().mean() for name in table.columns.texts)
-    # A class costs a booster about as much as four columns do.
-    cells = table.rows.shape[1] + 4 * table.width + 2 * letters
-    most = max(ALWAYS_TRAINED_ROWS, int(seconds * CELLS_A_SECOND / cells))
-    if len(table.rows) <= most:
-        return table, len(table.rows) / most
-    say(f"Left out all but {most:,} of the {len(table.rows):,} rows. A longer --time trains on more.")
-    rows = sample_rows(len(table.rows), most)
-    if table.classified:  # Two rows of each class let every fold both learn it and be scored on it.
-        rows = np.union1d(rows, table.labels.groupby(table.codes).head(2).index)
-    sample = {name: getattr(table, name).iloc[rows].reset_index(drop=True) for name in ("rows", "labels")}
-    return replace(table, **sample), 1.0
 
 
 def _files(member: str) -> list[str]:

@@ -15,7 +15,6 @@ from ensembles.errors import VotaryError
 from votary.cli.output import JsonOption, note, print_table
 
 LEAST_SECONDS, MOST_SECONDS = 10, 1_000_000
-STARTING_SECONDS = 0.5  # for what no clock of ours sees: the start and the exit of Python
 
 
 class Task(StrEnum):
@@ -41,7 +40,7 @@ def train(
 
     Example: votary train churn.csv --target Churn
     """
-    deadline = time.monotonic() + seconds - STARTING_SECONDS
+    started = time.monotonic()
     if not LEAST_SECONDS <= seconds <= MOST_SECONDS:
         raise VotaryError(f"--time is from {LEAST_SECONDS} to {MOST_SECONDS:,} seconds, unlike {seconds:g}.")
     from ensembles.definition.yaml_file import SUFFIXES, line_of
@@ -49,6 +48,8 @@ def train(
     from ensembles.train import training
     from ensembles.train.columns import training_table
 
+    # This clock misses the start and the exit of Python, which together take about as long as these imports.
+    deadline = started + seconds - (time.monotonic() - started)
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", table.name.partition(".")[0]).strip("-_")[:100] or "ensemble"
     out = out or Path("models", f"{name}.yaml")
     if out.suffix not in SUFFIXES:

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import ensembles
-from ensembles.train import cross_validation, recipes, training
+from ensembles.train import budget, cross_validation, recipes, training
 from ensembles.train.columns import training_table
 from ensembles.train.combining import chosen_keys, fit_data_of
 from tests.ensembles.train.tables import frame, trained
@@ -53,6 +53,8 @@ def assert_builds_as_reported(found, out):
 def test_every_recipe_builds_compiled_and_scores_as_reported(classes, text, boosters, tmp_path, monkeypatch):
     monkeypatch.setattr(cross_validation, "LEAST_MEMBERS", 100)
     monkeypatch.setattr(cross_validation, "TRIAL_ROWS", 1)
+    for limit in ("MAX_ROUNDS", "MAX_TREES", "MAX_EPOCHS"):
+        monkeypatch.setattr(recipes, limit, 12)
     if not boosters:
         monkeypatch.setattr(recipes, "find_spec", lambda name: None)
     table = table_of(awkward(classes, text))
@@ -125,7 +127,7 @@ def test_with_no_time_left_one_member_is_trained_on_a_sample_that_has_every_clas
     rows.loc[[4000, 4001], "y"] = 3
     found = trained(table_of(rows), tmp_path / "it.yaml", seconds=1e-3, say=notes.append)
     assert list(found.members) == ["linear"]
-    assert notes[0].startswith("Left out all but 1,000 of the 5,000 rows")
+    assert notes[0].endswith("of the 5,000 rows. A longer --time trains on more.")
     assert assert_builds_as_reported(found, tmp_path / "it.yaml")["classes"] == [1, 2, 3]
 
 
@@ -138,3 +140,22 @@ def test_it_calibrates_members_that_are_too_unsure(power, calibrates):
     keys, scores = chosen_keys(fit_data_of({"one": given, "same": given}, labels), False, print)
     assert keys.get("calibrate", False) == calibrates
     assert scores["log_loss"] == pytest.approx(log_loss(labels, true), rel=0.005)
+
+
+def test_a_table_too_large_for_memory_is_sampled_however_long_the_time(tmp_path, monkeypatch, only):
+    only("linear")
+    monkeypatch.setattr(budget, "MAX_CELLS", 1200 * 8)  # Six encoded columns and two classes make a row.
+    notes = []
+    trained(table_of(frame(3000)), tmp_path / "it.yaml", say=notes.append)
+    rows = len(pd.read_parquet(tmp_path / "it/data.parquet"))
+    assert 1200 <= rows <= 1204
+    assert notes[0] == f"Left out {3000 - rows:,} of the 3,000 rows. More would take too much memory."
+
+
+@pytest.mark.parametrize(("step", "rows"), [(0.01, 5000), (5, 1250)])
+def test_a_slow_machine_takes_fewer_rows(step, rows, monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) * step)
+    found = budget.budget_for(table_of(frame(5000)), 30, 30, print)
+    assert len(found.table.rows) == pytest.approx(rows, abs=4)
+    assert found.deadline < 30 - step / 2
