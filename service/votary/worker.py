@@ -66,7 +66,8 @@ class Worker:
         writers: list[RecordWriter] = [experiment_writer]
         upkeep = Upkeep(self.store, settings)
         if settings.outcome_days:
-            writers.append(CompletingWriter(self.store, upkeep, self.monitor.dropped))
+            # It goes first, to take the members' outputs before a shadow arm's thread adds to them.
+            writers.insert(0, CompletingWriter(self.store, upkeep, self.monitor.dropped))
         if settings.record:
             writers.append(DecisionWriter(self.store, settings.record, self.monitor.dropped))
         self.recorder = Recorder(writers, settings.max_backlog)

@@ -73,6 +73,10 @@ class RecordWriter(ABC):
     def drop(self, batch: ScoredBatch) -> None:
         """Count a batch that will not be stored. Any thread may call this."""
 
+    def trimmed(self, batch: ScoredBatch) -> ScoredBatch:
+        """Hook: the batch to queue, less what this writer does not read. It must be quick too."""
+        return batch
+
     def begin_shutdown(self) -> None:  # noqa: B027
         """Hook: the server is stopping, so `prepare` must not wait long for anything."""
 
@@ -108,7 +112,7 @@ class Backlog:
         if table.words:
             # A slice refers to the texts of its whole table, so count at most one for each of its cells.
             size += sum(len(word) for word in table.words[: table.values.size] if isinstance(word, str))
-        last = self._last_request
+        last, kept = self._last_request, self.writer.trimmed(batch)
         with self._changed:
             # The slices of a large request arrive in order on one thread.
             starts_request = not first.positions or first.positions[0] == 0
@@ -122,7 +126,7 @@ class Backlog:
                 last.fits = self._held() < self._most_bytes
             if last.fits:
                 self._added += size
-                self._queue.append(QueuedBatch(batch, time.time(), size))
+                self._queue.append(QueuedBatch(kept, time.time(), size))
                 if self.writer.backpressure and self._is_behind():
                     self._task.wake()
                     self._changed.wait_for(lambda: not self._is_behind(), PAUSE_SECONDS)

@@ -27,9 +27,11 @@ from votary.records.outcomes.versions import (
     read_versions,
     write_version,
 )
-from votary.scoring.batches import ScoredBatch
+from votary.scoring.batches import RequestRows, ScoredBatch
 from votary.scoring.request import MAX_NAME
 from votary.store import Store
+
+FIRST_ROW = range(1)
 
 
 class _Unsaved(NamedTuple):
@@ -50,6 +52,23 @@ class OutcomeWriter(RecordWriter):
 
     def wants(self, batch: ScoredBatch) -> bool:
         return any(rows.identified for rows in batch.requests)
+
+    def trimmed(self, batch: ScoredBatch) -> ScoredBatch:
+        """Memory that is freed at once is reused while it is still in the processor's cache.
+
+        So this lets go of the members' preprocessing, and of a micro-batch's requests if each is one row.
+        """
+        requests, table = batch.requests, batch.table
+        if len(requests) > 1:
+            ids = [
+                rows.id if rows.ids is None else rows.ids[0]
+                for rows in requests
+                if (rows.id_given if rows.ids is None else True) and rows.positions == FIRST_ROW
+            ]
+            if len(ids) == len(requests):
+                requests = [RequestRows(table, range(len(ids)), "", None, ids, None)]
+        served = batch.version, batch.experiment, batch.arm
+        return ScoredBatch(*served, requests, table, batch.outputs[:], batch.result, batch.seconds)
 
     def drop(self, batch: ScoredBatch) -> None:
         self._on_dropped(batch.version.name, sum(len(r.positions) for r in batch.requests if r.identified))
