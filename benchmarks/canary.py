@@ -10,7 +10,7 @@ RUNS = 200
 
 
 def canary(_: Bench) -> Iterator[Figure]:
-    """A canary's error rates and cost, and estimates against the labels taken. Seeded; takes seven minutes."""
+    """A canary's error rates and cost, and estimates against the labels taken. Takes seven minutes."""
     plan = plan_for("canary")
     equal = runs(plan, World(), 2 * RUNS)
     yield _share("a canary stops an equal arm", [run.did("worse") for run in equal], 0.025)

@@ -346,6 +346,22 @@ def test_label_queue(case):
     assert queued == disputed if case.first.classes else queued <= disputed
 
 
+def test_a_canary_and_its_estimate(case):
+    metric, rows = "accuracy" if case.first.classes else "mae", keyed(case.rows, "canary")
+    lab = Lab(case.server, case.name, "canary")
+    started = ok(lab.ask({"allow": "worse"}, mode="canary", arms={"b": {"version": 2}}, metric=metric))
+    try:
+        answers = case.predict(rows, id_column="key")
+    finally:
+        lab.stop()
+    own = [row for row, answer in enumerate(answers) if answer["arm"] == "control"]
+    case.first.check([answers[row] for row in own], rows.iloc[own])
+    history = ok(case.server.admin.get(f"{case.path}/versions"))["versions"]
+    scores = {entry["version"]: entry["scores"][metric] for entry in history if entry["scores"]}
+    difference = started["estimate"]["arms"]["b"]["difference"]
+    assert difference == (pytest.approx(scores[2] - scores[1], rel=0.05, abs=1e-6) if scores else None)
+
+
 def check_record(case, name):
     def recorded():
         reply = case.server.admin.get(f"{case.path}/predictions/{name}")
