@@ -1,11 +1,16 @@
 """The limits on outcomes' age and size, in process on each database."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import sqlalchemy as sa
 
 from tests.servers import people
 from tests.votary.records.outcomes.shop import Shop, built
+from votary.records import keyed_log
+from votary.records.keys import row_keys
+from votary.records.outcomes.sample import read_sample
 from votary.records.retention import delete_expired
 from votary.store.record_tables import OUTCOME_LOGS, log_chunks, outcome_versions
 
@@ -91,3 +96,23 @@ def test_a_sweep_that_was_cut_short_is_finished_without_thinning_further(store, 
     assert before.share == shop.history().share < 1
     assert np.array_equal(before.versions[0].records, shop.history().versions[0].records)
     assert stored_bytes(shop) < LIMIT / 3
+
+
+def test_replicas_that_record_label_and_sweep_at_once_lose_nothing_in_the_sample(open_store, monkeypatch):
+    monkeypatch.setattr(keyed_log, "NODE_ROWS", 100)
+    shops = [Shop(open_store(), built(), outcome_bytes=LIMIT) for _ in range(3)]
+    sent = [[f"{replica}-{turn}" for turn in range(4)] for replica in range(len(shops))]
+
+    def work(shop, turns):
+        for turn in turns:
+            shop.predict(ROWS[:500], ids(turn)[:500])
+            shop.label(ROWS.churn.set_axis(ids(turn))[:500])
+            shop.upkeep.run()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, shops, sent))
+    with shops[0].store.reading() as db:
+        sample = read_sample(db, "shop")
+    keys = sample.salted(row_keys([each for turns in sent for turn in turns for each in ids(turn)[:500]], 0))
+    quality = shops[0].quality()
+    assert quality.labelled == quality.rows == sample.holds(keys).sum() < len(keys)
