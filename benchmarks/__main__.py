@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from benchmarks import (
+    adapt,
     canary,
     decisions,
     experiments,
@@ -48,6 +49,8 @@ PARTS = {
     "verdicts": verdicts.verdicts,
     "outcomes": quality.outcomes,
     "quality": quality.quality,
+    "adapt": adapt.adapt,
+    "backtest": adapt.backtest,
     "monitoring": monitoring.monitoring,
     "isolation": isolation.isolation,
     "start": start.start,

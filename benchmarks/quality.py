@@ -33,10 +33,10 @@ PARQUET = {"Content-Type": "application/vnd.apache.parquet", "Accept": "applicat
 def outcomes(bench: Bench) -> Iterator[Figure]:
     """Throughput while outcomes are recorded, and the disk that they take past their limit."""
     workload = bench.workload("adult")
-    with _serving(workload) as (server, http, _):
+    with serving_adult(workload) as (server, http, _):
         yield from _single_rows(server, http, workload)
-    with _serving(workload, outcome_bytes=SMALL_LIMIT) as (server, http, folder):
-        traffic, database, largest = _Traffic(workload, http), folder / ".votary/votary.db", 0
+    with serving_adult(workload, outcome_bytes=SMALL_LIMIT) as (server, http, folder):
+        traffic, database, largest = Traffic(workload, http), folder / ".votary/votary.db", 0
         for _ in range(MILLION // AT_ONCE):
             traffic.predict("id_column")
             largest = max(largest, database.stat().st_size)
@@ -54,8 +54,8 @@ def outcomes(bench: Bench) -> Iterator[Figure]:
 def quality(bench: Bench) -> Iterator[Figure]:
     """Quality by member, period and segment over a million labelled rows, and the cost of one label."""
     workload, reports, labels = bench.workload("adult"), {}, {}
-    with _serving(workload) as (server, http, _):
-        traffic, spent = _Traffic(workload, http), {"id_column": 0.0, "unit_column": 0.0}
+    with serving_adult(workload) as (server, http, _):
+        traffic, spent = Traffic(workload, http), {"id_column": 0.0, "unit_column": 0.0}
         for size in (MILLION // 4, MILLION):
             while len(traffic.labels) * AT_ONCE < size:
                 for column in spent:
@@ -87,7 +87,7 @@ def quality(bench: Bench) -> Iterator[Figure]:
 
 
 @contextmanager
-def _serving(workload: Workload, **settings: object) -> Iterator[tuple[Server, httpx.Client, Path]]:
+def serving_adult(workload: Workload, **settings: object) -> Iterator[tuple[Server, httpx.Client, Path]]:
     with tempfile.TemporaryDirectory() as scratch:
         workload.write_definition(Path(scratch, "adult.yaml"), segments=["race"])
         with serving(Path(scratch), **settings) as server, server.client("/v1/ensembles/adult") as http:
@@ -110,7 +110,7 @@ def _single_rows(server: Server, http: httpx.Client, workload: Workload) -> Iter
     yield Figure(f"outcomes lost of those {answered:,}", f"{lost:,}", target="none", met=not lost)
 
 
-class _Traffic:
+class Traffic:
     """The test rows, drawn again and again. Their numbers vary a little, so that few answers tie."""
 
     def __init__(self, workload: Workload, http: httpx.Client) -> None:

@@ -2,7 +2,7 @@
 
 The rows are cut into periods of equal size. The first is only learned from. For each later one, a combiner
 is learned afresh from the rows before it. One that adapts is learned once, from the first period, and is
-then refitted as a server would refit it.
+then refitted as a server would refit it. A cascade, which is slow to learn, is also learned only once.
 """
 
 from dataclasses import dataclass
@@ -22,14 +22,18 @@ from ensembles.compare.comparison import report
 from ensembles.compare.display import CURRENT, ComparisonReport
 from ensembles.compare.strategies import strategies
 from ensembles.data.table import Floats
+from ensembles.decisions.learned import Decisions
 from ensembles.definition.model import parse_combiner
 from ensembles.errors import BuildError
+from ensembles.members.member import Member
 from ensembles.result import Result
 
 PERIODS = 5
 FEWEST_ROWS = PERIODS * MIN_ROWS
 LEARNED_ROWS = 20_000  # The latest so many rows before a period teach a combiner as much as all would.
 LEARNED_CELLS = 400_000  # rows by members by classes
+CASCADE_ROWS = 5000
+CURVE_ROWS = 100_000  # Over more rows, only the strategies' own cascade is tried, and not the other limits.
 MAX_REFITS = 100
 ADAPTIVE = {
     "adaptive weights": {"kind": "vote", "adapt": True},
@@ -80,31 +84,49 @@ class _Replay(Validation):
         if options.reads_inputs:
             raise BuildError(NO_INPUTS)
         try:
-            return self._adapting(options, first) if options.adapts else super().answers(options)
+            if options.adapts:
+                return self._adapting(options, first)
+            if options.learns and not options.reads_labels:
+                return self._cascading(options, first)
+            return super().answers(options)
         except BuildError as error:
             said = f"With the earlier rows as `data`: {error}" if "`data`" in str(error) else str(error)
             raise BuildError(said, code=error.code) from None
 
     def _adapting(self, options: CombinerOptions, first: int) -> tuple[Result, float]:
         assert self.folds
-        rows, times = self.fit_data, self.job.times
-        options.check(earliest := rows[self.folds[0][0]])
-        fitting = Fitting(options, earliest)
-        start, decisions = fitting.combiner, fitting.decisions
-        assert isinstance(start, Adaptive)
-        results, step = [], max(MIN_LABELS, -(-(len(rows) - first) // MAX_REFITS))
-        for row in range(first, len(rows), step):
-            known = min(row, int(times.searchsorted(times[row] - self.job.label_delay, side="right")))
-            recent = np.arange(max(first, known - start.memory), known)
-            combiner: Combiner = start
-            if len(recent) >= MIN_LABELS:
-                combiner = start.revised(start.refit(rows[recent], shown=False))
-            outputs = rows.outputs[row : row + step]
-            results.append(combine(rows.roster, combiner, rows.threshold, outputs, decisions).result)
-        return Result.concat(results), self._cost(start.models)
+        options.check(earliest := self.fit_data[self.folds[0][0]])
+        fitting, job = Fitting(options, earliest), self.job
+        result = replay_adaptive(
+            fitting.combiner, fitting.decisions, self.scored, job.times[first:], job.label_delay
+        )
+        return result, self._cost(fitting.combiner.models)
 
-    def _cost(self, models: tuple[Any, ...]) -> float:
+    def _cascading(self, options: CombinerOptions, first: int) -> tuple[Result, float]:
+        if len(self.fit_data) > CURVE_ROWS and options not in strategies(True).values():
+            raise BuildError(f"Over {CURVE_ROWS:,} rows, only one cascade is tried. Give a shorter period.")
+        once = np.arange(max(0, first - CASCADE_ROWS), first), np.arange(first, len(self.fit_data))
+        return Validation(self.fit_data, self.metric, [once]).answers(options)
+
+    def _cost(self, models: tuple[Member, ...]) -> float:
         return float(sum(each.cost for each in self.fit_data.roster.members + models)) / 1000
+
+
+def replay_adaptive(
+    start: Combiner, decisions: Decisions | None, rows: FitData, times: Floats, label_delay: float
+) -> Result:
+    """The answers of a combiner that is refitted, at intervals, to the earlier rows whose labels are due."""
+    assert isinstance(start, Adaptive)
+    results, step = [], max(MIN_LABELS, -(-len(rows) // MAX_REFITS))
+    for row in range(0, len(rows), step):
+        known = min(row, int(times.searchsorted(times[row] - label_delay, side="right")))
+        combiner: Combiner = start
+        if known >= MIN_LABELS:
+            recent = rows[np.arange(max(0, known - start.memory), known)]
+            combiner = start.revised(start.refit(recent, shown=False))
+        outputs = rows.outputs[row : row + step]
+        results.append(combine(rows.roster, combiner, rows.threshold, outputs, decisions).result)
+    return Result.concat(results)
 
 
 def backtest(job: Backtest) -> ComparisonReport:

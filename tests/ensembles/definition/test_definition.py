@@ -53,7 +53,7 @@ def test_json_round_trips_and_every_file_is_found():
             TWO + "combiner:\n  kind: vote\n  wieghts: greedy",
             'line 6: In `combiner`, the key "wieghts" is unknown. Did you mean `weights`?',
         ),
-        (TWO + "combiner: {kind: stack, zzz: 1}", "The keys here are kind, use, passthrough, model."),
+        (TWO + "combiner: {kind: stack, zzz: 1}", "The keys here are kind, use, passthrough, model, adapt."),
         (
             TWO + "  c:\n    paht: c.pkl",
             'line 5: In `members.c`, the key "paht" is unknown. Did you mean `path`?',
