@@ -362,6 +362,38 @@ def test_a_canary_and_its_estimate(case):
     assert difference == (pytest.approx(scores[2] - scores[1], rel=0.05, abs=1e-6) if scores else None)
 
 
+def test_quality(case):
+    """Other tests send labels too, so this compares the totals before and after its own."""
+    rows, second = keyed(case.rows, "quality"), case.second
+
+    def totals():
+        """For the ensemble and each member, its labelled rows and the sum of their scores."""
+        versions = ok(case.server.admin.get(f"{case.path}/quality"))["versions"]
+        found = next((each for each in versions if each["version"] == 2), {"labelled": 0, "members": {}})
+        metric = "accuracy" if second.classes else "mae"
+        return {
+            name: np.array([1, each["scores"][metric]]) * each["labelled"]
+            for name, each in ({None: found} | found["members"]).items()
+            if each["labelled"]
+        }
+
+    case.predict(rows, id_column="key", params={"version": 2})
+    before, labels = totals(), zip(rows.key, rows[second.kind.target].tolist(), strict=True)
+    receipt = ok(Lab(case.server, case.name).send([{"id": key, "label": label} for key, label in labels]))
+    after = wait_for(
+        lambda: (now := totals()).get(None, [0])[0] - before.get(None, [0])[0] == len(rows) and now
+    )
+    assert receipt["accepted"] == len(rows)
+    right = pd.DataFrame(second.expected(rows), dtype=object)
+    for name, total_after in after.items():
+        answers = right[f"vote_{name}" if name else "prediction"]
+        ran = answers.notna().to_numpy() | (name is None)
+        if name and "output" in second.kind.keys:
+            answers = np.expm1(answers.astype(float))
+        score = score_of(second, [{"prediction": answer} for answer in answers[ran]], rows[ran])
+        assert total_after - before.get(name, 0) == pytest.approx([ran.sum(), ran.sum() * score], rel=1e-5)
+
+
 def check_record(case, name):
     def recorded():
         reply = case.server.admin.get(f"{case.path}/predictions/{name}")
