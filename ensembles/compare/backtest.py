@@ -145,9 +145,12 @@ def backtest(job: Backtest) -> ComparisonReport:
     }
     current, tried = _with_current(job, tried)
     about = f"which are the last {1 - 1 / PERIODS:.0%} by time. Combiners learn only from earlier rows"
+    found = report(replay, current, silent, tried)
     if job.served is not None and CURRENT in tried:
         about += f', and "{CURRENT}" is what was really answered'
-    return report(replay, current, silent, tried) | {"about": about}
+        for row in found["members"] + found["strategies"]:
+            row["current"] = row["name"] == CURRENT  # The same line, learned afresh, is another combiner.
+    return found | {"about": about}
 
 
 def _with_current(

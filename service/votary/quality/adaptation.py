@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import sqlalchemy as sa
 
 from ensembles.combiners.adaptive import MIN_LABELS, Adaptive
 from ensembles.combiners.fit_data import FitData
@@ -22,10 +23,10 @@ from votary.quality import pauses
 from votary.quality.replay import Replay, has_members, ran
 from votary.records.feedback_logs import SharedFeedback
 from votary.records.outcomes.reading import Outcomes
-from votary.records.outcomes.versions import read_versions
 from votary.registry import Registry, Serving, Version
 from votary.store import Store
 from votary.store.adaptations import Adaptation, add_revision, read_adaptations, set_paused
+from votary.store.record_tables import outcome_versions
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,8 @@ class Adapter:
     def _has_unmatched_labels(self, name: str) -> bool:
         """Whether there are labels, and no outcome at all. An experiment also takes the server's own ids."""
         with self._store.reading() as db:
-            return not read_versions(db, name) and bool(SharedFeedback(name, True).log("label").count(db))
+            recorded = db.scalar(sa.select(sa.exists().where(outcome_versions.c.ensemble == name)))
+            return not recorded and bool(SharedFeedback(name, True).log("label").count(db))
 
 
 def window_of(replay: Replay) -> Window:

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from ensembles.combiners.fit_data import sample_rows
 from ensembles.combiners.panel import Roster
 from ensembles.compare.backtest import FEWEST_ROWS, Backtest, backtest
+from ensembles.data.table import Indices
 from ensembles.errors import VotaryError, listed
 from votary.errors import ConflictError, UnavailableError
 from votary.isolation.expendable import cause_of_death, child_environment, make_expendable
@@ -27,6 +29,14 @@ from votary.records.outcomes.reading import Outcomes
 from votary.registry import Version
 
 MAX_CELLS = 16_000_000  # rows by members by classes. A sample of this size stands for more.
+
+CAUSES = {
+    "other_members": "a version answered them that lacked one of today's members, or had other classes",
+    "other_labels": "this ensemble could never answer their labels",
+    "skipped_members": "not every member ran for them, as under a cascade or a gate. Any others are the "
+    "harder rows, so the scores are not those of all traffic",
+    "sampled": "a random sample of the rest is enough, and bounds the memory that this takes",
+}
 
 _running = threading.Lock()  # One at a time, since each holds all its rows in memory.
 
@@ -57,63 +67,48 @@ def run_backtest(outcomes: Outcomes, live: Version, seconds: float | None, metri
 
 
 def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dict[str, int], list[str]]:
-    """Also counts, by cause, the labelled rows that it leaves out, and says so in words."""
-    ensemble, warnings = live.as_built.ensemble, []
+    """Also counts, by cause, the labelled rows that it leaves out, and gives the report's warnings."""
+    ensemble = live.as_built.ensemble
     roster = _members_that_ran(history, ensemble.roster)
+    replay = Replay(ensemble, roster, [each for each in history.versions if has_members(each, roster)])
+    rows, left_out = _chosen_rows(history, replay)
+    warnings = [
+        f"{count:,} labelled rows are left out: {CAUSES[cause]}." for cause, count in left_out.items()
+    ]
     if idle := [name for name in ensemble.names if name not in roster.names]:
+        warnings.append(f"These members never ran, so they are left out, also of the lines: {listed(idle)}.")
+    if history.queued:
         warnings.append(
-            f"These members never ran, so they are left out, also of the lines: {listed(idle)}. A member "
-            "runs only if the combiner gives it some weight."
+            f"{history.queued:,} rows that a label queue picked are left out, as a biased sample."
         )
-    versions = [each for each in history.versions if has_members(each, roster)]
-    counts = [
-        sum(int(each.has_label.sum()) for each in some) for some in (history.versions, versions, (), ())
-    ]
-    rows = np.empty(0, np.intp)
-    if versions:
-        replay = Replay(ensemble, roster, versions)
-        (rows,) = (replay.has_label & replay.is_whole).nonzero()
-        counts[2:] = int(replay.has_label.sum()), len(rows)
-    most = max(FEWEST_ROWS, MAX_CELLS // (len(roster) * roster.width))
-    rows = rows[sample_rows(len(rows), most)] if len(rows) > most else rows
-    left_out = {
-        cause: int(count)
-        for cause, count in zip(_CAUSES, -np.diff([*counts, len(rows)]), strict=True)
-        if count
-    }
-    warnings += [
-        f"{count:,} labelled rows are left out: {_CAUSES[cause]}." for cause, count in left_out.items()
-    ]
     if len(rows) < FEWEST_ROWS:
         raise ConflictError(
             f"A backtest needs {FEWEST_ROWS} labelled rows with every member's output, and this period has "
             f"{len(rows)}. {' '.join(warnings) or 'Predict with ids, and send their labels as feedback.'}",
             code="too_few_rows",
         )
-    if history.queued:
-        warnings.append(
-            f"{history.queued:,} rows that a label queue picked are left out, as a biased sample."
-        )
     if history.untrusted:
-        warnings.append(
-            f"{history.untrusted:,} of the labels are untrusted: whoever may predict could send them."
-        )
+        warnings.append(f"{history.untrusted:,} labels are untrusted: whoever may predict could send them.")
     if how := history.unlike():
         warnings.append(f"The labelled rows are unlike the rest, so the ranking may not hold for all: {how}.")
     fit_data, times, served = replay.replayed(rows)
-    combiner = _written(ensemble.description)
-    is_own = all(_written(each.version.description) == combiner for each in versions if each.has_label.any())
+    combiner = {key: value for key, value in ensemble.description["combiner"].items() if key != "learned"}
+    is_own = all(each.version.number == live.number for each in replay.versions if each.has_label.any())
     delay = ensemble.description.get("label_delay", 0)
     return Backtest(fit_data, times, delay, combiner, served if is_own else None, metric), left_out, warnings
 
 
-_CAUSES = {
-    "other_members": "a version answered them that lacked one of today's members, or had other classes",
-    "other_labels": "this ensemble could never answer their labels",
-    "skipped_members": "not every member ran for them, as under a cascade or a gate. The rest are the harder "
-    "rows, so the scores are not those of all traffic",
-    "sampled": "a random sample of the rest is enough, and bounds the memory that this takes",
-}
+def _chosen_rows(history: History, replay: Replay) -> tuple[Indices, dict[str, int]]:
+    """The rows to replay, and how many labelled ones each of `CAUSES` has taken away in its turn."""
+    left = [sum(int(each.has_label.sum()) for each in some) for some in (history.versions, replay.versions)]
+    rows = np.empty(0, np.intp)
+    if replay.versions:
+        (rows,) = (replay.has_label & replay.is_whole).nonzero()
+        left += int(replay.has_label.sum()), len(rows)
+        most = max(FEWEST_ROWS, MAX_CELLS // (len(replay.roster) * replay.roster.width))
+        rows = rows[sample_rows(len(rows), most)] if len(rows) > most else rows
+        left.append(len(rows))
+    return rows, {cause: a - b for cause, (a, b) in zip(CAUSES, pairwise(left), strict=False) if a > b}
 
 
 def _members_that_ran(history: History, roster: Roster) -> Roster:
@@ -125,10 +120,6 @@ def _members_that_ran(history: History, roster: Roster) -> Roster:
     return Roster(
         tuple(roster.names[m] for m in kept), tuple(roster.members[m] for m in kept), roster.classes
     )
-
-
-def _written(description: Json) -> Json:
-    return {key: value for key, value in description["combiner"].items() if key != "learned"}
 
 
 def _report(child: "subprocess.Popen[bytes]", job: Backtest, timeout: float) -> Json:
@@ -157,7 +148,7 @@ def _report(child: "subprocess.Popen[bytes]", job: Backtest, timeout: float) -> 
 def _child(nice: int) -> None:
     make_expendable(1000)
     os.nice(nice)
-    import sklearn.linear_model  # noqa: F401
+    import sklearn.linear_model  # noqa: F401  (while the parent still reads the rows)
 
     found: Json | VotaryError
     try:

@@ -55,7 +55,7 @@ class Replay:
 
     ensemble: Ensemble
     roster: Roster
-    versions: Sequence[VersionRows]  # at least one
+    versions: Sequence[VersionRows]
 
     def joined(self, field: str) -> NDArray[Any]:
         return np.concatenate([getattr(each, field) for each in self.versions])

@@ -143,6 +143,9 @@ def test_a_new_version_and_a_rollback_start_afresh(client, tmp_path):
 
     client.pull("afresh", tmp_path / "it.votary")
     assert ensembles.load(tmp_path / "it.votary").explain([ROW])[0]["weights"] == built
+    client.apply("bundled", tmp_path / "it.votary")
+    send(client, "bundled", rows(300, 2, broken=True))
+    assert learned(client, "bundled", 300).weights == pytest.approx(first.weights)
 
     client.apply("afresh", definition(tmp_path, combiner=VOTE, threshold={"yes": 0.4}))
     reply = one(client, "afresh")
