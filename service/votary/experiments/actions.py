@@ -23,8 +23,6 @@ CONTROL_FAILURES = 0.2  # If an arm is faulty, control has at most this part of 
 
 def on_report(plan: Plan, report: Report, now: float) -> Action | None:
     """What the labels call for, if anything."""
-    if lacks_trusted_labels(report):
-        return None
     arms = {name: report.arms[name] for name in plan.challengers}
 
     def evidence(name: str) -> str:
@@ -78,10 +76,8 @@ def plan_after(plan: Plan, action: Action) -> Plan:
     return Plan.model_validate(plan.model_dump() | changed)
 
 
-def lacks_trusted_labels(report: Report) -> bool:
-    """`default_label` alone is no evidence: it is what every row gets when the labels' feed is broken."""
-    trusted = report.labelled - report.defaulted
-    return not trusted or (report.defaulted > 0 and report.untrusted > trusted)
+def has_only_untrusted_labels(report: Report) -> bool:
+    return report.untrusted > 0 and report.labelled == report.defaulted
 
 
 def _step(plan: Plan, name: str, arm: ArmReport, now: float) -> Action | None:

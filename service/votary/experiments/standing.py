@@ -1,7 +1,7 @@
 """A report's summary where the verdicts do not tell all: under `auto`, and after a promotion is undone."""
 
 from ensembles.errors import quoted
-from votary.experiments.actions import lacks_trusted_labels
+from votary.experiments.actions import has_only_untrusted_labels
 from votary.experiments.plan import Plan
 from votary.replies import Report
 
@@ -27,13 +27,11 @@ def auto_summary(plan: Plan, report: Report, now: float) -> str:
         last = plan.actions[-1] if plan.actions else None
         ended_itself = last and last.action == {"promoted": "promote", "stopped": "stop"}.get(report.status)
         return last.summary if last and ended_itself else report.summary
-    if report.untrusted and lacks_trusted_labels(report):
+    if has_only_untrusted_labels(report):
         return (
             f"Send labels with the admin token or a feedback key: this experiment acts only on trusted ones, "
             f"and {report.untrusted:,} rows have only an untrusted label."
         )
-    if report.labelled and lacks_trusted_labels(report):
-        return "Send feedback: every row has the default label, and that alone never makes an experiment act."
     arms = [report.arms[name] for name in plan.challengers]
     needed = min((arm.labels_needed for arm in arms if arm.labels_needed), default=None)
     if needed is None or report.queued or any(arm.verdict != "undecided" for arm in arms):
@@ -42,6 +40,8 @@ def auto_summary(plan: Plan, report: Report, now: float) -> str:
     if plan.mode == "canary":
         share = plan.stages[-1][1]
         state = f"the canary has {share:.0%} of the traffic after {report.labelled:,} trusted labels"
+    if report.untrusted:
+        state += f" ({report.untrusted:,} untrusted ones do not count)"
     elapsed = now - report.started_at.timestamp()
     remaining = needed * max(elapsed - (plan.label_delay or 0), 0) / report.labelled
     late = ", which is past the deadline" if plan.deadline and elapsed + remaining > plan.deadline else ""

@@ -105,7 +105,7 @@ class ExperimentWatcher:
         report, watched.next_due = self._experiments.analyse(stored.ensemble, stored.name, now)
         watched.paused_until = now + (time.thread_time() - began) * (AUTO_PAUSE if plan.auto else PLAIN_PAUSE)
         self._store_verdicts(stored, {name: arm.verdict for name, arm in report.arms.items() if arm.verdict})
-        if plan.auto and report.untrusted and actions.lacks_trusted_labels(report) and not watched.logged:
+        if plan.auto and actions.has_only_untrusted_labels(report) and not watched.logged:
             watched.logged = "untrusted"
             log.warning("An experiment cannot act, since its labels are not trusted", extra=_fields(stored))
         action = actions.on_report(plan, report, now) if plan.auto else None

@@ -3,7 +3,7 @@
 A row is due, and so counts, once it is older than `label_delay`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Dataset:
     has_label: Mask  # for each due row, whether it is among `labelled`
     labelled: LabelledRecords
     defaulted: int
+    disputed: LabelledRecords | None  # `labelled` again, with any untrusted labels in place of the default
     borrowed: int  # the rows of `labelled` on which a split's arm failed, and that have another row's label
 
     @property
@@ -80,18 +81,20 @@ def make_dataset(
     *,
     trusted_only: bool = False,
 ) -> Dataset:
-    """`period` is when the experiment ran."""
+    """`period` is when the experiment ran. With `trusted_only`, other labels change no observation."""
     joined = join(records, feedback, period)
     records = joined.records
     due = len(records)
     if plan.label_delay:
         due = int(records["time"].searchsorted(now - plan.label_delay, side="right"))
-    labels, sent = decode_labels(joined.values, plan.label_classes)
+    sent_labels, sent = decode_labels(joined.values, plan.label_classes)
     has_feedback = sent & ~joined.untrusted if trusted_only else sent
-    labels, has_label, defaulted, borrowed = labels[:due], has_feedback[:due], 0, 0
+    labels, has_label, defaulted, borrowed = sent_labels[:due], has_feedback[:due], 0, 0
     if plan.default_label is not None:
-        # A row whose label is set aside as untrusted gets no default, which would likely be wrong for it.
-        classes, missing = plan.label_classes, ~sent[:due]
+        classes, missing = plan.label_classes, ~has_label
+        if trusted_only:
+            # If the feed of labels has broken, every row since would get the default.
+            missing[up_to_last(has_feedback) :] = False
         labels = np.where(
             missing, classes.index(plan.default_label) if classes else plan.default_label, labels
         )
@@ -100,7 +103,15 @@ def make_dataset(
         labels, has_label, borrowed = _with_failures(labels, has_label, failed)
     chosen = slice(due) if has_label.all() else has_label.nonzero()[0]
     labelled = LabelledRecords(plan, take(records, chosen), labels[chosen])
-    return Dataset(plan, joined, due, has_feedback, has_label, labelled, defaulted, borrowed)
+    disputed = None
+    if defaulted and (differs := (sent & ~has_feedback)[:due] & (sent_labels[:due] != labels)).any():
+        disputed = replace(labelled, labels=np.where(differs, sent_labels[:due], labels)[chosen])
+    return Dataset(plan, joined, due, has_feedback, has_label, labelled, defaulted, disputed, borrowed)
+
+
+def up_to_last(has_label: Mask) -> int:
+    """How many rows there are up to the last one that has a label."""
+    return int(has_label.nonzero()[0].max(initial=-1)) + 1
 
 
 def _with_failures(labels: NDArray[Any], has_label: Mask, failed: Mask) -> tuple[NDArray[Any], Mask, int]:

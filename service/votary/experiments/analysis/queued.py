@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ensembles.data.table import Floats, Indices
-from votary.experiments.analysis.dataset import Dataset
+from votary.experiments.analysis.dataset import Dataset, up_to_last
 from votary.experiments.analysis.evidence import Evidence
 from votary.experiments.analysis.units import Observations
 from votary.experiments.label_queue.sampling import MACRO_CHANCE, possible_differences
@@ -51,7 +51,7 @@ class Queue:
     def skipped(self, arm: int) -> int:
         """How many of the rows that an arm needs have no label, though a later one has."""
         has_label = self._data.has_label[self._needed_by_arm[arm].rows]
-        return int(np.count_nonzero(~has_label[: _reached(has_label)]))
+        return int(np.count_nonzero(~has_label[: up_to_last(has_label)]))
 
     def ends(self, arm: int, scores: Floats, control: Floats) -> list[int]:
         """After how many records to judge an arm: where the interval is about narrowest, and before any skip.
@@ -62,7 +62,7 @@ class Queue:
         has_label, scale = data.has_label[rows], self._plan.width * data.records["chance"][rows]
         ends = np.append(rows, data.due)
         stops = np.append(~has_label, True).nonzero()[0]
-        stops = stops[: stops.searchsorted(_reached(has_label)) + 1]
+        stops = stops[: stops.searchsorted(up_to_last(has_label)) + 1]
         squares = np.square(np.nan_to_num(self._by_record(scores - control)[rows]) / scale)
         unknown = np.where(has_label, 0, most - least) / scale
         # To a fair approximation, each end of the sum's interval is 3 standard deviations and 6 bounds away.
@@ -143,8 +143,3 @@ def _macro_average(
     sizes, each = np.where(sizes > 0, sizes, 1), seen / max(seen.sum(), 1)
     gains = np.bincount(labels, shares * differences, len(sizes)) / sizes
     return each / sizes, gains, float(each @ gains)
-
-
-def _reached(has_label: Mask) -> int:
-    """How many rows there are up to the last one that has a label."""
-    return int(has_label.nonzero()[0].max(initial=-1)) + 1

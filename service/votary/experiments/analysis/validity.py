@@ -14,6 +14,7 @@ from ensembles.data.table import Indices
 from ensembles.errors import quoted
 from votary.experiments.analysis.comparison import claims
 from votary.experiments.analysis.dataset import Dataset
+from votary.experiments.analysis.labelled import LabelledRecords
 from votary.experiments.analysis.measures import Measured
 from votary.experiments.plan import Plan
 from votary.records.join import Mask
@@ -50,12 +51,12 @@ def _are_many(errors: int, rows: int, control: ArmReport) -> bool:
     return errors / max(rows, 1) > control.errors / max(control.rows, 1) + MANY_ERRORS
 
 
-def check_clipping(plan: Plan, arm: ArmReport, control: ArmReport) -> str | None:
+def check_clipping(plan: Plan, *arms: ArmReport) -> str | None:
     # Other default ranges are meant to trim a tail. That of rewards is only a guess, so it may clip nothing.
     allowed = 0 if plan.metric == "reward" else MANY_CLIPPED
     # The queue seeks out the rows with extreme scores, so they are a share of all rows, not of the labelled.
-    scored = arm.rows + control.rows if plan.labels == "queue" else arm.labelled + control.labelled
-    clipped = arm.clipped + control.clipped
+    scored = sum(arm.rows if plan.labels == "queue" else arm.labelled for arm in arms)
+    clipped = sum(arm.clipped for arm in arms)
     if not plan.range_given and clipped > allowed * scored:
         return f"{clipped:,} values lie outside {_range(plan)}, so start again with a wider `range`"
     return None
@@ -72,9 +73,7 @@ class VerdictCheck:
     data: Dataset
     arm: Measured
     control: Measured
-    unscored_failures: (
-        float  # the share of rows by which the arm's failures that have no record exceed control's
-    )
+    unscored_failures: float  # the share of rows by which its failures without a record exceed control's
 
     def __call__(self, verdict: Verdict, interval: tuple[float, float]) -> str | None:
         plan, (low, high) = self.data.plan, interval
@@ -91,6 +90,11 @@ class VerdictCheck:
             return (
                 f"the {1 - len(self.data.labelled) / self.data.due:.0%} of rows that have no label seem to "
                 f"have another mix of classes, and could undo this verdict; {FAIR_LABELS}"
+            )
+        if not claims(plan, low + self._disputed_shift, high + self._disputed_shift)[verdict]:
+            return (
+                "some rows have only an untrusted label that differs from the default, and could undo this "
+                "verdict; send their labels with the admin token or a feedback key"
             )
         doubt = plan.width * self.data.labelled.heaviest * self._passed_over
         if not claims(plan, low - doubt, high + doubt)[verdict]:
@@ -117,15 +121,26 @@ class VerdictCheck:
         else:
             in_group = records["arm"] == index
             compared = in_group | (records["arm"] == 0)
-        rows = (compared & data.units.assigned[: data.due]).nonzero()[
-            0
-        ]  # A unit's other rows are not independent.
+        # A unit's other rows are not independent.
+        rows = (compared & data.units.assigned[: data.due]).nonzero()[0]
         in_group, has_label = in_group[rows], data.has_label[rows]
         gap = _rate_difference(has_label, in_group, data.units.cohort[rows])
         if not gap:
             return 0
         missing = max(-gap, 0) * in_group.mean() if plan.mode == "shadow" else abs(gap)
         return float(missing / has_label.mean())
+
+    @cached_property
+    def _disputed_shift(self) -> float:
+        """How far the difference would move if untrusted labels took the place of the default."""
+        if self.data.disputed is None:
+            return 0
+
+        def difference(rows: LabelledRecords) -> float:
+            own, control = (rows.mean(rows.arm_scores(i).clip(*rows.plan.range)) for i in (self.arm.index, 0))
+            return 0 if own is None or control is None else own - control
+
+        return difference(self.data.disputed) - difference(self.data.labelled)
 
     @property
     def _unclipped_differences(self) -> list[float]:

@@ -24,16 +24,17 @@ def judge(
     report.observations = report.own_observations = report.counted = 0
     report.skipped = queue.skipped(arm.index) if queue else None
     report.verdict = "undecided"
-    invalid = invalid or validity.check_clipping(plan, report, control.report)
-    failures = validity.check_failures(report, control.report, given_up)
+    clipping = validity.check_clipping(plan, report, control.report)
+    against_any = invalid or clipping or validity.check_failures(report, control.report, given_up)
+    # An arm can be found worse through its failures, and clipping its own errors only flatters it.
+    against_worse = invalid or (
+        clipping if plan.metric == "reward" else validity.check_clipping(plan, control.report)
+    )
     if found := _best_comparison(data, queue, arm, control):
         gather, evidence, comparison = found
         report.history, last = comparison.history, comparison.history[-1]
-        report.observations, report.difference, report.interval = (
-            len(evidence),
-            last.difference,
-            last.interval,
-        )
+        report.difference, report.interval = last.difference, last.interval
+        report.observations = len(evidence)
         report.own_observations = len(evidence) if evidence.own is None else evidence.own
         report.counted = evidence.counted
         if report.clipped or control.report.clipped:
@@ -43,16 +44,15 @@ def judge(
         check = validity.VerdictCheck(data, arm, control, unscored)
         for look in report.history:
             report.verdict, report.reason = _verdict(plan, look, check)
-            # Failures score as the worst value, so an arm can be found worse through them.
-            if reason := invalid or (report.verdict != "worse" and failures):
+            if reason := against_worse if report.verdict == "worse" else against_any:
                 report.verdict, report.reason = "withheld", reason
             if report.verdict not in ("undecided", "withheld", *report.first_reached):
                 report.first_reached[report.verdict] = Reached(at=look.at, observations=look.observations)
         if report.verdict == "undecided" and comparison.growth_needed and evidence.counted:
             needed = (comparison.growth_needed - 1) * (evidence.counted if queue else len(data.labelled))
             report.labels_needed = max(int(float(f"{needed:.2g}")), 1)  # two significant digits
-    elif reason := invalid or failures:
-        report.verdict, report.reason = "withheld", reason
+    elif against_any:
+        report.verdict, report.reason = "withheld", against_any
 
 
 def _best_comparison(

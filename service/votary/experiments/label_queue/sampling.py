@@ -33,6 +33,8 @@ def chances(plan: Plan, answers: NDArray[Any], probabilities: NDArray[Any] | Non
     for arm in range(1, len(plan.arms)):
         least, most = possible_differences(plan, answers, probabilities, arm)
         largest = np.maximum(largest, np.maximum(-least, most))
+        if plan.metric == "log_loss" and probabilities is not None:
+            largest = np.fmax(largest, _unclipped_spread(probabilities[:, arm], probabilities[:, 0]))
     return (largest / plan.width).clip(MACRO_CHANCE if plan.row_metric.macro_classes else 0, 1)
 
 
@@ -56,6 +58,16 @@ def possible_differences(
     else:
         most[failed] = plan.width
     return least, most
+
+
+def _unclipped_spread(own: NDArray[Any], control: NDArray[Any]) -> Floats:
+    """For each row, about the root mean square of the unclipped difference in log loss.
+
+    Clipping hides the gap between a probability of 0.001 and one of 0. Rows with such a gap must be labelled
+    too, or the check of a verdict against the unclipped difference would seldom see it.
+    """
+    own, control = (each.astype(np.float64).clip(SMALLEST_PROBABILITY, 1) for each in (own, control))
+    return np.asarray(np.sqrt((np.maximum(own, control) * np.log(own / control) ** 2).sum(axis=1)))
 
 
 def _telling_labels(plan: Plan, own: ModelPredictions, control: ModelPredictions) -> list[NDArray[Any]]:

@@ -69,6 +69,22 @@ def test_balanced_accuracy_allows_for_class_shares_that_are_unknown_and_not_thos
     assert np.mean([misled(np.random.default_rng(seed)) for seed in range(60)]) < 0.05
 
 
+def test_the_queue_asks_for_the_rows_on_which_clipping_hides_an_arms_worst_log_loss():
+    def called_better(random, rows=8000):
+        # The challenger is ahead on the hard rows, but gives 0 to a class that has a chance of 0.8%.
+        hard = random.random(rows) < 0.3
+        truth = np.where(hard, random.uniform(0.1, 0.9, rows), 0.008)
+        second = np.stack([np.where(hard, 0.5, truth), np.where(hard, truth, 0)], axis=1)
+        chances, labels = np.stack([1 - second, second], axis=2), (random.random(rows) < truth).astype(int)
+        settings = {"metric": "log_loss", "range": (0, np.log(100)), "salt": str(random.random())}
+        trial = Trial(chances.argmax(axis=2), labels, chances=chances, labels="queue", **settings)
+        arm = trial.report().arms["b"]
+        assert arm.interval[1] < 0
+        return arm.verdict == "better"
+
+    assert not any(called_better(np.random.default_rng(seed)) for seed in range(10))
+
+
 def test_a_backlog_that_nobody_has_reached_does_not_hold_up_a_verdict(random):
     trial = Trial(*paired(random, 50_000, 0.85, 0.88), labels="queue")
     rows = queued(trial)

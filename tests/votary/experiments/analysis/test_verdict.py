@@ -14,6 +14,13 @@ def random():
     return np.random.default_rng(0)
 
 
+def by_mse(random, mode, rows):
+    settings = {"metric": "mse", "classes": None, "range": (0, 25)}
+    if mode == "split":
+        return settings | {"arm": random.integers(0, 2, rows), "shares": [0.5, 0.5], "centre": 1}
+    return settings | {"labels": "queue" if mode == "queue" else "all"}
+
+
 def test_sparse_labels_give_a_verdict_though_the_class_mix_has_moved():
     def verdict(random):
         labels = (random.random(60_000) < 0.3).astype(int)
@@ -39,13 +46,7 @@ def test_labels_of_one_class_give_no_verdict_even_if_the_answers_do_not_show_it(
 def test_clipping_does_not_crown_an_arm_with_rare_huge_errors(random, mode):
     errors = random.normal(size=(40_000, 2)) * [1, 0.8]
     errors[random.random(40_000) < 0.002, 1] = 60
-    settings = {"shadow": {}, "queue": {"labels": "queue"}, "split": {"shares": [0.5, 0.5], "centre": 1}}[
-        mode
-    ]
-    arm = random.integers(0, 2, 40_000) if mode == "split" else None
-    report = Trial(
-        errors, np.zeros(40_000), arm=arm, metric="mse", classes=None, range=(0, 25), **settings
-    ).report()
+    report = Trial(errors, np.zeros(40_000), **by_mse(random, mode, 40_000)).report()
     arm = report.arms["b"]
     assert arm.interval[1] < 0 < 4 < arm.unclipped_difference
     assert (arm.verdict, report.winner, arm.first_reached) == ("withheld", None, {})
@@ -159,13 +160,51 @@ def test_a_verdict_must_survive_the_hard_rows_that_people_skipped(random):
     assert ahead.verdict == "better"
 
 
-def test_a_row_whose_only_label_is_untrusted_gets_no_default_when_only_trusted_ones_count():
-    trial = Trial([[0, 1]] * 3, [1] * 3, label_delay=DAY, default_label="no")
-    trial.trusted[1] = False
-    trial.skip(2)
-    usual, strict = trial.report(), trial.report(trusted_only=True)
-    assert (usual.labelled, usual.untrusted, usual.defaulted) == (3, 1, 1)
-    assert (strict.labelled, strict.untrusted, strict.defaulted) == (2, 1, 1)
+def equal_arms_with_a_default(random, rows=30_000):
+    """The challenger says "no" more often. Only "yes" is ever reported."""
+    labels = (random.random(rows) < 0.3).astype(int)
+    recall = np.array([[0.9 - 0.3 * 0.2 / 0.7, 0.9], [0.8, 0.6]])[labels]
+    answers = np.where(random.random((rows, 1)) < recall, labels[:, None], 1 - labels[:, None])
+    return Trial(answers, labels, label_delay=DAY, default_label="no"), answers, labels
+
+
+def test_untrusted_labels_cannot_make_a_verdict_by_taking_rows_out_of_the_count(random):
+    trial, answers, labels = equal_arms_with_a_default(random)
+    # A caller who knows both arms' answers picks rows that the challenger wins, and others to hide that.
+    differs = answers[:, 0] != answers[:, 1]
+    picked = (labels == 0) & (random.random(len(labels)) < np.where(differs, 0.3, 0.2))
+    trial.skip((labels == 0) & ~picked)
+    trial.trusted[picked] = False
+    report = trial.report(trusted_only=True)
+    trial.skip(picked)
+    assert report.untrusted == picked.sum()
+    assert report.arms["b"].interval == trial.report(trusted_only=True).arms["b"].interval
+
+
+def test_a_verdict_that_rests_on_defaults_which_untrusted_labels_dispute_is_withheld(random):
+    trial, _, labels = equal_arms_with_a_default(random)
+    trial.skip(labels == 0)
+    trial.trusted = random.random(len(labels)) < 0.7
+    arm = trial.report(trusted_only=True).arms["b"]
+    assert (arm.interval[0] > 0, arm.verdict) == (True, "withheld")
+    assert "untrusted label that differs from the default" in arm.reason
+
+
+def test_defaults_end_where_a_feed_of_trusted_labels_broke(random):
+    trial, _, labels = equal_arms_with_a_default(random)
+    trial.skip((labels == 0) | (np.arange(len(labels)) >= 3000))
+    assert trial.report().winner == "b"
+    report = trial.report(trusted_only=True)
+    assert (report.labelled, report.winner) == (labels[:3000].nonzero()[0][-1] + 1, None)
+
+
+@pytest.mark.parametrize("mode", ["shadow", "split", "queue"])
+def test_an_arm_so_bad_that_most_of_its_errors_are_clipped_is_worse(random, mode):
+    settings = by_mse(random, mode, 2000)
+    errors = random.normal(size=(2000, 2))
+    assert Trial(errors * [1, 50], np.zeros(2000), **settings).report().arms["b"].verdict == "worse"
+    # Where control's errors are clipped too, the range hides too much to tell.
+    assert "lie outside" in Trial(errors * [5, 50], np.zeros(2000), **settings).report().arms["b"].reason
 
 
 def test_the_rows_after_a_shadow_arm_was_retired_count_neither_way():

@@ -37,11 +37,11 @@ def test_a_canary_steps_up_on_enough_of_its_own_observations_unless_they_look_ba
 
 def test_default_labels_alone_move_nothing():
     trial = canary(5000, 50, 7, label_delay=1, default_label="yes")
-    assert on_report(trial.plan, trial.report(), START).action == "step"
-    trial.feedback["time"] = np.inf
-    report = trial.report()
-    assert (report.labelled, on_report(trial.plan, report, START)) == (5000, None)
-    assert "default label" in auto_summary(trial.plan, report, START)
+    assert on_report(trial.plan, trial.report(trusted_only=True), START).action == "step"
+    trial.skip(slice(None))
+    report = trial.report(trusted_only=True)
+    assert on_report(trial.plan, report, START) is None
+    assert auto_summary(trial.plan, report, START).startswith("Send feedback")
 
 
 def test_the_summary_says_how_long_it_will_take_and_whether_the_deadline_allows_that():
