@@ -56,7 +56,7 @@ def recovery(client: Client, folder: Path, rows: list[Row], say: Callable[[str],
             say(f"{NAME}: {news}")
         for total in totals:
             yield from send(total, broken)
-    say(f"For the whole story: votary revisions {NAME}, and votary compare {NAME} --live")
+    say(f"For the whole story: votary revisions {NAME}")
 
 
 def _apply(client: Client, folder: Path) -> int | None:

@@ -27,7 +27,7 @@ from votary.protocols.mlflow import MLflowCodec
 for library in ("catboost", "lightgbm", "xgboost", "skl2onnx", "onnxruntime"):
     pytest.importorskip(library)
 
-from tests.votary.matrix.cases import DATA_SEED, Case, Trained, flat  # noqa: E402
+from tests.votary.matrix.cases import DATA_SEED, Case, Trained, as_json, flat  # noqa: E402
 from tests.votary.matrix.kinds import KINDS, customers  # noqa: E402
 from tests.votary.matrix.oracles import label_text  # noqa: E402
 
@@ -392,6 +392,31 @@ def test_quality(case):
             answers = np.expm1(answers.astype(float))
         score = score_of(second, [{"prediction": answer} for answer in answers[ran]], rows[ran])
         assert total_after - before.get(name, 0) == pytest.approx([ran.sum(), ran.sum() * score], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind", ["native", "nested", "from", "folds", "many-classes", "booleans", "threshold", "logged"]
+)
+def test_adapt(site, kind):
+    """A copy adapts, since the other tests need the case's own weights."""
+    case, name, rows = site.cases[kind], f"{kind}-adapting", keyed(customers(200, 9), "adapt")
+    trained, server, path = case.first, case.server, f"/v1/ensembles/{name}"
+    definition = trained.definition(lambda file: upload(server, (trained.folder / file).read_bytes()))
+    definition.pop("coverage", None)
+    ok(server.admin.put(path, json=definition | {"combiner": {"adapt": True}}))
+    server.predict(name, as_json(trained.named(rows).assign(key=rows.key)), id_column="key")
+    labels = zip(rows.key, rows[trained.kind.target].tolist(), strict=True)
+    ok(server.admin.post(f"{path}/feedback", json={"feedback": [{"id": i, "label": v} for i, v in labels]}))
+    wait_for(lambda: ok(server.http.get(path))["revision"])
+    for answer in ok(server.http.post(f"{path}/explain", json={"rows": case.records[:5]}))["predictions"]:
+        members = answer["members"].values()
+        if trained.classes:
+            for label, share in answer["probabilities"].items():
+                assert share == pytest.approx(sum(m["weight"] * m["probabilities"][label] for m in members))
+        else:
+            mean = sum(each["weight"] * each["vote"] for each in members)
+            assert answer["prediction"] - answer["adjustment"] == pytest.approx(mean)
+    ok(server.admin.delete(path))
 
 
 def check_record(case, name):

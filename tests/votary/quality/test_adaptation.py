@@ -223,6 +223,14 @@ def test_an_arm_adapts_beats_fixed_weights_and_keeps_its_state_when_promoted(cli
     learned(client, mode, 3700)
 
 
+def test_a_canary_learns_from_all_the_traffic(client, tmp_path):
+    client.apply("canary", definition(tmp_path, combiner={"weights": "greedy"}))
+    client.start_experiment("canary", "e", {"adaptive": {"combiner": STACK}}, mode="canary", metric="brier")
+    answers = send(client, "canary", rows(400, 2, broken=True))
+    assert (answers["arm"] == "adaptive").mean() < 0.1
+    assert learned(client, "canary", 400, version=2).weights["good"] < 0.2
+
+
 def test_a_shadow_arm_that_cannot_learn_says_so(client, tmp_path):
     client.apply("blind", definition(tmp_path))
     joblib.dump(

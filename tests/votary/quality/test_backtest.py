@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, mean_absolute_error
 
-from tests.servers import TOKEN, Server
+from tests.servers import TOKEN, Server, wait_for
 from tests.votary.quality.feeds import definition, label, members, predict, rows, send
 from votary.client import Client, ReplyError
 
@@ -25,6 +25,10 @@ def client(server):
         yield connected
 
 
+def stored(client, name, labels):
+    wait_for(lambda: client.quality(name).labelled == labels)
+
+
 def scores(ranked):
     return {each.name: each.score for each in ranked}
 
@@ -37,6 +41,7 @@ def test_it_ranks_combiners_on_the_rows_of_versions_with_todays_members(server, 
     send(client, "it", rows(200, 3))
     client.apply("it", written, allow=["worse"])
     answers = send(client, "it", later := rows(800, 4, broken=True))
+    stored(client, "it", 1070)
 
     page = tmp_path / "page.html"
     shown = server.votary("compare", "it", "--live", "--since", "1h", "--json", "--html", page)
@@ -56,6 +61,7 @@ def test_it_ranks_combiners_on_the_rows_of_versions_with_todays_members(server, 
 def test_a_gate_is_scored_by_its_recorded_answers_in_the_targets_scale(server, client, tmp_path):
     client.apply("gate", definition(tmp_path, "price", combiner="gate", output="expm1"))
     answers = send(client, "gate", frame := rows(500, 2, target="price"))
+    stored(client, "gate", 500)
     report = client.compare("gate", metric="mae")
     assert scores(report.strategies)["as defined"] == pytest.approx(
         mean_absolute_error(frame["label"][100:], answers["prediction"][100:])
@@ -72,6 +78,7 @@ def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, cli
     stages = [{"member": "fair", "threshold": 0.8}, {"member": "good", "threshold": 0.5}, {"member": "poor"}]
     client.apply("cascade", definition(tmp_path, combiner={"kind": "cascade", "stages": stages}))
     answers = send(client, "cascade", rows(600, 2))
+    stored(client, "cascade", 600)
     shown = server.votary("compare", "cascade", "--live", "--metric", "{cost: {no: 1, yes: 5}}")
     assert (
         f"{answers['vote_good'].isna().sum()} labelled rows are left out: not every member ran"
@@ -88,6 +95,7 @@ def test_what_it_cannot_do_is_refused(server, client, tmp_path):
         client.compare("few")
     predict(client, "few", frame := rows(100, 2))
     label(client, "few", frame[:49])
+    stored(client, "few", 49)
     with pytest.raises(ReplyError, match="has 49"):
         client.compare("few")
     label(client, "few", frame)
@@ -97,8 +105,8 @@ def test_what_it_cannot_do_is_refused(server, client, tmp_path):
         client.compare("few", metric="briar")
     assert caught.value.status == 422
     for params, status in ({"since": "soon"}, 422), ({"metric": "{cost"}, 400):
-        assert server.admin.get("/v1/ensembles/few/compare", params=params).status_code in (400, status)
+        assert server.admin.get("/v1/ensembles/few/compare", params=params).status_code == status
     caller = {"Authorization": "Bearer a-key-for-callers"}
     for route in ("compare", "revisions"):
-        assert server.http.get(f"/v1/ensembles/few/{route}", headers=caller).status_code in (401, 403)
+        assert server.http.get(f"/v1/ensembles/few/{route}", headers=caller).status_code == 403
     assert "Add --live" in server.votary("compare", "few", "--since", "1d").stderr
