@@ -16,6 +16,7 @@ from ensembles.errors import quoted
 from ensembles.flaws import Flaw, require
 
 Scores = dict[str, float | None]
+_Share = Annotated[float, Field(ge=0, le=1 + 1e-9)]
 
 # What a server says of a version, beside its description.
 SERVER_KEYS = {"name", "version", "revision", "experiment"}
@@ -64,20 +65,29 @@ class _Combiner(_Part):
 
 
 class _Point(_Part):
-    predicted: float
-    observed: float
-    rows: int
+    predicted: _Share
+    observed: _Share
+    rows: Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class _Reliability(_Part):
     log_loss: float | None
     brier: float | None
     calibration_error: float
-    reliability: list[_Point]
+    reliability: Annotated[list[_Point], Field(min_length=1)]
+
+
+class _Class(_Part):
+    """Its other keys are the step's figures."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: Scores = Field(init=False)
+
+    rows: int
 
 
 class _ByClass(_Part):
-    by_class: dict[str, Scores]
+    by_class: dict[str, _Class]
 
 
 class _Calibrated(_ByClass):
@@ -106,7 +116,7 @@ class _Covered(_Part):
     covered: float | None
     mean_size: float | None = None
     mean_width: float | None = None
-    by_class: dict[str, Scores] = {}
+    by_class: dict[str, _Class] = {}
 
 
 class _Achieved(_Part):

@@ -211,8 +211,7 @@ class Change:
         held, is_same = self.live.held_out, self.before.data == self.after.data
         if held and held.trained and is_same and not self.after.output:
             # Run here, the live members would answer their own training rows.
-            scored = [member["scores"] for member in self.live.description["members"].values()]
-            best = min(each["rmse"] if "rmse" in each else 1 - each["accuracy"] for each in scored)
+            best = min(_described_errors(self.live), default=best)
         errors = _errors(fit_data)
         for m in self._new:
             if errors[m] < best / 2 and fit_data.roster.names[m] not in fit_data.trained:
@@ -244,3 +243,10 @@ def _errors(fit_data: FitData) -> np.typing.NDArray[np.float64]:
     """By member: the share of wrong votes, or the RMSE."""
     errors: np.typing.NDArray[np.float64] = fit_data.losses.mean(axis=0)
     return np.sqrt(errors) if fit_data.roster.is_regression else errors
+
+
+def _described_errors(ensemble: Ensemble) -> list[float]:
+    """As `_errors`, from the scores that a version was stored with. A member may lack its score."""
+    metric = "rmse" if ensemble.is_regression else "accuracy"
+    found = [(member.get("scores") or {}).get(metric) for member in ensemble.description["members"].values()]
+    return [score if ensemble.is_regression else 1 - score for score in found if score is not None]

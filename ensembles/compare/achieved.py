@@ -19,8 +19,9 @@ class Achievement(NamedTuple):
 
 
 def achievements(achieved: Mapping[str, Report] | None) -> list[Achievement]:
-    """`achieved` is that of a description or a comparison."""
-    return [Achievement(step, *_STEPS[step](report)) for step, report in (achieved or {}).items()]
+    """`achieved` is that of a description or a comparison. A later release may report further steps."""
+    reports = {step: (achieved or {}).get(step) for step in _STEPS}
+    return [Achievement(step, *_STEPS[step](report)) for step, report in reports.items() if report]
 
 
 def reliability_subject(calibration: Report) -> str:
@@ -61,7 +62,7 @@ def _by_class(report: Report, columns: Mapping[str, str]) -> TextTable:
     table = [
         {"class": label, "rows": f"{figures['rows']:,}"}
         | {
-            heading: (number if key in ("cost", "mean_size") else _percent)(figures[key])
+            heading: (number if key in ("cost", "mean_size") else _percent)(figures.get(key))
             for key, heading in columns.items()
         }
         for label, figures in classes.items()
@@ -78,7 +79,8 @@ def _calibrate(report: Report) -> tuple[str, TextTable]:
         for name in ("log_loss", "calibration_error")
     )
     columns = {"rate": "true rate", "before": "mean probability before", "after": "after"}
-    sentence = f"With {METHODS[report['method']]}, log loss goes {log_loss}, and calibration error {error}."
+    method = METHODS.get(report["method"], "calibration")
+    sentence = f"With {method}, log loss goes {log_loss}, and calibration error {error}."
     return sentence, _by_class(report, columns)
 
 
@@ -98,7 +100,7 @@ def _max_error(report: Report) -> tuple[str, TextTable]:
 
 def _coverage(report: Report) -> tuple[str, TextTable]:
     kind, extent = ("sets", "size") if "mean_size" in report else ("intervals", "width")
-    mean = number(report[f"mean_{extent}"]) or "infinite"
+    mean = number(report.get(f"mean_{extent}")) or "infinite"
     sentence = (
         f"The {kind} hold the truth for {_percent(report['covered'])} of the rows (the level is "
         f"{100 * report['level']:g}%), and their mean {extent} is {mean}."

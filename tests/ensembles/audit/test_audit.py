@@ -2,7 +2,7 @@ import inspect
 import json
 import sqlite3
 import tracemalloc
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import make_dataclass, replace
 
 import numpy as np
@@ -11,8 +11,11 @@ import pytest
 from benchmarks.workload import Workload
 from ensembles import stored
 from ensembles.audit import audit_answer, read_audited
+from ensembles.audit.description import audit_description
 from ensembles.audit.kinds import CHECKS, PLAIN
 from ensembles.combiners.combiner import Combiner
+from ensembles.compare.achieved import reliability_table
+from ensembles.compare.page import steps_achieved
 from ensembles.data.schema import Input
 from ensembles.engine.bounds import Budget
 from ensembles.engine.steps.compose import Chain, Union
@@ -165,6 +168,32 @@ FLAWS = [
 @pytest.mark.parametrize(("field", "change", "words"), FLAWS, ids=[f"{f}: {w}" for f, _, w in FLAWS])
 def test_a_flaw_is_named(values, field, change, words):
     assert words in refusal(audited, altered(values, field, change))
+
+
+def variations(report):
+    """The report with each of its values in turn left out, or replaced with an odd one."""
+    for key, value in report.items() if isinstance(report, dict) else enumerate(report[:1]):
+        others = variations(value) if isinstance(value, dict | list) else ()
+        for other in (..., None, "?", 0, 7, [], {}, *others):
+            copy = report.copy()
+            copy[key] = other
+            if other is ...:
+                del copy[key]
+            yield copy
+
+
+def test_what_the_steps_achieved_can_be_shown_if_it_passes(values):
+    shown = 0
+    for ensemble in values.values():
+        achieved = getattr(ensemble, "description", {}).get("achieved", {})
+        for odd in variations(achieved | {"later": {}}) if achieved else ():
+            with suppress(Flaw):
+                audit_description(replace(ensemble, description=ensemble.description | {"achieved": odd}))
+                steps_achieved(odd)
+                if odd.get("calibrate"):
+                    reliability_table(odd["calibrate"])
+                shown += 1
+    assert shown > 100
 
 
 def test_the_keys_of_shared_steps_are_computed_again(values):
