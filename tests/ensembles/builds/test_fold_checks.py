@@ -107,6 +107,7 @@ def test_a_training_table_without_its_fold_is_caught(tmp_path):
     ("classes", "model"),
     [(TWO, LogisticRegression()), ((), Ridge()), FLEXIBLE["forest"], FLEXIBLE["booster of numbers"]],
 )
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_an_oof_out_of_order_or_in_sample_is_caught(tmp_path, classes, model, is_sorted):
     cv = CrossValidation(tmp_path, classes, rows=400)
     if is_sorted:

@@ -126,6 +126,7 @@ def test_the_boosters_of_lightgbm_cv(cv):
     check(cv, "{folds: cv.joblib, key: cvbooster}", np.column_stack([1 - second, second]))
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_preprocessing_that_is_the_same_runs_once(cv):
     scaler = StandardScaler().fit(cv.x * 3 + 1)
     joblib.dump(scaler, cv.folder / "scaler.joblib")
