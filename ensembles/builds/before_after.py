@@ -50,14 +50,17 @@ class _Side:
     labels: NDArray[Any] | None  # in the order of this version's own classes, or on its members' scale
     served: ModelPredictions
     known: Mask  # the rows that its own `data` had too
+    is_judged_by_costs: bool  # whether the new version has `costs`
 
     @property
     def plain(self) -> ModelPredictions:
-        """The answers before any threshold or abstention."""
+        """The answers before any threshold or abstention, and before costs that they are not judged by."""
         answers, values, _ = self.served
         if values is None:
             return self.served
-        stands = (answers >= 0) & (self.ensemble.threshold is None)
+        costs = self.ensemble.decisions and self.ensemble.decisions.costs
+        is_shifted = self.ensemble.threshold or (costs and not self.is_judged_by_costs)
+        stands = (answers >= 0) & (not is_shifted)
         return self.served._replace(answers=np.where(stands, answers, values.argmax(axis=1)))
 
     def leaks(self, rows: Indices, members: list[int]) -> list[Leak]:
@@ -135,7 +138,7 @@ def _with_held_out(live: Ensemble, definition: Definition, loading: Loading) -> 
     try:
         labelled = builder.tables.data(definition, live.schema, live.roster)[0]
         fit_data = builder.fit_data(live.roster, live.schema, definition, labelled, None)
-        held_out = held_out_of(fit_data.outputs.table, Fitting(options, fit_data))
+        held_out = held_out_of(fit_data.outputs.table, Fitting(options.as_for(live.combiner), fit_data))
     except VotaryError:
         raise UnfairError(unknown) from None
     return replace(live, held_out=held_out)
@@ -146,24 +149,24 @@ def _side(ensemble: Ensemble, table: Table, result: Result, fit_data: FitData) -
     held: HeldOut | None = ensemble.held_out
     found = held.find(table) if held else np.full(len(table), -1)
     known, labels = found >= 0, fit_data.targets
-    if held and held.answers is not None:
-        answers = np.where(known, held.answers[found], answers)
-        if values is not None and held.probabilities is not None:
-            values = np.where(known[:, None], held.probabilities[found], values)
+    if held:
+        answers, values = held.out_of_fold(found, answers, values)
     if ensemble.classes != fit_data.roster.classes:
         own = [Labels(ensemble.classes or ()).find(label) for label in fit_data.roster.classes or ()]
         if values is None or len(set(own) - {None}) != len(own) or len(own) != values.shape[1]:
             raise UnfairError("the two versions have different classes")
         order = np.array(own)
         answers, values, labels = np.append(order.argsort(), -1)[answers], values[:, order], order[labels]
-    return _Side(ensemble, table, on_scale_of(ensemble, labels), ModelPredictions(answers, values), known)
+    served = ModelPredictions(answers, values)
+    return _Side(ensemble, table, on_scale_of(ensemble, labels), served, known, bool(fit_data.steps.costs))
 
 
 def _fair_rows(old: _Side, new: _Side, fit_data: FitData) -> Indices:
     fair = np.ones(len(fit_data), dtype=bool)
     why = f"`data` has under {MIN_ROWS} rows"
     if _may_have_trained_on(old, new):
-        fair &= old.known & (not _trained_in(new) & _unmarked(old))
+        # Even the rows of its own `data` are unfair if the new version says that it was trained on them.
+        fair &= old.known & _trained_in(new).isdisjoint(_unmarked(old))
         why = "`data` is a training table, and the live version may have been trained on its rows"
     for side, other, whose in ((new, old, "new"), (old, new, "live")):
         keys = {member.key for member in other.ensemble.members}

@@ -163,7 +163,8 @@ class Builder:
                 table, labels = table[sample], None if labels is None else labels[sample]
         self.progress("Running the members")
         outputs = _run_members(roster, table, is_data=bool(labelled))
-        fit_data = FitData(roster, schema, threshold, outputs, labels, bool(labelled), load_model)
+        fold = training.column.folds[sample] if training.column else None
+        fit_data = FitData(roster, schema, threshold, outputs, labels, bool(labelled), load_model, fold=fold)
         fit_data = fit_data.with_steps(ensemble_options)
         allow = {*self.allow, *ensemble_options.allow}
         finder = OutOfFold(training, rows, sample, ensemble_options.combiner, "leaked_data" not in allow)
@@ -186,9 +187,8 @@ class Builder:
         if not (isinstance(ensemble_options, Definition) and ensemble_options.from_):
             guards.enforce("weak_member", guards.weak_member(fit_data, scores, known), allow)
         leaks = find_leaks(fit_data, fit_data.roster.names if "leaked_data" in allow else known)
-        if (
-            options.learns or fit_data.steps.learned
-        ):  # Otherwise only the scores are wrong, and not the answers.
+        # Where nothing is learned, a leak makes only the scores wrong, and not the answers.
+        if options.learns or fit_data.steps.learned:
             guards.enforce("leaked_data", guards.leaked_data(leaks), allow)
         self.progress("Learning the combiner" if options.learns else "Making the combiner")
         built = assemble(fit_data, options, ensemble_options, scores, live)

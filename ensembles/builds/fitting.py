@@ -9,15 +9,14 @@ import numpy as np
 from ensembles.builds.promises import check_steps
 from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import Combiner, CombinerOptions
-from ensembles.combiners.fit_data import FitData, assign_folds
+from ensembles.combiners.fit_data import FitData
 from ensembles.data.table import Indices
 from ensembles.decisions.achieved import achieved
 from ensembles.decisions.learned import Decisions, learn_answers, learn_decisions
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
 
-INNER_FOLDS = 5
-TURNS = 2
+TURNS = 2  # in which a cascade and its calibration are each learned
 
 
 @dataclass(frozen=True)
@@ -122,6 +121,5 @@ class Fitting:
         if not fit_data.steps.learned:
             return Decisions(fit_data.steps.rescaling) if fit_data.steps.rescaling else None
         labels, targets = fit_data.truth[rows], fit_data.targets[rows]
-        folds = assign_folds(len(labels), None if fit_data.roster.is_regression else labels, INNER_FOLDS)
-        combined = self.before_steps[rows]
+        combined, folds = self.before_steps[rows], fit_data.fold_of(rows)
         return learn_decisions(fit_data.steps, combined, labels, targets, folds, must_answer=must_answer)

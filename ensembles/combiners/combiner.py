@@ -186,6 +186,10 @@ class CombinerOptions(Options, ABC):
         """The options to write once a member is removed."""
         return self.written()
 
+    def as_for(self, stored: Combiner) -> "CombinerOptions":
+        """Options that learn in the way that `stored` was learned from these, by whichever release."""
+        return self
+
     def check_names(self, names: Sequence[str]) -> None:
         """Raise ValueError if the options do not fit the members with these names."""
 

@@ -22,6 +22,7 @@ from ensembles.members.outputs import Outputs
 
 SEED = 0
 MIN_ROWS = 10
+FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,16 @@ class FitData:
     trained: tuple[str, ...] = ()  # the members that were trained on these rows, and answer them out of fold
     served: Outputs | None = None  # if there are such members: what all members serve for these rows
     decisions: Decisions | None = None  # for a combiner that must know the answers: the steps that give them
+    fold: Indices | None = None  # each row's fold, where `data` names one
 
     def __len__(self) -> int:
         return len(self.outputs.table) if self.has_data else 0
 
     def __getitem__(self, rows: Indices) -> "FitData":
-        labels, raw = (None if each is None else each[rows] for each in (self.labels, self.raw_labels))
-        served = self.served and self.served[rows]
-        return replace(self, outputs=self.outputs[rows], labels=labels, raw_labels=raw, served=served)
+        by_row: tuple[Any, ...] = self.labels, self.raw_labels, self.fold
+        labels, raw, fold = (None if each is None else each[rows] for each in by_row)
+        outputs, served = self.outputs[rows], self.served and self.served[rows]
+        return replace(self, outputs=outputs, labels=labels, raw_labels=raw, served=served, fold=fold)
 
     def with_steps(self, options: DecisionOptions) -> "FitData":
         """The same rows, for an ensemble with these steps in place of any others."""
@@ -137,10 +140,25 @@ class FitData:
                 f"{option} is for classifiers, and these members are regressors. {instead}", code="wrong_task"
             )
 
-    def folds(self, count: int = 5) -> list[tuple[Indices, Indices]]:
+    def folds(self) -> list[tuple[Indices, Indices]]:
         """For each fold of a cross-validation, the rows to learn from and the rows to score."""
-        fold = assign_folds(len(self), None if self.roster.is_regression else self.labels, count)
-        return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in range(min(count, len(self)))]
+        fold = self.fold_of(slice(None))
+        return [((fold != f).nonzero()[0], (fold == f).nonzero()[0]) for f in np.unique(fold)]
+
+    def fold_of(self, rows: Indices | slice) -> Indices:
+        """Each row's fold, in a cross-validation of these rows.
+
+        The folds of `data` are kept whole if each leaves enough to learn from. They may hold groups of like
+        rows, such as one patient's, and a group that is split would leak its labels.
+        """
+        labels = self.truth[rows]
+        classes = None if self.roster.is_regression else labels
+        if self.fold is not None:
+            fold: Indices = np.unique(self.fold[rows], return_inverse=True)[1] % FOLDS
+            rests = (labels[fold != f] for f in np.unique(fold))
+            if all(len(rest) >= MIN_ROWS and (classes is None or np.ptp(rest)) for rest in rests):
+                return fold
+        return assign_folds(len(labels), classes, FOLDS)
 
 
 def sample_rows(rows: int, count: int) -> Indices:

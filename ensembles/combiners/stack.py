@@ -224,13 +224,23 @@ def _picked(
     return np.array(picked, dtype=np.intp)
 
 
-def _odds(roster: Roster) -> tuple[int, ...]:
+def _odds(roster: Roster, picked: Indices) -> tuple[int, ...]:
     """The columns that a learned stack reads as log-odds: with two classes, each member's probability.
 
     A logistic regression is linear in the log-odds, so on that scale it can pass a good member on unchanged.
     """
-    members = roster.members if roster.width == 2 else ()
-    return tuple(m for m, member in enumerate(members) if member.gives == "probabilities")
+    members = [roster.members[at // 2] for at in picked] if roster.width == 2 else []
+    return tuple(j for j, member in enumerate(members) if member.gives == "probabilities")
+
+
+def _slopes(model: Any, roster: Roster, picked: Indices) -> Floats:
+    """For each member, the sum of a linear model's coefficients from its columns to their own classes."""
+    coefficients = np.atleast_2d(model.coef_)[:, : len(picked)]
+    by_class = np.zeros((roster.width, len(picked)))
+    # A fold may lack a class, and of two classes only the second has coefficients.
+    by_class[getattr(model, "classes_", [0])[-len(coefficients) :]] = coefficients
+    members, classes = np.divmod(picked, roster.width)
+    return np.bincount(members, by_class[classes, np.arange(len(picked))], len(roster)).astype(np.float64)
 
 
 def _trained_order(roster: Roster) -> Sequence[int]:
@@ -314,6 +324,8 @@ def _unscaled(model: Any, table: Table, fit_data: FitData) -> tuple[Any, float]:
 
 
 class StackOptions(CombinerOptions):
+    reads_log_odds: ClassVar[bool] = True
+
     kind: Literal["stack"]
     use: Literal["probabilities", "labels"] = "probabilities"
     passthrough: bool = False
@@ -350,6 +362,10 @@ class StackOptions(CombinerOptions):
     def map_files(self, change: Callable[[str], str]) -> Self:
         return self.model_copy(update={"model": change(self.model)}) if self.model else self
 
+    def as_for(self, stored: Combiner) -> CombinerOptions:
+        is_plain = isinstance(stored, Stack) and not stored.columns.log_odds
+        return _ProbabilityStackOptions(**self.written()) if is_plain else self
+
     def check(self, fit_data: FitData) -> None:
         classes = fit_data.roster.classes
         if self.use == "labels":
@@ -374,20 +390,37 @@ class StackOptions(CombinerOptions):
             assert fit_data.load_model
             meta = fit_data.load_model(self.model)
             return fitted_stack(meta, fit_data, on_labels=on_labels, passthrough=self.passthrough)
-        codes = tuple(range(fit_data.roster.width))
-        picked, panel = _picked(fit_data.roster, codes), fit_data.panel
-        passed = fit_data.schema if self.passthrough else None
-        outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
-        schema = Schema(outputs + (as_codes(passed) if passed else ()))
-        columns = MetaFeatures(schema, picked, (), passed, codes, () if on_labels else _odds(fit_data.roster))
-        table = columns.table(panel.one_hot_votes() if on_labels else panel.values, panel.outputs.table)
         with quiet_single_thread(reproducible=True):
-            model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)
+            columns, table, model = self._fitted(fit_data)
             error = 1.0
             if self.adapt and fit_data.roster.is_regression:
                 model, error = _unscaled(model, table, fit_data)
         stack = _stack(compiled("(stack)", model, table), columns, fit_data, on_labels, by_label=False)
         return AdaptiveStack(stack.meta, columns, on_labels, stack.shares, error) if self.adapt else stack
+
+    def _fitted(self, fit_data: FitData) -> tuple[MetaFeatures, Table, Any]:
+        """The meta-learner's columns, its table, and the model that is fitted to that.
+
+        With `passthrough`, the model can make a linear fit to all rows. That, less a member's out-of-fold
+        answer, is the pull of the row's own fold, and so leaks the row's label. Only a negative coefficient
+        can subtract, so a member that answers out of fold and gets one is left out.
+        """
+        roster, panel, on_labels = fit_data.roster, fit_data.panel, self.use == "labels"
+        codes, passed = tuple(range(roster.width)), fit_data.schema if self.passthrough else None
+        picked, ballots = _picked(roster, codes), panel.one_hot_votes() if on_labels else panel.values
+        while True:
+            outputs = tuple(Input(f"output {j}") for j in range(len(picked)))
+            schema = Schema(outputs + (as_codes(passed) if passed else ()))
+            log_odds = _odds(roster, picked) if self.reads_log_odds and not on_labels else ()
+            columns = MetaFeatures(schema, picked, (), passed, codes, log_odds)
+            table = columns.table(ballots, panel.outputs.table)
+            model = self._unfitted(fit_data, outputs).fit(table.to_frame(), fit_data.truth)
+            if not (passed and fit_data.trained):
+                return columns, table, model
+            leaking = np.isin(roster.names, fit_data.trained) & (_slopes(model[-1], roster, picked) < 0)
+            if not leaking.any():
+                return columns, table, model
+            picked = picked[~leaking[picked // roster.width]]
 
     def _unfitted(self, fit_data: FitData, outputs: Sequence[Input]) -> Any:
         from sklearn.compose import ColumnTransformer
@@ -404,3 +437,9 @@ class StackOptions(CombinerOptions):
         parts = [("outputs", StandardScaler() if regression else "passthrough", names)]
         parts += input_encoders(fit_data.outputs.table.to(fit_data.schema)) if self.passthrough else []
         return make_pipeline(ColumnTransformer(parts, sparse_threshold=0), model)
+
+
+class _ProbabilityStackOptions(StackOptions):
+    """For scoring a stored stack that reads two classes' probabilities as they are."""
+
+    reads_log_odds: ClassVar[bool] = False

@@ -30,6 +30,17 @@ class HeldOut:
         found: Indices = order[self.rows.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
         return np.where(self.rows[found] == wanted, found, -1)
 
+    def out_of_fold(
+        self, found: Indices, answers: NDArray[Any], probabilities: Floats | None
+    ) -> tuple[NDArray[Any], Floats | None]:
+        """These answers, with the stored one in place of each row's that `find` has `found`."""
+        if self.answers is None:
+            return answers, probabilities
+        known = found >= 0
+        if probabilities is not None and self.probabilities is not None:
+            probabilities = np.where(known[:, None], self.probabilities[found], probabilities)
+        return np.where(known, self.answers[found], answers), probabilities
+
 
 def row_hashes(table: Table) -> Hashes:
     """A hash of each row's cells, whatever the columns' order and their categories' codes.

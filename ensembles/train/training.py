@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from ensembles.train.recipes import recipes
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainedEnsemble:
     members: dict[str, Trained]
     member_scores: dict[str, Scores]
     keys: dict[str, Any]  # of the definition, beside `members` and `data`
@@ -40,7 +40,7 @@ def train(
     stack: bool,
     say: Callable[[str], None],
     progress: Callable[[str], None] = silent,
-) -> Training:
+) -> TrainedEnsemble:
     """Write the definition `out`, and its files in a folder of the same name beside it.
 
     `seconds` is the whole budget, from which the rows and the learning rates follow. `deadline` is its end,
@@ -64,7 +64,8 @@ def train(
     progress("Choosing the combiner")
 
     def fit_data() -> FitData:
-        return fit_data_of({name: member.answers for name, member in members.items()}, table.codes[scored])
+        answers = {name: member.answers for name, member in members.items()}
+        return replace(fit_data_of(answers, table.codes[scored]), fold=validation.fold[scored])
 
     every = fit_data()
     found, allow = member_scores(every), {}
@@ -78,7 +79,7 @@ def train(
             say(f"Left out the member {quoted(name)}, which does no better than a constant.")
             del members[name], by_member[name]
     keys, scores = chosen_keys(fit_data(), stack, say)
-    training = Training(members, by_member, keys | allow, scores)
+    training = TrainedEnsemble(members, by_member, keys | allow, scores)
     progress("Writing the files")
     for name in tried.keys() - members.keys():  # An earlier result may have had these.
         for file in _files(name):
@@ -91,7 +92,7 @@ def _files(member: str) -> list[str]:
     return [f"{member}-{fold + 1}.joblib" for fold in range(FOLDS)]
 
 
-def _write(training: Training, validation: CrossValidation, out: Path) -> None:
+def _write(training: TrainedEnsemble, validation: CrossValidation, out: Path) -> None:
     table, folder, lines = validation.table, out.with_suffix(""), ["members:"]
     folder.mkdir(exist_ok=True)
     for name, member in training.members.items():

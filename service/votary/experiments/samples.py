@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.bundle_file import open_bundle, split_reference
@@ -91,8 +90,5 @@ def _answers(ensemble: Ensemble, rows: _Rows) -> Result:
     if held is None or held.answers is None:
         return result
     found = held.find(rows.whole.to(ensemble.schema))[rows.chosen]
-    known, probabilities = found >= 0, result.probabilities
-    if probabilities is not None and held.probabilities is not None:
-        probabilities = np.where(known[:, None], held.probabilities[found], probabilities)
-    predictions: Any = np.where(known, held.answers[found], result.predictions)
+    predictions, probabilities = held.out_of_fold(found, result.predictions, result.probabilities)
     return replace(result, predictions=predictions, probabilities=probabilities)

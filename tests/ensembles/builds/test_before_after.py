@@ -13,6 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from ensembles.builds import assembly
 from ensembles.builds.before_after import _difference
+from ensembles.combiners.stack import StackOptions
 from ensembles.data.from_frames import as_table
 from ensembles.data.held_out import HeldOut, row_hashes
 from ensembles.data.schema import Input, Schema
@@ -82,6 +83,16 @@ def test_rows_that_the_live_combiner_learned_from_get_out_of_fold_answers(apply,
     out_of_fold, on_fresh = old.describe()["scores"]["accuracy"], (old.predict(fresh[0]) == fresh[1]).mean()
     assert (old.predict(rows) == truth).mean() > out_of_fold
     assert found["scores_before"]["accuracy"] == pytest.approx((3 * out_of_fold + on_fresh) / 4)
+
+
+def test_a_stored_stack_that_reads_probabilities_is_scored_as_one(apply, monkeypatch):
+    with monkeypatch.context() as patch:  # as earlier releases learned and stored it
+        patch.setattr(assembly, "held_out_of", lambda *_: None)
+        patch.setattr(StackOptions, "reads_log_odds", False)
+        old, _ = apply(trio(), "combiner: stack", table(300, 1))
+    new, found = apply(trio(), "combiner: stack", table(300, 1))
+    assert found["scores_before"] == pytest.approx(old.describe()["scores"])
+    assert found["scores_before"] != pytest.approx(new.describe()["scores"])
 
 
 def test_the_new_combiner_is_scored_out_of_fold(apply):

@@ -83,6 +83,47 @@ def test_a_stack_is_the_one_made_by_hand(tmp_path, classes):
     meta.fit(features(cv.oof("linear"), cv.oof("forest")), cv.y)
     wanted = answers(meta, features(answers(refit, NEW), cv.mean("forest", NEW)))
     np.testing.assert_allclose(answers(ensemble, NEW), wanted, atol=1e-4)
+    method, columns = "predict_proba" if classes else "predict", features(cv.oof("linear"), cv.oof("forest"))
+    unseen = cross_val_predict(meta, columns, cv.y, cv=PredefinedSplit(cv.folds), method=method)
+    metric, score = ("log_loss", log_loss) if classes else ("rmse", root_mean_squared_error)
+    assert ensemble.describe()["scores"][metric] == pytest.approx(score(cv.y, unseen), rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 7])
+def test_a_combiner_is_not_scored_on_the_twins_of_its_own_rows(count):
+    """The labels are noise, which a stack can learn from the inputs only by recognising a group."""
+    random, group = np.random.default_rng(0), np.arange(140).repeat(8)
+    x, y = random.normal(size=(140, 60))[group], random.integers(2, size=140)[group]
+    fold, allow = group % count, ["weak_member", "leaked_data"]
+    models = [LogisticRegression().fit(x[fold != k], y[fold != k]) for k in range(count)]
+    combiner = {"kind": "stack", "passthrough": True}
+    ensemble = ensembles.build({"m": models}, combiner, X=x, y=y, fold=fold, calibrate=True, allow=allow)
+    assert ensemble.describe()["scores"]["accuracy"] < 0.65
+    assert len(ensemble.built.fit_data.folds()) == min(count, 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cuts", [None, [0], [-0.6, 0.6]], ids=["numbers", "two", "three"])
+def test_passthrough_cannot_recover_labels_from_out_of_fold_answers(cuts, tmp_path):
+    random, fold = np.random.default_rng(0), np.arange(600) % 5
+    x = random.normal(size=(4600, 30))
+    y = x[:, 0] + random.normal(size=4600)
+    y = np.digitize(y, cuts) if cuts else y
+    (x, new), (y, truth) = np.split(x, [600]), np.split(y, [600])
+    learner = LogisticRegression if cuts else RidgeCV
+    models = [learner().fit(x[fold != k], y[fold != k]) for k in range(5)]
+    ensemble = ensembles.build({"m": models}, {"kind": "stack", "passthrough": True}, X=x, y=y, fold=fold)
+    assert ensemble.describe()["scores"]["accuracy" if cuts else "r2"] < ensemble.score(new, truth) + 0.04
+    ensemble.save(tmp_path / "it.votary")
+    assert ensembles.load(tmp_path / "it.votary").explain(new[:2]) == ensemble.explain(new[:2])
+
+
+def test_folds_that_leave_one_class_to_learn_from_are_drawn_afresh(cv):
+    cv.refit("linear")
+    cv.write_data(cv.y == "yes")
+    ensemble = ensembles.load(cv.definition("combiner: stack", linear=REFIT))
+    assert len(ensemble.built.fit_data.folds()) == 5
 
 
 @pytest.mark.slow

@@ -28,6 +28,15 @@ def test_a_change_of_members_learns_the_steps_again_and_is_compared_by_costs(ver
         assert comparison["error"][when] == pytest.approx(ensemble.describe()["scores"]["cost"])
 
 
+def test_costs_that_are_dropped_do_not_count_against_the_live_version(versions, tmp_path):
+    """Its cheap mistakes would hide a new version's worse members."""
+    versions.apply(saved(tmp_path, trio(), "costs: {no: 1, yes: 20}", table(600, 1)))
+    versions.apply(saved(tmp_path, trio(), "calibrate: true", table(600, 1)))
+    comparison = versions.live["comparison"]
+    assert (comparison["metric"], comparison["error"]["difference"]) == ("error_rate", 0)
+    assert comparison["differences"]["accuracy"]["low"] > 0
+
+
 def test_starting_to_abstain_is_not_worse(versions, tmp_path):
     versions.apply(saved(tmp_path, trio(), "", table(1000, 1)))
     versions.apply(saved(tmp_path, trio(), "max_error: 0.1", table(1000, 1)))
