@@ -1,6 +1,7 @@
 """`adapt: true` through real servers."""
 
 import io
+import json
 from contextlib import ExitStack
 
 import joblib
@@ -231,6 +232,18 @@ def test_a_canary_learns_from_all_the_traffic(client, tmp_path):
     assert learned(client, "canary", 400, version=2).weights["good"] < 0.2
 
 
+def test_an_arm_whose_only_labels_are_a_queues_says_so(client, tmp_path):
+    client.apply("queued", definition(tmp_path))
+    client.start_experiment(
+        "queued", "e", {"adaptive": {"combiner": VOTE}}, labels="queue", metric="accuracy"
+    )
+    predict(client, "queued", frame := rows(600, 2, broken=True))
+    asked = wait_for(lambda: client.label_queue("queued", "e").queue)
+    label(client, "queued", frame[frame["id"].isin([each.id for each in asked])])
+    assert "a queue asks for are a biased sample" in wait_for(lambda: problem(client, "queued"))
+    assert client.revisions("queued", version=2).revision == 0
+
+
 def test_a_shadow_arm_that_cannot_learn_says_so(client, tmp_path):
     client.apply("blind", definition(tmp_path))
     joblib.dump(
@@ -269,3 +282,11 @@ def test_replicas_follow_one_state_which_a_restart_keeps(tmp_path, backend):
             assert (reply.revision, reply.predictions) == (entries[0].revision, answers[0])
             send(client, "it", rows(20, 5))
             assert learned(client, "it", 420).revision == entries[0].revision + 1
+
+
+def test_without_outcomes_it_says_that_it_cannot_adapt(tmp_path):
+    (tmp_path / "it.yaml").write_text(json.dumps(definition(tmp_path, combiner=VOTE)))
+    with Server(tmp_path, outcome_days=0) as server, Client(server.url, TOKEN) as client:
+        assert "VOTARY_OUTCOME_DAYS is 0" in wait_for(lambda: problem(client, "it"))
+        with pytest.raises(ReplyError, match="VOTARY_OUTCOME_DAYS is 0"):
+            client.compare("it")
