@@ -276,7 +276,7 @@ def _ensemble(ensemble: Ensemble, budget: Budget) -> None:
         _require_inputs(member, schema, budget)
     ensemble.combiner.audit(roster, schema)
     if ensemble.decisions:
-        ensemble.decisions.audit(roster.classes)
+        ensemble.decisions.audit(roster.classes, len(roster))
     if ensemble.threshold is not None:
         chosen, least = ensemble.threshold
         require(roster.width == 2 and chosen in (0, 1) and 0 <= least <= 1, "its threshold is out of range")

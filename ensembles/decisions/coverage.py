@@ -16,10 +16,12 @@ from ensembles.data.table import Floats, Indices
 from ensembles.decisions import kernels
 from ensembles.decisions.threshold import TIE
 from ensembles.flaws import require, require_shape, require_within
+from ensembles.result import Result
 from ensembles.stored import stored
 
 ROUNDING = 1e-9  # keeps a product such as 10 × 0.9 from being rounded up to the next whole number
 LEAST_SCALE = 0.1  # of the mean absolute residual
+PULL = 30  # toward an interval around the blend, in rows whose votes are as far from it as their truth
 
 
 @stored("sets")
@@ -50,40 +52,49 @@ class Sets:
 @stored("intervals")
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Half an interval's width is linear in the members' spread and in the size of the blend."""
+    """Half an interval's width is linear in the members' spread and in the size of the blend.
+
+    Its middle leans from the blend toward the members that were nearer the truth. Around the blend itself,
+    it would have to be as wide on the side where a poor member has pulled the blend as on the other.
+    """
 
     terms: Floats  # the constant, and the factors of the spread and of the size
     least: float
+    leans: Floats  # by member, the factor of its vote's distance from the blend
 
     @classmethod
-    def fit(cls, predictors: Floats, residuals: Floats, folds: Indices, level: float) -> Self:
-        """`predictors` is what `predictors_of` gives. An infinite residual is one that no width can cover."""
-        scores = np.empty(len(residuals))
+    def fit(cls, combined: Result, labels: Floats, settled: Floats, folds: Indices, level: float) -> Self:
+        """`settled` is 0 for a row that any interval covers, infinite if none can, and otherwise NaN."""
+        blend, is_open = combined.predictions, np.isnan(settled)
+        predictors, errors = _predictors(blend, combined.votes, combined.ran), labels - blend
+        distances = np.where(combined.ran, combined.votes - blend[:, None], 0)
+
+        def learned(rows: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats, float]:
+            leans = _leans(distances[rows & is_open], errors[rows & is_open])
+            residuals = np.where(is_open, np.abs(errors - distances @ leans), settled)
+            return leans, residuals, *_scale(predictors[rows], residuals[rows])
+
+        scores = np.empty(len(labels))
         for fold in np.unique(folds):  # A row's own residual would flatter the scale that it is held against.
             unseen = folds == fold
-            terms, least = _scale(predictors[~unseen], residuals[~unseen])
+            _, residuals, terms, least = learned(~unseen)
             scores[unseen] = residuals[unseen] / (predictors[unseen] @ terms).clip(min=least)
-        terms, least = _scale(predictors, residuals)
+        leans, _, terms, least = learned(np.ones(len(labels), np.bool_))
         factor = _quantile(scores, level) * (1 + TIE)
-        return cls(factor * terms, factor * least)
+        return cls(factor * terms, factor * least, leans)
 
     def apply(self, blend: Floats, votes: Floats, ran: NDArray[np.bool_]) -> Floats:
         """Each row's lower and upper end, on the combiner's scale."""
-        ends = np.empty((len(blend), 2))
-        kernels.surround(blend, votes, ran if ran.ndim == 2 else ran[None], self.terms, self.least, ends)
+        ends, ran = np.empty((len(blend), 2)), ran if ran.ndim == 2 else ran[None]
+        kernels.surround(blend, votes, ran, self.terms, self.least, self.leans, ends)
         return ends
 
-    def audit(self, width: int) -> None:
+    def audit(self, members: int) -> None:
         require_shape(self.terms, (3,), "the terms of its intervals")
         require_within(self.terms, 0, np.inf, "the terms of its intervals")
         require(0 <= self.least < np.inf, "the least width of its intervals is out of range")
-
-
-def predictors_of(blend: Floats, votes: Floats, ran: NDArray[np.bool_]) -> Floats:
-    """For each row, what `Intervals.terms` are multiplied by."""
-    spreads = np.empty(len(votes))
-    kernels.find_spreads(np.ascontiguousarray(votes), np.ascontiguousarray(np.atleast_2d(ran)), spreads)
-    return np.column_stack([np.ones(len(blend)), spreads, np.abs(blend)])
+        require_shape(self.leans, (members,), "the members' factors in its intervals")
+        require(bool(np.isfinite(self.leans).all()), "a member's factor in its intervals is not finite")
 
 
 def rank(rows: int, level: float) -> int:
@@ -115,3 +126,19 @@ def _scale(predictors: Floats, residuals: Floats) -> tuple[Floats, float]:
     # A slight ridge keeps the solver stable where a predictor is constant, as a lone member's spread is.
     matrix, wanted = np.vstack([predictors / sizes, 1e-4 * np.eye(3)]), np.append(residuals / mean, [0, 0, 0])
     return nnls(matrix, wanted)[0] * mean / sizes, LEAST_SCALE * mean
+
+
+def _predictors(blend: Floats, votes: Floats, ran: NDArray[np.bool_]) -> Floats:
+    """For each row, what `Intervals.terms` are multiplied by."""
+    spreads = np.empty(len(votes))
+    kernels.find_spreads(np.ascontiguousarray(votes), np.ascontiguousarray(np.atleast_2d(ran)), spreads)
+    return np.column_stack([np.ones(len(blend)), spreads, np.abs(blend)])
+
+
+def _leans(distances: Floats, errors: Floats) -> Floats:
+    """A ridge regression of the blend's errors on the votes' distances from it."""
+    members = distances.shape[1]
+    if not errors.any():
+        return np.zeros(members)
+    pull = np.sqrt(PULL * (errors**2).mean()) * np.eye(members)
+    return np.linalg.lstsq(np.vstack([distances, pull]), np.append(errors, np.zeros(members)), rcond=None)[0]

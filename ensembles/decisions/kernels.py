@@ -158,9 +158,17 @@ def surround(
     ran: In2[np.bool_],
     terms: In1[np.float64],
     least: float,
+    leans: In1[np.float64],
     ends: Out2[np.float64],
 ) -> None:
     """`terms` gives half the width from 1, the members' spread and the size of the blend."""
     for i in range(len(blend)):
         reach = max(terms[0] + terms[1] * _spread(votes, ran, i) + terms[2] * abs(blend[i, 0]), least)
-        ends[i, 0], ends[i, 1] = max(blend[i, 0] - reach, -LARGEST), min(blend[i, 0] + reach, LARGEST)
+        r, lean = i if len(ran) > 1 else 0, 0.0
+        for m in range(votes.shape[1]):
+            if ran[r, m]:
+                lean += leans[m] * (votes[i, m] - blend[i, 0])
+        lean = lean if math.isfinite(lean) else 0.0
+        # An interval always holds the answer.
+        ends[i, 0] = max(blend[i, 0] + min(lean - reach, 0.0), -LARGEST)
+        ends[i, 1] = min(blend[i, 0] + max(lean + reach, 0.0), LARGEST)

@@ -11,7 +11,7 @@ from ensembles.data.table import Floats, Indices
 from ensembles.decisions.abstention import Abstention, out_of_reach
 from ensembles.decisions.calibration import Calibration, fit_calibration
 from ensembles.decisions.costs import Costs
-from ensembles.decisions.coverage import Intervals, Sets, predictors_of
+from ensembles.decisions.coverage import Intervals, Sets
 from ensembles.decisions.options import DecisionOptions
 from ensembles.decisions.rescaling import Rescaling, Transform
 from ensembles.errors import BuildError, VotaryError
@@ -56,14 +56,16 @@ class Decisions:
             and bool(self.sets or self.intervals) == bool(options.coverage)
         )
 
-    def audit(self, classes: tuple[Label, ...] | None) -> None:
+    def audit(self, classes: tuple[Label, ...] | None, members: int) -> None:
         for_numbers = self.rescaling, self.intervals
         for_classes = self.calibration, self.costs, self.abstention, self.sets
         require(
             not any(for_numbers if classes else for_classes), "a step after its combiner is for another task"
         )
-        for step in filter(None, (*for_numbers, *for_classes)):
+        for step in filter(None, (self.rescaling, *for_classes)):
             step.audit(len(classes or [None]))
+        if self.intervals:
+            self.intervals.audit(members)
 
 
 def costs_of(options: DecisionOptions, classes: tuple[Label, ...] | None) -> list[float] | None:
@@ -137,9 +139,8 @@ def _intervals(
     """An interval is made on the combiner's scale, and its ends are then rescaled like the answer."""
     if not (coverage := options.wanted_coverage):
         return None
-    blend = combined.predictions
-    residuals = np.abs(labels - blend)
+    blend, settled = combined.predictions, np.full(len(labels), np.nan)
     if rescaling := options.rescaling:
-        residuals[rescaling.apply_capped(np.ascontiguousarray(blend[:, None]))[:, 0] == targets] = 0
-        residuals[(targets < rescaling.low) | (targets > rescaling.high)] = np.inf
-    return Intervals.fit(predictors_of(blend, combined.votes, combined.ran), residuals, folds, coverage.level)
+        settled[rescaling.apply_capped(np.ascontiguousarray(blend[:, None]))[:, 0] == targets] = 0
+        settled[(targets < rescaling.low) | (targets > rescaling.high)] = np.inf
+    return Intervals.fit(combined, labels, settled, folds, coverage.level)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from scipy.optimize import nnls
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
 
 import ensembles
 from ensembles.decisions.achieved import coverage_achieved
@@ -63,20 +65,35 @@ def test_by_class_covers_the_class_that_one_quantile_leaves_short():
 
 
 def predictors(rows, members=None):
-    votes = np.array([model.predict(rows) for model in members or trio(NUMBERS).values()])
-    return np.c_[np.ones(len(rows)), votes.std(axis=0), np.abs(votes.mean(axis=0))], votes.mean(axis=0)
+    votes = np.array([model.predict(rows) for model in members or trio(NUMBERS).values()]).T
+    mean = votes.mean(axis=1)
+    return np.c_[np.ones(len(rows)), votes.std(axis=1), np.abs(mean)], mean, votes - mean[:, None]
 
 
 @pytest.mark.parametrize("weights", [None, {"linear": 1, "other": 0, "forest": 1}])
-def test_an_interval_is_the_answer_plus_or_minus_a_multiple_of_the_fitted_residual(weights):
+def test_an_interval_is_a_fitted_middle_plus_or_minus_a_multiple_of_the_fitted_residual(weights):
     (X, y), voters = table(2000, 1, NUMBERS), weights and [trio(NUMBERS)[m] for m in ("linear", "forest")]
-    (fitted, answers), (asked, centres) = predictors(X, voters), predictors(ROWS, voters)
-    terms = nnls(fitted, np.abs(y - answers))[0]
-    reach = np.quantile(np.abs(y - answers) / (fitted @ terms), 0.9) * asked @ terms
-    ensemble = built(NUMBERS, {"weights": weights}, 2000, coverage=0.9)
-    low, high = ensemble.predict_interval(ROWS).T
-    np.testing.assert_allclose((low + high) / 2, centres)
-    np.testing.assert_allclose((high - low) / 2, reach, rtol=0.02)
+    (fitted, answers, distances), (asked, means, away) = predictors(X, voters), predictors(ROWS, voters)
+    lean = Ridge(30 * np.mean((y - answers) ** 2), fit_intercept=False).fit(distances, y - answers)
+    residuals, middles = np.abs(y - answers - lean.predict(distances)), means + lean.predict(away)
+    terms = nnls(fitted, residuals)[0]
+    reach = np.quantile(residuals / (fitted @ terms), 0.9) * asked @ terms
+    low, high = built(NUMBERS, {"weights": weights}, 2000, coverage=0.9).predict_interval(ROWS).T
+    inside = np.abs(middles - means) < 0.9 * reach
+    assert inside.mean() > 0.9
+    np.testing.assert_allclose(((low + high) / 2)[inside], middles[inside])
+    np.testing.assert_allclose(((high - low) / 2)[inside], reach[inside], rtol=0.02)
+
+
+def test_a_poor_member_widens_an_interval_only_as_far_as_the_answer():
+    (X, y), (rows, truth) = table(2000, 1, NUMBERS), table(4000, 2, NUMBERS)
+    good = trio(NUMBERS)["linear"]
+    members = {"good": good, "poor": clone(good).fit(X, y + 3 * y.std())}
+    ensemble = ensembles.build(members, X=X, y=y, coverage=0.9, allow="weak_member")
+    (low, high), answers = ensemble.predict_interval(rows).T, ensemble.predict(rows)
+    assert np.all((low <= answers) & (answers <= high))
+    assert np.mean((low <= truth) & (truth <= high)) > 0.88
+    assert np.mean(high - low) < 0.7 * 2 * np.quantile(np.abs(truth - answers), 0.9)
 
 
 @pytest.mark.slow
