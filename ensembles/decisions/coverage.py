@@ -6,7 +6,7 @@ widening by the ⌈(n + 1)·level⌉-th smallest is enough with at least that pr
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -82,6 +82,14 @@ class Intervals:
         leans, _, terms, least = learned(np.ones(len(labels), np.bool_))
         factor = _quantile(scores, level) * (1 + TIE)
         return cls(factor * terms, factor * least, leans)
+
+    def widened(self, checked: Result, served: Floats) -> Self:
+        """These intervals, as wide on average for the `served` votes as they were for the `checked` ones."""
+        before, after = (
+            _predictors(checked.predictions, votes, checked.ran)[:, 1].mean()
+            for votes in (checked.votes, served)
+        )
+        return replace(self, terms=self.terms + np.array([self.terms[1] * max(before - after, 0), 0, 0]))
 
     def apply(self, blend: Floats, votes: Floats, ran: NDArray[np.bool_]) -> Floats:
         """Each row's lower and upper end, on the combiner's scale."""
