@@ -14,6 +14,7 @@ from benchmarks import (
     canary,
     decisions,
     experiments,
+    folds,
     in_process,
     isolation,
     monitoring,
@@ -55,7 +56,7 @@ PARTS = {
     "isolation": isolation.isolation,
     "start": start.start,
 }
-ON_REQUEST = {"canary": canary.canary, "soak": soak.soak}
+ON_REQUEST = {"canary": canary.canary, "folds": folds.wrong_folds, "soak": soak.soak}
 OWN_TABLES = {"strategies": strategies, "recommendation": recommendation}  # on request too
 
 

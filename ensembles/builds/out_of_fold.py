@@ -56,7 +56,7 @@ class Training:
     """What a definition says of how its members were trained on the rows of `data`."""
 
     column: FoldColumn | None = None
-    oof: Mapping[Position, Callable[[], Any]] = field(default_factory=dict)  # each gives a pandas frame
+    oof: Mapping[Position, Callable[[], Any]] = field(default_factory=dict)  # each gives a frame or an array
     # Without `column`: those of `data` that could be it. It is called only for a member with `folds`.
     candidates: Callable[[], list[FoldColumn]] = list
     is_checked: bool = False  # as that of a bundle was, when it was built
@@ -121,7 +121,7 @@ class OutOfFold:
             if checks and isinstance(member, Folded) and labels is not None:
                 whole = (each for each in self.training.candidates() if len(each.folds) == self.rows)
                 columns = {each.name: each.folds[self.sample] for each in whole}
-                fault = unnamed_fold(member, served.table.to(member.schema), labels, columns)
+                fault = unnamed_fold(member, served.table.to(member.schema), labels, columns, self.rows)
         elif isinstance(member, Folded):
             _require_count(name, member, column)
             table = served.table.to(member.schema)

@@ -6,7 +6,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+
+import numpy as np
 
 from ensembles.builds.out_of_fold import FoldColumn, Training
 from ensembles.builds.prebuilt import Prebuilt, oof_files
@@ -79,10 +82,8 @@ class TableFiles:
         return found
 
     def _answers(self, name: str, key: str, file: str) -> Any:
-        from ensembles.tables import read_frame
-
         with in_member(name):
-            return self._reading(key, file, lambda path: read_frame(path, [PREDICTION]))
+            return self._reading(key, file, _read_oof if key == "oof" else _read_answers)
 
     def _reading(self, key: str, file: str, read: Callable[[Path], Any]) -> Any:
         shown = f"`{key}` ({self.loading.shown(original_of(file))})"
@@ -93,6 +94,29 @@ class TableFiles:
             raise BuildError(fault, code=error.code, row=error.row, column=error.column) from None
         except OSError as error:
             raise BuildError(f"{shown} cannot be read: {error.strerror}.", code="missing_file") from None
+
+
+def _read_answers(path: Path) -> Any:
+    from ensembles.tables import read_frame
+
+    return read_frame(path, [PREDICTION])
+
+
+def _read_oof(path: Path) -> Any:
+    """A frame, or the array that `numpy.save` wrote."""
+    with path.open("rb") as file:
+        if not file.read(6).startswith(np.lib.format.MAGIC_PREFIX):
+            return _read_answers(path)
+    try:
+        # A map checks the shape against the file's size before any memory is taken.
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError, SyntaxError, TokenError, OverflowError, TypeError):
+        array = None
+    if array is None or array.dtype.kind not in "biufU" or not array.itemsize:
+        raise InputError(
+            "It is damaged, or holds objects. Save an array of numbers, or a table.", code="bad_oof"
+        )
+    return array.astype(array.dtype.newbyteorder("="))
 
 
 def _read_data(data: Data, schema: Schema, roster: Roster, path: Path) -> tuple[Labelled, FoldColumn | None]:

@@ -16,6 +16,7 @@ ROUNDING = 0.005  # of each probability, which may have been written with two de
 
 def read_oof(frame: Any, member: Member, rows: int) -> Output:
     """`rows` is the length of `data`. An error is the rest of a sentence whose subject is the member."""
+    frame = oof_frame(frame, member) if isinstance(frame, np.ndarray) else frame
     if len(frame) != rows:
         raise bad_oof(
             f"has {len(frame):,} rows, and `data` has {rows:,}. Give one answer for each row, in its order."
@@ -28,6 +29,8 @@ def read_oof(frame: Any, member: Member, rows: int) -> Output:
     by_class = {name[len(PROBABILITY) :]: cells for name, cells in answers if fold_name(name) != PREDICTION}
     if predictions is None and not (by_class and member.gives == "probabilities"):
         wanted = f"`{PROBABILITY}<class>` for each class" if member.gives == "probabilities" else None
+        if wanted and len(member.classes or ()) == 2:
+            wanted = f"`{PROBABILITY}<class>`, with that class's probability"
         raise bad_oof(f"has only the columns {listed(frame.columns)}. Add {wanted or f'`{PREDICTION}`'}.")
     if member.classes is None:
         return Output(_numbers(predictions)[:, None])

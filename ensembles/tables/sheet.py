@@ -33,6 +33,10 @@ _PACKED = ((rb"\x1f\x8b", gzip.open), (rb"BZh\d1AY", bz2.open), (rb"\xfd7zXZ", l
 _FORMATS: tuple[tuple[bytes, Format], ...] = ((rb"PAR1", "parquet"), (rb"ARROW1|\xff{4}", "arrow"))
 _NOT_TABLES = (
     (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "a spreadsheet or a zip archive. Save it as CSV, or unpack it"),
+    (
+        rb"\x93NUMPY|\x80[\x02-\x05]",
+        "a NumPy array or a pickle. Save it as CSV or Parquet, with column names",
+    ),
     (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard. Unpack it, or use gzip"),
     (rb'\s*(\[\s*)?\{\s*"', "JSON. Give CSV, Parquet or Arrow"),
     (rb"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull`"),

@@ -4,5 +4,6 @@
 (`leaves.py`). That is sure enough to refuse a build. `too_good.py` reads only scores, and can only warn.
 `findings.py` words both.
 
-`fold_traces.py` reads the answers of fold models. `fold_checks.py` checks a fold column, and an `oof`.
+`fold_checks.py` checks a fold column, and an `oof`. For that, `fold_traces.py` reads the answers of fold
+models, `centring.py` reads their scalers, and `splitters.py` looks for the split that fits them.
 """

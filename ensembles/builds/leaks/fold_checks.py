@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.builds.leaks.centring import centres_other_folds
 from ensembles.builds.leaks.evidence import MAX_INNER_MODELS, leaks_of, stores_rows
 from ensembles.builds.leaks.fold_traces import FoldTraces
+from ensembles.builds.leaks.splitters import usual_split
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.engine.steps.network import Network
 from ensembles.engine.steps.trees import Trees
@@ -47,12 +49,22 @@ def fold_mismatch(
             f"{_LEAKED} List `folds` in the sorted order of the fold column's values, or number those as "
             "the files are."
         )
+    is_whole = len(table) == rows >= MIN_ROWS
+    if traces and labels is not None and is_whole and (split := usual_split(traces, table, labels, folds)):
+        return (
+            f"was trained on the folds of `{split}`, and the fold column of `data` gives other folds, "
+            f"{_LEAKED} Write the column from that split, or give the member `oof`."
+        )
     stored = (
         any(leaks_of(model, table[(folds == k).nonzero()[0]], None))
         for k, model in enumerate(member.models[:MAX_INNER_MODELS])
         if stores_rows(model) and (folds == k).any()
     )
-    if (traces and traces.contradict(folds, min(map(_freedom, member.models)) / rows)) or any(stored):
+    if (
+        (traces and traces.contradict(folds, min(map(_freedom, member.models)) / rows))
+        or (is_whole and centres_other_folds(member, table, folds))
+        or any(stored)
+    ):
         return (
             f"was trained on other folds than the fold column of `data` gives, {_LEAKED} Write the column "
             "from the split that trained these models, or give the member `oof`."
@@ -61,11 +73,11 @@ def fold_mismatch(
 
 
 def unnamed_fold(
-    member: Folded, table: Table, labels: NDArray[Any], columns: Mapping[str, Indices]
+    member: Folded, table: Table, labels: NDArray[Any], columns: Mapping[str, Indices], rows: int
 ) -> str | None:
     """For a `data` without `fold`. `columns` has the folds that each column would give, if it were named."""
     fitting = {name: folds for name, folds in columns.items() if folds.max() + 1 == len(member.models)}
-    if not fitting or len(table) < MIN_ROWS:
+    if len(table) < MIN_ROWS:
         return None
     traces = FoldTraces.of(member, table, labels)
     for name, folds in fitting.items():
@@ -74,6 +86,11 @@ def unnamed_fold(
                 f"was trained on the rows of `data`, by the folds in its column {quoted(name)}, {_LEAKED} "
                 f"Add `fold: {name}` to `data`."
             )
+    if len(table) == rows and (split := usual_split(traces, table, labels, None)):
+        return (
+            f"was trained on the rows of `data`, by the folds of `{split}`, {_LEAKED} Write each row's fold "
+            "to a column, and name it in `data.fold`."
+        )
     return None
 
 
@@ -116,6 +133,17 @@ def oof_fault(
             "scores would be too good. Give each row's answer from a model that was fitted without it, as "
             "`cross_val_predict` does."
         )
+    if unfilled := _unfilled(given, own):
+        return (
+            f"has an `oof` with a 0 in {unfilled:,} rows, where its own answers have none, so a fold seems "
+            "to be missing. Check that every row of `data` was answered."
+        )
+    if _is_on_another_scale(given[:, -1], own[:, -1]) and member.gives in ("numbers", "probabilities"):
+        return (
+            f"has an `oof` whose mean is {given[:, -1].mean():.4g}, where that of its own answers for `data` "
+            f"is {own[:, -1].mean():.4g}, so it seems to be on another scale. Write what the member answers: "
+            "after its own `output`, before the definition's, and not divided by the number of folds."
+        )
     if _is_unrelated(given, own, truth):
         return (
             "has an `oof` that agrees with its own answers for `data` no better than by chance, so the rows "
@@ -147,6 +175,22 @@ def _is_by_heart(member: Member, given: Floats, own: Floats, truth: Floats, rows
     leaves = min((len(trees.leaves) / len(trees.outputs) for trees in forests), default=0)
     is_deep = leaves >= max(20 + 2 * own.shape[1], DEEP * rows)
     return bool(is_deep and ((given - truth) ** 2).sum() <= (1 + leaves / rows) * ((own - truth) ** 2).sum())
+
+
+def _unfilled(given: Floats, own: Floats) -> int:
+    """How many rows still hold the 0 that their array began with. Other zeros are rounded or clipped."""
+    given, own = given[:, -1], own[:, -1]
+    zeros, sizes = given == 0, own.clip(min=0)
+    if zeros.sum() < max(10, len(given) / 100) or len(np.unique(own)) < len(own) / 10 or not own.all():
+        return 0
+    return int(zeros.sum()) if np.median(sizes[zeros]) > max(0.7 * np.median(sizes), 0.1 * own.std()) else 0
+
+
+def _is_on_another_scale(given: Floats, own: Floats) -> bool:
+    """A model that was trained for longer varies more, but about the same mean."""
+    least, most = sorted([given.std(), own.std()])
+    sizes = sorted(np.abs([given.mean(), own.mean()]))
+    return bool(most > 1.8 * least and sizes[1] > 1.8 * sizes[0] and sizes[1] - sizes[0] > 0.5 * most)
 
 
 def _is_unrelated(given: Floats, own: Floats, truth: Floats | None) -> bool:

@@ -35,12 +35,14 @@ class FoldTraces:
     rows: Indices  # of the table
     answers: Floats  # models by rows by classes: probabilities, one-hot votes, or one number
     truth: Floats  # rows by classes, in the same form
+    total: int  # the rows of the table
 
     @classmethod
     def of(cls, member: Folded, table: Table, labels: NDArray[Any]) -> "FoldTraces":
         """`table` has the member's inputs, and `labels` are numbers or indices in its classes."""
         classes, count = np.arange(len(member.classes or [None])), len(member.models)
-        rows = sample_rows(len(table), min(MAX_ROWS, MAX_CELLS // (count * len(classes))))
+        total = len(table)
+        rows = sample_rows(total, min(MAX_ROWS, MAX_CELLS // (count * len(classes))))
         table, labels = table[rows], labels[rows, None]
         shared: dict[Any, Any] = {}
         outputs = [member.output_of(k, table, shared) for k in range(count)]
@@ -48,7 +50,7 @@ class FoldTraces:
             answers = np.array([output.votes for output in outputs])[:, :, None] == classes
         else:
             answers = np.array([output.values for output in outputs])
-        return cls(rows, answers * 1.0, labels if member.is_regression else (labels == classes) * 1.0)
+        return cls(rows, answers * 1.0, labels if member.is_regression else (labels == classes) * 1.0, total)
 
     def show_training(self) -> bool:
         """Whether these rows are plainly the models' training table."""
@@ -58,6 +60,43 @@ class FoldTraces:
         """Whether the model that the column names for a row is the worst there, beyond chance."""
         named = self._excess[folds[self.rows], np.arange(len(self.rows))]
         return bool(named.mean() > errors * self._error)
+
+    def chance_of_excess(self, folds: Indices, but: Indices | None) -> float:
+        """At most how often a random column would name models that are so much the worst (Chernoff's bound).
+
+        Rows for which `but` names the same model do not count.
+        """
+        from scipy.special import logsumexp
+
+        folds = folds[self.rows]
+        rows = np.arange(len(folds)) if but is None else (folds != but[self.rows]).nonzero()[0]
+        excess, variances = self._tempered
+        total, variance = excess[folds[rows], rows].sum(), variances[rows].sum()
+        if total <= PLAIN * np.sqrt(variance):
+            return 1
+        rates = total / variance * np.array([0.25, 0.5, 1])
+        cumulants = [
+            (logsumexp(rate * excess[:, rows], axis=0) - np.log(len(excess))).sum() for rate in rates
+        ]
+        return float(np.exp(min(0, *(cumulants - rates * total))))
+
+    def chance_of_balance(self, folds: Indices) -> float:
+        """About how often a random column would leave each model's errors on its training rows so balanced.
+
+        They add up to 0 for a linear model with an intercept, and nearly so for many boosters.
+        """
+        from scipy.special import chdtr
+
+        if (found := self._residuals) is None:
+            return 1
+        residuals, squares, grain = found
+        folds, rows, count = folds[self.rows], np.arange(len(self.rows)), len(residuals)
+        sums, squares = (
+            each.sum(axis=1) - np.bincount(folds, each[folds, rows], count) for each in (residuals, squares)
+        )
+        if squares.min() <= 1e-12 * len(rows) * self.truth.var():
+            return 1
+        return float(chdtr(count - 1, (sums**2 / squares * count + grain**2).sum()))
 
     def true_order(self, folds: Indices) -> Indices | None:
         """For each model, the fold that it left out, if that is clearly another than the column says."""
@@ -115,6 +154,30 @@ class FoldTraces:
         excess: Floats = self._losses - self._losses.mean(axis=0)
         excess -= excess.mean(axis=1, keepdims=True)
         return excess
+
+    @cached_property
+    def _tempered(self) -> tuple[Floats, Floats]:
+        """The excess, scaled so that a few hard rows do not drown the rest, and its variance by row."""
+        excess = self._losses - self._losses.mean(axis=0)
+        excess /= np.sqrt(excess.std(axis=0) + 1e-12 * self._losses.mean() + 1e-300)
+        excess -= excess.mean(axis=1, keepdims=True)
+        return excess, excess.var(axis=0)
+
+    @cached_property
+    def _residuals(self) -> tuple[Floats, Floats, float] | None:
+        """Models by rows: the errors for the commonest class, and their squares within the classes.
+
+        Last comes the grain, below which sums of few distinct values are equal by chance. It is None if the
+        rows are only a sample.
+        """
+        if len(self.rows) < self.total:
+            return None
+        column = self.truth.sum(axis=0).argmax()
+        residuals = self.truth[:, column] - self.answers[:, :, column]
+        within = residuals
+        if self.truth.shape[1] > 1:
+            within = residuals - (residuals @ self.truth / self.truth.sum(axis=0).clip(min=1)) @ self.truth.T
+        return residuals, within**2, 1 / min(len(np.unique(each)) for each in residuals)
 
     @cached_property
     def _error(self) -> float:
