@@ -10,11 +10,13 @@ from ensembles.builds.promises import check_steps
 from ensembles.combiners.combine import Combination, combine
 from ensembles.combiners.combiner import Combiner, CombinerOptions
 from ensembles.combiners.fit_data import FitData
-from ensembles.data.table import Indices
+from ensembles.data.table import Floats, Indices
 from ensembles.decisions.achieved import achieved
 from ensembles.decisions.learned import Decisions, learn_answers, learn_decisions
+from ensembles.members.folds import Folded
 from ensembles.members.outputs import Outputs
 from ensembles.result import Result
+from ensembles.stored_parts import find_parts
 
 TURNS = 2  # in which a cascade and its calibration are each learned
 
@@ -35,6 +37,9 @@ class Fitting:
         """Raises BuildError if the steps cannot keep their promise with this combiner and these rows."""
         check_steps(self.fit_data, self.combiner)
         decisions, shown = self._learn_decisions(slice(None), must_answer=True), self._learned[1]
+        if decisions and decisions.intervals and self.fit_data.trained:
+            widened = decisions.intervals.widened(self.before_steps, self._votes_of_means())
+            decisions = replace(decisions, intervals=widened)
         return replace(decisions, calibration=shown.calibration) if decisions and shown else decisions
 
     @property
@@ -105,6 +110,14 @@ class Fitting:
         if not self._combiner_reads_labels:
             return [self.combiner] * len(self._folds)
         return [self.options.learn(self.fit_data[seen]) for seen, _ in self._folds]
+
+    def _votes_of_means(self) -> Floats:
+        """The votes for `data`, with the mean of a member's fold models in place of the one that was scored.
+
+        Such means differ less than single models do, and so would be served narrower intervals.
+        """
+        is_mean = [any(True for _ in find_parts(member, Folded)) for member in self.fit_data.roster.members]
+        return np.where(is_mean, self.fit_data.as_served.panel.votes(), self.before_steps.votes)
 
     def _by_fold(self, decisions: list[Decisions | None]) -> Result:
         results = [

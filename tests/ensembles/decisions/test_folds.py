@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.isotonic import IsotonicRegression
+from sklearn.tree import ExtraTreeRegressor
 
 import ensembles
 from tests.ensembles.builds.folded import CrossValidation
@@ -32,3 +34,16 @@ def test_intervals_cover_new_rows_also_on_the_log_scale(tmp_path):
         ensembles.load(
             folded.definition("output: exp", forest="{folds: forest?.joblib, output: exp}", data="")
         )
+
+
+def test_intervals_cover_although_means_of_fold_models_differ_less_than_the_models():
+    (x, y), (rows, truth) = (make_friedman1(n, 5, noise=0.3, random_state=n) for n in (3000, 10_000))
+    folds = np.arange(len(y)) % 5
+    members = {
+        name: [ExtraTreeRegressor(random_state=seed + k).fit(x[folds != k], y[folds != k]) for k in range(5)]
+        for name, seed in (("a", 0), ("b", 5), ("c", 10))
+    }
+    ensemble = ensembles.build(members, X=x, y=y, fold=folds, coverage=0.9)
+    low, high = ensemble.predict_interval(rows).T
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.895
+    assert np.mean(high - low) > 0.97 * ensemble.describe()["achieved"]["coverage"]["mean_width"]
