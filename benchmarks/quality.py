@@ -24,7 +24,7 @@ from benchmarks.harness import (
 )
 from benchmarks.workload import Workload, median_seconds
 
-ROUNDS = 3
+ROUNDS = 7
 MILLION, AT_ONCE = 1_000_000, 50_000
 SMALL_LIMIT = 32 * 2**20
 PARQUET = {"Content-Type": "application/vnd.apache.parquet", "Accept": "application/vnd.apache.parquet"}
@@ -35,7 +35,11 @@ def outcomes(bench: Bench) -> Iterator[Figure]:
     workload = bench.workload("adult")
     with serving_adult(workload) as (server, http, _):
         yield from _single_rows(server, http, workload)
-    with serving_adult(workload, outcome_bytes=SMALL_LIMIT) as (server, http, folder):
+        recorded = _bulk_rate(server, http, workload)
+    with serving_adult(workload, outcome_days=0) as (server, http, _):
+        work = f"rows with ids, {AT_ONCE:,} at a time as Parquet, by CPU time"
+        yield rate_ratio(work, recorded, "not recorded", _bulk_rate(server, http, workload), 0.9)
+    with serving_adult(workload, outcome_bytes=SMALL_LIMIT) as (_, http, folder):
         traffic, database, largest = Traffic(workload, http), folder / ".votary/votary.db", 0
         for _ in range(MILLION // AT_ONCE):
             traffic.predict("id_column")
@@ -54,14 +58,11 @@ def outcomes(bench: Bench) -> Iterator[Figure]:
 def quality(bench: Bench) -> Iterator[Figure]:
     """Quality by member, period and segment over a million labelled rows, and the cost of one label."""
     workload, reports, labels = bench.workload("adult"), {}, {}
-    with serving_adult(workload) as (server, http, _):
-        traffic, spent = Traffic(workload, http), {"id_column": 0.0, "unit_column": 0.0}
+    with serving_adult(workload) as (_, http, _):
+        traffic = Traffic(workload, http)
         for size in (MILLION // 4, MILLION):
             while len(traffic.labels) * AT_ONCE < size:
-                for column in spent:
-                    began = sum(server.process.cpu_times()[:2])
-                    traffic.predict(column)
-                    spent[column] += sum(server.process.cpu_times()[:2]) - began
+                traffic.predict("id_column")
             sending = traffic.label()
             assert _quality(http)["labelled"] == size
             reports[size] = median_seconds(_quality, [http], 2)
@@ -69,8 +70,6 @@ def quality(bench: Bench) -> Iterator[Figure]:
             labels[size] = median_seconds(
                 lambda body: http.post("feedback", json=body).raise_for_status(), items
             )
-    rates = [MILLION / seconds for seconds in spent.values()]
-    yield rate_ratio(f"rows with ids, {AT_ONCE:,} at a time as Parquet", rates[0], "without", rates[1], None)
     yield Figure("a million labels as CSV, each matched to its outcome", duration(sending))
     yield time_limit("quality over a million labelled rows", reports[MILLION], 1)
     for work, times, most in (("the same", reports, 4.4), ("one label among a million outcomes", labels, 2)):
@@ -101,13 +100,23 @@ def _quality(http: httpx.Client) -> dict[str, int]:
 def _single_rows(server: Server, http: httpx.Client, workload: Workload) -> Iterator[Figure]:
     rows, runs = single_rows(workload), {"unit": [], "id": []}
     for turn, key in enumerate([*runs] * ROUNDS):
-        bodies = [rows[n % len(rows)] | {key: f"order-{turn}-{n}"} for n in range(60_000)]
-        runs[key].append(load(f"{server.url}/v1/ensembles/adult/predict", bodies, 32, 3))
+        bodies = [rows[n % len(rows)] | {key: f"order-{turn}-{n}"} for n in range(40_000)]
+        runs[key].append(load(f"{server.url}/v1/ensembles/adult/predict", bodies, 32, 1))
+        time.sleep(0.3)  # lets the last outcomes be stored, so that they do not slow the next round
     plain, recorded = (statistics.median(run.rate for run in each) for each in runs.values())
     yield rate_ratio("`adult`, one row with an id in each request", recorded, "without", plain, 0.9)
     found, answered = _quality(http), sum(run.requests for run in runs["id"])
     lost = max(answered - found["rows"] - found["repeated"], 0)
     yield Figure(f"outcomes lost of those {answered:,}", f"{lost:,}", target="none", met=not lost)
+
+
+def _bulk_rate(server: Server, http: httpx.Client, workload: Workload) -> float:
+    traffic = Traffic(workload, http)
+    traffic.predict("id_column")
+    began = sum(server.process.cpu_times()[:2])
+    for _ in range(ROUNDS):
+        traffic.predict("id_column")
+    return ROUNDS * AT_ONCE / (sum(server.process.cpu_times()[:2]) - began)
 
 
 class Traffic:

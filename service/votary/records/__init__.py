@@ -4,6 +4,6 @@ The recorder queues each answered batch for the writers that want it, away from 
 and feedback are appended to separate logs, and are joined only when somebody reads them. So a label may
 come early, late, twice or corrected, and through any worker.
 
-This package does not know what the records are for. A feature that needs them, such as experiments, supplies
-a `RecordWriter` and gives retention a `Claim` to the feedback on its records.
+`outcomes/` keeps every row that has a caller's id. A feature that needs records of its own, such as
+experiments, supplies a `RecordWriter` and gives retention a `Claim` to the feedback on them.
 """
