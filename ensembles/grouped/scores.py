@@ -57,7 +57,8 @@ class Estimates:
             prior = Z95**2 / np.where((rows > 0) & (rows < np.inf), rows, self.support)
             middle, half = share + prior / 2, (prior * share * (1 - share) + prior**2 / 4) ** 0.5
             shares = np.column_stack([middle - half, middle + half]) / (1 + prior[:, None])
-            return low + (high - low) * shares.clip(0, 1)
+            intervals: Floats = low + (high - low) * shares.clip(0, 1)
+            return intervals
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _rankings(
 ) -> dict[str, Estimates]:
     """AUC and average precision. With over two classes, the means over those that a group has labels for."""
     rows, present = counts.sum(axis=1), (counts > 0).sum(axis=1)
-    ranked = [positive] if values.shape[1] == 2 else counts.any(axis=0).nonzero()[0].tolist()
+    ranked = [positive] if values.shape[1] == 2 else np.flatnonzero(counts.any(axis=0)).tolist()
     sums = np.zeros((4, groups.count))
     for index in ranked:
         p, n = counts[:, index], rows - counts[:, index]
