@@ -107,16 +107,17 @@ def test_a_combiner_is_not_scored_on_the_twins_of_its_own_rows(count):
 @pytest.mark.parametrize("cuts", [None, [0], [-0.6, 0.6]], ids=["numbers", "two", "three"])
 def test_passthrough_cannot_recover_labels_from_out_of_fold_answers(cuts, tmp_path):
     random, fold = np.random.default_rng(0), np.arange(600) % 5
-    x = random.normal(size=(4600, 30))
-    y = x[:, 0] + random.normal(size=4600)
+    x = random.normal(size=(600, 40))
+    y = x[:, 0] / 2 + random.normal(size=600)
     y = np.digitize(y, cuts) if cuts else y
-    (x, new), (y, truth) = np.split(x, [600]), np.split(y, [600])
     learner = LogisticRegression if cuts else RidgeCV
     models = [learner().fit(x[fold != k], y[fold != k]) for k in range(5)]
     ensemble = ensembles.build({"m": models}, {"kind": "stack", "passthrough": True}, X=x, y=y, fold=fold)
-    assert ensemble.describe()["scores"]["accuracy" if cuts else "r2"] < ensemble.score(new, truth) + 0.04
+    described, metric = ensemble.describe(), "accuracy" if cuts else "r2"
+    # The stack is the member's own kind of model, so it has nothing honest to add.
+    assert described["scores"][metric] == pytest.approx(described["members"]["m"]["scores"][metric], abs=0.04)
     ensemble.save(tmp_path / "it.votary")
-    assert ensembles.load(tmp_path / "it.votary").explain(new[:2]) == ensemble.explain(new[:2])
+    assert ensembles.load(tmp_path / "it.votary").explain(x[:2]) == ensemble.explain(x[:2])
 
 
 def test_folds_that_leave_one_class_to_learn_from_are_drawn_afresh(cv):
