@@ -47,7 +47,9 @@ def on_failures(plan: Plan, tallies: Tallies, now: float) -> Action | None:
     """Take out an arm that fails on more requests than its share explains. That needs no label.
 
     This is a sequential probability ratio test of which arm, this or control, each failure falls on. It
-    counts requests, since one bad row fails all the rows that came with it.
+    counts requests, since one bad row fails all the rows that came with it. A request of many rows calls
+    every arm, so a member that they share and that fails now and then falls on a small arm as often as on
+    control. An arm's share of the answered requests therefore counts, where that is the larger.
     """
     for name in plan.challengers:
         own, control = (int(tallies[arm, "own_failures"]) for arm in (name, CONTROL))
@@ -55,6 +57,8 @@ def on_failures(plan: Plan, tallies: Tallies, now: float) -> Action | None:
             continue
         index = plan.arms.index(name)
         share = max(shares[index] / (shares[index] + shares[0]) for shares in plan.shares_by_stage)
+        answered = tallies[name, "requests"]
+        share = max(share, answered / (answered + tallies[CONTROL, "requests"] or 1))
         faulty = 1 - CONTROL_FAILURES * (1 - share)
         if own * math.log(faulty / share) + control * math.log(CONTROL_FAILURES) >= FAILURE_LOG_ODDS:
             why = f"it failed on {own:,} requests, and control on {control:,}"

@@ -56,6 +56,7 @@ def make_records(
     _write_answers(plan, records, 0, running.arms[served], outputs, result)
     tallies[served, "seconds"] += sum(batch.seconds for batch in batches)
     tallies[served, "timed"] += len(records)
+    tallies[served, "requests"] += sum(len(batch.requests) for batch in batches)
 
     if plan.mode == "shadow":
         settled = np.ones(len(records), dtype=bool)

@@ -60,6 +60,13 @@ def test_failures_stop_a_canary_when_its_share_does_not_explain_them(own, contro
     assert bool(on_failures(plan_for("canary"), tallies, START)) == stopped
 
 
+@pytest.mark.parametrize(("own", "control", "stopped"), [(2, 0, False), (50, 50, False), (12, 0, True)])
+def test_where_every_request_calls_both_arms_failures_may_fall_on_both_alike(own, control, stopped):
+    tallies = defaultdict(float, {("b", "own_failures"): own, ("control", "own_failures"): control})
+    tallies["b", "requests"] = tallies["control", "requests"] = 5000
+    assert bool(on_failures(plan_for("canary"), tallies, START)) == stopped
+
+
 def test_a_split_stops_when_its_last_arm_is_taken_out():
     plan, kinds = plan_for("split", 3), []
     for arm in "cbd":

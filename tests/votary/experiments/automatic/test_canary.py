@@ -128,8 +128,12 @@ def test_a_version_that_fails_on_requests_is_stopped_but_not_for_a_callers_fault
 
     wait_for(lambda: send(rows, 50) == {422} and site.report()["arms"]["new"]["errors"] >= 4)
     assert site.newest()["status"] == "running"
+    # These requests call both arms, so it takes more failures than a share of 1% would.
+    assert send([ROW] * 3000, 2) == {200}
+    site.report(6000)
     wait_for(lambda: send([ROW | {"city": "Pune"}] * 1000, 1) and site.newest()["actions"])
-    assert done(site.ended()) == [("stop", "new", "failures")]
+    assert done(ended := site.ended()) == [("stop", "new", "failures")]
+    assert int(ended["actions"][0]["summary"].split("failed on ")[1].split()[0]) > 5
     assert send([ROW | {"city": "Pune"}] * 1000, 1) == {200}
 
 
