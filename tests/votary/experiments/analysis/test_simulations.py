@@ -1,6 +1,7 @@
 """How often a reader who keeps looking is misled. A report's history holds 60 earlier looks."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -73,8 +74,11 @@ def test_many_rows_from_one_unit_do_not_make_a_winner(mode):
     assert misled(lambda random: make(random, told=False), runs=20) > 0.5
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("scenario", SCENARIOS)
+# The tests above have these two scenarios without the queue.
+REPEATED = set(product(["all labels", "busy units"], ["shadow", "split"]))
+
+
+@pytest.mark.parametrize(("scenario", "mode"), sorted(set(product(SCENARIOS, MODES)) - REPEATED))
 @pytest.mark.slow
 def test_a_reader_who_keeps_looking_is_rarely_misled(scenario, mode):
     assert false_winners(SCENARIOS[scenario], mode, 100) < 0.05
