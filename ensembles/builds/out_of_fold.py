@@ -14,7 +14,7 @@ from ensembles.combiners.combiner import CombinerOptions
 from ensembles.combiners.panel import Roster
 from ensembles.combiners.vote import VoteOptions
 from ensembles.data.schema import fold_name, spelled
-from ensembles.data.table import Indices, Table
+from ensembles.data.table import Floats, Indices, Table
 from ensembles.definition.model import Definition
 from ensembles.ensemble import Nested
 from ensembles.errors import BuildError, InputError, listed, quoted
@@ -140,19 +140,21 @@ class OutOfFold:
         """Its own build has the answers for the rows that its own combiner learned from."""
         inner, held = member.ensemble, member.ensemble.held_out
         found = held.find(table) if held and held.trained else np.full(len(table), -1)
+        values: Floats | None
         if (found >= 0).all():
             answers, values = np.zeros(len(table), np.intp), np.zeros((len(table), inner.roster.width))
         elif self.training.column or any(at[: len(position)] == position for at in self.training.oof):
             outputs = self.outputs(inner.roster, Outputs(table), on_scale_of(inner, labels), position)[0]
             result = inner.combine(outputs).result
-            answers, values = result.predictions, result.probabilities  # type: ignore[assignment]
+            answers, values = result.predictions, result.probabilities
         else:
             return None
-        if held and held.trained and held.answers is not None:
-            answers = np.where(found >= 0, held.answers[found], answers)
-            if held.probabilities is not None:
-                values = np.where(found[:, None] >= 0, held.probabilities[found], values)
-        return Output(answers[:, None].astype(float)) if member.is_regression else Output(values, answers)
+        if held and held.trained:
+            answers, values = held.out_of_fold(found, answers, values)
+        if member.is_regression:
+            return Output(answers[:, None].astype(float))
+        assert values is not None
+        return Output(values, answers)
 
 
 def check_keys(definition: Definition, *, has_data: bool) -> None:
