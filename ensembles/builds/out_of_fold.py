@@ -196,8 +196,8 @@ def _require_count(name: str, member: Folded, column: FoldColumn) -> None:
         raise BuildError(
             f"Member {quoted(name)} has {len(member.models)} fold models, and the column "
             f"{quoted(column.name)} of `data` has {len(column.values):,} folds ({listed(column.values, 6)}). "
-            "Give one model for each fold, and the column that they were trained by. A member that was "
-            "trained on other folds can have `oof`.",
+            "Give one model for each fold, and the column that they were trained by. Remove rows that "
+            "are in no fold. A member that was trained on other folds can have `oof`.",
             code="bad_folds",
             member=name,
             column=column.name,

@@ -21,7 +21,7 @@ def read_oof(frame: Any, member: Member, rows: int) -> Output:
         raise bad_oof(
             f"has {len(frame):,} rows, and `data` has {rows:,}. Give one answer for each row, in its order."
         )
-    answers = answer_columns(frame, member)
+    answers = answer_columns(frame, member) or _named_by_class(frame, member)
     for name, cells in answers:
         if (empty := cells.isna().to_numpy()).any():
             raise bad_oof(f"has no {quoted(name)} in row {empty.argmax()}. Fill it in.", int(empty.argmax()))
@@ -67,6 +67,18 @@ def oof_frame(answers: Any, member: Member) -> Any:
     return pd.DataFrame(values, columns=[f"{PROBABILITY}{label}" for label in member.classes or ()])
 
 
+def _named_by_class(frame: Any, member: Member) -> list[tuple[str, Any]]:
+    """The columns of `DataFrame(probabilities, columns=model.classes_)`, if every class has one."""
+    if member.gives != "probabilities" or not member.classes:
+        return []
+    find, inputs = Labels(member.classes).find, set(map(fold_name, member.schema.names))
+    named = {j: name for j, name in enumerate(frame.columns) if fold_name(name) not in inputs}
+    places = {j: place for j, name in named.items() if (place := find(name)) is not None}
+    if sorted(places.values()) != list(range(len(member.classes))):
+        return []
+    return [(f"{PROBABILITY}{named[j]}", frame.iloc[:, j]) for j in places]
+
+
 def _probabilities(by_class: dict[str, Any], member: Member, namings: list[Labels]) -> Floats:
     classes = member.classes or ()
     if (places := places_of(list(by_class), namings)) is None:
@@ -94,7 +106,10 @@ def _numbers(cells: Any) -> Floats:
     try:
         numbers: Floats = cells.to_numpy(dtype=np.float64, copy=True)
     except (TypeError, ValueError):
-        raise bad_oof(f"has text in {quoted(cells.name)}. Write numbers there.") from None
+        import pandas as pd
+
+        row = int(pd.to_numeric(cells, errors="coerce").isna().argmax())
+        raise bad_oof(f"has text in {quoted(cells.name)}, in row {row}. Write a number there.", row) from None
     if not (finite := np.isfinite(numbers)).all():
         row = int(finite.argmin())
         raise bad_oof(f"has an infinite {quoted(cells.name)} in row {row}. Write a finite number.", row)

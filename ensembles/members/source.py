@@ -87,6 +87,7 @@ def fitted_steps(model: Any) -> list[Any]:
     if not hasattr(type(last), "predict"):
         transforms = hasattr(last, "transform")
         fix = "List it under its model's `before`." if transforms else "Save the fitted model itself."
+        fix += " The models of a cross-validation go in `folds`." * isinstance(model, list | tuple)
         raise unusable(f"is a {kind}, which does not predict. {fix}")
     if not adapter_of(last).is_fitted(last):
         raise unusable(f"is a {kind} that was never fitted. Save it after `fit`.")

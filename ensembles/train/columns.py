@@ -75,7 +75,7 @@ def training_table(frame: Any, target: str, task: Task | None, say: Callable[[st
             refuse_spoiled_numbers(name, cells)
     frame = pd.DataFrame(plain | {target: frame[target]})
     if unlabelled := int(frame[target].isna().sum()):
-        say(f"Left out {unlabelled:,} rows without a label.")
+        say(f"Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a label.")
         frame = frame[frame[target].notna()].reset_index(drop=True)
     if len(frame) < MIN_ROWS:
         raise VotaryError(
@@ -145,7 +145,7 @@ def _target(labels: Any, task: Task | None, say: Callable[[str], None]) -> tuple
         f"Predicting {name} as one of {len(counts)} classes."
         + " Use --task regression for a number." * (numeric and len(counts) > 2 and not task)
     )
-    if lone := counts.index[counts == 1].tolist():
+    if lone := [int(label) if whole else label for label in counts.index[counts == 1].tolist()]:
         say(f"Only one row has the class {listed(lone)}. It is trained on, so no score covers it.")
     if is_bool_dtype(labels) or whole:
         return labels.astype(np.int64 if whole else bool), True

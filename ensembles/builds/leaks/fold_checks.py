@@ -149,6 +149,12 @@ def oof_fault(
             "has an `oof` that agrees with its own answers for `data` no better than by chance, so the rows "
             f"or the classes seem to be in another order. {_BY_ROW}"
         )
+    if member.classes and (order := _order_of_classes(given, own)) is not None:
+        found = listed([member.classes[k] for k in order])
+        return (
+            f"has an `oof` whose classes seem to be in the order {found}, and not {listed(member.classes)}. "
+            "Take its columns in the order of the model's `classes_`."
+        )
     return None
 
 
@@ -175,6 +181,22 @@ def _is_by_heart(member: Member, given: Floats, own: Floats, truth: Floats, rows
     leaves = min((len(trees.leaves) / len(trees.outputs) for trees in forests), default=0)
     is_deep = leaves >= max(20 + 2 * own.shape[1], DEEP * rows)
     return bool(is_deep and ((given - truth) ** 2).sum() <= (1 + leaves / rows) * ((own - truth) ** 2).sum())
+
+
+def _order_of_classes(given: Floats, own: Floats) -> Indices | None:
+    """For each given column, the class whose own answers it follows, if that is plainly another for some."""
+    from scipy.optimize import linear_sum_assignment
+
+    given, own = ((each - each.mean(axis=0)) / each.std(axis=0).clip(min=1e-12) for each in (given, own))
+    agreement = given.T @ own / len(own)
+    order: Indices = linear_sum_assignment(agreement, maximize=True)[1]
+    moved = (order != np.arange(len(order))).nonzero()[0]
+    if not len(moved) or not own[:, moved].any(axis=0).all():
+        return None
+    # Two rare classes are easily taken for each other, so both must have many rows' worth of answers.
+    rows = (own[:, moved] ** 2).sum(axis=0) ** 2 / (own[:, moved] ** 4).sum(axis=0)
+    gain = (agreement[moved, order[moved]] - agreement[moved, moved]).mean()
+    return order if rows.min() >= MIN_ROWS and gain > MIN_AGREEMENT else None
 
 
 def _unfilled(given: Floats, own: Floats) -> int:

@@ -61,6 +61,18 @@ class FoldTraces:
         named = self._excess[folds[self.rows], np.arange(len(self.rows))]
         return bool(named.mean() > errors * self._error)
 
+    def move_forward(self, folds: Indices) -> bool:
+        """Whether each model seems to have been trained on one more fold than the one before, as in time.
+
+        The next model then gains more on this one's fold than on the later folds, which neither has seen.
+        """
+        folds, total, variance = folds[self.rows], 0.0, 0.0
+        for k, gains in enumerate(self._losses[:-1] - self._losses[1:]):
+            own, later = gains[folds == k], gains[folds > k]
+            if min(len(own), len(later)) > 1 and (noise := own.var() / len(own) + later.var() / len(later)):
+                total, variance = total + (own.mean() - later.mean()) / np.sqrt(noise), variance + 1
+        return bool(total > PLAIN * np.sqrt(variance))
+
     def chance_of_excess(self, folds: Indices, but: Indices | None) -> float:
         """At most how often a random column would name models that are so much the worst (Chernoff's bound).
 
@@ -123,6 +135,8 @@ class FoldTraces:
         """
         if self._errs_alone(*STRAY_LONE, but=folds[self.rows]):
             return True
+        if self.move_forward(folds):
+            return False
         expected = self._expected_excess(freedom)
         if expected > max(EXPECTED * self._error, MATERIAL * self._losses.mean()):
             return not self.bear_out(folds, np.clip(expected / self._error / 3, BORNE_OUT, SURELY_BORNE_OUT))

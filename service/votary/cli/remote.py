@@ -76,8 +76,8 @@ def print_outcome(outcome: "Outcome", as_json: bool) -> None:
 
 def difference_cells(score: "Difference | None") -> dict[str, str | None]:
     return {
-        "difference": f"{score.difference:+.3g}" if score else None,
-        "95% interval": f"{score.low:+.3g} to {score.high:+.3g}" if score else None,
+        "difference": f"{score.difference:+z.3g}" if score else None,
+        "95% interval": f"{score.low:+z.3g} to {score.high:+z.3g}" if score else None,
     }
 
 

@@ -2,12 +2,14 @@
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
+from lightgbm import LGBMRegressor
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, SGDRegressor
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -142,3 +144,23 @@ def test_an_oof_may_be_a_saved_array(tmp_path, classes):
     joblib.dump(oof, tmp_path / "m.npy")
     with pytest.raises(ensembles.VotaryError, match="a pickle"):
         ensembles.load(path)
+
+
+def test_the_folds_of_a_time_series_pass_unless_a_model_saw_its_own():
+    x, y = make_friedman1(3000, noise=1, random_state=0)
+    model, folds = LGBMRegressor(n_estimators=60, verbose=-1, n_jobs=1), np.arange(2400) // 600
+    models = [clone(model).fit(x[train], y[train]) for train, _ in TimeSeriesSplit(4).split(x)]
+    build(models, (x[600:], y[600:]), folds)
+    for rows, wrong in ((slice(600, None), fold_column(2400, 4)), (slice(2400), folds)):
+        with pytest.raises(GuardError):
+            build(models, (x[rows], y[rows]), wrong)
+
+
+def test_an_oof_may_name_its_columns_by_class_and_is_caught_if_two_are_swapped(tmp_path):
+    cv = with_oof(tmp_path, THREE)
+    path, oof = cv.definition(m="{path: m-all.joblib, oof: m.parquet}"), cv.oof("m")
+    wanted = ensembles.load(path).describe()["scores"]
+    pd.DataFrame(oof, columns=THREE).iloc[:, ::-1].assign(id=0).to_parquet(tmp_path / "m.parquet")
+    assert ensembles.load(path).describe()["scores"] == wanted
+    cv.write_oof("m", oof[:, [0, 2, 1]])
+    assert '"high", "mid", "low"' in refusal(path, "leaked_data")

@@ -28,7 +28,7 @@ def test_ids_and_useless_columns_are_left_out_and_said_so():
     found = training_table(rows.assign(line=rows.line - (rows.index > 3)), " Y", None, notes.append)
     assert list(found.rows) == ["a", "b", "c", "kind", "paid", "mass_index", "shop_id", "comment"]
     assert (found.columns.categories, found.columns.texts) == (["kind"], ["comment"])
-    assert notes[0] == "Left out 1 rows without a label."
+    assert notes[0] == "Left out 1 row without a label."
     for name in ("customerID", "account_id", "line", "day", "same"):
         assert any(note.startswith(f'Left out "{name}"') for note in notes)
 
