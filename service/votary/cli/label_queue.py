@@ -57,9 +57,10 @@ def as_csv(rows: list["QueuedRow"]) -> bytes:
 
     from ensembles.data.schema import fold_name
     from ensembles.tables import to_bytes
+    from votary.records.keys import for_spreadsheets
 
     columns: dict[str, list[Any]] = {
-        "id": [each.id for each in rows],
+        "id": [for_spreadsheets(_text(each.id)) for each in rows],
         "row": [each.row for each in rows],
         "label": [None] * len(rows),
     }

@@ -29,6 +29,12 @@ _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _FORMULA_SIGNS = "-+=@＝＋－＠"
 # The apostrophes that Votary's own CSV adds, so that a spreadsheet takes no text for a formula.
 _FORMULA_ESCAPE = re.compile(rf"^'(?=[{_FORMULA_SIGNS}\s])|([;\t]\s*)'(?=[-+=@])")
+_DATE_WORD = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}+|[ap]m"
+# What a spreadsheet may read as a number, a date, a time or a boolean. Only short integers survive that.
+_REWRITTEN = re.compile(
+    rf"(?!(0|-?[1-9][0-9]{{0,10}})$)(?=.*[0-9])([-+0-9 .,:/%$€£()etz]|{_DATE_WORD})++|true|false",
+    re.IGNORECASE,
+)
 
 
 def digests(texts: Iterable[str], salt: str = "") -> Keys:
@@ -41,6 +47,11 @@ def digests(texts: Iterable[str], salt: str = "") -> Keys:
 def normalise_id(text: str) -> str:
     """Strip an id and compose its accents, since a spreadsheet or another system may change either unseen."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def for_spreadsheets(text: str) -> str:
+    """An id with an apostrophe in front if a spreadsheet would rewrite it, as it does 007 to 7."""
+    return f"'{text}" if _REWRITTEN.fullmatch(normalise_id(text)) else text
 
 
 def other_spelling(text: str) -> str | None:
@@ -59,6 +70,8 @@ def other_spelling(text: str) -> str | None:
             return str(int(number)) if (number := Decimal(text)) == int(number) else None
     if len(text) == 36 and _UUID.fullmatch(text):
         return text.upper() if text.islower() else text.lower()
+    if text[0] == "'" and _REWRITTEN.fullmatch(text[1:]):
+        return normalise_id(text[1:])
     if "'" in text and (unescaped := _FORMULA_ESCAPE.sub(r"\1", text)) != text:
         return normalise_id(unescaped)
     return f"'{text}" if text[0] in _FORMULA_SIGNS else None

@@ -8,7 +8,7 @@ import pytest
 
 from ensembles.tables import to_bytes
 from votary.records.feedback_body import FeedbackColumns, read_items
-from votary.records.keys import normalise_id, other_spelling, salted
+from votary.records.keys import for_spreadsheets, normalise_id, other_spelling, salted
 from votary.settings import Settings
 
 UUID = "6f1c2a9e-0b7d-4c55-9a31-5e8f0d2b7c44"
@@ -56,6 +56,22 @@ def test_an_id_that_a_table_changed_has_its_other_spelling(sent, other):
 )
 def test_an_id_that_may_really_differ_has_none(sent):
     assert other_spelling(sent) is None
+
+
+NUMBERS = ["007", " 007", "1e5", "1.10", "+49", "-0", "123456789012", "5%", "TRUE"]
+DATES = ["1-2", "2024-01-02", "2024-01-02T10:00Z", "SEPT2", "3 March", "9 pm"]
+
+
+@pytest.mark.parametrize("sent", NUMBERS + DATES)
+def test_an_id_that_a_spreadsheet_would_rewrite_is_marked_as_text_and_still_matches(sent):
+    written = for_spreadsheets(sent)
+    assert written == f"'{sent}"
+    assert other_spelling(normalise_id(written)) == sent.strip()
+
+
+@pytest.mark.parametrize("sent", ["0", "7", "-5", "12345678901", "order-17", "may", "e", UUID])
+def test_an_id_that_a_spreadsheet_keeps_is_written_as_it_is(sent):
+    assert for_spreadsheets(sent) == sent
 
 
 def test_every_id_is_found_again_after_our_own_csv():
