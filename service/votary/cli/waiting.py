@@ -38,6 +38,10 @@ def wait_and_exit(
         print_json(report)
     else:
         say(report.summary)
+    if report.status == "running":
+        note("The time to wait is up, and the experiment goes on.")
+    elif report.status == "stopped" and not any(each.action == "stop" for each in report.actions):
+        note("Somebody stopped the experiment or rolled back, so no arm was promoted.")
     if report.status == "promoted" and report.promoted != "control":
         return
     late = report.status == "running" or any(action.cause == "deadline" for action in report.actions)

@@ -46,7 +46,7 @@ class FeedbackIntake:
                 items=len(sent) - receipt.matched - left_out,
                 cause="No outcome has their `id` and `row`. Predict with an id, and label it within "
                 f"{self._settings.outcome_days:g} days. A label that has only overtaken its prediction on "
-                "another worker still counts.",
+                "another worker still counts, and so does one for a row that an experiment recorded.",
             ),
             Unmatched(
                 code="not_sampled",

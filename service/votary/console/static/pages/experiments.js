@@ -210,6 +210,7 @@ function describe(arm, report, gap) {
 
 function tallies(report) {
   const others = {
+    queued: "in the label queue",
     untrusted: "with an untrusted label",
     replaced: "with a replaced label",
     overruled: "with an untrusted label overruled",

@@ -5,6 +5,8 @@ import { h } from "../dom.js";
 import { SCORES, metricName, when } from "../format.js";
 import { attempt, card, field, select } from "../widgets.js";
 
+const NOT_LIVE = ["arm", "canary", "auto", "stop"]; // routes in the history that make no version live
+
 // `needs` is "data" for a combiner that learns; `only` is the task that it suits.
 const STRATEGIES = [
   { arm: "equal", title: "Equal vote", about: "The plain mean of all members.", combiner: { kind: "vote" } },
@@ -68,10 +70,14 @@ export async function startForm({ ensemble, signal, go }) {
       .map((entry) => [entry.version, entry]),
   );
   earlier.delete(ensemble.version);
-  const versions = [...earlier.values()].slice(-3).map(({ version, at }) => ({
+  const about = (version) => {
+    const live = history.find((entry) => entry.version === version && !NOT_LIVE.includes(entry.route));
+    return live ? `Last made live ${when(live.at)}.` : "Built for an experiment, and never live.";
+  };
+  const versions = [...earlier.keys()].slice(-3).map((version) => ({
     arm: `version-${version}`,
     title: `Version ${version}`,
-    about: `Last made live ${when(at)}.`,
+    about: about(version),
     version,
   }));
   const choices = [...strategies, ...versions].map((choice) => ({
