@@ -6,12 +6,14 @@ It supposes that live rows are like those of `data`, and finds when the report's
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ensembles.builds.scores import predictions_of
 from ensembles.data.table import Floats
 from ensembles.errors import quoted
+from ensembles.metrics import class_means
 from votary.experiments.actions import CANARY_STEPS
 from votary.experiments.analysis.interval import observations_needed
 from votary.experiments.label_queue.sampling import chances
@@ -22,6 +24,15 @@ from votary.experiments.standing import duration
 from votary.replies import ArmEstimate, Estimate, Need
 
 Count = Callable[[float], float | None]  # the observations for a verdict, given the arm's true gain
+LEAST_CHANCE = 0.02  # below which a few rows would weigh too much
+
+
+class Queued(NamedTuple):
+    """The label queue's observations."""
+
+    square: float  # their mean square
+    bound: float
+    share: float  # of the rows that are queued
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Spread:
     arm: float
     heaviest: float = 1  # the largest weight of a row
     differences: Floats | None = None
-    chances: Floats | None = None  # each row's, to enter the label queue
+    queued: Queued | None = None
 
 
 def estimate(plan: Plan, samples: Iterable[tuple[str, Sample | None]], margin: float | None) -> Estimate:
@@ -46,29 +57,65 @@ def estimate(plan: Plan, samples: Iterable[tuple[str, Sample | None]], margin: f
     return Estimate(summary=_summary(plan, arms), arms=arms)
 
 
+def least_chance(plan: Plan, samples: Iterable[Sample | None]) -> float:
+    """For a macro average, the chance with which the queue should take a row that no arm disputes.
+
+    Such rows show the classes' shares, and an error in a share matters as much as the arms differ on that
+    class. In simulations, a chance of 1.5 times the typical difference took about the fewest labels.
+    """
+    typical = []
+    for sample in filter(None, samples):
+        gains = _class_gains(plan, sample)[list(plan.row_metric.macro_classes)]
+        typical.append(float(np.sqrt(np.square(gains).mean())))
+    return min(max(1.5 * max(typical), LEAST_CHANCE), 1) if typical else plan.least_chance
+
+
+def _scores(plan: Plan, sample: Sample) -> list[Floats]:
+    """Control's and the arm's."""
+    both = predictions_of(sample.control), predictions_of(sample.arm)
+    return [plan.row_metric.row_scores(each, sample.labels).clip(*plan.range) for each in both]
+
+
+def _class_gains(plan: Plan, sample: Sample) -> Floats:
+    (control, arm), counts = _scores(plan, sample), np.bincount(sample.labels, None, len(plan.classes or ()))
+    return np.nan_to_num(class_means(arm - control, sample.labels, counts))
+
+
 def _spread(plan: Plan, sample: Sample | None) -> Spread:
     metric = plan.row_metric
     if sample is None or plan.metric == "reward":
         widest = (plan.width / 2) ** 2  # No score within the range can vary more.
         return Spread(None, widest, widest)
-    both = sample.control, sample.arm
-    control, arm = (metric.row_scores(predictions_of(each), sample.labels).clip(*plan.range) for each in both)
+    control, arm = _scores(plan, sample)
     weights = metric.row_weights(sample.labels)
     weights = np.ones(len(arm)) if weights is None else weights
     centre = (control * weights).mean()
     differences = metric.sign * (arm - control) * weights
-    probabilities = None
-    if plan.needs_probabilities:
-        probabilities = np.stack([np.asarray(each.probabilities) for each in both], axis=1)
-    pair = Plan.model_validate(plan.model_dump() | {"arms": plan.arms[:2]})
     return Spread(
         float(differences.mean()),
         float(np.square((control - centre) * weights).mean()),
         float(np.square((arm - centre) * weights).mean()),
         float(weights.max(initial=1)),
         differences,
-        chances(pair, np.stack([each.predictions for each in both], axis=1), probabilities),
+        _queued(plan, sample, differences, weights),
     )
+
+
+def _queued(plan: Plan, sample: Sample, differences: Floats, weights: Floats) -> Queued:
+    """This follows `Queue.evidence`."""
+    pair, both = Plan.model_validate(plan.model_dump() | {"arms": plan.arms[:2]}), sample[:2]
+    offset, bound = 0.0, plan.width * weights.max(initial=1)
+    if plan.row_metric.macro_classes:
+        if plan.labels != "queue":
+            pair.least_chance = least_chance(plan, [sample])
+        pulls, offset = weights * _class_gains(plan, sample)[sample.labels], float(differences.mean())
+        differences, bound = differences - pulls, bound + abs(offset) + abs(pulls).max() / pair.least_chance
+    probabilities = None
+    if plan.needs_probabilities:
+        probabilities = np.stack([np.asarray(each.probabilities) for each in both], axis=1)
+    chance = chances(pair, np.stack([each.predictions for each in both], axis=1), probabilities)
+    squares = np.divide(np.square(differences), chance, out=np.zeros(len(chance)), where=chance > 0)
+    return Queued(float(squares.mean()) + offset**2, float(bound), float(chance.mean()))
 
 
 def _needs(plan: Plan, name: str, spread: Spread, margin: float | None) -> dict[str, Need]:
@@ -90,8 +137,7 @@ def _needs(plan: Plan, name: str, spread: Spread, margin: float | None) -> dict[
     def target(gain: float) -> float:
         return max(abs(gain), usual - abs(gain))
 
-    def paired(square: float) -> Count:
-        bound = plan.width * spread.heaviest
+    def paired(square: float, bound: float) -> Count:
         return lambda gain: observations_needed(
             gain, max(square - gain**2, 0), bound, target(gain), alpha, paired=True
         )
@@ -105,11 +151,10 @@ def _needs(plan: Plan, name: str, spread: Spread, margin: float | None) -> dict[
         return found / (own + shares[0]) if found else None
 
     needs = {"split": need(split), "canary": need(lambda gain: _in_canary(plan, spread, gain, wide))}
-    if spread.differences is not None and spread.chances is not None:
-        squares, queued = np.square(spread.differences), spread.chances
-        needs["shadow"] = need(paired(float(squares.mean())))
-        weighted = np.divide(squares, queued, out=np.zeros(len(queued)), where=queued > 0)
-        needs["queue"] = need(paired(float(weighted.mean())), float(queued.mean()))
+    if spread.differences is not None and (queued := spread.queued):
+        square = float(np.square(spread.differences).mean())
+        needs["shadow"] = need(paired(square, plan.width * spread.heaviest))
+        needs["queue"] = need(paired(queued.square, queued.bound), queued.share)
     return needs
 
 
@@ -153,6 +198,8 @@ def _summary(plan: Plan, arms: dict[str, ArmEstimate]) -> str:
         text = f"Going by `data`, a verdict on {quoted(name)} takes about {labels:,} labels{among}"
         if need.labels_if_equal not in (None, labels):
             text += f", or {need.labels_if_equal:,} if it is really equal to control"
+        if mode == "queue" and len(arms) > 1:
+            text += ", besides those that the other arms ask for"
     elif labels := max((need.labels_if_equal or 0 for need in needs.values()), default=0):
         text = f"With no scores on `data` to go by, a verdict on equal arms takes up to {labels:,} labels"
     elif needs:

@@ -59,6 +59,8 @@ class Plan(BaseModel):
     unit_window: int = 10
     max_rows: int
     labels: Labelling = "all"
+    # A macro average needs each class's share, so the queue takes any row with at least this chance.
+    least_chance: float = 0.1
     stages: list[list[float]] = []  # if the shares may change, all that have been in force, oldest first
     retired: list[str] = []  # the arms that were taken out of traffic
     auto: bool = False

@@ -20,7 +20,7 @@ from votary.changes.outcomes import moved_outcome
 from votary.errors import ConflictError, UnavailableError
 from votary.experiments.analysis.report import describe
 from votary.experiments.bodies import CONTROL, Arm, Start
-from votary.experiments.estimate import estimate
+from votary.experiments.estimate import estimate, least_chance
 from votary.experiments.lifecycle import Experiments
 from votary.experiments.planning import draft_plan, finish_plan, lacks_score, score_on_data
 from votary.experiments.samples import DataSamples
@@ -124,6 +124,8 @@ class Starter:
         warnings += [f"The arm {quoted(arm)} is the same as control." for arm in same]
         options.progress("Estimating the labels needed")
         samples = DataSamples(self.store, control)
+        if plan.labels == "queue" and plan.row_metric.macro_classes:
+            plan.least_chance = least_chance(plan, map(samples.of, arms.values()))
         needs = estimate(plan, ((arm, samples.of(version)) for arm, version in arms.items()), start.margin)
         stored = StoredExperiment(
             0, name, start.name, plan.model_dump(mode="json"), numbers, time.time(), None, "planned", None

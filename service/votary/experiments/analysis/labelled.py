@@ -12,6 +12,19 @@ from ensembles.metrics import ModelPredictions, class_means
 from votary.experiments.plan import Plan
 from votary.records.log import Records
 
+UNSEEN_SHARE = 0.01  # what a class without a label is taken to make up, where there is no `data` to say
+
+
+def unseen_weight(plan: Plan, sizes: NDArray[Any]) -> float:
+    """In a macro average, the most that a row may weigh whose class has had no label yet.
+
+    An interval must allow for such a row, or a rare class would have no say until its first label came.
+    """
+    classes = list(plan.row_metric.macro_classes)
+    shares = np.array(plan.class_shares or [UNSEEN_SHARE] * len(sizes))[classes]
+    unseen = shares[(sizes[classes] == 0) & (shares > 0)]
+    return float(1 / (unseen.min(initial=np.inf) * len(classes)))
+
 
 @dataclass
 class LabelledRecords:
@@ -35,7 +48,9 @@ class LabelledRecords:
 
     @cached_property
     def heaviest(self) -> float:
-        return 1.0 if self.weights is None else float(self.weights.max(initial=1))
+        if self.weights is None:
+            return 1.0
+        return max(float(self.weights.max(initial=1)), unseen_weight(self.plan, self.class_counts))
 
     def scores(self, column: int) -> Floats:
         """Each row's score for the arm or member in this column, or NaN where that gave no answer."""

@@ -14,8 +14,9 @@ import numpy as np
 from ensembles.data.table import Floats, Indices
 from votary.experiments.analysis.dataset import Dataset, up_to_last
 from votary.experiments.analysis.evidence import Evidence
+from votary.experiments.analysis.labelled import unseen_weight
 from votary.experiments.analysis.units import Observations
-from votary.experiments.label_queue.sampling import MACRO_CHANCE, possible_differences
+from votary.experiments.label_queue.sampling import possible_differences
 from votary.experiments.plan import Plan
 from votary.records.join import Mask, take
 
@@ -89,10 +90,11 @@ class Queue:
             # The classes' weights are estimates too. These observations are the influence function of the
             # whole ratio, so the interval allows for that.
             values = has_label * by_class[labels] * (values - gains[labels])
-            heaviest, pull = by_class.max(), np.abs(by_class * gains).max()
+            heaviest = max(by_class.max(), unseen_weight(plan, by_class))
+            pull = np.abs(by_class * gains).max()
             least, most = heaviest * least - pull, heaviest * most + pull
-            bound = abs(offset) + heaviest + pull / MACRO_CHANCE
-            present &= heaviest > 0
+            bound = abs(offset) + heaviest + pull / plan.least_chance
+            present &= by_class.any()
 
         def observed(of_unlabelled: Floats) -> Floats:
             by_record = np.where(present, offset, np.nan)

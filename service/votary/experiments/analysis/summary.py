@@ -38,7 +38,9 @@ def summarise(report: Report, metric: RowMetric) -> str:
             f"{_count(skipped, 'skipped row')}, which must count as the worst case."
         )
     if report.queued:
-        return f"Label the {_count(report.queued, 'row')} in the queue: {state}{forecast}."
+        return (
+            f"Label from the top of the queue, which has {_count(report.queued, 'row')}: {state}{forecast}."
+        )
     if not running or report.rows + report.repeated >= report.max_rows:
         return f"Keep control unless more feedback comes: recording has ended, and {state}."
     return f"Keep it running: {state}{forecast}."
@@ -52,7 +54,9 @@ def _labels(report: Report, arms: dict[str, ArmReport]) -> str:
     """How many labels counted, and why not all."""
     counted = max(arm.counted or 0 for arm in arms.values())
     if report.labels == "queue":
-        return f"{_count(counted, 'label')} from the queue"
+        shared = counted and len(report.arms) > 2
+        why = " (each arm counts only the rows that it needs)" if shared else ""
+        return f"{_count(counted, 'label')} from the queue{why}"
     compared = max(arm.labelled for arm in arms.values())
     if report.mode != "shadow":
         compared += report.arms[CONTROL].labelled

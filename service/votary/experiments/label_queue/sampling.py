@@ -16,9 +16,6 @@ from votary.experiments.plan import Plan
 from votary.records.keys import Keys, digests
 from votary.records.log import Records
 
-# A macro average also needs each class's share, which rows that the arms dispute do not show.
-MACRO_CHANCE = 0.02
-
 
 def draw_chances(plan: Plan, records: Records) -> NDArray[np.float32]:
     """The `chance` field of these records: a row's chance if it is drawn for the queue, and else 0."""
@@ -35,7 +32,7 @@ def chances(plan: Plan, answers: NDArray[Any], probabilities: NDArray[Any] | Non
         largest = np.maximum(largest, np.maximum(-least, most))
         if plan.metric == "log_loss" and probabilities is not None:
             largest = np.fmax(largest, _unclipped_spread(probabilities[:, arm], probabilities[:, 0]))
-    return (largest / plan.width).clip(MACRO_CHANCE if plan.row_metric.macro_classes else 0, 1)
+    return (largest / plan.width).clip(plan.least_chance if plan.row_metric.macro_classes else 0, 1)
 
 
 def possible_differences(

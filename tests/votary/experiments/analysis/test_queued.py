@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from benchmarks.trials import DAY, Trial, paired
+from ensembles.result import Result
+from votary.experiments.estimate import estimate, least_chance
 from votary.experiments.plan import ABSENT
+from votary.experiments.samples import Sample
 
 
 @pytest.fixture
@@ -67,6 +72,43 @@ def test_balanced_accuracy_allows_for_class_shares_that_are_unknown_and_not_thos
         return bool(Trial(answers, labels, labels="queue", **settings).report().arms["b"].first_reached)
 
     assert np.mean([misled(np.random.default_rng(seed)) for seed in range(60)]) < 0.05
+
+
+def test_balanced_accuracy_takes_about_the_estimated_labels_when_an_arm_trades_one_class_for_another():
+    def drawn(seed, rows):
+        random = np.random.default_rng(seed)
+        labels = (random.random(rows) < 0.2).astype(int)
+        right = random.random((rows, 1)) < np.array([[0.95, 0.85], [0.5, 0.75]])[labels]
+        return np.where(right, labels[:, None], 1 - labels[:, None]), labels
+
+    settings, (answers, labels) = {"metric": "balanced_accuracy", "labels": "queue"}, drawn(99, 20_000)
+    plan = Trial(answers, labels, **settings).plan
+    sample = Sample(
+        *(replace(Result.empty(plan.classes, ()), predictions=each) for each in answers.T), labels
+    )
+    plan.least_chance = settings["least_chance"] = least_chance(plan, [sample, None])
+    need = estimate(plan, [("b", sample)], None).arms["b"].queue
+    assert need.labels < 500
+
+    def won(rows):
+        return sum(Trial(*drawn(seed, rows), **settings).report().winner == "b" for seed in range(20))
+
+    assert won(need.rows // 2) < 10 < won(need.rows * 2)
+
+
+@pytest.mark.parametrize("labelling", ["all", "queue"])
+@pytest.mark.parametrize("on_data", [None, [0.5, 0.49, 0.01]])
+def test_a_rare_class_has_its_say_in_balanced_accuracy_before_its_first_label(labelling, on_data):
+    def misled(random):
+        # The arms are equal: what the challenger loses on the common classes, it gains on the rare one.
+        labels = random.choice(3, 600, p=[0.5, 0.49, 0.01])
+        right = random.random((600, 1)) < np.array([[0.95, 0.8], [0.95, 0.8], [0.6, 0.9]])[labels]
+        answers = np.where(right, labels[:, None], (labels[:, None] + 1) % 3)
+        settings = {"metric": "balanced_accuracy", "classes": list("abc"), "class_shares": on_data}
+        trials = (Trial(answers[:n], labels[:n], labels=labelling, **settings) for n in (100, 200, 600))
+        return any(trial.report().arms["b"].verdict in ("better", "worse") for trial in trials)
+
+    assert np.mean([misled(np.random.default_rng(seed)) for seed in range(40)]) <= 0.05
 
 
 def test_the_queue_asks_for_the_rows_on_which_clipping_hides_an_arms_worst_log_loss():
@@ -171,4 +213,4 @@ def test_a_queue_without_labels_gives_no_verdict(random, metric, rows):
     trial.skip(slice(None))
     report = trial.report()
     assert (report.arms["b"].verdict, report.queued) == ("undecided", len(queued(trial)))
-    assert rows < 200 or report.summary.startswith(f"Label the {report.queued} rows in the queue")
+    assert rows < 200 or f"top of the queue, which has {report.queued} rows" in report.summary

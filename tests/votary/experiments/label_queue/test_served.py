@@ -9,7 +9,7 @@ import pytest
 import votary
 from tests.servers import ROW, TOKEN, Server, people, wait_for, write_models
 from tests.stores import BACKENDS, place
-from tests.votary.experiments.conftest import Lab, disputed_and_agreed, succeeded
+from tests.votary.experiments.conftest import Lab, disputed_and_agreed, succeeded, traffic
 from votary.cli.label_queue import as_csv
 from votary.replies import QueuedRow
 
@@ -80,6 +80,12 @@ def test_a_queue_is_refused_where_it_cannot_work(lab):
 
 
 @pytest.mark.slow
+def test_a_macro_average_asks_for_few_undisputed_rows_if_the_arms_are_alike_on_data(lab):
+    lab.start(labels="queue", metric="balanced_accuracy", arms={"b": {"version": 1}})
+    lab.predict(traffic(2000)[0], id_column="key")
+    assert 5 < lab.report(2000)["queued"] < 100  # 2% are expected, and without `data` 10%
+
+
 def test_the_commands_file_goes_back_as_feedback_with_a_row_skipped(lab, tmp_path):
     run, file = lab.server.votary, tmp_path / "rows.csv"
     arm = "--arm=b={kind: vote, weights: {linear: 1, boost: 0, forest: 0}}"
@@ -93,7 +99,7 @@ def test_the_commands_file_goes_back_as_feedback_with_a_row_skipped(lab, tmp_pat
     assert run("experiment", "queue", "churn", "-o", file).returncode == 0
     rows = list(csv.DictReader(io.StringIO(file.read_text())))
     assert list(rows[0]) == ["id", "row", "label", *ROW]
-    assert [row["id"] for row in rows] == ["'=HYPERLINK(1)", *ids[1:]]
+    assert [row["id"] for row in rows] == ["'=HYPERLINK(1)", "'0042", *ids[2:]]
     for row in rows:
         row["label"] = "" if row["id"] == "file-3" else {"yes": "no", "no": "yes"}[answer]
     with file.open("w", newline="") as out:
