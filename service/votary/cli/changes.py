@@ -31,7 +31,9 @@ Canary = Annotated[
 Margin = Annotated[
     float | None, Option(help="How much worse the canary may be. Default: a tenth of the error")
 ]
-Deadline = Annotated[str | None, Option(metavar="TIME", help="When control returns, like 3d. Default: 7d")]
+Deadline = Annotated[
+    str | None, Option(metavar="TIME", help="When control returns, like 3d. Default: 7d, and 4 label delays")
+]
 
 MAIN_SCORES = ("accuracy", "rmse")
 SHOWN_FILES = 5

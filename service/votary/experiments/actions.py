@@ -12,7 +12,7 @@ from votary.experiments.analysis.summary import difference_clause
 from votary.experiments.bodies import CONTROL
 from votary.experiments.plan import Plan
 from votary.experiments.tallies import Tallies
-from votary.replies import Action, ActionKind, ArmReport, Cause, Report
+from votary.replies import Action, ActionKind, ArmReport, Cause, Mode, Report
 
 # A canary's shares, each with the observations of its own that it must have to get that share.
 CANARY_STEPS = ((0.01, 0), (0.05, 20), (0.25, 200), (0.5, 500))
@@ -71,6 +71,11 @@ def at_deadline(plan: Plan, started_at: float, now: float) -> Action | None:
         return None
     text = "Stopped at the deadline, with no arm shown to be fit for promotion, so control stays live."
     return _action(now, "stop", plan.arms[1] if plan.mode == "canary" else None, "deadline", text)
+
+
+def time_waiting(mode: Mode, label_delay: float | None) -> float:
+    """How much of the time to a deadline may go on waiting for labels. A canary waits at each share."""
+    return (label_delay or 0) * (len(CANARY_STEPS) if mode == "canary" else 1)
 
 
 def plan_after(plan: Plan, action: Action) -> Plan:

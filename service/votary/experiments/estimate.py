@@ -14,7 +14,7 @@ from ensembles.builds.scores import predictions_of
 from ensembles.data.table import Floats
 from ensembles.errors import quoted
 from ensembles.metrics import class_means
-from votary.experiments.actions import CANARY_STEPS
+from votary.experiments.actions import CANARY_STEPS, time_waiting
 from votary.experiments.analysis.interval import observations_needed
 from votary.experiments.label_queue.sampling import chances
 from votary.experiments.plan import Plan
@@ -208,6 +208,11 @@ def _summary(plan: Plan, arms: dict[str, ArmEstimate]) -> str:
         return "Without labelled `data`, the labels that it needs cannot be estimated. The report will say."
     if not plan.deadline:
         return f"{text}."
-    seconds = max(plan.deadline - (plan.label_delay or 0), 1)
+    waiting = time_waiting(plan.mode, plan.label_delay)
+    if (seconds := plan.deadline - waiting) <= 0:
+        return (
+            f"{text}. But it waits for `label_delay` at each share, so by its deadline it may have had only "
+            f"a small one, which takes many more labels: give a deadline of over {duration(waiting)}."
+        )
     daily = _rounded((labels or 0) * 86_400 / seconds)
     return f"{text}. Its deadline leaves {duration(seconds)} for that: {daily:,} labels a day."

@@ -55,7 +55,6 @@ class Plan(BaseModel):
     range_given: bool = False
     centre: float | None = None  # control's score on `data`, which a split subtracts to narrow its interval
     class_shares: list[float] | None = None  # on `data`
-    data_rows: int | None = None
     unit_window: int = 10
     max_rows: int
     labels: Labelling = "all"
@@ -65,6 +64,7 @@ class Plan(BaseModel):
     retired: list[str] = []  # the arms that were taken out of traffic
     auto: bool = False
     deadline: float | None = None  # in seconds from the start
+    by_change: bool = False  # whether a change started it as its canary, so that a later one may delete it
     actions: list[Action] = []  # what `auto` has done, oldest first
 
     @property

@@ -12,7 +12,7 @@ from ensembles.errors import InputError, VotaryError, listed, quoted
 from ensembles.metrics import RowMetric, class_costs, class_index, described_costs, metrics_for
 from ensembles.options import SECONDS
 from ensembles.result import label_text
-from votary.experiments.actions import CANARY_STEPS
+from votary.experiments.actions import CANARY_STEPS, time_waiting
 from votary.experiments.bodies import CONTROL, METRIC_NAMES, Cost, MetricName, Start
 from votary.experiments.plan import Plan, row_metric
 from votary.records.feedback import LARGEST_VALUE
@@ -30,7 +30,7 @@ RANGE_MARGIN = 0.001  # and at least this share of the metric's range.
 # A canary must end in time, and half the margin takes four times the labels. So its shares of the error and
 # of the range are this many times larger, as long as its margin stays below the error itself.
 CANARY_MARGIN_FACTOR = 5
-CANARY_DEADLINE = 7 * SECONDS["d"]  # by default, after `label_delay`
+CANARY_DEADLINE = 7 * SECONDS["d"]  # by default, besides the time spent waiting for labels
 
 
 def draft_plan(start: Start, control: Ensemble) -> Plan:
@@ -43,7 +43,8 @@ def draft_plan(start: Start, control: Ensemble) -> Plan:
     deadline = start.deadline
     if start.mode == "canary":
         first = CANARY_STEPS[0][0]
-        shares, deadline = [1 - first, first], deadline or CANARY_DEADLINE + (start.label_delay or 0)
+        shares = [1 - first, first]
+        deadline = deadline or CANARY_DEADLINE + time_waiting(start.mode, start.label_delay)
     if not (shares[0] and any(shares[1:])):
         raise _refusal("Control and at least one other arm need a share above 0, or nothing can be compared.")
     shares = [share / sum(shares) for share in shares]
@@ -63,7 +64,6 @@ def draft_plan(start: Start, control: Ensemble) -> Plan:
         range=(low, high),
         range_given=start.range is not None,
         class_shares=None if reference is None or reference.labels is None else reference.labels.tolist(),
-        data_rows=reference.rows if reference else None,
         max_rows=start.max_rows or MAX_ROWS,
     )
 

@@ -69,8 +69,8 @@ class Starter:
         if manifest is None:
             return outcome
         new = self._built(control, outcome, manifest, ())
-        start = _with_label_keys(start.model_copy(update={"name": _canary_name(new.number)}), new)
-        outcome.canary = self._launch(start, control, {CANARY_ARM: new}, options)
+        start = _with_label_keys(start.model_copy(update={"name": f"canary-{new.number}"}), new)
+        outcome.canary = self._launch(start, control, {CANARY_ARM: new}, options, by_change=True)
         outcome.version = control.number
         outcome.warnings += outcome.canary.warnings
         if not options.dry_run:
@@ -100,7 +100,13 @@ class Starter:
         return control
 
     def _launch(
-        self, start: Start, control: Version, arms: dict[str, Version], options: ChangeOptions
+        self,
+        start: Start,
+        control: Version,
+        arms: dict[str, Version],
+        options: ChangeOptions,
+        *,
+        by_change: bool = False,
     ) -> StartedExperiment:
         name, versions = control.name, {CONTROL: control, **arms}
         draft, description, unscored = draft_plan(start, control.ensemble), control.ensemble.describe(), None
@@ -113,7 +119,7 @@ class Starter:
                 unscored = error
         ensembles = {arm: version.ensemble for arm, version in versions.items()}
         plan = finish_plan(draft, start, ensembles, score_on_data(draft, description))
-        warnings = []
+        plan.by_change, warnings = by_change, []
         if unscored:
             warnings.append(
                 f"The `margin` is only {plan.margin:g}, because control's error on `data` could not be "
@@ -183,17 +189,9 @@ class Starter:
 
     def _delete_old_canaries(self, name: str) -> None:
         """An experiment keeps its records and versions, so a canary for each retrain would fill the disk."""
-        canaries = [
-            each
-            for each in self.store.experiments(name)
-            if each.is_canary and each.name == _canary_name(each.arms.get(CANARY_ARM, 0))
-        ]
+        canaries = [each for each in self.store.experiments(name) if each.plan.get("by_change")]
         for old in canaries[self.keep + 1 :]:
             self.experiments.delete(name, old.name, dry_run=False)
-
-
-def _canary_name(version: int) -> str:
-    return f"canary-{version}"
 
 
 def _parsed(keys: Json) -> Start:

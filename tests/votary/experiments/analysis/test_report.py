@@ -122,7 +122,7 @@ def test_recall_needs_no_label_of_the_other_class(random):
     answers = (random.random((5000, 2)) < [0.7, 0.8]).astype(int)
     # Half of the rows are of the other class, and their labels never come.
     labels = np.arange(5000) % 2
-    settings = {"metric": "recall", "class_shares": [0.5, 0.5], "data_rows": 2000}
+    settings = {"metric": "recall", "class_shares": [0.5, 0.5]}
     report = Trial(answers, labels, lag=np.where(labels, 0, 99_999), **settings).report()
     assert (report.labelled, report.arms["b"].verdict) == (2500, "better")
     assert 'its recall of "yes" is' in report.summary

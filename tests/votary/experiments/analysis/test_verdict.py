@@ -26,7 +26,7 @@ def test_sparse_labels_give_a_verdict_though_the_class_mix_has_moved():
         labels = (random.random(60_000) < 0.3).astype(int)
         answers, fair = paired(random, 60_000, 0.85, 0.87)
         answers = np.where(answers == fair[:, None], labels[:, None], 1 - labels[:, None])
-        trial = Trial(answers, labels, class_shares=[0.76, 0.24], data_rows=8000)
+        trial = Trial(answers, labels, class_shares=[0.76, 0.24])
         trial.skip(random.random(60_000) > 0.1)
         return trial.report().arms["b"].verdict
 
@@ -35,7 +35,7 @@ def test_sparse_labels_give_a_verdict_though_the_class_mix_has_moved():
 
 def test_labels_of_one_class_give_no_verdict_even_if_the_answers_do_not_show_it(random):
     labels = (random.random(5000) < 0.2).astype(int)
-    trial = Trial(np.tile([0, 1], (5000, 1)), labels, class_shares=[0.8, 0.2], data_rows=2000)
+    trial = Trial(np.tile([0, 1], (5000, 1)), labels, class_shares=[0.8, 0.2])
     trial.skip(labels == 0)
     arm = trial.report().arms["b"]
     assert arm.interval[0] > 0

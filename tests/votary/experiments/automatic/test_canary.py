@@ -13,7 +13,7 @@ import votary
 from tests.servers import ROW, TOKEN, fitted, people, wait_for
 from tests.votary.changes.helpers import model, problems, refusal, rollback, swap, upload, write_folder
 from tests.votary.experiments.automatic.conftest import CALLER, Site, contrary, done, twin
-from tests.votary.experiments.conftest import succeeded
+from tests.votary.experiments.conftest import Lab, succeeded
 
 pytestmark = pytest.mark.slow
 
@@ -148,6 +148,9 @@ def strict(cities):
 def test_a_rollback_or_a_stop_returns_to_control_and_old_canaries_are_deleted(keyed):
     site = Site(keyed)
     succeeded(swap(keyed, site.name, "a", 1))
+    by_hand = Lab(keyed, site.name, "canary-1")
+    by_hand.start(mode="canary", arms={"new": {"version": 1}})
+    succeeded(by_hand.stop())
     succeeded(canary(site, 2))
     outcome = succeeded(rollback(keyed, site.name))
     assert (outcome["version"], outcome["changed"], site.newest()["status"]) == (2, False, "rolled_back")
@@ -155,9 +158,9 @@ def test_a_rollback_or_a_stop_returns_to_control_and_old_canaries_are_deleted(ke
     for number in (3, 4, 5):
         name = succeeded(canary(site, number))["canary"]["name"]
         succeeded(keyed.admin.post(f"{site.base}/experiments/{name}/stop"))
-    assert [entry["route"] for entry in site.history()[2:]] == ["canary", "stop"] * 4
+    assert [entry["route"] for entry in site.history()[3:]] == ["canary", "stop"] * 4
     listed = succeeded(keyed.admin.get(f"{site.base}/experiments"))["experiments"]
-    assert [each["name"] for each in listed] == ["canary-6", "canary-5", "canary-4"]
+    assert [each["name"] for each in listed] == ["canary-6", "canary-5", "canary-4", "canary-1"]
     assert succeeded(rollback(keyed, site.name))["version"] == 1
 
 
@@ -200,9 +203,12 @@ def test_a_first_version_goes_live_and_a_bundle_brings_its_label_delay(keyed, tm
         outcome = client.apply("bundled", first, canary="accuracy")
         assert (outcome.version, outcome.canary) == (1, None)
         assert "needs no canary" in outcome.warnings[-1]
+        hasty = client.apply("bundled", second, canary="accuracy", deadline="37d", dry_run=True).canary
+        assert "give a deadline of over 120 days" in hasty.estimate.summary
         started = client.apply("bundled", second, canary={"cost": {"yes": 5, "no": 1}}).canary
         assert (started.label_delay, started.default_label) == (30 * 86_400, "no")
-        assert (started.deadline, started.estimate.arms["new"].difference) == (37 * 86_400, 0)
+        assert (started.deadline, started.estimate.arms["new"].difference) == (127 * 86_400, 0)
+        assert "Its deadline leaves 7 days" in started.estimate.summary
         assert client.wait("bundled", started.name, timeout=0).status == "running"
 
 
