@@ -25,6 +25,8 @@ from votary.replies import ArmEstimate, Estimate, Need
 
 Count = Callable[[float], float | None]  # the observations for a verdict, given the arm's true gain
 LEAST_CHANCE = 0.02  # below which a few rows would weigh too much
+# With a lower chance, too few rows of a rare class are drawn for an interval that holds to first order.
+RARE_SHARE, RARE_CHANCE = 0.05, 0.1
 
 
 class Queued(NamedTuple):
@@ -67,7 +69,9 @@ def least_chance(plan: Plan, samples: Iterable[Sample | None]) -> float:
     for sample in filter(None, samples):
         gains = _class_gains(plan, sample)[list(plan.row_metric.macro_classes)]
         typical.append(float(np.sqrt(np.square(gains).mean())))
-    return min(max(1.5 * max(typical), LEAST_CHANCE), 1) if typical else plan.least_chance
+    has_rare_class = any(0 < share < RARE_SHARE for share in plan.class_shares or ())
+    floor = RARE_CHANCE if has_rare_class and plan.metric == "balanced_accuracy" else LEAST_CHANCE
+    return min(max(1.5 * max(typical), floor), 1) if typical else plan.least_chance
 
 
 def _scores(plan: Plan, sample: Sample) -> list[Floats]:

@@ -111,6 +111,14 @@ def test_a_rare_class_has_its_say_in_balanced_accuracy_before_its_first_label(la
     assert np.mean([misled(np.random.default_rng(seed)) for seed in range(40)]) <= 0.05
 
 
+@pytest.mark.parametrize(("rare", "chance"), [(0.2, 0.02), (0.01, 0.1)])
+def test_a_rare_class_has_more_rows_drawn_though_the_arms_agree_on_data(rare, chance):
+    labels = np.arange(100) % 2
+    plan = Trial(np.zeros((100, 2)), labels, metric="balanced_accuracy", class_shares=[1 - rare, rare]).plan
+    answers = replace(Result.empty(plan.classes, ()), predictions=labels)
+    assert least_chance(plan, [Sample(answers, answers, labels)]) == chance
+
+
 def test_the_queue_asks_for_the_rows_on_which_clipping_hides_an_arms_worst_log_loss():
     def called_better(random, rows=8000):
         # The challenger is ahead on the hard rows, but gives 0 to a class that has a chance of 0.8%.
