@@ -73,6 +73,23 @@ groups:
         annotations:
           summary: "The {{ $labels.metric }} of {{ $labels.ensemble }} on live labels is worse than it should be."
 
+      - alert: VotaryQualityBelowUsual
+        # Without labelled data, the past week is the standard. The error must be a tenth larger, even at its
+        # least now and its most then.
+        expr: |
+          (
+              1 - max by (ensemble, metric) (votary_quality_high{metric=~"accuracy|auc"})
+            > 1.1 * (1 - quantile_over_time(0.5, (min by (ensemble, metric) (votary_quality_low))[7d:10m]))
+          or
+              min by (ensemble, metric) (votary_quality_low{metric="rmse"})
+            > 1.1 * quantile_over_time(0.5, (max by (ensemble, metric) (votary_quality_high))[7d:10m])
+          )
+          unless on (ensemble) (votary_quality_on_data or votary_quality_unlike == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.metric }} of {{ $labels.ensemble }} on live labels is worse than usual."
+
       - alert: VotaryInputDrift
         expr: max by (ensemble, column) (avg_over_time(votary_input_drift_moved[15m])) > 0.8
         for: 15m

@@ -61,6 +61,35 @@ def test_quality_fell(tmp_path, fallen, fires):
     check_alerts(tmp_path, series, check)
 
 
+@pytest.mark.parametrize(
+    ("metric", "later", "other", "fires"),
+    [
+        ("accuracy", 0.7, "unlike 0", True),
+        ("accuracy", 0.77, "unlike 0", False),
+        ("accuracy", 0.7, "unlike 1", False),
+        ("accuracy", 0.7, "on_data 0.8", False),
+        ("rmse", 0.95, "unlike 0", True),
+        ("rmse", 0.7, "unlike 0", False),
+    ],
+)
+def test_quality_below_usual(tmp_path, metric, later, other, fires):
+    series = [
+        {
+            "series": f'votary_quality_{end}{{ensemble="churn", metric="{metric}"}}',
+            "values": f"{0.8 + half}x120 {later + half}x30",
+        }
+        for end, half in (("low", -0.01), ("high", 0.01))
+    ]
+    gauge, value = other.split()
+    series.append({"series": f'votary_quality_{gauge}{{ensemble="churn"}}', "values": f"{value}x150"})
+    alert = {
+        "exp_labels": {"ensemble": "churn", "metric": metric, "severity": "warning"},
+        "exp_annotations": {"summary": f"The {metric} of churn on live labels is worse than usual."},
+    }
+    check = {"eval_time": "150m", "alertname": "VotaryQualityBelowUsual", "exp_alerts": [alert] * fires}
+    check_alerts(tmp_path, series, check)
+
+
 def check_alerts(tmp_path, series, check):
     test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
     file = tmp_path / "test.yaml"
