@@ -114,6 +114,7 @@ class Worker:
                 await asyncio.wait([loaded], timeout=60)
             yield {"worker": self}
             loaded.cancel()
+            await run_in_threadpool(self.scorer.wait_for_listeners)
 
     async def _wait_until_loaded(self) -> None:
         """Wait for the registry, then tell the other workers that this one is ready."""

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,18 +22,17 @@ from votary.periodic import PeriodicTask
 from votary.quality import pauses
 from votary.quality.replay import Replay, has_members, ran
 from votary.records.feedback_logs import SharedFeedback
-from votary.records.outcomes.reading import Outcomes
+from votary.records.outcomes.reading import EXPIRE_TOO_SOON, Outcomes
 from votary.registry import Registry, Serving, Version
 from votary.store import Store
 from votary.store.adaptations import Adaptation, add_revision, read_adaptations, set_paused
+from votary.store.cleanup import DAY
 from votary.store.record_tables import outcome_versions
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-REST = (
-    9  # After a look at a version it waits this many times as long, and so takes a tenth of a core at most.
-)
+REST = 9  # After a look at a version it waits this many times as long, to take a tenth of a core at most.
 LONGEST_WAIT = 60  # between looks, in seconds, where rows come due with time alone
 # Another version's rows are used if it ran all the members for this share of them. Fewer are the hard ones.
 WHOLE_SHARE = 0.9
@@ -95,13 +94,13 @@ class Adapter:
             return
         try:
             window = self._window(serving, version, state, watch.start, unmatched=token[1])
-            newest = self._learn(version.as_built, state, window)
+            newest = self._learn(version.as_built, state, window.recent)
         except UnavailableError:
             raise  # The store is down, and the next look tries again.
         except Exception:
             log.exception("A refit failed", extra={"ensemble": version.name, "version": version.number})
-            window = Window(paused="The last refit failed. The server's log tells why.")
-            newest = self._learn(version.as_built, state, window)
+            window, newest = Window(paused="The last refit failed. The server's log tells why."), state.newest
+        self._note_pause(replace(state, newest=newest), window.paused)
         delay = version.ensemble.description.get("label_delay")
         watch.seen, watch.start = (seen, newest), window.start
         watch.earliest = time.monotonic() + REST * (time.thread_time() - started)
@@ -112,6 +111,8 @@ class Adapter:
     ) -> Window:
         if not self._outcomes.settings.outcome_days:
             return Window(paused="It learns from outcomes, and VOTARY_OUTCOME_DAYS is 0. Raise that.")
+        if version.ensemble.description.get("label_delay", 0) >= self._outcomes.settings.outcome_days * DAY:
+            return Window(paused=EXPIRE_TOO_SOON)
         in_shadow = bool(serving.experiment and serving.experiment.mode == "shadow")
         if in_shadow:
             known = {member.key for member in serving.live.ensemble.members}
@@ -141,16 +142,19 @@ class Adapter:
             )
         return window
 
-    def _learn(self, version: Version, state: Adaptation, window: Window) -> int:
-        """Store what has changed. Returns the newest revision that this expects the store to have."""
-        if window.paused != state.paused:
-            fields = {"ensemble": version.name, "version": version.number}
-            if window.paused:
-                log.warning("Adapting is paused. %s", window.paused, extra=fields)
-            else:
-                log.info("Adapting resumes", extra=fields)
-            set_paused(self._store, state, window.paused)
-        if (recent := window.recent) is None or (digest := _digest(recent)) == state.learned_from:
+    def _note_pause(self, state: Adaptation, reason: str | None) -> None:
+        if reason == state.paused:
+            return
+        fields = {"ensemble": state.ensemble, "version": state.version}
+        if not reason:
+            log.info("Adapting resumes", extra=fields)
+        elif not state.paused:  # A reason's figures change with every label.
+            log.warning("Adapting is paused. %s", reason, extra=fields)
+        set_paused(self._store, state, reason)
+
+    def _learn(self, version: Version, state: Adaptation, recent: FitData | None) -> int:
+        """Store a revision if the rows have changed. Returns the newest that the store should then have."""
+        if recent is None or (digest := _digest(recent)) == state.learned_from:
             return state.newest
         combiner = version.ensemble.combiner
         assert isinstance(combiner, Adaptive)

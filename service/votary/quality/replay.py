@@ -21,7 +21,6 @@ from ensembles.members.postprocess import TRANSFORMS
 from ensembles.result import Result
 from votary.records.join import Mask
 from votary.records.outcomes.history import VersionRows
-from votary.records.outcomes.versions import NOT_RUN
 
 
 def has_members(rows: VersionRows, roster: Roster) -> bool:
@@ -31,9 +30,7 @@ def has_members(rows: VersionRows, roster: Roster) -> bool:
 
 def ran(rows: VersionRows, roster: Roster) -> Mask:
     """Rows by the roster's members, which the version must have."""
-    votes = rows.records["votes"][:, _columns(rows, roster)]
-    found: Mask = ~np.isnan(votes) if roster.is_regression else votes != NOT_RUN
-    return found
+    return rows.version.ran(rows.records["votes"][:, _columns(rows, roster)])
 
 
 def _columns(rows: VersionRows, roster: Roster) -> list[int]:

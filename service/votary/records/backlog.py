@@ -5,7 +5,8 @@ down it takes nothing more, so the queue fills, and then whole requests are drop
 backpressure: briefly, and only for a writer that has fallen behind.
 
 A request whose reply is streamed may be many times the size of the queue. It is added at the writer's pace,
-and if the queue fills all the same, the rest of it is dropped.
+and if the queue fills all the same, the rest of it is dropped. Its reply waits meanwhile, unless the writer's
+`delays_replies` is false.
 """
 
 import logging
@@ -54,8 +55,7 @@ class RecordWriter(ABC):
 
     task_name: ClassVar[str]  # for the thread, and for the server's log
     backpressure: ClassVar[bool] = False  # whether to slow scoring down when this writer falls behind
-    # Whether a streamed request keeps to the writer's pace even while the database is stalled.
-    waits_for_database: ClassVar[bool] = True
+    delays_replies: ClassVar[bool] = True  # whether a streamed reply waits until all its rows are queued
 
     @abstractmethod
     def wants(self, batch: ScoredBatch) -> bool:
@@ -119,10 +119,7 @@ class Backlog:
             if starts_request or getattr(last, "id", None) != first.id:
                 last.id, last.fits = first.id, self._held() < self._most_bytes
             elif batch.streamed and last.fits:
-                self._task.wake()
-                # Waiting from half full on leaves room for other requests.
-                if self.writer.waits_for_database or not self._is_stalled():
-                    self._changed.wait_for(lambda: self._held() < self._most_bytes / 2, PAUSE_SECONDS)
+                self._keep_pace(batch)
                 last.fits = self._held() < self._most_bytes
             if last.fits:
                 self._added += size
@@ -140,6 +137,20 @@ class Backlog:
             if self._stored < goal:
                 self._task.wake()
             self._changed.wait_for(lambda: self._stored >= goal, timeout)
+
+    def _keep_pace(self, batch: ScoredBatch) -> None:
+        """Waiting from half full on leaves room for other requests."""
+
+        def has_room() -> bool:
+            return self._held() < self._most_bytes / 2
+
+        self._task.wake()
+        if not (self.writer.delays_replies or has_room()):
+            if self._is_stalled():
+                return  # Waiting would only keep a scoring thread from other requests.
+            assert batch.begin_reply
+            batch.begin_reply()
+        self._changed.wait_for(has_room, PAUSE_SECONDS)
 
     def _held(self) -> int:
         return self._added - self._stored

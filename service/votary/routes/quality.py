@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field
 
 from ensembles.options import Duration
 from votary.access import ADMIN
+from votary.records.outcomes.reading import EXPIRE_TOO_SOON
 from votary.records.outcomes.writer import OutcomeWriter
 from votary.replies import Quality
+from votary.store.cleanup import DAY
 from votary.worker import CurrentWorker
 
 router = APIRouter(tags=["monitoring"], dependencies=[ADMIN])
@@ -21,7 +23,7 @@ _reading = threading.Lock()
 
 class QualityQuery(BaseModel, extra="forbid"):
     since: Duration | None = Field(None, description='How far back: "30d". By default, all that is kept.')
-    every: Annotated[Duration, Field(ge=1)] = Field(86_400, description='The length of a period: "1d".')
+    every: Annotated[Duration, Field(ge=1)] = Field(DAY, description='The length of a period: "1d".')
     by: str | None = Field(None, description="One of the definition's `segments`. By default the first.")
 
 
@@ -37,9 +39,9 @@ def quality(name: str, query: Annotated[QualityQuery, Query()], worker: CurrentW
         found = make_quality(live, history, query.every, query.by)
     delay = live.ensemble.description.get("label_delay", 0)
     if not settings.outcome_days:
-        found.warnings.append("No outcomes are kept, since VOTARY_OUTCOME_DAYS is 0.")
-    elif delay >= settings.outcome_days * 86_400:
-        found.warnings.append("Outcomes expire before `label_delay` has passed. Raise VOTARY_OUTCOME_DAYS.")
+        found.warnings.append("No outcomes are recorded or read, since VOTARY_OUTCOME_DAYS is 0.")
+    elif delay >= settings.outcome_days * DAY:
+        found.warnings.append(EXPIRE_TOO_SOON)
     elif query.since is not None and delay >= query.since:
         found.warnings.append("Only rows older than `label_delay` count. Give a longer `since`.")
     elif not (found.rows or found.waiting or found.queued):

@@ -6,7 +6,7 @@ Neither changes once the scorer's listeners have it, so they may keep it and rea
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -94,6 +94,8 @@ class ScoredBatch:
     explanations: list[dict[str, Any]] | None = None
     recorded: bool = False  # whether it was recorded before its reply, as a large request is
     streamed: bool = False  # whether its reply is, so that the request's batches may not all fit in memory
+    # Lets a streamed reply begin before the listeners have all its batches, for one that is about to wait.
+    begin_reply: Callable[[], None] | None = None
 
     def without(self, requests: Collection[RequestRows | None]) -> ScoredBatch:
         """The batch that the other requests make up. It may have no rows."""

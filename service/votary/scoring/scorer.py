@@ -8,9 +8,10 @@ slice by slice (see slices.py), so that it never holds the GIL for long.
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -58,7 +59,7 @@ class Scorer:
         """`assign` gives each row its arm.
 
         `listeners` get each batch that is answered: on the event loop after its replies or, if the reply
-        is streamed, on a scoring thread just before it begins.
+        is streamed, on a scoring thread just before it begins. There a listener may call `begin_reply`.
 
         `on_arm_failure` gets the experiment and the `ArmError`'s other fields, when an arm fails a request.
 
@@ -73,10 +74,16 @@ class Scorer:
         self._micro_batches_cost = 0.0
         self._loads: dict[tuple[str, int], asyncio.Future[Version]] = {}
         self._queues: WeakKeyDictionary[Version | RunningExperiment, WorkQueue] = WeakKeyDictionary()
+        self._telling: set[threading.Event] = set()  # each is set once the listeners have a streamed request
 
     def start(self) -> None:
         """Call on the event loop, before the first request."""
         self._loop = asyncio.get_running_loop()
+
+    def wait_for_listeners(self) -> None:
+        """Call before they are stopped, since a streamed reply may have ended before they had all of it."""
+        for told in self._telling.copy():
+            told.wait()
 
     def submit(self, codec: Codec, on_reply: OnReply) -> Job:
         """Call on the event loop. Unless the job is cancelled, `on_reply` is called there exactly once.
@@ -243,15 +250,28 @@ class Scorer:
             if self._record and job.codec.row_count > LARGE_ROWS:
                 recorded = self._record(_while_running(job, request.batches()))
             job.check_running()
-            streamed = reply.stream is not None
-            batches = (replace(batch, recorded=recorded, streamed=streamed) for batch in request.batches())
-            if not streamed:
-                return [(job, reply)], list(batches)
-            self._tell_listeners(batches)
+            if reply.stream is None:
+                return [(job, reply)], [replace(batch, recorded=recorded) for batch in request.batches()]
+            self._stream(job, request, reply, recorded)
         except Exception as error:
             request.close()
             return ([], []) if isinstance(error, JobEndedError) else self._failed(job, error)
-        return [(job, reply)], []
+        return [], []
+
+    def _stream(self, job: Job, request: SlicedRequest, reply: Reply, recorded: bool) -> None:
+        """Tell the listeners, and begin the reply after that or when one of them asks."""
+        begin_reply = cache(lambda: self._deliver_on_loop(([(job, reply)], [])))  # so that it runs once
+        self._telling.add(told := threading.Event())
+        try:
+            with request.kept_open():
+                self._tell_listeners(
+                    replace(batch, recorded=recorded, streamed=True, begin_reply=begin_reply)
+                    for batch in request.batches()
+                )
+        finally:
+            self._telling.remove(told)
+            told.set()
+        begin_reply()
 
     def _failed(self, job: Job, error: BaseException) -> Finished:
         if isinstance(error, ArmError):

@@ -8,6 +8,7 @@ scored slices wait in a spool, and each is encoded only when the client is ready
 import io
 import pickle
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -58,6 +59,7 @@ class SlicedRequest:
         self._slices: list[Any] = []  # each an `_EncodedSlice`, or its place in the spool
         self._spool: Spool | None = None
         self._shared: dict[int, object] = {}  # by id, what the spooled slices refer to and do not contain
+        self._readers = {"reply"}  # The last of them closes the spool.
 
     def score(self) -> Reply:
         """Raises JobEndedError soon after the job ends."""
@@ -86,8 +88,21 @@ class SlicedRequest:
         for each in self._slices:
             yield from (self._load(each)[1] if self._spool else each).batches
 
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Within the block `batches` can be read, even once the reply has ended."""
+        self._readers.add("listeners")
+        try:
+            yield
+        finally:
+            self._release("listeners")
+
     def close(self) -> None:
-        if self._spool:
+        self._release("reply")
+
+    def _release(self, reader: str) -> None:
+        self._readers.discard(reader)
+        if self._spool and not self._readers:
             self._spool.close()
 
     def _score(self, decode: LazyRows) -> tuple[Table, list[Any]]:

@@ -12,7 +12,6 @@ from votary.store import tables
 from votary.store.adaptations import AS_BUILT
 from votary.store.database import Database
 from votary.store.history import ROLLBACK, read_kept
-from votary.store.record_tables import delete_outcomes
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +81,7 @@ class Catalog:
         return number
 
     def set_live(self, number: int | None, route: str, report: Json) -> None:
-        if number is None:
-            delete_outcomes(self.db, self.name)
-        else:
+        if number is not None:
             self._check_kept([number])
         if route == ROLLBACK:  # A promoted arm, by contrast, keeps what it learned in its experiment.
             column = tables.adaptations.c

@@ -1,6 +1,6 @@
 """The tables of the record log, experiments' tallies and past decisions. A change needs a migration."""
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from votary.store.tables import Document, metadata
 
@@ -95,11 +95,3 @@ recording_workers = Table(
     Column("id", Text, primary_key=True),  # as in `workers`
     Column("recorded_until", Double, nullable=False),  # all that it answered before this time is stored
 )
-
-
-def delete_outcomes(db: Connection, ensemble: str) -> None:
-    """The sample's row goes first, since that waits for any writer."""
-    for table in (outcome_samples, outcome_versions):
-        db.execute(table.delete().where(table.c.ensemble == ensemble))
-    chunk = log_chunks.c
-    db.execute(log_chunks.delete().where(chunk.ensemble == ensemble, chunk.log.startswith(OUTCOME_LOGS)))

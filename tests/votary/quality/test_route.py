@@ -1,6 +1,8 @@
 """Outcomes and quality through real servers."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -69,14 +71,12 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def client(server):
-    """Each test starts without outcomes, since a retirement deletes them."""
+    """Each test starts without outcomes."""
     with votary.Client(server.url, TOKEN) as client:
         yield client
-        for name in ("churn", "spend"):
-            if client.quality(name).rows:
-                client.retire(name)
-                client.rollback(name)
-                assert client.quality(name).rows == 0
+        client.quality("churn")  # This waits until all are stored.
+    with closing(sqlite3.connect(server.folder / ".votary/votary.db")) as db, db:
+        db.execute("DELETE FROM log_chunks")
 
 
 def test_only_rows_with_a_callers_id_are_recorded_by_any_protocol(server, client):

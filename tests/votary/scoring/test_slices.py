@@ -203,6 +203,23 @@ def test_a_large_request_is_recorded_before_it_is_answered(start, streamed):
     assert {batch.recorded for batch in harness.batches} == {True}
 
 
+def test_a_listener_that_lets_the_reply_begin_still_gets_every_row(start, short_slices, monkeypatch):
+    stream_everything(monkeypatch)
+    harness, read = start(churn()), threading.Event()
+
+    def slow(batch):
+        batch.begin_reply()
+        read.wait(120)
+
+    harness.scorer._listeners = [slow, *harness.scorer._listeners]
+    call = harness.ask(ROWS)
+    assert (len(call.json["predictions"]), harness.batches) == (len(ROWS), [])
+    call.reply.close()
+    read.set()
+    harness.scorer.wait_for_listeners()
+    assert (len(counted(harness)), len(call.replies), harness.memory.spooled) == (len(ROWS), 1, 0)
+
+
 def test_a_request_that_cannot_be_recorded_is_not_answered(start, streamed):
     def record(_):
         raise UnavailableError("The database is down.")

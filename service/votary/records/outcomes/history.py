@@ -19,11 +19,8 @@ from votary.records.selection import unlike_the_rest
 class Labelled:
     """One version's labelled rows, oldest first. Classes are indices in the version's own."""
 
-    version: RecordedVersion
     times: Floats
-    known_at: Floats
     labels: NDArray[Any]
-    trusted: Mask
     answers: NDArray[Any]
     probabilities: Floats | None
     outputs: Floats  # members by rows by classes, as in a Panel
@@ -58,13 +55,9 @@ class VersionRows:
         """Indices in the version's classes, or numbers."""
         return self.records["answer"]
 
-    def labelled(self, trusted_only: bool = False) -> Labelled:
+    def labelled(self) -> Labelled:
         """Leaves out a row whose label is a class that only other versions have."""
-        wanted, labels, classes = (
-            self.has_label & (self.trusted | (not trusted_only)),
-            self.labels,
-            self.version.classes,
-        )
+        wanted, labels, classes = self.has_label, self.labels, self.version.classes
         if classes:
             own = np.full(max(self.places.max(), labels.max(initial=0)) + 1, -1)
             own[self.places[:-1]] = np.arange(len(classes))
@@ -76,11 +69,8 @@ class VersionRows:
         ran = self.version.ran(records["votes"])
         votes = np.where(ran, records["votes"], 0).astype(np.intp if classes else np.float64)
         return Labelled(
-            self.version,
             self.times[rows],
-            self.known_at[rows],
             labels[rows],
-            self.trusted[rows],
             records["answer"].astype(votes.dtype),
             records["probabilities"].copy() if classes else None,
             (records["outputs"].swapaxes(0, 1) if classes else votes.T[:, :, None]).astype(np.float64, "C"),
@@ -101,13 +91,13 @@ class History:
     other_task: int = 0  # answered with a class where the live version gives a number, or the reverse
     # Those of the others whose label is:
     defaulted: int = 0
-    untrusted: int = 0  # This counts them also where only trusted labels were read.
+    untrusted: int = 0
 
-    def unlike(self, trusted_only: bool = False) -> str | None:
+    def unlike(self) -> str | None:
         """A clause that says how the labelled rows are unlike the rest, if they are."""
         if not self.versions:
             return None
-        has_label = np.concatenate([v.has_label & (v.trusted | (not trusted_only)) for v in self.versions])
+        has_label = np.concatenate([v.has_label for v in self.versions])
         if has_label.all():
             return None
         if not self.classes:

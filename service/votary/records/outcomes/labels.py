@@ -13,7 +13,7 @@ from votary.records.join import Mask, find_keys, matching, run_ends, sort_keys
 from votary.records.keyed_log import new_entries
 from votary.records.keys import Keys
 from votary.records.log import Records
-from votary.records.outcomes.sample import Sample, read_sample
+from votary.records.outcomes.sample import Sample
 from votary.store import Store
 from votary.store.record_tables import log_chunks
 
@@ -31,10 +31,10 @@ class Matches:
 
     def store(self, db: sa.Connection, now: float, trusted: bool, max_bytes: int) -> None:
         """Keep the labels among the items."""
-        sample = read_sample(db, self.sample.ensemble, lock=True)
         has_label = ~np.isnan(self.items["value"])
-        if not sample or sample.salt != self.sample.salt or not has_label.any():
+        if not has_label.any():
             return
+        sample = self.sample.locked(db)
         self.items["time"] = now
         pending, log = self.items[has_label & ~self.matched], sample.pending(trusted)
         aliases = pending["alias"]
@@ -79,8 +79,7 @@ def settle_pending(store: Store, sample: Sample, until: float) -> None:
             due = db.scalar(sa.select(overdue))
         while due:
             with store.writing() as db:
-                if not (locked := read_sample(db, sample.ensemble, lock=True)):
-                    return
+                locked = sample.locked(db)
                 items = log.take_oldest(db, until, CHUNKS_AT_ONCE)
                 known = locked.predictions.find(db, np.concatenate([items["key"], items["alias"]]))
                 if due := len(items):

@@ -29,6 +29,7 @@ from votary.store.record_tables import log_chunks
 
 RECENT_LABELS = 2000
 MAX_RECENT_ROWS = 500_000  # With sparse labels, the recent period ends at about this many rows.
+EXPIRE_TOO_SOON = "Outcomes expire before `label_delay` has passed. Raise VOTARY_OUTCOME_DAYS."
 
 
 class _Joined(NamedTuple):
@@ -46,9 +47,7 @@ class Outcomes:
     store: Store
     settings: Settings
 
-    def read(
-        self, live: Version, since: float = 0, until: float = math.inf, trusted_only: bool = False
-    ) -> History:
+    def read(self, live: Version, since: float = 0, until: float = math.inf) -> History:
         """The rows that any version answered in this period, by the live one's `label_delay` and default.
 
         Those say how labels come, so a correction to them should apply to the past too.
@@ -63,27 +62,25 @@ class Outcomes:
             keys = np.concatenate([np.empty(0, np.uint64), *(records["key"] for _, records in logs)])
             times = np.concatenate([np.empty(0), *(records["time"] for _, records in logs)])
             joined = _join(db, sample, keys, times, (since, until), _delay(live))
-        return _history(live, sample, logs, joined, now, trusted_only)
+        return _history(live, sample, logs, joined, now)
 
-    def recent(self, live: Version, labels: int = RECENT_LABELS, trusted_only: bool = False) -> History:
+    def recent(self, live: Version, labels: int = RECENT_LABELS) -> History:
         """The period of about the latest so many labelled rows, however late their labels came."""
         until = time.time() - _delay(live)
         with self.store.reading() as db:
             sample = read_sample(db, live.name)
             logs = [version.log.name for version in read_versions(db, live.name)]
             if sample and not _delay(live):
-                times = _latest_labelled(db, sample, 2 * labels, trusted_only)[-labels:]
+                times = _latest_labelled(db, sample, 2 * labels)[-labels:]
                 if not len(times):
-                    return self.read(
-                        live, _start_of_latest(db, live.name, logs, until, labels), trusted_only=trusted_only
-                    )
+                    return self.read(live, _start_of_latest(db, live.name, logs, until, labels))
                 since = max(times[0], _start_of_latest(db, live.name, logs, times[-1], MAX_RECENT_ROWS))
-                return self.read(live, since, times[-1], trusted_only)
+                return self.read(live, since, times[-1])
             # The latest labels may be for rows that are not due yet, so the period grows until it has enough.
             rows = labels
             while True:
                 since = _start_of_latest(db, live.name, logs, until, rows)
-                history = self.read(live, since, until, trusted_only)
+                history = self.read(live, since, until)
                 enough = sum(each.has_label.sum() for each in history.versions) >= labels / 2
                 if enough or not since or rows == MAX_RECENT_ROWS:
                     return history
@@ -93,7 +90,7 @@ class Outcomes:
         """A value that changes whenever more of an ensemble's rows may have a label, time aside."""
         with self.store.reading() as db:
             sample = read_sample(db, name)
-            return sample and (sample.salt, sample.changes, sample.pending(True).count(db) and sample.rows)
+            return sample and (sample.changes, sample.pending(True).count(db) and sample.rows)
 
     def mark_queued(self, name: str, keys: Keys) -> None:
         """Note that a label queue has handed out the rows with these `row_keys`.
@@ -103,14 +100,14 @@ class Outcomes:
         if not (self.settings.outcome_days and len(keys)):
             return
         with self.store.writing() as db:
-            if sample := lock_sample(self.store, db, name):
-                keys = sample.salted(keys)
-                marks = new_entries(keys[sample.holds(keys)], db.scalar(sa.select(self.store.now)), 0)
-                sample.queued.append(db, marks)
-                sample.update(db, labels=sample.labels + len(marks), changes=sample.changes + 1)
+            sample = lock_sample(self.store, db, name)
+            keys = sample.salted(keys)
+            marks = new_entries(keys[sample.holds(keys)], db.scalar(sa.select(self.store.now)), 0)
+            sample.queued.append(db, marks)
+            sample.update(db, labels=sample.labels + len(marks), changes=sample.changes + 1)
 
 
-def decode_any(values: Floats, classes: Sequence[Label], spellings: Sequence[Label]) -> tuple[Floats, Mask]:
+def _decode_any(values: Floats, classes: Sequence[Label], spellings: Sequence[Label]) -> tuple[Floats, Mask]:
     """As `decode_labels`, for labels that were sent when a class was spelled otherwise, such as 1 for 1.0."""
     known = Labels(classes)
     labels, has_label = decode_labels(values, spellings)
@@ -161,7 +158,6 @@ def _history(
     logs: list[tuple[RecordedVersion, Records]],
     joined: _Joined,
     now: float,
-    trusted_only: bool,
 ) -> History:
     own, delay = live.ensemble.classes, _delay(live)
     spellings = (
@@ -171,17 +167,17 @@ def _history(
     trusted = ~np.isnan(joined.trusted.values)
     untrusted = ~trusted & ~np.isnan(joined.untrusted.values)
     values, sent_at = joined.trusted.values, joined.trusted.times
-    if untrusted.any() and not trusted_only:
+    if untrusted.any():
         values = np.where(trusted, values, joined.untrusted.values)
         sent_at = np.where(trusted, sent_at, joined.untrusted.times)
-    labels, has_label = decode_any(values, classes, spellings) if own else decode_labels(values, None)
+    labels, has_label = _decode_any(values, classes, spellings) if own else decode_labels(values, None)
     due = joined.times <= now - delay if delay else np.ones(len(values), bool)
     repeated = due & joined.predictions.superseded(has_label, due)
     queued = due & ~repeated & joined.queued
     counts = due & ~repeated & ~queued
     known_at, defaulted = np.maximum(sent_at, joined.times + delay), np.zeros(len(values), bool)
     if (default := live.ensemble.description.get("default_label")) is not None:
-        # Where an untrusted label is ignored, the default is in doubt too.
+        # An untrusted label puts the default in doubt, even if it is no class of these versions.
         defaulted = ~has_label & ~untrusted
         labels = np.where(defaulted, classes.index(default) if own else default, labels)
         known_at = np.where(defaulted, joined.times + delay, known_at)
@@ -220,10 +216,10 @@ def _start_of_latest(db: sa.Connection, ensemble: str, logs: list[str], until: f
     return 0
 
 
-def _latest_labelled(db: sa.Connection, sample: Sample, count: int, trusted_only: bool) -> Floats:
+def _latest_labelled(db: sa.Connection, sample: Sample, count: int) -> Floats:
     """In order, when the predictions were made that the latest labels are for."""
     times = [np.empty(0)]
-    for trusted in (True,) if trusted_only else (True, False):
+    for trusted in (True, False):
         log = SharedFeedback(sample.ensemble, trusted).log("label")
         start = _start_of_latest(db, log.ensemble, [log.name], math.inf, int(count / max(sample.share, 1e-3)))
         found = match(db, sample, np.concatenate(list(read_logs(db, [log], start))))

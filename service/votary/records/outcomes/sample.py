@@ -1,6 +1,6 @@
 """Which ids an ensemble's outcomes are kept for, under what keys, and how much room they take.
 
-That is one row of the database. Whoever writes to the ensemble's outcomes locks it first.
+That is one row of the database, which is never deleted. Whoever writes outcomes locks it first.
 """
 
 import secrets
@@ -17,7 +17,6 @@ from votary.records.keys import Keys, salted
 from votary.records.log import RecordLog
 from votary.store import Store
 from votary.store.record_tables import OUTCOME_LOGS, outcome_samples
-from votary.store.tables import ensembles
 
 _column = outcome_samples.c
 _READ = outcome_samples.select().where(_column.ensemble == sa.bindparam("of"))
@@ -71,23 +70,24 @@ class Sample:
         """The other labels, for a few minutes. Their predictions may still be in some worker's backlog."""
         return RecordLog(self.ensemble, f"{self.matched(trusted).name} pending", FEEDBACK)
 
+    def locked(self, db: sa.Connection) -> "Sample":
+        """Lock the row, and read it again."""
+        return Sample(*db.execute(_LOCK, {"of": self.ensemble}).one())
+
     def update(self, db: sa.Connection, **values: Any) -> None:
         db.execute(_UPDATE, {"of": self.ensemble, **values})
 
 
-def read_sample(db: sa.Connection, ensemble: str, *, lock: bool = False) -> Sample | None:
-    row = db.execute(_LOCK if lock else _READ, {"of": ensemble}).first()
+def read_sample(db: sa.Connection, ensemble: str) -> Sample | None:
+    row = db.execute(_READ, {"of": ensemble}).first()
     return Sample(*row) if row else None
 
 
-def lock_sample(store: Store, db: sa.Connection, ensemble: str) -> Sample | None:
-    """Creates the row if there is none. None for a retired ensemble, which keeps no outcomes."""
-    if found := read_sample(db, ensemble, lock=True):
-        return found
-    # The lock keeps a retirement from missing the new row.
-    if db.scalar(sa.select(ensembles.c.live).where(ensembles.c.name == ensemble).with_for_update()) is None:
-        return None
+def lock_sample(store: Store, db: sa.Connection, ensemble: str) -> Sample:
+    """Creates the row if there is none."""
+    if found := db.execute(_LOCK, {"of": ensemble}).first():
+        return Sample(*found)
     row: dict[str, Any] = {"ensemble": ensemble, "salt": secrets.token_hex(16), "swept_at": store.now}
     row |= {"share": 1, "swept_share": 1, "rows": 0, "bytes": 0, "labels": 0, "changes": 0}
     db.execute(store.insert(outcome_samples).values(row).on_conflict_do_nothing())
-    return read_sample(db, ensemble, lock=True)
+    return Sample(*db.execute(_LOCK, {"of": ensemble}).one())

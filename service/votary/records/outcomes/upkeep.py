@@ -20,12 +20,12 @@ from votary.records.keyed_log import DIGITS, new_entries
 from votary.records.log import Records
 from votary.records.outcomes.attach import Predictions
 from votary.records.outcomes.labels import PENDING_SECONDS, settle_pending
-from votary.records.outcomes.sample import Sample, read_sample
+from votary.records.outcomes.sample import Sample, lock_sample
 from votary.records.outcomes.versions import RecordedVersion, delete_version, read_versions
 from votary.settings import Settings
 from votary.store import Store
 from votary.store.cleanup import DAY
-from votary.store.record_tables import delete_outcomes, log_chunks, outcome_samples
+from votary.store.record_tables import log_chunks, outcome_samples
 
 INTERVAL_SECONDS = 5
 SWEEPS = 100  # in the time that outcomes are kept, at least
@@ -46,14 +46,12 @@ class Upkeep:
         return PeriodicTask("Sweeping outcomes", self.run, INTERVAL_SECONDS, delay=INTERVAL_SECONDS)
 
     def run(self) -> None:
+        if not self.settings.outcome_days:
+            return  # Another replica, or the next start, may want what is stored.
         with self.store.reading() as db:
             samples = [Sample(*row) for row in db.execute(outcome_samples.select())]
             now = db.execute(sa.select(self.store.now)).scalar_one()
         for sample in samples:
-            if not self.settings.outcome_days:
-                with self.store.writing() as db:
-                    delete_outcomes(db, sample.ensemble)
-                continue
             settle_pending(self.store, sample, now - PENDING_SECONDS)
             if self._is_due(sample, 0, now):
                 self.make_room(sample.ensemble, 0)
@@ -66,11 +64,9 @@ class Upkeep:
         limit = self.settings.outcome_bytes
         with self.store.presence.lease(f"outcomes of {ensemble}", lambda: None):
             with self.store.writing() as db:
-                sample, now = (
-                    read_sample(db, ensemble, lock=True),
-                    db.execute(sa.select(self.store.now)).scalar_one(),
-                )
-                if not sample or not self._is_due(sample, size, now):
+                sample = lock_sample(self.store, db, ensemble)
+                now = db.execute(sa.select(self.store.now)).scalar_one()
+                if not self._is_due(sample, size, now):
                     return
                 if sample.used_bytes + size > CROWDED * limit:
                     # A sweep that was cut short has lowered the share, though not yet the bytes.
@@ -112,13 +108,12 @@ class Upkeep:
         """A transaction, and then a pause. SQLite's lock is not fair, so other writers could starve."""
         with self.store.writing() as db:
             began = time.monotonic()
-            read_sample(db, sample.ensemble, lock=True)
+            sample.locked(db)
             yield db
         time.sleep((time.monotonic() - began) / 2)
 
     def _recount(self, db: sa.Connection, before: Sample, labels: int, now: float) -> None:
-        if not (sample := read_sample(db, before.ensemble, lock=True)):
-            return
+        sample = before.locked(db)
         rows = size = 0
         for version in read_versions(db, sample.ensemble):
             if not (count := version.log.count(db)):

@@ -44,7 +44,7 @@ class _Unsaved(NamedTuple):
 
 class OutcomeWriter(RecordWriter):
     task_name = "Recording outcomes"
-    waits_for_database = False
+    delays_replies = False
 
     def __init__(self, store: Store, upkeep: Upkeep, on_dropped: OnDropped) -> None:
         self._store, self._upkeep, self._on_dropped = store, upkeep, on_dropped
@@ -83,8 +83,7 @@ class OutcomeWriter(RecordWriter):
         while self._unsaved:
             name = self._unsaved[0].version.ensemble
             with self._store.writing() as db:
-                sample = lock_sample(self._store, db, name)
-                lacking = self._write(db, sample, self._unsaved[0]) if sample else 0
+                lacking = self._write(db, lock_sample(self._store, db, name), self._unsaved[0])
             if lacking:
                 self._upkeep.make_room(name, lacking)
             else:

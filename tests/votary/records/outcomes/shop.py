@@ -54,7 +54,8 @@ class Shop:
 
     def serve(self, ensemble):
         with self.store.editing("shop") as catalog:
-            number = catalog.add_version({"files": [], "definition": {}})
+            definition = {"combiner": {"adapt": ensemble.combiner.adapts}}
+            number = catalog.add_version({"files": [], "definition": definition})
             catalog.set_live(number, "apply", {})
         self.live = Version("shop", number, ensemble, {})
 

@@ -11,7 +11,7 @@ from ensembles.members.outputs import Outputs
 from tests.servers import ROW, people
 from tests.votary.records.outcomes.shop import CASCADE, DAY, Shop, build, built
 from votary.records.keys import row_keys
-from votary.store.record_tables import log_chunks, outcome_samples, outcome_versions
+from votary.store.record_tables import log_chunks, outcome_versions
 
 ROWS = people(400, seed=1)
 ONE = ROWS[:1]
@@ -24,10 +24,10 @@ def shop(store):
 
 def labels_by_age(shop, **options):
     """The label of each labelled row, by its age in days."""
-    found = [each.labelled() for each in shop.history(**options).versions]
+    found = [(each.version.classes, each.labelled()) for each in shop.history(**options).versions]
     return {
-        round((time.time() - at) / DAY): each.version.classes[label]
-        for each in found
+        round((time.time() - at) / DAY): classes[label]
+        for classes, each in found
         for at, label in zip(each.times, each.labels, strict=True)
     }
 
@@ -68,7 +68,7 @@ def test_the_receipt_counts_matches_and_is_the_same_whatever_the_labels(shop):
     assert (right.matched, [(each.code, each.items) for each in right.unmatched]) == (2, [("unknown_id", 1)])
     quality = shop.quality()
     assert (quality.labelled_by_class, quality.untrusted) == ({"no": 1, "yes": 1}, 1)
-    assert shop.quality(trusted_only=True).labelled == 1
+    assert shop.history().versions[0].trusted.sum() == 1
 
 
 def test_a_label_that_overtakes_its_prediction_counts_for_good(shop):
@@ -140,12 +140,3 @@ def test_the_recent_period_is_that_of_the_latest_labels_however_late(store, keys
     ages = np.round((time.time() - rows.times[rows.has_label]) / DAY)
     assert (ages == 40).sum() == len(ROWS)
     assert keys or (ages == 40).all()
-
-
-def test_retiring_an_ensemble_deletes_its_outcomes_and_stores_no_more(shop):
-    shop.predict(ROWS)
-    with shop.store.editing("shop") as catalog:
-        catalog.set_live(None, "retire", {})
-    shop.predict(ROWS)
-    with shop.store.reading() as db:
-        assert not any(db.execute(t.select()).all() for t in (log_chunks, outcome_samples, outcome_versions))

@@ -78,9 +78,27 @@ def test_labels_outlast_the_feedback_and_expire_with_their_outcomes(store):
     with store.reading() as db:
         assert db.scalars(sa.select(outcome_versions.c.number)).all() == [2]
 
+
+def test_a_replica_with_outcomes_off_deletes_none(store):
+    shop = Shop(store, built())
+    shop.predict(ROWS)
+    shop.label(ROWS.churn)
     shop.configure(outcome_days=0)
-    shop.upkeep.run()
+    shop.later(days=1)
     assert [each.code for each in shop.label(ROWS.churn[:10]).unmatched] == ["outcomes_off"]
+    shop.configure()
+    assert shop.quality().labelled == len(ROWS)
+
+
+def test_a_retired_ensembles_outcomes_stay_until_they_expire(store):
+    shop = Shop(store, built())
+    shop.predict(ROWS)
+    shop.label(ROWS.churn)
+    with store.editing("shop") as catalog:
+        catalog.set_live(None, "retire", {})
+    shop.later(days=1)
+    assert shop.quality().labelled == len(ROWS)
+    shop.later(days=91)
     assert stored_bytes(shop) == 0
 
 

@@ -1,5 +1,6 @@
 """Which rows of a micro-batch are recorded, and under what ids."""
 
+import threading
 from dataclasses import replace
 
 import pytest
@@ -42,6 +43,24 @@ def test_each_row_with_a_callers_id_is_recorded_under_it(store, requests, record
     assert feedback.receipt.matched == shop.quality().rows == shop.quality().labelled == recorded
 
 
+def add_streamed(queue, shop, **fields):
+    batch = scored(shop, [(10, "a", True, None)])
+    for start in range(0, 200, 10):
+        rows = replace(batch.requests[0], positions=range(start, start + 10))
+        queue.add(replace(batch, requests=[rows], streamed=True, **fields))
+
+
+def test_a_streamed_reply_begins_before_its_rows_wait_and_none_is_lost(store, monkeypatch):
+    shop, began = Shop(store, built()), threading.Event()
+    save = shop.writer.save
+    monkeypatch.setattr(backlog, "PAUSE_SECONDS", 60)
+    monkeypatch.setattr(backlog, "STALLED_SECONDS", 600)
+    monkeypatch.setattr(shop.writer, "save", lambda: began.wait(60) and save())
+    with (queue := Backlog(shop.writer, 20_000)).running():  # room for about four slices
+        add_streamed(queue, shop, begin_reply=began.set)
+    assert shop.quality().rows == 200
+
+
 def test_a_streamed_reply_does_not_wait_for_a_stalled_database(store, monkeypatch):
     def fail():
         raise UnavailableError("The database is away.")
@@ -51,9 +70,6 @@ def test_a_streamed_reply_does_not_wait_for_a_stalled_database(store, monkeypatc
     monkeypatch.setattr(backlog, "STALLED_SECONDS", 0)
     monkeypatch.setattr(shop.writer, "save", fail)
     monkeypatch.setattr(shop.writer, "drop", dropped.append)
-    batch = scored(shop, [(10, "a", True, None)])
-    with (queue := Backlog(shop.writer, 20_000)).running():  # room for about four slices
-        for start in range(0, 200, 10):
-            rows = replace(batch.requests[0], positions=range(start, start + 10))
-            queue.add(replace(batch, requests=[rows], streamed=True))
+    with (queue := Backlog(shop.writer, 20_000)).running():
+        add_streamed(queue, shop)
     assert len(dropped) >= 15
