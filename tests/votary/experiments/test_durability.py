@@ -63,7 +63,9 @@ def test_any_replica_serves_any_part_and_an_outage_only_delays_records(tmp_path)
             0,
         )
         assert second.report() == report
-        assert succeeded(other.admin.get(f"{first.base}/predictions/{rows[0]['key']}"))["predictions"]
+        decision = f"{first.base}/predictions/{rows[0]['key']}"
+        wait_for(lambda: other.admin.get(decision).is_success)  # The first replica writes it in its own time.
+        assert succeeded(other.admin.get(decision))["predictions"]
         succeeded(other.admin.post(f"{first.path}/promote", json={"arm": "b"}))
         assert one.predict(rows=[ROW])["version"] == versions["b"]
 

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ def test_in_shadow_mode_callers_get_control_and_every_arm_and_member_is_scored(l
     before = lab.predict(rows, id_column="key")
     versions = lab.start(arms=ARMS)["versions"]
     assert lab.predict(rows, id_column="key", unit_column="user") == before
-    assert succeeded(lab.send(feedback)) == {"accepted": 400, "rejected": 0, "refused": [], "trusted": True}
+    receipt = {"accepted": 400, "rejected": 0, "refused": [], "trusted": True, "blank": 0}
+    # What has `matched` depends on how soon the outcomes are stored.
+    assert succeeded(lab.send(feedback)) == receipt | {"matched": ANY, "unmatched": ANY}
 
     report, truth = lab.report(400), [item["label"] for item in feedback]
     answers = {
