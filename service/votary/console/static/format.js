@@ -18,7 +18,7 @@ export const milliseconds = orNone((value) => `${rough(value)} ms`);
 export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
 export const signed = (value, format = number) =>
   ["−", "", "+"][Math.sign(value) + 1] + format(Math.abs(value));
-export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function when(time) {
   const date = new Date(typeof time === "number" ? time * 1000 : time);
