@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +38,16 @@ AlsoWrite = Callable[[sa.Connection, float], None]  # takes the transaction, and
 class Feedback:
     """The items of one request: records of the valid ones, and a receipt that accounts for all."""
 
-    def __init__(self, classes: Sequence[Label] | None, *, trusted: bool) -> None:
-        self._classes, self._labels = classes, Labels(classes or ())
-        self._hashes = class_hashes(classes or ()).tolist()
+    def __init__(
+        self,
+        classes: Sequence[Label] | None,
+        *,
+        trusted: bool,
+        other_classes: Callable[[], Sequence[Label]] = tuple,
+    ) -> None:
+        """`other_classes` reads those of other versions. It is called only if a label is not in `classes`."""
+        self._classes, self._other_classes = classes, other_classes
+        self._find = _hash_finder(classes or ())
         self.records: defaultdict[str, list[Records]] = defaultdict(list)  # by "label" or "reward"
         self.items: list[Records] = []  # one for each valid item, with its label or NaN
         self.receipt = Receipt(accepted=0, rejected=0, refused=[], trusted=trusted)
@@ -84,15 +92,31 @@ class Feedback:
 
     def _label(self, cell: Any) -> float:
         """The class's hash, or NaN for a blank."""
-        index = None if cell is None or isinstance(cell, list | dict) else self._labels.find(cell)
-        if index is not None:
-            return float(self._hashes[index])
+        if (found := self._find(cell)) is not None:
+            return found
         if _is_blank(cell):
             return math.nan
+        if (found := self._find_among_others(cell)) is not None:
+            return found
         raise VotaryError(
             f"The label {quoted(cell)} is not a class. Use one of {listed(self._classes or ())}.",
             code="unknown_label",
         )
+
+    @cached_property
+    def _find_among_others(self) -> Callable[[Any], float | None]:
+        """A label may come long after the version that had its class has been replaced."""
+        return _hash_finder(self._other_classes())
+
+
+def _hash_finder(classes: Sequence[Label]) -> Callable[[Any], float | None]:
+    labels, hashes = Labels(classes), class_hashes(classes).tolist()
+
+    def find(cell: Any) -> float | None:
+        index = None if cell is None or isinstance(cell, list | dict) else labels.find(cell)
+        return None if index is None else float(hashes[index])
+
+    return find
 
 
 class _Write(NamedTuple):
@@ -189,6 +213,8 @@ def _read_each(
     for item, cell in enumerate(cells):
         try:
             values.append(read(cell))
+        except UnavailableError:
+            raise  # That is no fault of the item, and the whole request must be sent again.
         except VotaryError as error:
             faults.setdefault(item, error.with_traceback(None))
             values.append(fallback)

@@ -51,7 +51,11 @@ async def send_feedback(
     media_type = given_type(request.headers.get("content-type", "").encode("latin-1"))
 
     def store() -> Receipt:
-        feedback = Feedback(classes, trusted=worker.access.is_trusted(dict(request.headers.raw)))
+        feedback = Feedback(
+            classes,
+            trusted=worker.access.is_trusted(dict(request.headers.raw)),
+            other_classes=lambda: worker.feedback.recorded_classes(name),
+        )
         for cells in read_items(body, media_type, columns, worker.settings, numeric=not classes):
             feedback.add(cells)
         if feedback.receipt.accepted:

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from ensembles.data.schema import Label
 from votary.records.feedback import Feedback, FeedbackWriter, reporting_outage
 from votary.records.log import Records
 from votary.records.outcomes.labels import Matches, match
 from votary.records.outcomes.sample import Sample, lock_sample, read_sample
+from votary.records.outcomes.versions import read_versions
 from votary.replies import Unmatched
 from votary.settings import Settings
 from votary.store import Store
@@ -44,9 +46,10 @@ class FeedbackIntake:
             Unmatched(
                 code="unknown_id",
                 items=len(sent) - receipt.matched - left_out,
-                cause="No outcome has their `id` and `row`. Predict with an id, and label it within "
-                f"{self._settings.outcome_days:g} days. A label that has only overtaken its prediction on "
-                "another worker still counts, and so does one for a row that an experiment recorded.",
+                cause="No outcome has their `id` and `row`. Predict with an `id` or `id_column` of your own, "
+                f"and label it within {self._settings.outcome_days:g} days. A label that has only overtaken "
+                "its prediction on another worker still counts, and so does one for a row that an experiment "
+                "recorded.",
             ),
             Unmatched(
                 code="not_sampled",
@@ -56,6 +59,13 @@ class FeedbackIntake:
             ),
         ]
         receipt.unmatched = [cause for cause in causes if cause.items]
+
+    def recorded_classes(self, ensemble: str) -> list[Label]:
+        """The classes of all the versions that have outcomes."""
+        self._catch_up()
+        with reporting_outage(), self._store.reading() as db:
+            versions = read_versions(db, ensemble)
+        return list(dict.fromkeys(label for version in versions for label in version.classes or ()))
 
     def _match(self, sample: Sample, sent: Records) -> Matches:
         with self._store.reading() as db:
