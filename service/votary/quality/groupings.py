@@ -12,8 +12,10 @@ from ensembles.grouped.scores import Groups
 from votary.json_types import Json
 from votary.records.outcomes.history import History, VersionRows
 from votary.records.outcomes.versions import FIRST_VALUE, MISSING, OTHER
+from votary.store.cleanup import DAY
 
 MAX_PERIODS = 2000
+WEEK, FIRST_MONDAY = 7 * DAY, 4 * DAY  # Unix time began on a Thursday.
 
 Codes = NDArray[np.int32]
 
@@ -30,7 +32,9 @@ def by_version(history: History) -> Grouping:
 
 def by_period(history: History, seconds: float) -> Grouping:
     """Periods begin at multiples of their length, so that a day is one of UTC. Empty ones are left out."""
-    numbers = (np.concatenate([each.times for each in history.versions]) / seconds).astype(np.int64)
+    origin = 0 if seconds % WEEK else FIRST_MONDAY
+    times = np.concatenate([each.times for each in history.versions])
+    numbers = ((times - origin) / seconds).astype(np.int64)
     first = numbers.min()
     if numbers.max() - first < len(numbers):
         (used,) = np.bincount(numbers := numbers - first).nonzero()
@@ -46,7 +50,7 @@ def by_period(history: History, seconds: float) -> Grouping:
             "Give a longer `every`, or a shorter `since`.",
             code="too_many_periods",
         )
-    names = [{"start": datetime.fromtimestamp(period * seconds, UTC)} for period in periods.tolist()]
+    names = [{"start": datetime.fromtimestamp(origin + period * seconds, UTC)} for period in periods.tolist()]
     return Grouping(names, of_row.astype(np.int32))
 
 

@@ -20,12 +20,15 @@ from votary.quality.falls import fallen, promises_of, scores_on_data
 from votary.quality.groupings import by_period, by_segment, by_version, numbered
 from votary.quality.measures import Measured, Measures
 from votary.records.outcomes.history import History
+from votary.records.selection import most_unlike
 from votary.registry import Version
 from votary.replies import Quality
 
 WORTH_THREADS = 100_000  # labelled rows
 MAX_THREADS = 4
 MAX_ENTRIES = 20_000  # of members in periods and segments, since each takes about a kilobyte of the reply
+SEGMENT_CHANCE = 4.5  # standard deviations, since a thousand segments may be tested
+LEAST_VARIANCE = 9  # of a segment's count of labelled rows
 
 
 def make_quality(
@@ -74,6 +77,8 @@ def make_quality(
             }
             entry["fallen"] = fallen(comparable, g, recorded)
     head |= (overall := figures.group(0)) | figures.described(0, overall, description)
+    if by and (lean := _leaning(by, head["segments"])):
+        warnings.append(lean)
     return Quality(**head, unlike=unlike is not None, warnings=warnings + _falls(head["versions"]))
 
 
@@ -173,12 +178,38 @@ def _warnings(history: History, unlike: str | None) -> list[str]:
             "If some labels come sooner than others, set `label_delay`. "
             "If only one outcome is ever reported, add `default_label`."
         )
+    if history.queued and any(each.has_label.any() for each in history.versions):
+        warnings.append(
+            f"{history.queued:,} rows that a label queue picked are left out. Those are the hard ones, so "
+            "the scores of the others may be better than those of all traffic."
+        )
     if history.other_task:
         warnings.append(
             f"{history.other_task:,} rows are left out, since their versions predict "
             f"{'a number' if history.classes else 'a class'} and the live one does not."
         )
     return warnings
+
+
+def _leaning(column: str, segments: list[Json]) -> str | None:
+    """A warning if the labels favour a segment. That need not show in the answers."""
+    # The `other` rows may be those of an earlier version, when more or fewer rows got a label.
+    segments = [each for each in segments if not each.get("other")]
+    rows, labelled = (np.array([each[key] for each in segments]) for key in ("rows", "labelled"))
+    if not labelled.any():
+        return None
+    share = labelled.sum() / rows.sum()
+    expected = share * rows
+    # The floor keeps small segments, whose counts are far from normal, from raising false alarms.
+    variances = np.maximum(expected * (1 - share) * (1 - rows / rows.sum()), LEAST_VARIANCE)
+    if (worst := most_unlike(labelled, expected, variances, SEGMENT_CHANCE)) is None:
+        return None
+    value = segments[worst]["value"]
+    return (
+        f"Of the rows whose {quoted(column)} is {'missing' if value is None else quoted(value)}, "
+        f"{labelled[worst] / rows[worst]:.0%} have a label, against {share:.0%} of all. So the overall "
+        "scores may mislead: read those of each segment."
+    )
 
 
 def _falls(versions: list[Json]) -> list[str]:

@@ -11,7 +11,10 @@ import ensembles
 from ensembles.errors import VotaryError
 from tests.servers import ROW, example_members, fitted, people
 from tests.votary.quality.oracle import assert_scores
-from tests.votary.records.outcomes.shop import CASCADE, Shop, build, built
+from tests.votary.records.outcomes.shop import CASCADE, DAY, Shop, build, built
+from votary.errors import UnavailableError
+from votary.records.feedback import Feedback
+from votary.records.keys import row_keys
 from votary.records.outcomes import writer
 from votary.settings import Settings
 from votary.store import Store
@@ -87,6 +90,48 @@ def test_versions_with_other_classes_are_scored_among_all_of_them(labelled):
 
     shop.serve(built("spend"))
     assert "rows are left out, since their versions predict a class" in shop.quality().warnings[0]
+
+
+def test_a_late_label_counts_though_the_live_version_lacks_its_class(labelled):
+    train, rows = three_classes(0), three_classes(1)
+    model = fitted(LogisticRegression()).fit(train[list(ROW)], train.tier)
+    shop = labelled(ensembles.build({"only": model}), labels={"none": "a"}, rows=rows)
+    shop.serve(built())
+    feedback = Feedback(
+        ["no", "yes"], trusted=True, other_classes=lambda: shop.intake.recorded_classes("shop")
+    )
+    feedback.add({"id": [*rows.index, "typo"], "label": [*rows.tier, "d"]})
+    shop.intake.save("shop", feedback)
+    assert (feedback.receipt.matched, [each.id for each in feedback.receipt.refused]) == (len(rows), ["typo"])
+    assert shop.quality().scores["accuracy"] == pytest.approx(model.score(rows[list(ROW)], rows.tier))
+
+
+def test_an_outage_while_reading_other_classes_refuses_no_item():
+    def other_classes():
+        raise UnavailableError("The database is away.", code="store_unavailable")
+
+    with pytest.raises(UnavailableError):
+        Feedback(["no", "yes"], trusted=True, other_classes=other_classes).add({"id": [1], "label": ["a"]})
+
+
+def test_weeks_begin_on_monday(labelled):
+    shop = labelled(built())
+    shop.predict(ROWS.add_prefix("earlier ", axis=0), days=7)
+    periods = shop.quality(every=7 * DAY).periods
+    assert [(f"{each.start:%u %H:%M}", each.rows) for each in periods] == [("1 00:00", 900)] * 2
+
+
+def test_labels_that_favour_a_segment_are_warned_of(labelled):
+    shop = labelled(build(segments=["city", "age"]), labels=ROWS.churn[ROWS.index % 4 == 0])
+    assert shop.quality().warnings == shop.quality(by="age").warnings == []
+    shop.label(ROWS.churn[ROWS.city == "Oslo"])
+    assert any('"city" is "Oslo", 100% have a label' in each for each in shop.quality().warnings)
+
+
+def test_scores_without_a_queues_hard_rows_are_warned_of(labelled):
+    shop = labelled(built())
+    shop.outcomes.mark_queued("shop", row_keys(["3", "4"], [0, 0]))
+    assert shop.quality().warnings[0].startswith("2 rows that a label queue picked are left out")
 
 
 def test_a_member_is_scored_on_the_rows_that_it_ran_for(labelled):
