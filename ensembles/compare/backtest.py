@@ -145,7 +145,7 @@ def backtest(job: Backtest) -> ComparisonReport:
     }
     current, tried = _with_current(job, tried)
     about = f"which are the last {1 - 1 / PERIODS:.0%} by time. Combiners learn only from earlier rows"
-    found = report(replay, current, silent, tried)
+    found = report(replay, current, silent, tried, is_live=True)
     if job.served is not None and CURRENT in tried:
         about += f', and "{CURRENT}" is what was really answered'
         for row in found["members"] + found["strategies"]:

@@ -36,8 +36,13 @@ def report(
     current: CombinerOptions,
     progress: Callable[[str], None],
     tried: Mapping[str, CombinerOptions] | None = None,
+    *,
+    is_live: bool = False,
 ) -> ComparisonReport:
-    """What `votary compare --json` prints. `tried` replaces the usual strategies, the default first."""
+    """What `votary compare --json` prints. `tried` replaces the usual strategies, the default first.
+
+    A current combiner that `is_live` is never given up for one that scored no better.
+    """
     fit_data, metric, folds, scored = (
         validation.fit_data,
         validation.metric,
@@ -49,6 +54,9 @@ def report(
         tried = {CURRENT: current, **tried}
     found = validation.candidates(tried, progress)
     chosen = choose(found, metric)
+    live = next((c for c in found.strategies if is_live and c.combiner == current.written()), None)
+    if live and metric.sign * (live.estimate.score - chosen.estimate.score) >= 0:
+        chosen = live
     ranked = sorted(found.members + found.strategies, key=lambda c: -metric.sign * c.estimate.score)
     shown = [c for c in ranked if c.member is not None][:MAX_MEMBERS]
     adds = _gains_from_members(scored, metric)

@@ -63,6 +63,15 @@ def test_adapting_wins_where_a_member_breaks_unless_its_labels_come_too_late():
     assert late["adaptive weights"] == pytest.approx(late["greedy weights"], rel=0.05)
 
 
+def test_it_recommends_no_change_that_scored_worse_than_the_live_combiner():
+    """With so few rows no candidate is shown to beat the default, but that is no reason to return to it."""
+    rows, line = recorded(NUMBERS, 80), {"kind": "vote", "weights": "greedy"}
+    assert run(rows)["recommendation"]["name"] == "mean"
+    report = run(rows, combiner=line)
+    assert scores(report)["greedy weights"] < scores(report)["mean"]
+    assert report["recommendation"]["combiner"] == line
+
+
 def test_it_names_what_it_cannot_try():
     rows = recorded(TWO, 300).with_steps(DecisionOptions(calibrate=True))
     skipped = run(rows, combiner={"kind": "stack", "model": "sha256:0"})["skipped"]
