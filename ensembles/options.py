@@ -34,6 +34,10 @@ def _seconds(value: object) -> object:
         raise ValueError(
             f'{quoted(value)} is not a duration. Write a number and s, m, h, d or w, such as "90d"'
         )
+    if "M" in value:
+        raise ValueError(
+            f'{quoted(value)} could mean months or minutes. Write days, such as "90d", or "m" for minutes'
+        )
     return float(found[1]) * SECONDS[found[2]]
 
 

@@ -20,6 +20,7 @@ def test_the_keys_are_described_as_the_ensemble_spells_them_also_in_a_bundle(tmp
     [
         ("churn", {"segments": "citty"}, 'not an input of any member. Did you mean "city"'),
         ("churn", {"label_delay": "soon"}, "not a duration"),
+        ("churn", {"label_delay": "3M"}, "could mean months or minutes"),
         ("churn", {"default_label": "no"}, "needs `label_delay`"),
         ("churn", {"label_delay": "1d", "default_label": "maybe"}, "is not a class"),
         ("spend", {"label_delay": "1d", "default_label": "no"}, "predicts a number"),
