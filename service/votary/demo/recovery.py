@@ -22,7 +22,9 @@ SOUND, BROKEN, MENDED = (150,), (40, 60, 100, 200), (1000,)
 Row = dict[str, str]
 
 
-def recovery(client: Client, folder: Path, rows: list[Row], say: Callable[[str], None]) -> Iterator[None]:
+def recovery(
+    client: Client, url: str, folder: Path, rows: list[Row], say: Callable[[str], None]
+) -> Iterator[None]:
     """Send a few of these labelled rows at each step, and say how the weights move."""
     version, chance, ids = _apply(client, folder), random.Random(SEED), count()
     weights = client.describe(NAME).combiner["learned"]["weights"]
@@ -46,6 +48,7 @@ def recovery(client: Client, folder: Path, rows: list[Row], say: Callable[[str],
         say(f"{NAME}: {right / total:.0%} of {total:,} rows right. Revision {reply.revision} weighs {shown}")
 
     say(f"{NAME} is a vote with `adapt: true`, whose members each read their own measurements.")
+    say(f"Watch its weights at {url}/console/#/{NAME}")
     story = {
         "": (SOUND, False),
         f'Member "{heaviest}" goes bad: it gets the measurements of other patients.': (BROKEN, True),
@@ -56,7 +59,8 @@ def recovery(client: Client, folder: Path, rows: list[Row], say: Callable[[str],
             say(f"{NAME}: {news}")
         for total in totals:
             yield from send(total, broken)
-    say(f"For the whole story: votary revisions {NAME}")
+    say(f"For the whole story: votary revisions {NAME} --url {url}")
+    say(f"And each member's score: votary quality {NAME} --every 10s --url {url}")
 
 
 def _apply(client: Client, folder: Path) -> int | None:

@@ -33,7 +33,8 @@ def replay(url: str, token: str, folder: Path, names: Sequence[str], say: Say) -
         if SOURCE in names:
             streams[TRIAL] = _trial(client, url, folder, say)
         if recovery.SOURCE in names:
-            streams[recovery.NAME] = recovery.recovery(client, folder, _read(folder, recovery.SOURCE), say)
+            rows = _read(folder, recovery.SOURCE)
+            streams[recovery.NAME] = recovery.recovery(client, url, folder, rows, say)
         while True:
             began = time.monotonic()
             for name, stream in streams.items():

@@ -47,13 +47,15 @@ def test_the_demos_member_goes_bad_and_the_ensemble_recovers(tmp_path, monkeypat
     build_examples(tmp_path)
     said = []
     with Server(tmp_path) as server, Client(server.url, TOKEN) as client:
-        steps = recovery.recovery(client, tmp_path, replay._read(tmp_path, recovery.SOURCE), said.append)
+        rows = replay._read(tmp_path, recovery.SOURCE)
+        steps = recovery.recovery(client, server.url, tmp_path, rows, said.append)
         for sent, _ in enumerate(steps, 1):
             wait_for(lambda sent=sent: client.revisions(recovery.NAME).revisions[0].labels == 20 * sent)
             wait_for(
                 lambda: client.describe(recovery.NAME).revision == client.revisions(recovery.NAME).revision
             )
     assert any('Member "worst" goes bad' in line for line in said)
+    assert said[-1].endswith(f"--url {server.url}")
     lines = [found for line in said if (found := re.search(r"(\d+)% of .* worst ([\d.]+)", line))]
     (_, sound), (hit, _), *_, (recovered, low), (_, mended) = [map(float, each.groups()) for each in lines]
     assert sound > 0.5
