@@ -40,7 +40,7 @@ def wait_and_exit(
         say(report.summary)
     if report.status == "running":
         note("The time to wait is up, and the experiment goes on.")
-    elif report.status == "stopped" and not any(each.action == "stop" for each in report.actions):
+    elif not report.promoted and not any(each.action == "stop" for each in report.actions):
         note("Somebody stopped the experiment or rolled back, so no arm was promoted.")
     if report.status == "promoted" and report.promoted != "control":
         return

@@ -54,7 +54,7 @@ def _labels(report: Report, arms: dict[str, ArmReport]) -> str:
     """How many labels counted, and why not all."""
     counted = max(arm.counted or 0 for arm in arms.values())
     if report.labels == "queue":
-        shared = counted and len(report.arms) > 2
+        shared = 0 < counted < report.labelled and len(report.arms) > 2
         why = " (each arm counts only the rows that it needs)" if shared else ""
         return f"{_count(counted, 'label')} from the queue{why}"
     compared = max(arm.labelled for arm in arms.values())

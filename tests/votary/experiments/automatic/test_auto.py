@@ -23,6 +23,14 @@ def test_a_better_shadow_arm_is_promoted(keyed):
     assert keyed.predict(site.name)["version"] == 2
 
 
+def test_waiting_says_that_a_person_ended_the_experiment(keyed):
+    site = Site(keyed, first=contrary())
+    site.start({"b": 0}, auto=True)
+    assert keyed.votary("experiment", "stop", site.name).returncode == 0
+    ran = keyed.votary("experiment", "wait", site.name)
+    assert (ran.returncode, "Somebody stopped the experiment" in ran.stderr) == (3, True)
+
+
 def test_the_labels_that_a_queue_asks_for_promote_an_arm(keyed):
     site = Site(keyed, first=contrary())
     site.start({"b": 0}, auto=True, labels="queue")
