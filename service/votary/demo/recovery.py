@@ -43,7 +43,7 @@ def recovery(
             )
             yield
         shown = ", ".join(
-            f"{name} {weight:.2f}" for name, weight in (reply.predictions[0].weights or {}).items()
+            f'"{name}" {weight:.2f}' for name, weight in (reply.predictions[0].weights or {}).items()
         )
         say(f"{NAME}: {right / total:.0%} of {total:,} rows right. Revision {reply.revision} weighs {shown}")
 

@@ -7,10 +7,11 @@ import pytest
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
-from tests.servers import ROW, TOKEN, fitted, people
+from tests.servers import ROW, TOKEN, Server, fitted, people, write_models
 from tests.votary.changes.helpers import swap
 from tests.votary.console.conftest import CATEGORY, CLASS, COLUMN, MEMBER, marked_people
 from tests.votary.experiments.automatic.conftest import Site, contrary
+from votary import Client
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.needs("browser")
@@ -53,6 +54,20 @@ def test_traffic_appears_while_the_page_is_open(site, visit):
     site.predict("crowd", [ROW] * 1000)
     expect(card(page, "Answers")).to_contain_text(re.compile(r"Rows1,0\d\d"))
     expect(page.get_by_role("img", name="Latency")).to_be_visible()
+
+
+def test_weights_that_adapt_move_while_the_page_is_open(tmp_path, browser):
+    with (write_models(tmp_path, ["churn"]) / "churn.yaml").open("a") as definition:
+        definition.write("combiner: {kind: vote, adapt: true}\n")
+    rows = people(300, seed=5).reset_index(names="id")
+    with Server(tmp_path) as server, Client(server.url, TOKEN) as client, browser.new_page() as page:
+        page.goto(f"{server.url}/console/#/churn")
+        picture = card(page, "How it decides")
+        expect(picture).to_contain_text("adapts to live labels: revision 0")
+        expect(picture).not_to_contain_text("equal weights")
+        client.predict("churn", rows[["id", *ROW]], id_column="id")
+        client.feedback("churn", rows, label_column="churn")
+        expect(picture).to_contain_text("revision 1")
 
 
 def test_a_row_is_tried_by_keyboard_and_its_curl_gives_the_same_answer(site, visit):

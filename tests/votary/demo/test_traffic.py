@@ -56,7 +56,7 @@ def test_the_demos_member_goes_bad_and_the_ensemble_recovers(tmp_path, monkeypat
             )
     assert any('Member "worst" goes bad' in line for line in said)
     assert said[-1].endswith(f"--url {server.url}")
-    lines = [found for line in said if (found := re.search(r"(\d+)% of .* worst ([\d.]+)", line))]
+    lines = [found for line in said if (found := re.search(r'(\d+)% of .* "worst" ([\d.]+)', line))]
     (_, sound), (hit, _), *_, (recovered, low), (_, mended) = [map(float, each.groups()) for each in lines]
     assert sound > 0.5
     assert low < 0.1

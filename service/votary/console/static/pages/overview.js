@@ -34,7 +34,9 @@ import { driftNotice } from "./drift.js";
 const FEWEST_SLOTS = 30;
 
 export async function overview(page) {
-  const { ensemble, signal } = page;
+  const { signal } = page;
+  let { ensemble } = page;
+  let drawn = picture(ensemble);
   const [notices, figures, answers, members] = [h("div.stack"), h("div"), h("div.stack.grow"), h("div")];
   const rate = chart({
     title: "Requests a second",
@@ -60,7 +62,18 @@ export async function overview(page) {
     h("a", { href: page.link("try") }, "Try a row"),
   );
 
+  // Weights that adapt move within a version. Another version is announced above the page.
+  const followRevision = async () => {
+    const now = await call(route(ensemble.name), { signal, quiet: true });
+    if (now.version !== ensemble.version || now.revision === ensemble.revision) return;
+    ensemble = now;
+    const old = drawn;
+    drawn = picture(now);
+    old.replaceWith(drawn);
+  };
+
   const step = async () => {
+    if (ensemble.combiner.adapt) await followRevision();
     const ask = (part) => call(route(ensemble.name, part), { signal, quiet: true });
     const [traffic, drift] = await Promise.all([ask("traffic"), ask("drift")]);
     const minute = traffic.last_minute;
@@ -95,7 +108,7 @@ export async function overview(page) {
 
   return [
     notices,
-    h("div.split", picture(ensemble), scoreCard(ensemble)),
+    h("div.split", drawn, scoreCard(ensemble)),
     h(
       "div.split",
       card("Traffic", "figures for the last minute", figures, plots, quiet),
@@ -131,7 +144,7 @@ function picture(ensemble) {
         const share = members[member].weight;
         return { ...source(member), share, figure: percent(share), caption: share ? "weight" : "not run" };
       });
-  const hub = { title: combinerName(ensemble), colour: "var(--accent)", notes: describe(combiner) };
+  const hub = { title: combinerName(ensemble), colour: "var(--accent)", notes: describe(ensemble) };
   const note = stages ? "the share of rows that stop at each stage" : "each member's weight in the answer";
   return card(
     "How it decides",
@@ -140,17 +153,18 @@ function picture(ensemble) {
   );
 }
 
-function describe(combiner) {
+function describe({ combiner, revision }) {
   const { kind, weights, max_disagreement: limit, min_share: least, top } = combiner;
   const learned = typeof weights === "string" && `weights learned: ${weights}`;
   const how = {
-    vote: learned || (weights ? "weights as written" : "equal weights"),
+    vote: learned || (!combiner.adapt && (weights ? "weights as written" : "equal weights")),
     stack: `a meta-learner over the members' ${combiner.use ?? "outputs"}`,
     cascade: combiner.learned.pool ? "the mean of the stages so far" : "the first member that is sure",
     gate: "weights depend on the row; these are their means",
   };
   return [
     how[kind],
+    combiner.adapt && `adapts to live labels: revision ${revision}`,
     limit && `differs from the full vote on at most ${percent(limit)}`,
     least && `abstains at ${percent(least)} or less`,
     top && `runs the best ${top}`,
