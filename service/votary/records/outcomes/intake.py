@@ -70,9 +70,10 @@ class FeedbackIntake:
     def _match(self, sample: Sample, sent: Records) -> Matches:
         with self._store.reading() as db:
             found = match(db, sample, sent)
-            missing = sample.holds(found.items["key"][~found.matched]).any()
-            if missing:
-                self._catch_up()
+        if sample.holds(found.items["key"][~found.matched]).any():
+            # No connection is held meanwhile, or many requests together could leave the writer without one.
+            self._catch_up()
+            with self._store.reading() as db:
                 if (now := read_sample(db, sample.ensemble)) and now.rows != sample.rows:
                     return match(db, now, sent)
         return found

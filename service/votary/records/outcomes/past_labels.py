@@ -1,14 +1,12 @@
 """Finds the labels of past decisions."""
 
-from collections import defaultdict
-
 import numpy as np
 import sqlalchemy as sa
 
 from ensembles.data.table import Floats
 from votary.json_types import Json
 from votary.records.feedback_logs import SharedFeedback
-from votary.records.join import decode_labels, matching
+from votary.records.join import Mask, decode_labels, matching
 from votary.records.keys import Keys, row_keys
 from votary.records.log import Records, read_logs
 from votary.records.outcomes.attach import CLOCK_SKEW, Predictions
@@ -26,9 +24,10 @@ def add_labels(store: Store, live: Version, recorded_id: str, decisions: list[Js
     times = np.array([decision["at"].timestamp() for decision in decisions])
     with store.reading() as db:
         classes = own and [*own, *(c for each in read_versions(db, live.name) for c in each.classes or ())]
-        found = _among_outcomes(db, live.name, keys, times, delay) or _in_feedback(
-            db, live.name, keys, times, delay
-        )
+        found, has_outcome = _among_outcomes(db, live.name, keys, times, delay)
+        if not has_outcome.all():
+            sent = _in_feedback(db, live.name, keys, times, delay)
+            found = {trusted: np.where(has_outcome, found[trusted], sent[trusted]) for trusted in found}
     for trusted in (False, True):
         labels, has_label = decode_labels(found[trusted], classes)
         for place in has_label.nonzero()[0].tolist():
@@ -38,33 +37,26 @@ def add_labels(store: Store, live: Version, recorded_id: str, decisions: list[Js
 
 def _among_outcomes(
     db: sa.Connection, name: str, keys: Keys, times: Floats, delay: float
-) -> dict[bool, Floats] | None:
-    """The labels by trust, if the decisions have outcomes. Those were timed a moment apart from them."""
+) -> tuple[dict[bool, Floats], Mask]:
+    """The labels by trust, and which decisions have an outcome. That was timed a moment apart from them."""
+    found = {trusted: np.full(len(keys), np.nan) for trusted in (True, False)}
     if not (sample := read_sample(db, name)):
-        return None
+        return found, np.zeros(len(keys), bool)
     entries = sample.predictions.find(db, keys := sample.salted(keys))
-    by_key = defaultdict(list)
-    for place, key in enumerate(entries["key"].tolist()):
-        by_key[key].append(place)
-    if not by_key.keys() >= set(keys.tolist()):
-        return None
-    places = [np.array(by_key[key]) for key in keys.tolist()]
-    nearest = [
-        each[np.abs(entries["time"][each] - at).argmin()] for each, at in zip(places, times, strict=True)
-    ]
-    if np.abs(entries["time"][nearest] - times).max() > CLOCK_SKEW:
-        return None
-    predictions = Predictions(entries["key"], entries["time"])
-    return {
-        trusted: predictions.attach(read_labels(db, sample, trusted, predictions.keys, 0), delay).values[
-            nearest
-        ]
-        for trusted in (True, False)
-    }
+    nearest = np.full(len(keys), -1)
+    for place, (key, at) in enumerate(zip(keys, times, strict=True)):
+        gaps = np.where(entries["key"] == key, np.abs(entries["time"] - at), np.inf)
+        if gaps.min(initial=np.inf) <= CLOCK_SKEW:
+            nearest[place] = gaps.argmin()
+    predictions, has_outcome = Predictions(entries["key"], entries["time"]), nearest >= 0
+    for trusted, values in found.items():
+        attached = predictions.attach(read_labels(db, sample, trusted, predictions.keys, 0), delay)
+        values[has_outcome] = attached.values[nearest[has_outcome]]
+    return found, has_outcome
 
 
 def _in_feedback(db: sa.Connection, name: str, keys: Keys, times: Floats, delay: float) -> dict[bool, Floats]:
-    """The same from a search of the unexpired feedback, for an id that the server chose or did not sample."""
+    """The labels in the unexpired feedback, for an id that the server chose or did not sample."""
     predictions = Predictions(keys, times)
 
     def sent(trusted: bool) -> Records:

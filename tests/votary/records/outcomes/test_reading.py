@@ -1,6 +1,7 @@
 """What is recorded and how labels join it, in process on each database."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -10,7 +11,11 @@ from ensembles.data.from_frames import as_table
 from ensembles.members.outputs import Outputs
 from tests.servers import ROW, people
 from tests.votary.records.outcomes.shop import CASCADE, DAY, Shop, build, built
+from votary.records.feedback import Feedback
 from votary.records.keys import row_keys
+from votary.records.outcomes.intake import FeedbackIntake
+from votary.records.outcomes.past_labels import add_labels
+from votary.records.retention import delete_expired
 from votary.store.record_tables import log_chunks, outcome_versions
 
 ROWS = people(400, seed=1)
@@ -81,6 +86,28 @@ def test_a_label_that_overtakes_its_prediction_counts_for_good(shop):
     assert labels_by_age(shop) == {0: "yes"}
     with shop.store.reading() as db:
         assert not db.scalars(sa.select(log_chunks.c.id).where(log_chunks.c.log.endswith("pending"))).all()
+
+
+def test_feedback_waits_for_queued_outcomes_without_holding_a_connection(shop):
+    def catch_up():
+        assert shop.store.engine.pool.checkedout() == idle
+        shop.predict(ONE)
+
+    idle = shop.store.engine.pool.checkedout()
+    shop.intake = FeedbackIntake(shop.store, shop.settings, catch_up)
+    assert shop.label({0: "yes"}).matched == 1
+
+
+def test_each_past_decision_has_its_label_from_its_outcome_or_else_from_the_feedback(shop):
+    shop.predict(ONE, days=60)
+    shop.label({0: "yes"}, days=59)
+    delete_expired(shop.store, shop.settings, lambda name: [])
+    decisions = [{"row": row, "at": datetime.now(UTC) - timedelta(60)} for row in (0, 1, 2)]
+    feedback = Feedback(shop.live.ensemble.classes, trusted=False)
+    feedback.add({"id": ["0"], "row": [1], "label": ["no"]})
+    shop.intake.save("shop", feedback)
+    add_labels(shop.store, shop.live, "0", decisions)
+    assert [each.get("label") for each in decisions] == ["yes", "no", None]
 
 
 def test_a_label_sent_twice_counts_once_and_a_correction_replaces_it(shop):
