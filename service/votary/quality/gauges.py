@@ -61,22 +61,20 @@ class QualityGauges:
             return
         yield ("quality_labelled_share", name), quality.labelled_share
         yield ("quality_unlike", name), quality.unlike
-        # After a swap, the labels that arrive are for the versions before it.
-        if not (judged := [each for each in quality.versions if each.labelled >= MIN_LABELLED]):
+        if not (enough := {each.version: each for each in quality.versions if each.labelled >= MIN_LABELLED}):
             return
-        newest = judged[-1]
-        yield ("quality_version", name), newest.version
-        yield ("quality_labelled", name), newest.labelled
-        for metric, score in newest.scores.items():
-            figures = {"quality": score, "quality_on_data": (newest.on_data or {}).get(metric)}
-            figures |= dict(
-                zip(("quality_low", "quality_high"), newest.intervals[metric] or (), strict=False)
-            )
+        # An experiment's arm must not hide the live version. But after a swap, labels are for earlier ones.
+        shown = enough.get(live.number) or enough[max(enough)]
+        yield ("quality_version", name), shown.version
+        yield ("quality_labelled", name), shown.labelled
+        for metric, score in shown.scores.items():
+            figures = {"quality": score, "quality_on_data": (shown.on_data or {}).get(metric)}
+            figures |= dict(zip(("quality_low", "quality_high"), shown.intervals[metric] or (), strict=False))
             yield from (
                 ((gauge, name, metric), value) for gauge, value in figures.items() if value is not None
             )
-            yield ("quality_fallen", name, metric), metric in newest.fallen
-        for member, figures_of in newest.members.items():
+            yield ("quality_fallen", name, metric), metric in shown.fallen
+        for member, figures_of in shown.members.items():
             metric, score = next(iter(figures_of.scores.items()))
             if score is not None and figures_of.labelled >= MIN_LABELLED:
                 yield ("member_quality", name, member, metric), score

@@ -1,5 +1,7 @@
 """Quality in process. test_route.py has real servers, on each database."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,13 +11,15 @@ from sklearn.svm import LinearSVC
 
 import ensembles
 from ensembles.errors import VotaryError
-from tests.servers import ROW, example_members, fitted, people
+from tests.servers import ROW, example_members, fitted, people, wait_for
 from tests.votary.quality.oracle import assert_scores
 from tests.votary.records.outcomes.shop import CASCADE, DAY, Shop, build, built
 from votary.errors import UnavailableError
+from votary.quality.gauges import QualityGauges
 from votary.records.feedback import Feedback
 from votary.records.keys import row_keys
 from votary.records.outcomes import writer
+from votary.registry import Serving
 from votary.settings import Settings
 from votary.store import Store
 
@@ -104,6 +108,35 @@ def test_a_late_label_counts_though_the_live_version_lacks_its_class(labelled):
     shop.intake.save("shop", feedback)
     assert (feedback.receipt.matched, [each.id for each in feedback.receipt.refused]) == (len(rows), ["typo"])
     assert shop.quality().scores["accuracy"] == pytest.approx(model.score(rows[list(ROW)], rows.tier))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [((0, 1), ("0", "1")), (("no", "yes"), ("NO", "YES")), ((False, True), (0, 1))]
+)
+def test_a_late_label_counts_though_the_live_version_spells_its_class_otherwise(labelled, before, after):
+    def spelled(churn, classes):
+        return (churn == "yes").map(dict(enumerate(classes)).get)
+
+    train = people()
+    old, new = (
+        fitted(LogisticRegression()).fit(train[list(ROW)], spelled(train.churn, classes))
+        for classes in (before, after)
+    )
+    shop = labelled(ensembles.build({"only": old}), labels=spelled(ROWS.churn[:300], before))
+    shop.serve(ensembles.build({"only": new}))
+    shop.label(spelled(ROWS.churn[300:], after))
+    assert_scores(shop.quality(), old, ROWS.assign(churn=spelled(ROWS.churn, before)), "churn")
+
+
+def test_classes_that_one_version_tells_apart_by_case_stay_apart(labelled):
+    train, rows = (three_classes(seed).replace({"tier": {"b": "A"}}) for seed in (0, 1))
+    old, new = (
+        fitted(LogisticRegression()).fit(own[list(ROW)], own.tier)
+        for own in (train, train[train.tier != "A"])
+    )
+    shop = labelled(ensembles.build({"only": old}), "tier", rows)
+    shop.serve(ensembles.build({"only": new}))
+    assert_scores(shop.quality(), old, rows, "tier")
 
 
 def test_an_outage_while_reading_other_classes_refuses_no_item():
@@ -215,6 +248,30 @@ def test_labels_that_favour_some_outcomes_are_warned_of_and_show_no_fall(labelle
     quality = labelled(built(name), labels=ROWS.query(chosen)[name]).quality()
     assert quality.unlike
     assert ["unlike the rest" in each for each in quality.warnings] == [True]
+
+
+def test_a_new_version_that_has_no_labels_yet_hides_no_fall(labelled):
+    shop = labelled(built(), labels=ROWS.churn.where(ROWS.index % 3 > 0, "no"))
+    shop.serve(built(combiner="stack"))
+    shop.predict(ROWS.add_prefix("later ", axis=0))
+    quality = shop.quality()
+    assert not quality.unlike
+    assert "accuracy" in quality.versions[0].fallen
+
+
+def test_the_gauges_are_the_live_versions_once_it_has_labels(labelled):
+    def gauged(live):
+        gauges = QualityGauges(shop.outcomes, SimpleNamespace(serving={"shop": Serving(live)}))
+        return wait_for(gauges.read)["quality_version", "shop"]
+
+    shop = labelled(built())
+    first = shop.live
+    shop.serve(built())
+    assert gauged(shop.live) == 1
+    shop.predict(later := ROWS[:100].add_prefix("later ", axis=0))
+    shop.label(later.churn)
+    assert gauged(shop.live) == 2
+    assert gauged(first) == 1  # as after a rollback, or while version 2 is a canary
 
 
 def test_segments_keep_missing_unknown_and_surplus_values_apart(labelled, monkeypatch):

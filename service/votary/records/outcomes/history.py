@@ -1,7 +1,7 @@
 """An ensemble's outcomes over some period, joined with their labels."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -94,21 +94,25 @@ class History:
     untrusted: int = 0
 
     def unlike(self) -> str | None:
-        """A clause that says how the labelled rows are unlike the rest, if they are."""
+        """A clause that says how the labelled rows are unlike the rest, if they are.
+
+        Rows are compared within their version, since a new one answers otherwise and has few labels yet.
+        """
         if not self.versions:
             return None
         has_label = np.concatenate([v.has_label for v in self.versions])
         if has_label.all():
             return None
+        strata = np.arange(len(self.versions)).repeat(list(map(len, self.versions)))
+        unlike = partial(unlike_the_rest, has_label=has_label, strata=strata)
         if not self.classes:
-            return unlike_the_rest(np.concatenate([v.answers for v in self.versions]), has_label, None)
+            return unlike(np.concatenate([v.answers for v in self.versions]), classes=None)
         answers = np.concatenate([v.places[v.answers] for v in self.versions])
         # A model may nearly always answer one class, and still be less sure of it where the truth is another.
-        return unlike_the_rest(answers, has_label, self.classes) or unlike_the_rest(
+        return unlike(answers, classes=self.classes) or unlike(
             np.concatenate([_highest(v.records["probabilities"]) for v in self.versions]),
-            has_label,
-            None,
-            "a highest probability",
+            classes=None,
+            what="a highest probability",
         )
 
 

@@ -1,9 +1,10 @@
-"""`Outcomes`, through which the rest of the service reads outcomes and adds labels to them."""
+"""`Outcomes`, through which the rest of the service reads outcomes, joined with their labels."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +108,22 @@ class Outcomes:
             sample.update(db, labels=sample.labels + len(marks), changes=sample.changes + 1)
 
 
+def _common_classes(by_version: Sequence[Sequence[Label]]) -> list[Label]:
+    """The classes of all these versions, each as the first of them spells it.
+
+    Feedback is stored as the live version spells it, so a late label "1" must meet an earlier version's 1.
+    """
+    classes: list[Label] = []
+    for own in by_version:
+        known = Labels(classes)
+        classes += [label for label in own if known.find(label) is None]
+    known = Labels(classes)
+    if all(len({*map(known.find, own)} - {None}) == len(own) for own in by_version):
+        return classes
+    # Some version tells two spellings apart, such as "a" and "A", so none can stand for another.
+    return list(dict.fromkeys(chain(*by_version)))
+
+
 def _decode_any(values: Floats, classes: Sequence[Label], spellings: Sequence[Label]) -> tuple[Floats, Mask]:
     """As `decode_labels`, for labels that were sent when a class was spelled otherwise, such as 1 for 1.0."""
     known = Labels(classes)
@@ -160,10 +177,8 @@ def _history(
     now: float,
 ) -> History:
     own, delay = live.ensemble.classes, _delay(live)
-    spellings = (
-        [*(own or ()), *(label for version, _ in logs for label in version.classes or ())] if own else []
-    )
-    classes = list(dict.fromkeys(spellings))
+    by_version = [own, *(version.classes or () for version, _ in logs)] if own else []
+    classes, spellings = _common_classes(by_version), list(chain(*by_version))
     trusted = ~np.isnan(joined.trusted.values)
     untrusted = ~trusted & ~np.isnan(joined.untrusted.values)
     values, sent_at = joined.trusted.values, joined.trusted.times
