@@ -103,7 +103,9 @@ class Server:
         settings.setdefault("build_standby", False)  # its imports take seconds, and few tests would use it
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("VOTARY_")}
         self.env |= {f"VOTARY_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
-        self.env |= {"PYTHONPATH": str(ROOT), **(env or {})}
+        # The server must run the same code as the tests, also where PYTHONPATH chooses that.
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        self.env |= {"PYTHONPATH": path, **(env or {})}
 
     def __enter__(self):
         self._log = NamedTemporaryFile(suffix=".log")
