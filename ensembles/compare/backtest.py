@@ -5,6 +5,7 @@ is learned afresh from the rows before it. One that adapts is learned once, from
 then refitted as a server would refit it. A cascade, which is slow to learn, is also learned only once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class Backtest(NamedTuple):
     combiner: dict[str, Any]  # the current one, as written
     served: Result | None  # the recorded answers, if that combiner gave them all
     metric: object
+    idle: Sequence[str] = ()  # the members that never ran, which `combiner` may name and `fit_data` lacks
 
 
 class _Unreplayed(CombinerOptions):
@@ -161,6 +163,9 @@ def _with_current(
         if options.written() == job.combiner and not options.learns:
             return options, tried
     if job.served is None and not {"from", "model"} & job.combiner.keys():
-        return parse_combiner(job.combiner), tried
+        replayed = parse_combiner(job.combiner)
+        for name in job.idle:
+            replayed = parse_combiner(replayed.without_member(name))
+        return replayed, tried
     current = _Unreplayed(line=job.combiner)
     return current, {CURRENT: current} | tried

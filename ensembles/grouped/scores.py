@@ -136,7 +136,9 @@ def grouped_scores(
 
 
 def _root(mse: Estimates) -> Estimates:
-    return replace(mse, scores=mse.scores**0.5, variances=np.nan_to_num(mse.variances / (4 * mse.scores)))
+    return replace(
+        mse, scores=mse.scores**0.5, variances=np.where(mse.scores, mse.variances / (4 * mse.scores), 0)
+    )
 
 
 def _r2(squared_errors: Floats, mse: Floats, labels: Floats, groups: Groups) -> Estimates:

@@ -10,7 +10,6 @@ from votary import __version__
 from votary.console import Console
 from votary.http.limits import LimitsMiddleware
 from votary.routes import (
-    adaptation,
     bundles,
     changes,
     clients,
@@ -22,6 +21,7 @@ from votary.routes import (
     metadata,
     monitoring,
     quality,
+    revisions,
     scoring,
     uploads,
 )
@@ -37,10 +37,10 @@ ROUTERS = [
     bundles.router,
     monitoring.router,
     quality.router,
+    revisions.router,
     experiments.router,
     label_queue.router,
     feedback.router,
-    adaptation.router,
     health.router,
     clients.router,
     documentation.router,

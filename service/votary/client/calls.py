@@ -14,12 +14,12 @@ from urllib.parse import unquote
 import httpx
 
 import votary
-from votary.client.adaptation import AdaptationCalls
 from votary.client.base import check_known
 from votary.client.bodies import ARROW, Frame, Rows, frame_like, is_frame, rows_body, sending
 from votary.client.changes import ChangeCalls
 from votary.client.connection import ensemble_path
 from votary.client.protocols import ProtocolCalls
+from votary.client.quality import QualityCalls
 from votary.client.uploads import File
 from votary.json_types import Json
 
@@ -40,7 +40,7 @@ class RowOptions(TypedDict, total=False):
     votes: bool  # False leaves out the members' votes and weights
 
 
-class Client(AdaptationCalls, ChangeCalls, ProtocolCalls):
+class Client(QualityCalls, ChangeCalls, ProtocolCalls):
     """Calls a Votary server. Threads may share one, and it keeps connections open until it is closed.
 
     `url` and `token` default to VOTARY_URL and VOTARY_ADMIN_TOKEN, or to a local server's own token.
@@ -138,14 +138,6 @@ class Client(AdaptationCalls, ChangeCalls, ProtocolCalls):
     def drift(self, name: str) -> votary.replies.Drift:
         """How the live version's recent inputs and answers compare with its `data`."""
         return self._get(votary.replies.Drift, ensemble_path(name, "drift"))
-
-    def quality(
-        self, name: str, *, since: str | None = None, every: str | None = None, by: str | None = None
-    ) -> votary.replies.Quality:
-        """How the ensemble and its members have done by live labels. Durations are written as "30d"."""
-        return self._get(
-            votary.replies.Quality, ensemble_path(name, "quality"), since=since, every=every, by=by
-        )
 
     def metrics(self) -> str:
         """The server's metrics, in Prometheus's text format."""

@@ -8,7 +8,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -41,8 +40,8 @@ CAUSES = {
 _running = threading.Lock()  # One at a time, since each holds all its rows in memory.
 
 
-def run_backtest(outcomes: Outcomes, live: Version, seconds: float | None, metric: object) -> Json:
-    """The report on the rows that were answered in the last so many seconds, or on all that are kept."""
+def run_backtest(outcomes: Outcomes, live: Version, since: float, metric: object) -> Json:
+    """The report on the rows that were answered from the time `since` on."""
     settings = outcomes.settings
     if not settings.outcome_days:
         raise ConflictError(
@@ -56,7 +55,7 @@ def run_backtest(outcomes: Outcomes, live: Version, seconds: float | None, metri
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         with subprocess.Popen(command, env=child_environment(), **pipes) as child:
             try:
-                history = outcomes.read(live, 0 if seconds is None else time.time() - seconds)
+                history = outcomes.read(live, since)
                 job, left_out, warnings = _job(history, live, metric)
                 report = _report(child, job, settings.build_timeout)
             finally:
@@ -76,7 +75,10 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
         f"{count:,} labelled rows are left out: {CAUSES[cause]}." for cause, count in left_out.items()
     ]
     if idle := [name for name in ensemble.names if name not in roster.names]:
-        warnings.append(f"These members never ran, so they are left out, also of the lines: {listed(idle)}.")
+        warnings.append(
+            f"These members never ran, so they are left out: {listed(idle)}. A line that you paste gives its "
+            "score only once you remove them from the definition."
+        )
     if history.queued:
         warnings.append(
             f"{history.queued:,} rows that a label queue picked are left out, as a biased sample."
@@ -95,7 +97,8 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
     combiner = {key: value for key, value in ensemble.description["combiner"].items() if key != "learned"}
     is_own = all(each.version.number == live.number for each in replay.versions if each.has_label.any())
     delay = ensemble.description.get("label_delay", 0)
-    return Backtest(fit_data, times, delay, combiner, served if is_own else None, metric), left_out, warnings
+    job = Backtest(fit_data, times, delay, combiner, served if is_own else None, metric, idle)
+    return job, left_out, warnings
 
 
 def _chosen_rows(history: History, replay: Replay) -> tuple[Indices, dict[str, int]]:

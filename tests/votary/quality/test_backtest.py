@@ -84,9 +84,19 @@ def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, cli
         f"{answers['vote_good'].isna().sum()} labelled rows are left out: not every member ran"
         in shown.stderr
     )
-    assert 'never ran, so they are left out, also of the lines: "poor"' in shown.stderr
+    assert 'never ran, so they are left out: "poor"' in shown.stderr
     assert "learn only from earlier rows" in shown.stdout
     assert "Not tried: linear gate" in shown.stdout
+
+
+def test_the_live_weights_are_replayed_without_a_member_that_never_ran(client, tmp_path):
+    client.apply("idle", definition(tmp_path, combiner={"weights": {"good": 1, "fair": 1, "poor": 0}}))
+    send(client, "idle", rows(50, 2))
+    client.set_combiner("idle", {"weights": {"good": 3, "fair": 1, "poor": 0}})
+    answers = send(client, "idle", later := rows(200, 3))
+    stored(client, "idle", 250)
+    found = scores(client.compare("idle").strategies)["as defined"]
+    assert found == pytest.approx(accuracy_score(later["label"], answers["prediction"]))
 
 
 def test_what_it_cannot_do_is_refused(server, client, tmp_path):
@@ -99,12 +109,13 @@ def test_what_it_cannot_do_is_refused(server, client, tmp_path):
     with pytest.raises(ReplyError, match="has 49"):
         client.compare("few")
     label(client, "few", frame)
+    assert client.quality("few", since=0).rows == 0
     with pytest.raises(ReplyError, match="has 0"):
         client.compare("few", since=0)
     with pytest.raises(ReplyError, match="brier") as caught:
         client.compare("few", metric="briar")
     assert caught.value.status == 422
-    for params, status in ({"since": "soon"}, 422), ({"metric": "{cost"}, 400):
+    for params, status in ({"since": "soon"}, 422), ({"sinse": "1d"}, 422), ({"metric": "{cost"}, 400):
         assert server.admin.get("/v1/ensembles/few/compare", params=params).status_code == status
     caller = {"Authorization": "Bearer a-key-for-callers"}
     for route in ("compare", "revisions"):
