@@ -8,7 +8,7 @@ then refitted as a server would refit it. A cascade, which is slow to learn, is 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ensembles.combiners.adaptive import MIN_LABELS, Adaptive
 from ensembles.combiners.combine import combine
 from ensembles.combiners.combiner import Combiner, CombinerOptions
 from ensembles.combiners.fit_data import MIN_ROWS, FitData
+from ensembles.combiners.latest_rows import in_order, latest_rows
 from ensembles.compare.candidates import Validation, wanted_metric
 from ensembles.compare.comparison import report
 from ensembles.compare.display import CURRENT, ComparisonReport
@@ -100,7 +101,7 @@ class _Replay(Validation):
         options.check(earliest := self.fit_data[self.folds[0][0]])
         fitting, job = Fitting(options, earliest), self.job
         result = replay_adaptive(
-            fitting.combiner, fitting.decisions, self.scored, job.times[first:], job.label_delay
+            fitting.combiner, fitting.decisions, self.scored, job.times[first:], job.label_delay, earliest
         )
         return result, self._cost(fitting.combiner.models)
 
@@ -115,17 +116,27 @@ class _Replay(Validation):
 
 
 def replay_adaptive(
-    start: Combiner, decisions: Decisions | None, rows: FitData, times: Floats, label_delay: float
+    start: Combiner,
+    decisions: Decisions | None,
+    rows: FitData,
+    times: Floats,
+    label_delay: float,
+    taught_by: FitData | None = None,
 ) -> Result:
-    """The answers of a combiner that is refitted, at intervals, to the earlier rows whose labels are due."""
+    """The answers of a combiner that is refitted, at intervals, to the earlier requests whose labels are due.
+
+    `taught_by` stands for `data`. By default that has the classes in the same shares as the rows.
+    """
     assert isinstance(start, Adaptive)
     results, step = [], max(MIN_LABELS, -(-len(rows) // MAX_REFITS))
+    order, shares, truth = in_order(times), None, (rows if taught_by is None else taught_by).truth
+    if not rows.roster.is_regression:
+        shares = np.bincount(truth, minlength=rows.roster.width) / len(truth)
+    labels, combiner = rows.truth[order], cast(Combiner, start)
     for row in range(0, len(rows), step):
-        known = min(row, int(times.searchsorted(times[row] - label_delay, side="right")))
-        combiner: Combiner = start
-        if known >= MIN_LABELS:
-            recent = rows[np.arange(max(0, known - start.memory), known)]
-            combiner = start.revised(start.refit(recent, shown=False))
+        known = min(times.searchsorted(times[row]), times.searchsorted(times[row] - label_delay, "right"))
+        if len(latest := latest_rows(labels[:known], start.memory, shares).rows):
+            combiner = start.revised(start.refit(rows[order[latest]], shown=False))
         outputs = rows.outputs[row : row + step]
         results.append(combine(rows.roster, combiner, rows.threshold, outputs, decisions).result)
     return Result.concat(results)

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from ensembles.combiners.adaptive import MIN_LABELS, Adaptive
 from ensembles.combiners.fit_data import FitData
+from ensembles.combiners.latest_rows import in_order, latest_rows
 from ensembles.errors import listed
 from votary.errors import UnavailableError
 from votary.periodic import PeriodicTask
@@ -36,7 +37,6 @@ REST = 9  # After a look at a version it waits this many times as long, to take 
 LONGEST_WAIT = 60  # between looks, in seconds, where rows come due with time alone
 # Another version's rows are used if it ran all the members for this share of them. Fewer are the hard ones.
 WHOLE_SHARE = 0.9
-ONE_CLASS_LABELS = 100  # The first revision waits for this many labels, unless it has seen two classes.
 
 _SHADOW = (
     "A shadow arm learns from what control's members answer, and control {}. Test it with `mode: split`."
@@ -182,15 +182,21 @@ def window_of(replay: Replay) -> Window:
     paused = pauses.only_untrusted(known_at[trusted], known_at[replay.has_label & ~trusted])
     trusted &= replay.is_whole
     (rows,) = trusted.nonzero()
-    rows = rows[times[rows].argsort(kind="stable")][-memory:]
     if len(rows) < MIN_LABELS:
         return Window(paused=paused)
-    recent = replay.replayed(rows).fit_data
-    start, bias = float(times[rows[0]]) if len(rows) == memory else 0, None
-    if ensemble.classes and ensemble.reference and ensemble.reference.labels is not None:
-        bias = pauses.one_class(recent.truth, ensemble.reference.labels, ensemble.classes)
+    rows = rows[in_order(times[rows])]
+    labels = replay.joined("labels")[rows]
+    shares = ensemble.reference.labels if ensemble.classes and ensemble.reference else None
+    latest = latest_rows(labels, memory, shares)
+    start = float(times[rows[latest.oldest]]) if latest.is_full else 0
+    span = (times >= times[rows[latest.oldest]]) & (times <= times[rows[-1]])
+    bias = None
+    if ensemble.classes and shares is not None:
+        default = ensemble.description.get("default_label")
+        bias = pauses.one_class(
+            labels, times[rows], times[span & ~trusted], shares, ensemble.classes, default
+        )
     if not bias:
-        span = (times >= times[rows[0]]) & (times <= times[rows[-1]])
         probabilities = None
         if ensemble.classes:
             probabilities = np.concatenate([each.records["probabilities"] for each in replay.versions])[span]
@@ -198,9 +204,10 @@ def window_of(replay: Replay) -> Window:
         bias = pauses.unlike(times[span], trusted[span], answers, probabilities, ensemble.classes)
     if bias:
         return Window(None, f"{paused} {bias}" if paused else bias, start)
-    if ensemble.classes and len(recent) < ONE_CLASS_LABELS and len(np.unique(recent.truth)) == 1:
-        return Window(paused=paused)
-    return Window(recent, paused, start)
+    if not len(latest.rows):
+        return Window(None, paused, start)
+    replayed = replay.replayed(rows[latest.rows])
+    return Window(replayed.fit_data[in_order(replayed.times)], paused, start)
 
 
 def _digest(recent: FitData) -> str:

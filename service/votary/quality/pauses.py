@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembles.combiners.latest_rows import SHORTEST_RUN, UNLIKELY_RUN
 from ensembles.data.schema import Label
 from ensembles.data.table import Floats, Indices
 from ensembles.errors import quoted
@@ -20,19 +21,25 @@ STRATUM = 25  # labelled rows that count as answered at about the same time
 SPANS = (2, 8, 32)  # of the latest strata, tested beside all of them, so that a new bias shows early
 # In standard deviations. The tests are repeated with every new label, so chance needs a wide berth.
 CHANCE = 4.5
-UNLIKELY_RUN, SHORTEST_RUN = 1e-6, 10
+FEW_MISSING = 0.25  # of the other classes' rows that `data` would lead one to expect
 FEW_UNTRUSTED = 20
 
-_FIX = (
-    "It resumes once recent rows of every kind have labels. If some labels come late or never, set "
-    "`label_delay` and `default_label`."
-)
+_LATE = "If some labels come late or never, set `label_delay` and `default_label`."
+_FIX = f"It resumes once recent rows of every kind have labels. {_LATE}"
 
 
-def one_class(labels: Indices, shares: Floats, classes: Sequence[Label]) -> str | None:
-    """Whether the latest labels are all of one class, for longer than chance allows.
+def one_class(
+    labels: Indices,
+    times: Floats,
+    unlabelled: Floats,
+    shares: Floats,
+    classes: Sequence[Label],
+    default: Label | None = None,
+) -> str | None:
+    """Whether the latest labels are of one class for longer than chance allows, as others may be missing.
 
-    `shares` are the classes' in `data`. The earlier labels speak for a class that has become commoner.
+    `times` are the labelled rows', and `unlabelled` the other rows'. `shares` are the classes' in `data`. The
+    earlier labels speak for a class that has become commoner.
     """
     latest = labels[-1]
     (others,) = (labels != latest).nonzero()
@@ -43,9 +50,15 @@ def one_class(labels: Indices, shares: Floats, classes: Sequence[Label]) -> str 
         chance = max(chance, np.prod(1 - (len(others) + 1) / np.arange(earlier + 2, len(labels) + 2)))
     if chance >= UNLIKELY_RUN or run < SHORTEST_RUN:
         return None
-    return (
-        f"The latest labels are all {quoted(classes[latest])}, and one class alone would mislead it. {_FIX}"
-    )
+    said = f"The latest labels are all {quoted(classes[latest])}, and one class alone would mislead it."
+    if classes[latest] == default:
+        return f"{said} That is the `default_label`, so check that feedback still arrives in time."
+    if not earlier:
+        return f"{said} It resumes once another class has labels. {_LATE}"
+    # Where nearly every row has a label, the traffic itself is of one class, as it may be at night.
+    if np.count_nonzero(unlabelled >= times[earlier]) < FEW_MISSING * (1 - shares[latest]) * run:
+        return None
+    return f"{said} {_FIX}"
 
 
 def unlike(

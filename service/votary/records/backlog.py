@@ -123,7 +123,7 @@ class Backlog:
                 last.fits = self._held() < self._most_bytes
             if last.fits:
                 self._added += size
-                self._queue.append(QueuedBatch(kept, time.time(), size))
+                self._queue.append(QueuedBatch(kept, batch.answered or time.time(), size))
                 if self.writer.backpressure and self._is_behind():
                     self._task.wake()
                     self._changed.wait_for(lambda: not self._is_behind(), PAUSE_SECONDS)

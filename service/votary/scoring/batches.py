@@ -92,6 +92,7 @@ class ScoredBatch:
     result: Result
     seconds: float  # that scoring took
     explanations: list[dict[str, Any]] | None = None
+    answered: float | None = None  # when a large request was, so that all its slices have one time
     recorded: bool = False  # whether it was recorded before its reply, as a large request is
     streamed: bool = False  # whether its reply is, so that the request's batches may not all fit in memory
     # Lets a streamed reply begin before the listeners have all its batches, for one that is about to wait.

@@ -9,6 +9,7 @@ slice by slice (see slices.py), so that it never holds the GIL for long.
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -250,23 +251,24 @@ class Scorer:
             if self._record and job.codec.row_count > LARGE_ROWS:
                 recorded = self._record(_while_running(job, request.batches()))
             job.check_running()
+            answered = time.time()
+            batches = (replace(batch, answered=answered, recorded=recorded) for batch in request.batches())
             if reply.stream is None:
-                return [(job, reply)], [replace(batch, recorded=recorded) for batch in request.batches()]
-            self._stream(job, request, reply, recorded)
+                return [(job, reply)], list(batches)
+            self._stream(job, request, reply, batches)
         except Exception as error:
             request.close()
             return ([], []) if isinstance(error, JobEndedError) else self._failed(job, error)
         return [], []
 
-    def _stream(self, job: Job, request: SlicedRequest, reply: Reply, recorded: bool) -> None:
+    def _stream(self, job: Job, request: SlicedRequest, reply: Reply, batches: Iterable[ScoredBatch]) -> None:
         """Tell the listeners, and begin the reply after that or when one of them asks."""
         begin_reply = cache(lambda: self._deliver_on_loop(([(job, reply)], [])))  # so that it runs once
         self._telling.add(told := threading.Event())
         try:
             with request.kept_open():
                 self._tell_listeners(
-                    replace(batch, recorded=recorded, streamed=True, begin_reply=begin_reply)
-                    for batch in request.batches()
+                    replace(batch, streamed=True, begin_reply=begin_reply) for batch in batches
                 )
         finally:
             self._telling.remove(told)

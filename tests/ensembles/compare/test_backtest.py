@@ -63,6 +63,14 @@ def test_adapting_wins_where_a_member_breaks_unless_its_labels_come_too_late():
     assert late["adaptive weights"] == pytest.approx(late["greedy weights"], rel=0.05)
 
 
+def test_adapting_learns_nothing_from_the_request_that_it_answers():
+    """In a sorted request each row's neighbours would give its label away."""
+    rows = recorded(NUMBERS, 2000)
+    rows = rows[np.append(np.arange(400), 400 + rows.truth[400:].argsort())]
+    found = scores(backtest(Backtest(rows, np.zeros(2000), 0, {"kind": "vote"}, None, None)))
+    assert found["adaptive stack"] == scores(run(rows, delay=2000))["adaptive stack"]
+
+
 def test_it_recommends_no_change_that_scored_worse_than_the_live_combiner():
     """With so few rows no candidate is shown to beat the default, but that is no reason to return to it."""
     rows, line = recorded(NUMBERS, 80), {"kind": "vote", "weights": "greedy"}

@@ -179,6 +179,33 @@ def test_labels_for_one_class_alone_pause_it_until_the_others_come(client, tmp_p
     wait_for(lambda: not problem(client, name))
 
 
+@pytest.mark.parametrize("target", ["label", "number"])
+def test_a_request_that_is_sorted_teaches_what_a_mixed_one_would(client, tmp_path, target):
+    name, later = f"sorted-{target}", rows(1000, 3, target=target).drop(columns=["id", "label"])
+    client.apply(name, definition(tmp_path, target, combiner=STACK))
+    column = "probability_yes" if target == "label" else "prediction"
+    fixed = client.predict(name, later)[column]
+    # So many rows are scored in several slices.
+    send(client, name, rows(40_000, 2, target=target).sort_values("label"))
+    learned(client, name, 1000)
+    assert abs((client.predict(name, later)[column] - fixed).mean()) < 0.03
+    assert not problem(client, name)
+
+
+def test_a_night_of_one_class_neither_pauses_it_nor_wrecks_the_morning(client, tmp_path):
+    client.apply("night", definition(tmp_path, combiner=STACK))
+    morning = rows(1000, 5)
+    fixed = client.predict("night", morning[list(NOISE)])
+    send(client, "night", rows(300, 2))
+    day = learned(client, "night", 300)
+    send(client, "night", rows(2000, 3).query("label == 'no'"))
+    send(client, "night", rows(3, 4).assign(label="yes", good=2, fair=2, poor=2))
+    wait_for(lambda: one(client, "night").revision > day.revision)
+    assert client.revisions("night").revisions[0].labels < 400
+    assert brier(client.predict("night", morning[list(NOISE)]), morning) < 1.1 * brier(fixed, morning)
+    assert not problem(client, "night")
+
+
 def test_with_a_default_label_one_class_of_labels_is_enough(client, tmp_path):
     client.apply("chargebacks", definition(tmp_path, combiner=VOTE, label_delay="1s", default_label="no"))
     predict(client, "chargebacks", frame := rows(600, 2, broken=True))

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, mean_absolute_error
 
@@ -40,7 +41,8 @@ def test_it_ranks_combiners_on_the_rows_of_versions_with_todays_members(server, 
     client.apply("it", written | {"combiner": {"voting": "hard"}}, allow=["worse", "new_column"])
     send(client, "it", rows(200, 3))
     client.apply("it", written, allow=["worse"])
-    answers = send(client, "it", later := rows(800, 4, broken=True))
+    later = rows(800, 4, broken=True)
+    answers = pd.concat(send(client, "it", later[start : start + 40]) for start in range(0, 800, 40))
     stored(client, "it", 1070)
 
     page = tmp_path / "page.html"

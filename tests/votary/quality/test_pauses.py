@@ -27,7 +27,7 @@ def pauses(labels, probabilities, has_label, ends):
         span = np.arange(rows[0], rows[-1] + 1)
         seen = probabilities[span]
         yield bool(
-            one_class(labels[rows], shares, classes)
+            one_class(labels[rows], rows, span[~has_label[span]], shares, classes)
             or unlike(span * 1.0, has_label[span], seen.argmax(axis=1), seen, classes)
         )
 
@@ -69,7 +69,18 @@ def test_labels_for_large_answers_alone_pause_a_regression():
 def test_a_class_that_is_far_rarer_than_in_data_is_no_bias():
     labels = (np.random.default_rng(0).random(4000) < 0.01) * 1
     first = labels.argmax() + 1
-    assert not any(one_class(labels[:end], [0.5, 0.5], TWO) for end in range(max(first, 100), 4000, 10))
+    for end in range(max(first, 100), 4000, 10):
+        assert not one_class(labels[:end], np.arange(end), np.arange(end), [0.5, 0.5], TWO)
+
+
+def test_traffic_of_one_class_is_no_bias_where_its_rows_all_have_labels():
+    labels = np.append(traffic(500, 0)[0], np.zeros(500, int))
+    times, shares = np.arange(1000), [0.76, 0.24]
+    assert not one_class(labels, times, times[:0], shares, TWO)
+    assert not one_class(labels, times, times[::100], shares, TWO)
+    assert "rows of every kind" in one_class(labels, times, times[::4], shares, TWO)
+    assert "feedback still arrives" in one_class(labels, times, times[:0], shares, TWO, default="no")
+    assert "once another class has labels" in one_class(labels[500:], times[500:], times[:0], shares, TWO)
 
 
 def test_untrusted_labels_are_a_reason_only_once_the_trusted_ones_have_stopped():
