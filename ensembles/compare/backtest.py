@@ -26,6 +26,7 @@ from ensembles.compare.strategies import strategies
 from ensembles.data.table import Floats
 from ensembles.decisions.learned import Decisions
 from ensembles.definition.model import parse_combiner
+from ensembles.definition.yaml_file import line_of
 from ensembles.errors import BuildError
 from ensembles.members.member import Member
 from ensembles.result import Result
@@ -42,6 +43,10 @@ ADAPTIVE = {
     "adaptive stack": {"kind": "stack", "adapt": True},
 }
 NO_INPUTS = "It reads the inputs, which are not recorded. Try it in an experiment."
+ONLY_HARD = (
+    "Keep the combiner as it is. These are only the hard rows for which it ran every member, so their scores "
+    "do not hold for all traffic. To compare on all rows, run a shadow experiment."
+)
 
 
 class Backtest(NamedTuple):
@@ -54,6 +59,7 @@ class Backtest(NamedTuple):
     served: Result | None  # the recorded answers, if that combiner gave them all
     metric: object
     idle: Sequence[str] = ()  # the members that never ran, which `combiner` may name and `fit_data` lacks
+    only_hard: bool = False  # whether the rows are the few for which a cascade or a gate ran every member
 
 
 class _Unreplayed(CombinerOptions):
@@ -163,6 +169,9 @@ def backtest(job: Backtest) -> ComparisonReport:
         about += f', and "{CURRENT}" is what was really answered'
         for row in found["members"] + found["strategies"]:
             row["current"] = row["name"] == CURRENT  # The same line, learned afresh, is another combiner.
+    if job.only_hard:
+        line = line_of("combiner", job.combiner)
+        found["recommendation"] = {"name": CURRENT, "combiner": job.combiner, "line": line, "why": ONLY_HARD}
     return found | {"about": about}
 
 

@@ -21,7 +21,7 @@ from ensembles.errors import listed
 from votary.errors import UnavailableError
 from votary.periodic import PeriodicTask
 from votary.quality import pauses
-from votary.quality.replay import Replay, has_members, ran
+from votary.quality.replay import Replay, has_members, runs_all
 from votary.records.feedback_logs import SharedFeedback
 from votary.records.outcomes.reading import EXPIRE_TOO_SOON, Outcomes
 from votary.registry import Registry, Serving, Version
@@ -35,8 +35,6 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 REST = 9  # After a look at a version it waits this many times as long, to take a tenth of a core at most.
 LONGEST_WAIT = 60  # between looks, in seconds, where rows come due with time alone
-# Another version's rows are used if it ran all the members for this share of them. Fewer are the hard ones.
-WHOLE_SHARE = 0.9
 
 _SHADOW = (
     "A shadow arm learns from what control's members answer, and control {}. Test it with `mode: split`."
@@ -130,7 +128,7 @@ class Adapter:
     def _read(self, version: Version, since: float, in_shadow: bool) -> Window:
         ensemble, history = version.as_built.ensemble, self._outcomes.read(version, since)
         alike = [each for each in history.versions if has_members(each, ensemble.roster)]
-        if usable := [each for each in alike if ran(each, ensemble.roster).all(axis=1).mean() > WHOLE_SHARE]:
+        if usable := [each for each in alike if runs_all(each, ensemble.roster)]:
             window = window_of(Replay(ensemble, ensemble.roster, usable))
         elif alike and in_shadow:
             window = Window(paused=_SHADOW.format("skips a native member, or one that refuses the rows"))

@@ -22,7 +22,7 @@ from ensembles.errors import VotaryError, listed
 from votary.errors import ConflictError, UnavailableError
 from votary.isolation.expendable import cause_of_death, child_environment, make_expendable
 from votary.json_types import Json
-from votary.quality.replay import Replay, has_members, ran
+from votary.quality.replay import Replay, has_members, ran, runs_all
 from votary.records.outcomes.history import History
 from votary.records.outcomes.reading import Outcomes
 from votary.registry import Version
@@ -32,8 +32,8 @@ MAX_CELLS = 16_000_000  # rows by members by classes. A sample of this size stan
 CAUSES = {
     "other_members": "a version answered them that lacked one of today's members, or had other classes",
     "other_labels": "this ensemble could never answer their labels",
-    "skipped_members": "not every member ran for them, as under a cascade or a gate. Any others are the "
-    "harder rows, so the scores are not those of all traffic",
+    "skipped_members": "not every member ran for them, or for most of their version's rows, as under a "
+    "cascade or a gate",
     "sampled": "a random sample of the rest is enough, and bounds the memory that this takes",
 }
 
@@ -70,7 +70,7 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
     ensemble = live.as_built.ensemble
     roster = _members_that_ran(history, ensemble.roster)
     replay = Replay(ensemble, roster, [each for each in history.versions if has_members(each, roster)])
-    rows, left_out = _chosen_rows(history, replay)
+    rows, left_out, only_hard = _chosen_rows(history, replay)
     warnings = [
         f"{count:,} labelled rows are left out: {CAUSES[cause]}." for cause, count in left_out.items()
     ]
@@ -97,21 +97,29 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
     combiner = {key: value for key, value in ensemble.description["combiner"].items() if key != "learned"}
     is_own = all(each.version.number == live.number for each in replay.versions if each.has_label.any())
     delay = ensemble.description.get("label_delay", 0)
-    job = Backtest(fit_data, times, delay, combiner, served if is_own else None, metric, idle)
+    job = Backtest(fit_data, times, delay, combiner, served if is_own else None, metric, idle, only_hard)
     return job, left_out, warnings
 
 
-def _chosen_rows(history: History, replay: Replay) -> tuple[Indices, dict[str, int]]:
-    """The rows to replay, and how many labelled ones each of `CAUSES` has taken away in its turn."""
+def _chosen_rows(history: History, replay: Replay) -> tuple[Indices, dict[str, int], bool]:
+    """The rows to replay, and how many labelled ones each of `CAUSES` has taken away in its turn.
+
+    The hard rows, for which a cascade ran every member, serve only for want of others. It also says so.
+    """
     left = [sum(int(each.has_label.sum()) for each in some) for some in (history.versions, replay.versions)]
-    rows = np.empty(0, np.intp)
+    rows, only_hard = np.empty(0, np.intp), False
     if replay.versions:
         (rows,) = (replay.has_label & replay.is_whole).nonzero()
+        fair = [runs_all(each, replay.roster) for each in replay.versions]
+        is_fair = np.repeat(fair, [len(each) for each in replay.versions])[rows]
+        only_hard = bool(is_fair.sum() < FEWEST_ROWS)
+        rows = rows if only_hard else rows[is_fair]
         left += int(replay.has_label.sum()), len(rows)
         most = max(FEWEST_ROWS, MAX_CELLS // (len(replay.roster) * replay.roster.width))
         rows = rows[sample_rows(len(rows), most)] if len(rows) > most else rows
         left.append(len(rows))
-    return rows, {cause: a - b for cause, (a, b) in zip(CAUSES, pairwise(left), strict=False) if a > b}
+    left_out = {cause: a - b for cause, (a, b) in zip(CAUSES, pairwise(left), strict=False) if a > b}
+    return rows, left_out, only_hard
 
 
 def _members_that_ran(history: History, roster: Roster) -> Roster:

@@ -22,6 +22,10 @@ from ensembles.result import Result
 from votary.records.join import Mask
 from votary.records.outcomes.history import VersionRows
 
+WHOLE_SHARE = (
+    0.9  # Where all the members ran for a smaller share of a version's rows, those are the hard ones.
+)
+
 
 def has_members(rows: VersionRows, roster: Roster) -> bool:
     same_classes = tuple(rows.version.classes or ()) == (roster.classes or ())
@@ -31,6 +35,11 @@ def has_members(rows: VersionRows, roster: Roster) -> bool:
 def ran(rows: VersionRows, roster: Roster) -> Mask:
     """Rows by the roster's members, which the version must have."""
     return rows.version.ran(rows.records["votes"][:, _columns(rows, roster)])
+
+
+def runs_all(rows: VersionRows, roster: Roster) -> bool:
+    """Whether the rows for which every member ran stand for all of this version's."""
+    return bool(ran(rows, roster).all(axis=1).mean() > WHOLE_SHARE)
 
 
 def _columns(rows: VersionRows, roster: Roster) -> list[int]:

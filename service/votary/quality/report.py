@@ -72,9 +72,13 @@ def make_quality(
         # A score on biased labels may be far from the truth in either direction.
         if not unlike and rows.version.classes == history.classes and rows.version.positive == positive:
             same_costs = recorded.get("costs") == description.get("costs")
-            comparable = {
-                name: e for name, e in figures.ensemble.estimates.items() if same_costs or name != "cost"
-            }
+            unfair = set() if same_costs else {"cost"}
+            if not all(entry.get("labelled_by_class", {}).values()):
+                unfair |= {
+                    "balanced_accuracy",
+                    "auc",
+                }  # They are then means over other classes than on `data`.
+            comparable = {name: e for name, e in figures.ensemble.estimates.items() if name not in unfair}
             entry["fallen"] = fallen(comparable, g, recorded)
     head |= (overall := figures.group(0)) | figures.described(0, overall, description)
     if by and (lean := _leaning(by, head["segments"])):

@@ -89,6 +89,21 @@ def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, cli
     assert 'never ran, so they are left out: "poor"' in shown.stderr
     assert "learn only from earlier rows" in shown.stdout
     assert "Not tried: linear gate" in shown.stdout
+    assert "Keep the combiner as it is. These are only the hard rows" in shown.stdout
+
+
+def test_a_cascades_hard_rows_stay_out_where_a_vote_has_answered_others(client, tmp_path):
+    stages = [{"member": "poor", "threshold": 0.9}, {"member": "fair", "threshold": 0.9}, {"member": "good"}]
+    client.apply("mixed", definition(tmp_path))
+    send(client, "mixed", rows(100, 2))
+    client.apply(
+        "mixed", definition(tmp_path, combiner={"kind": "cascade", "stages": stages}), allow=["worse"]
+    )
+    send(client, "mixed", rows(300, 3))
+    stored(client, "mixed", 400)
+    report = client.compare("mixed")
+    assert (report.rows, report.left_out) == (80, {"skipped_members": 300})
+    assert "hard rows" not in report.recommendation.why
 
 
 def test_the_live_weights_are_replayed_without_a_member_that_never_ran(client, tmp_path):

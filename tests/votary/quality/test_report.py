@@ -250,6 +250,11 @@ def test_labels_that_favour_some_outcomes_are_warned_of_and_show_no_fall(labelle
     assert ["unlike the rest" in each for each in quality.warnings] == [True]
 
 
+def test_balanced_accuracy_has_not_fallen_where_a_class_has_no_label(labelled):
+    quality = labelled(built(), labels=pd.Series("yes", ROWS.index)).quality()
+    assert quality.versions[0].fallen == ["accuracy"]
+
+
 def test_a_new_version_that_has_no_labels_yet_hides_no_fall(labelled):
     shop = labelled(built(), labels=ROWS.churn.where(ROWS.index % 3 > 0, "no"))
     shop.serve(built(combiner="stack"))
