@@ -40,10 +40,17 @@ def receive(connection):
 def under_memory(server, megabytes):
     """Fails if the server's peak memory grows by more than this during the block."""
     process, peak = psutil.Process(server.process.pid), []
-    before = process.memory_info().rss
-    with PeriodicTask("Measuring", lambda: peak.append(process.memory_info().rss), 0.002):
+
+    def held():
+        """Pages of files are left out, since the kernel drops those and reads them again as it likes."""
+        memory = process.memory_info()
+        return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+
+    before = held()
+    with PeriodicTask("Measuring", lambda: peak.append(held()), 0.002):
         yield
-    assert max(peak) - before < megabytes * 2**20
+    growth = max(peak) - before
+    assert growth < megabytes, f"The server's memory grew by {growth:.0f} MiB"
 
 
 class Tally(Counter):

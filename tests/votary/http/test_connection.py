@@ -31,7 +31,8 @@ def served(tmp_path_factory):
     joblib.dump(GaussianNB().fit(x, [f"class{i % 200}" for i in range(2000)]), folder / "wide.joblib")
     for name in ("wide", "members"):
         (folder / f"{name}.yaml").write_text("members: {only: wide.joblib}")
-    with Server(folder, mlflow_ensemble="churn", max_queue_bytes="1MiB") as server:
+    # Outcomes that wait to be stored may take `max_backlog`, which by default would hide what a reply takes.
+    with Server(folder, mlflow_ensemble="churn", max_queue_bytes="1MiB", max_backlog="16MiB") as server:
         yield server
 
 
