@@ -25,6 +25,8 @@ from tests.servers import ROW, TOKEN, people, wait_for, write_models
 from tests.stores import place
 from tests.votary.gated import WAIT, Gated
 from tests.votary.isolation.unruly import CRASH, HANG, Unruly
+from tests.votary.quality import feeds
+from votary.client import Client
 
 pytestmark = pytest.mark.needs("ray")
 
@@ -230,6 +232,16 @@ def test_a_swap_through_serve_reaches_both_nodes(served, models):
     assert reply.status_code == 200, reply.text
     assert {predict(served, [ROW])["version"] for _ in range(20)} == {2}
     assert any((models.parent / "files").iterdir())  # relative to where `serve run` ran
+
+
+@pytest.mark.needs("postgres", "s3")
+def test_both_nodes_follow_one_revision(served, tmp_path):
+    with Client(str(served.http.base_url), TOKEN) as client:
+        client.apply("adapting", feeds.definition(tmp_path, combiner={"kind": "vote", "adapt": True}))
+        feeds.send(client, "adapting", feeds.rows(600, 2, broken=True))
+        entry = feeds.learned(client, "adapting", 600)
+        assert entry.weights["good"] < 0.1
+        wait_for(lambda: {feeds.one(client, "adapting").revision for _ in range(20)} == {entry.revision})
 
 
 @pytest.mark.needs("postgres", "s3")
