@@ -178,9 +178,10 @@ def backtest(job: Backtest) -> ComparisonReport:
 def _with_current(
     job: Backtest, tried: dict[str, CombinerOptions]
 ) -> tuple[CombinerOptions, dict[str, CombinerOptions]]:
-    """What the current combiner learned from `data` is in its recorded answers, so those are preferred."""
+    """What the combiner or its steps learned from `data` is in the recorded answers, so those come first."""
+    steps_learn = job.served is not None and set(job.fit_data.steps.learned) - {"coverage"}
     for options in tried.values():
-        if options.written() == job.combiner and not options.learns:
+        if options.written() == job.combiner and not (options.learns or steps_learn):
             return options, tried
     if job.served is None and not {"from", "model"} & job.combiner.keys():
         replayed = parse_combiner(job.combiner)

@@ -18,7 +18,7 @@ from ensembles.decisions.calibration import fit_calibration
 from ensembles.decisions.threshold import apply_threshold
 from ensembles.definition.model import parse_combiner
 from ensembles.definition.yaml_file import line_of
-from ensembles.errors import BuildError, VotaryError, quoted
+from ensembles.errors import BuildError, InputError, VotaryError, quoted
 from ensembles.metrics import Estimate, Metric, ModelPredictions, class_costs, cost_metric, metric_named
 from ensembles.result import Result
 
@@ -79,8 +79,8 @@ class Validation:
             if self.fit_data.steps.written_steps():
                 try:
                     predictions = self._after_steps(m, voting)
-                except BuildError as error:
-                    found.skipped[f"member {quoted(name)} alone"] = str(error)
+                except (BuildError, InputError) as error:
+                    found.skipped[f"member {quoted(name)} alone"] = _why_skipped(error)
                     continue
             if scores := self._scores(predictions):
                 line = voting | {"weights": dict.fromkeys(roster.names, 0) | {name: 1}}
@@ -89,8 +89,8 @@ class Validation:
             progress(f"Trying {name}")
             try:
                 result, cost = self.answers(options)
-            except BuildError as error:
-                found.skipped[name] = str(error)
+            except (BuildError, InputError) as error:
+                found.skipped[name] = _why_skipped(error)
                 continue
             if scores := self._scores(predictions_of(result)):
                 found.strategies.append(Candidate(name, options.written(), *scores, cost))
@@ -150,6 +150,12 @@ class Validation:
     @cached_property
     def _calibration_rows(self) -> Indices:
         return sample_rows(len(self.scored), CALIBRATION_ROWS)
+
+
+def _why_skipped(error: VotaryError) -> str:
+    """A refused row's number is left out, since it is only a place in one fold."""
+    overflows = isinstance(error, InputError) and error.code == "out_of_range"
+    return "Its answer for some row is not a finite number." if overflows else str(error)
 
 
 def wanted_metric(wanted: object, fit_data: FitData) -> Metric:

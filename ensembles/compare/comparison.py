@@ -85,7 +85,7 @@ def report(
             "name": chosen.name,
             "combiner": chosen.combiner,
             "line": chosen.line,
-            "why": reason(chosen, found, metric),
+            "why": reason(chosen, found, metric, live),
         },
         "members": [row(c) for c in ranked if c.member is not None],
         "strategies": [row(c) for c in ranked if c.member is None],

@@ -52,11 +52,14 @@ def choose(found: Candidates, metric: Metric) -> Candidate:
     return min(near, key=lambda c: _cost_tier(c, found.strategies))
 
 
-def reason(chosen: Candidate, found: Candidates, metric: Metric) -> str:
-    """The recommendation in words."""
+def reason(chosen: Candidate, found: Candidates, metric: Metric, live: Candidate | None) -> str:
+    """The recommendation in words. `live` is the combiner that a server answers with, in a backtest."""
     default, best = _default(found, metric), _best(found.members + found.strategies, metric)
-    verdict = "Keep the combiner as it is" if chosen.name == CURRENT else f"Use the {chosen.name}"
+    stays = chosen.name == CURRENT or chosen is live
+    verdict = "Keep the combiner as it is" if stays else f"Use the {chosen.name}"
     others = [] if chosen is default else [f"{number(default.estimate.score)} for {_title(default)}"]
+    if live and not stays:
+        others = [f"{number(live.estimate.score)} for the live combiner"]
     if chosen.member is not None:
         verdict = f"Member {quoted(chosen.name)} alone is as good as any combination"
     elif found.members:

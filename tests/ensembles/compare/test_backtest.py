@@ -6,9 +6,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from ensembles.builds.fitting import Fitting
 from ensembles.combiners.recorded import recorded_fit_data
 from ensembles.compare.backtest import Backtest, backtest
 from ensembles.decisions.options import DecisionOptions
+from ensembles.definition.model import parse_combiner
 from tests.ensembles.combiners.test_adaptive import NUMBERS, TWO, built, stream
 
 
@@ -78,6 +80,35 @@ def test_it_recommends_no_change_that_scored_worse_than_the_live_combiner():
     report = run(rows, combiner=line)
     assert scores(report)["greedy weights"] < scores(report)["mean"]
     assert report["recommendation"]["combiner"] == line
+    assert report["recommendation"]["why"].startswith("Keep the combiner as it is")
+
+
+def test_a_change_is_recommended_with_the_live_combiners_score():
+    report = run(recorded(NUMBERS, 500, broken_from=250), combiner={"kind": "vote", "weights": "greedy"})
+    live = scores(report)["greedy weights"]
+    assert f"against {live:.4f} for the live combiner" in report["recommendation"]["why"]
+
+
+def test_what_the_steps_learned_from_data_is_ranked_though_the_earliest_rows_cannot_teach_it():
+    rows = recorded(TWO, 300)
+    served = Fitting(parse_combiner("vote"), rows).combine(rows.outputs).result
+    job = Backtest(
+        rows.with_steps(DecisionOptions(max_error=0.01)), np.arange(300.0), 0, {"kind": "vote"}, served, None
+    )
+    report = backtest(job)
+    assert scores(report) == {"as defined": pytest.approx((served.predictions == rows.truth)[60:].mean())}
+    assert "`max_error" in report["skipped"]["soft vote"]
+
+
+def test_a_member_that_overflows_on_one_row_leaves_the_others_ranked():
+    rows = recorded(NUMBERS, 200)
+    values = rows.panel.values.copy()
+    values[0, 150] = 1e6
+    rows = recorded_fit_data(rows.roster, None, values, values[:, :, 0].T, np.exp(rows.truth))
+    report = run(rows.with_steps(DecisionOptions(output="exp")))
+    assert "not a finite number" in report["skipped"]["mean"]
+    assert "median" in scores(report)
+    assert {each["name"] for each in report["members"]} == set(rows.roster.names[1:])
 
 
 def test_it_names_what_it_cannot_try():
