@@ -196,18 +196,18 @@ def look_up(store: Store, registry: Registry, name: str, wanted: str, offset: in
         if (other := other_spelling(wanted)) and not any(_find(store, db, name, [wanted])):
             wanted = other
         found = [
-            ((version, chunk.parameters), chunk.decision(place))
+            ((version, chunk.parameters), chunk.decision(place), tuple(chunk.classes or ()))
             for version, chunk, place in islice(_find(store, db, name, [wanted]), offset, offset + limit)
         ]
     decisions = []
     for (number, parameters), group in groupby(found, key=lambda each: each[0]):
-        kept = [decision for _, decision in group]
+        kept = [decision for _, decision, _ in group]
         explained = _explain(registry, name, number, parameters, [decision["inputs"] for decision in kept])
         for decision, explanation in zip(kept, explained, strict=True):
             # The recorded fields come last and win, in case a native member gives another answer this time.
             decisions.append({"version": number} | explanation | decision)
     if decisions and (serving := registry.serving.get(name)):
-        add_labels(store, serving.live, wanted, decisions)
+        add_labels(store, serving.live, wanted, decisions, [classes for _, _, classes in found])
     return decisions
 
 

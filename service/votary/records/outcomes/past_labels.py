@@ -1,8 +1,11 @@
 """Finds the labels of past decisions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import sqlalchemy as sa
 
+from ensembles.data.schema import Label
 from ensembles.data.table import Floats
 from votary.json_types import Json
 from votary.records.feedback_logs import SharedFeedback
@@ -17,22 +20,30 @@ from votary.registry import Version
 from votary.store import Store
 
 
-def add_labels(store: Store, live: Version, recorded_id: str, decisions: list[Json]) -> None:
-    """Give each of the decisions under one id its `label` and `label_trusted`, if a label has come for it."""
+def add_labels(
+    store: Store, live: Version, recorded_id: str, decisions: list[Json], among: Sequence[tuple[Label, ...]]
+) -> None:
+    """Give each of the decisions under one id its `label` and `label_trusted`, if a label has come for it.
+
+    `among` has the classes of each one's version, whose task may not be the live version's.
+    """
     delay, own = live.ensemble.description.get("label_delay", 0), live.ensemble.classes
     keys = row_keys([recorded_id], [decision["row"] for decision in decisions])
     times = np.array([decision["at"].timestamp() for decision in decisions])
     with store.reading() as db:
-        classes = own and [*own, *(c for each in read_versions(db, live.name) for c in each.classes or ())]
+        recorded = [each.classes for each in read_versions(db, live.name)]
         found, has_outcome = _among_outcomes(db, live.name, keys, times, delay)
         if not has_outcome.all():
             sent = _in_feedback(db, live.name, keys, times, delay)
             found = {trusted: np.where(has_outcome, found[trusted], sent[trusted]) for trusted in found}
+    classes = [label for each in (own, *recorded, *dict.fromkeys(among)) for label in each or ()]
     for trusted in (False, True):
-        labels, has_label = decode_labels(found[trusted], classes)
-        for place in has_label.nonzero()[0].tolist():
-            label = classes[labels[place]] if classes else float(labels[place])
-            decisions[place] |= {"label": label, "label_trusted": trusted}
+        labels, is_class = decode_labels(found[trusted], classes)
+        for place in (~np.isnan(found[trusted])).nonzero()[0].tolist():
+            if classes and is_class[place]:
+                decisions[place] |= {"label": classes[labels[place]], "label_trusted": trusted}
+            elif not among[place]:
+                decisions[place] |= {"label": float(found[trusted][place]), "label_trusted": trusted}
 
 
 def _among_outcomes(
