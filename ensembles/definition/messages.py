@@ -84,7 +84,9 @@ def _rule(problem: Problem) -> str:
 def _unknown_key(steps: Place, model: type[BaseModel] | None) -> str:
     key = str(steps[-1])
     known = _allowed_keys(steps[:-1], model.model_json_schema()) if model else []
-    if close := nearest(key, known):
+    if key == "adapt" and "combiner" in known:
+        fix = "It belongs to the combiner: `combiner: {kind: vote, adapt: true}`."
+    elif close := nearest(key, known):
         fix = f"Did you mean `{close}`?"
     else:
         fix = f"The keys here are {', '.join(known)}." if known else "Remove it."

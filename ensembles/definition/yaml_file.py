@@ -81,7 +81,17 @@ class _Reader:
         def locate(place: Place) -> str:
             return f"{path}, line {self.lines.get((path, place), 1)}: "
 
-        return self.parse(self._document(path), path.absolute().parent, locate, (*outer, path.resolve()))
+        document = self._document(path)
+        # A program's number is in seconds, but whoever writes 30 in a file may well mean days.
+        if (
+            isinstance(document, dict)
+            and isinstance(delay := document.get("label_delay"), int | float)
+            and delay
+        ):
+            raise DefinitionError(
+                f"{locate(('label_delay',))}`label_delay` needs a unit: s, m, h, d or w, as in 30d."
+            )
+        return self.parse(document, path.absolute().parent, locate, (*outer, path.resolve()))
 
     def parse(
         self, document: Any, folder: Path, locate: Callable[[Place], str], outer: tuple[Path, ...]

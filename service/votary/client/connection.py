@@ -41,6 +41,11 @@ class ReplyError(VotaryError):
 
 
 def ensemble_path(name: str, *parts: str) -> str:
+    if "/" in name:  # The server would take it for another route.
+        raise VotaryError(
+            f"{quoted(name)} is a path. Give the ensemble's name, as `votary list` shows it.",
+            code="unknown_ensemble",
+        )
     return route_path("/v1/ensembles", name, *parts)
 
 

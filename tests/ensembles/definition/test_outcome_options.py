@@ -31,6 +31,16 @@ def test_a_mistake_is_refused_with_its_cause(name, keys, words):
         ensembles.build(example_members()[name], **keys)
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("label_delay: 30", "line 2: `label_delay` needs a unit"), ("adapt: true", "belongs to the combiner")],
+)
+def test_a_slip_in_a_file_is_refused_with_its_fix(tmp_path, line, words):
+    (file := tmp_path / "it.yaml").write_text(f"members: {{a: a.joblib}}\n{line}\n")
+    with pytest.raises(DefinitionError, match=words):
+        ensembles.load(file)
+
+
 def test_a_nested_definition_may_not_have_them():
     with pytest.raises(DefinitionError, match=r"segments.*belongs at the top"):
         parse_definition({"members": {"inner": {"members": {"a": "a.joblib"}, "segments": ["city"]}}})

@@ -281,6 +281,8 @@ def test_an_error_has_the_servers_code_and_place(client):
 def test_mistakes_in_a_call_change_nothing(client):
     with pytest.raises(TypeError, match="no option 'dryrun'"):
         client.retire("churn", dryrun=True)
+    with pytest.raises(votary.VotaryError, match="Give the ensemble's name"):
+        client.compare("models/churn.yaml")
     with pytest.raises(votary.VotaryError, match="is empty"):
         client.remove_member("churn", "")
     with pytest.raises(votary.VotaryError, match=r"A LogisticRegression cannot be sent.*ensembles\.build"):
