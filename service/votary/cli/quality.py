@@ -61,6 +61,14 @@ def quality(
         if len(rows) > 1 or (rows and title not in ("Versions", "Periods")):
             say()
             print_table(without_empty_columns(rows), title=title)
+        if title == "Members" and _some_skip_rows(found):
+            say(
+                "Members are scored on the rows that they ran for, which under a cascade are the harder ones."
+            )
+
+
+def _some_skip_rows(found: "Quality") -> bool:
+    return any(member.rows < each.rows for each in found.versions for member in each.members.values())
 
 
 def _say_counts(found: "Quality") -> None:

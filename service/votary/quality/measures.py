@@ -202,6 +202,6 @@ def _joined(arrays: Sequence[Array]) -> Array:
 
 
 def _on_answers_scale(version: RecordedVersion, votes: Floats) -> Floats:
-    """Under `output`, members predict a transformed target, and labels are not."""
-    rescaling = DecisionOptions(**{key: version.description.get(key) for key in ("output", "clip")}).rescaling
+    """Under `output`, members predict a transformed target. As in their scores on `data`, nothing clips."""
+    rescaling = DecisionOptions(output=version.description.get("output")).rescaling
     return rescaling.apply_capped(np.ascontiguousarray(votes)[:, None])[:, 0] if rescaling else votes

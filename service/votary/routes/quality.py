@@ -59,9 +59,10 @@ def quality(name: str, query: Annotated[QualityQuery, Query()], worker: CurrentW
         found.warnings.append(EXPIRE_TOO_SOON)
     elif query.since is not None and delay >= query.since:
         found.warnings.append("Only rows older than `label_delay` count. Give a longer `since`.")
-    elif not (found.rows or found.waiting or found.queued):
+    elif not (found.rows or found.waiting or found.queued or found.repeated):
+        longer = "" if query.since is None else "a longer `since`, or give "
         found.warnings.append(
-            "No row is on record. Give predictions an `id` or an `id_column`, for labels to name."
+            f"No row is on record. Give {longer}predictions an `id` or an `id_column`, for labels to name."
         )
     return found
 

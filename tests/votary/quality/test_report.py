@@ -233,6 +233,14 @@ def test_members_on_a_log_scale_are_scored_on_the_answers(labelled):
     assert quality.scores["mean_width"] == pytest.approx((high - low).mean())
 
 
+def test_a_members_scores_are_unclipped_as_on_data(labelled):
+    ensemble = ensembles.build(
+        example_members()["spend"], X=X, y=ROWS.spend, clip=[ROWS.spend.median(), None]
+    )
+    for member in labelled(ensemble, labels=ROWS.spend).quality().members.values():
+        assert member.scores["mae"] == pytest.approx(member.on_data["mae"])
+
+
 def test_a_real_fall_is_named_with_a_broken_promise(labelled):
     labels = ROWS.churn.where(ROWS.index % 3 > 0, "no")
     quality = labelled(build(coverage=0.95), labels=labels).quality()

@@ -125,6 +125,26 @@ def test_a_past_decision_shows_the_label_that_came_after_it(server, client):
         caller.quality("spend")
 
 
+def test_a_past_decision_keeps_its_label_when_the_task_changes(server, client):
+    for name, sent in (("churn", "yes"), ("spend", 10.5)):
+        client.apply("turned", server.folder / f"{name}.yaml", allow=["new_classes", "new_column"])
+        client.predict("turned", [ROW], id=name)
+        client.feedback("turned", [{"id": name, "label": sent}])
+    assert client.past_decision("turned", "churn").predictions[0].label == "yes"
+    client.rollback("turned")
+    assert client.past_decision("turned", "spend").predictions[0].label == 10.5
+
+
+def test_the_command_says_why_a_cascades_later_member_scores_low(server, client):
+    stages = [{"member": "linear", "threshold": 0.8}, {"member": "boost"}]
+    client.set_combiner("churn", {"kind": "cascade", "stages": stages}, allow=["worse"])
+    predict(client, ROWS)
+    client.rollback("churn")
+    label(client, ROWS)
+    assert "the rows that they ran for" in server.votary("quality", "churn").stdout
+    assert "a longer `since`" in client.quality("churn", since="0s").warnings[0]
+
+
 @pytest.mark.parametrize(
     ("query", "words"),
     [
