@@ -21,13 +21,18 @@ from votary.store import Store
 
 
 def add_labels(
-    store: Store, live: Version, recorded_id: str, decisions: list[Json], among: Sequence[tuple[Label, ...]]
+    store: Store,
+    live: Version,
+    recorded_id: str,
+    decisions: list[Json],
+    among: Sequence[tuple[Label, ...]] = (),
 ) -> None:
     """Give each of the decisions under one id its `label` and `label_trusted`, if a label has come for it.
 
-    `among` has the classes of each one's version, whose task may not be the live version's.
+    `among` has the classes of each one's version. By default they are the live version's.
     """
     delay, own = live.ensemble.description.get("label_delay", 0), live.ensemble.classes
+    among = among or [tuple(own or ())] * len(decisions)
     keys = row_keys([recorded_id], [decision["row"] for decision in decisions])
     times = np.array([decision["at"].timestamp() for decision in decisions])
     with store.reading() as db:
