@@ -3,6 +3,7 @@
 Only keys are compared, never labels, so that a reply cannot tell a caller what anybody else has sent.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,11 +40,13 @@ class Matches:
         pending, log = self.items[has_label & ~self.matched], sample.pending(trusted)
         aliases = pending["alias"]
         pending = pending[sample.holds(pending["key"]) | (sample.holds(aliases) & (aliases != 0))]
-        if len(pending):
-            log.append(
-                db, pending[: max(0, int(PENDING_SHARE * max_bytes / pending.itemsize) - log.count(db))]
-            )
         _keep(db, sample, self.items[has_label & self.matched], trusted)
+        if len(pending):
+            most = int(PENDING_SHARE * max_bytes / pending.itemsize)
+            # The oldest make room, since their predictions have had the most time to come.
+            while log.count(db) + len(pending) > most and _settle(db, sample, trusted, math.inf, 1):
+                pass
+            log.append(db, pending[:most])
 
 
 def match(db: sa.Connection, sample: Sample, sent: Records) -> Matches:
@@ -79,15 +82,19 @@ def settle_pending(store: Store, sample: Sample, until: float) -> None:
             due = db.scalar(sa.select(overdue))
         while due:
             with store.writing() as db:
-                locked = sample.locked(db)
-                items = log.take_oldest(db, until, CHUNKS_AT_ONCE)
-                known = locked.predictions.find(db, np.concatenate([items["key"], items["alias"]]))
-                if due := len(items):
-                    found = matching(items, np.sort(known["key"]))
-                    locked.matched(trusted).append(
-                        db, new_entries(found["key"], found["time"], found["value"])
-                    )
-                    locked.update(db, labels=locked.labels + len(found))
+                due = _settle(db, sample, trusted, until, CHUNKS_AT_ONCE)
+
+
+def _settle(db: sa.Connection, sample: Sample, trusted: bool, until: float, chunks: int) -> int:
+    """Settle the oldest chunks of pending labels. Returns how many labels those held."""
+    sample = sample.locked(db)
+    items = sample.pending(trusted).take_oldest(db, until, chunks)
+    if len(items):
+        known = sample.predictions.find(db, np.concatenate([items["key"], items["alias"]]))
+        found = matching(items, np.sort(known["key"]))
+        sample.matched(trusted).append(db, new_entries(found["key"], found["time"], found["value"]))
+        sample.update(db, labels=sample.labels + len(found))
+    return len(items)
 
 
 def _keep(db: sa.Connection, sample: Sample, items: Records, trusted: bool) -> None:
