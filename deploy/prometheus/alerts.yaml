@@ -41,7 +41,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.ensemble }} is not served as defined, keeps failing or must be built again. The console says why."
+          summary: "{{ $labels.ensemble }} is not served as defined, keeps failing, is not adapting or must be built again. The console says why."
 
       - alert: VotaryBuildFailed
         expr: sum by (ensemble) (increase(votary_failed_builds_total[15m])) > 0

@@ -18,11 +18,12 @@ from ensembles.combiners.fit_data import sample_rows
 from ensembles.combiners.panel import Roster
 from ensembles.compare.backtest import FEWEST_ROWS, Backtest, backtest
 from ensembles.data.table import Indices
+from ensembles.ensemble import Ensemble
 from ensembles.errors import VotaryError, listed
 from votary.errors import ConflictError, UnavailableError
 from votary.isolation.expendable import cause_of_death, child_environment, make_expendable
 from votary.json_types import Json
-from votary.quality.replay import Replay, has_members, ran, runs_all
+from votary.quality.replay import WHOLE_SHARE, Replay, has_members, ran, runs_all
 from votary.records.outcomes.history import History
 from votary.records.outcomes.reading import Outcomes
 from votary.registry import Version
@@ -68,7 +69,7 @@ def run_backtest(outcomes: Outcomes, live: Version, since: float, metric: object
 def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dict[str, int], list[str]]:
     """Also counts, by cause, the labelled rows that it leaves out, and gives the report's warnings."""
     ensemble = live.as_built.ensemble
-    roster = _members_that_ran(history, ensemble.roster)
+    roster = _members_that_ran(history, ensemble)
     replay = Replay(ensemble, roster, [each for each in history.versions if has_members(each, roster)])
     rows, left_out, only_hard = _chosen_rows(history, replay)
     warnings = [
@@ -76,8 +77,8 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
     ]
     if idle := [name for name in ensemble.names if name not in roster.names]:
         warnings.append(
-            f"These members never ran, so they are left out: {listed(idle)}. A line that you paste gives its "
-            "score only once you remove them from the definition."
+            f"These members seldom or never ran, so they are left out: {listed(idle)}. A line that you paste "
+            "gives its score only once you remove them from the definition."
         )
     if history.queued:
         warnings.append(
@@ -122,12 +123,19 @@ def _chosen_rows(history: History, replay: Replay) -> tuple[Indices, dict[str, i
     return rows, left_out, only_hard
 
 
-def _members_that_ran(history: History, roster: Roster) -> Roster:
-    """The members that ran for some row. If the period has no row for them, all of them."""
-    flags = [ran(each, roster).any(axis=0) for each in history.versions if has_members(each, roster)]
-    if not flags:
+def _members_that_ran(history: History, ensemble: Ensemble) -> Roster:
+    """The members that ran for some row. If the period has no row for them, all of them.
+
+    One that has no weight in a vote may have run to break ties, or for an experiment's arm. Keeping it would
+    cost all the other rows, so it stays only if some version ran it as a rule.
+    """
+    roster, described = ensemble.roster, ensemble.description
+    shares = [ran(each, roster).mean(axis=0) for each in history.versions if has_members(each, roster)]
+    if not shares:
         return roster
-    kept = np.any(flags, axis=0).nonzero()[0].tolist() or range(len(roster))
+    is_vote = described["combiner"].get("kind") == "vote"
+    least = [WHOLE_SHARE if is_vote and not described["members"][n]["weight"] else 0 for n in roster.names]
+    kept = (np.max(shares, axis=0) > least).nonzero()[0].tolist() or range(len(roster))
     return Roster(
         tuple(roster.names[m] for m in kept), tuple(roster.members[m] for m in kept), roster.classes
     )

@@ -22,9 +22,8 @@ from ensembles.result import Result
 from votary.records.join import Mask
 from votary.records.outcomes.history import VersionRows
 
-WHOLE_SHARE = (
-    0.9  # Where all the members ran for a smaller share of a version's rows, those are the hard ones.
-)
+# Where all the members ran for a smaller share of a version's rows, those are the hard ones.
+WHOLE_SHARE = 0.9
 
 
 def has_members(rows: VersionRows, roster: Roster) -> bool:

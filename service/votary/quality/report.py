@@ -74,10 +74,8 @@ def make_quality(
             same_costs = recorded.get("costs") == description.get("costs")
             unfair = set() if same_costs else {"cost"}
             if not all(entry.get("labelled_by_class", {}).values()):
-                unfair |= {
-                    "balanced_accuracy",
-                    "auc",
-                }  # They are then means over other classes than on `data`.
+                # They are then means over other classes than on `data`.
+                unfair |= {"balanced_accuracy", "auc"}
             comparable = {name: e for name, e in figures.ensemble.estimates.items() if name not in unfair}
             entry["fallen"] = fallen(comparable, g, recorded)
     head |= (overall := figures.group(0)) | figures.described(0, overall, description)

@@ -155,7 +155,8 @@ def test_the_dashboard_alerts_and_manual_agree_with_the_metrics(pair):
     served = set(re.findall(r"# TYPE (\w+)", pair.http.get("/metrics").text))
     used = re.findall(r"votary_\w+", " ".join(dashboard_queries()) + RULES.read_text())
     assert {re.sub("_(bucket|sum|count)$", "", name) for name in used} <= served
-    assert served <= set(re.findall(r"votary_\w+", (ROOT / "docs/monitoring.md").read_text()))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("monitoring.md", "quality.md"))
+    assert served <= set(re.findall(r"votary_\w+", manual))
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, cli
         f"{answers['vote_good'].isna().sum()} labelled rows are left out: not every member ran"
         in shown.stderr
     )
-    assert 'never ran, so they are left out: "poor"' in shown.stderr
+    assert 'seldom or never ran, so they are left out: "poor"' in shown.stderr
     assert "learn only from earlier rows" in shown.stdout
     assert "Not tried: linear gate" in shown.stdout
     assert "Keep the combiner as it is. These are only the hard rows" in shown.stdout
@@ -114,6 +114,19 @@ def test_the_live_weights_are_replayed_without_a_member_that_never_ran(client, t
     stored(client, "idle", 250)
     found = scores(client.compare("idle").strategies)["as defined"]
     assert found == pytest.approx(accuracy_score(later["label"], answers["prediction"]))
+
+
+def test_a_member_without_weight_that_ran_for_a_few_rows_costs_no_other_row(client, tmp_path):
+    combiner = {"voting": "hard", "weights": {"good": 0, "fair": 1, "poor": 1}, "ties": {"member": "good"}}
+    client.apply("tied", definition(tmp_path, combiner=combiner))
+    answers = send(client, "tied", frame := rows(250, 2))
+    assert 0 < answers["vote_good"].count() < 100
+    stored(client, "tied", 250)
+    report = client.compare("tied")
+    assert (report.rows, report.left_out) == (200, {})
+    assert scores(report.strategies)["as defined"] == pytest.approx(
+        accuracy_score(frame["label"][50:], answers["prediction"][50:])
+    )
 
 
 def test_what_it_cannot_do_is_refused(server, client, tmp_path):

@@ -24,11 +24,7 @@ class Labelled:
     answers: NDArray[Any]
     probabilities: Floats | None
     outputs: Floats  # members by rows by classes, as in a Panel
-    votes: NDArray[Any]  # rows by members, as is `ran`
-    ran: Mask
-
-    def __len__(self) -> int:
-        return len(self.times)
+    votes: NDArray[Any]  # rows by members; 0 where one did not run
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,6 @@ class VersionRows:
             records["probabilities"].copy() if classes else None,
             (records["outputs"].swapaxes(0, 1) if classes else votes.T[:, :, None]).astype(np.float64, "C"),
             votes,
-            ran,
         )
 
 

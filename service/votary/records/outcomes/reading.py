@@ -192,8 +192,8 @@ def _history(
     counts = due & ~repeated & ~queued
     known_at, defaulted = np.maximum(sent_at, joined.times + delay), np.zeros(len(values), bool)
     if (default := live.ensemble.description.get("default_label")) is not None:
-        # An untrusted label puts the default in doubt, even if it is no class of these versions.
-        defaulted = ~has_label & ~untrusted
+        # Any label rules out the default, even if it is no class of these versions.
+        defaulted = ~trusted & ~untrusted
         labels = np.where(defaulted, classes.index(default) if own else default, labels)
         known_at = np.where(defaulted, joined.times + delay, known_at)
         has_label, trusted = has_label | defaulted, trusted | defaulted

@@ -16,7 +16,7 @@ from votary.records.keys import row_keys
 from votary.records.outcomes.intake import FeedbackIntake
 from votary.records.outcomes.past_labels import add_labels
 from votary.records.retention import delete_expired
-from votary.store.record_tables import log_chunks, outcome_versions
+from votary.store.record_tables import OUTCOME_LOGS, log_chunks, outcome_versions
 
 ROWS = people(400, seed=1)
 ONE = ROWS[:1]
@@ -44,21 +44,23 @@ def test_the_members_outputs_are_kept_as_the_combiner_read_them(store, combiner)
     shop.label(ROWS.churn)
     (rows,) = shop.history().versions
     found, expected = rows.labelled(), ensemble.combine(Outputs(as_table(ensemble.schema, ROWS[list(ROW)])))
-    ran = np.broadcast_to(expected.result.ran, found.ran.shape)
+    ran = np.broadcast_to(expected.result.ran, found.votes.shape)
     assert ran.all() == (combiner == "vote")
-    np.testing.assert_array_equal(found.ran, ran)
     np.testing.assert_allclose(found.outputs, expected.panel.values, atol=1e-12)
     np.testing.assert_array_equal(found.votes[ran], expected.result.votes[ran])
     np.testing.assert_array_equal(found.answers, expected.result.predictions)
     np.testing.assert_array_equal(found.labels, ROWS.churn == "yes")
 
 
-def test_no_input_and_no_plain_hash_of_an_id_is_stored(shop):
-    shop.predict(ROWS)
+def test_outcomes_hold_no_input_and_no_plain_hash_of_an_id(shop):
+    plain = row_keys([spelling.format(row) for row in ROWS.index for spelling in ("{}", "{}.0")], 0)
+    shop.predict(ROWS[:200])
+    shop.label(ROWS.churn)  # Half of these stay pending, under both spellings.
+    shop.outcomes.mark_queued("shop", plain)
     with shop.store.reading() as db:
-        stored = b"".join(db.scalars(sa.select(log_chunks.c.data)))
+        chunks = sa.select(log_chunks.c.data).where(log_chunks.c.log.startswith(OUTCOME_LOGS))
+        stored = b"".join(db.scalars(chunks))
         described = str(db.execute(outcome_versions.select()).all())
-    plain = row_keys(list(map(str, ROWS.index)), 0)
     assert not any(each.tobytes() in stored for each in (*plain, *ROWS.income.to_numpy()))
     assert "Oslo" not in described
 
@@ -144,6 +146,32 @@ def test_the_default_label_waits_for_the_delay_and_spares_a_retry(store):
     assert labels_by_age(shop) == {20: "yes", 15: "no"}
     quality = shop.quality()
     assert (quality.rows, quality.defaulted, quality.repeated, quality.waiting) == (2, 1, 2, 1)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_label_of_a_class_that_no_version_of_the_period_has_is_not_taken_for_the_default(store, trusted):
+    shop = Shop(store, built(label_delay="10d", default_label="no"))
+    shop.predict(ROWS[:2], days=20)
+    feedback = Feedback(("no", "yes"), trusted=trusted, other_classes=lambda: ["abuse"])
+    feedback.add({"id": ["0"], "label": ["abuse"]})
+    shop.intake.save("shop", feedback)
+    quality = shop.quality()
+    assert (quality.rows, quality.labelled, quality.defaulted) == (2, 1, 1)
+
+
+def test_a_sweep_joins_labels_by_the_live_versions_delay_and_not_by_the_newest_ones(store):
+    shop = Shop(store, built(label_delay="30d"))
+    for days, label in ((80, "yes"), (50, "no")):
+        shop.predict(ONE, days=days)
+        shop.label({0: label}, days - 35)
+    first = shop.live
+    shop.serve(built())
+    shop.predict(ONE, ["other"])
+    with store.editing("shop") as catalog:
+        catalog.set_live(first.number, "rollback", {})
+    shop.live = first
+    shop.later(days=1)
+    assert labels_by_age(shop) == {80: "yes", 50: "no"}
 
 
 def test_rows_that_a_queue_handed_out_stay_out(shop):
