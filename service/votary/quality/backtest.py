@@ -85,9 +85,14 @@ def _job(history: History, live: Version, metric: object) -> tuple[Backtest, dic
             f"{history.queued:,} rows that a label queue picked are left out, as a biased sample."
         )
     if len(rows) < FEWEST_ROWS:
+        fix = (
+            "Serve a vote of all the members for a while, or compare on `data`."
+            if "skipped_members" in left_out
+            else "Predict with ids and send their labels as feedback, or give a longer period."
+        )
         raise ConflictError(
             f"A backtest needs {FEWEST_ROWS} labelled rows with every member's output, and this period has "
-            f"{len(rows)}. {' '.join(warnings) or 'Predict with ids, and send their labels as feedback.'}",
+            f"{len(rows)}. {' '.join([*warnings, fix])}",
             code="too_few_rows",
         )
     if history.untrusted:

@@ -69,10 +69,19 @@ def make_quality(
         recorded = rows.version.description
         entry |= figures.described(g, entry, recorded) | {"promised": promises_of(recorded)}
         entry["on_data"] = scores_on_data(recorded)
+        # The live version says how all are scored, but each had its own costs and class on `data`.
+        unfair = set() if recorded.get("costs") == description.get("costs") else {"cost"}
+        same_classes = rows.version.classes == history.classes
+        if not same_classes or rows.version.positive != positive:
+            unfair |= {"precision", "recall", "average_precision"}
+        for each in (entry, *entry["members"].values()):
+            each["on_data"] = each["on_data"] and {
+                name: score for name, score in each["on_data"].items() if name not in unfair
+            }
+        # The whole pools the versions' coverage and error, so it has only the promises that they share.
+        head["promised"] = {k: v for k, v in head["promised"].items() if entry["promised"].get(k, v) == v}
         # A score on biased labels may be far from the truth in either direction.
-        if not unlike and rows.version.classes == history.classes and rows.version.positive == positive:
-            same_costs = recorded.get("costs") == description.get("costs")
-            unfair = set() if same_costs else {"cost"}
+        if not unlike and same_classes:
             if not all(entry.get("labelled_by_class", {}).values()):
                 # They are then means over other classes than on `data`.
                 unfair |= {"balanced_accuracy", "auc"}

@@ -92,6 +92,15 @@ def test_under_a_cascade_it_says_which_rows_and_members_are_left_out(server, cli
     assert "Keep the combiner as it is. These are only the hard rows" in shown.stdout
 
 
+def test_a_cascade_with_too_few_hard_rows_is_refused_with_the_fix(client, tmp_path):
+    stages = [{"member": "good", "threshold": 0.52}, {"member": "fair"}]
+    client.apply("sure", definition(tmp_path, combiner={"kind": "cascade", "stages": stages}))
+    send(client, "sure", rows(300, 2))
+    stored(client, "sure", 300)
+    with pytest.raises(ReplyError, match="Serve a vote of all the members"):
+        client.compare("sure")
+
+
 def test_a_cascades_hard_rows_stay_out_where_a_vote_has_answered_others(client, tmp_path):
     stages = [{"member": "poor", "threshold": 0.9}, {"member": "fair", "threshold": 0.9}, {"member": "good"}]
     client.apply("mixed", definition(tmp_path))

@@ -194,7 +194,19 @@ def test_a_threshold_says_whose_recall_is_meant_and_costs_add_a_metric(labelled)
     )
     shop.serve(build(costs={"yes": 5, "no": 1}))
     costs = (ensemble.predict(X) != ROWS.churn) * ROWS.churn.map({"yes": 5, "no": 1})
-    assert shop.quality().scores["cost"] == pytest.approx(costs.mean())
+    quality = shop.quality()
+    assert quality.scores["cost"] == pytest.approx(costs.mean())
+    # On `data`, the first version's recall was that of the other class.
+    for scored in (quality.versions[0], quality.versions[0].members["forest"]):
+        assert "accuracy" in scored.on_data
+        assert not {"recall", "precision", "average_precision"} & set(scored.on_data)
+
+
+def test_the_whole_has_no_promise_on_which_its_versions_differ(labelled):
+    shop = labelled(build(coverage=0.8, max_error=0.1))
+    shop.serve(build(coverage=0.95, max_error=0.1))
+    assert shop.quality().promised == {"error": 0.1}
+    assert shop.quality().versions[0].promised == {"coverage": 0.8, "error": 0.1}
 
 
 def test_promises_are_measured(labelled):
@@ -303,6 +315,22 @@ def test_segments_keep_missing_unknown_and_surplus_values_apart(labelled, monkey
     ]
     with pytest.raises(VotaryError, match=r'"income" has not been recorded\. Use one of "city", "age"'):
         shop.quality(by="income")
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        ("age", [-0.1, float(np.float32(-0.1)), 0.25, 7.0], ["-0.1", "0.25", "7"]),
+        (
+            "city",
+            ["2026-01-02", "2026-01-02 00:00:00", "2026-01-02T00:00:00.000", "2026-01-02 00:00:01"],
+            ["2026-01-02", "2026-01-02 00:00:01"],
+        ),
+    ],
+)
+def test_a_segment_is_one_in_every_request_format(labelled, column, cells, values):
+    shop = labelled(build(segments=column), rows=ROWS[:4].assign(**{column: cells}))
+    assert [each.value for each in shop.quality().segments] == values
 
 
 def test_rows_without_labels_are_counted_and_have_no_scores(labelled):

@@ -62,7 +62,7 @@ class Outcomes:
             logs = [(version, records) for version, records in logs if len(records)]
             keys = np.concatenate([np.empty(0, np.uint64), *(records["key"] for _, records in logs)])
             times = np.concatenate([np.empty(0), *(records["time"] for _, records in logs)])
-            joined = _join(db, sample, keys, times, (since, until), _delay(live))
+            joined = _join(db, sample, keys, times, (since, until), live)
         return _history(live, sample, logs, joined, now)
 
     def recent(self, live: Version, labels: int = RECENT_LABELS) -> History:
@@ -147,12 +147,14 @@ def _read_period(
 
 
 def _join(
-    db: sa.Connection, sample: Sample, keys: Keys, times: Floats, period: tuple[float, float], delay: float
+    db: sa.Connection, sample: Sample, keys: Keys, times: Floats, period: tuple[float, float], live: Version
 ) -> _Joined:
     """A label may belong to a prediction outside the period, so those that could take one are added."""
-    since, until = period
+    (since, until), delay = period, _delay(live)
     predictions = Predictions(keys, times)
-    labels = [read_labels(db, sample, trust, predictions.keys, since - CLOCK_SKEW) for trust in (True, False)]
+    # An id that was labelled before the period must not get the default when it is scored again.
+    first = since - CLOCK_SKEW if live.ensemble.description.get("default_label") is None else 0
+    labels = [read_labels(db, sample, trust, predictions.keys, first) for trust in (True, False)]
     attached = [predictions.attach(each, delay) for each in labels]
     others = [new_entries(keys[:0], 0, 0)]
     if until < math.inf:

@@ -3,6 +3,7 @@
 The fields of `RecordedVersion` and the layout that follows from them are part of the stored format.
 """
 
+import re
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,12 +16,22 @@ from ensembles.data.schema import Label, spelled
 from votary.records.join import Mask
 from votary.records.log import RecordLog
 from votary.registry import Version
+from votary.scoring.request import MAX_NAME
 from votary.store.record_tables import OUTCOME_LOGS, outcome_versions
 
 NOT_RUN = -2  # in place of a member's vote for a class. In a regression it is NaN.
 MISSING, OTHER = 0, 1  # the codes of a segment that has no value, and of the values past MAX_VALUES
 FIRST_VALUE = 2
 MAX_VALUES = 1000  # of one of `segments`, for each version
+MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?")
+
+
+def segment_value(cell: object) -> str:
+    """A cell as text, the same in every request format. A day may come as a time, and 0.1 in 32 bits."""
+    if isinstance(cell, float) and not cell.is_integer() and float(np.float32(cell)) == cell:
+        cell = float(str(np.float32(cell)))
+    text = spelled(cell)
+    return day[1] if (day := MIDNIGHT.fullmatch(text)) else text[:MAX_NAME].encode(errors="replace").decode()
 
 
 class RecordedVersion(BaseModel):
@@ -53,7 +64,7 @@ class RecordedVersion(BaseModel):
             },
             # The known categories come first, so that callers' stray values cannot crowd them out.
             segments={
-                column: list(dict.fromkeys(map(spelled, known[column][:MAX_VALUES])))
+                column: list(dict.fromkeys(map(segment_value, known[column][:MAX_VALUES])))
                 for column in description.get("segments", ())
                 if column in known
             },

@@ -7,7 +7,6 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from ensembles.data.schema import spelled
 from ensembles.data.table import Floats, Indices, Table
 from ensembles.members.member import Output
 from votary.records.backlog import OnDropped, QueuedBatch, RecordWriter, row_times
@@ -25,10 +24,10 @@ from votary.records.outcomes.versions import (
     OTHER,
     RecordedVersion,
     read_versions,
+    segment_value,
     write_version,
 )
 from votary.scoring.batches import RequestRows, ScoredBatch
-from votary.scoring.request import MAX_NAME
 from votary.store import Store
 
 FIRST_ROW = range(1)
@@ -194,11 +193,7 @@ def _outputs(batches: list[ScoredBatch], ran: Mask) -> Floats:
 def _distinct(table: Table, j: int, rows: Indices) -> tuple[list[str | None], Indices]:
     codes, of_row = np.unique(table.values[rows, j], return_inverse=True)
     cells = [table.cell(j, code) for code in codes.tolist()]
-    return [None if cell != cell or cell == "" else _text(cell) for cell in cells], of_row
-
-
-def _text(cell: object) -> str:
-    return spelled(cell)[:MAX_NAME].encode(errors="replace").decode()
+    return [None if cell != cell or cell == "" else segment_value(cell) for cell in cells], of_row
 
 
 def _codes(coded: list[str], values: list[str | None], of_row: Indices) -> Indices:

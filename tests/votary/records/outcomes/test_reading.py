@@ -148,6 +148,15 @@ def test_the_default_label_waits_for_the_delay_and_spares_a_retry(store):
     assert (quality.rows, quality.defaulted, quality.repeated, quality.waiting) == (2, 1, 2, 1)
 
 
+def test_an_id_that_was_labelled_before_the_period_gets_no_default_in_it(store):
+    shop = Shop(store, built(label_delay="1d", default_label="no"))
+    shop.predict(ONE, ["fraud"], days=20)
+    shop.label({"fraud": "yes"}, days=18)
+    shop.predict(ROWS[:2], ["fraud", "fine"], days=5)
+    quality = shop.quality(since=time.time() - 10 * DAY)
+    assert (quality.rows, quality.defaulted, quality.repeated) == (1, 1, 1)
+
+
 @pytest.mark.parametrize("trusted", [True, False])
 def test_a_label_of_a_class_that_no_version_of_the_period_has_is_not_taken_for_the_default(store, trusted):
     shop = Shop(store, built(label_delay="10d", default_label="no"))
