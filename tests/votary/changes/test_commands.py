@@ -60,7 +60,8 @@ def test_a_failure_is_one_clear_line(local, tmp_path):
         closed.bind(("127.0.0.1", 0))
         for arguments, said in [
             (["list", "--url", f"127.0.0.1:{closed.getsockname()[1]}"], "No server answers"),
-            (["versions", "../x"], "Error: There is no"),
+            (["versions", "absent"], "Error: There is no"),
+            (["versions", "../x"], "is a path. Give the ensemble's name"),
             (["swap", "e", "b", tmp_path / "absent.pkl"], "absent.pkl: No such file"),
         ]:
             failed = local.votary(*arguments)
