@@ -183,7 +183,8 @@ def _with_current(
     for options in tried.values():
         if options.written() == job.combiner and not (options.learns or steps_learn):
             return options, tried
-    if job.served is None and not {"from", "model"} & job.combiner.keys():
+    lacks_tie_breaker = any(job.combiner.get("ties") == {"member": name} for name in job.idle)
+    if job.served is None and not {"from", "model"} & job.combiner.keys() and not lacks_tie_breaker:
         replayed = parse_combiner(job.combiner)
         for name in job.idle:
             replayed = parse_combiner(replayed.without_member(name))

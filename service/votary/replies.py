@@ -235,7 +235,7 @@ class VersionQuality(_DescribedQuality):
 
 
 class Quality(_DescribedQuality):
-    """The rows of all versions together. `version`, `on_data` and `promised` are the live one's."""
+    """The rows of all versions together, with the promises they share and the live one's `on_data`."""
 
     ensemble: str
     by: str | None = Field(description="The column whose values make the `segments`.")

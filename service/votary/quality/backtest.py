@@ -135,12 +135,16 @@ def _members_that_ran(history: History, ensemble: Ensemble) -> Roster:
     cost all the other rows, so it stays only if some version ran it as a rule.
     """
     roster, described = ensemble.roster, ensemble.description
-    shares = [ran(each, roster).mean(axis=0) for each in history.versions if has_members(each, roster)]
-    if not shares:
+    by_version = [ran(each, roster) for each in history.versions if has_members(each, roster)]
+    if not by_version:
         return roster
+    every_row = np.concatenate(by_version)
+    # A version that has answered a few rows says nothing of its rule.
+    telling = [each for each in by_version if len(each) >= FEWEST_ROWS] or [every_row]
+    as_a_rule = np.max([each.mean(axis=0) for each in telling], axis=0) > WHOLE_SHARE
     is_vote = described["combiner"].get("kind") == "vote"
-    least = [WHOLE_SHARE if is_vote and not described["members"][n]["weight"] else 0 for n in roster.names]
-    kept = (np.max(shares, axis=0) > least).nonzero()[0].tolist() or range(len(roster))
+    weightless = [is_vote and not described["members"][name]["weight"] for name in roster.names]
+    kept = np.where(weightless, as_a_rule, every_row.any(axis=0)).nonzero()[0].tolist() or range(len(roster))
     return Roster(
         tuple(roster.names[m] for m in kept), tuple(roster.members[m] for m in kept), roster.classes
     )

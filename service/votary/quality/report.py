@@ -74,6 +74,8 @@ def make_quality(
         same_classes = rows.version.classes == history.classes
         if not same_classes or rows.version.positive != positive:
             unfair |= {"precision", "recall", "average_precision"}
+        if len(rows.version.classes or ()) != len(history.classes or ()):
+            unfair |= {"balanced_accuracy", "auc"}
         for each in (entry, *entry["members"].values()):
             each["on_data"] = each["on_data"] and {
                 name: score for name, score in each["on_data"].items() if name not in unfair

@@ -137,6 +137,14 @@ def test_a_member_without_weight_that_ran_for_a_few_rows_costs_no_other_row(clie
         accuracy_score(frame["label"][50:], answers["prediction"][50:])
     )
 
+    # A new version whose only row was a tie does not bring the member back.
+    client.apply("tied", definition(tmp_path, combiner=combiner) | {"label_delay": "0.001s"})
+    send(client, "tied", frame[answers["vote_good"].notna().to_numpy()][:1].assign(id="tie"))
+    stored(client, "tied", 251)
+    report = client.compare("tied")
+    assert report.left_out == {}
+    assert "It cannot be replayed" in json.dumps(report.model_dump())
+
 
 def test_what_it_cannot_do_is_refused(server, client, tmp_path):
     client.apply("few", definition(tmp_path))

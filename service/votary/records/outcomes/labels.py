@@ -44,9 +44,12 @@ class Matches:
         if len(pending):
             most = int(PENDING_SHARE * max_bytes / pending.itemsize)
             # The oldest make room, since their predictions have had the most time to come.
-            while log.count(db) + len(pending) > most and _settle(db, sample, trusted, math.inf, 1):
-                pass
-            log.append(db, pending[:most])
+            surplus, oldest = log.count(db) + len(pending) - most, [pending[:0]]
+            while surplus > 0 and len(chunk := log.take_oldest(db, math.inf, 1)):
+                surplus -= len(chunk)
+                oldest.append(chunk)
+            _settle(db, sample, trusted, np.concatenate(oldest))
+            log.append(db, pending[max(0, len(pending) - most) :])
 
 
 def match(db: sa.Connection, sample: Sample, sent: Records) -> Matches:
@@ -82,19 +85,20 @@ def settle_pending(store: Store, sample: Sample, until: float) -> None:
             due = db.scalar(sa.select(overdue))
         while due:
             with store.writing() as db:
-                due = _settle(db, sample, trusted, until, CHUNKS_AT_ONCE)
+                sample.locked(db)
+                items = log.take_oldest(db, until, CHUNKS_AT_ONCE)
+                _settle(db, sample, trusted, items)
+            due = len(items) > 0
 
 
-def _settle(db: sa.Connection, sample: Sample, trusted: bool, until: float, chunks: int) -> int:
-    """Settle the oldest chunks of pending labels. Returns how many labels those held."""
-    sample = sample.locked(db)
-    items = sample.pending(trusted).take_oldest(db, until, chunks)
+def _settle(db: sa.Connection, sample: Sample, trusted: bool, items: Records) -> None:
+    """Of labels that were taken from the pending ones, keep those whose predictions have come."""
     if len(items):
+        sample = sample.locked(db)
         known = sample.predictions.find(db, np.concatenate([items["key"], items["alias"]]))
         found = matching(items, np.sort(known["key"]))
         sample.matched(trusted).append(db, new_entries(found["key"], found["time"], found["value"]))
         sample.update(db, labels=sample.labels + len(found))
-    return len(items)
 
 
 def _keep(db: sa.Connection, sample: Sample, items: Records, trusted: bool) -> None:

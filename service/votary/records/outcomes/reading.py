@@ -189,7 +189,7 @@ def _history(
         sent_at = np.where(trusted, sent_at, joined.untrusted.times)
     labels, has_label = _decode_any(values, classes, spellings) if own else decode_labels(values, None)
     due = joined.times <= now - delay if delay else np.ones(len(values), bool)
-    repeated = due & joined.predictions.superseded(has_label, due)
+    repeated = due & joined.predictions.superseded(trusted | untrusted, due)
     queued = due & ~repeated & joined.queued
     counts = due & ~repeated & ~queued
     known_at, defaulted = np.maximum(sent_at, joined.times + delay), np.zeros(len(values), bool)

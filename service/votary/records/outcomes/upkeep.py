@@ -95,10 +95,12 @@ class Upkeep:
             while after is not None:
                 with self._turn(sample) as db:
                     after = version.log.filter(db, stays, affected, after, CHUNKS_AT_ONCE)
-        # Readers join by the live version's delay. The newest may be an arm, or have been rolled back.
-        live = self.store.state(sample.ensemble).live
-        ruling = [version for version in versions if version.number == live] or versions
-        delay = ruling[-1].description.get("label_delay", 0) if ruling else 0
+        # Readers join by the live version's delay, also before that version has answered a row.
+        if live := self.store.state(sample.ensemble).live:
+            ruling = self.store.manifest(sample.ensemble, live)["description"]
+        else:
+            ruling = versions[-1].description if versions else {}
+        delay = ruling.get("label_delay", 0)
         labels = 0
         for digit in DIGITS:
             with self._turn(sample) as db:

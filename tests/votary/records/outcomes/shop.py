@@ -55,7 +55,8 @@ class Shop:
     def serve(self, ensemble):
         with self.store.editing("shop") as catalog:
             definition = {"combiner": {"adapt": ensemble.combiner.adapts}}
-            number = catalog.add_version({"files": [], "definition": definition})
+            manifest = {"files": [], "definition": definition, "description": ensemble.description}
+            number = catalog.add_version(manifest)
             catalog.set_live(number, "apply", {})
         self.live = Version("shop", number, ensemble, {})
 

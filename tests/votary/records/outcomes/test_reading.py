@@ -168,6 +168,29 @@ def test_a_label_of_a_class_that_no_version_of_the_period_has_is_not_taken_for_t
     assert (quality.rows, quality.labelled, quality.defaulted) == (2, 1, 1)
 
 
+def test_an_id_with_a_label_of_another_class_gets_no_default_when_it_is_scored_again(store):
+    shop = Shop(store, built(label_delay="1d", default_label="no"))
+    shop.predict(ONE, ["x"], days=20)
+    feedback = Feedback(("no", "yes"), trusted=True, other_classes=lambda: ["abuse"])
+    feedback.add({"id": ["x"], "label": ["abuse"]})
+    store.now = shop.clock - 18 * DAY
+    shop.intake.save("shop", feedback)
+    store.now = shop.clock
+    shop.predict(ONE, ["x"], days=5)
+    quality = shop.quality(since=time.time() - 10 * DAY)
+    assert (quality.defaulted, quality.repeated) == (0, 1)
+
+
+def test_a_sweep_joins_labels_by_the_delay_of_a_live_version_that_has_answered_nothing(store):
+    shop = Shop(store, built())
+    for days, label in ((80, "yes"), (50, "no")):
+        shop.predict(ONE, days=days)
+        shop.label({0: label}, days - 35)
+    shop.serve(built(label_delay="30d"))
+    shop.later(days=1)
+    assert labels_by_age(shop) == {80: "yes", 50: "no"}
+
+
 def test_a_sweep_joins_labels_by_the_live_versions_delay_and_not_by_the_newest_ones(store):
     shop = Shop(store, built(label_delay="30d"))
     for days, label in ((80, "yes"), (50, "no")):
