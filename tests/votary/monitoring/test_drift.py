@@ -152,7 +152,7 @@ def test_a_large_sorted_request_is_sampled_evenly():
 def test_one_large_request_takes_only_its_part_of_a_full_window():
     drift = drift_after(churn(), people(WINDOW, 1), people(20_000, 2).assign(age=None))
     age = next(column for column in drift.inputs if column.name == "age")
-    assert (drift.rows, age.bins[-1].observed) == (WINDOW, DRAW / WINDOW)
+    assert (drift.rows, age.bins[-1].observed) == (WINDOW, pytest.approx(DRAW / WINDOW))
 
 
 def scored_rows(count, positive, seed):
