@@ -91,6 +91,7 @@ def test_an_abstention_scores_as_wrong():
         careful.score(X, y[1:])
 
 
+@pytest.mark.slow
 def test_compare_gives_what_the_command_prints(tmp_path, capsys):
     models = {"a": encoded(LogisticRegression()), "b": encoded(DecisionTreeClassifier(max_depth=2))}
     members = {name: model.fit(X[:100], y[:100]) for name, model in models.items()}

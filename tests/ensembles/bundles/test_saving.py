@@ -73,6 +73,7 @@ def test_a_bundle_carries_no_allow(tmp_path):
     assert "allow" not in json.dumps(Forgery(tmp_path / "it.votary").manifest)
 
 
+@pytest.mark.slow
 def test_a_loaded_bundle_compares_pickles_and_saves_again(tmp_path):
     built = ensembles.build({**trio(), "own": native()}, "stack", X=DATA[0], y=DATA[1])
     loaded = round_trip(built, tmp_path)

@@ -392,6 +392,7 @@ def served_answers(server, name):
     return np.array([list(row["probabilities"].values()) for row in reply["predictions"]]).tobytes()
 
 
+@pytest.mark.slow
 def test_the_commands_carry_a_version_from_one_ensemble_to_another(served, tmp_path):
     def votary(*arguments):
         done = served.votary(*arguments)

@@ -93,6 +93,7 @@ def fill(path):
 
 
 @pytest.mark.needs("unshare")
+@pytest.mark.slow
 def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
     enter, disk = small_disk
 
@@ -123,6 +124,7 @@ def test_a_full_disk_refuses_changes_and_loses_none(tmp_path, small_disk):
         assert "votary_disk_full 0" in server.admin.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_a_compiled_version_serves_and_rolls_back_without_its_library(tmp_path):
     with Server(write_folder(tmp_path / "models")) as server:
         ok(swap(server, "e", "b", 2))

@@ -76,6 +76,7 @@ def test_check_shows_each_reading_and_its_evidence(votary, tmp_path):
     assert "ridge was trained behind its file's StandardScaler: the file holds them in this order." in out
 
 
+@pytest.mark.slow
 def test_check_shows_what_the_steps_achieved_and_compare_ranks_by_the_costs(votary, models):
     path = models / "careful.yaml"
     path.write_text((models / "churn.yaml").read_text() + "costs: {yes: 5, no: 1}\ncoverage: 0.9\n")
@@ -193,6 +194,7 @@ def test_a_terminated_run_leaves_nothing_behind(models, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_bundle_stands_for_its_definition(votary, models):
     definition = models / "churn.yaml"
     assert votary("build", definition)[1].startswith("Wrote churn.votary")

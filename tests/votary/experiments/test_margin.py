@@ -34,7 +34,9 @@ def store_as_the_first_release(folder):
             db.execute("UPDATE versions SET manifest = ? WHERE ensemble = ?", (json.dumps(manifest), name))
 
 
-@pytest.fixture(scope="module", params=["this release", "the first release"])
+@pytest.fixture(
+    scope="module", params=["this release", pytest.param("the first release", marks=pytest.mark.slow)]
+)
 def server(request, tmp_path_factory):
     """`server.built` has the descriptions that this release gave the versions."""
     folder = write_models(tmp_path_factory.mktemp("models"))

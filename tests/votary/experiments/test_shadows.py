@@ -51,6 +51,7 @@ def rows_seen(lab, member):
     return sum(map(int, (lab.server.folder / f"{member}.rows").read_text().split()))
 
 
+@pytest.mark.slow
 def test_a_shared_member_runs_once_for_each_row_however_many_arms_there_are(lab):
     stages = [{"member": "forest", "threshold": 0.8}, {"member": "linear"}]
     arms = {

@@ -82,6 +82,7 @@ def test_on_the_digits_of_other_writers_the_bound_is_seen_to_lapse(workloads):
     assert (found.lapsed, drift_after(ensemble, fit).cascade.lapsed) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_server_checks_in_the_background_and_names_new_categories_to_its_admin(pair):
     pair.predict("bounded", people(300, 9)[list(ROW)].assign(city="Christiania").to_dict("records"))
     url = "/v1/ensembles/bounded/drift"
