@@ -103,7 +103,7 @@ def _model(spec: MemberSpec | Definition) -> str:
         own = {key: value for key, value in spec.to_json().items() if key not in ("members", "from", "allow")}
         parts = [spec.from_] if spec.from_ else spec.members.values()
         return json.dumps([own, list(spec.members), [_model(part) for part in parts]], sort_keys=True)
-    return spec.model_dump_json(exclude={"expect", "oof", "types", "sparse", "rounds"})
+    return spec.model_dump_json(exclude={"expect", "oof", "types", "sparse", "rounds", "missing"})
 
 
 @dataclass(frozen=True)

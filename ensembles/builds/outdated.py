@@ -28,8 +28,9 @@ from ensembles.members.native import NativeMember
 from ensembles.members.other_versions import STACK
 from ensembles.members.spec import MemberSpec
 
-_LIBRARIES = {"sklearn", "_loss", "numpy", "scipy", "pandas", "pyarrow", "joblib", "xgboost", "lightgbm"}
-_LIBRARIES |= {"catboost", "__builtin__", "copy_reg", *sys.stdlib_module_names}
+_BOOSTERS = {"xgboost", "lightgbm", "catboost"}
+_LIBRARIES = {"sklearn", "_loss", "numpy", "scipy", "pandas", "pyarrow", "joblib", *_BOOSTERS}
+_LIBRARIES |= {"__builtin__", "copy_reg", *sys.stdlib_module_names}
 
 # The classes that load across these versions of scikit-learn, and then answer differently.
 _CHANGED_IN = {
@@ -177,6 +178,19 @@ def _mixed_keys(stored: _Stored) -> bool:
     return bool(keys) and (not is_plain or not stored.files or stored.mentions(whole_string))
 
 
+def _nan_in_dicts(stored: _Stored) -> bool:
+    """A missing value was taken for an absent key. Few of scikit-learn's models would have taken NaN."""
+    member = stored.member
+    is_native = isinstance(member, NativeMember) and member.feed.form == "records"
+    inputs = [column for column in member.schema.inputs if is_native or column.optional]
+    if not any(column.kind != "category" for column in inputs):  # `_mixed_keys` finds NaN in a key of text
+        return False
+    is_plain = stored.files and all(file.packages <= _LIBRARIES - _BOOSTERS for file in stored.files)
+    takes_nan = "HistGradientBoosting", "Tree(Classifier|Regressor)", "Imputer", "MissingIndicator"
+    is_booster = member.type.startswith(("XGB", "LGBM", "CatBoost"))
+    return is_booster or not is_plain or stored.mentions(*takes_nan, "FunctionTransformer")
+
+
 def _blank_categories(stored: _Stored) -> bool:
     """Blank text was taken for a missing value. CatBoost refuses those, so only an imputer hid the fault."""
     inputs = stored.member.schema.inputs
@@ -204,6 +218,7 @@ _FIXES = (
     _Fix(1, _narrow_floats, "a column that was float32"),
     _Fix(2, _mixed_keys, "a key of a DictVectorizer that held both numbers and text"),
     _Fix(2, _blank_categories, "blank text as one of CatBoost's categories"),
+    _Fix(3, _nan_in_dicts, "a missing value in front of a DictVectorizer"),
 )
 
 

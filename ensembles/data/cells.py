@@ -151,6 +151,9 @@ def from_csv(column: Input, texts: Sequence[str | None], tidied: Sequence[Any]) 
         if type(tidy) is float and not is_strict and text and "." in text:  # the usual cell, read already
             cells.append(tidy)
             continue
+        if text in column.texts:
+            cells.append(text)
+            continue
         cell = None if text is None else literal(text)
         if text is None or cell is None:
             cells.append(None)

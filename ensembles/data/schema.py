@@ -15,6 +15,7 @@ from ensembles.stored import stored
 
 Label = str | int | float | bool
 Kind = Literal["number", "category", "text", "any"]
+Absent = Literal["missing", "zero", "either"]
 T = TypeVar("T")
 
 # Where members disagree about an input's kind, the later one here wins: it converts to the earlier ones.
@@ -75,8 +76,11 @@ class Input:
     A `verbatim` column keeps each cell as it was sent, with its type, for a member that runs the user's own
     code on it. If it `needs_type`, that code tells 7 from "7", and so a CSV cell of digits is refused. If
     it `reads_spelling`, the code tells only 1.1 from "1.10", and so a number that is spelled unusually is.
+    Its `texts` are categories, such as "none", that would otherwise spell a missing value in CSV. If it is
+    `loose`, it is for a library's model, which takes the spelling of a category that another member lists.
 
-    A row that is a dict may leave out an `optional` column, whose value is then missing.
+    A row that is a dict may leave out an `optional` column. `absent` says which cell stands for that: a
+    missing value, or 0 for a member that gets a missing value as NaN. To some members "either" is the same.
 
     The `categories` of a `partial` column are only some of those in training. Text must then match one
     exactly, since "paris" may have been a rare category of its own beside "Paris".
@@ -91,6 +95,9 @@ class Input:
     reads_spelling: bool = False
     optional: bool = False
     partial: bool = False
+    absent: Absent = "missing"
+    texts: tuple[str, ...] = ()
+    loose: bool = False
 
     @cached_property
     def labels(self) -> Labels:
@@ -104,8 +111,21 @@ class Input:
             return self.categories[0]
         return "some text" if self.kind in ("text", "category") else 0
 
-    def joined(self, other: "Input") -> "Input":
+    def merged(self, other: "Input") -> "Input":
         """One input that suits two members, which read the same column as `self` and as `other`."""
+        both = self, other
+        absent = {each.absent for each in both} - {"either"}
+        return replace(
+            self.joined(other),
+            optional=self.optional and other.optional and len(absent) < 2,
+            absent=min(absent, default="either"),
+            partial={each.partial for each in both if each.categories} == {True},
+            texts=tuple(dict.fromkeys(self.texts + other.texts)),
+            loose=self.loose and other.loose,
+        )
+
+    def joined(self, other: "Input") -> "Input":
+        """An input whose kind, categories and example suit both uses of a column."""
         if (self.verbatim or other.verbatim) and "text" not in (self.kind, other.kind):
             return self._joined_verbatim(other)
         if self.kind != other.kind:
@@ -167,6 +187,7 @@ class Schema:
             for i in self.inputs
         ]
         parts += [(i.name, "partial") for i in self.inputs if i.partial]
+        parts += [(i.name, "loose") for i in self.inputs if i.loose]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @cached_property
@@ -199,8 +220,8 @@ class Schema:
         return itemgetter(*self.names) if len(self) > 1 else self._only_cell
 
     @cached_property
-    def _absent(self) -> dict[Any, None]:
-        return {column.name: None for column in self.inputs if column.optional}
+    def _absent(self) -> dict[Any, int | None]:
+        return {i.name: 0 if i.absent == "zero" else None for i in self.inputs if i.optional}
 
     @cached_property
     def _folded_names(self) -> dict[str, str]:
@@ -251,10 +272,7 @@ class Schema:
                 name = column.name
                 name = name if name in merged else others.get(fold_name(name), name)
                 if name in merged:
-                    both = merged[name], column
-                    optional = all(each.optional for each in both)
-                    partial = {each.partial for each in both if each.categories} == {True}
-                    column = replace(merged[name].joined(column), optional=optional, partial=partial)
+                    column = merged[name].merged(column)
                 merged[name] = column
         return cls(tuple(merged.values()))
 

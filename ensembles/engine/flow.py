@@ -88,6 +88,7 @@ class Flow:
     sparse: bool = False  # the original's matrix is sparse
     stores_zeros: bool = False  # and may store zeros, which XGBoost tells from the entries that it lacks
     gaps: bool = False  # the engine's matrix tells them apart too, by NaN for a number that is not stored
+    nan_in_dicts: bool = False  # the original gets dicts with NaN for a missing value, not an absent key
     csr: bool = False  # the engine's matrix is a `Csr`, whose columns are all numbers
     names: tuple[str, ...] | None = None  # the original's matrix is a data frame with these columns
     flat: bool = False  # the original's matrix is one-dimensional, as a vectoriser takes it

@@ -149,7 +149,10 @@ def compile_member(tested: Tested) -> Member:
     unknown = any(column.kind == "any" for column in member.schema.inputs)
     rows = tried if real is None and unknown else real
     method, rounded, hashed = METHODS[member.gives], member.feed.float32_inputs, hashed_inputs(member)
-    compiled = compile_model(recipe.steps, member.schema, method, member.feed, rows, rounded, hashed)
+    nan_in_dicts = member.feed.missing == "nan"
+    compiled = compile_model(
+        recipe.steps, member.schema, method, member.feed, rows, rounded, hashed, nan_in_dicts=nan_in_dicts
+    )
     if compiled.program:
         common = {field.name: getattr(member, field.name) for field in fields(Member)}
         common |= {"why": None, "cost": compiled.program.cost, "revision": REVISION}

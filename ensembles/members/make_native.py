@@ -18,6 +18,7 @@ from ensembles.members.label_models import AsNumbers, classes_of, may_give_label
 from ensembles.members.libraries import adapter_of
 from ensembles.members.member import Gives, Output
 from ensembles.members.messages import unusable
+from ensembles.members.missing_values import with_missing_values
 from ensembles.members.native import NativeMember
 from ensembles.members.recipe import MemberRecipe
 from ensembles.members.thread_limits import quiet_single_thread
@@ -44,7 +45,7 @@ def smoke_test(recipe: MemberRecipe) -> Tested:
         )
     names = [*(declared[0] if declared else member.schema.names), *(() if frame is None else map(str, frame))]
     require_known_columns(names, recipe.hints)
-    member = with_widths(member, recipe.hints)
+    member = with_missing_values(with_widths(member, recipe.hints), recipe.hints)
     real = smoke_checks.real_rows(member.schema, frame)
     if real is None:
         require_keys(member.schema, recipe.hints)

@@ -17,7 +17,7 @@ from ensembles.members.readings import Chosen
 Gives = Literal["probabilities", "scores", "labels", "numbers"]
 
 # Raise this with any fix to how a file is read, and say in builds/outdated.py which members it affects.
-REVISION = 2
+REVISION = 3
 
 
 class Output(NamedTuple):

@@ -51,7 +51,7 @@ def member_key(spec: MemberSpec, loading: Loading) -> str:
     files = [loading.digest(file) for file in (*spec.model_files, *spec.before)]
     keys = [classes, spec.columns or None, spec.key, spec.dummies or None, spec.output, spec.dtype]
     # The other keys count only where they are written, so that stored members keep their hashes.
-    others = spec.model_dump(include={"types", "sparse", "rounds"}, exclude_defaults=True)
+    others = spec.model_dump(include={"types", "sparse", "rounds", "missing"}, exclude_defaults=True)
     others |= {"expect": loading.digest(spec.expect)} if spec.expect else {}
     others |= {"folds": len(spec.folds)} if spec.folds else {}
     # Writing a default settles a reading, which leaving it out does not.
@@ -66,7 +66,7 @@ def _writes_default(spec: MemberSpec, key: str) -> bool:
 
 def given_keys(spec: MemberSpec, files: MemberFiles) -> dict[str, Any]:
     """The member keys that the user wrote, as `Readings.keys`."""
-    subjects = {"classes", "columns", "dummies", "output", "dtype", "sparse", "rounds", "types"}
+    subjects = {"classes", "columns", "dummies", "output", "dtype", "sparse", "rounds", "missing", "types"}
     keys = spec.model_dump(include=subjects, exclude_unset=True, exclude_none=True)
     if isinstance(spec.classes, str):
         keys["classes"] = classes_in(spec.classes, files)

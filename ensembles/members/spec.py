@@ -61,6 +61,7 @@ class MemberSpec(Options):
     types: dict[str, ColumnType] = {}
     sparse: bool | None = None
     rounds: Literal["best", "all"] | None = None
+    missing: Literal["nan", "absent"] | None = None
     expect: File | None = None
     oof: File | None = None
 

@@ -41,16 +41,20 @@ def compile_model(
     rows: Table | None = None,
     rounded: Collection[int] = (),
     hashed: Mapping[int, Spelling] | None = None,
+    *,
+    nan_in_dicts: bool = False,
 ) -> Compiled:
     """Compile fitted transformers and the model after them, as far as they give the original's answers.
 
     `feed` converts a Table to what the first step takes. `rows` are real rows, which are checked together
     with the synthetic ones from `probes`. `rounded` are the inputs that `feed` rounds to float32, even if it
     then holds them in a wider array. `hashed` are the inputs whose categories a step may know only by their
-    hashes, each with the way that `feed` spells them.
+    hashes, each with the way that `feed` spells them. `nan_in_dicts` is as in `Flow`.
     """
     with np.errstate(all="ignore"):
-        compilation = _Compilation(Original(list(steps), method), schema, feed, rows, rounded, hashed or {})
+        compilation = _Compilation(
+            Original(list(steps), method), schema, feed, rows, rounded, hashed or {}, nan_in_dicts
+        )
         try:
             return Compiled(program=compilation.whole())
         except Unsupported as error:
@@ -80,9 +84,10 @@ class _Compilation:
         rows: Table | None,
         rounded: Collection[int],
         hashed: Mapping[int, Spelling],
+        nan_in_dicts: bool,
     ) -> None:
         self.original, self.schema, self.feed = original, schema, feed
-        self.rounded, self.hashed = set(rounded), hashed
+        self.rounded, self.hashed, self.nan_in_dicts = set(rounded), hashed, nan_in_dicts
         self.last = len(original.steps) - 1
         self.table = probes.table_rows(schema, rows)
         self.reached = 0  # how many leading steps are known to agree with the original
@@ -135,7 +140,7 @@ class _Compilation:
         narrow = frozenset(
             name for name, dtype in zip(names or (), types, strict=False) if dtype == "float32"
         )
-        flow = flow if is_float32 else flow.replace(float32=narrow)
+        flow = flow.replace(float32=frozenset() if is_float32 else narrow, nan_in_dicts=self.nan_in_dicts)
         rounded = [
             not column.raw and (is_float32 or j in self.rounded or (names is not None and names[j] in narrow))
             for j, column in enumerate(columns)

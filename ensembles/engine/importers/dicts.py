@@ -1,4 +1,4 @@
-"""DictVectorizer. A missing value stands for an absent key."""
+"""DictVectorizer. A missing value stands for an absent key, unless `Flow.nan_in_dicts` is set."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -66,7 +66,10 @@ def vectoriser(fitted: Any, flow: Flow) -> tuple[Step, Flow]:
     step, result = columnwise_step(exprs, columns, dtype=dtype, sparse=fitted.sparse)
     if mixed:
         categories = tuple(tuple(keys[name].categories) for name in mixed)
-        step = chain(SplitCells(tuple(places[name] for name in mixed), categories), step)
+        split = SplitCells(tuple(places[name] for name in mixed), categories, text_is_zero=flow.nan_in_dicts)
+        step = chain(split, step)
+    if flow.nan_in_dicts:
+        return step, result.replace(stores_zeros=fitted.sparse and result.has("number"))
     if fitted.sparse and result.has("number"):
         return step, result.replace(stores_zeros=True, gaps=True)
     fill, result = without_gaps(result)

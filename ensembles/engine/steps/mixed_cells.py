@@ -18,11 +18,12 @@ from ensembles.stored import stored
 class SplitCells(Step):
     """Turns each of these columns of words into a category column, and appends one with its numbers.
 
-    A number is an unknown category in the first, and text is missing in the second.
+    A number is an unknown category in the first, and text is missing in the second, or else 0.
     """
 
     columns: tuple[int, ...]
     categories: tuple[tuple[str, ...], ...]  # for each of the columns
+    text_is_zero: bool = False
 
     @cached_property
     def _codes(self) -> list[dict[Any, int]]:
@@ -32,13 +33,14 @@ class SplitCells(Step):
         count, width = x.shape
         out = np.full((count, width + len(self.columns)), np.nan)
         out[:, :width] = x.values
+        of_text = 0.0 if self.text_is_zero else np.nan
         for place, (j, codes) in enumerate(zip(self.columns, self._codes, strict=True), width):
             # A forged step could name a column of numbers, which need not stand for any word.
             rows = np.flatnonzero((out[:, j] <= -1) & (out[:, j] >= -len(x.words)))
             used, index = np.unique((-1 - out[rows, j]).astype(np.intp), return_inverse=True)
             words = list(map(x.words.__getitem__, used.tolist()))
             out[rows, j] = np.array([codes.get(word, -1) for word in words])[index]
-            out[rows, place] = np.array([np.nan if isinstance(w, str) else w for w in words], float)[index]
+            out[rows, place] = np.array([of_text if isinstance(w, str) else w for w in words], float)[index]
         return out
 
     @property

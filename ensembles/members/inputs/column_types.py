@@ -76,8 +76,8 @@ class ColumnType:
         if family in ("bool", "int", "float") and not (self.is_large or dtype.reads_spelling):
             return Input(name, "number", known, self.example)
         if family in ("int", "float", "object", OWN, NUMERIC):
-            doubts = {"needs_type": self.needs_type, "reads_spelling": dtype.reads_spelling}
-            return Input(name, "any", known, self.example, verbatim=True, **doubts)
+            column = Input(name, "any", known, self.example, verbatim=True)
+            return replace(column, needs_type=self.needs_type, reads_spelling=dtype.reads_spelling)
         return Input(name, "category", known, self.example, verbatim=True)
 
 

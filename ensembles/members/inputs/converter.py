@@ -18,6 +18,7 @@ from ensembles.members.inputs.frames import frame_of
 from ensembles.stored import stored
 
 Form = Literal["frame", "array", "texts", "series", "records"]
+Missing = Literal["nan", "absent"]  # what "records" hold for a missing value: NaN, or no such key
 # How a column without a Dtype is held: as its kind implies ("plain"), as a pandas category, or with None for
 # a missing value. Only members that an earlier release stored have "integers" and "dates".
 Holding = Literal["plain", "category", "none", "integers", "dates"]
@@ -36,6 +37,7 @@ class InputConverter:
     holdings: tuple[Holding, ...]  # one for each name
     dtype: str = "float64"  # of the number columns that have no Dtype
     dtypes: tuple[Dtype | None, ...] = ()  # one for each name, or none at all
+    missing: Missing = "absent"
 
     @property
     def each_dtype(self) -> tuple[Dtype | None, ...]:
@@ -175,6 +177,8 @@ class InputConverter:
             return _pandas().Series(table.column(0).tolist(), name=self.names[0])
         if self.form == "records":
             rows = (zip(self.names, row.values(), strict=True) for row in table.to_rows())
+            if self.missing == "nan":
+                return [{name: np.nan if cell is None else cell for name, cell in row} for row in rows]
             return [{name: cell for name, cell in row if cell is not None} for row in rows]
         floats, others = self._layout(table.schema)
         # Both make a copy, since a step may work in place.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ensembles.data.cells import literal
 from ensembles.data.schema import Input, Label, Schema, locate
 from ensembles.engine.importers.dicts import Key, keys_of
 from ensembles.errors import InputError, listed
@@ -114,7 +115,7 @@ def inputs_of(
 ) -> tuple[Schema, InputConverter, dict[int, Later]]:
     """The member's schema, its converter, and by position the inputs that reach custom code."""
     if form == "records":
-        schema = Schema(tuple(_input_of_key(name, key) for name, key in keys_of(steps[0]).items()))
+        schema = Schema(tuple(_input_of_key(name, key, hints) for name, key in keys_of(steps[0]).items()))
         return schema, InputConverter(form, tuple(names), ()), {}
     tracer = ColumnTracer(names, hints.with_categories, hints.readings)
     tracer.follow(steps, list(range(len(names))))
@@ -161,7 +162,15 @@ def _commonest(cells: Any) -> str | None:
     return str(counts.index[0]) if counts.iloc[0] >= MIN_SHARED_ROWS else None
 
 
-def _input_of_key(name: str, key: Key) -> Input:
-    if key.categories and key.has_numbers:  # 7 is a number here, and "7" a category
-        return Input(name, "any", typical=key.categories[0], verbatim=True, optional=True)
-    return Input(name, "category" if key.categories else "number", tuple(key.categories), optional=True)
+def _input_of_key(name: str, key: Key, hints: ColumnHints) -> Input:
+    if not (key.categories and key.has_numbers):
+        return Input(name, "category" if key.categories else "number", tuple(key.categories), optional=True)
+    # 7 is a number here, and "7" a category. NaN in a key of text counts as a number too.
+    column = Input(name, "any", typical=key.categories[0], verbatim=True, optional=True)
+    given = hints.readings.given_type(name)
+    if given in ("text", "string", "category"):
+        return replace(column, kind="category")
+    meanings = {category: literal(category) for category in key.categories if category}
+    is_ambiguous = any(isinstance(meaning, int | float) for meaning in meanings.values())
+    texts = tuple(category for category, meaning in meanings.items() if meaning is None)
+    return replace(column, needs_type=is_ambiguous and not given, texts=texts)

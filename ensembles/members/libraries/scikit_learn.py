@@ -11,6 +11,7 @@ from ensembles.members.libraries.tree_checks import check_nodes, require_sound, 
 
 MAX_NODES = 200  # how many of a tree's nodes are read for typical values and landmarks
 MAX_ROWS = 32  # and how many of the rows or bins that a step keeps
+MIN_SPLITS = 1000  # with fewer, all of them could send the missing values to the larger side by chance
 
 # The arrays in which steps keep training values, or medians and quantiles, with one entry for each column.
 _LANDMARKS: list[tuple[Literal["values", "cuts"], tuple[str, ...]]] = [
@@ -133,6 +134,17 @@ class ScikitLearn(Adapter):
             columns = columns if samples is None else samples[i][columns]
             yield from zip(columns.tolist(), thresholds.tolist(), strict=True)
 
+    def saw_nan(self, model: Any) -> bool | None:
+        """A split that had no missing values sends them to the side with more rows."""
+        splits = 0
+        for left, right, rows, goes_left in _nodes(model):
+            inner = left > 0
+            lead = rows[left[inner]].astype(np.int64) - rows[right[inner]].astype(np.int64)
+            if np.where(goes_left[inner], lead < 0, lead > 0).any():
+                return True
+            splits += len(lead)
+        return False if splits >= MIN_SPLITS else None
+
     def splits_float32(self, model: Any) -> bool:
         return not hasattr(model, "_bin_mapper")
 
@@ -185,6 +197,18 @@ def _are_numbers(kept: Any) -> bool:
 
 def _trees(estimators: Any) -> list[Any]:
     return [each.tree_ for each in np.array(estimators, object).ravel() if hasattr(each, "tree_")]
+
+
+def _nodes(model: Any) -> Iterator[tuple[Any, Any, Any, Any]]:
+    """For each tree, its nodes' left and right children, their rows, and whether NaN goes left."""
+    for predictor in chain.from_iterable(getattr(model, "_predictors", ())):
+        nodes = predictor.nodes
+        yield nodes["left"], nodes["right"], nodes["count"], nodes["missing_go_to_left"]
+    learners = getattr(model, "estimators_", None)
+    for each in learners if isinstance(learners, list) else [model]:
+        tree: Any = getattr(each, "tree_", None)
+        if hasattr(tree, "missing_go_to_left"):
+            yield tree.children_left, tree.children_right, tree.n_node_samples, tree.missing_go_to_left
 
 
 def _check_tree(tree: Any, width: int) -> None:

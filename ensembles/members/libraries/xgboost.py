@@ -25,7 +25,7 @@ from ensembles.members.libraries.adapter import (
 from ensembles.members.libraries.tree_checks import check_nodes, require_sound, within
 from ensembles.members.libraries.xgboost_batches import with_trained_categories
 from ensembles.members.libraries.xgboost_categories import categories_of
-from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_sparse
+from ensembles.members.libraries.xgboost_sparse import WAYS, ZeroReader, chosen_sparse, had_missing_values
 from ensembles.members.messages import import_optional
 from ensembles.members.readings import Readings
 
@@ -91,6 +91,9 @@ class XGBoost(Adapter):
             return ()
         found = re.findall(r"\[(.+)<([-+.e\d]+)\] yes", dump)
         return [(positions[name], float(np.float32(cut))) for name, cut in found if name in positions]
+
+    def saw_nan(self, model: Any) -> bool | None:
+        return had_missing_values(_trees(model.get_booster())) if hasattr(model, "_Booster") else None
 
     def call(self, model: Any, method: str, rows: Any) -> Any:
         return super().call(model, method, with_trained_categories(model.get_booster(), rows))

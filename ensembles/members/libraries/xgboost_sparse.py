@@ -25,6 +25,7 @@ from ensembles.members.readings import Reading, Readings
 MAX_TREES = 200  # that are read for traces
 MIN_THRESHOLDS = 12  # with fewer, a single default direction could be an accident
 MIN_ROWS = 50  # with fewer real rows, a kind of value that they lack could be an accident
+MIN_SPLITS = 200  # with fewer, all of them could send the missing values one way by chance
 FEW = 32  # A column of whole numbers that stays below this is expected to hold zeros.
 MAX_DENSE_CELLS = 1 << 22  # of a sparse matrix that are made dense at one time
 
@@ -112,6 +113,19 @@ def _columns(trees: list[dict[str, Any]]) -> dict[int, _Column]:
     return columns
 
 
+def had_missing_values(trees: list[dict[str, Any]]) -> bool | None:
+    """None if there are too few splits to tell."""
+    columns = list(_columns(trees).values())
+    if _saw_missing(columns):
+        return True
+    return False if sum(len(column.reached) for column in columns) >= MIN_SPLITS else None
+
+
+def _saw_missing(columns: list[_Column]) -> bool:
+    sides = {side for column in columns for side in column.directions}
+    return len(sides) > 1 or any(column.held_missing for column in columns)
+
+
 def chosen_sparse(
     trees: Callable[[], list[dict[str, Any]]], before: list[Any], in_pipeline: bool, readings: Readings
 ) -> bool | None:
@@ -161,7 +175,7 @@ def _hinted(columns: list[_Column], trees: int, before: list[Any]) -> tuple[bool
         return False, "it has no splits"
     ones, zeros = sum(c.held_only_ones for c in columns), sum(c.held_zeros for c in columns)
     missing = [column for column in columns if column.held_missing]
-    saw_missing = bool(missing) or len({side for column in columns for side in column.directions}) > 1
+    saw_missing = _saw_missing(columns)
     if saw_missing and behind_sparse and all(map(_never_gives_nan, before)):
         return True, "it was trained with missing values, which its transformers give only as sparse zeros"
     if ones > 4 * zeros and ones >= (1 if behind_sparse else 2):

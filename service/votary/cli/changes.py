@@ -141,6 +141,9 @@ def swap(
         str | None, Option(metavar="BOOL", help="Whether XGBoost was trained on a sparse matrix.")
     ] = None,
     rounds: Annotated[str | None, Option(help="best or all, for an early-stopped booster.")] = None,
+    missing: Annotated[
+        str | None, Option(help="nan or absent: how a DictVectorizer gets a missing value.")
+    ] = None,
     expect: Annotated[
         Path | None,
         Option(metavar="FILE", help="Rows with your own code's answers, which the member must reproduce."),
@@ -178,6 +181,7 @@ def swap(
     """
     keys: dict[str, Any] = {"columns": columns, "dummies": dummies, "before": before or None, "key": key}
     keys |= {"output": output, "dtype": dtype, "types": types, "sparse": sparse, "rounds": rounds}
+    keys |= {"missing": missing}
     keys |= {"classes": classes, "expect": expect, "folds": folds or None, "oof": oof, "fold": fold}
     if classes and "," in classes:  # otherwise it names a file
         keys["classes"] = parse_yaml_option("--classes", classes if classes[0] == "[" else f"[{classes}]")

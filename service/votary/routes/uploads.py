@@ -48,6 +48,7 @@ SWAP_FIELDS: dict[str, Json] = {
     "types": TEXT | {"description": "A mapping, like {postcode: text, at: datetime}."},
     "sparse": {"type": "boolean"},
     "rounds": TEXT | {"description": "best or all."},
+    "missing": TEXT | {"description": "nan or absent."},
     "expect": FILE
     | {"description": "Rows with the answers that the model must give. A new `file` drops it."},
     "oof": FILE | {"description": "The out-of-fold answers for the rows of `data`. A new `file` drops it."},

@@ -13,7 +13,7 @@ import ensembles
 from ensembles.errors import InputError
 from tests.ensembles.audit.files import audited
 from tests.ensembles.engine.test_encoders import booster
-from tests.ensembles.members.notebook import saved
+from tests.ensembles.members.notebook import alone, saved
 
 
 def dicts(count, seed, *, mixed=False, unknown=False):
@@ -41,9 +41,9 @@ def model_of(name):
     return [booster(name)]
 
 
-def checked(model, **options):
+def checked(folder, model, missing=None, **options):
     model.fit(*dicts(300, 0, **options))
-    ensemble, rows = ensembles.build({"m": model}), dicts(100, 1, unknown=True, **options)[0]
+    ensemble, rows = alone(folder, model, missing=missing), dicts(100, 1, unknown=True, **options)[0]
     np.testing.assert_allclose(ensemble.predict_proba(rows), model.predict_proba(rows), atol=1e-5)
     assert [ensemble.predict([row])[0] for row in rows] == model.predict(rows).tolist()
     return ensemble.members[0]
@@ -55,17 +55,17 @@ def checked(model, **options):
 @pytest.mark.parametrize(
     ("options", "mixed"), [({}, False), ({}, True), ({"sort": False, "dtype": np.float32}, True)]
 )
-def test_it_compiles(name, sparse, options, mixed):
-    member = checked(make_pipeline(DictVectorizer(sparse=sparse, **options), *model_of(name)), mixed=mixed)
+def test_it_compiles(tmp_path, name, sparse, options, mixed):
+    model = make_pipeline(DictVectorizer(sparse=sparse, **options), *model_of(name))
+    member = checked(tmp_path, model, "absent" if name == "xgboost" and not sparse else None, mixed=mixed)
     assert member.compiled, member.why
     audited(member)
 
 
 @pytest.mark.needs("boosters")
-def test_xgboost_behind_a_scaler_keeps_its_stored_zeros():
-    assert (
-        "stored zeros" in checked(make_pipeline(DictVectorizer(), MaxAbsScaler(), *model_of("xgboost"))).why
-    )
+def test_xgboost_behind_a_scaler_keeps_its_stored_zeros(tmp_path):
+    model = make_pipeline(DictVectorizer(), MaxAbsScaler(), *model_of("xgboost"))
+    assert "stored zeros" in checked(tmp_path, model).why
 
 
 def test_a_key_may_be_absent_unless_another_member_needs_it():

@@ -45,7 +45,14 @@ def test_a_form_gives_a_position_and_types(served, name):
 
 @pytest.mark.parametrize(
     "field",
-    [{"types": "city"}, {"types": "[city]"}, {"types": "city: word"}, {"sparse": "maybe"}, {"rounds": "3"}],
+    [
+        {"types": "city"},
+        {"types": "[city]"},
+        {"types": "city: word"},
+        {"sparse": "maybe"},
+        {"rounds": "3"},
+        {"missing": "0"},
+    ],
 )
 def test_a_bad_value_names_its_key(served, name, field):
     refused = swap(served, name, "b", 2, field)

@@ -175,21 +175,16 @@ def test_dummies_are_named_if_they_are_of_intervals(tmp_path, labels, named):
     assert named_if_old(tmp_path, model, "intervals", dummies=["band"]) == named
 
 
-def named_if_read_as(tmp_path, content, inputs):
-    """Whether the member in this file is outdated, had revision 1 given it these inputs."""
+def named_if_read_as(tmp_path, content, inputs, subject=""):
+    """Whether the member in this file is outdated for this subject, had revision 1 given it these inputs."""
     loading = Loading(Files(tmp_path / "files"))
     (tmp_path / "model").write_bytes(content)
     definition = parse_definition({"members": {"m": loading.files.add(tmp_path / "model")}})
     ensemble = open_manifest(build_manifest(definition, loading), loading)
     assert not list(outdated_in(ensemble, definition, loading))
     old = replace(ensemble.members[0], revision=1, schema=Schema(inputs))
-    return bool(
-        list(
-            outdated_in(
-                replace(ensemble, roster=replace(ensemble.roster, members=(old,))), definition, loading
-            )
-        )
-    )
+    ensemble = replace(ensemble, roster=replace(ensemble.roster, members=(old,)))
+    return any(subject in each.subject for each in outdated_in(ensemble, definition, loading))
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5, "skops"])
@@ -200,7 +195,7 @@ def test_a_key_of_numbers_and_text_makes_a_member_outdated(tmp_path, protocol, r
     model = make_pipeline(DictVectorizer(dtype=int), Ridge()).fit(rows, [1, 2])
     content = skops.io.dumps(model) if protocol == "skops" else pickle.dumps(model, protocol)
     inputs = Input("fee"), Input("rooms", "category", ("studio",))
-    assert named_if_read_as(tmp_path, content, inputs) == named
+    assert named_if_read_as(tmp_path, content, inputs, "numbers and text") == named
 
 
 @pytest.mark.parametrize("imputes", [True, False])
@@ -209,3 +204,10 @@ def test_an_imputer_in_front_of_catboosts_categories_makes_a_member_outdated(tmp
     trees = CatBoostRegressor(iterations=3, cat_features=["plan"], verbose=0, allow_writing_files=False)
     model = make_pipeline(*steps, trees).fit(pd.DataFrame({"plan": ["", "plus"] * 9}), [1, 2] * 9)
     assert named_if_read_as(tmp_path, pickle.dumps(model), (Input("plan", "category"),)) == imputes
+
+
+@pytest.mark.parametrize("imputes", [True, False])
+def test_a_model_that_takes_nan_from_its_dicts_makes_a_member_outdated(tmp_path, imputes):
+    model = make_pipeline(DictVectorizer(), *[SimpleImputer()] * imputes, Ridge())
+    model.fit([{"fee": 1}, {"fee": 2}], [1, 2])
+    assert named_if_read_as(tmp_path, pickle.dumps(model), (Input("fee", optional=True),)) == imputes

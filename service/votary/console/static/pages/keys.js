@@ -22,6 +22,7 @@ export function keyFields() {
     dtype: [oneOf("float32", "float64"), "The width of its inputs"],
     sparse: [oneOf("true", "false"), "Whether it was given a sparse matrix"],
     rounds: [oneOf("best", "all"), "For a booster that stopped early"],
+    missing: [oneOf("nan", "absent"), "How its DictVectorizer gets a missing value"],
     expect: [files(), "Rows with the answers that it must give"],
     oof: [files(), "Its out-of-fold answers for the data"],
   };
