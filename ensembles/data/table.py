@@ -248,8 +248,23 @@ class _Conversion:
             cells = table.column(self.columns[j]).tolist()
             if table.schema.inputs[self.columns[j]].kind == "text":  # free text holds a missing value as ""
                 cells = [cell or None for cell in cells]
-            values[:, j] = encode_cells(self.schema.inputs[j], cells, words)
+            new = self.schema.inputs[j]
+            if new.kind == "category" and not new.categories and (new.loose or not new.verbatim):
+                cells = _as_listed(table.schema.inputs[self.columns[j]], cells)
+            values[:, j] = encode_cells(new, cells, words)
         return Table(self.schema, values, words)
+
+
+def _as_listed(column: Input, cells: list[Any]) -> list[Any]:
+    """The cells, with any text that loosely matches a category of text spelled as that one is.
+
+    A verbatim column keeps each spelling, and a model that lists no categories could not match them itself.
+    """
+    texts = {cell for cell in cells if type(cell) is str} if column.categories else set()
+    found = {text: column.labels.find(text) for text in texts - column.labels.exact.keys()}
+    listed = {text: column.categories[code] for text, code in found.items() if code is not None}
+    listed = {text: category for text, category in listed.items() if isinstance(category, str)}
+    return [listed.get(cell, cell) if type(cell) is str else cell for cell in cells] if listed else cells
 
 
 # For each source schema, its conversions by the key of the target schema.

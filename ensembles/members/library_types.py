@@ -103,7 +103,7 @@ def _with_spellings(member: NativeMember, custom: dict[int, Later], hints: Colum
     spellings = {j: Dtype(name) for j in unlisted if (name := _spelling(member, j, hints))}
     # Blank text is usually a missing value. But CatBoost refuses those, so training often has "" for them.
     blank = [j for j in unlisted if j not in spellings and _knows(member, j, ("", " "))]
-    inputs = {j: replace(member.schema.inputs[j], verbatim=True) for j in blank}
+    inputs = {j: replace(member.schema.inputs[j], verbatim=True, loose=True) for j in blank}
     spellings |= dict.fromkeys(blank, Dtype(TEXT))
     return with_dtypes(member, spellings, inputs) if spellings else member
 
