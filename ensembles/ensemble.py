@@ -1,7 +1,7 @@
 """An ensemble that is ready to answer. Every interface scores through `Ensemble.answer`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, cast
@@ -31,7 +31,9 @@ from ensembles.explain.by_member import Explanation, explain_by_member
 from ensembles.explain.reasons import Check, WantedReasons, features_of, reasons_of, wanted_reasons
 from ensembles.members.member import Loading, Member, Output
 from ensembles.members.outputs import Outputs
-from ensembles.result import INTERVAL, REASONS, SET, Reasons, Result, ResultColumn
+from ensembles.result import Reasons, Result
+from ensembles.result_columns import INTERVAL, REASONS, SET, ResultColumn, columns_of, nested_columns
+from ensembles.slicing import Arrays, Slicing
 from ensembles.stored import stored
 
 # A large table is scored in slices. A slice has enough rows to pay for loading a large model into the
@@ -86,7 +88,7 @@ class Ensemble:
         def predict_proba(rows: Any) -> Floats:  # scikit-learn goes by the function's name
             only = self._only_member
             found = only.answers(rows, probabilities=True) if only else None
-            return cast(Floats, self._result(rows, votes=False).probabilities if found is None else found)
+            return self._probabilities(rows) if found is None else found
 
         return predict_proba
 
@@ -103,7 +105,7 @@ class Ensemble:
     def explain(self, rows: Any, *, features: bool = False) -> list[dict[str, Any]]:
         """For each row, its answer and each member's part in it. `features` adds inputs' Shapley values."""
         result, explanation = self.explanations(self._table(rows), features=features)
-        return list(islice(Fields(result.nested() | explanation).cells(), len(result)))
+        return list(islice(Fields(nested_columns(result) | explanation).cells(), len(result)))
 
     def reasons(
         self, rows: Any, count: int = 3, *, toward: Label | None = None
@@ -210,7 +212,7 @@ class Ensemble:
         """
         if self.refuses_unknown:
             self._refuse_unknown(table)
-        if outputs is None and len(table.values) > self._unsliced_rows:
+        if outputs is None and len(table.values) > self._slicing.unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
         outputs = outputs or Outputs(table)
         return combine(self.roster, self.combiner, self.threshold, outputs, self.decisions).result
@@ -251,15 +253,17 @@ class Ensemble:
         return Rescaling(output).apply_capped(np.ascontiguousarray(result.votes)) if output else result.votes
 
     def _require_coverage(self, column: ResultColumn, other_method: str) -> None:
-        given = self.empty_result().columns()
+        given = columns_of(self.empty_result())
         if column not in given:
             covers = SET in given or INTERVAL in given
             fix = f"Use `{other_method}`." if covers else "Build it with `coverage`, such as 0.9."
             raise VotaryError(f"This ensemble gives no {column.name}. {fix}", code="wrong_task")
 
-    def _result(self, rows: Any, *, votes: bool = True) -> Result:
-        """Without `votes`, a subclass may save work, and so only the probabilities may be read."""
-        long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slice_rows
+    def _probabilities(self, rows: Any) -> Floats:
+        return cast(Floats, self._result(rows).probabilities)
+
+    def _result(self, rows: Any) -> Result:
+        long = getattr(rows, "ndim", 0) == 2 and rows.shape[0] > 2 * self._slicing.most_rows
         if not long or threads.budget() == 1 or hasattr(type(rows), "toarray"):
             return self.answer(self._table(rows))
         # A long frame or array is decoded in slices too, so that decoding also uses every core.
@@ -289,49 +293,27 @@ class Ensemble:
         if self.decisions or self.refuses_unknown:
             return None
         return OnlyMember.of(
-            self.roster,
-            self.schema,
-            self.combiner,
-            has_threshold=self.threshold is not None,
-            thread_rows=self._thread_rows,
-            unsliced_rows=self._unsliced_rows,
+            self.roster, self.schema, self.combiner, self._slicing, has_threshold=self.threshold is not None
         )
 
     @cached_property
-    def _thread_rows(self) -> float:
-        """How many rows pay for handing them to another thread."""
-        natives = sum(member.cost for member in self.members if not member.compiled)
-        return WORTH_A_THREAD / (self.cost - natives * (1 - NATIVE_SHARE))
-
-    @cached_property
-    def _slice_rows(self) -> int:
+    def _slicing(self) -> Slicing:
         cells = max(len(self.roster) * self.roster.width, len(self.schema))
-        return int(np.clip(SLICE_CELLS // cells, *SLICE_ROWS))
-
-    @cached_property
-    def _unsliced_rows(self) -> int:
-        return min(self._slice_rows, max(256, int(2 * self._thread_rows)))
+        natives = sum(member.cost for member in self.members if not member.compiled)
+        thread_rows = WORTH_A_THREAD / (self.cost - natives * (1 - NATIVE_SHARE))
+        return Slicing(int(np.clip(SLICE_CELLS // cells, *SLICE_ROWS)), thread_rows)
 
     def _in_slices(self, rows: int, table_of: Callable[[slice], Table]) -> Result:
-        cores = max(1, min(threads.budget(), int(rows / self._thread_rows)))
-        count = cores * -(-rows // (self._slice_rows * cores))
-        step = -(-rows // count)
-        # With many members the votes are most of a Result, so they are not kept twice until the end.
-        kind = np.float64 if self.is_regression else np.intp
-        votes = np.empty((rows, len(self.roster)), kind) if count > 1 else None
+        last: Result
 
-        def answer(start: int) -> Result:
-            try:
-                table = table_of(slice(start, start + step))
-                result = self.answer(table, Outputs(table))
-            except InputError as error:
-                raise error.shifted(start) from None
-            if votes is not None:
-                votes[start : start + step] = result.votes
-                result.votes = votes[start : start + step]
-            return result
+        def answer(part: slice) -> Arrays:
+            nonlocal last
+            table = table_of(part)
+            last = result = self.answer(table, Outputs(table))
+            return result.by_row()
 
-        return Result.concat(threads.parallel_map(answer, range(0, rows, step)), votes)
+        arrays: Any = self._slicing.gather(rows, answer)
+        return replace(last, **arrays)  # Its other fields are the same in every slice.
 
 
 @stored("nested")

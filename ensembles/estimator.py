@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from ensembles.combiners.combiner import Combiner
 from ensembles.compare.comparison import compare
 from ensembles.compare.display import SHOWN_SCORES, number
 from ensembles.compare.page import page, steps_achieved, table
+from ensembles.data.table import Floats
 from ensembles.ensemble import Ensemble
 from ensembles.errors import InputError, VotaryError
 from ensembles.members import Member
@@ -53,8 +54,13 @@ class Estimator(Ensemble):
     def _native_copies(self) -> NativeCopies:
         return NativeCopies(self)
 
-    def _result(self, rows: Any, *, votes: bool = True) -> Result:
-        return super()._result(rows) if self.compiled else self._native_copies.result(rows, votes=votes)
+    def _result(self, rows: Any) -> Result:
+        return super()._result(rows) if self.compiled else self._native_copies.result(rows, votes=True)
+
+    def _probabilities(self, rows: Any) -> Floats:
+        if self.compiled:
+            return super()._probabilities(rows)
+        return cast(Floats, self._native_copies.result(rows, votes=False).probabilities)
 
     def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
         """Write a bundle, which `load` and any server take. `data=False` leaves out every real row."""

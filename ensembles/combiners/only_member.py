@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembles import threads
 from ensembles.combiners.combiner import Combiner
 from ensembles.combiners.kernels import find_votes
 from ensembles.combiners.panel import Roster
@@ -29,6 +28,7 @@ from ensembles.members.inputs.as_given import AsGiven
 from ensembles.members.member import Output
 from ensembles.members.native import NativeMember
 from ensembles.members.postprocess import as_output
+from ensembles.slicing import Slicing
 
 # A slice is scanned and then scored while it is still in the cache, and has enough rows to pay for its calls.
 _SLICE_CELLS = 1 << 19
@@ -39,16 +39,11 @@ _MOST_SLICE_ROWS = 16_384
 class OnlyMember(ABC):
     is_regression: bool
     decides: bool  # whether the ensemble's predictions are the member's too, and not only its probabilities
+    slicing: Slicing  # the ensemble's
 
     @staticmethod
     def of(
-        roster: Roster,
-        schema: Schema,
-        combiner: Combiner,
-        *,
-        has_threshold: bool,
-        thread_rows: float,
-        unsliced_rows: int,
+        roster: Roster, schema: Schema, combiner: Combiner, slicing: Slicing, *, has_threshold: bool
     ) -> "OnlyMember | None":
         """None unless the combiner passes one member's probabilities or numbers on unchanged."""
         member = roster.members[0]
@@ -61,9 +56,9 @@ class OnlyMember(ABC):
             combiner.follows_member and not (has_threshold or combiner.abstains)
         )
         if type(member) is CompiledMember:
-            return _Compiled(roster.is_regression, decides, member, thread_rows)
+            return _Compiled(roster.is_regression, decides, slicing, member)
         if type(member) is NativeMember and not member.front:
-            return _Native(roster.is_regression, decides, member, unsliced_rows)
+            return _Native(roster.is_regression, decides, slicing, member)
         return None
 
     def answers(self, rows: Any, *, probabilities: bool) -> NDArray[Any] | None:
@@ -90,7 +85,6 @@ class _Native(OnlyMember):
     """Gives the model the caller's own frame, if a Table would only be converted back to that."""
 
     member: NativeMember
-    most_rows: int  # the usual path spreads any more over the cores
 
     @cached_property
     def _as_given(self) -> AsGiven:
@@ -102,7 +96,8 @@ class _Native(OnlyMember):
 
     def _answers(self, rows: Any, probabilities: bool) -> NDArray[Any] | None:
         shape: tuple[int, ...] = getattr(rows, "shape", ())
-        if shape and shape[0] <= self.most_rows and (given := self._as_given(rows)) is not None:
+        # The usual path spreads a larger batch over the cores.
+        if shape and shape[0] <= self.slicing.unsliced_rows and (given := self._as_given(rows)) is not None:
             with suppress(Exception):  # A library may raise anything for a bad row.
                 member = self._without_votes if probabilities else self.member
                 return self._wanted(member.output_of(given), probabilities)
@@ -114,7 +109,6 @@ class _Compiled(OnlyMember):
     """Runs a few rows as a Table, and many on the columns of the caller's own frame or array."""
 
     member: CompiledMember
-    thread_rows: float  # how many rows pay for handing them to another thread
 
     @cached_property
     def _in_place(self) -> InPlace | None:
@@ -128,7 +122,7 @@ class _Compiled(OnlyMember):
         try:
             if shape[0] <= FEW_ROWS:
                 return self._wanted(member.run(as_table(member.schema, rows), {}), probabilities)
-            cores = max(1, min(threads.budget(), int(shape[0] / self.thread_rows)))
+            cores = self.slicing.cores(shape[0])
             # The usual path also spreads the decoding of categories over the cores.
             program = None if cores > 1 and member.schema.coded else self._in_place
             if program and (blocks := as_blocks(member.schema, rows)):
@@ -142,17 +136,12 @@ class _Compiled(OnlyMember):
         cached = min(max(_SLICE_CELLS // width // SLICE, 1) * SLICE, _MOST_SLICE_ROWS)
         # With many classes, joining the slices' answers would cost more than the cache saves.
         joins_much = probabilities and 2 * len(member.classes or ()) >= width
-        step = rows if joins_much and cores == 1 else min(cached, -(-rows // cores))
-        if rows <= step:
+        if cores == 1 and (joins_much or rows <= cached):
             return self._of_slice(program, x, probabilities)
-        kind = np.float64 if probabilities or member.is_regression else np.intp
-        out = np.empty((rows, len(member.classes or ())) if probabilities else rows, kind)
-
-        def fill(first: int) -> None:
-            out[first : first + step] = self._of_slice(program, x[first : first + step], probabilities)
-
-        threads.parallel_map(fill, range(0, rows, step))
-        return out
+        slicing = self.slicing._replace(most_rows=cached, block_rows=SLICE)
+        return slicing.gather(rows, lambda part: {"all": self._of_slice(program, x[part], probabilities)})[
+            "all"
+        ]
 
     def _of_slice(self, program: InPlace, x: Strided, probabilities: bool) -> NDArray[Any]:
         return self._wanted(as_output(self.member.gives, self.member.output, *program.run(x)), probabilities)

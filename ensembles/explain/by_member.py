@@ -17,6 +17,7 @@ from ensembles.decisions.learned import Decisions
 from ensembles.decisions.threshold import Threshold
 from ensembles.explain.summary import PASSTHROUGH, Terms, summaries_of_classes, summaries_of_numbers
 from ensembles.result import Result, label_texts
+from ensembles.result_columns import by_member
 
 Explanation = dict[str, JsonColumn]  # the fields that are added to each row's prediction
 
@@ -42,7 +43,7 @@ def explain_by_member(
         member["probabilities"] = _probabilities(found)
     member["weight"] = Values(result.weights.reshape(-1, len(result.names)))
     member["contribution"] = Values(contributions[: len(result.names)].T)
-    explanation: Explanation = {"members": result.by_member(Fields(member))}
+    explanation: Explanation = {"members": by_member(result, Fields(member))}
     if result.is_regression:
         votes = _votes_cast(result)
         spreads = [math.dist(own, [sum(own) / len(own)] * len(own)) / math.sqrt(len(own)) for own in votes]

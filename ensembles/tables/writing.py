@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ensembles.data.schema import Label
-from ensembles.result import FlatColumn, Result, SetColumn, label_text
+from ensembles.result import Result, label_text
+from ensembles.result_columns import FlatColumn, SetColumn, columns_of
 from ensembles.tables.sheet import Format
 
 MEDIA_TYPES: dict[str, Format] = {
@@ -48,7 +49,9 @@ def result_table(
     Each of those extra columns is an array, a list, or one value for all rows.
     """
     count = len(result)
-    columns = {flat.name: _to_arrow(flat) for column in result.columns(votes) for flat in column.flat(result)}
+    columns = {
+        flat.name: _to_arrow(flat) for column in columns_of(result, votes) for flat in column.flat(result)
+    }
     first, last = (
         {name: _column(cells, count) for name, cells in (more or {}).items()} for more in (before, after)
     )

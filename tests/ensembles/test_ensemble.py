@@ -12,6 +12,7 @@ import ensembles
 from ensembles import threads
 from ensembles.data.from_frames import as_table
 from ensembles.members.outputs import Outputs
+from ensembles.result_columns import rows_of
 from tests.ensembles.samples import Scripted, numbered, saying, table, trio
 
 GOOD = {"a": 0.5, "b": -1, "c": 2, "kind": "red"}
@@ -107,8 +108,8 @@ def test_a_large_table_is_answered_in_slices_as_its_rows_are_alone(monkeypatch):
     stages = [{"member": "linear", "threshold": 0.8}, {"member": "forest"}]
     cascade = ensembles.build(trio(), {"kind": "cascade", "stages": stages})
     rows = as_table(cascade.schema, table(50_001, 1)[0])
-    assert cascade.answer(rows).to_rows()[::500] == [
-        cascade.answer(rows[i : i + 1]).to_rows()[0] for i in range(0, 50_001, 500)
+    assert rows_of(cascade.answer(rows))[::500] == [
+        rows_of(cascade.answer(rows[i : i + 1]))[0] for i in range(0, 50_001, 500)
     ]
 
 

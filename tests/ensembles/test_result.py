@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from ensembles.result import Result
+from ensembles.result_columns import columns_of, rows_of
 from tests.ensembles.tables.test_writing import result
 
 
 def flat(result, votes=True):
-    return {flat.name: flat.to_list() for column in result.columns(votes) for flat in column.flat(result)}
+    return {flat.name: flat.to_list() for column in columns_of(result, votes) for flat in column.flat(result)}
 
 
 def regression():
@@ -29,7 +30,7 @@ def test_flat_columns_are_null_for_an_abstention_and_for_a_member_that_did_not_r
 
 
 def test_a_regression_has_no_probabilities_and_each_row_has_its_own_weights():
-    first, second = regression().to_rows()
+    first, second = rows_of(regression())
     assert second == {"prediction": 4, "votes": {"a": 3, "b": 5}, "weights": {"a": 0.5, "b": 0.5}}
     assert first["weights"] is not second["weights"]
     assert flat(regression(), votes=False) == {"prediction": [1.5, 4]}
@@ -41,14 +42,14 @@ def test_equal_classes_of_different_types_keep_their_own_spelling():
         ((0.0, 1.0), ["0.0", "1.0"]),
         ((False, True), ["false", "true"]),
     ]:
-        assert list(result(classes).to_rows(votes=False)[0]["probabilities"]) == keys
+        assert list(rows_of(result(classes), votes=False)[0]["probabilities"]) == keys
 
 
 @pytest.mark.parametrize("full", [result(("no", "yes")), regression()], ids=["classes", "numbers"])
 def test_an_empty_result_has_the_columns_of_a_full_one(full):
     empty = Result.empty(full.classes, full.names)
     assert flat(empty) == {name: [] for name in flat(full)}
-    assert empty.to_rows() == []
+    assert rows_of(empty) == []
 
 
 def test_among_more_classes_every_answer_keeps_its_name():

@@ -5,7 +5,7 @@ from typing import Any
 
 from ensembles.data.schema import Schema
 from ensembles.errors import InputError
-from ensembles.result import PREDICTION
+from ensembles.result_columns import PREDICTION
 from votary.registry import Version
 from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows

@@ -1,4 +1,4 @@
-"""The outputs that an Open Inference request may ask for, derived from `Result.columns()`.
+"""The outputs that an Open Inference request may ask for, derived from `columns_of`.
 
 Each flat column is an output of its own, and a field with one for each class or member is also a matrix.
 Values are found by name, so in a split the columns stay control's whatever an arm's classes and members are.
@@ -10,7 +10,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ensembles.result import (
+from ensembles.result import Reasons, Result, label_text
+from ensembles.result_columns import (
     PREDICTION,
     PROBABILITIES,
     REASONS,
@@ -18,10 +19,8 @@ from ensembles.result import (
     WEIGHTS,
     FlatColumn,
     MatrixColumn,
-    Reasons,
-    Result,
     ResultColumn,
-    label_text,
+    columns_of,
 )
 from votary.protocols.tensors import datatype_of
 from votary.registry import Version
@@ -60,7 +59,7 @@ def reason_tensors(version: Version, most: int) -> dict[str, OutputTensor]:
 def _describe(result: Result) -> dict[str, OutputTensor]:
     whole: dict[str, OutputTensor] = {}
     parts: dict[str, OutputTensor] = {}
-    for column in result.columns():
+    for column in columns_of(result):
         flats = column.flat(result)
         singles = {_RENAMED.get(flat.name, flat.name): _tensor(column, [flat]) for flat in flats}
         if isinstance(column, MatrixColumn):

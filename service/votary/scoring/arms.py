@@ -13,7 +13,8 @@ from ensembles.errors import InputError, VotaryError
 from ensembles.explain.by_member import Explanation
 from ensembles.explain.reasons import Check, WantedReasons
 from ensembles.members.outputs import Outputs
-from ensembles.result import MatrixColumn, Reasons, Result, ResultColumn
+from ensembles.result import Reasons, Result
+from ensembles.result_columns import MatrixColumn, ResultColumn, columns_of, nested_columns, rows_of
 from votary.registry import RunningExperiment, Serving, Version
 from votary.scoring.batches import RequestRows, ScoredBatch
 from votary.scoring.json_text import encode_array, encode_json
@@ -88,7 +89,7 @@ class ScoredRows:
         if votes not in self._json:
             joined: list[dict[str, Any]] = []
             for number, batch in enumerate(self.batches):
-                rows = self.result_of(batch).to_rows(votes)
+                rows = rows_of(self.result_of(batch), votes)
                 if self.explanations:
                     for row, explanation in zip(
                         rows, Fields(self.explanations[number]).cells(), strict=False
@@ -119,7 +120,7 @@ class ScoredRows:
         for number, batch in enumerate(self.batches):
             count = len(batch.result)
             fields: dict[str, JsonColumn] = {"id": Values(list(ids[start : start + count]))} if ids else {}
-            fields |= self.result_of(batch).nested(votes)
+            fields |= nested_columns(self.result_of(batch), votes)
             if self.explanations:
                 fields |= self.explanations[number]
             if batch.arm:
@@ -170,7 +171,7 @@ def _served_by(batch: ScoredBatch) -> dict[str, Any]:
 
 
 def _flat_values(column: ResultColumn, result: Result) -> dict[str, list[Any]]:
-    return {flat.name: flat.to_list() for flat in column.flat(result)} if column in result.columns() else {}
+    return {flat.name: flat.to_list() for flat in column.flat(result)} if column in columns_of(result) else {}
 
 
 class ArmError(Exception):

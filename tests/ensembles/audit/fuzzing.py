@@ -27,6 +27,7 @@ from ensembles.data.from_frames import as_table
 from ensembles.errors import BuildError, VotaryError
 from ensembles.members import NativeMember
 from ensembles.members.outputs import Outputs
+from ensembles.result_columns import rows_of
 from tests.ensembles.audit.corpus import loading_of
 from tests.ensembles.audit.files import changed, places, read_whole, written
 from tests.ensembles.audit.guard_pages import guard_kernels
@@ -179,7 +180,7 @@ class Fuzzer:
                     [Outputs(rows).of(member) for member in members]
                     continue
                 result = value.combine(Outputs(rows))
-                result.result.to_rows()
+                rows_of(result.result)
                 if frame is self.frames[0] and np.isfinite(result.blend).all():
                     value.explanations(rows[:1])
         return "ran"

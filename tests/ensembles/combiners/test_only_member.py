@@ -43,7 +43,8 @@ def built(name):
 
 
 def short_cut(ensemble):
-    return replace(ensemble._only_member, thread_rows=np.inf if ensemble.schema.coded else 300)
+    slicing = ensemble._slicing._replace(thread_rows=np.inf if ensemble.schema.coded else 300)
+    return replace(ensemble._only_member, slicing=slicing)
 
 
 @pytest.mark.parametrize("name", MODELS)

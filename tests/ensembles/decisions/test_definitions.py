@@ -129,7 +129,7 @@ def test_a_nested_member_keeps_its_steps_unless_they_add_to_the_answer():
 @pytest.mark.slow
 def test_a_definition_and_its_bundles_answer_as_the_build_in_python(tmp_path, classes, lines, keys):
     def rows_of(ensemble):
-        return ensemble._result(ROWS).to_rows()
+        return rows_of(ensemble._result(ROWS))
 
     loaded = ensembles.load(saved(tmp_path, trio(classes), lines, table(1000, 1, classes)))
     in_python = built(classes, **keys)

@@ -18,7 +18,8 @@ from ensembles.engine import cache as disk_cache
 from ensembles.errors import InputError
 from ensembles.explain import reasons
 from ensembles.explain.reasons import WantedReasons, reasons_of
-from ensembles.result import REASONS, Result
+from ensembles.result import Result
+from ensembles.result_columns import REASONS
 from tests.ensembles.samples import prepared, table, trio
 
 FRESH = table(12, 2)[0]

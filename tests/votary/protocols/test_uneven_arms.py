@@ -6,6 +6,7 @@ The oracle is each arm's own scikit-learn models, and every reply must be in con
 import io
 import json
 import struct
+import sys
 from contextlib import closing
 from functools import cache
 
@@ -16,7 +17,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import ensembles
-from ensembles.result import PREDICTION, FlatColumn, Result, ResultColumn, label_text
+from ensembles.result import label_text
+from ensembles.result_columns import PREDICTION, FlatColumn, ResultColumn, columns_of
 from tests.votary.scoring.harness import Harness
 from votary.protocols.inference import HEADER, InferCodec
 from votary.protocols.kserve import KServePredictCodec
@@ -199,9 +201,16 @@ class Confidence(ResultColumn):
         return [FlatColumn(self.name, result.probabilities.max(axis=1))]
 
 
+def list_columns(monkeypatch, columns):
+    """Put `columns` in place of `columns_of`, in every module that imports it."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("columns_of") is columns_of and module.__name__ != __name__:
+            monkeypatch.setattr(module, "columns_of", columns)
+
+
 def test_a_further_column_of_the_result_reaches_every_format(harness, monkeypatch):
     columns = [PREDICTION, Confidence()]
-    monkeypatch.setattr(Result, "columns", lambda self, votes=True: columns)
+    list_columns(monkeypatch, lambda result, votes=True: columns)
     model = fitted_on(ABC)
     harness.serve(ensembles.build({"one": model}))
     found = [infer(harness, ROWS, ["confidence"], binary)["confidence"].ravel() for binary in (False, True)]
@@ -226,10 +235,11 @@ def test_an_optional_column_is_offered_by_the_ensembles_that_have_it(harness, mo
         def flat(self, result):
             return [FlatColumn(self.name, result.exits)]
 
-    always, optional = Result.columns, [Exit()]
-    monkeypatch.setattr(
-        Result, "columns", lambda self, votes=True: always(self, votes) + optional * (self.exits is not None)
-    )
+    def with_exits(result, votes=True):
+        return columns_of(result, votes) + optional * (result.exits is not None)
+
+    optional = [Exit()]
+    list_columns(monkeypatch, with_exits)
     model = fitted_on(ABC)
     confidences = model.predict_proba(X).max(axis=1)
     threshold = float(confidences.mean())

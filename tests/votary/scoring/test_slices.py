@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
-from ensembles.result import Result
+from ensembles.result_columns import rows_of
 from tests.servers import ROW, example_members, people
 from votary.errors import UnavailableError
 from votary.protocols import tabular
@@ -272,8 +272,10 @@ def test_a_cancelled_request_is_cut_out_of_its_micro_batch(start, codec, split):
 
 @pytest.mark.parametrize("codec", [PredictCodec, KServePredictCodec])
 def test_a_micro_batch_is_encoded_once_for_each_setting_of_votes(start, monkeypatch, codec):
-    harness, encoded, to_rows = start(churn()), [], Result.to_rows
-    monkeypatch.setattr(Result, "to_rows", lambda self, votes: encoded.append(votes) or to_rows(self, votes))
+    harness, encoded = start(churn()), []
+    monkeypatch.setattr(
+        "votary.scoring.arms.rows_of", lambda result, votes: encoded.append(votes) or rows_of(result, votes)
+    )
     body = {"rows" if codec is PredictCodec else "instances": [ROW]}
     harness.wait(*[harness.send(body, codec, votes=bool(number % 2)) for number in range(50)])
     assert (harness.batch_sizes, encoded) == ([50], [False, True])
