@@ -66,7 +66,7 @@ def from_columns(schema: Schema, names: Sequence[object], column_at: Callable[[i
     """A Table from named columns, each a list or a NumPy, pandas or Arrow array."""
     blocks = _encode_columns(schema, names, column_at)
     values = blocks.matrix()
-    if values is None:  # Only a number that is too large for float64 gets past `_encode_column`.
+    if values is None:  # Only a number that is too large for float64 gets past `encode_column`.
         return from_columns(schema, names, lambda j: list(column_at(j)))
     return Table(schema, values, blocks.words)
 
@@ -96,7 +96,7 @@ def as_blocks(schema: Schema, rows: Any) -> Blocks | None:
 def _encode_columns(schema: Schema, names: Sequence[object], column_at: Callable[[int], Any]) -> Blocks:
     words: list[Word] = []
     pairs = zip(schema.inputs, positions_of(schema, names), strict=True)
-    columns = [_encode_column(column, column_at(position), words) for column, position in pairs]
+    columns = [encode_column(column, column_at(position), words) for column, position in pairs]
     if len(lengths := {len(column) for column in columns}) > 1:
         raise InputError(
             f"The columns have different lengths ({listed(sorted(lengths))}). Send one value for each row.",
@@ -204,7 +204,7 @@ def _pandas_blocks(schema: Schema, frame: Any) -> Blocks | None:
     words: list[Word] = []
     for j in sorted(set(range(len(schema))).difference(inputs)) if len(inputs) < len(schema) else ():
         cells = extensions[positions[j]] if positions[j] in extensions else frame.iloc[:, positions[j]]
-        arrays.append(_encode_column(schema.inputs[j], cells, words)[None])
+        arrays.append(encode_column(schema.inputs[j], cells, words)[None])
         inputs.append(j)
     return Blocks(arrays, None if inputs == sorted(inputs) else np.argsort(inputs), words)
 
@@ -217,7 +217,7 @@ def _runs(inputs: list[int]) -> list[tuple[int, int]]:
     return [(before + 1, after) for before, after in pairwise(gaps) if after > before + 1]
 
 
-def _encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
+def encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
     if hasattr(cells, "null_count"):
         return _encode_arrow(column, cells, words)
     if column.kind == "number" and isinstance(getattr(cells, "dtype", None), np.dtype):
@@ -248,7 +248,7 @@ def _encode_arrow(column: Input, cells: Any, words: list[Word]) -> Floats:
     import pyarrow as pa
 
     if getattr(cells.type, "extension_name", "").startswith("pandas."):  # intervals and periods
-        return _encode_column(column, cells.type.to_pandas_dtype().__from_arrow__(cells), words)
+        return encode_column(column, cells.type.to_pandas_dtype().__from_arrow__(cells), words)
     if pa.types.is_nested(cells.type):
         return np.array(encode_cells(column, cells.to_pylist(), words))
     if pa.types.is_dictionary(cells.type):

@@ -147,27 +147,37 @@ class Table:
 
     def unknowns(self) -> list[InputError]:
         """One error for each column that has unknown categories, which names the first such row."""
-        found = []
-        for j in self.schema.categorical if self.words else self.schema.numeric_categorical:
-            column = self.schema.inputs[j]
-            if (rows := self.unknown(j).nonzero()[0]).size:
-                value = spelled(self.cell(j, float(self.values[rows[0], j])))
-                message = f"no member was trained on the category {quoted(value)}."
-                # Among many categories a new one is seldom a misspelling, and the search takes milliseconds.
-                is_short_list = len(column.categories) <= MAX_SUGGESTED and not column.partial
-                if is_short_list and (close := nearest(value, column.categories)):
-                    message += f" Did you mean {quoted(close)}?"
-                if len(rows) > 1:
-                    message += f" In all, {len(rows)} rows have unknown categories in this column."
-                found.append(
-                    InputError(message, code="unknown_category", row=int(rows[0]), column=column.name)
-                )
-        return found
+        return unknowns_of([self])
 
     def warnings(self) -> list[str]:
         if not (self.words or self.schema.numeric_categorical):  # every request asks, and few have any
             return []
         return [str(unknown) for unknown in self.unknowns()]
+
+
+def unknowns_of(parts: Sequence[Table]) -> list[InputError]:
+    """`Table.unknowns` for the rows of several tables, without joining them."""
+    schema, found = parts[0].schema, []
+    for j in schema.categorical if any(part.words for part in parts) else schema.numeric_categorical:
+        start, count, first = 0, 0, None
+        for part in parts:
+            if (rows := part.unknown(j).nonzero()[0]).size:
+                first = first or (start + int(rows[0]), spelled(part.cell(j, float(part.values[rows[0], j]))))
+            start, count = start + len(part), count + len(rows)
+        if first:
+            found.append(_unknown_category(schema.inputs[j], *first, count))
+    return found
+
+
+def _unknown_category(column: Input, row: int, value: str, count: int) -> InputError:
+    message = f"no member was trained on the category {quoted(value)}."
+    # Among many categories a new one is seldom a misspelling, and the search takes milliseconds.
+    is_short_list = len(column.categories) <= MAX_SUGGESTED and not column.partial
+    if is_short_list and (close := nearest(value, column.categories)):
+        message += f" Did you mean {quoted(close)}?"
+    if count > 1:
+        message += f" In all, {count} rows have unknown categories in this column."
+    return InputError(message, code="unknown_category", row=row, column=column.name)
 
 
 class _Conversion:

@@ -1,7 +1,7 @@
 """Tables as files and request bodies: CSV, Parquet and Arrow. One reader serves every use."""
 
 from ensembles.tables.labels import encode_labels
-from ensembles.tables.reading import read_frame, read_labelled, read_table, read_with_columns
+from ensembles.tables.reading import read_frame, read_labelled, read_parts, read_table, read_with_columns
 from ensembles.tables.sheet import Format, Sheet, open_sheet
 from ensembles.tables.writing import MEDIA_TYPES, Writer, result_table, to_bytes
 
@@ -14,6 +14,7 @@ __all__ = [
     "open_sheet",
     "read_frame",
     "read_labelled",
+    "read_parts",
     "read_table",
     "read_with_columns",
     "result_table",

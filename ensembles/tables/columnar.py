@@ -1,6 +1,6 @@
 """Reads Parquet and Arrow into batches. A small file can unpack to a huge one, so sizes are checked first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ensembles.tables.arrow_sizes import declared_in_file, declared_in_stream
+from ensembles.tables.batches import not_numbers
 from ensembles.tables.limits import Limits
 from ensembles.tables.parquet_sizes import ParquetSizes, measure_parquet
 
 BATCH_CELLS = 1 << 18
-# Each column of a slice has a fixed cost, and an Arrow batch is in memory whole however it is sliced.
-MIN_ARROW_ROWS = 2048
-DICTIONARY_PASSES = (
-    64  # each batch checks its dictionaries anew; in all, they may be this many times the limit
-)
+# A slice has fixed costs, and an Arrow batch is in memory whole however it is sliced.
+ARROW_CELLS, MIN_ARROW_ROWS = 1 << 20, 2048
+# Each batch checks its dictionaries anew. In all, they may be this many times the limit.
+DICTIONARY_PASSES = 64
 ARROW_FILE = b"ARROW1\x00\x00"
 
 _EMPTY = pa.struct([])
@@ -87,12 +87,13 @@ def read_arrow(source: Any, limits: Limits) -> tuple[pa.Schema, Iterator[pa.Reco
     else:
         stream = pa.ipc.open_stream(source, options=options)
         schema, batches = stream.schema, iter(stream)
-    if not limits.size or not any(map(_is_nested, schema.types)):
-        return schema, _sliced(batches, limits)
+    others = not_numbers(schema.types)
+    if not limits.size or not any(_is_nested(schema.field(j).type) for j in others):
+        return schema, _sliced(batches, others, limits)
     # Lists and objects cannot be inputs, and can repeat a value without bound, so they are left empty.
     fields = [pa.field(field.name, _EMPTY) if _is_nested(field.type) else field for field in schema]
     emptied = pa.schema(fields, schema.metadata)
-    return emptied, _sliced((_emptied(batch, emptied) for batch in batches), limits)
+    return emptied, _sliced((_emptied(batch, emptied) for batch in batches), others, limits)
 
 
 def _is_interval(kind: pa.DataType) -> bool:
@@ -121,26 +122,36 @@ def _batch_rows(width: int) -> int:
     return max(64, BATCH_CELLS // max(width, 8))
 
 
-def _sliced(batches: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.RecordBatch]:
+def _sliced(
+    batches: Iterator[pa.RecordBatch], others: Sequence[int], limits: Limits
+) -> Iterator[pa.RecordBatch]:
     checked = 0
     for batch in batches:
         limits.check(rows=len(batch), size=8 * len(batch) * batch.num_columns)
         if limits.size:
             batch.validate()
             # The full check reads every value, and views can repeat a long one without bound.
-            dictionaries = [column.dictionary for column in batch if pa.types.is_dictionary(column.type)]
-            checked += (size := sum(map(unpacked_size, dictionaries)))
-            size += sum(unpacked_size(column) for column in batch if not pa.types.is_dictionary(column.type))
+            columns = list(map(batch.column, others))
+            dictionaries = [column.dictionary for column in columns if pa.types.is_dictionary(column.type)]
+            checked += (size := sum(map(_column_size, dictionaries)))
+            size += 8 * len(batch) * (batch.num_columns - len(others))
+            size += sum(_column_size(column) for column in columns if not pa.types.is_dictionary(column.type))
             limits.check(size=max(size, checked // DICTIONARY_PASSES))
         batch.validate(full=True)  # Arrow does not check a stream's offsets before it follows them.
-        step = max(MIN_ARROW_ROWS, _batch_rows(batch.num_columns))
+        step = max(MIN_ARROW_ROWS, ARROW_CELLS // max(batch.num_columns, 8))
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
-def unpacked_size(column: Any) -> int:
-    """A column's size in bytes once every row has its own copy of its value, and at least 8 for each row."""
+def unpacked_size(batch: pa.RecordBatch, others: Sequence[int]) -> int:
+    """A batch's bytes once every row has its own copy of each value. `others` are those not of numbers."""
+    numbers: int = 8 * len(batch) * (batch.num_columns - len(others))
+    return numbers + sum(_column_size(batch.column(j)) for j in others)
+
+
+def _column_size(column: Any) -> int:
+    """At least 8 bytes for each row."""
     if isinstance(column, pa.ExtensionArray):
-        return unpacked_size(column.storage)
+        return _column_size(column.storage)
     if pa.types.is_dictionary(column.type):
         size = pc.sum(pa.array(_lengths(column.dictionary)).take(column.indices)).as_py() or 0
     else:

@@ -25,6 +25,14 @@ _NUMBER_LIKE = r"^[-+\x{2212}]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?|in
 
 
 def read_table(
+    source: Source, schema: Schema, format: Format | None = None, **options: Any
+) -> tuple[Table, dict[str, Any]]:
+    """As `read_parts`, with all the rows in one Table."""
+    parts, kept = read_parts(source, schema, format, **options)
+    return Table.concat(parts), kept
+
+
+def read_parts(
     source: Source,
     schema: Schema,
     format: Format | None = None,
@@ -33,8 +41,8 @@ def read_table(
     by_position: bool = True,
     max_rows: int | None = None,
     max_bytes: int | None = None,
-) -> tuple[Table, dict[str, Any]]:
-    """The rows, and the columns to `keep` as pyarrow arrays, untouched.
+) -> tuple[list[Table], dict[str, Any]]:
+    """The rows in one or more parts, and the columns to `keep` as pyarrow arrays, untouched.
 
     `by_position` says that only their order matches answers to these rows. Otherwise empty rows are dropped.
     """
@@ -57,7 +65,7 @@ def read_table(
         columns = {
             name: pa.chunked_array(kept[name] or [sheet.empty.column(j)]) for name, j in places.items()
         }
-        return Table.concat(tables or [sheet.table(sheet.empty, schema)]), columns
+        return tables or [sheet.table(sheet.empty, schema)], columns
 
 
 def read_labelled(

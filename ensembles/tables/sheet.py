@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -20,6 +21,7 @@ from ensembles.data.from_frames import from_columns, positions_of
 from ensembles.data.schema import Input, Schema
 from ensembles.data.table import Table
 from ensembles.errors import InputError
+from ensembles.tables.batches import BatchDecoder, not_numbers, with_columns
 from ensembles.tables.columnar import plain, read_arrow, read_parquet, unpacked_size
 from ensembles.tables.delimited import BLOCK, CsvReader
 from ensembles.tables.empty_rows import EmptyRows
@@ -27,7 +29,7 @@ from ensembles.tables.limits import Limits, unreadable
 from ensembles.tables.numbers import NumberReader
 
 Format = Literal["csv", "parquet", "arrow"]
-Source = Path | str | bytes | bytearray | IO[bytes]
+Source = Path | str | bytes | bytearray | memoryview | IO[bytes]
 
 _PACKED = ((rb"\x1f\x8b", gzip.open), (rb"BZh\d1AY", bz2.open), (rb"\xfd7zXZ", lzma.open))
 _FORMATS: tuple[tuple[bytes, Format], ...] = ((rb"PAR1", "parquet"), (rb"ARROW1|\xff{4}", "arrow"))
@@ -62,8 +64,7 @@ class Sheet:
             self._empty_rows = text.empty_rows
             schema = pa.schema([(name, pa.string()) for name in text.names])
         else:
-            whole = limits.size or stream is not file or not file.seekable()
-            source = pa.BufferReader(self._content(stream)) if whole else file
+            source = self._seekable(stream, stream is not file)
             read = read_parquet if self.format == "parquet" else read_arrow
             try:
                 schema, self._batches = read(source, limits)
@@ -75,8 +76,19 @@ class Sheet:
         self._stored = schema
         self.names: list[str] = schema.names
         limits.check(columns=len(self.names))
-        self.empty = self._plain([pa.nulls(0, kind) for kind in schema.types])
-        self.schema = self.empty.schema
+        self._others = not_numbers(schema.types)
+        self._decoder: BatchDecoder | None = None
+
+    @cached_property
+    def empty(self) -> pa.RecordBatch:
+        """A batch without rows."""
+        return self._plain(
+            pa.RecordBatch.from_arrays([pa.nulls(0, t) for t in self._stored.types], self.names)
+        )
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.empty.schema
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         rows = size = 0
@@ -85,11 +97,13 @@ class Sheet:
                 rows += len(batch)
                 if self._limits.size:
                     size += (
-                        4 * len(batch) * len(self.names) if self._numbers else sum(map(unpacked_size, batch))
+                        4 * len(batch) * len(self.names)
+                        if self._numbers
+                        else unpacked_size(batch, self._others)
                     )
                 self._limits.check(rows=rows, size=size)
                 if len(batch):
-                    yield batch if self._numbers else self._plain(batch.columns)
+                    yield batch if self._numbers else self._plain(batch)
 
     def whole(self) -> pa.Table:
         """All the rows at once, in the types and with the metadata that the file has. Limits do not apply."""
@@ -120,41 +134,38 @@ class Sheet:
 
     def table(self, batch: pa.RecordBatch, schema: Schema) -> Table:
         """A batch's rows, each cell read as its input's kind says. Call it for the batches in order."""
+        if not self._numbers:
+            if self._decoder is None or self._decoder.schema is not schema:
+                self._decoder = BatchDecoder(schema, batch.schema.types, self.positions(schema))
+            with _reading():
+                return self._decoder(batch)
         pairs = list(zip(schema.inputs, self.positions(schema), strict=True))
-        read = self.numbers(batch, [j for i, j in pairs if _holds_numbers(i)]) if self._numbers else batch
+        read = self.numbers(batch, [j for i, j in pairs if _holds_numbers(i)])
         columns = [
             from_csv(column, batch.column(j).to_pylist(), read.column(j).to_pylist())
-            if self._numbers and column.verbatim and column.kind == "any"
-            else self._cells(column, read.column(j))
+            if column.verbatim and column.kind == "any"
+            else _without_missing_words(column, read.column(j))
             for column, j in pairs
         ]
         with _reading():
             return from_columns(schema, schema.names, columns.__getitem__)
 
-    def _plain(self, columns: list[Any]) -> pa.RecordBatch:
-        return pa.RecordBatch.from_arrays([plain(column) for column in columns], self.names)
+    def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return with_columns(batch, {j: plain(batch.column(j)) for j in self._others})
 
-    def _cells(self, column: Input, cells: Any) -> Any:
-        if pa.types.is_nested(cells.type) and len(cells):
-            raise InputError(
-                "a cell must hold one value, not a list or an object.",
-                code="bad_value",
-                row=0,
-                column=column.name,
-            )
-        if not (self._numbers and column.categories and cells.type == pa.string()):
-            return cells
-        missing = pc.is_in(
-            cells, pa.array([w for w in _MISSING_WORDS if column.labels.find(w) is None], pa.string())
-        )
-        return pc.if_else(missing, None, cells) if missing.true_count else cells
-
-    def _content(self, stream: IO[bytes]) -> bytearray:
+    def _seekable(self, stream: Any, unpacked: bool) -> Any:
+        """The content as pyarrow reads it. Under a limit it must be in memory, to be measured first."""
+        if isinstance(source := getattr(stream, "raw", None), pa.BufferReader):
+            self._limits.check(size=source.size())
+            source.seek(0)
+            return source
+        if not (self._limits.size or unpacked) and stream.seekable():
+            return stream
         content = bytearray()
         while block := stream.read(BLOCK):
             content += block
             self._limits.check(size=len(content))
-        return content
+        return pa.BufferReader(content)
 
 
 @contextmanager
@@ -168,13 +179,21 @@ def open_sheet(
 ) -> Iterator[Sheet]:
     """The content tells the format; `format` is what it is said to be. `wanted` helps find the header."""
     with ExitStack() as stack:
-        if isinstance(source, bytes | bytearray):
-            source = io.BufferedReader(io.BytesIO(source))
+        if isinstance(source, bytes | bytearray | memoryview):
+            source = io.BufferedReader(pa.BufferReader(source))
         elif isinstance(source, Path | str):
             source = stack.enter_context(Path(source).open("rb"))
         with _reading():
             sheet = Sheet(source, format, wanted, Limits(max_rows, max_bytes))
         yield sheet
+
+
+def _without_missing_words(column: Input, cells: Any) -> Any:
+    if not (column.categories and cells.type == pa.string()):
+        return cells
+    words = [word for word in _MISSING_WORDS if column.labels.find(word) is None]
+    missing = pc.is_in(cells, pa.array(words, pa.string()))
+    return pc.if_else(missing, None, cells) if missing.true_count else cells
 
 
 def _holds_numbers(column: Input) -> bool:

@@ -183,6 +183,8 @@ class Connection(HttpToolsProtocol):
             self._body += body
         else:
             self._body_left -= len(body)
+            if len(body) > SMALL_BODY and not self.cycle.body:
+                self.cycle.body = b""  # uvicorn adds to this, and would copy a bytearray twice
             super().on_body(body)
 
     def on_message_complete(self) -> None:

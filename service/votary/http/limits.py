@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 import zlib
+from collections.abc import AsyncIterator
 from time import perf_counter
 
+import pyarrow as pa
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -13,23 +15,25 @@ from votary.errors import BadRequestError, MediaTypeError, SlowClientError
 from votary.logs import request_id
 from votary.monitoring.monitor import Monitor
 from votary.scoring.memory import SMALL_BODY, MemoryBudget
+from votary.scoring.request import Chunk
 from votary.settings import MIB, Settings
 
 MAX_COMMAND = 4 * MIB  # bytes in a body that is neither rows nor a file
 MIN_RATE = 16 * 1024  # bytes a second; a client that sends more slowly runs out of time
+GROWTH = 8  # times the bytes that have arrived, which a body's buffer makes room for
 
 
-async def read_rows_body(request: Request, settings: Settings) -> bytes:
+async def read_rows_body(request: Request, settings: Settings) -> Chunk:
     """Read a body of rows, within the limit for those. A compressed one is inflated."""
     stream: _LimitedStream = request.scope["limited_stream"]
     stream.limit, stream.setting = settings.max_body, "VOTARY_MAX_BODY"
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
-        return b"".join([chunk async for chunk in request.stream()])
+        return await _joined(request.stream(), stream.declared or stream.limit)
     if encoding not in ("gzip", "deflate"):
         raise MediaTypeError(f"A body cannot be encoded as {quoted(encoding)}. Use gzip or deflate.")
     try:
-        return await _inflate(request, stream)
+        return await _joined(_inflated(request, stream), stream.limit)
     except zlib.error as error:
         raise BadRequestError(
             f"The body is not whole {encoding} data ({error}). Mend it, or drop Content-Encoding.",
@@ -37,21 +41,36 @@ async def read_rows_body(request: Request, settings: Settings) -> bytes:
         ) from None
 
 
-async def _inflate(request: Request, stream: "_LimitedStream") -> bytes:
+async def _joined(chunks: AsyncIterator[bytes], most: int) -> Chunk:
+    """Copy the chunks into one buffer as they arrive. It grows with them, to at most `most` bytes.
+
+    Arrow's pool reuses its pages. Fresh ones, as `join` takes, cost more than receiving the bytes does.
+    """
+    body, size = memoryview(bytearray()), 0
+    async for chunk in chunks:
+        if (end := size + len(chunk)) > len(body):
+            grown = memoryview(pa.allocate_buffer(max(end, min(GROWTH * end, most)))).cast("B")
+            grown[:size] = body[:size]
+            body = grown
+        body[size:end] = chunk
+        size = end
+    return body[:size].toreadonly()
+
+
+async def _inflated(request: Request, stream: "_LimitedStream") -> AsyncIterator[bytes]:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # accepts a gzip or a zlib header
-    chunks, size = [], 0
+    size = 0
     async for packed in request.stream():
         while packed:
             if inflater.eof:  # gzip files may be joined end to end
                 inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            chunks.append(inflater.decompress(packed, MIB))
-            size += len(chunks[-1])
-            stream.admit(size)
+            chunk = inflater.decompress(packed, MIB)
+            stream.admit(size := size + len(chunk))
+            yield chunk
             packed = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             await asyncio.sleep(0)
     if not inflater.eof:
         raise zlib.error("it ends early")
-    return b"".join(chunks)
 
 
 class LimitsMiddleware:
@@ -87,7 +106,7 @@ class _LimitedStream:
         self.held = 0  # this request's part of the memory budget
         self.status = 500
         self._memory, self._receive, self._send = memory, receive, send
-        self._declared, self._received = declared, 0
+        self.declared, self._received = declared, 0
         self._time_left = memory.settings.client_timeout
         self._body_complete = False
 
@@ -119,7 +138,7 @@ class _LimitedStream:
         if self._body_complete:
             return await self._receive()
         if not self._received:
-            self.admit(self._declared, arrived=False)
+            self.admit(self.declared, arrived=False)
         began = perf_counter()
         try:
             async with asyncio.timeout(self._time_left):

@@ -11,7 +11,8 @@ from ensembles.data.table import Indices, Table
 class JoinedRows:
     def __init__(self, tables: Sequence[Table]) -> None:
         self._tables = tables
-        self.table = Table(tables[0].schema, np.concatenate([table.values for table in tables]))
+        values = tables[0].values if len(tables) == 1 else np.concatenate([table.values for table in tables])
+        self.table = Table(tables[0].schema, values)
 
     def take(self, rows: Indices) -> Table:
         """These rows, with their words."""

@@ -20,7 +20,7 @@ from votary.scoring.batches import RequestRows
 from votary.scoring.codec import Codec, Fragments, LazyRows, bad_request, elements
 from votary.scoring.json_text import encode_json
 from votary.scoring.large_json import PIECE, LongList, parse
-from votary.scoring.request import Chunks, Reply
+from votary.scoring.request import Chunk, Chunks, Reply
 from votary.scoring.spool import Place, Spool
 
 HEADER = "inference-header-content-length"
@@ -226,7 +226,7 @@ def _joined(fragments: list[Any]) -> tuple[int, list[list[Any]]]:
     return sum(counts), [list(chain.from_iterable(parts)) for parts in zip(*columns, strict=True)]
 
 
-def _read_request(text: bytes) -> tuple[Inference, Any]:
+def _read_request(text: Chunk) -> tuple[Inference, Any]:
     """The request and its input tensors. Those of a long request are parsed lazily, one at a time."""
     if len(text) <= PIECE:
         try:

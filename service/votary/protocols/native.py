@@ -40,6 +40,10 @@ class PredictCodec(Codec):
             self.read_id_fields(body)
         return self.decode_rows(schema, rows)
 
+    def read_inputs(self, rows: RequestRows) -> None:
+        if self._reply_type:
+            rows.warnings = tabular.warnings_by_row(rows.table)
+
     def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
         votes = self.request.query.votes is not False
         if self._reply_type:

@@ -14,7 +14,7 @@ from ensembles.data.schema import Schema
 from ensembles.data.table import Table
 from ensembles.errors import listed, quoted
 from ensembles.result import Reasons
-from ensembles.tables import MEDIA_TYPES, Writer, read_table, result_table, to_bytes
+from ensembles.tables import MEDIA_TYPES, Writer, read_parts, result_table, to_bytes
 from votary.errors import MediaTypeError
 from votary.registry import RunningExperiment, Version
 from votary.scoring.arms import ScoredRows, running_split
@@ -50,7 +50,7 @@ def wanted_type(accept: bytes | None) -> str | None:
 def decode(codec: Codec, media_type: str, schema: Schema) -> list[LazyRows]:
     if media_type not in MEDIA_TYPES:
         raise MediaTypeError(f"A body cannot be {quoted(media_type)}. Use {listed([JSON, *USUAL_TYPES])}.")
-    table, kept = read_table(
+    parts, kept = read_parts(
         codec.request.body,
         schema,
         MEDIA_TYPES[media_type],
@@ -59,7 +59,7 @@ def decode(codec: Codec, media_type: str, schema: Schema) -> list[LazyRows]:
         max_rows=codec.settings.max_rows,
         max_bytes=codec.settings.max_body,
     )
-    return codec.slice_table(table, lambda name: kept[name].to_pylist())
+    return codec.slice_tables(parts, lambda rows, name: kept[name][rows].to_pylist())
 
 
 def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
@@ -80,7 +80,7 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
         table = table.add_column(
             0, "id", pa.array(rows.sent_ids) if numbered else pa.array(rows.ids, pa.string())
         )
-    if warnings := _warnings_by_row(rows.table):
+    if warnings := rows.warnings:
         table = table.append_column("warnings", pa.array(map(warnings.get, range(len(table))), pa.string()))
     return table
 
@@ -144,7 +144,7 @@ def _split_header(
     return headers[votes]
 
 
-def _warnings_by_row(table: Table) -> dict[int, str]:
+def warnings_by_row(table: Table) -> dict[int, str]:
     found: dict[int, str] = {}
     for j in table.schema.categorical:
         for row in np.flatnonzero(table.unknown(j)).tolist():

@@ -12,6 +12,7 @@ import numpy as np
 from ensembles.errors import VotaryError, listed, quoted
 from votary.scoring.codec import FEW_CELLS, bad_request
 from votary.scoring.large_json import LongList, parse
+from votary.scoring.request import Chunk
 
 NUMBERS = {"BOOL": np.dtype("?")}
 NUMBERS |= {f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)}
@@ -35,7 +36,7 @@ class Tensor(msgspec.Struct, gc=False):
     parameters: Parameters | None = None
 
 
-def values_of(tensor: Tensor, body: bytes, offset: int) -> tuple[Any, int]:
+def values_of(tensor: Tensor, body: Chunk, offset: int) -> tuple[Any, int]:
     """The tensor's values, row after row, and the offset of the next binary tensor in `body`."""
     count, parameters, values = math.prod(tensor.shape), tensor.parameters, tensor.data
     dtype = NUMBERS.get(tensor.datatype)
@@ -76,12 +77,12 @@ def datatype_of(labels: Iterable[Any]) -> str:
     return "BYTES" if str in kinds else "BOOL" if kinds == {bool} else "INT64" if kinds == {int} else "FP64"
 
 
-def _strings(tensor: Tensor, body: bytes, offset: int, end: int, count: int) -> list[str]:
+def _strings(tensor: Tensor, body: Chunk, offset: int, end: int, count: int) -> list[str]:
     strings: list[str] = []
     while offset + 4 <= end and len(strings) < count:
         start = offset + 4
         offset = start + LENGTH.unpack_from(body, offset)[0]
-        strings.append(body[start:offset].decode("utf-8", "replace"))
+        strings.append(str(body[start:offset], "utf-8", "replace"))
     if offset != end:
         raise _bad_tensor(tensor, "has strings that do not end where its `binary_data_size` does")
     return strings

@@ -12,6 +12,7 @@ from ensembles.tables import MEDIA_TYPES, open_sheet
 from votary.errors import MediaTypeError
 from votary.protocols.tabular import USUAL_TYPES
 from votary.scoring import large_json
+from votary.scoring.request import Chunk
 from votary.settings import Settings
 
 ITEMS_AT_ONCE = 16_384  # Decoding holds the GIL, so it is done in short steps.
@@ -32,7 +33,7 @@ class FeedbackColumns(BaseModel, extra="forbid"):
 
 
 def read_items(
-    body: bytes, media_type: str | None, columns: FeedbackColumns, settings: Settings, numeric: bool
+    body: Chunk, media_type: str | None, columns: FeedbackColumns, settings: Settings, numeric: bool
 ) -> Iterator[FeedbackCells]:
     """`media_type` is None for JSON. `numeric` says whether labels are numbers."""
     if media_type is None:
@@ -44,7 +45,7 @@ def read_items(
     return _of_table(body, columns.by_field(), settings, ("reward", "label") if numeric else ("reward",))
 
 
-def _items(body: bytes) -> Iterable[Any]:
+def _items(body: Chunk) -> Iterable[Any]:
     document = large_json.parse(body)
     items = document.get("feedback") if isinstance(document, dict) else None
     if not isinstance(items, list | large_json.LongList):
@@ -70,7 +71,7 @@ def _of_json(items: Iterable[Any], names: dict[str, str]) -> Iterator[FeedbackCe
 
 
 def _of_table(
-    body: bytes, names: dict[str, str], settings: Settings, numeric: Sequence[str]
+    body: Chunk, names: dict[str, str], settings: Settings, numeric: Sequence[str]
 ) -> Iterator[FeedbackCells]:
     with open_sheet(
         body, wanted=tuple(names.values()), max_rows=MAX_ITEMS, max_bytes=settings.max_body

@@ -5,13 +5,14 @@ Neither changes once the scorer's listeners have it, so they may keep it and rea
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from votary.scoring.cuts import even_cuts
 
 if TYPE_CHECKING:
     from ensembles.data.table import Table
@@ -33,6 +34,7 @@ class RequestRows:
     id_given: bool = False  # whether the caller chose `id`
     sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
     whole: RequestRows | None = None  # the rows of which these are one arm's share
+    warnings: dict[int, str] | None = None  # by row, for a reply that is a table
 
     @property
     def identified(self) -> bool:
@@ -57,11 +59,8 @@ class RequestRows:
 
     def slices(self, max_rows: int) -> list[RequestRows]:
         """These rows in even slices of at most `max_rows`."""
-        size = len(self.positions)
-        if size <= max_rows:
+        if len(cuts := even_cuts(len(self.positions), max_rows)) == 1:
             return [self]
-        step = math.ceil(size / math.ceil(size / max_rows))
-        cuts = [slice(start, start + step) for start in range(0, size, step)]
         lists: dict[str, Any] = {"ids": self.ids, "units": self.units, "sent_ids": self.sent_ids}
         return [
             replace(

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, repeat
 from typing import Any, ClassVar
 
 from ensembles.data.from_frames import as_table, from_columns, positions_of
@@ -24,6 +24,7 @@ from votary.errors import describe_error
 from votary.registry import Registry, Version
 from votary.scoring.arms import ScoredRows
 from votary.scoring.batches import RequestRows
+from votary.scoring.cuts import SHORT_PART, resized
 from votary.scoring.json_text import encode_json
 from votary.scoring.large_json import Array, LongList, PlainRows
 from votary.scoring.memory import SMALL_BODY
@@ -31,7 +32,6 @@ from votary.scoring.request import ID_TYPES, MAX_NAME, Chunk, Chunks, Reply, Sco
 from votary.scoring.spool import Spool
 from votary.settings import Settings
 
-SLICE_ROWS = 2048  # the most rows of a large request that are scored at a time
 FEW_CELLS = 512  # up to this many, columns are quicker to decode cell by cell than with NumPy
 
 _random_bits = random.Random().getrandbits
@@ -54,6 +54,7 @@ class Codec(ABC):
     # These two are known once the rows are decoded.
     row_count = 0
     has_text_ids = False
+    most_rows = SHORT_PART  # in one of the items that `decode` gives; the scorer sets it for a large request
     reasons: WantedReasons | None = None  # set by `read_reasons`
 
     def __init__(self, request: ScoringRequest, settings: Settings, json_only: bool = True) -> None:
@@ -70,7 +71,7 @@ class Codec(ABC):
             and query.reasons is None
             and query.toward is None
             and not (self.explain and query.features)
-            and not (self.reasons_in_body and b'"reasons"' in request.body)
+            and not (self.reasons_in_body and b'"reasons"' in bytes(request.body))
         )
 
     @classmethod
@@ -111,6 +112,9 @@ class Codec(ABC):
     def restore_nulls(self, table: Table) -> Table:
         """Hook: restore the nulls that this protocol's clients send as text in columns."""
         return table
+
+    def read_inputs(self, rows: RequestRows) -> None:  # noqa: B027
+        """Hook: note what a large request's reply says of its inputs, which `encode_rows` may not get."""
 
     def read_id_fields(self, fields: Mapping[str, Any]) -> None:
         """Take `id`, `unit`, `id_column` and `unit_column` from the body, where they override the query's."""
@@ -158,13 +162,24 @@ class Codec(ABC):
         else:
             inputs = [columns[position] for position in _last_match.get(schema).positions(schema, names)]
             table = from_cells(schema, list(chain.from_iterable(zip(*inputs, strict=True))))
-        return self.slice_table(self.restore_nulls(table), lambda name: columns[locate([name], names)[0]])
+        return self.slice_tables(
+            [self.restore_nulls(table)], lambda rows, name: columns[locate([name], names)[0]][rows]
+        )
 
-    def slice_table(self, table: Table, cells_of: CellsOf) -> list[LazyRows]:
-        """What `decode` returns for rows that are already decoded."""
-        self.check_row_count(len(table))
-        rows = self._with_ids(table, 0, cells_of)
-        return [partial(_identity, each) for each in ([rows] if self.small else rows.slices(SLICE_ROWS))]
+    def slice_tables(
+        self, parts: list[Table], cells_of: Callable[[slice, str], Iterable[Any]]
+    ) -> list[LazyRows]:
+        """What `decode` returns for rows that are already decoded. `cells_of` counts through all parts."""
+        self.check_row_count(sum(map(len, parts)))
+
+        def rows(table: Table, start: int) -> RequestRows:
+            try:
+                return self._with_ids(table, start, partial(cells_of, slice(start, start + len(table))))
+            except VotaryError as error:
+                raise error.shifted(start) from None
+
+        tables = parts if self.small else resized(parts, self.most_rows)
+        return list(map(partial, repeat(rows), tables, accumulate(map(len, tables), initial=0)))
 
     def check_row_count(self, count: int) -> None:
         self.row_count = count
@@ -262,10 +277,6 @@ def _spliced(head: dict[str, Any], key: str, arrays: Iterable[Chunk], warnings: 
     yield encode_json(head | {key: []}).removesuffix(b"]}")
     yield from elements(arrays)
     yield b'],"warnings":%b}' % encode_json(warnings) if warnings else b"]}"
-
-
-def _identity(rows: RequestRows) -> RequestRows:
-    return rows
 
 
 def _cells_of(schema: Schema, rows: list[Any], name: str) -> list[Any]:

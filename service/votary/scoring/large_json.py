@@ -22,6 +22,7 @@ from ensembles.engine.kernels.json_cuts import find_cuts
 from ensembles.errors import LimitError
 from ensembles.tables.json_rows import read_json_rows
 from votary.errors import BadRequestError
+from votary.scoring.request import Chunk
 
 PIECE = 512 * 1024  # bytes that are parsed at a time
 MAX_DEPTH = 16
@@ -35,11 +36,12 @@ _SPACES = b" \t\r\n"
 _BRACKETS = (b"[]", b"{}")
 
 
-def parse(body: bytes) -> Any:
+def parse(body: Chunk) -> Any:
     """The value of a body. If it is over `PIECE` bytes of UTF-8, the long arrays in it are `LongList`s."""
     if len(body) <= PIECE:
         return _loads(body)
-    text = _stripped(memoryview(body.removeprefix(codecs.BOM_UTF8)))
+    text, mark = memoryview(body), len(codecs.BOM_UTF8)
+    text = _stripped(text[mark:] if bytes(text[:mark]) == codecs.BOM_UTF8 else text)
     if _outer_bytes(text) in _BRACKETS:
         return _LazyParser().parse(text)
     if len(text) > MAX_VALUE:
@@ -47,9 +49,12 @@ def parse(body: bytes) -> Any:
     return _loads(body)
 
 
-def parse_with_rows(body: bytes, schema: Schema, keys: Iterable[str]) -> Any:
+def parse_with_rows(body: Chunk, schema: Schema, keys: Iterable[str]) -> Any:
     """As `parse`. But if the body's only array is plain rows under one of `keys`, it comes as `PlainRows`."""
-    if len(body) <= PIECE and 0 < (start := body.find(b"[") + 1) < (stop := body.rfind(b"]")):
+    if len(body) > PIECE:
+        return parse(body)
+    body = body if type(body) is bytes else bytes(body)
+    if 0 < (start := body.find(b"[") + 1) < (stop := body.rfind(b"]")):
         table = read_json_rows(schema, body, start, stop)
         try:
             # With the rows left out, no other array remains, so an empty one shows where they were.
@@ -67,7 +72,7 @@ class PlainRows(msgspec.Struct, gc=False):
     """Rows that have been decoded from `text[start:stop]`."""
 
     table: Table
-    text: bytes | memoryview
+    text: Chunk
     start: int
     stop: int
 
@@ -123,7 +128,7 @@ def _elements(text: memoryview) -> list[Any]:
     return elements
 
 
-def _loads(text: bytes | memoryview) -> Any:
+def _loads(text: Chunk) -> Any:
     try:
         try:
             return _decode(text)

@@ -57,7 +57,7 @@ class ScoringRequest(msgspec.Struct):
     name: str  # of the ensemble
     query: Query
     headers: Mapping[bytes, bytes]
-    body: bytes
+    body: Chunk
     received_at: float  # by `perf_counter`
 
 

@@ -2,7 +2,8 @@
 
 Every row is scored before the reply begins, so a bad row or a deadline gets its own status however late it
 comes. A modest reply is encoded at once. A larger one can be many times the size of its request, so the
-scored slices wait in a spool, and each is encoded only when the client is ready to read it.
+scored slices wait in a spool, and each is encoded only when the client is ready to read it. Their
+inputs stay out of the spool, since writing those would take longer than a cheap model does.
 """
 
 import io
@@ -10,14 +11,13 @@ import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ensembles import threads
 from ensembles.data.schema import Schema
-from ensembles.data.table import Table
+from ensembles.data.table import Table, unknowns_of
 from ensembles.ensemble import Ensemble
 from ensembles.members.fused import FusedTrees
 from ensembles.members.outputs import Outputs
@@ -26,17 +26,19 @@ from votary.isolation.pool import while_stalled
 from votary.registry import RunningExperiment, Serving, Version
 from votary.scoring.arms import AssignArms, ScoredRows, running_split, score_rows
 from votary.scoring.batches import RequestRows, ScoredBatch
-from votary.scoring.codec import SLICE_ROWS, Codec, LazyRows
+from votary.scoring.codec import Codec, LazyRows
 from votary.scoring.job import Job
 from votary.scoring.memory import MemoryBudget
 from votary.scoring.request import Reply
 from votary.scoring.spool import Place, Spool
 
+SLICE_ROWS = (2048, 16_384)  # the cheaper the models, the more rows are scored at a time
 # A cell is one value in a reply, such as a probability or a vote. It takes about 30 bytes of JSON.
 SLICE_CELLS = 2**17
 STREAMED_CELLS = 2**18  # a reply with more is streamed
 
 # These are in the unit of `Ensemble.cost`, roughly nanoseconds.
+SLICE_COST = 10_000_000  # of one slice, beside which its fixed costs are small
 EXPLAIN_COST = 50_000_000  # of one slice that is explained by member
 LONG_COST = 200_000_000  # of explaining by input, from which a request gives up its place in the work queue
 
@@ -56,7 +58,11 @@ def row_cells(serving: Serving, codec: Codec) -> int:
 
 def slice_rows(serving: Serving, codec: Codec) -> int:
     """How many rows are scored and encoded at a time. Explanations may cost far more for each."""
-    most = min(SLICE_ROWS, SLICE_CELLS // row_cells(serving, codec))
+    # A native member's cost is only a guess, and each call to it has a time limit.
+    cost = max(each.cost + len(each.schema) if each.compiled else np.inf for each in _answering(serving))
+    most = min(
+        max(SLICE_ROWS[0], int(SLICE_COST / cost)), SLICE_ROWS[1], SLICE_CELLS // row_cells(serving, codec)
+    )
     if codec.explain:
         cost = max(ensemble.explain_cost for ensemble in _answering(serving))
         most = min(most, max(128, int(EXPLAIN_COST / cost)))
@@ -106,6 +112,7 @@ class SlicedRequest:
         """Raises JobEndedError soon after the job ends."""
         self._job.check_running()
         codec, version = self._job.codec, self._job.serving.live
+        codec.most_rows = slice_rows(self._job.serving, codec)
         undecoded = codec.decode(version)
         cells = codec.row_count * row_cells(self._job.serving, codec)
         self._memory.check_replies(cells)
@@ -119,7 +126,7 @@ class SlicedRequest:
         for table, slices in groups:
             tables.append(table)
             self._slices += slices
-        warnings = Table.concat(tables).warnings() if any(table.unknowns() for table in tables) else []
+        warnings = [str(unknown) for unknown in unknowns_of(tables)]
         if self._spool is None:
             return codec.encode_reply(version, [each.fragment for each in self._slices], warnings)
         codec.request.body = b""  # a slow download must not keep it in memory
@@ -146,6 +153,10 @@ class SlicedRequest:
 
     def _release(self, reader: str) -> None:
         self._readers.discard(reader)
+        if reader == "listeners":  # Only they read the inputs, which a slow download must not keep in memory.
+            for key, table in self._shared.items():
+                if isinstance(table, Table):
+                    self._shared[key] = Table(table.schema, table.values[:0].copy())
         if self._spool and not self._readers:
             self._spool.close()
 
@@ -169,8 +180,7 @@ class SlicedRequest:
         job, codec, slices = self._job, self._job.codec, list[Any]()
         for rows in decoded.slices(slice_rows(job.serving, codec)):
             job.check_running()
-            if self._spool and rows.table.words:
-                rows = replace(rows, table=rows.table.compacted())
+            codec.read_inputs(rows)
             scored = score_rows(
                 job.serving, [rows], self._assign, codec.explain, _wants_features(codec), job.check_running
             )
@@ -205,9 +215,9 @@ class SlicedRequest:
 
 
 class _Pickler(pickle.Pickler):
-    """Writes a reference in place of each loaded model or schema, and keeps the object in `shared`."""
+    """Writes a reference in place of each loaded model, schema or Table, and keeps the object in `shared`."""
 
-    KINDS = frozenset((Serving, Version, RunningExperiment, Schema, FusedTrees))
+    KINDS = frozenset((Serving, Version, RunningExperiment, Schema, FusedTrees, Table))
 
     def __init__(self, file: io.BytesIO, shared: dict[int, object]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)

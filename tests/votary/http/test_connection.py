@@ -1,5 +1,6 @@
 """One connection, over real sockets: the fast path against the ASGI route, pipelining and long replies."""
 
+import codecs
 import gzip
 import json
 import random
@@ -7,6 +8,7 @@ import socket
 import threading
 from contextlib import closing, suppress
 from http.client import HTTPResponse
+from itertools import accumulate, pairwise
 
 import joblib
 import numpy as np
@@ -233,6 +235,19 @@ def test_an_ensemble_named_members_has_the_limits_of_any_other(served):
     with connect(served, request("/v1/ensembles/members/predict", body, length=2 * MIB)):
         wait_for(lambda: served.http.post(WIDE, content=body).status_code == 503)
     wait_for(lambda: served.http.post(WIDE, content=body).status_code == 200)
+
+
+def test_a_long_body_arrives_whole_however_it_is_sent(served):
+    rows = [ROW | {"age": 20 + n % 50, "note": "n" * (n % 300)} for n in range(12_000)]
+    body = json.dumps({"id": "same", "rows": rows}).encode()
+    sizes = random.Random(0).choices([1, 100, 70_000, 300_000], k=100)
+    pieces = (body[start:stop] for start, stop in pairwise(accumulate([0, *sizes, len(body)])))
+    ways = [(body, {}), (pieces, {}), (gzip.compress(body), {"content-encoding": "gzip"})]
+    ways.append((codecs.BOM_UTF8 + body, {}))
+    replies = [served.http.post("/v1/ensembles/churn/predict", content=c, headers=h).json() for c, h in ways]
+    assert replies[1:] == replies[:-1]
+    shares = [row["probabilities"] for row in replies[0]["predictions"]]
+    assert shares == [row["probabilities"] for row in served.predict(rows=rows[:50])["predictions"]] * 240
 
 
 def long_request(rows):

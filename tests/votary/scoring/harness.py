@@ -109,7 +109,7 @@ class Harness:
         body = {"rows": body} if isinstance(body, list) else body
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         raw_headers = {key.encode(): value.encode() for key, value in (headers or {}).items()}
-        request = ScoringRequest(name, Query(**query), raw_headers, content, perf_counter() - age)
+        request = ScoringRequest(name, Query(**query), raw_headers, memoryview(content), perf_counter() - age)
         replies = []
 
         def on_reply(_, reply):

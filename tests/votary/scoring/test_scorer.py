@@ -149,10 +149,11 @@ def test_a_request_that_a_native_member_fails_on_fails_alone(start, native):
     assert [call.predictions for call in calls[::2]] == [[2], [6], [10]]
 
 
-def test_a_large_request_is_scored_in_even_slices_and_answered_in_order(start):
-    harness = start(times(2))
+@pytest.mark.parametrize(("compiled", "sizes"), [(True, [10_000]), (False, [2000] * 5)])
+def test_a_large_request_is_scored_in_even_slices_and_answered_in_order(start, native, compiled, sizes):
+    harness = start(times(2) if compiled else native)
     assert harness.ask(LARGE).predictions == pytest.approx([2 * x for (x,) in LARGE])
-    assert harness.batch_sizes == [2000] * 5
+    assert harness.batch_sizes == sizes
     positions = [position for batch in harness.batches for position in batch.requests[0].positions]
     assert positions == list(range(len(LARGE)))
 

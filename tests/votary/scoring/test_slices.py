@@ -3,6 +3,7 @@
 import io
 import threading
 import tracemalloc
+import weakref
 from functools import cache
 
 import numpy as np
@@ -23,7 +24,7 @@ from votary.protocols.inference import InferCodec
 from votary.protocols.kserve import KServeExplainCodec, KServePredictCodec
 from votary.protocols.mlflow import MLflowCodec
 from votary.protocols.native import ExplainCodec, PredictCodec
-from votary.scoring import scorer, slices, spool
+from votary.scoring import cuts, scorer, slices, spool
 from votary.scoring.job import JobEndedError
 
 CSV, PARQUET, ARROW = "text/csv", "application/vnd.apache.parquet", "application/vnd.apache.arrow.stream"
@@ -172,6 +173,48 @@ def test_a_bad_last_row_is_an_error_and_nothing_is_counted_or_recorded(start, st
     call = harness.ask([ROW] * 99 + [ROW | {"city": "Rome"}])
     assert (call.refusal, call.json["row"]) == ((422, "unknown_category"), 99)
     assert (harness.batches, recorded, harness.memory.spooled) == ([], [], 0)
+
+
+def as_arrow(frame, batch_rows):
+    table = pa.Table.from_pandas(frame)
+    with pa.ipc.new_stream(body := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, batch_rows)
+    return body.getvalue()
+
+
+def test_a_reply_that_waits_to_be_read_keeps_no_inputs(start, monkeypatch):
+    stream_everything(monkeypatch)
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 200))).add_prefix("x")
+    tree = DecisionTreeRegressor(max_depth=3).fit(x[:100], x.x0[:100])
+    harness, body = start(ensembles.build({"only": tree})), as_arrow(x, 3000)
+    call = harness.ask(body, headers={"content-type": ARROW})
+    inputs = [weakref.ref(batch.table.values) for batch in harness.batches]
+    harness.batches.clear()
+    harness.wait(until=lambda: not any(values() is not None for values in inputs))
+    assert len(inputs) == 1
+    assert 0 < harness.memory.spooled < len(body) / 20
+    assert call.predictions == tree.predict(x).tolist()
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 40, 90])
+@pytest.mark.parametrize("accept", ["application/json", ARROW])
+def test_the_batches_of_a_table_do_not_show_in_its_reply(start, streamed, monkeypatch, batch_rows, accept):
+    monkeypatch.setattr(cuts, "SHORT_PART", 20)
+    frame = pd.DataFrame(ROWS).astype({"order": str})
+    frame.loc[[5, 41], "city"] = "Kyiv"
+    harness, options = start(churn()), {"id": "same", "id_column": "order"}
+    expected = content(harness.ask(frame.to_dict("records"), headers={"accept": accept}, **options))
+    told, headers = counted(harness), {"content-type": ARROW, "accept": accept}
+    assert content(harness.ask(as_arrow(frame, batch_rows), headers=headers, **options)) == expected
+    assert counted(harness) == told
+    if accept == ARROW:
+        assert np.flatnonzero(expected["warnings"].is_valid()).tolist() == [5, 41, 70]
+    else:
+        assert b'Row 5, column \\"city\\": no member was trained on the category \\"Kyiv\\"' in expected
+        assert b"In all, 3 rows" in expected
+    frame.loc[83, "order"] = None
+    refusal = harness.ask(as_arrow(frame, batch_rows), headers=headers, **options).json
+    assert (refusal["row"], refusal["column"]) == (83, "order")
 
 
 def test_the_spools_are_limited_and_one_reply_never_shuts_out_another(start):
