@@ -135,7 +135,7 @@ class _Compiled(OnlyMember):
         member, (rows, width) = self.member, x.shape
         cached = min(max(_SLICE_CELLS // width // SLICE, 1) * SLICE, _MOST_SLICE_ROWS)
         # With many classes, joining the slices' answers would cost more than the cache saves.
-        joins_much = probabilities and 2 * len(member.classes or ()) >= width
+        joins_much = probabilities and not program.copies and 2 * len(member.classes or ()) >= width
         if cores == 1 and (joins_much or rows <= cached):
             return self._of_slice(program, x, probabilities)
         slicing = self.slicing._replace(most_rows=cached, block_rows=SLICE)

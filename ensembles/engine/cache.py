@@ -88,7 +88,7 @@ def write(kind: str, key: str, body: bytes, buffers: Iterable[pickle.PickleBuffe
 
 @functools.cache
 def _source(module: str) -> tuple[bytes, frozenset[str]]:
-    """A module's text, and the kernel modules that it imports."""
+    """A module's text, and the modules of kernels and layouts that it imports."""
     loaded = sys.modules[module]
     text = Path(loaded.__file__ or "").read_bytes()
     names = set()
@@ -96,12 +96,13 @@ def _source(module: str) -> tuple[bytes, frozenset[str]]:
         if isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), loaded.__package__)
             names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    return text, frozenset(name for name in names if "kernels" in name and name in sys.modules)
+    followed = (name for name in names if "kernels" in name or "layout" in name)
+    return text, frozenset(name for name in followed if name in sys.modules)
 
 
 @functools.cache
 def source_digest(module: str) -> str:
-    """A hash of a module's source and of the kernel modules that it imports, however indirectly."""
+    """A hash of a module's source and of the kernels and layouts that it imports, however indirectly."""
     found = {module}
     while more := {name for known in found for name in _source(known)[1]} - found:
         found |= more

@@ -13,6 +13,7 @@ import numpy as np
 
 from ensembles.engine import cache
 from ensembles.engine.flow import Matrix
+from ensembles.engine.groups import Array, starts_of
 from ensembles.engine.kernels.columnwise import RECODE
 from ensembles.engine.program import Program
 from ensembles.engine.step import Step
@@ -21,7 +22,7 @@ from ensembles.engine.steps.compose import Piped
 from ensembles.engine.steps.conversions import Densify
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.links import Link
-from ensembles.engine.steps.tree_layout import Array, Fields, starts_of
+from ensembles.engine.steps.tree_layout.forest import Fields
 from ensembles.engine.steps.trees import Trees
 
 _NODE_FIELDS = "features", "missing_right", "cut_counts", "cuts", "leaves", "values"

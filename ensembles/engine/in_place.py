@@ -1,6 +1,6 @@
-"""Runs a tree model on a frame's own columns, without first copying them into a Table.
+"""Runs a model on a frame's own columns, without first copying them into a Table.
 
-For a few trees, or for many columns, that copy takes far longer than the trees do.
+For a few trees, for a linear model, or for many columns, that copy takes as long as the model or far longer.
 """
 
 from dataclasses import dataclass
@@ -38,7 +38,6 @@ class _Scan:
 class _Recode:
     """A `Columnwise` that copies only the columns that it changes, such as a booster's categories."""
 
-    read: Indices  # the columns that `step` takes
     step: Columnwise
     order: Indices  # each column of the result, among the given ones followed by those of `step`
 
@@ -46,38 +45,38 @@ class _Recode:
     def of(cls, whole: Columnwise, width: int) -> "_Recode":
         outputs, unused = whole.exprs[: whole.width], whole.exprs[whole.width :]
         changes = np.array([bool(expr.operations) for expr in outputs], bool)
-        changed = [*(expr for expr in outputs if expr.operations), *unused]
-        read, places = np.unique(np.array([expr.source for expr in changed], np.intp), return_inverse=True)
-        exprs = [expr._replace(source=place) for expr, place in zip(changed, places.tolist(), strict=True)]
-        count = int(changes.sum())
         sources = np.array([expr.source for expr in outputs], np.intp)
         order = np.where(changes, width + changes.cumsum() - 1, sources)
-        return cls(read, Columnwise.of(exprs[:count], exprs[count:]), order)
+        return cls(Columnwise.of([expr for expr in outputs if expr.operations], unused), order)
 
     def run(self, x: Strided) -> Strided:
-        changed: Any = self.step.run(x.matrix(self.read))
+        changed: Any = self.step.run(x)
         return x.beside(changed, self.order)
 
 
 @dataclass(frozen=True)
 class InPlace:
-    """A Program's calls, of which those up to the trees take a `Strided`."""
+    """A Program's calls, of which the first ones take a `Strided`."""
 
     steps: tuple[Any, ...]
     model: Model
+    copies: bool  # whether the rows become a matrix on the way
 
     @classmethod
     def of(cls, program: Program) -> "InPlace | None":
-        """None unless the program starts with trees, after any checks and steps on single columns."""
-        if not isinstance(program.model, Piped):
-            return None
-        steps, width = [*program.steps, *program.model.steps], len(program.example.schema)
+        """None unless the program starts with a step on single columns, or with trees after any checks."""
+        own, model = (
+            (program.model.steps, program.model.model)
+            if isinstance(program.model, Piped)
+            else ((), program.model)
+        )
+        steps, width = [*program.steps, *own], len(program.example.schema)
         if any(column.kind == "text" for column in program.example.schema.inputs):
             return None
         front: list[_Scan | _Recode] = [_Scan()]
         for at, step in enumerate(steps):
             if isinstance(step, Trees | ObliviousTrees):
-                return cls((*front, *steps[at:]), program.model.model)
+                return cls((*front, *steps[at:]), model, copies=False)
             if isinstance(step, Columnwise):
                 front.append(_Recode.of(step, width))
                 width = step.width
@@ -87,7 +86,9 @@ class InPlace:
                 front.append(_Scan(min(last.limit, LARGEST[step.dtype]), last.allow_nan and step.allow_nan))
             else:
                 break
-        return None
+        return (
+            cls((_Scan(), *steps), model, copies=True) if steps and isinstance(steps[0], Columnwise) else None
+        )
 
     def run(self, rows: Strided) -> tuple[Matrix, Votes | None]:
         """As `Program.run`, except that an InputError does not say where the fault is."""

@@ -1,4 +1,4 @@
-"""`Strided`: a matrix whose columns stay in the caller's frame, for the steps that read only some of them."""
+"""`Strided`: a matrix whose columns stay in the caller's frame, for the steps that read by column."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from ensembles.data.blocks import Blocks
 from ensembles.data.table import Floats, Indices
-from ensembles.engine.kernels.strided import TILE, TYPES, UINT8, any_outside, copy_columns
+from ensembles.engine.kernels.strided import TYPES, UINT8, any_outside
 
 _KINDS = {dtype: kind for kind, dtype in enumerate(TYPES)} | {np.dtype(bool): UINT8}
 _SIZES = np.array([dtype.itemsize for dtype in TYPES])
+_NO_ROWS, _NO_SOURCES = np.empty((0, 0)), np.empty((0, 3), np.int64)
 
 
 @dataclass(slots=True, eq=False)
@@ -48,12 +49,6 @@ class Strided:
             sources[:, 0] += first * sources[:, 1] * _SIZES[sources[:, 2]]
         return Strided(sources, max(stop - first, 0), self.owners)
 
-    def matrix(self, columns: Indices) -> Floats:
-        """A copy of these columns, as the matrix that other steps take."""
-        out = np.empty((self.rows, len(columns)))
-        copy_columns(self.sources[columns], np.empty(TILE), out)
-        return out
-
     def beside(self, matrix: Floats, order: Indices) -> "Strided":
         """These columns followed by those of `matrix`, taken in this order."""
         more = Strided.of(Blocks([matrix.T]))
@@ -64,3 +59,8 @@ class Strided:
     def within(self, limit: float, allow_nan: bool) -> bool:
         """Whether no magnitude is above `limit`, which must be at least the largest float32."""
         return not any_outside(self.sources, self.rows, limit, not allow_nan)
+
+
+def rows_and_sources(x: Floats | Strided) -> tuple[Floats, NDArray[np.int64]]:
+    """The two arguments of a kernel that takes either form of rows. One of them is empty."""
+    return (_NO_ROWS, x.sources) if isinstance(x, Strided) else (x, _NO_SOURCES)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ensembles.builds.leaks.stored_rows import expected_repeats, is_beyond, singles, sketch
 from ensembles.data.table import Indices
 from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.groups import starts_of
 from ensembles.engine.kernels.tree_leaves import find_leaves
-from ensembles.engine.steps.tree_layout import starts_of
 from ensembles.engine.steps.trees import Trees
 
 Array = NDArray[Any]

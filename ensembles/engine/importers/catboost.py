@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensembles.engine.flow import Flow, Matrix, Unsupported
+from ensembles.engine.groups import Array, group_positions
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.catboost_counters import Tables
 from ensembles.engine.importers.catboost_file import SavedModel
@@ -17,7 +18,6 @@ from ensembles.engine.steps.conversions import as_dense, require_numbers
 from ensembles.engine.steps.float32_cuts import at_most_float32
 from ensembles.engine.steps.links import Link, LinkKind
 from ensembles.engine.steps.oblivious import ObliviousTrees
-from ensembles.engine.steps.tree_layout import Array, group_positions
 from ensembles.engine.steps.trees import Trees
 
 _CLASSIFYING: dict[str, LinkKind] = {

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensembles.engine.flow import Flow, FlowColumn, Unsupported
+from ensembles.engine.groups import Array, starts_of
 from ensembles.engine.importers import catboost_file as file
 from ensembles.engine.importers.catboost_file import Combination, Counter, OneHot, SavedModel
 from ensembles.engine.kernels.counters import RANKS
@@ -14,7 +15,6 @@ from ensembles.engine.steps.counters import CountedTrees, keys_of
 from ensembles.engine.steps.float32_cuts import at_most_float32
 from ensembles.engine.steps.hashing import hashes_of
 from ensembles.engine.steps.oblivious import ObliviousTrees
-from ensembles.engine.steps.tree_layout import Array, starts_of
 from ensembles.engine.steps.trees import Trees
 
 MAX_BORDERS = 255  # of a counter, so that its rank is a byte. It is CatBoost's own limit.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensembles.engine.steps.tree_layout import Array
+from ensembles.engine.groups import Array
 
 BORDERS, BUCKETS, BINARIZED_TARGET_MEAN, FLOAT_TARGET_MEAN, COUNTER, FEATURE_FREQ = range(6)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.flow import Flow, Matrix, Unsupported
+from ensembles.engine.groups import Array
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import Nodes, encoded, joined, runs, set_bits, trees_of
 from ensembles.engine.step import Method, Model, Step
@@ -13,7 +14,6 @@ from ensembles.engine.steps.compose import chain, piped
 from ensembles.engine.steps.float32_cuts import at_most_float32
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.links import Link, LinkKind
-from ensembles.engine.steps.tree_layout import Array
 
 _BITSET, _HASH = 1, 2  # the kinds of a split on categories
 _LINKS: dict[str, tuple[LinkKind, float]] = {

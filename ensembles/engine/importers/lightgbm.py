@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.flow import Flow, Unsupported
+from ensembles.engine.groups import Array, group_positions, starts_of
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import Nodes, encoded, runs, set_bits, trees_of
 from ensembles.engine.step import Method, Model
 from ensembles.engine.steps.compose import chain, piped
 from ensembles.engine.steps.links import Link, LinkKind
-from ensembles.engine.steps.tree_layout import Array, group_positions, starts_of
 
 # LightGBM treats values within 1e-35 of 0 as 0. These are the cuts on either side of that range.
 _ZERO_HIGH = float(np.float32(1e-35))

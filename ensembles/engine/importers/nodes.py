@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.flow import Flow, FlowColumn, Matrix, Unsupported
+from ensembles.engine.groups import Array, starts_of
 from ensembles.engine.step import Step
 from ensembles.engine.steps.columnwise import Columnwise, identity_exprs
 from ensembles.engine.steps.compose import chain
 from ensembles.engine.steps.conversions import as_dense, require_numbers
 from ensembles.engine.steps.float32_cuts import at_most_float32
-from ensembles.engine.steps.tree_layout import Array, starts_of
 from ensembles.engine.steps.trees import Trees
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensembles.engine.flow import Flow, Unsupported
+from ensembles.engine.groups import Array, starts_of
 from ensembles.engine.importers import takes
 from ensembles.engine.importers.nodes import (
     Nodes,
@@ -26,7 +27,6 @@ from ensembles.engine.steps.float32_cuts import at_most_float32
 from ensembles.engine.steps.input_check import InputCheck
 from ensembles.engine.steps.links import Link, LinkKind
 from ensembles.engine.steps.network import linear
-from ensembles.engine.steps.tree_layout import Array, starts_of
 
 _OBJECTIVES: dict[LinkKind, tuple[str, ...]] = {
     "identity": (

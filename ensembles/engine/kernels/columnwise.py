@@ -3,6 +3,7 @@
 import numpy as np
 
 from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, kernel
+from ensembles.engine.kernels.strided import read_column
 
 # The operation codes are part of the stored format: add to them, and change none.
 ADD, MULTIPLY, DIVIDE, FLOAT32, FILL, EQUALS, CLIP, ABOVE, REFUSE, RECODE, LOOKUP, BIN, RANK = range(13)
@@ -60,9 +61,13 @@ def _rank(table: In1[np.float64], start: int, count: int, value: float) -> float
 
 @kernel
 def run_expressions(
-    x: In2[np.float64], plan: In1[np.int64], table: In1[np.float64], out: Out2[np.float64]
+    x: In2[np.float64],
+    sources: In2[np.int64],
+    plan: In1[np.int64],
+    table: In1[np.float64],
+    out: Out2[np.float64],
 ) -> int:
-    """A vectorised interpreter that computes each column of `out` from one column of `x`.
+    """A vectorised interpreter that computes each column of `out` from one column of `x` or `sources`.
 
     For each expression, `plan` holds the source column and the number of operations, and then for each
     operation its code and the start and length of its arguments in `table`. Expressions beyond the width of
@@ -71,17 +76,16 @@ def run_expressions(
 
     Returns -1, or `row * len(plan) + at` if the operation at `plan[at]` refused a row.
     """
-    rows = x.shape[0]
+    rows = len(out)
     v = np.empty(min(rows, BLOCK))
     for first in range(0, rows, BLOCK):
         n = min(BLOCK, rows - first)
-        block, target = x[first : first + n], out[first : first + n]
+        target = out[first : first + n]
         at = expr = 0
         while at < len(plan):
-            source, operations = np.uint64(plan[at]), plan[at + 1]
+            source, operations = plan[at], plan[at + 1]
             at += 2
-            for i in range(n):
-                v[i] = block[i, source]
+            read_column(x, sources, source, first, n, v)
             for _ in range(operations):
                 code, start, length = plan[at], plan[at + 1], plan[at + 2]
                 a, b = table[start], table[start + 1]

@@ -8,6 +8,8 @@ from ensembles.engine.kernels.simd import REGISTER
 from ensembles.engine.kernels.tiles import LANES
 
 IDENTITY, EXP, SIGMOID, LOGISTIC, SOFTMAX, SHARE, HUBER, RATIO = range(8)
+# An exponential is a long chain of dependent operations, so those of several registers are interleaved.
+_EXP_BYTES, _EXP_LANES = 4 * REGISTER, 4 * LANES
 
 
 @kernel
@@ -33,36 +35,40 @@ def link(
             best, highest = (j, score) if score > highest else (best, highest)
         votes[i] = best if width > 1 else highest > cut
     block = LANES if rows <= LANES else 64 if width < 32 else 16
-    transposed = np.zeros((width + 1, block))
+    transposed = np.zeros((width + 5, block))  # with room for the last vector of exponentials
     zero = simd.zeros(transposed, REGISTER)
     one, pair = simd.full_like(zero, 1.0), out.shape[1] - width
-    sigmoid = kind in (SIGMOID, LOGISTIC)
+    sigmoid, start, stop = kind in (SIGMOID, LOGISTIC), pair * block, (pair + width) * block
     for first in range(0, rows, block):
         count = min(block, rows - first)
         for j in range(width):
             scale, shift = (affine[0, j], affine[1, j]) if affine.shape[1] else (1.0, 0.0)
             for i in range(count):
                 transposed[np.uint64(j + pair), i] = scores[np.uint64(first + i), j] * scale + shift
-        for i in range(0, count if kind != IDENTITY else 0, LANES):
-            start, stop = pair * block + i, (pair + width) * block
-            top = simd.load(transposed, start, REGISTER) if kind == SOFTMAX else zero
-            for at in range(start, stop if kind == SOFTMAX else 0, block):
+        for i in range(0, count if kind == SOFTMAX else 0, LANES):
+            top = simd.load(transposed, start + i, REGISTER)
+            for at in range(start + i, stop, block):
                 top = simd.maximum(top, simd.load(transposed, at, REGISTER))
+            for at in range(start + i, stop, block):
+                simd.store(transposed, at, simd.subtract(simd.load(transposed, at, REGISTER), top))
+        for at in range(start, stop if EXP <= kind <= SOFTMAX else 0, _EXP_LANES):
+            some = simd.load(transposed, at, _EXP_BYTES)
+            ones = simd.full_like(some, 1.0)
+            some = simd.exp(simd.multiply(some, simd.full_like(some, -1.0 if sigmoid else 1.0)))
+            simd.store(transposed, at, simd.divide(ones, simd.add(ones, some)) if sigmoid else some)
+        for i in range(0, count if pair or kind > SIGMOID else 0, LANES):
             total = zero
-            for at in range(start, stop, block):
+            for at in range(start + i, stop, block):
                 value = simd.load(transposed, at, REGISTER)
                 if kind == HUBER:
                     value = simd.minimum(simd.maximum(value, simd.full_like(one, -1.0)), one)
                     value = simd.multiply(simd.add(value, one), simd.full_like(one, 0.5))
-                elif kind <= SOFTMAX:
-                    value = simd.exp(simd.subtract(zero, value) if sigmoid else simd.subtract(value, top))
-                    value = simd.divide(one, simd.add(one, value)) if sigmoid else value
-                simd.store(transposed, at, value)
+                    simd.store(transposed, at, value)
                 total = simd.add(total, value)
             if pair:
                 simd.store(transposed, i, simd.subtract(one, total))
-            elif kind > SIGMOID:
-                for at in range(start, stop, block):
+            else:
+                for at in range(start + i, stop, block):
                     simd.store(transposed, at, simd.divide(simd.load(transposed, at, REGISTER), total))
                 empty = simd.equal(total, zero)
                 while empty:

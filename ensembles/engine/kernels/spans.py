@@ -17,6 +17,21 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def add_where(_: Any, array: Any, at: Any, bits: Any, value: Any) -> Any:
+    """Add `value` to each of the `CHUNK` integers from `array[at]` on whose bit is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(context.get_value_type(array.dtype), CHUNK)
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+        chosen = builder.bitcast(args[2], ir.VectorType(ir.IntType(1), CHUNK))
+        added = builder.select(chosen, emit_broadcast(builder, args[3], CHUNK), vector(None))
+        builder.store(builder.add(builder.load(address, align=1), added), address, align=1)
+
+    return types.none(array, types.int64, types.int64, array.dtype), emit
+
+
+@intrinsic
 def narrow(_: Any, spans: Any, at: Any, lanes: Any, times: Any, row: Any, passes: Any, fails: Any) -> Any:
     """Narrow `CHUNK` spans by one edge, and give a bit for each that is not left empty.
 

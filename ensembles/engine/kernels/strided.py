@@ -7,19 +7,19 @@ in values, and the index of its type in `TYPES`. `engine/strided.py` makes it, a
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ensembles.engine.kernels.jit import In2, Out1, Out2, inner, kernel
+from ensembles.engine.kernels.jit import In2, inner, kernel
 
 TYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")))
 FLOAT64, FLOAT32, INT64, INT32, INT16, INT8, UINT8 = range(len(TYPES))
-TILE = 128  # rows that `copy_columns` transposes together
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @intrinsic
-def _at(_: Any, address: Any, index: Any, kind: Any) -> Any:
+def pointer_at(_: Any, address: Any, index: Any, kind: Any) -> Any:
     """A pointer to element `index` of the array of `kind` that starts at `address`."""
     result = types.CPointer(kind.dtype)
 
@@ -27,6 +27,12 @@ def _at(_: Any, address: Any, index: Any, kind: Any) -> Any:
         return builder.gep(builder.inttoptr(args[0], context.get_value_type(result)), [args[1]])
 
     return result(types.int64, types.intp, kind), emit
+
+
+@intrinsic
+def address_of(_: Any, start: Any) -> Any:
+    """The address that a pointer holds."""
+    return types.int64(start), lambda _, builder, __, args: builder.ptrtoint(args[0], ir.IntType(64))
 
 
 @inner
@@ -54,19 +60,19 @@ def read_column(x: Any, sources: Any, j: int, first: int, count: int, out: Any) 
     """
     address, step, kind = _source(x, sources, j)
     if kind == FLOAT64:
-        _convert(_at(address, first * step, np.float64), step, count, out)
+        _convert(pointer_at(address, first * step, np.float64), step, count, out)
     elif kind == FLOAT32:
-        _convert(_at(address, first * step, np.float32), step, count, out)
+        _convert(pointer_at(address, first * step, np.float32), step, count, out)
     elif kind == INT64:
-        _convert(_at(address, first * step, np.int64), step, count, out)
+        _convert(pointer_at(address, first * step, np.int64), step, count, out)
     elif kind == INT32:
-        _convert(_at(address, first * step, np.int32), step, count, out)
+        _convert(pointer_at(address, first * step, np.int32), step, count, out)
     elif kind == INT16:
-        _convert(_at(address, first * step, np.int16), step, count, out)
+        _convert(pointer_at(address, first * step, np.int16), step, count, out)
     elif kind == INT8:
-        _convert(_at(address, first * step, np.int8), step, count, out)
+        _convert(pointer_at(address, first * step, np.int8), step, count, out)
     else:
-        _convert(_at(address, first * step, np.uint8), step, count, out)
+        _convert(pointer_at(address, first * step, np.uint8), step, count, out)
 
 
 @inner
@@ -74,20 +80,9 @@ def padded_column(x: Any, sources: Any, j: int, first: int, count: int, spare: A
     """A pointer to `length` float64s that start with those values: in the column, or copied to `spare`."""
     address, step, kind = _source(x, sources, j)
     if kind == FLOAT64 and step == 1 and count == length:
-        return _at(address, first, np.float64)
+        return pointer_at(address, first, np.float64)
     read_column(x, sources, j, first, count, spare)
     return spare
-
-
-@kernel
-def copy_columns(sources: In2[np.int64], scratch: Out1[np.float64], out: Out2[np.float64]) -> None:
-    """Copy the columns into a row-major matrix, through `TILE` values of `scratch`."""
-    for first in range(0, len(out), TILE):
-        count = min(TILE, len(out) - first)
-        for j in range(len(sources)):
-            read_column(out[:0], sources, j, first, count, scratch)
-            for r in range(count):
-                out[np.uint64(first + r), j] = scratch[r]
 
 
 @inner
@@ -131,11 +126,13 @@ def any_outside(sources: In2[np.int64], rows: int, limit: float, missing: bool) 
         ):
             together += 1
         runs, apart, length = (together, gap, rows) if step == 1 else (rows, step, together)
-        if kind == FLOAT64 and _any_outside(_at(address, 0, np.float64), runs, apart, length, limit, missing):
+        if kind == FLOAT64 and _any_outside(
+            pointer_at(address, 0, np.float64), runs, apart, length, limit, missing
+        ):
             return True
         if kind == FLOAT32:
             largest = np.float32(_LARGEST_FLOAT32)
-            if _any_outside(_at(address, 0, np.float32), runs, apart, length, largest, missing):
+            if _any_outside(pointer_at(address, 0, np.float32), runs, apart, length, largest, missing):
                 return True
         j += together
     return False

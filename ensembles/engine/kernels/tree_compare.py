@@ -1,7 +1,7 @@
 """Finds the rows of a dense block that pass each of the sweep's tests, a column at a time.
 
 A feature with few tests compares all rows with each cut, as float64 values or, where that is exact, as 32-bit
-ordinals. One with many ranks its values instead. `steps/tree_layout.py` picks the way for each feature.
+ordinals. One with many ranks its values instead. `steps/tree_layout/` picks the way for each feature.
 """
 
 from typing import Any

@@ -2,7 +2,7 @@
 
 Numba takes longer to unbox a dozen arrays than to walk a small tree, and tests every array index for a
 negative sign. So a kernel receives one array, which `unpack` turns into a `TreePlan` of raw pointers. This
-module also has the intrinsics for working with such pointers. `steps/tree_layout.py` builds the plan.
+module also has the intrinsics for working with such pointers. `steps/tree_layout/` builds the plan.
 """
 
 from typing import Any, NamedTuple, get_args, get_type_hints

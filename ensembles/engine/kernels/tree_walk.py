@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from ensembles.engine.kernels.jit import In1, In2, Out1, Out2, helper, inner, kernel
-from ensembles.engine.kernels.strided import read_column
+from ensembles.engine.kernels.strided import address_of, padded_column, pointer_at
 from ensembles.engine.kernels.tree_plan import (
     TreePlan,
     advance,
@@ -81,45 +81,40 @@ def _by_channel(plan: TreePlan, node: Any, keyed: Any, row: int) -> Any:
 
 
 @helper
-def _by_value(plan: TreePlan, node: Any, gathered: Any, row: int) -> Any:
-    """The child, from the values and offsets of `_gather`. Slower than by key, but it saves ranking."""
-    values, offsets = gathered
+def _by_value(plan: TreePlan, node: Any, columns: Any, row: int) -> Any:
+    """The child, from the `columns` of `_find_columns`. Slower than by key, but it saves ranking."""
     test, first_leaf = np.int64(np.uint32(node)), 2 * plan.features << plan.shift
     test = _pick(test < first_leaf, test, first_leaf)
     channel = test >> plan.shift
-    value, cut = values[np.uint32(row) + offsets[channel]], plan.cuts[plan.cut_offsets[channel] + test]
-    return (np.int64(node) >> 32) + (not value <= cut)
+    value = pointer_at(columns[channel], np.uint32(row), np.float64)[0]
+    right = value > plan.cuts[plan.cut_offsets[channel] + test]
+    return (np.int64(node) >> 32) + (right | (value != value) & (channel >= plan.features))
 
 
 @inner
-def _gather(plan: TreePlan, x: Any, sources: Any, first: int, rows: int, values: Any, offsets: Any) -> None:
-    """Copy each channel's values for these rows to `values`, and note in `offsets` where they start.
+def _find_columns(
+    plan: TreePlan, x: Any, sources: Any, first: int, rows: int, spare: Any, columns: Any
+) -> None:
+    """Note in `columns` the address of each channel's float64 values for these rows.
 
-    NaN goes right in `_by_value`. So if a feature has any, its first channel gets a copy with -inf instead.
+    A path reads few of a wide table's columns, so only those that lie in another form are copied, to `spare`.
     """
-    at, read, start, column = rows, -1, 0, values
+    at, read, column = rows, -1, spare
     for r in range(rows):
-        values[r] = -np.inf
-    offsets[2 * plan.features] = 0
+        spare[r] = -np.inf
+    columns[2 * plan.features] = address_of(spare)
     for f in range(plan.features - 1):
         if plan.columns[f] != read:
-            read, start, at = plan.columns[f], at, at + rows
-            column = advance(values, start, np.float64)
-            read_column(x, sources, read, first, rows, column)
-        offsets[f] = offsets[f + plan.features] = start
-        copy, code, missing = advance(values, at, np.float64), plan.codes[f], False
-        for r in range(rows):
-            missing |= column[r] != column[r]
+            read = plan.columns[f]
+            column = padded_column(x, sources, read, first, rows, advance(spare, at, np.float64), rows)
+            at += rows
+        values, code = column, plan.codes[f]
         if code >= 0:
-            for r in range(rows):
-                copy[r] = column[r] == code
-            offsets[f] = offsets[f + plan.features] = at
+            values = advance(spare, at, np.float64)
             at += rows
-        elif missing:
             for r in range(rows):
-                copy[r] = column[r] if column[r] == column[r] else -np.inf
-            offsets[f] = at
-            at += rows
+                values[r] = column[r] == code
+        columns[f] = columns[f + plan.features] = address_of(values)
 
 
 def _follower(child_of: Any) -> Any:
@@ -219,10 +214,10 @@ def walk(
     leaves = advance(paths, PATHS, np.uint32)
     keys = advance(leaves, PATHS, np.uint32)
     sums = align_to_line(advance(keys, key_gap(tile) * plan.keys if makes_keys else 0, scratch.dtype))
-    offsets = advance(sums, tile * plan.sums + 16, np.int32)
-    gathered = align_to_line(advance(offsets, 2 * plan.features + 1, np.float64))
+    columns = align_to_line(advance(sums, tile * plan.sums + 16, np.int64))
+    spare = align_to_line(advance(columns, 2 * plan.features + 1, np.float64))
     if len(x) and makes_keys:
-        entry = offsets
+        entry = advance(columns, 0, np.int32)
         rank_rows(plan, x, entry)
     values, highest = advance(plan.values, 0, scratch.dtype), (1 << plan.shift) - 1
     for r in range(tile if makes_keys else 0):
@@ -241,7 +236,7 @@ def walk(
                 )
         keyed = keys if makes_keys else advance(pointer(given_keys), first, np.uint32), gap
         if direct:
-            _gather(plan, x, sources, first, rows, gathered, offsets)
+            _find_columns(plan, x, sources, first, rows, spare, columns)
         begin(plan, sums, rows, rows)
         together = 1 if len(exits) and plan.tail_steps else PATHS // rows
         for low in range(0, plan.trees, together):
@@ -266,9 +261,7 @@ def walk(
                         i = (t - low) * rows + r
                         current[i], paths[i] = t, i << 32 | r * stride
                 if direct:
-                    _follow_values(
-                        plan, current, paths, active, (gathered, offsets), plan.first_steps, leaves
-                    )
+                    _follow_values(plan, current, paths, active, columns, plan.first_steps, leaves)
                 else:
                     _follow_keys(plan, current, paths, active, keys, plan.first_steps, leaves)
             t = low

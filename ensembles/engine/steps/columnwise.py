@@ -20,6 +20,8 @@ from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels import columnwise as op
 from ensembles.engine.step import Step
 from ensembles.engine.steps.input_check import LARGEST
+from ensembles.engine.strided import Strided, rows_and_sources
+from ensembles.errors import InputError
 from ensembles.flaws import require, require_within
 from ensembles.stored import stored
 
@@ -142,16 +144,18 @@ class Columnwise(Step):
         unused = [expr for step in steps for expr in step.exprs[step.width :]]
         return cls.of(exprs, unused, text=any(step.text for step in steps))
 
-    def run(self, x: Matrix | TextMatrix) -> Matrix | TextMatrix:
+    def run(self, x: Matrix | TextMatrix | Strided) -> Matrix | TextMatrix:
         values = x.values if isinstance(x, TextMatrix) else x
-        out = np.empty((len(values), self.width))
-        refused = op.run_expressions(values, self.plan, self.table, out)
+        out = np.empty((values.shape[0], self.width))
+        refused = op.run_expressions(*rows_and_sources(values), self.plan, self.table, out)
         if refused >= 0:
             raise self._refusal(values, *divmod(refused, len(self.plan)))
         return TextMatrix(out, x.words) if self.text and isinstance(x, TextMatrix) else out
 
-    def _refusal(self, x: Matrix, row: int, place: int) -> Exception:
+    def _refusal(self, x: Matrix | Strided, row: int, place: int) -> Exception:
         """The error for the row that the operation at `plan[place]` refused."""
+        if isinstance(x, Strided):  # The usual path reads these rows again, and words the error.
+            return InputError("a value is refused.")
         ends = np.cumsum([2 + 3 * len(expr.operations) for expr in self.exprs])
         expr = self.exprs[int(np.searchsorted(ends, place, side="right"))]
         return input_error(x[row, expr.source], row, expr.origin, category=self.plan[place + 2] == 4)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ensembles.engine import cache
 from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Matrix
+from ensembles.engine.groups import Array, group_positions
 from ensembles.engine.input_errors import input_error
 from ensembles.engine.kernels.counters import (
     BUCKET,
@@ -31,7 +32,6 @@ from ensembles.engine.kernels.oblivious import STRIP
 from ensembles.engine.kernels.simd import aligned
 from ensembles.engine.step import Step, require_consistent
 from ensembles.engine.steps.oblivious import ObliviousTrees, Plan
-from ensembles.engine.steps.tree_layout import Array, group_positions
 from ensembles.engine.steps.trees import Trees
 from ensembles.errors import InputError
 from ensembles.flaws import require, require_offsets, require_shape, require_within

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from ensembles.engine import cache
 from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Matrix
+from ensembles.engine.groups import Array, group_positions, starts_of
 from ensembles.engine.kernels import oblivious
 from ensembles.engine.kernels.oblivious import BLOCK, CHUNK, GIVEN, LANES, PLANE_BORDERS
 from ensembles.engine.kernels.simd import aligned
 from ensembles.engine.step import Step, require_consistent
 from ensembles.engine.steps.float32_cuts import at_most_float32
-from ensembles.engine.steps.tree_layout import Array, group_positions, starts_of
 from ensembles.engine.steps.trees import Trees
-from ensembles.engine.strided import Strided
+from ensembles.engine.strided import Strided, rows_and_sources
 from ensembles.flaws import require, require_shape, require_within
 from ensembles.stored import stored
 
@@ -30,7 +30,7 @@ MAX_DEPTH = 16  # CatBoost's own limit, and the bits of a leaf's index in the ke
 _CHUNK_BYTES = 1 << 14  # of the leaves that are read together, so that they stay in the L1 cache
 _FEWEST_IN_CHUNK = 4
 _FEW_ROWS = 2
-_NO_ROWS, _NO_SOURCES, _NONE_GIVEN = np.empty((0, 0)), np.empty((0, 3), np.int64), np.empty((0, 0), np.uint8)
+_NONE_GIVEN = np.empty((0, 0), np.uint8)
 
 
 class Plan(NamedTuple):
@@ -74,8 +74,7 @@ class ObliviousTrees(Step):
             oblivious.sum_trees_by_row(x, given, *plan[:-1], out)
             return out
         scratch = np.empty(oblivious.scratch_bytes(len(plan.planes), len(self.base)), np.uint8)
-        matrix, sources = (_NO_ROWS, x.sources) if isinstance(x, Strided) else (x, _NO_SOURCES)
-        oblivious.sum_trees(matrix, sources, given, *plan, scratch, out)
+        oblivious.sum_trees(*rows_and_sources(x), given, *plan, scratch, out)
         return out
 
     def plan(self, numbers: int) -> Plan:

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from ensembles.engine import cache
 from ensembles.engine.bounds import Bounds
 from ensembles.engine.flow import Csr, Matrix
+from ensembles.engine.groups import Array
 from ensembles.engine.kernels.tree_compare import COMPARING_WORDS, compare_rows
 from ensembles.engine.kernels.tree_plan import BLOCK
 from ensembles.engine.kernels.tree_ranks import RANK_WORDS, rank_columns, rank_sparse
@@ -29,8 +30,8 @@ from ensembles.engine.kernels.tree_sweep import WORKING_WORDS, sort_rows, sweep
 from ensembles.engine.kernels.tree_walk import PATH_WORDS, PATHS, key_gap, walk
 from ensembles.engine.step import Step
 from ensembles.engine.steps.tree_checks import damaged, validate
-from ensembles.engine.steps.tree_layout import Array, TreeLayout, lay_out, rank_bits
-from ensembles.engine.strided import Strided
+from ensembles.engine.steps.tree_layout import TreeLayout, lay_out, rank_bits
+from ensembles.engine.strided import Strided, rows_and_sources
 from ensembles.stored import stored
 
 # The strategies. RANKED and DIRECT walk, comparing ranks or the values themselves, which suits few rows or
@@ -41,7 +42,6 @@ SLICE = 4 * BLOCK  # rows that are ranked together
 
 _NO_ROWS, _NO_ENTRIES = np.empty((0, 0)), np.empty(0, np.int32)
 _SPARSE_READS = 20  # an estimate of the stored values in a sparse row
-_NO_SOURCES = np.empty((0, 3), np.int64)
 _NO_STARTS = np.empty(0, np.int64)
 _NO_EXITS, _NO_KEYS = np.empty((0, 0), np.uint8), np.empty((0, 0), np.uint32)
 _FEW_ROWS = 16  # Up to here, the walk ranks its rows itself.
@@ -117,9 +117,7 @@ class Trees(Step):
     def _fill(self, x: Any, out: Matrix) -> None:
         layout, count = self.layout, len(out)
         strategy, entries, starts, exits = self._strategies[count], _NO_ENTRIES, _NO_STARTS, _NO_EXITS
-        sources, keys = _NO_SOURCES, _NO_KEYS
-        if isinstance(x, Strided):
-            x, sources = _NO_ROWS, x.sources
+        (x, sources), keys = rows_and_sources(x), _NO_KEYS
         if self.csr:
             starts, entries = x.starts, np.empty(2 * len(x.columns), np.int32)
             rank_sparse(x.columns, x.values, layout.packed, entries)
@@ -135,7 +133,7 @@ class Trees(Step):
         direct = strategy == DIRECT
         tile, words = self._tiles[strategy]
         tile = count if count < tile else tile
-        words = PATH_WORDS + key_gap(tile) * words + (layout.keys if direct else 2 * len(x) * layout.reads)
+        words = PATH_WORDS + key_gap(tile) * words + 2 * (layout.keys if direct else len(x) * layout.reads)
         scratch = np.empty(words, self.values.dtype)
         walk(x, sources, direct, entries, starts, keys, layout.packed, exits, tile, scratch, out)
 
@@ -143,7 +141,7 @@ class Trees(Step):
     def _tiles(self) -> list[tuple[int, int]]:
         """For each strategy: how many rows the walk takes at a time, and its words of scratch for each.
 
-        A word has at least four bytes. A direct walk may gather two values for a feature, and one for leaves.
+        A word has at least four bytes. A direct walk may copy two values for a feature, and one for leaves.
         """
         layout = self.layout
         sizes = {

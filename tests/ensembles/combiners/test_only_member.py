@@ -22,6 +22,7 @@ MODELS = {
     "regressor": DecisionTreeRegressor(max_depth=4),
     "scaled": make_pipeline(StandardScaler(), GradientBoostingClassifier(n_estimators=3)),
     "categories": HistGradientBoostingClassifier(max_iter=3),
+    "scaled linear": make_pipeline(StandardScaler(), LogisticRegression()),
     "linear": LogisticRegression(),
 }
 
@@ -62,7 +63,7 @@ def test_the_answers_are_those_of_the_usual_path(name):
                 np.testing.assert_array_equal(found, result.probabilities, strict=True)
 
 
-@pytest.mark.parametrize("name", ["tree", "scaled", "categories"])
+@pytest.mark.parametrize("name", ["tree", "scaled", "categories", "scaled linear"])
 @pytest.mark.parametrize("column", ["a", "unused"])
 @pytest.mark.parametrize("value", [np.inf, np.nan, -1e300])
 def test_it_declines_exactly_the_rows_that_are_refused(name, column, value):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ensembles.data.blocks import Blocks
+from ensembles.engine.steps.columnwise import ColumnExpr, Columnwise
 from ensembles.engine.steps.input_check import LARGEST
 from ensembles.engine.strided import Strided
 
@@ -26,8 +27,9 @@ def test_every_type_of_number_is_read(layout):
     arrays = [layout(rng.integers(-300, 300, (3, 200)).astype(kind)) for kind in kinds]
     order = rng.permutation(3 * len(kinds))
     x, expected = Strided.of(Blocks(arrays, order)), np.concatenate(arrays, dtype=float)[order].T
+    copy = Columnwise.of([ColumnExpr(j, None, ()) for j in range(len(order))])
     for rows in slice(0, 200), slice(7, 150), slice(199, 900):
-        np.testing.assert_array_equal(x[rows].matrix(np.arange(len(order))), expected[rows])
+        np.testing.assert_array_equal(copy.run(x[rows]), expected[rows])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

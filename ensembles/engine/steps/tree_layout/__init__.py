@@ -4,26 +4,18 @@
 kernel read outside its memory. It is vectorised over all trees, one level at a time.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ensembles.engine.flow import Unsupported
-from ensembles.engine.kernels.tree_compare import BY_ORDINAL, BY_RANK, BY_VALUE
+from ensembles.engine.groups import Array, group_positions, stable_order, starts_of
 from ensembles.engine.kernels.tree_plan import BLOCK, FAN, TOP, TreePlan, pack
-from ensembles.engine.kernels.tree_sets import WORDS
 from ensembles.engine.kernels.tree_sweep import OVERREAD
 from ensembles.engine.steps.tree_checks import damaged, validate
+from ensembles.engine.steps.tree_layout.forest import Fields, Forest
+from ensembles.engine.steps.tree_layout.sweep import method_fields, sweep_fields, swept_splits
 from ensembles.flaws import Flaw
-
-Array: TypeAlias = NDArray[Any]
-Fields: TypeAlias = dict[str, Any]  # some of the fields of a `TreePlan`
-
-# Trees are swept whole up to this mean and this greatest number of leaves. In larger ones, most splits are
-# reached by no row of a block, so only the top is swept.
-_WHOLE_MEAN, _WHOLE_MOST = 1500, 8000
-_MOST_TAIL_STEPS = 6  # below the top, up to which trees of limited depth are walked without checks
 
 
 class TreeLayout(NamedTuple):
@@ -44,54 +36,6 @@ class TreeLayout(NamedTuple):
     sets: int  # the most sets of rows that `sort_rows` can need for a block
     steps: float  # the splits that a row passes in all trees, if a tree's leaves are equally likely
     deep_steps: float  # how many of those lie below the swept top, and are left to the walk
-
-
-class _Forest(NamedTuple):
-    """The validated structure of all trees. Split k is `node[k]`, with children `left[k]` and the next."""
-
-    node: Array
-    left: Array
-    levels: list[slice]  # the splits at each depth
-    tree: Array  # each node's tree, numbered in the kernels' order
-    trees: int
-    feature: Array
-    missing_right: Array
-    cut_starts: Array
-    ranks: Array  # each cut's index among the distinct cuts of its feature
-    cuts: Array
-    edges: Array
-    zero_ranks: Array  # for each feature, the rank of the value 0
-
-    def number_leaves(self, kept: Array) -> tuple[Array, Array, Array]:
-        """Number each tree's leaves from the left, treating every split that is not `kept` as a leaf.
-
-        Returns the number of leaves below each node, the number of each node's leftmost leaf within its tree,
-        and where each tree's leaves start among those of all trees.
-        """
-        size, low = np.ones_like(self.tree), np.zeros_like(self.tree)
-        for level in reversed(self.levels):
-            left = self.left[level]
-            size[self.node[level]] = np.where(kept[level], size[left] + size[left + 1], 1)
-        for level in self.levels:
-            left, first = self.left[level], low[self.node[level]]
-            low[left], low[left + 1] = first, first + size[left]
-        return size, low, starts_of(size[np.argsort(self.tree[: self.trees])])
-
-
-def starts_of(counts: Array) -> Array:
-    """The offset of each of several consecutive groups with these sizes, followed by their total."""
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
-
-
-def group_positions(counts: Array) -> tuple[Array, Array]:
-    """For items in consecutive groups of these sizes: each item's group, and its index in that group."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - starts_of(counts)[owner]
-
-
-def _stable_order(keys: Array) -> Array:
-    """A stable argsort in the smallest integer type, since NumPy radix-sorts keys of up to 16 bits."""
-    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
 
 
 def lay_out(
@@ -116,24 +60,11 @@ def lay_out(
         )
     except Flaw as flaw:
         raise damaged(str(flaw)) from None
-    node, leaf, count = np.flatnonzero(features >= 0), np.flatnonzero(features < 0), len(outputs)
-    left, leaf_width = count + 2 * np.arange(len(node)), values.shape[1]
-
-    levels: list[slice] = []
-    tree, stop = np.empty(len(features), np.int64), count
-    # Trees keep their order within an output, since the order of a sum shows in its last bits.
-    tree[_stable_order(outputs)] = np.arange(count)
-    while (end := int(np.searchsorted(node, stop))) > (start := levels[-1].stop if levels else 0):
-        levels.append(slice(start, end))
-        tree[stop : count + 2 * end] = np.repeat(tree[node[start:end]], 2)
-        stop = count + 2 * end
-    edges, cuts, ranks = _rank_cuts(np.repeat(features[node], cut_counts), cuts, len(columns))
-    zero_ranks = np.diff(starts_of(cuts < 0)[edges])
-    splits = features[node].astype(np.int64), missing_right != 0, starts_of(cut_counts), ranks
-    forest = _Forest(node, left, levels, tree, count, *splits, cuts, edges, zero_ranks)
-
+    forest = Forest.of(len(columns), features, missing_right, cut_counts, cuts, outputs)
+    node, tree, cuts, edges = forest.node, forest.tree, forest.cuts, forest.edges
+    leaf, leaf_width = np.flatnonzero(features < 0), values.shape[1]
     size, low, first_leaves = forest.number_leaves(np.ones(len(node), bool))
-    top, tail_steps = _swept_splits(forest, size, leaf_width)
+    top, tail_steps = swept_splits(forest, size, leaf_width)
     numbers = first_leaves[tree[leaf]] + low[leaf]
     rows = np.empty(len(leaf), np.int64)  # for each leaf from the left, its row of `values`
     rows[numbers] = leaves
@@ -143,8 +74,8 @@ def lay_out(
     if size.max() <= TOP + 1 or (leaf_width == 1 and 16 * len(values) > len(leaves)):
         values, rows = values[rows], np.arange(len(rows))
     walking, positions = _walk_fields(forest, size, leaf, rows[numbers])
-    sweeping = _sweep_fields(forest, top, positions)
-    methods, comparing = _method_fields(sweeping, codes, ranked=not top.all())
+    sweeping = sweep_fields(forest, top, positions)
+    methods, comparing = method_fields(sweeping, codes, ranked=not top.all())
     if top.all():
         sweeping["exits"] = rows
     adding = _sum_fields(values, np.sort(outputs), base, divisor)
@@ -174,22 +105,6 @@ def lay_out(
         float(shares.sum()),
         float(shares[~top].sum()),
     )
-
-
-def _rank_cuts(owners: Array, cuts: Array, features: int) -> tuple[Array, Array, Array]:
-    """Sort each feature's distinct cuts. Returns `edges`, those cuts, and the rank of each given cut.
-
-    `edges` includes a spare last feature, which has no cuts.
-    """
-    order = np.argsort(cuts)
-    order = order[_stable_order(owners[order])]
-    owner, cut = owners[order], cuts[order].astype(np.float64)
-    new = np.ones(len(cut), bool)
-    new[1:] = (owner[1:] != owner[:-1]) | (cut[1:] != cut[:-1])
-    edges = starts_of(np.bincount(owner[new], minlength=features + 1))
-    ranks = np.empty(len(cut), np.int64)
-    ranks[order] = np.cumsum(new) - 1 - edges[owner]
-    return edges, cut[new], ranks
 
 
 def _input_fields(width: int, csr: bool, columns: Array, codes: Array, cuts: Array, edges: Array) -> Fields:
@@ -233,7 +148,7 @@ def _search_tree_fields(cuts: Array, edges: Array) -> Fields:
     channels = np.arange(2 * len(lowest) + 1)
     return {
         "cuts": np.concatenate(blocks),
-        "levels": np.concatenate(starts)[_stable_order(owner)],
+        "levels": np.concatenate(starts)[stable_order(owner)],
         "first_levels": starts_of(np.bincount(owner)),
         "cut_offsets": np.r_[lowest, lowest, lowest[-1]] - (channels << rank_bits(len(lowest))),
     }
@@ -263,7 +178,7 @@ def rank_bits(features: int) -> int:
     return 31 - (2 * features).bit_length()
 
 
-def _walk_fields(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
+def _walk_fields(forest: Forest, size: Array, leaf: Array, rows: Array) -> tuple[Fields, Array]:
     """The fields for the walk, and each node's position in `nodes`.
 
     Siblings are adjacent and the larger one's children follow them, so a path touches few cache lines. A
@@ -315,97 +230,3 @@ def _walk_fields(forest: _Forest, size: Array, leaf: Array, rows: Array) -> tupl
         "shift": shift,
         "first_steps": steps,
     }, position
-
-
-def _swept_splits(forest: _Forest, size: Array, leaf_width: int) -> tuple[Array, int]:
-    """Which splits are swept, and the plan's `tail_steps`.
-
-    Bushy trees of limited depth are swept for their first levels, if that saves more moves than it adds
-    steps of the walk, each of which costs about 130. Other large trees are swept for the `TOP` splits with
-    most leaves below, as most rows pass those.
-    """
-    tree, below = forest.tree[forest.node], size[forest.node]
-    levels = TOP.bit_length()
-    tail = max(len(forest.levels) - levels, 2)
-    plain = leaf_width == 1 and len(forest.ranks) == len(tree)  # A split with several cuts takes more steps.
-    if plain and tail <= _MOST_TAIL_STEPS and len(tree) > (TOP + 130 * (tail + 1)) * forest.trees:
-        return np.arange(len(tree)) < forest.levels[levels].start, tail
-    if size.max() <= _WHOLE_MOST and len(tree) <= _WHOLE_MEAN * forest.trees:
-        return np.ones(len(tree), bool), 0
-    order = _stable_order(below.max(initial=0) - below)
-    order = order[_stable_order(tree[order])]
-    top = np.empty(len(tree), bool)
-    top[order] = group_positions(np.bincount(tree))[1] < TOP
-    return top, 0
-
-
-def _sweep_fields(forest: _Forest, top: Array, positions: Array) -> Fields:
-    """The fields for the sweep: one move for each cut, parents first (see `tree_sweep._sweep_tree`).
-
-    Each further cut of a split moves the rows above it back to the other side.
-    """
-    size, low, first_exits = forest.number_leaves(top)
-    splits = np.flatnonzero(top)
-    # Going from left to right, 128 leaves at a time, keeps the sets that are in use in the L1 cache.
-    splits = splits[_stable_order(low[forest.node[splits]] // 128)]
-    splits = splits[_stable_order(forest.tree[forest.node[splits]])]
-    reached = np.concatenate([np.arange(forest.trees), forest.left[splits], forest.left[splits] + 1])
-    ends = reached[size[reached] == 1]
-    exits = np.empty(first_exits[-1], np.int64)
-    exits[first_exits[forest.tree[ends]] + low[ends]] = positions[ends]
-
-    owner, cut = group_positions(np.diff(forest.cut_starts)[splits])
-    split = splits[owner]
-    first_places, feature = 32 * starts_of((np.diff(forest.edges) + 33) // 32), forest.feature[split]
-    rank = forest.ranks[forest.cut_starts[split] + cut]
-    test = 2 * (first_places[feature] + 2 + rank) + (forest.missing_right[split] & (cut == 0))
-    tests, first_uses, move_tests = np.unique(test, return_index=True, return_inverse=True)
-
-    node, gap = forest.node[split], low[forest.left[split] + 1]
-    before, after = low[node], low[node] + size[node]
-    moves = WORDS * np.column_stack([gap, np.where(cut % 2, after, before), np.where(cut, gap, after)])
-    levels = forest.tree[node] * _WHOLE_MOST + size[node]
-    kept = np.flatnonzero(before == 0)
-    symmetric = (2 * gap == before + after).all() and top.all() and not cut.any()
-    symmetric = symmetric and len(np.unique(levels * len(tests) + move_tests)) == len(kept)
-    if not symmetric:
-        kept = np.arange(len(node))
-    test_cuts = forest.cuts[(forest.edges[feature] + rank)[first_uses]]
-    first_tests = np.searchsorted(tests, 2 * first_places)
-    return {
-        "places": np.column_stack([first_places, np.append(first_places[:-1] + 1 + forest.zero_ranks, 0)]),
-        "tests": tests,
-        "test_cuts": test_cuts,
-        "tests_passed": np.bincount(tests >> 1, minlength=first_places[-1]).cumsum(),
-        "first_tests": first_tests,
-        "move_tests": move_tests[kept],
-        "moves": moves[kept],
-        "symmetric": symmetric,
-        "first_moves": starts_of(np.bincount(forest.tree[node[kept]], minlength=forest.trees)),
-        "first_exits": first_exits,
-        "exits": exits,
-        "most_exits": int(size.max()),
-    }
-
-
-def _method_fields(sweeping: Fields, codes: Array, *, ranked: bool) -> tuple[Fields, float]:
-    """The cheapest way to decide each feature's tests, and the nanoseconds that these take for a block.
-
-    An ordinal decides a test exactly if the cut is the last float64 that rounds to its float32, as the cuts
-    of every library that rounds its input are. If the values are `ranked` anyway, ranks cost nothing more.
-    """
-    cuts, first_tests = sweeping["test_cuts"], sweeping["first_tests"][:-1]
-    with np.errstate(over="ignore", under="ignore"):
-        narrow, following = cuts.astype(np.float32), np.nextafter(cuts, np.inf).astype(np.float32)
-    inexact = np.diff(starts_of((narrow == following) & (cuts < np.inf))[first_tests]) > 0
-    tests, ranking = np.diff(first_tests), 3.2 * BLOCK
-    costs = np.empty((3, len(tests)))
-    costs[BY_VALUE] = 100 + 36 * tests
-    costs[BY_ORDINAL] = np.where(inexact, np.inf, 130 + 18 * tests)
-    costs[BY_RANK] = np.where(codes >= 0, np.inf, ranking * (not ranked) + BLOCK + 4 * tests)
-    bits = narrow.view(np.int32)
-    fields = {
-        "test_ordinals": np.where(bits < 0, -(bits & (2**31 - 1)), bits),
-        "methods": costs.argmin(axis=0),
-    }
-    return fields, float(costs.min(axis=0).sum() + ranked * ranking * len(tests))
