@@ -130,7 +130,8 @@ class Sampled(Synthetic):
         moved = np.zeros((count, joiners.size), np.bool_)
         changes = [np.zeros((starts.shape[1], *moved.shape)) for starts in self._starts]
         for each, own in zip(self._sums, changes, strict=True):
-            each.walk(table, walks, own, moved)
+            each.walk(table, walks, own)
+            moved |= (own != 0).any(axis=0)
         if self._read is not None:
             table = Table.concat([table, self._background])
             bits = table.values.view(np.int64)

@@ -154,7 +154,7 @@ class Planner:
         differing = self._differing[ordered]
         if self._can_enumerate(players):
             rows, cells = starts * (1 + differing).prod(), starts << len(players)
-            scoring = self._scoring(answer, terms, width, rows, cells, 20 + starts)
+            scoring = self._scoring(answer, terms, width, rows, cells, 20 + starts / 2)
             return [Enumerated(scoring, background, ordered)]
         rows = SAMPLED_ROWS if all(term.margin for term in terms) else SAMPLED_ROWS // 2
         pairs = self.pairs or max(1, min(rows // (2 * inputs), MOST_PAIRS) // starts)

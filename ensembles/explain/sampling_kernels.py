@@ -30,11 +30,7 @@ def add_terms(
 
 @kernel
 def walk_terms(
-    terms: In3[np.float64],
-    background: In3[np.float64],
-    joiners: In2[np.intp],
-    changes: Out3[np.float64],
-    moved: Out2[np.bool_],
+    terms: In3[np.float64], background: In3[np.float64], joiners: In2[np.intp], changes: Out3[np.float64]
 ) -> None:
     """The changes of a linear function, whose terms for the rows and the background are from `add_terms`."""
     walks, length = joiners.shape
@@ -44,9 +40,7 @@ def walk_terms(
             for t in range(1, length - 1):
                 player, step = np.uint64(joiners[w, t]), np.uint64(w * length + t)
                 for k in range(terms.shape[2]):
-                    change = terms[i, player, k] - background[start, player, k]
-                    changes[k, i, step] += change
-                    moved[i, step] |= change != 0
+                    changes[k, i, step] += terms[i, player, k] - background[start, player, k]
 
 
 @kernel
@@ -241,21 +235,30 @@ def add_exact_gains(
     chances: In2[np.float64],
     out: Out1[np.float64],
 ) -> None:
-    """Add the Shapley values against each background row, from the answers for `coalition_rows`."""
-    first = 0
+    """Add the Shapley values against each background row, from the answers for `coalition_rows`.
+
+    They are linear in the answers, so each coalition's are first summed over the background.
+    """
+    totals, first = np.zeros(1 << len(players)), 0
+    places = np.zeros(len(totals), np.uint32)  # for each coalition, its row among this background row's
     for b in range(len(differing)):
-        count, bit = count_bits(differing[b]), 1
+        rows = 1
         for p in range(len(players)):
-            if differing[b] >> p & 1:
-                total = 0.0
-                for half in range(1 << count - 1):
-                    without = half + (half & -bit)
-                    size = count_bits(without)
-                    gain = worths[np.uint64(first + without + bit)] - worths[np.uint64(first + without)]
-                    total += chances[np.uint64(count - 1 - size), np.uint64(size + 1)] * gain
-                out[players[p]] += total
-                bit *= 2
-        first += 1 << count
+            step, joined = rows * (differing[b] >> p & 1), places[1 << p :]
+            for coalition in range(1 << p):
+                joined[coalition] = places[coalition] + step
+            rows += step
+        own, alone = worths[first:], worths[first]
+        for coalition in range(len(totals)):
+            totals[coalition] += own[places[coalition]] - alone
+        first += rows
+    for p in range(len(players)):
+        bit, total = 1 << p, 0.0
+        for half in range(len(totals) // 2):
+            without = half + (half & -bit)
+            size, gain = count_bits(without), totals[np.uint64(without + bit)] - totals[np.uint64(without)]
+            total += chances[np.uint64(len(players) - 1 - size), np.uint64(size + 1)] * gain
+        out[players[p]] += total
 
 
 @kernel

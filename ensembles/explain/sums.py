@@ -16,9 +16,9 @@ from ensembles.engine.steps.conversions import Densify, ExpandOneHot
 from ensembles.engine.steps.network import Network
 from ensembles.engine.steps.sparse import SparseSelect
 from ensembles.engine.steps.trees import Trees
-from ensembles.explain import sampling_kernels, tree_kernels
+from ensembles.explain import exact_kernels, margin_kernels, path_kernels, sampling_kernels
+from ensembles.explain.path_kernels import MOST_PLAYERS, WORDS, Paths
 from ensembles.explain.terms import Margin, levels_of
-from ensembles.explain.tree_kernels import MOST_PLAYERS, WORDS, Paths
 from ensembles.explain.walks import Walks
 
 FEW_ROWS = 10  # Fewer rows than this are quicker to explain one at a time.
@@ -41,8 +41,8 @@ class Sum(ABC):
         """Rows by inputs: the exact Shapley values of each row's output, which are 0 for the output -1."""
 
     @abstractmethod
-    def walk(self, table: Table, walks: Walks, changes: Floats, moved: NDArray[np.bool_]) -> None:
-        """Add its changes to `changes`, outputs by rows by steps, and flag their steps in `moved`."""
+    def walk(self, table: Table, walks: Walks, changes: Floats) -> None:
+        """Add its changes to `changes`, outputs by rows by steps."""
 
     @abstractmethod
     def dividends(self, row: Table, players: Indices, out: Floats) -> None:
@@ -88,8 +88,8 @@ class LinearSum(Sum):
         values[outputs < 0] = 0
         return values
 
-    def walk(self, table: Table, walks: Walks, changes: Floats, moved: NDArray[np.bool_]) -> None:
-        sampling_kernels.walk_terms(self._terms(table), self._background, walks.joiners, changes, moved)
+    def walk(self, table: Table, walks: Walks, changes: Floats) -> None:
+        sampling_kernels.walk_terms(self._terms(table), self._background, walks.joiners, changes)
 
     def dividends(self, row: Table, players: Indices, out: Floats) -> None:
         out[:, 1 << np.arange(len(players))] += (self._terms(row) - self._background)[:, players].T
@@ -133,22 +133,22 @@ class TreeSum(Sum):
         x, arguments = self._features(table), (*self._paths, self._everyone, chances())
         if len(x) < FEW_ROWS:
             out = np.zeros((len(x), self.inputs))
-            tree_kernels.explain_rows(*arguments, x, outputs, out)
+            exact_kernels.explain_rows(*arguments, x, outputs, out)
             return out / self.starts
         out = np.zeros((self.inputs, len(x)))
-        tree_kernels.explain_batch(*arguments, np.ascontiguousarray(x.T), outputs, out)
+        exact_kernels.explain_batch(*arguments, np.ascontiguousarray(x.T), outputs, out)
         return out.T / self.starts
 
-    def walk(self, table: Table, walks: Walks, changes: Floats, moved: NDArray[np.bool_]) -> None:
+    def walk(self, table: Table, walks: Walks, changes: Floats) -> None:
         paths = self._paths
-        tree_kernels.walk_rows(
-            *paths[:5], paths.values, paths.depth, *walks.in_lanes, self._features(table), changes, moved
+        margin_kernels.walk_rows(
+            *paths[:5], paths.values, paths.depth, *walks.in_lanes, self._features(table), changes
         )
 
     def dividends(self, row: Table, players: Indices, out: Floats) -> None:
         bits = np.zeros(self.inputs, np.int64)
         bits[players] = 1 << np.arange(len(players))
-        tree_kernels.add_dividends(*self._paths, self._everyone, bits, self._features(row), out)
+        margin_kernels.add_dividends(*self._paths, self._everyone, bits, self._features(row), out)
 
 
 def _joined(steps: Sequence[Trees], weights: Sequence[float], features: Indices) -> list[NDArray[Any]]:
@@ -186,7 +186,7 @@ def _paths(
     )
     leaves = np.zeros((count // 2 + len(roots), 4), np.int32)
     lasts = np.empty(len(leaves) * min(depth, len(set(players))), np.int32)
-    used = tree_kernels.trace_paths(
+    used = path_kernels.trace_paths(
         roots, nodes, cuts, players, background, edges, passing, thresholds, leaves, lasts
     )
     return Paths(edges, passing, thresholds, cuts, leaves, lasts[:used].copy(), np.empty((0, 0)), depth)

@@ -17,8 +17,8 @@ from ensembles.engine.steps.links import Link
 from ensembles.engine.steps.network import Network
 from ensembles.engine.steps.oblivious import ObliviousTrees
 from ensembles.engine.steps.trees import Trees
+from ensembles.explain.path_kernels import MOST_PLAYERS
 from ensembles.explain.sources import sources_after
-from ensembles.explain.tree_kernels import MOST_PLAYERS
 from ensembles.members.compiled import CompiledMember
 from ensembles.members.folds import Folded
 from ensembles.members.member import Member, Output

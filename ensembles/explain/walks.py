@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ensembles.data.table import Indices
 from ensembles.engine.kernels.spans import CHUNK
-from ensembles.explain.tree_kernels import WORDS
+from ensembles.explain.path_kernels import WORDS
 
 MOST_STEPS = 1 << 16  # in a walk that trees follow, since they number its steps in two bytes
 
