@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from itertools import repeat
 from numbers import Real
@@ -34,8 +34,7 @@ class Spelled(str):
 
 def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> list[float]:
     """A Table's values for these cells. Unknown categories and free text are added to `words`."""
-    is_unlisted = column.kind == "category" and not (column.categories or column.verbatim)
-    if is_unlisted and (plain := _encode_plain_words(cells, words)):
+    if plain := _encode_plain_words(column, cells, words):
         return plain
     seen: dict[str, float] = {}
     values: list[float] = []
@@ -59,25 +58,36 @@ def encode_cells(column: Input, cells: Sequence[object], words: list[Word]) -> l
     return values
 
 
-def _encode_plain_words(cells: Sequence[Any], words: list[Word]) -> list[float] | None:
-    """`encode_cells` without a loop in Python, or None unless the cells are all plain text or all integers.
+def plain_texts(column: Input, cells: Collection[Any]) -> list[str] | None:
+    """The cells as words, without a loop in Python. None unless they are all plain text or all integers.
 
     Where a column lists no categories, as with CatBoost, each of its many thousand levels is a word.
     """
-    types = set(map(type, cells)) - {NoneType}
-    if types not in ({str}, {int}):
+    if not _is_unlisted(column) or (types := set(map(type, cells))) not in ({str}, {int}):
         return None
-    codes = dict.fromkeys(cells, math.nan)
-    codes.pop(None, None)
-    texts = list(codes if str in types else map(str, codes))
+    texts = list(cells if str in types else map(str, cells))
     joined = "".join(texts)
     if not all(map(str.strip, texts)) or (not joined.isascii() and _SURROGATE.search(joined)):
         return None
-    values: list[float] = (-1.0 - len(words) - np.arange(len(texts))).tolist()
+    return texts
+
+
+def _is_unlisted(column: Input) -> bool:
+    return column.kind == "category" and not (column.categories or column.verbatim)
+
+
+def _encode_plain_words(column: Input, cells: Sequence[Any], words: list[Word]) -> list[float] | None:
+    """`encode_cells` for `plain_texts` that may repeat or be missing, or None for any other cells."""
+    # The types come first, since a dict would take 1 and True for the same key.
+    if not _is_unlisted(column) or set(map(type, cells)) - {NoneType} not in ({str}, {int}):
+        return None
+    distinct = dict.fromkeys(cells)
+    distinct.pop(None, None)
+    if not (texts := plain_texts(column, distinct)):
+        return None
+    values = (-1.0 - len(words) - np.arange(len(texts))).tolist()
     words += texts
-    if len(cells) == len(texts) + (cells[-1] is None):  # readers of frames pass distinct cells, then None
-        return values + [math.nan] * (cells[-1] is None)
-    return list(map(dict(zip(codes, values, strict=True)).get, cells, repeat(math.nan)))
+    return list(map(dict(zip(distinct, values, strict=True)).get, cells, repeat(math.nan)))
 
 
 def _encode(column: Input, cell: object, words: list[Word]) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.data.blocks import Blocks
-from ensembles.data.cells import Word, encode_cells
+from ensembles.data.cells import Word, encode_cells, plain_texts
 from ensembles.data.from_rows import from_cells, from_rows
 from ensembles.data.schema import Input, Schema, SchemaCache, fold_name
 from ensembles.data.table import Floats, Table
@@ -228,9 +228,12 @@ def encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
         if _is_arrow(cells):
             return _encode_arrow(column, getattr(cells, "array", cells).__arrow_array__(), words)
         if cells.dtype.name == "category" and len(cells.dtype.categories) <= len(cells):
-            known = _exact_codes(column, cells.dtype.categories.tolist())
+            levels, index = cells.dtype.categories.tolist(), getattr(cells, "array", cells).codes
+            known = _exact_codes(column, levels)
             if known is not None and not np.isnan(known[:-1]).any():
-                return np.asarray(known.take(getattr(cells, "array", cells).codes))
+                return np.asarray(known.take(index))
+            if texts := plain_texts(column, levels):
+                return _as_words(texts, index, words)
         # pandas takes 1, 1.0 and True for equal, and pandas 2 also strings that differ only after a NUL.
         if column.kind == "text" or (column.verbatim and cells.dtype == object):
             return np.array(encode_cells(column, cells.tolist(), words))
@@ -238,6 +241,8 @@ def encode_column(column: Input, cells: Any, words: list[Word]) -> Floats:
             index, distinct = cells.factorize()
         except TypeError:
             return np.array(encode_cells(column, cells.tolist(), words))
+        if cells.dtype.name == "category":  # A Categorical is several times slower to list.
+            distinct = cells.dtype.categories.take(distinct.codes)
         return _encode_distinct(column, distinct.tolist(), index, words)
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":  # `tolist` gives integers for nanoseconds
         cells = list(cells)
@@ -283,6 +288,13 @@ def _exact_codes(column: Input, cells: list[object]) -> Floats | None:
     return np.array([*map(column.labels.exact.get, cells, repeat(np.nan)), np.nan], dtype=np.float64)
 
 
+def _as_words(texts: list[str], index: NDArray[Any], words: list[Word]) -> Floats:
+    """Add the texts to `words`, and give the value of each `texts[index]`, or NaN for an index of -1."""
+    values = np.where(index < 0, np.nan, -1.0 - len(words) - index.astype(np.float64))
+    words += texts
+    return values
+
+
 def _encode_distinct(column: Input, distinct: list[object], index: NDArray[Any], words: list[Word]) -> Floats:
     """Each distinct cell is read once. An index of -1 is a missing value."""
     if (codes := _exact_codes(column, distinct)) is not None:
@@ -290,6 +302,8 @@ def _encode_distinct(column: Input, distinct: list[object], index: NDArray[Any],
         if unknown := np.isnan(codes[:-1]).nonzero()[0].tolist():
             codes[unknown] = encode_cells(column, [distinct[at] for at in unknown], words)
         return codes.take(index)
+    if texts := plain_texts(column, distinct):
+        return _as_words(texts, index, words)
     try:
         values: Floats = np.array(encode_cells(column, [*distinct, None], words)).take(index)
     except InputError as error:
