@@ -84,7 +84,7 @@ class Onnx(Adapter):
     def predict(self, model: Any, rows: Any, method: str | None, with_labels: bool) -> tuple[Any, Any]:
         """One run of the graph gives both."""
         labels, values = model.answer(rows)
-        return values, labels
+        return values, labels if with_labels else None
 
 
 def _read(content: bytes) -> "OnnxModel":
@@ -98,6 +98,7 @@ def _read(content: bytes) -> "OnnxModel":
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
+    content = onnx_graph.without_zip_map(saved) or content
     return OnnxModel(runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"]), saved)
 
 
@@ -228,7 +229,8 @@ class OnnxModel:
                 pieces = tuple(
                     np.column_stack([[row[c] for row in piece] for c in order]) for piece in pieces
                 )
-            output = np.concatenate([piece.reshape(size, -1) for piece in pieces])[:count]
+            parts = [piece.reshape(size, -1) for piece in pieces]
+            output = np.concatenate(parts)[:count] if self.batch else parts[0]
             if output.dtype.kind == "f":
                 values = output if values is None else values
             else:

@@ -1,5 +1,6 @@
 """What an ONNX graph itself shows: its class labels, what makes its output, and where its weights are."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +19,39 @@ def class_labels(graph: Any) -> list[Label] | None:
     to_array = import_optional("onnx").numpy_helper.to_array
     found = [to_array(tensor).ravel().tolist() for tensor in graph.initializer if tensor.name == "classes"]
     if not found:
-        attributes = (attribute for node in graph.node for attribute in node.attribute)
-        found = [list(a.strings or a.ints) for a in attributes if a.name.startswith("classlabels_")]
-    return [c.decode() if isinstance(c, bytes) else c for c in found[-1]] if found else None
+        found = [labels for node in graph.node for labels in _listed_labels(node)]
+    return _decoded(found[-1]) if found else None
+
+
+def _listed_labels(node: Any) -> list[list[Any]]:
+    return [list(a.strings or a.ints) for a in node.attribute if a.name.startswith("classlabels_")]
+
+
+def _decoded(labels: list[Any]) -> list[Label]:
+    return [label.decode() if isinstance(label, bytes) else label for label in labels]
+
+
+def without_zip_map(model: Any) -> bytes | None:
+    """The model with a matrix in place of the dicts that a final ZipMap makes, or None if it has none.
+
+    Exporters add that by default, and making a dict for each row takes longer than a small model does.
+    """
+    onnx, graph = import_optional("onnx"), model.graph
+    outputs = [output.name for output in graph.output]
+    read = {name for node in graph.node for name in node.input}
+    for at, node in enumerate(graph.node):
+        is_final = node.op_type == "ZipMap" and node.output[0] in outputs and node.output[0] not in read
+        if is_final and list(map(_decoded, _listed_labels(node))) == [class_labels(graph)]:
+            changed, name = copy.deepcopy(model), node.output[0]
+            changed.graph.node[at].CopyFrom(onnx.helper.make_node("Identity", node.input, [name]))
+            for value in *changed.graph.output, *changed.graph.value_info:
+                if value.name == name:
+                    value.CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+            # Identity is a standard operator, and a graph of only classical models may not import those.
+            if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+                changed.opset_import.add(domain="", version=9)
+            return bytes(changed.SerializeToString())
+    return None
 
 
 def last_operators(graph: Any) -> dict[str, str]:

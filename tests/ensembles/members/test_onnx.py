@@ -1,4 +1,4 @@
-"""ONNX graphs without an output of labels: networks, regressors, and weights in other files."""
+"""ONNX graphs of less usual forms: networks, regressors, dicts as output, and weights in other files."""
 
 import numpy as np
 import pandas as pd
@@ -6,13 +6,14 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import ensembles
 from ensembles.errors import BuildError, InputError
+from ensembles.members.libraries.onnx_graph import without_zip_map
 from tests.ensembles.members.notebook import alone, as_a_worker_would, assert_same, definition
 
 onnx = pytest.importorskip("onnx")
@@ -97,6 +98,17 @@ def test_a_regressor_with_two_targets_is_refused_as_such(tmp_path, model):
     for keys in ({}, {"classes": ["no", "yes"]}):
         with pytest.raises(BuildError, match="predicts 2 targets"):
             alone(tmp_path, file, **keys)
+
+
+@pytest.mark.parametrize("labels", [[10, 2, 7], ["b", "c", "a"]], ids=str)
+def test_a_final_zip_map_is_left_out_and_the_answers_stay(tmp_path, labels):
+    runtime, export = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx").to_onnx
+    model = export(LogisticRegression().fit(X, np.take(labels, X.argmax(axis=1))), X[:1])
+    votes, dicts = runtime.InferenceSession(model.SerializeToString()).run(None, {"X": X})
+    assert runtime.InferenceSession(without_zip_map(model)).run(None, {"X": X})[1].shape == (60, 3)
+    ensemble = ensembles.build({"m": tmp_path / written(tmp_path, model)})
+    assert ensemble.predict_proba(X).tolist() == [[row[c] for c in sorted(labels)] for row in dicts]
+    assert ensemble.predict(X).tolist() == votes.tolist()
 
 
 def test_a_network_with_an_output_for_each_target_is_refused(tmp_path):
