@@ -37,6 +37,18 @@ def test_a_frame_gives_the_cells_that_its_rows_give(seed):
         assert table.to_rows() == expected.to_rows()
 
 
+@pytest.mark.parametrize("levels", [TOWNS, (7, -2, 0), (*TOWNS, " "), tuple(map(str, range(200)))])
+@pytest.mark.parametrize("kind", ["category", "object"])
+def test_categories_that_are_not_listed_give_the_cells_that_their_rows_give(levels, kind):
+    codes = np.random.default_rng(0).integers(-1, len(levels), (2, 300))
+    cells = np.array([*levels, None], dtype=object)[codes]
+    frame = pd.DataFrame({"a": cells[0], "b": cells[1]}).astype(kind)
+    schema = Schema((Input("a", "category"), Input("b", "category")))
+    for rows in slice(None), slice(60):
+        expected = as_table(schema, cells.T[rows].tolist())
+        assert as_table(schema, frame[rows]).to_rows() == expected.to_rows()
+
+
 def test_a_table_shares_no_memory_with_its_frame():
     x = np.ones((100, 2))
     table = as_table(Schema((Input("a"), Input("b"))), pd.DataFrame(x, columns=["a", "b"], copy=False))

@@ -98,6 +98,14 @@ def test_processors_that_share_a_cache_do_not_share_layouts(folder, monkeypatch)
     assert len(derived) == 2
 
 
+def test_a_layout_is_derived_again_when_another_module_of_it_changes(folder, tmp_path):
+    (tmp_path / "own.py").write_text("from layout_part import BY\n\ndef derive(x):\n    return x + BY\n")
+    use = "import numpy, own; from ensembles.engine import cache\n"
+    for by in 1, 2:
+        (tmp_path / "layout_part.py").write_text(f"BY = {by}\n")
+        assert float(python(use + "print(cache.layout(own.derive, numpy.zeros(200_000))[0])", tmp_path)) == by
+
+
 def test_a_large_layout_is_derived_once_and_mapped(folder):
     lay_out()
     assert not lay_out()["values"].flags.writeable
