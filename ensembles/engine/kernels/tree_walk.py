@@ -81,25 +81,26 @@ def _by_channel(plan: TreePlan, node: Any, keyed: Any, row: int) -> Any:
 
 
 @helper
-def _by_value(plan: TreePlan, node: Any, columns: Any, row: int) -> Any:
-    """The child, from the `columns` of `_find_columns`. Slower than by key, but it saves ranking."""
+def _by_value(plan: TreePlan, node: Any, found: Any, row: int) -> Any:
+    """The child, from what `_find_columns` has found. Slower than by key, but it saves ranking."""
+    columns, fills = found
     test, first_leaf = np.int64(np.uint32(node)), 2 * plan.features << plan.shift
     test = _pick(test < first_leaf, test, first_leaf)
     channel = test >> plan.shift
     value = pointer_at(columns[channel], np.uint32(row), np.float64)[0]
-    right = value > plan.cuts[plan.cut_offsets[channel] + test]
-    return (np.int64(node) >> 32) + (right | (value != value) & (channel >= plan.features))
+    value = _pick(value == value, value, fills[channel])
+    return (np.int64(node) >> 32) + (not value <= plan.cuts[plan.cut_offsets[channel] + test])
 
 
 @inner
 def _find_columns(
-    plan: TreePlan, x: Any, sources: Any, first: int, rows: int, spare: Any, columns: Any
+    plan: TreePlan, x: Any, sources: Any, first: int, rows: int, spare: Any, found: Any
 ) -> None:
-    """Note in `columns` the address of each channel's float64 values for these rows.
+    """Note for each channel the address of its float64 values for these rows, and what stands for NaN.
 
     A path reads few of a wide table's columns, so only those that lie in another form are copied, to `spare`.
     """
-    at, read, column = rows, -1, spare
+    (columns, fills), at, read, column = found, rows, -1, spare
     for r in range(rows):
         spare[r] = -np.inf
     columns[2 * plan.features] = address_of(spare)
@@ -115,6 +116,7 @@ def _find_columns(
             for r in range(rows):
                 values[r] = column[r] == code
         columns[f] = columns[f + plan.features] = address_of(values)
+        fills[f], fills[f + plan.features] = -np.inf, np.nan
 
 
 def _follower(child_of: Any) -> Any:
@@ -215,7 +217,8 @@ def walk(
     keys = advance(leaves, PATHS, np.uint32)
     sums = align_to_line(advance(keys, key_gap(tile) * plan.keys if makes_keys else 0, scratch.dtype))
     columns = align_to_line(advance(sums, tile * plan.sums + 16, np.int64))
-    spare = align_to_line(advance(columns, 2 * plan.features + 1, np.float64))
+    found = columns, advance(columns, 2 * plan.features + 1, np.float64)
+    spare = align_to_line(advance(columns, 4 * plan.features + 2, np.float64))
     if len(x) and makes_keys:
         entry = advance(columns, 0, np.int32)
         rank_rows(plan, x, entry)
@@ -236,7 +239,7 @@ def walk(
                 )
         keyed = keys if makes_keys else advance(pointer(given_keys), first, np.uint32), gap
         if direct:
-            _find_columns(plan, x, sources, first, rows, spare, columns)
+            _find_columns(plan, x, sources, first, rows, spare, found)
         begin(plan, sums, rows, rows)
         together = 1 if len(exits) and plan.tail_steps else PATHS // rows
         for low in range(0, plan.trees, together):
@@ -261,7 +264,7 @@ def walk(
                         i = (t - low) * rows + r
                         current[i], paths[i] = t, i << 32 | r * stride
                 if direct:
-                    _follow_values(plan, current, paths, active, columns, plan.first_steps, leaves)
+                    _follow_values(plan, current, paths, active, found, plan.first_steps, leaves)
                 else:
                     _follow_keys(plan, current, paths, active, keys, plan.first_steps, leaves)
             t = low

@@ -133,7 +133,9 @@ class Trees(Step):
         direct = strategy == DIRECT
         tile, words = self._tiles[strategy]
         tile = count if count < tile else tile
-        words = PATH_WORDS + key_gap(tile) * words + 2 * (layout.keys if direct else len(x) * layout.reads)
+        words = (
+            PATH_WORDS + key_gap(tile) * words + (4 * layout.keys if direct else 2 * len(x) * layout.reads)
+        )
         scratch = np.empty(words, self.values.dtype)
         walk(x, sources, direct, entries, starts, keys, layout.packed, exits, tile, scratch, out)
 
