@@ -32,7 +32,6 @@ from ensembles.slicing import Slicing
 
 # A slice is scanned and then scored while it is still in the cache, and has enough rows to pay for its calls.
 _SLICE_CELLS = 1 << 19
-_MOST_SLICE_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +132,7 @@ class _Compiled(OnlyMember):
 
     def _in_slices(self, program: InPlace, x: Strided, cores: int, probabilities: bool) -> NDArray[Any]:
         member, (rows, width) = self.member, x.shape
-        cached = min(max(_SLICE_CELLS // width // SLICE, 1) * SLICE, _MOST_SLICE_ROWS)
+        cached = min(max(_SLICE_CELLS // width // SLICE, 1) * SLICE, self.slicing.most_rows)
         # With many classes, joining the slices' answers would cost more than the cache saves.
         joins_much = probabilities and not program.copies and 2 * len(member.classes or ()) >= width
         if cores == 1 and (joins_much or rows <= cached):
