@@ -45,7 +45,7 @@ def model(fitted: Any, flow: Flow, method: Method) -> Model:
     if not text or "\nis_linear=1" in text:
         raise Unsupported("its leaves are linear models" if text else "it has no trees")
     encode, flow = encoded(flow, _categories(fitted.booster_.pandas_categorical, flow))
-    nodes, width = _nodes(text), int(header["num_tree_per_iteration"])
+    nodes, width = _nodes(text, flow.sparse), int(header["num_tree_per_iteration"])
     count, raw = len(nodes.sizes), method == "decision_function"
     step = trees_of(
         nodes,
@@ -89,7 +89,7 @@ def _numbers(text: str, key: str, dtype: Any = np.int64) -> Array:
     return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), dtype)
 
 
-def _nodes(text: str) -> Nodes:
+def _nodes(text: str, sparse: bool) -> Nodes:
     """Parse the trees. Within each tree, the splits are numbered first and the leaves after them."""
     counts = _numbers(text, "num_leaves") - 1
     tree, place = group_positions(counts)
@@ -105,7 +105,9 @@ def _nodes(text: str) -> Nodes:
     left, right = (per_node(np.where(child < 0, counts[tree] + ~child, child)) for child in children)
     decision, limits = _numbers(text, "decision_type"), _numbers(text, "threshold", np.float64)
     categorical, missing = decision & _CATEGORICAL != 0, decision >> 2 & 3
-    cuts = np.where(np.abs(limits) <= _ZERO_HIGH, np.where(limits < 0, _ZERO_LOW, _ZERO_HIGH), limits)
+    # It rounds tiny values to 0 as it reads a dense row, and keeps those of a sparse one.
+    is_near_zero = (np.abs(limits) <= _ZERO_HIGH) & (not sparse)
+    cuts = np.where(is_near_zero, np.where(limits < 0, _ZERO_LOW, _ZERO_HIGH), limits)
     missing_right = categorical | np.where(missing == _NONE, cuts < 0, decision & _DEFAULT_LEFT == 0)
     features = per_node(_numbers(text, "split_feature"), -1)
     nodes = Nodes(np.diff(starts), features, left, right, per_node(cuts), per_node(missing_right))

@@ -86,3 +86,14 @@ def test_the_only_learner_of_a_bagging_model_reads_a_key_of_numbers_and_text(tmp
     model = make_pipeline(DictVectorizer(sparse=False), bagging).fit(rows, labels)
     (path := tmp_path / "ensemble.yaml").write_text(f"from: {saved(tmp_path, model)}")
     np.testing.assert_allclose(ensembles.load(path).predict_proba(rows), model.predict_proba(rows), atol=1e-6)
+
+
+@pytest.mark.needs("boosters")
+@pytest.mark.parametrize("sparse", [True, False])
+def test_lightgbm_compiles_with_a_split_just_below_zero(sparse):
+    rows = [{"fee": fee} for fee in (-2, -1, 0, 1)] * 10
+    model = make_pipeline(DictVectorizer(sparse=sparse), booster("lightgbm")).fit(rows, [1, 1, 0, 0] * 10)
+    ensemble, edge = ensembles.build({"m": model}), float(np.float32(1e-35))
+    assert ensemble.compiled, ensemble.members[0].why
+    rows = [{"fee": fee} for fee in (-1, -edge, -edge / 2, 0, edge)]
+    np.testing.assert_allclose(ensemble.predict_proba(rows), model.predict_proba(rows), atol=1e-6)
