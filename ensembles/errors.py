@@ -94,11 +94,14 @@ class LimitError(VotaryError):
     code = "too_large"
 
 
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
 def quoted(value: object) -> str:
     """A user's value as a message shows it: short, and with control characters escaped."""
     if isinstance(value, list | tuple | dict):
         return "an object" if isinstance(value, dict) else "a list"
-    text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+    text = _as_json(value).encode(errors="backslashreplace").decode()
     if len(text) <= 80:
         return text
     # A cut text keeps its closing quote, by which readers tell the user's words from the message's own.

@@ -22,6 +22,8 @@ from ensembles.tables.layout import NO_DELIMITER, find_layout
 from ensembles.tables.limits import Limits, unreadable
 
 BLOCK = 1 << 20
+# Each column of a block has a fixed cost, so a wide table is read in longer blocks.
+COLUMN_BYTES, MAX_BLOCK = 1 << 13, 8 << 20
 MAX_ROW = 16 << 20
 SAMPLE_LINES = 128
 
@@ -33,7 +35,7 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 class CsvReader:
     def __init__(self, stream: IO[bytes], wanted: Sequence[str], limits: Limits) -> None:
-        self._limits = limits
+        self._limits, self._block = limits, BLOCK
         self._blocks = self._as_utf8(self._read_blocks(stream))
         head = next(self._blocks, b"")
         while _sample_end(head) == len(head) < MAX_ROW and (more := next(self._blocks, b"")):
@@ -41,6 +43,7 @@ class CsvReader:
         layout = find_layout(head[: _sample_end(head)].decode(errors="ignore"), wanted)
         limits.check(columns=len(layout.names))
         self.names, self.delimiter = layout.names, layout.delimiter
+        self._block = max(BLOCK, min(COLUMN_BYTES * len(self.names), MAX_BLOCK))
         ends = [0, *(end.end() for end in islice(_LINE_END.finditer(head), layout.lines))]
         self._rest = head[ends[-1] :] if len(ends) > layout.lines else b""
         self._rows = self._skipped = 0
@@ -70,7 +73,7 @@ class CsvReader:
 
     def _read_blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
         size = 0
-        while block := stream.read(BLOCK):
+        while block := stream.read(self._block):
             size += len(block)
             self._limits.check(size=size)
             yield block

@@ -7,8 +7,8 @@ from itertools import chain
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ensembles.data.schema import Schema
 from ensembles.data.table import Table
@@ -80,8 +80,8 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
         table = table.add_column(
             0, "id", pa.array(rows.sent_ids) if numbered else pa.array(rows.ids, pa.string())
         )
-    if warnings := rows.warnings:
-        table = table.append_column("warnings", pa.array(map(warnings.get, range(len(table))), pa.string()))
+    if rows.warnings is not None:
+        table = table.append_column("warnings", rows.warnings)
     return table
 
 
@@ -144,10 +144,17 @@ def _split_header(
     return headers[votes]
 
 
-def warnings_by_row(table: Table) -> dict[int, str]:
-    found: dict[int, str] = {}
+def warnings_by_row(table: Table) -> pa.Array | None:
+    """Each row's unknown categories in words, or null. None if no row has any."""
+    found = None
     for j in table.schema.categorical:
-        for row in np.flatnonzero(table.unknown(j)).tolist():
-            cell, column = table.cell(j, float(table.values[row, j])), table.schema.names[j]
-            found[row] = f"{found.get(row, '')} Unknown category {quoted(cell)} in {quoted(column)}.".lstrip()
+        if not (unknown := table.unknown(j)).any():
+            continue
+        codes = pa.array(table.values[:, j], mask=~unknown).dictionary_encode()
+        column, cells = quoted(table.schema.names[j]), codes.dictionary.to_pylist()
+        sentences = [f"Unknown category {quoted(table.cell(j, code))} in {column}." for code in cells]
+        own = pa.array(sentences, pa.string()).take(codes.indices)
+        found = (
+            own if found is None else pc.coalesce(pc.binary_join_element_wise(found, own, " "), found, own)
+        )
     return found

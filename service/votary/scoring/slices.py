@@ -2,8 +2,8 @@
 
 Every row is scored before the reply begins, so a bad row or a deadline gets its own status however late it
 comes. A modest reply is encoded at once. A larger one can be many times the size of its request, so the
-scored slices wait in a spool, and each is encoded only when the client is ready to read it. Their
-inputs stay out of the spool, since writing those would take longer than a cheap model does.
+scored slices wait in a spool, and each is encoded only when the client is ready to read it. Their inputs
+stay in memory until the listeners have had them, since spooling those can take longer than scoring them.
 """
 
 import io
