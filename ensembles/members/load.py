@@ -26,7 +26,7 @@ from ensembles.members.messages import naming_member
 from ensembles.members.native import METHODS, ModelSource, NativeMember
 from ensembles.members.other_versions import STACK, blaming, other_versions_of, require_same_answers
 from ensembles.members.readings import Readings
-from ensembles.members.recipe import MemberRecipe, given_keys, member_key, read_recipe
+from ensembles.members.recipe import MemberRecipe, given_keys, member_key, read_dtype, read_recipe
 from ensembles.members.source import FileSource, MemberFiles, fitted_steps
 from ensembles.members.spec import MemberSpec
 from ensembles.members.thread_limits import quiet_single_thread, with_serving_settings
@@ -98,7 +98,8 @@ def member_of(
 
         def recipe_of(readings: Readings) -> MemberRecipe:
             read = last if source else as_read(last, before, bool(before), readings)
-            hints = ColumnHints(rows=rows, readings=readings, labels=labels)
+            dtype = "float64" if source else read_dtype([*before, read], readings)
+            hints = ColumnHints(rows=rows, dtype=dtype, readings=readings, labels=labels)
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 
         keys = {"classes": list(classes)} if classes else {}

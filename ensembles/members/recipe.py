@@ -110,7 +110,7 @@ def read_recipe(
         columns=None if named else columns,
         rows=evidence.rows,
         signature=signature,
-        dtype=_dtype(steps, readings),
+        dtype=read_dtype(steps, readings),
         expected=evidence.expected,
         readings=readings,
         labels=evidence.labels,
@@ -121,7 +121,8 @@ def read_recipe(
     return MemberRecipe(steps, hints, key, digest, source, classes, None, output)
 
 
-def _dtype(steps: list[Any], readings: Readings) -> str:
+def read_dtype(steps: list[Any], readings: Readings) -> str:
+    """The type of float that the first step was fed."""
     shown = steps[0] if narrow_dtype_of(steps[0]) == "float32" else float32_network(steps)
     if shown is not None:
         because = f"its {type(shown).__name__} was fitted on float32"

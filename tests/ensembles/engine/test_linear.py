@@ -138,12 +138,14 @@ def test_a_float32_perceptron_agrees_when_it_is_fed_float32(activation):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_perceptron_behind_a_scaler_computes_in_the_type_that_it_was_fitted_on(dtype, tmp_path):
+@pytest.mark.parametrize("before", [(), (StandardScaler(),)], ids=["alone", "scaled"])
+def test_a_perceptron_computes_in_the_type_that_it_was_fitted_on(dtype, before, tmp_path):
     x = numbers(width=21).astype(dtype)
-    model = fitted(make_pipeline(StandardScaler(), perceptron((30,))), x, 2)
-    (member,) = ensembles.load(saved(tmp_path, {"model": model})).members
-    assert member.program.model.steps[-1].weights[0].dtype == dtype
-    np.testing.assert_allclose(values(member, x), model.predict_proba(x), atol=100 * np.finfo(dtype).eps)
+    model = fitted(make_pipeline(*before, perceptron((30,))), x, 2)
+    for ensemble in (ensembles.load(saved(tmp_path, {"model": model})), ensembles.build({"model": model})):
+        (member,) = ensemble.members
+        assert member.program.model.steps[-1].weights[0].dtype == dtype
+        np.testing.assert_allclose(values(member, x), model.predict_proba(x), atol=100 * np.finfo(dtype).eps)
 
 
 def test_sparsified_coefficients_agree():
