@@ -96,7 +96,7 @@ def _source(module: str) -> tuple[bytes, frozenset[str]]:
         if isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), loaded.__package__)
             names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    followed = (name for name in names if "kernels" in name or "layout" in name)
+    followed = (name for name in names if any(part in name for part in ("kernels", "layout", "groups")))
     return text, frozenset(name for name in followed if name in sys.modules)
 
 

@@ -60,8 +60,9 @@ def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMembe
     if differs is None:
         return absent
     choose = hints.readings.choose
-    # To XGBoost, the absent entries of a sparse matrix were missing values too.
-    witnesses = (part for part in inner if not (tells_zero and isinstance(adapter_of(part), XGBoost)))
+    # To XGBoost, the absent entries of a sparse matrix were missing values too, and any step may make one.
+    is_dense = not member.steps[0].sparse and len(member.steps) == 2
+    witnesses = (part for part in inner if is_dense or not isinstance(adapter_of(part), XGBoost))
     if any(adapter_of(part).saw_nan(part) for part in witnesses):
         taken = choose("missing", [_NAN, _ABSENT], "its splits show NaN in training")
     elif any(map(_imputes_nan, inner)):

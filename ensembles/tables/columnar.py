@@ -131,11 +131,9 @@ def _sliced(
         if limits.size:
             batch.validate()
             # The full check reads every value, and views can repeat a long one without bound.
-            columns = list(map(batch.column, others))
-            dictionaries = [column.dictionary for column in columns if pa.types.is_dictionary(column.type)]
-            checked += (size := sum(map(_column_size, dictionaries)))
-            size += 8 * len(batch) * (batch.num_columns - len(others))
-            size += sum(_column_size(column) for column in columns if not pa.types.is_dictionary(column.type))
+            coded = {j for j in others if pa.types.is_dictionary(batch.field(j).type)}
+            checked += (size := sum(_column_size(batch.column(j).dictionary) for j in coded))
+            size += unpacked_size(batch, [j for j in others if j not in coded])
             limits.check(size=max(size, checked // DICTIONARY_PASSES))
         batch.validate(full=True)  # Arrow does not check a stream's offsets before it follows them.
         step = max(MIN_ARROW_ROWS, ARROW_CELLS // max(batch.num_columns, 8))
@@ -143,7 +141,7 @@ def _sliced(
 
 
 def unpacked_size(batch: pa.RecordBatch, others: Sequence[int]) -> int:
-    """A batch's bytes once every row has its own copy of each value. `others` are those not of numbers."""
+    """A batch's bytes once each row has its own copy of the values in `others`. The rest count as numbers."""
     numbers: int = 8 * len(batch) * (batch.num_columns - len(others))
     return numbers + sum(_column_size(batch.column(j)) for j in others)
 

@@ -2,12 +2,12 @@
 
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ensembles.builds.scores import positive_class
-from ensembles.data.schema import Label, spelled
-from ensembles.ensemble import Ensemble
+from ensembles.data.schema import Label, Schema, spelled
+from ensembles.ensemble import Ensemble, Nested
 from ensembles.errors import InputError, VotaryError, listed, quoted
 from ensembles.metrics import RowMetric, class_costs, class_index, described_costs, metrics_for
 from ensembles.options import SECONDS
@@ -194,9 +194,26 @@ def _check_arm(name: str, arm: Ensemble, control: Ensemble) -> None:
             f"The arm {quoted(name)} needs the column {quoted(error.column)}, which the live version does "
             "not take. Make the version with more columns live, and the other an arm."
         ) from None
+    if column := next(_misread_if_absent(arm, control.schema), None):
+        raise _refusal(
+            f"A row may leave out {quoted(column)}, and the arm {quoted(name)} would then get another value "
+            "than if it were live. Give the members the same `missing`, or make the arm's version live."
+        )
     if bool(arm.classes) != bool(control.classes) or not set(arm.classes or ()) <= set(control.classes or ()):
         answers = [listed(each.classes) if each.classes else "a number" for each in (arm, control)]
         raise _refusal(
             f"The arm {quoted(name)} answers {answers[0]}, and the live version {answers[1]}. "
             "Arms may only give answers that the live version can."
         )
+
+
+def _misread_if_absent(arm: Ensemble, schema: Schema) -> Iterator[str]:
+    """Rows are decoded by control's `schema`, which fills an absent key with either 0 or a missing value."""
+    for member in arm.members:
+        if isinstance(member, Nested):
+            yield from _misread_if_absent(member.ensemble, schema)
+            continue
+        for own, j in zip(member.schema.inputs, member.schema.locate(schema.names), strict=True):
+            filled = "zero" if schema.inputs[j].absent == "zero" else "missing"
+            if schema.inputs[j].optional and own.absent not in ("either", filled):
+                yield own.name

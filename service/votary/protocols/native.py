@@ -42,7 +42,7 @@ class PredictCodec(Codec):
 
     def read_inputs(self, rows: RequestRows) -> None:
         if self._reply_type:
-            rows.warnings = tabular.warnings_by_row(rows.table)
+            rows.warnings = tabular.warnings_by_column(rows.table)
 
     def encode_rows(self, rows: RequestRows, scored: ScoredRows, start: int) -> Any:
         votes = self.request.query.votes is not False

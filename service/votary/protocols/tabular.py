@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
@@ -80,8 +80,9 @@ def encode_rows(rows: RequestRows, scored: ScoredRows, votes: bool) -> pa.Table:
         table = table.add_column(
             0, "id", pa.array(rows.sent_ids) if numbered else pa.array(rows.ids, pa.string())
         )
-    if rows.warnings is not None:
-        table = table.append_column("warnings", rows.warnings)
+    if rows.warnings:
+        sentences = (each.dictionary_decode() for each in rows.warnings)
+        table = table.append_column("warnings", reduce(_side_by_side, sentences))
     return table
 
 
@@ -144,17 +145,17 @@ def _split_header(
     return headers[votes]
 
 
-def warnings_by_row(table: Table) -> pa.Array | None:
-    """Each row's unknown categories in words, or null. None if no row has any."""
-    found = None
+def warnings_by_column(table: Table) -> list[pa.DictionaryArray]:
+    """For each column that has unknown categories, each row's warning or null. Each is worded only once."""
+    found = []
     for j in table.schema.categorical:
-        if not (unknown := table.unknown(j)).any():
-            continue
-        codes = pa.array(table.values[:, j], mask=~unknown).dictionary_encode()
-        column, cells = quoted(table.schema.names[j]), codes.dictionary.to_pylist()
-        sentences = [f"Unknown category {quoted(table.cell(j, code))} in {column}." for code in cells]
-        own = pa.array(sentences, pa.string()).take(codes.indices)
-        found = (
-            own if found is None else pc.coalesce(pc.binary_join_element_wise(found, own, " "), found, own)
-        )
+        if (unknown := table.unknown(j)).any():
+            codes = pa.array(table.values[:, j], mask=~unknown).dictionary_encode()
+            column, cells = quoted(table.schema.names[j]), codes.dictionary.to_pylist()
+            sentences = [f"Unknown category {quoted(table.cell(j, code))} in {column}." for code in cells]
+            found.append(pa.DictionaryArray.from_arrays(codes.indices, pa.array(sentences, pa.string())))
     return found
+
+
+def _side_by_side(first: pa.Array, second: pa.Array) -> pa.Array:
+    return pc.coalesce(pc.binary_join_element_wise(first, second, " "), first, second)

@@ -34,7 +34,7 @@ class RequestRows:
     id_given: bool = False  # whether the caller chose `id`
     sent_ids: Sequence[str | int] | None = None  # `ids` in the type in which they came
     whole: RequestRows | None = None  # the rows of which these are one arm's share
-    warnings: Any = None  # the column of that name in a reply that is a table
+    warnings: Sequence[Any] = ()  # for a reply that is a table: an Arrow array for each column that has any
 
     @property
     def identified(self) -> bool:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor, StackingRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
@@ -19,6 +20,9 @@ from ensembles.errors import BuildError, InputError
 from ensembles.tables import read_table
 from tests.ensembles.audit.files import audited
 from tests.ensembles.members.notebook import alone, assert_same, expecting, readings, saved
+
+# Old versions of LightGBM name the columns of an array, and scikit-learn then warns of its own call.
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
 
 def table(count, seed, gaps=0.2):
@@ -123,6 +127,14 @@ def test_a_forest_that_saw_no_nan_needs_evidence(tmp_path):
         expected = model.predict(dicts_of(NEW))
         assert_same(alone(tmp_path, model, missing=missing), NEW, expected)
         assert_same(expecting(tmp_path, model, {"prediction": expected}, NEW), NEW, expected)
+
+
+@pytest.mark.needs("boosters")
+def test_the_zeros_of_a_later_sparse_matrix_are_no_sign_of_nan():
+    sparse = make_column_transformer((OneHotEncoder(), [4]), remainder="passthrough", sparse_threshold=1)
+    model = make_pipeline(DictVectorizer(sparse=False), sparse, *steps_of("xgboost")).fit(without_gaps(X), y)
+    rows, target = table(120, 2)
+    assert_same(ensembles.build({"m": model}, X=rows, y=target), NEW, model.predict(without_gaps(NEW)), 1e-5)
 
 
 @pytest.mark.parametrize(("gaps", "dicts_of"), [(0.2, without_gaps), (0, with_nan)])

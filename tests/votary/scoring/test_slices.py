@@ -13,6 +13,8 @@ import pytest
 from pyarrow import parquet
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
@@ -215,6 +217,17 @@ def test_the_batches_of_a_table_do_not_show_in_its_reply(start, streamed, monkey
     frame.loc[83, "order"] = None
     refusal = harness.ask(as_arrow(frame, batch_rows), headers=headers, **options).json
     assert (refusal["row"], refusal["column"]) == (83, "order")
+
+
+def test_a_row_names_all_its_unknown_categories_and_the_spool_words_each_once(start, monkeypatch):
+    monkeypatch.setattr(slices, "STREAMED_CELLS", 0)
+    x = pd.DataFrame({"a": ["x", "y"], "b": ["x", "y"]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), DecisionTreeRegressor()).fit(x, [0, 1])
+    harness = start(ensembles.build({"only": model}))
+    call = harness.ask([["x", "y"], ["p", "y"], ["x", "q"], ["p", "q"]] * 1000, headers={"accept": ARROW})
+    a, b = 'Unknown category "p" in "a".', 'Unknown category "q" in "b".'
+    assert content(call)["warnings"].to_pylist() == [None, a, b, f"{a} {b}"] * 1000
+    assert harness.memory.spooled < 4000 * 5 * 8
 
 
 def test_the_spools_are_limited_and_one_reply_never_shuts_out_another(start):
