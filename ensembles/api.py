@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from ensembles.files import is_digest
 from ensembles.members import load_member, member_of
 from ensembles.members.evidence import Evidence
 from ensembles.members.folds import Folded, require_count
+from ensembles.members.inputs.converter import Missing
 from ensembles.members.member import Loading, Member
 from ensembles.members.messages import naming_member
 from ensembles.members.native import NativeMember
@@ -90,6 +91,7 @@ def build(
     y: Any = None,
     fold: Any = None,
     oof: Mapping[str, Any] | None = None,
+    missing: Mapping[str, Missing] | None = None,
     threshold: Mapping[Label, float] | None = None,
     calibrate: bool | str | None = None,
     costs: Mapping[Label, float] | None = None,
@@ -113,6 +115,8 @@ def build(
     training table if the members answer it out of fold. Then `fold` names a column of `X` or gives each row's
     fold, and `oof` maps members' names to their out-of-fold answers.
 
+    `missing` maps the names of members that start with a DictVectorizer to that member key.
+
     The other arguments are the keys of a definition.
     """
     if not isinstance(members, Mapping) or not members or not all(isinstance(name, str) for name in members):
@@ -123,6 +127,11 @@ def build(
         raise DefinitionError("`fold` and `oof` go row for row with `X`, which is not given. Pass it too.")
     if oof is not None and not (isinstance(oof, Mapping) and oof.keys() <= members.keys()):
         raise DefinitionError(f"`oof` must map members' names ({listed(members)}) to their answers.")
+    missing = {} if missing is None else missing
+    if not isinstance(missing, Mapping) or not all(
+        name in members and value in get_args(Missing) for name, value in missing.items()
+    ):
+        raise DefinitionError(f'`missing` must map members\' names ({listed(members)}) to "nan" or "absent".')
     X, column = _fold_apart(X, fold)
     meta_learner = combiner.get("model") if isinstance(combiner, Mapping) else None
     if isinstance(combiner, Mapping):
@@ -149,13 +158,15 @@ def build(
     )
     assert options.combiner
     evidence, models = evidence_for_output(_evidence(in_pandas(X), y), options.output), _Models(options.allow)
+    keys = {name: {"missing": missing[name]} if name in missing else {} for name in members}
     roster = roster_of(
-        {n: models.member(n, model, evidence) for n, model in members.items()}, options.classes
+        {n: models.member(n, model, evidence, keys[n]) for n, model in members.items()},
+        options.classes,
     )
     schema = schema_of(roster)
     labelled = None if X is None else _labelled(X, y, schema, roster)
     builder = Builder(Loading())
-    load_model = cache(lambda _: models.member(STACK, meta_learner, Evidence()))
+    load_model = cache(lambda _: models.member(STACK, meta_learner, Evidence(), {}))
     answers = {n: models.oof(n, roster.members[roster.names.index(n)], a) for n, a in (oof or {}).items()}
     training = Training(column, {(name,): frame.copy for name, frame in answers.items()})
     built = builder.finish(
@@ -180,15 +191,15 @@ class _Models:
     files: dict[str, Original] = field(default_factory=dict)
     specs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, with the keys of `files`
 
-    def member(self, name: str, model: Any, evidence: Evidence) -> Member:
+    def member(self, name: str, model: Any, evidence: Evidence, keys: dict[str, Any]) -> Member:
         if not isinstance(model, list | tuple) or hasattr(model, "predict"):
-            member, reference = self._model(name, model, evidence)
-            self.specs[name] = {"path": reference}
+            member, reference = self._model(name, model, evidence, keys)
+            self.specs[name] = {"path": reference, **keys}
             return member
         with naming_member(name):
             require_count(len(model))
-        found = [self._model(name, each, evidence) for each in model]
-        self.specs[name] = {"folds": [reference for _, reference in found]}
+        found = [self._model(name, each, evidence, keys) for each in model]
+        self.specs[name] = {"folds": [reference for _, reference in found], **keys}
         with naming_member(name):
             return Folded.of([member for member, _ in found])
 
@@ -199,7 +210,7 @@ class _Models:
         self.files[reference] = Rows(frame, None, None, None)
         return frame
 
-    def _model(self, name: str, model: Any, evidence: Evidence) -> tuple[Member, str]:
+    def _model(self, name: str, model: Any, evidence: Evidence, keys: dict[str, Any]) -> tuple[Member, str]:
         """The member, and its key in `files`."""
         if is_address(model):
             model = local_path(model)
@@ -207,14 +218,16 @@ class _Models:
             model = load(model, allow=self.allow)
         if isinstance(model, str | os.PathLike):
             path = os.path.abspath(model)  # noqa: PTH100
-            member = load_member(name, MemberSpec(path=path), Loading(), evidence, self.allow)
+            member = load_member(name, MemberSpec(path=path, **keys), Loading(), evidence, self.allow)
             self.files[path] = OnDisk(Path(path), member.digest)
             return member, path
         if isinstance(model, Ensemble):
+            if keys:
+                raise DefinitionError(f"{quoted(name)} is built already. Give `missing` where you build it.")
             member = as_member(model.built.ensemble, secrets.token_hex(32))
             self.files |= model.originals.files
         else:
-            member = member_of(name, model, rows=evidence.data, labels=evidence.labels)
+            member = member_of(name, model, rows=evidence.data, labels=evidence.labels, keys=keys)
         reference = f"memory:{member.key}"
         self.files[reference] = InMemory(
             name, member.key, model if isinstance(member, NativeMember) else None
@@ -222,7 +235,7 @@ class _Models:
         if not isinstance(member, NativeMember):
             return member, reference
         readings = {each.subject: each.value for each in member.readings if each.value is not None}
-        source = FileSource(reference, readings=readings | {"before": ()})
+        source = FileSource(reference, readings=readings | keys | {"before": ()})
         return member.with_steps(member.steps, source=source), reference
 
 

@@ -210,8 +210,8 @@ class Ensemble:
 
         Without that, a large table is scored in slices, on all the cores that the process may use.
         """
-        if self.refuses_unknown:
-            self._refuse_unknown(table)
+        if self._refuses_rows:
+            self._refuse(table.to(self.schema))
         if outputs is None and len(table.values) > self._slicing.unsliced_rows:
             return self._in_slices(len(table), table.__getitem__)
         outputs = outputs or Outputs(table)
@@ -232,8 +232,8 @@ class Ensemble:
         check: Check | None = None,
     ) -> tuple[Result, Explanation]:
         """The result, and the fields that explain adds to it. `check` is as for `find_reasons`."""
-        if self.refuses_unknown:
-            self._refuse_unknown(table)
+        if self._refuses_rows:
+            self._refuse(table.to(self.schema))
         found = self.combine(outputs or Outputs(table))
         result, explanation = explain_by_member(
             found, self.combiner, self.threshold, self.decisions, self.baselines, self.example
@@ -284,13 +284,28 @@ class Ensemble:
                     )
         return as_table(self.schema, rows)
 
-    def _refuse_unknown(self, table: Table) -> None:
-        if unknowns := table.to(self.schema).unknowns():
+    @cached_property
+    def _refuses_rows(self) -> bool:
+        """Whether it refuses some rows that its members would answer."""
+        return self.refuses_unknown or bool(self.schema.gapless)
+
+    def _refuse(self, table: Table) -> None:
+        if self.refuses_unknown and (unknowns := table.unknowns()):
             raise min(unknowns, key=lambda unknown: unknown.row or 0)
+        if (gaps := np.isnan(table.values[:, self.schema.gapless])).any():
+            row, place = np.argwhere(gaps)[0].tolist()
+            raise InputError(
+                "the value is missing, and nothing shows what your code gives the DictVectorizer for that. "
+                "Build again with `missing: nan` if it passes NaN or None, or with `missing: absent` if it "
+                "leaves the key out.",
+                code="missing_value",
+                row=row,
+                column=self.schema.names[self.schema.gapless[place]],
+            )
 
     @cached_property
     def _only_member(self) -> OnlyMember | None:
-        if self.decisions or self.refuses_unknown:
+        if self.decisions or self._refuses_rows:
             return None
         return OnlyMember.of(
             self.roster, self.schema, self.combiner, self._slicing, has_threshold=self.threshold is not None

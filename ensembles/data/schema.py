@@ -81,6 +81,7 @@ class Input:
 
     A row that is a dict may leave out an `optional` column. `absent` says which cell stands for that: a
     missing value, or 0 for a member that gets a missing value as NaN. To some members "either" is the same.
+    A `gapless` column refuses a missing value, since nothing shows which of the two that would be.
 
     The `categories` of a `partial` column are only some of those in training. Text must then match one
     exactly, since "paris" may have been a rare category of its own beside "Paris".
@@ -98,6 +99,7 @@ class Input:
     absent: Absent = "missing"
     texts: tuple[str, ...] = ()
     loose: bool = False
+    gapless: bool = False
 
     @cached_property
     def labels(self) -> Labels:
@@ -122,6 +124,7 @@ class Input:
             partial={each.partial for each in both if each.categories} == {True},
             texts=tuple(dict.fromkeys(self.texts + other.texts)),
             loose=self.loose and other.loose,
+            gapless=self.gapless or other.gapless,
         )
 
     def joined(self, other: "Input") -> "Input":
@@ -176,6 +179,10 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.inputs)
+
+    @cached_property
+    def gapless(self) -> list[int]:
+        return [j for j, column in enumerate(self.inputs) if column.gapless]
 
     @cached_property
     def key(self) -> str:

@@ -85,12 +85,14 @@ def member_of(
     classes: Sequence[Label] | None = None,
     method: str | None = None,
     source: ModelSource | None = None,
+    keys: Mapping[str, Any] = {},
     key: str | None = None,
     digest: str = "",
 ) -> Member:
     """A member from a fitted model, which is left unchanged.
 
     `source` reopens a native one that is part of a larger model, which has already settled how it is fed.
+    `keys` are member keys that settle a reading.
     """
     with naming_member(name), quiet_single_thread():
         *before, last = with_serving_settings(fitted_steps(model), in_place=False)
@@ -102,7 +104,7 @@ def member_of(
             hints = ColumnHints(rows=rows, dtype=dtype, readings=readings, labels=labels)
             return MemberRecipe([*before, read], hints, key, digest, source, classes, method)
 
-        keys = {"classes": list(classes)} if classes else {}
+        keys = {**keys, "classes": list(classes)} if classes else keys
         return compile_member(decided_alone(recipe_of, keys, Evidence(rows, labels)).made)
 
 

@@ -5,6 +5,7 @@ leaves the key out, which gives 0. A row of a table cannot say which, so this is
 """
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,12 @@ from ensembles.members.member import Output
 from ensembles.members.messages import unusable
 from ensembles.members.native import NativeMember
 from ensembles.members.readings import Reading
-from ensembles.members.smoke_checks import attempt, made_up_rows, real_rows
+from ensembles.members.smoke_checks import attempt, made_up_rows
 
 MAX_CELLS = 1 << 18  # of the rows that are tried
-MANY_GAPS = 30  # rows with a missing value. If `data` has so many, the training rows had some too.
 
 _NAN: Reading[Missing] = Reading("nan", "is given NaN or None for a missing value")
 _ABSENT: Reading[Missing] = Reading("absent", "is given no key for a missing value")
-_IMPUTERS = ("SimpleImputer", "KNNImputer", "IterativeImputer", "MissingIndicator")
 
 
 def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMember:
@@ -48,6 +47,8 @@ def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMembe
     )
     nan = _read_as(member, "nan", numbers, None if tells_zero else "zero")
     absent = _read_as(member, "absent", numbers, "missing" if tells_zero else "either")
+    if hints.parent and hints.parent.gapless:
+        return _gapless(nan, numbers, hints)
     if hints.parent_feed:
         return nan if hints.parent_feed.missing == "nan" else absent
     if not numbers or given == "absent":
@@ -64,14 +65,11 @@ def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMembe
     is_dense = not member.steps[0].sparse and len(member.steps) == 2
     witnesses = (part for part in inner if is_dense or not isinstance(adapter_of(part), XGBoost))
     if any(adapter_of(part).saw_nan(part) for part in witnesses):
-        taken = choose("missing", [_NAN, _ABSENT], "its splits show NaN in training")
-    elif any(map(_imputes_nan, inner)):
-        taken = choose("missing", [_NAN, _ABSENT], "it has a step that looks for NaN", doubtful=True)
+        taken = choose("missing", [_NAN, _ABSENT], "it shows that it was trained with NaN")
     elif not differs:
         return absent
-    elif _dropped_gaps(member, numbers, hints):
-        because = "your rows have missing values, and its splits show no NaN in training"
-        taken = choose("missing", [_ABSENT, _NAN], because, doubtful=True)
+    elif not _has_gaps(member, numbers, hints):
+        return _gapless(nan, numbers, hints)
     else:
         taken = choose("missing", [_NAN, _ABSENT])
     return nan if taken == "nan" else absent
@@ -81,13 +79,16 @@ def _read_as(
     member: NativeMember, missing: Missing, numbers: list[int], absent: Absent | None
 ) -> NativeMember:
     """`absent` stands for an absent key among `numbers`. If no cell can, rows must have those keys."""
+    member = member.with_steps(member.steps, feed=replace(member.feed, missing=missing))
+    return _with_keys(member, numbers, optional=absent is not None, absent=absent or "missing")
+
+
+def _with_keys(member: NativeMember, numbers: list[int], **changes: Any) -> NativeMember:
     inputs = list(member.schema.inputs)
     for j in numbers:
-        inputs[j] = replace(inputs[j], optional=absent is not None, absent=absent or "missing")
-    schema, feed = Schema(tuple(inputs)), replace(member.feed, missing=missing)
-    return member.with_steps(
-        member.steps, schema=schema, feed=feed, example=replace(member.example, schema=schema)
-    )
+        inputs[j] = replace(inputs[j], **changes)
+    schema = Schema(tuple(inputs))
+    return member.with_steps(member.steps, schema=schema, example=replace(member.example, schema=schema))
 
 
 def _nan_changes_answers(nan: NativeMember, absent: NativeMember, numbers: list[int]) -> bool | None:
@@ -124,15 +125,14 @@ def _is_same(one: Output | Exception, other: Output) -> bool:
     return np.array_equal(one.values, other.values) and bool(np.all(one.votes == other.votes))
 
 
-def _imputes_nan(part: Any) -> bool:
-    marker = getattr(part, "missing_values", 0) if type(part).__name__ in _IMPUTERS else 0
-    return not isinstance(marker, int | str) and not (isinstance(marker, float) and marker == marker)
+def _has_gaps(member: NativeMember, numbers: list[int], hints: ColumnHints) -> bool:
+    """Whether `data` or `expect` lacks one of these keys' values. Only such rows tell the readings apart."""
+    names, expected = [member.schema.names[j] for j in numbers], ColumnHints(rows=hints.expected)
+    columns = chain(map(hints.column, names), map(expected.peek, names))
+    return any(cells is not None and cells.isna().any() for cells in columns)
 
 
-def _dropped_gaps(member: NativeMember, numbers: list[int], hints: ColumnHints) -> bool:
-    """Whether real rows often lack a number, though the vectoriser gave the model no NaN in training."""
-    model, hints.readings.used_data = member.steps[-1], True
-    if len(member.steps) > 2 or adapter_of(model).saw_nan(model) is None:
-        return False
-    rows = real_rows(member.schema, hints.rows)
-    return rows is not None and np.isnan(rows.values[:, numbers]).any(axis=1).sum() >= MANY_GAPS
+def _gapless(member: NativeMember, numbers: list[int], hints: ColumnHints) -> NativeMember:
+    """Both readings answer a row without missing values alike, so only the other rows are refused."""
+    hints.readings.note("missing", "refuses a missing value", "nothing shows how your code passes one")
+    return _with_keys(member, numbers, gapless=True)

@@ -202,9 +202,9 @@ class Adapter:
         """The column and the threshold of a tree model's splits, in at least its first so many trees."""
         return ()
 
-    def saw_nan(self, model: Any) -> bool | None:
-        """Whether a tree model had missing values in training, or None if it does not show that."""
-        return None
+    def saw_nan(self, model: Any) -> bool:
+        """Whether a fitted step shows that it had missing values in training."""
+        return False
 
     split_kind: Literal["values", "cuts"] = "cuts"  # as `Landmarks.kind`
 

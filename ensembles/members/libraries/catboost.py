@@ -75,9 +75,9 @@ class CatBoost(Adapter):
     def splits(self, model: Any, trees: int) -> Iterable[tuple[int, float]]:
         return ((j, border) for j, borders in model.get_borders().items() for border in borders)
 
-    def saw_nan(self, model: Any) -> bool | None:
+    def saw_nan(self, model: Any) -> bool:
         if not (hasattr(model, "_get_nan_treatments") and model.is_fitted()):
-            return None
+            return False
         return any(treatment != "AsIs" for treatment in model._get_nan_treatments().values())
 
     def call(self, model: Any, method: str, rows: Any) -> Any:

@@ -86,10 +86,10 @@ class LightGBM(Adapter):
         thresholds = " ".join(re.findall("\nthreshold=(.*)", text)).split()
         return zip(map(int, columns), map(float, thresholds), strict=True)
 
-    def saw_nan(self, model: Any) -> bool | None:
+    def saw_nan(self, model: Any) -> bool:
         """Bit 3 of a split's type is set if its column held NaN."""
         if not hasattr(model, "model_to_string"):  # Every estimator has such a Booster among its parts.
-            return None
+            return False
         kinds = " ".join(re.findall("\ndecision_type=(.*)", model.model_to_string())).split()
         return any(int(kind) & 8 for kind in set(kinds))
 

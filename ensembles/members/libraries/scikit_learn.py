@@ -11,7 +11,6 @@ from ensembles.members.libraries.tree_checks import check_nodes, require_sound, 
 
 MAX_NODES = 200  # how many of a tree's nodes are read for typical values and landmarks
 MAX_ROWS = 32  # and how many of the rows or bins that a step keeps
-MIN_SPLITS = 1000  # with fewer, all of them could send the missing values to the larger side by chance
 
 # The arrays in which steps keep training values, or medians and quantiles, with one entry for each column.
 _LANDMARKS: list[tuple[Literal["values", "cuts"], tuple[str, ...]]] = [
@@ -134,16 +133,18 @@ class ScikitLearn(Adapter):
             columns = columns if samples is None else samples[i][columns]
             yield from zip(columns.tolist(), thresholds.tolist(), strict=True)
 
-    def saw_nan(self, model: Any) -> bool | None:
+    def saw_nan(self, model: Any) -> bool:
         """A split that had no missing values sends them to the side with more rows."""
-        splits = 0
+        marks = getattr(model, "indicator_", model)  # An imputer may note the columns that had gaps.
+        if type(marks).__name__ == "MissingIndicator":
+            is_nan = isinstance(marks.missing_values, float) and np.isnan(marks.missing_values)
+            return bool(is_nan and marks.features == "missing-only" and len(getattr(marks, "features_", ())))
         for left, right, rows, goes_left in _nodes(model):
             inner = left > 0
             lead = rows[left[inner]].astype(np.int64) - rows[right[inner]].astype(np.int64)
             if np.where(goes_left[inner], lead < 0, lead > 0).any():
                 return True
-            splits += len(lead)
-        return False if splits >= MIN_SPLITS else None
+        return False
 
     def splits_float32(self, model: Any) -> bool:
         return not hasattr(model, "_bin_mapper")

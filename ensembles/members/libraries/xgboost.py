@@ -92,8 +92,8 @@ class XGBoost(Adapter):
         found = re.findall(r"\[(.+)<([-+.e\d]+)\] yes", dump)
         return [(positions[name], float(np.float32(cut))) for name, cut in found if name in positions]
 
-    def saw_nan(self, model: Any) -> bool | None:
-        return had_missing_values(_trees(model.get_booster())) if hasattr(model, "_Booster") else None
+    def saw_nan(self, model: Any) -> bool:
+        return hasattr(model, "_Booster") and had_missing_values(_trees(model.get_booster()))
 
     def call(self, model: Any, method: str, rows: Any) -> Any:
         return super().call(model, method, with_trained_categories(model.get_booster(), rows))

@@ -25,7 +25,6 @@ from ensembles.members.readings import Reading, Readings
 MAX_TREES = 200  # that are read for traces
 MIN_THRESHOLDS = 12  # with fewer, a single default direction could be an accident
 MIN_ROWS = 50  # with fewer real rows, a kind of value that they lack could be an accident
-MIN_SPLITS = 200  # with fewer, all of them could send the missing values one way by chance
 FEW = 32  # A column of whole numbers that stays below this is expected to hold zeros.
 MAX_DENSE_CELLS = 1 << 22  # of a sparse matrix that are made dense at one time
 
@@ -113,12 +112,8 @@ def _columns(trees: list[dict[str, Any]]) -> dict[int, _Column]:
     return columns
 
 
-def had_missing_values(trees: list[dict[str, Any]]) -> bool | None:
-    """None if there are too few splits to tell."""
-    columns = list(_columns(trees).values())
-    if _saw_missing(columns):
-        return True
-    return False if sum(len(column.reached) for column in columns) >= MIN_SPLITS else None
+def had_missing_values(trees: list[dict[str, Any]]) -> bool:
+    return _saw_missing(list(_columns(trees).values()))
 
 
 def _saw_missing(columns: list[_Column]) -> bool:

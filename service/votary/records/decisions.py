@@ -128,7 +128,8 @@ class DecisionWriter(RecordWriter):
     def record(self, batches: Iterable[ScoredBatch]) -> None:
         """Store one request's batches before it is answered. If that fails, it must not be answered."""
         now, stored = time.time(), []
-        packed = (chunk for batch in batches for chunk in self._pack([QueuedBatch(batch, now, 0)]))
+        queued = (QueuedBatch(batch, batch.answered or now, 0) for batch in batches)
+        packed = (chunk for each in queued for chunk in self._pack([each]))
         try:
             while some := list(islice(packed, CHUNKS_AT_ONCE)):
                 with self._writing, self._store.writing() as db:

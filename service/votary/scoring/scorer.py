@@ -250,11 +250,12 @@ class Scorer:
         request = SlicedRequest(job, self._assign, self._memory)
         try:
             reply = request.score()
-            recorded = False
+            # Decisions and outcomes get one time, by which a past decision finds its label.
+            answered, recorded = time.time(), False
             if self._record and job.codec.row_count > LARGE_ROWS:
-                recorded = self._record(_while_running(job, request.batches()))
+                timed = (replace(batch, answered=answered) for batch in request.batches())
+                recorded = self._record(_while_running(job, timed))
             job.check_running()
-            answered = time.time()
             batches = (replace(batch, answered=answered, recorded=recorded) for batch in request.batches())
             if reply.stream is None:
                 return [(job, reply)], list(batches)

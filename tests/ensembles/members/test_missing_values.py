@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
-from ensembles.errors import BuildError, InputError
+from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.tables import read_table
 from tests.ensembles.audit.files import audited
 from tests.ensembles.members.notebook import alone, assert_same, expecting, readings, saved
@@ -119,30 +119,58 @@ def test_a_model_that_refuses_nan_or_takes_it_for_an_absent_key_needs_no_key(nam
     assert_same(ensembles.build({"m": model}), NEW, model.predict(without_gaps(NEW)), 1e-5)
 
 
-def test_a_forest_that_saw_no_nan_needs_evidence(tmp_path):
+@pytest.mark.parametrize("name", ["forest", "native", "imputer"])
+@pytest.mark.parametrize("with_data", [False, True])
+def test_without_evidence_only_the_rows_with_a_missing_number_are_refused(tmp_path, name, with_data):
+    model, (rows, target) = trained(name, without_gaps), table(120, 2, gaps=0)
+    ensemble = ensembles.build({"m": model}, **({"X": rows, "y": target} if with_data else {}))
+    assert any("refuses a missing value" in reading for reading in readings(ensemble))
+    ensemble.save(tmp_path / "it.votary")
+    for each in (ensemble, ensembles.load(tmp_path / "it.votary", pickle=True)):
+        assert_same(each, without_gaps(NEW), model.predict(without_gaps(NEW)))
+        assert_same(each, rows, model.predict(with_nan(rows)))
+        for method in (each.predict, each.explain, each.reasons):
+            with pytest.raises(InputError, match=r"`missing: nan`.*`missing: absent`") as refused:
+                method(rows.assign(visits=rows["visits"].mask(rows.index == 70)))
+            assert (refused.value.row, refused.value.column) == (70, "visits")
+
+
+def test_the_learners_of_a_forest_refuse_a_missing_number_as_the_whole_does(tmp_path):
+    model = trained("forest", without_gaps)
+    (path := tmp_path / "ensemble.yaml").write_text(f"from: {saved(tmp_path, model)}")
+    assert_same(opened := ensembles.load(path), without_gaps(NEW), model.predict(without_gaps(NEW)))
+    with pytest.raises(InputError, match="`missing: nan`"):
+        opened.predict(NEW)
+
+
+def test_gaps_in_data_need_the_key_or_evidence(tmp_path):
     model = trained("forest", without_gaps)
     with pytest.raises(BuildError, match=r"`missing: nan`.*`missing: absent`"):
-        alone(tmp_path, model)
+        ensembles.build({"m": model}, X=NEW)
+    with pytest.raises(DefinitionError, match='"nan" or "absent"'):
+        ensembles.build({"m": model}, missing="absent")
     for missing, dicts_of in (("nan", with_nan), ("absent", without_gaps)):
         expected = model.predict(dicts_of(NEW))
         assert_same(alone(tmp_path, model, missing=missing), NEW, expected)
+        ensembles.build({"m": model}, X=NEW, missing={"m": missing}).save(tmp_path / f"{missing}.votary")
+        assert_same(ensembles.load(tmp_path / f"{missing}.votary"), NEW, expected)
         assert_same(expecting(tmp_path, model, {"prediction": expected}, NEW), NEW, expected)
 
 
 @pytest.mark.needs("boosters")
 def test_the_zeros_of_a_later_sparse_matrix_are_no_sign_of_nan():
-    sparse = make_column_transformer((OneHotEncoder(), [4]), remainder="passthrough", sparse_threshold=1)
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    sparse = make_column_transformer((encoder, [4]), remainder="passthrough", sparse_threshold=1)
     model = make_pipeline(DictVectorizer(sparse=False), sparse, *steps_of("xgboost")).fit(without_gaps(X), y)
-    rows, target = table(120, 2)
-    assert_same(ensembles.build({"m": model}, X=rows, y=target), NEW, model.predict(without_gaps(NEW)), 1e-5)
+    with pytest.raises(InputError, match="`missing: nan`"):
+        ensembles.build({"m": model}).predict(NEW)
 
 
-@pytest.mark.parametrize(("gaps", "dicts_of"), [(0.2, without_gaps), (0, with_nan)])
-def test_data_shows_whether_gaps_were_left_out(gaps, dicts_of):
-    model, (rows, target) = trained("forest", without_gaps), table(120, 2, gaps)
+def test_labels_show_that_gaps_were_left_out():
+    model, (rows, target) = trained("forest", without_gaps), table(600, 2)
     ensemble = ensembles.build({"m": model}, X=rows, y=target)
-    assert_same(ensemble, NEW, model.predict(dicts_of(NEW)))
-    assert any("missing value" in reading for reading in readings(ensemble))
+    assert_same(ensemble, NEW, model.predict(without_gaps(NEW)))
+    assert any("clearly better" in why for why in readings(ensemble).values())
 
 
 def test_members_that_are_read_differently_share_their_rows():

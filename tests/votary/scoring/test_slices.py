@@ -245,7 +245,7 @@ def test_a_large_request_is_recorded_before_it_is_answered(start, streamed):
     began, stored, recorded = threading.Event(), threading.Event(), []
 
     def record(batches):
-        recorded.extend(row for batch in batches for _, row in batch.keys())  # noqa: SIM118
+        recorded.extend(batches)
         began.set()
         return stored.wait(120)
 
@@ -256,8 +256,10 @@ def test_a_large_request_is_recorded_before_it_is_answered(start, streamed):
     assert (call.replies, len(counted(harness))) == ([], 1)
     stored.set()
     harness.wait(call)
-    assert recorded == list(range(len(ROWS)))
+    assert [row for batch in recorded for _, row in batch.keys()] == list(range(len(ROWS)))  # noqa: SIM118
     assert {batch.recorded for batch in harness.batches} == {True}
+    # A past decision finds its outcome, and so its label, by the time.
+    assert len({batch.answered for batch in (*recorded, *harness.batches)}) == 1
 
 
 def test_a_listener_that_lets_the_reply_begin_still_gets_every_row(start, short_slices, monkeypatch):
