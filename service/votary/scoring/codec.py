@@ -171,6 +171,8 @@ class Codec(ABC):
     ) -> list[LazyRows]:
         """What `decode` returns for rows that are already decoded. `cells_of` counts through all parts."""
         self.check_row_count(sum(map(len, parts)))
+        if self.small:
+            return [partial(self._with_ids, parts[0], 0, partial(cells_of, slice(None)))]
 
         def rows(table: Table, start: int) -> RequestRows:
             try:
@@ -178,7 +180,7 @@ class Codec(ABC):
             except VotaryError as error:
                 raise error.shifted(start) from None
 
-        tables = parts if self.small else resized(parts, self.most_rows)
+        tables = resized(parts, self.most_rows)
         return list(map(partial, repeat(rows), tables, accumulate(map(len, tables), initial=0)))
 
     def check_row_count(self, count: int) -> None:
