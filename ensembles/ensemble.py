@@ -292,16 +292,7 @@ class Ensemble:
     def _refuse(self, table: Table) -> None:
         if self.refuses_unknown and (unknowns := table.unknowns()):
             raise min(unknowns, key=lambda unknown: unknown.row or 0)
-        if (gaps := np.isnan(table.values[:, self.schema.gapless])).any():
-            row, place = np.argwhere(gaps)[0].tolist()
-            raise InputError(
-                "the value is missing, and nothing shows what your code gives the DictVectorizer for that. "
-                "Build again with `missing: nan` if it passes NaN or None, or with `missing: absent` if it "
-                "leaves the key out.",
-                code="missing_value",
-                row=row,
-                column=self.schema.names[self.schema.gapless[place]],
-            )
+        table.refuse_gaps()
 
     @cached_property
     def _only_member(self) -> OnlyMember | None:

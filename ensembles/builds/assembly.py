@@ -177,4 +177,5 @@ def _description(
 
 def _input(column: Input) -> dict[str, Any]:
     categories = {"categories": list(column.categories)} if column.categories else {}
-    return {"name": column.name, "type": column.kind, **categories}
+    gapless = {"refuses_missing": True} if column.gapless else {}
+    return {"name": column.name, "type": column.kind, **categories, **gapless}

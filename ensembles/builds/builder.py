@@ -158,6 +158,10 @@ class Builder:
         if labelled:
             if not rows:
                 raise BuildError("`data` has no rows. Add some, or leave it out.", code="too_few_rows")
+            try:
+                table.refuse_gaps()
+            except InputError as error:
+                raise BuildError(f"In `data`: {error}", code="missing_key") from None
             schema = with_typical(schema, table)
             if len(sample) < rows:
                 table, labels = table[sample], None if labels is None else labels[sample]

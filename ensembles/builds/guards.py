@@ -73,7 +73,7 @@ def new_classes(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
 
 def new_column(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
     """As `new_classes`."""
-    sent = {fold_name(column["name"]): column["type"] for column in live["inputs"]}
+    sent = {fold_name(column["name"]): column for column in live["inputs"]}
     for column in wanted["inputs"]:
         old, name, about = (
             sent.get(fold_name(column["name"])),
@@ -82,8 +82,11 @@ def new_column(live: dict[str, Any], wanted: dict[str, Any]) -> Finding:
         )
         if old is None:
             return f"The column {name} would be needed, which callers do not send.", about
-        if column["type"] == "number" and old in ("category", "text"):
+        if column["type"] == "number" and old["type"] in ("category", "text"):
             return f"The column {name} would need numbers, where callers send text.", about
+        if column.get("refuses_missing") and not old.get("refuses_missing"):
+            fix = "Give the member with the DictVectorizer `missing: nan` or `missing: absent`."
+            return f"The column {name} would refuse missing values, which callers may send. {fix}", about
     return None
 
 

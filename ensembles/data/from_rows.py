@@ -99,14 +99,14 @@ def _cells_of_any_rows(schema: Schema, rows: Sequence[Any]) -> list[Any]:
                 )
             cells.extend(row)
         elif isinstance(row, Mapping):
-            if tuple(row) != names:
-                names = tuple(row)
-                try:
+            try:
+                if tuple(filled := schema.filled(row)) != names:
+                    names = tuple(filled)
                     positions = schema.locate(names)
-                except InputError as error:
-                    error.row = number
-                    raise
-            cells.extend(map(list(row.values()).__getitem__, positions))
+            except InputError as error:
+                error.row = number
+                raise
+            cells.extend(map(list(filled.values()).__getitem__, positions))
         else:
             raise InputError(
                 f"{quoted(row)} is not a row. Send an object, or a list in the order of the inputs.",

@@ -15,7 +15,7 @@ from ensembles.stored import stored
 
 Label = str | int | float | bool
 Kind = Literal["number", "category", "text", "any"]
-Absent = Literal["missing", "zero", "either"]
+Absent = Literal["missing", "zero", "either", "neither"]
 T = TypeVar("T")
 
 # Where members disagree about an input's kind, the later one here wins: it converts to the earlier ones.
@@ -80,7 +80,8 @@ class Input:
     `loose`, it is for a library's model, which takes the spelling of a category that another member lists.
 
     A row that is a dict may leave out an `optional` column. `absent` says which cell stands for that: a
-    missing value, or 0 for a member that gets a missing value as NaN. To some members "either" is the same.
+    missing value, or 0 for a member that gets a missing value as NaN. To some members "either" is the same,
+    and to some "neither" will do.
     A `gapless` column refuses a missing value, since nothing shows which of the two that would be.
 
     The `categories` of a `partial` column are only some of those in training. Text must then match one
@@ -238,12 +239,18 @@ class Schema:
         try:
             cells = self._exact_cells(row)
         except KeyError:
-            # A key in another spelling is not an absent one.
-            extra = row.keys() - self._absent.keys()
-            loose = {self._folded_names.get(fold_name(str(key))): row[key] for key in extra}
-            self._refuse_joined_keys(extra, row)
-            cells = self._exact_cells({**self._absent, **loose, **row})
+            cells = self._exact_cells(self.filled(row))
         return cells
+
+    def filled(self, row: Any) -> Any:
+        """A dict with a cell for each optional column that it leaves out."""
+        if not self._absent:
+            return row
+        # A key in another spelling is not an absent one.
+        extra = row.keys() - self._absent.keys()
+        loose = {self._folded_names.get(fold_name(str(key))): row[key] for key in extra}
+        self._refuse_joined_keys(extra, row)
+        return {**self._absent, **loose, **row}
 
     def _refuse_joined_keys(self, extra: Iterable[object], row: Any) -> None:
         """A DictVectorizer keeps the key "word=a" just as it keeps the category "a" of the key "word"."""

@@ -149,6 +149,19 @@ class Table:
         """One error for each column that has unknown categories, which names the first such row."""
         return unknowns_of([self])
 
+    def refuse_gaps(self) -> None:
+        """Raise for the first missing value in a `gapless` column."""
+        if (gaps := np.isnan(self.values[:, self.schema.gapless])).any():
+            row, place = np.argwhere(gaps)[0].tolist()
+            raise InputError(
+                "the value is missing, and nothing shows what your code gives the DictVectorizer for that. "
+                "Build again with `missing: nan` if it passes NaN or None, or with `missing: absent` if it "
+                "leaves the key out.",
+                code="missing_value",
+                row=row,
+                column=self.schema.names[self.schema.gapless[place]],
+            )
+
     def warnings(self) -> list[str]:
         if not (self.words or self.schema.numeric_categorical):  # every request asks, and few have any
             return []

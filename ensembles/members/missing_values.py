@@ -45,7 +45,7 @@ def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMembe
     tells_zero = member.steps[0].sparse and any(
         isinstance(adapter_of(part), XGBoost) or is_custom(part) for part in inner
     )
-    nan = _read_as(member, "nan", numbers, None if tells_zero else "zero")
+    nan = _read_as(member, "nan", numbers, "neither" if tells_zero else "zero")
     absent = _read_as(member, "absent", numbers, "missing" if tells_zero else "either")
     if hints.parent and hints.parent.gapless:
         return _gapless(nan, numbers, hints)
@@ -75,12 +75,10 @@ def with_missing_values(member: NativeMember, hints: ColumnHints) -> NativeMembe
     return nan if taken == "nan" else absent
 
 
-def _read_as(
-    member: NativeMember, missing: Missing, numbers: list[int], absent: Absent | None
-) -> NativeMember:
+def _read_as(member: NativeMember, missing: Missing, numbers: list[int], absent: Absent) -> NativeMember:
     """`absent` stands for an absent key among `numbers`. If no cell can, rows must have those keys."""
     member = member.with_steps(member.steps, feed=replace(member.feed, missing=missing))
-    return _with_keys(member, numbers, optional=absent is not None, absent=absent or "missing")
+    return _with_keys(member, numbers, optional=absent != "neither", absent=absent)
 
 
 def _with_keys(member: NativeMember, numbers: list[int], **changes: Any) -> NativeMember:

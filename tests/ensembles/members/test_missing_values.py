@@ -16,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import ensembles
+from ensembles.builds.guards import new_column
 from ensembles.errors import BuildError, DefinitionError, InputError
 from ensembles.tables import read_table
 from tests.ensembles.audit.files import audited
@@ -147,6 +148,8 @@ def test_gaps_in_data_need_the_key_or_evidence(tmp_path):
     model = trained("forest", without_gaps)
     with pytest.raises(BuildError, match=r"`missing: nan`.*`missing: absent`"):
         ensembles.build({"m": model}, X=NEW)
+    with pytest.raises(BuildError, match=r"In `data`.*`missing: nan`"):
+        ensembles.build({"m": model}, X=with_nan(X), y=y)
     with pytest.raises(DefinitionError, match='"nan" or "absent"'):
         ensembles.build({"m": model}, missing="absent")
     for missing, dicts_of in (("nan", with_nan), ("absent", without_gaps)):
@@ -164,6 +167,14 @@ def test_the_zeros_of_a_later_sparse_matrix_are_no_sign_of_nan():
     model = make_pipeline(DictVectorizer(sparse=False), sparse, *steps_of("xgboost")).fit(without_gaps(X), y)
     with pytest.raises(InputError, match="`missing: nan`"):
         ensembles.build({"m": model}).predict(NEW)
+
+
+def test_a_change_that_would_begin_to_refuse_missing_values_trips_a_guard():
+    linear, forest = (
+        ensembles.build({"m": trained(n, without_gaps)}).describe() for n in ("linear", "forest")
+    )
+    assert "`missing: nan`" in new_column(linear, forest)[0]
+    assert (new_column(forest, forest), new_column(forest, linear)) == (None, None)
 
 
 def test_labels_show_that_gaps_were_left_out():
@@ -186,6 +197,13 @@ def test_a_key_is_required_if_no_cell_stands_for_its_absence():
     both = {"forest": trained("forest", with_nan), "xgboost": trained("xgboost", with_nan, sparse=True)}
     with pytest.raises(InputError, match="absent"):
         ensembles.build(both).predict([{"fee": 1, "plan": "plus"}])
+    both = {
+        "forest": trained("forest", without_gaps),
+        "xgboost": trained("xgboost", without_gaps, sparse=True),
+    }
+    with pytest.raises(InputError, match="absent") as refused:
+        ensembles.build(both).predict([{"fee": 1, "visits": 2}, {"fee": 1, "plan": "plus"}])
+    assert (refused.value.row, refused.value.column) == (1, "visits")
 
 
 @pytest.mark.parametrize("keys", ["", ", missing: nan"])
