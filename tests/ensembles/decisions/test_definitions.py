@@ -7,6 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
 import ensembles
+from ensembles.result_columns import rows_of
 from tests.ensembles.decisions.helpers import NUMBERS, THREE, TWO, built, refusal
 from tests.ensembles.samples import prepared, saved, table, trio
 
@@ -128,7 +129,7 @@ def test_a_nested_member_keeps_its_steps_unless_they_add_to_the_answer():
 )
 @pytest.mark.slow
 def test_a_definition_and_its_bundles_answer_as_the_build_in_python(tmp_path, classes, lines, keys):
-    def rows_of(ensemble):
+    def answers(ensemble):
         return rows_of(ensemble._result(ROWS))
 
     loaded = ensembles.load(saved(tmp_path, trio(classes), lines, table(1000, 1, classes)))
@@ -137,5 +138,5 @@ def test_a_definition_and_its_bundles_answer_as_the_build_in_python(tmp_path, cl
     for ensemble, data in ((loaded, False), (in_python, True)):
         ensemble.save(tmp_path / "it.votary", data=data)
         again = ensembles.load(tmp_path / "it.votary")
-        assert rows_of(again) == rows_of(ensemble)
+        assert answers(again) == answers(ensemble)
         assert again.describe()["achieved"].keys() == ensemble.describe()["achieved"].keys()
