@@ -1,7 +1,9 @@
 """Cuts a large batch into slices, spreads them over the cores, and gathers their answers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +14,13 @@ from ensembles.errors import InputError
 Arrays = Mapping[str, NDArray[Any]]  # each with the rows on its first axis
 
 
-class Slicing(NamedTuple):
+@dataclass(frozen=True)
+class Slicing:
     most_rows: int  # in a slice
     thread_rows: float  # how many rows pay for handing them to another thread
     block_rows: int = 1  # A slice is a multiple of this, unless that would leave a core idle.
 
-    @property
+    @cached_property
     def unsliced_rows(self) -> int:
         """A batch of up to this size is not worth slicing."""
         return min(self.most_rows, max(256, int(2 * self.thread_rows)))

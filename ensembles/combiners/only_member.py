@@ -6,7 +6,7 @@ refusal: where it has no answer, the usual path gives the answer or the error.
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -137,10 +137,9 @@ class _Compiled(OnlyMember):
         joins_much = probabilities and not program.copies and 2 * len(member.classes or ()) >= width
         if cores == 1 and (joins_much or rows <= cached):
             return self._of_slice(program, x, probabilities)
-        slicing = self.slicing._replace(most_rows=cached, block_rows=SLICE)
-        return slicing.gather(rows, lambda part: {"all": self._of_slice(program, x[part], probabilities)})[
-            "all"
-        ]
+        slicing = replace(self.slicing, most_rows=cached, block_rows=SLICE)
+        found = slicing.gather(rows, lambda part: {"all": self._of_slice(program, x[part], probabilities)})
+        return found["all"]
 
     def _of_slice(self, program: InPlace, x: Strided, probabilities: bool) -> NDArray[Any]:
         return self._wanted(as_output(self.member.gives, self.member.output, *program.run(x)), probabilities)

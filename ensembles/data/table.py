@@ -151,7 +151,7 @@ class Table:
 
     def refuse_gaps(self) -> None:
         """Raise for the first missing value in a `gapless` column."""
-        if (gaps := np.isnan(self.values[:, self.schema.gapless])).any():
+        if self.schema.gapless and (gaps := np.isnan(self.values[:, self.schema.gapless])).any():
             row, place = np.argwhere(gaps)[0].tolist()
             raise InputError(
                 "the value is missing, and nothing shows what your code gives the DictVectorizer for that. "

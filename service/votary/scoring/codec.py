@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain
 from typing import Any, ClassVar
 
 from ensembles.data.from_frames import as_table, from_columns, positions_of
@@ -181,7 +181,8 @@ class Codec(ABC):
                 raise error.shifted(start) from None
 
         tables = resized(parts, self.most_rows)
-        return list(map(partial, repeat(rows), tables, accumulate(map(len, tables), initial=0)))
+        starts = accumulate(map(len, tables), initial=0)
+        return [partial(rows, table, start) for table, start in zip(tables, starts, strict=False)]
 
     def check_row_count(self, count: int) -> None:
         self.row_count = count

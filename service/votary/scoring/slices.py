@@ -60,9 +60,8 @@ def slice_rows(serving: Serving, codec: Codec) -> int:
     """How many rows are scored and encoded at a time. Explanations may cost far more for each."""
     # A native member's cost is only a guess, and each call to it has a time limit.
     cost = max(each.cost + len(each.schema) if each.compiled else np.inf for each in _answering(serving))
-    most = min(
-        max(SLICE_ROWS[0], int(SLICE_COST / cost)), SLICE_ROWS[1], SLICE_CELLS // row_cells(serving, codec)
-    )
+    fewest, most = SLICE_ROWS
+    most = min(most, max(fewest, int(SLICE_COST / cost)), SLICE_CELLS // row_cells(serving, codec))
     if codec.explain:
         cost = max(ensemble.explain_cost for ensemble in _answering(serving))
         most = min(most, max(128, int(EXPLAIN_COST / cost)))

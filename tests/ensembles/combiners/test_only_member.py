@@ -44,7 +44,7 @@ def built(name):
 
 
 def short_cut(ensemble):
-    slicing = ensemble._slicing._replace(thread_rows=np.inf if ensemble.schema.coded else 300)
+    slicing = replace(ensemble._slicing, thread_rows=np.inf if ensemble.schema.coded else 300)
     return replace(ensemble._only_member, slicing=slicing)
 
 
